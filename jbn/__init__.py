@@ -1,0 +1,1 @@
+from jbn._io.files import read, write

@@ -1,0 +1,1 @@
+"""The `jbn` command."""

@@ -1,0 +1,1 @@
+"""Conditional probability distributions. They know shapes, and no names."""

@@ -1,0 +1,71 @@
+"""The conditional probability table, and row-wise arithmetic on many tables laid end to end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, Host, is_traced
+
+ROW_TOLERANCE = 0.01
+"""How far from 1 a row may sum and still count as rounded."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Table:
+    """P(child | parents) as an array. The axes are the parents in declared order, then the child.
+
+    `network` checks the table, since only it knows the variable's name and shape.
+
+    >>> wet_given_rain = Table([[0.9, 0.1], [0.2, 0.8]])
+    """
+
+    probs: Any
+
+
+class Rows:
+    """Where the rows lie in a flat buffer that holds tables of the given shapes end to end.
+
+    One buffer keeps the cost of a call, and the size of a traced program, independent of the number of tables.
+    """
+
+    def __init__(self, shapes: Sequence[tuple[int, ...]]) -> None:
+        counts = np.array([np.prod(shape[:-1], dtype=np.int64) for shape in shapes], np.int64)
+        self.lengths = np.repeat(np.array([shape[-1] for shape in shapes], np.int64), counts)
+        self.starts = np.cumsum(self.lengths) - self.lengths
+        self.row_of = np.repeat(np.arange(len(self.lengths), dtype=np.int32), self.lengths)
+
+    def sums(self, entries: AnyArray) -> AnyArray:
+        """For every entry, the sum of its row."""
+        if is_traced(entries):
+            totals = jax.ops.segment_sum(entries, self.row_of, len(self.starts), indices_are_sorted=True)
+            return totals[self.row_of]
+        return np.repeat(np.add.reduceat(entries, self.starts), self.lengths)
+
+    def softmax(self, logits: jax.Array, support: AnyArray) -> jax.Array:
+        """Exponentiate and normalise each row, with zero wherever `support` is false."""
+        logits = jnp.where(support, logits, -jnp.inf)
+        peaks = jax.ops.segment_max(logits, self.row_of, len(self.starts), indices_are_sorted=True)
+        weights = jnp.exp(logits - jax.lax.stop_gradient(peaks)[self.row_of])
+        probabilities: jax.Array = weights / self.sums(weights)
+        return probabilities
+
+    def first_fault(self, entries: Host) -> tuple[int, str] | None:
+        """Find an entry whose row is not a distribution, and say what is wrong with it."""
+        if (bad := np.flatnonzero(~np.isfinite(entries) | (entries < 0))).size:
+            return int(bad[0]), f"holds {entries[bad[0]]:g}; probabilities must be finite and not negative"
+        sums = self.sums(entries)
+        # The slack keeps 0.33 + 0.33 + 0.33 on the right side of the limit in binary.
+        if (bad := np.flatnonzero(np.abs(sums - 1) > ROW_TOLERANCE + 1e-6)).size:
+            return int(bad[0]), f"sums to {sums[bad[0]]:.6g}; each row must sum to 1, within {ROW_TOLERANCE}"
+        return None
+
+    def renormalize(self, entries: Host, dtype: np.dtype[Any]) -> Host:
+        """Divide rounded rows by their sums. Rows as near to 1 as `dtype` allows keep their bits."""
+        sums = self.sums(entries)
+        settled = np.abs(sums - 1) <= 4 * np.finfo(dtype).eps
+        return np.where(settled, entries, entries / sums).astype(dtype)

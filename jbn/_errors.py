@@ -1,0 +1,60 @@
+"""The exceptions that jbn raises, and the wording that their messages share."""
+
+import difflib
+from collections.abc import Sequence
+
+
+class Error(Exception):
+    """The base of every error that jbn raises."""
+
+
+class ModelError(Error, ValueError):
+    """A network, graph, table or factor is not valid.
+
+    Where they are known, `variable` is the offender and `row` its parents' states in the offending row.
+    """
+
+    def __init__(self, message: str, *, variable: str | None = None, row: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.variable = variable
+        self.row = row
+
+
+class FormatError(Error, ValueError):
+    """A file cannot be read, or a network cannot be written, in the format asked for."""
+
+
+class ArgumentError(Error, ValueError, TypeError):
+    """An argument is of the wrong kind, or contradicts another."""
+
+
+class EvidenceError(Error, ValueError):
+    """Evidence or data does not fit the network."""
+
+
+class ImpossibleEvidenceError(EvidenceError):
+    """The evidence has probability zero, so it has no posterior."""
+
+
+class UnknownVariableError(Error, KeyError, ValueError):
+    """A name is not one of the variables."""
+
+    __str__ = Exception.__str__  # KeyError would put the whole message in quotes
+
+
+class IntractableError(Error, MemoryError):
+    """An exact answer needs more than the budget allows. Nothing has been allocated."""
+
+
+def listing(names: Sequence[object], limit: int = 12) -> str:
+    """Quote the first few names, and count the rest."""
+    shown = ", ".join(repr(name) for name in names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
+
+
+def unknown_variable(name: object, variables: Sequence[str]) -> UnknownVariableError:
+    """Build the error for a name that is not among `variables`, with a guess at what was meant."""
+    folded = {variable.casefold(): variable for variable in variables}
+    close = difflib.get_close_matches(str(name).casefold(), folded, n=1)
+    hint = f"Did you mean {folded[close[0]]!r}?" if close else f"The variables are {listing(variables)}."
+    return UnknownVariableError(f"Unknown variable {name!r}. {hint}")

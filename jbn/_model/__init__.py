@@ -1,0 +1,1 @@
+"""Networks, factors and data: the layer that knows names and labels."""

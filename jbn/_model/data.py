@@ -1,0 +1,255 @@
+"""Encoded cases: the form of evidence that crosses `jit`."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from jbn._arrays import AnyArray, Host, as_array, float_dtype, is_traced, namespace, to_device
+from jbn._errors import ArgumentError, EvidenceError, listing
+from jbn._model import frames
+from jbn._model.display import MAX_ROWS, cases_text, is_printable
+from jbn._model.domain import Domain
+from jbn._model.encoding import Columns, frame_columns, mapping_columns
+from jbn._model.labels import MISSING
+
+Evidence: TypeAlias = Any
+"""A mapping from variables to labels, a data frame (pandas, Polars or Arrow), a `Data`, or None."""
+
+_STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Data:
+    """Cases, as positions. Make it with `net.encode(labels)` or `net.from_codes(codes)`.
+
+    `codes` is `int[..., variables]` with -1 for unobserved. The leading axes are batch axes. Set-valued and
+    virtual evidence is carried beside the codes.
+
+    >>> import jbn
+    >>> data = jbn.examples.sprinkler().encode({"Rain": [1, None], "Wet": 1})
+    >>> data
+    Data of shape (2,)
+    case  Rain  Wet
+    0     1     1
+    1           1
+    >>> data["Rain"].tolist()
+    [1, -1]
+    """
+
+    codes: jax.Array
+    _weights: dict[int, jax.Array]
+    _domain: Domain = field(metadata=_STATIC)
+    _coded: tuple[int, ...] = field(metadata=_STATIC)
+    """The positions of the variables whose codes may be other than -1."""
+    _frame_kind: frames.FrameKind = field(default="pandas", metadata=_STATIC)
+
+    @property
+    def values(self) -> jax.Array:
+        """`float[..., continuous variables]`, which for discrete data has no columns."""
+        return to_device(np.zeros((*self.shape, 0), float_dtype()))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The batch axes: `()` for one case."""
+        return self.codes.shape[:-1]
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names of the columns of `codes`."""
+        return self._domain.variables
+
+    @property
+    def observed(self) -> tuple[str, ...]:
+        """The variables that may carry evidence of any kind. It is static under `jit`."""
+        return tuple(self.variables[position] for position in sorted({*self._coded, *self._weights}))
+
+    def states(self, variable: str) -> tuple[str, ...]:
+        """The labels that a variable's codes stand for."""
+        return self._domain.states[self._domain.position(variable)]
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ArgumentError("This Data is a single case, so it has no length.")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, key: Any) -> Any:
+        """Given a name, that variable's codes. Given anything else, the cases at that index of the first axis."""
+        if isinstance(key, str):
+            return to_device(namespace(self.codes).asarray(self.codes)[..., self._domain.position(key)])
+        if not self.shape or isinstance(key, tuple) or key is Ellipsis:
+            raise ArgumentError("Index Data with a variable's name, or along its first batch axis.")
+        return jax.tree.map(lambda leaf: to_device(namespace(leaf, key).asarray(leaf)[key]), self)
+
+    def observe(self, evidence: Mapping[str, object]) -> "Data":
+        """Return these cases with more evidence, of any kind. A case that contradicts it becomes impossible."""
+        return place(_merge(self, mapping_columns(self._domain, evidence)))
+
+    def to_frame(self) -> Any:
+        """Return the labels, a row for each case, as the kind of frame that came in (pandas when none did).
+
+        Unobserved cells are null. Set-valued and virtual evidence has no label, and is left out.
+        """
+        labels = {name: self._labels(position) for position, name in enumerate(self.variables)}
+        return frames.label_frame(labels, self._frame_kind)
+
+    def _labels(self, position: int, limit: int | None = None) -> Host:
+        codes = np.asarray(self.codes).reshape(-1, len(self.variables))[:limit, position]
+        labels: Host = np.array([*self._domain.states[position], None], object)[codes]
+        return labels
+
+    def __repr__(self) -> str:
+        if not is_printable(self.codes):
+            return f"Data({self.codes!r})"
+        columns = [[label or "" for label in self._labels(position, MAX_ROWS)] for position in self._coded]
+        header = [self.variables[position] for position in self._coded]
+        soft = f", with likelihoods on {listing([self.variables[v] for v in self._weights])}"
+        table = cases_text(header, zip(*columns, strict=True), math.prod(self.shape))
+        return f"Data of shape {self.shape}{soft if self._weights else ''}\n{table}"
+
+
+def place(data: Data) -> Data:
+    """Turn the NumPy leaves that `encode` and `from_codes` return into JAX arrays, for handing to a user."""
+    placed: Data = jax.tree.map(to_device, data)
+    return placed
+
+
+def encode(domain: Domain, evidence: Evidence) -> Data:
+    """Turn evidence of any form into checked `Data` over `domain`."""
+    if isinstance(evidence, Data):
+        check_codes(evidence)
+        return evidence if evidence._domain is domain else _align(evidence, domain)
+    if evidence is None or isinstance(evidence, Mapping):
+        return _assemble(domain, mapping_columns(domain, evidence or {}))
+    if kind := frames.frame_kind(evidence):
+        return replace(_assemble(domain, frame_columns(domain, evidence)), _frame_kind=kind)
+    raise ArgumentError(
+        f"Evidence must be a mapping, a data frame (pandas, Polars or Arrow) or Data, "
+        f"not a {type(evidence).__name__}. For an array of positions, use net.from_codes(codes)."
+    )
+
+
+def from_codes(domain: Domain, codes: object, values: object, observed: str | Iterable[str] | None) -> Data:
+    """Check an array of positions, and wrap it."""
+    array = as_array(codes)
+    if array.dtype.kind not in "iu" and array.size:
+        raise EvidenceError(f"Codes must be integers, not {array.dtype}. For labels, use net.encode.")
+    if array.shape[-1:] != (len(domain.variables),):
+        raise EvidenceError(
+            f"Codes of shape {array.shape} need a last axis of {len(domain.variables)}: one for each variable."
+        )
+    if values is not None and as_array(values).shape[-1:] != (0,):
+        raise EvidenceError("`values` holds continuous variables, and this network has none.")
+    coded = range(len(domain.variables)) if observed is None else sorted(domain.positions(observed))
+    data = Data(array, {}, domain, tuple(coded))
+    check_codes(data)
+    return data if is_traced(array) else replace(data, codes=array.astype(domain.code_dtype))
+
+
+def invalid_codes(data: Data) -> AnyArray:
+    """Mark the codes that name no state, or that break the promise made by `observed`."""
+    limits = np.zeros(len(data.variables), np.int32)
+    limits[list(data._coded)] = [data._domain.sizes[position] for position in data._coded]
+    xp = namespace(data.codes)
+    codes = xp.asarray(data.codes)
+    too_large = codes >= limits.astype(np.min_scalar_type(-1 - int(limits.max())))
+    return too_large | (codes < MISSING) if codes.dtype.kind == "i" else too_large
+
+
+def check_codes(data: Data) -> None:
+    """Refuse concrete codes that are invalid. Traced ones give NaN results instead."""
+    if is_traced(data.codes) or not (invalid := invalid_codes(data)).any():
+        return
+    *row, position = (int(i) for i in np.unravel_index(invalid.argmax(), invalid.shape))
+    where = f" in row {', '.join(map(str, row))}" if row else ""
+    code = f"The code {np.asarray(data.codes)[*row, position]} for {data.variables[position]!r}{where}"
+    if position not in data._coded:
+        raise EvidenceError(f"{code} must be -1, since that variable is not among `observed`.")
+    raise EvidenceError(f"{code} is out of range: use 0 to {data._domain.sizes[position] - 1}, or -1.")
+
+
+def _batch_shape(domain: Domain, columns: Columns, base: tuple[int, ...] = ()) -> tuple[int, ...]:
+    shapes = {v: codes.shape for v, codes in columns.codes.items() if not isinstance(codes, int)}
+    shapes |= {v: weights.shape[:-1] for v, weights in columns.weights.items()}
+    for position, shape in shapes.items():
+        try:
+            base = base if shape == base else np.broadcast_shapes(base, shape)
+        except ValueError:
+            raise EvidenceError(
+                f"The evidence on {domain.variables[position]!r} has batch shape {shape}, "
+                f"which does not fit the {base} of the rest."
+            ) from None
+    return base
+
+
+def _spread(weights: Mapping[int, AnyArray], shape: tuple[int, ...]) -> dict[int, AnyArray]:
+    """Give every leaf the whole batch shape, so that `vmap` can map over all of them."""
+    return {v: namespace(w).broadcast_to(w, (*shape, w.shape[-1])) for v, w in sorted(weights.items())}
+
+
+def _assemble(domain: Domain, columns: Columns) -> Data:
+    shape = _batch_shape(domain, columns)
+    # Filling whole rows and transposing once is several times faster than filling columns.
+    codes: AnyArray = np.full((len(domain.variables), *shape), MISSING, domain.code_dtype)
+    for position, column in columns.codes.items():
+        codes[position] = column
+    if shape:
+        codes = np.ascontiguousarray(np.moveaxis(codes, 0, -1))
+    return Data(codes, _spread(columns.weights, shape), domain, tuple(sorted(columns.codes)))
+
+
+def _merge(data: Data, columns: Columns) -> Data:
+    domain, xp = data._domain, namespace(data.codes)
+    shape = _batch_shape(domain, columns, data.shape)
+    old, new = xp.asarray(data.codes), _assemble(domain, Columns(columns.codes)).codes
+    factors = list(columns.weights.items())
+    for position in set(columns.codes) & set(data._coded):
+        before, after = old[..., position], new[..., position]
+        agree = (before == MISSING) | (after == MISSING) | (before == after)
+        if is_traced(agree) or not agree.all():
+            factors.append((position, agree[..., None] * np.ones(domain.sizes[position], float_dtype())))
+    weights = dict(data._weights)
+    for position, factor in factors:
+        held = weights.get(position, 1)
+        weights[position] = namespace(held, factor).multiply(held, factor)
+    codes = xp.broadcast_to(xp.where(old == MISSING, new, old), (*shape, len(domain.variables)))
+    coded = tuple(sorted({*data._coded, *columns.codes}))
+    return Data(codes, _spread(weights, shape), domain, coded, data._frame_kind)
+
+
+def _align(data: Data, domain: Domain) -> Data:
+    """Re-express data that was encoded for another network, by name and label."""
+    width = max(data._domain.sizes)
+    sources = np.zeros(len(domain.variables), np.int32)
+    recode = np.full((len(domain.variables), width + 1), MISSING, np.int32)
+    coded, weights = [], {}
+    for source in sorted({*data._coded, *data._weights}):
+        name, labels = data.variables[source], data._domain.states[source]
+        if name not in domain:
+            raise EvidenceError(f"The data observes {name!r}, which is not a variable of this network.")
+        position = domain.position(name)
+        states = domain.states[position]
+        if not set(labels) <= set(states) or (source in data._weights and len(labels) < len(states)):
+            raise EvidenceError(
+                f"{name!r} has the states {listing(labels)} in the data but {listing(states)} in this network. "
+                "Encode the labels with this network."
+            )
+        if source in data._coded:
+            coded.append(position)
+            sources[position] = source
+            recode[position, : len(labels)] = [states.index(label) for label in labels]
+        if source in data._weights:
+            held = namespace(data._weights[source]).asarray(data._weights[source])
+            weights[position] = held[..., np.array([labels.index(state) for state in states])]
+    xp = namespace(data.codes)
+    codes = xp.asarray(recode)[np.arange(len(sources)), xp.asarray(data.codes)[..., sources]]
+    if is_traced(codes):  # an invalid code must stay invalid
+        codes = xp.where(invalid_codes(data).any(-1, keepdims=True), MISSING - 1, codes)
+    return Data(codes, dict(sorted(weights.items())), domain, tuple(sorted(coded)), data._frame_kind)

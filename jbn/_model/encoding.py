@@ -1,0 +1,181 @@
+"""From the labels in mappings and frames to codes and likelihood weights."""
+
+import inspect
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, Host, as_array, is_traced
+from jbn._errors import ArgumentError, EvidenceError, listing, unknown_variable
+from jbn._model import frames
+from jbn._model.domain import Domain
+from jbn._model.labels import MISSING
+
+_READ_AS_NULL = frozenset({"None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "<NA>", "#N/A", "#NA"})
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """Virtual evidence: `weights[..., s]` is proportional to P(what was seen | the variable is in state s).
+
+    The weights may be traced and differentiated, and need not sum to 1.
+
+    >>> import jbn
+    >>> jbn.query(jbn.examples.sprinkler(), "Rain", {"Rain": Likelihood([1, 3])})
+    Rain  value
+    0     0.25
+    1     0.75
+    """
+
+    weights: Any
+
+
+@dataclass
+class Columns:
+    """Evidence by variable position: codes of any batch shape, and `[..., states]` weights."""
+
+    codes: dict[int, int | Host] = field(default_factory=dict)
+    weights: dict[int, AnyArray] = field(default_factory=dict)
+
+
+def mapping_columns(domain: Domain, mapping: Mapping[Any, object]) -> Columns:
+    """Encode a mapping, every key of which must name a variable."""
+    encoded = Columns()
+    for position, value in _match_headers(domain, mapping.items(), strict=True).items():
+        if isinstance(value, str | int | float):
+            encoded.codes[position] = domain.code(position, value)
+        elif isinstance(value, Likelihood):
+            encoded.weights[position] = _likelihood(domain, position, value)
+        elif isinstance(value, set | frozenset):
+            encoded.weights[position] = _one_of(domain, position, value)
+        else:
+            encoded.codes[position] = _column(domain, position, value)
+    return encoded
+
+
+def frame_columns(domain: Domain, frame: Any) -> Columns:
+    """Encode the columns of a frame that name variables, and ignore the others."""
+    named = list(frames.columns(frame))
+    matched = _match_headers(domain, named, strict=False)
+    if not matched:
+        raise EvidenceError(
+            f"No column names a variable. The columns are {listing([header for header, _ in named])}; "
+            f"the variables are {listing(domain.variables)}."
+        )
+    return Columns({position: _column(domain, position, column) for position, column in matched.items()})
+
+
+def _match_headers(domain: Domain, items: Iterable[tuple[object, Any]], *, strict: bool) -> dict[int, Any]:
+    matched: dict[int, Any] = {}
+    headers: dict[int, object] = {}
+    for header, value in items:
+        found = domain.headers.matches(header)
+        if len(found) > 1:
+            names = listing([domain.variables[position] for position in found])
+            raise EvidenceError(f"{header!r} could name any of the variables {names}. Spell it exactly.")
+        if not found and strict:
+            raise unknown_variable(header, domain.variables)
+        for position in found:
+            if position in matched:
+                raise EvidenceError(
+                    f"Both {headers[position]!r} and {header!r} name the variable "
+                    f"{domain.variables[position]!r}. Keep one."
+                )
+            matched[position], headers[position] = value, header
+    return matched
+
+
+def _column(domain: Domain, position: int, column: object) -> Host:
+    """Encode a series, an array or nested lists, looking each distinct label up once."""
+    labelled = frames.is_series(column)
+    try:
+        distinct, places = frames.factorize(column) if labelled else _factorize(column)
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
+        raise ArgumentError(
+            f"The evidence on {domain.variables[position]!r} is traced, but labels must be concrete. "
+            "Pass positions with net.from_codes(codes), or encode outside the traced function."
+        ) from None
+    except TypeError:
+        raise EvidenceError(
+            f"The cells given for {domain.variables[position]!r} must each hold one label. For evidence that "
+            "allows several states in each case, pass Likelihood(weights) with a row of 0s and 1s per case."
+        ) from None
+
+    codes = np.full(len(distinct) + 1, MISSING, domain.code_dtype)
+    try:
+        codes[:-1] = [domain.code(position, label) for label in distinct]
+    except EvidenceError:
+        _raise_for_first_row(domain, position, distinct, places)
+    if labelled:
+        _warn_of_lost_state(domain, position, codes, places)
+    return np.asarray(codes[places])
+
+
+def _factorize(column: object) -> tuple[list[object], Host]:
+    if isinstance(column, np.ndarray | jax.Array) and column.dtype != object:
+        distinct, places = np.unique(np.asarray(column), return_inverse=True)
+        places = places.reshape(column.shape)
+        return list(distinct), np.where(np.ma.getmask(column), -1, places)
+    cells = np.asarray(column, dtype=object)
+    # The type is part of the key, since True == 1 while "True" and "1" are different labels.
+    seen: dict[tuple[type, object], int] = {}
+    places = np.array([seen.setdefault((type(cell), cell), len(seen)) for cell in cells.flat], np.intp)
+    return [label for _, label in seen], places.reshape(cells.shape)
+
+
+def _raise_for_first_row(domain: Domain, position: int, distinct: list[object], places: Host) -> None:
+    _, firsts = np.unique(places, return_index=True)
+    for first in np.sort(firsts):
+        if (place := places.flat[first]) >= 0:
+            row = ", ".join(map(str, np.unravel_index(first, places.shape)))
+            domain.code(position, distinct[place], f" in row {row}" if row else "")
+
+
+def _warn_of_lost_state(domain: Domain, position: int, codes: Host, places: Host) -> None:
+    states = domain.states[position]
+    lost = [state for code, state in enumerate(states) if state in _READ_AS_NULL and code not in codes]
+    if lost and (places < 0).any():
+        _warn(
+            f"{domain.variables[position]!r} has the state {lost[0]!r}, and its column has nulls but never that "
+            "label. Nulls count as unobserved. If pandas read the file, read it with keep_default_na=False."
+        )
+
+
+def _warn(message: str) -> None:
+    """Warn, blaming the first caller outside this package."""
+    package = str(Path(__file__).parents[1])
+    inside = [frame.filename.startswith(package) for frame in inspect.stack(0)]
+    warnings.warn(message, stacklevel=inside.index(False) + 1 if False in inside else 1)
+
+
+def _one_of(domain: Domain, position: int, labels: Iterable[object]) -> Host:
+    codes = [domain.code(position, label) for label in labels]
+    if MISSING in codes:
+        raise EvidenceError(f"The set of labels for {domain.variables[position]!r} holds a null or empty one.")
+    weights = np.zeros(domain.sizes[position])
+    weights[codes] = 1
+    return weights
+
+
+def _likelihood(domain: Domain, position: int, likelihood: Likelihood) -> AnyArray:
+    name, size = domain.variables[position], domain.sizes[position]
+    try:
+        weights = as_array(likelihood.weights)
+        weights = weights.astype(jnp.result_type(weights, float) if is_traced(weights) else np.float64)
+    except (TypeError, ValueError):
+        raise EvidenceError(f"The likelihood of {name!r} must be an array of numbers.") from None
+    if weights.shape[-1:] != (size,):
+        raise EvidenceError(
+            f"The likelihood of {name!r} has shape {weights.shape}, but needs a last axis of {size}: "
+            f"one weight for each of {listing(domain.states[position])}."
+        )
+    if not is_traced(weights) and not (np.isfinite(weights) & (weights >= 0)).all():
+        raise EvidenceError(f"The likelihood of {name!r} must be finite and not negative.")
+    return weights

@@ -1,0 +1,172 @@
+"""A table of numbers over named variables, and its algebra."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from jbn._arrays import AnyArray, Host, as_array, float_dtype, is_traced, to_device
+from jbn._errors import ArgumentError, EvidenceError, ModelError, listing
+from jbn._graph.dag import as_names
+from jbn._model import frames
+from jbn._model.display import MAX_ROWS, cases_text, is_printable, table_text
+from jbn._model.domain import Domain, domain
+from jbn._model.labels import MISSING, state_names
+
+
+@jax.tree_util.register_pytree_node_class
+class Factor:
+    """A table over named variables. `values` has an axis for each, after any batch axes.
+
+    >>> f = Factor({"X": [0, 1], "Y": [0, 1]}, [[1, 3], [2, 1]])
+    >>> g = Factor({"Y": [0, 1], "Z": [0, 1]}, [[4, 3], [1, 2]])
+    >>> (f * g).sum_out("Y")
+    X  Z  value
+    0  0  7
+    0  1  9
+    1  0  9
+    1  1  8
+    """
+
+    __slots__ = ("_domain", "_frame_kind", "_values")
+    __array_ufunc__ = None  # so that `numpy_scalar * factor` comes to `__rmul__`
+
+    _domain: Domain
+    _frame_kind: frames.FrameKind
+    _values: jax.Array
+
+    def __init__(self, states: Mapping[str, Sequence[object]], values: Any) -> None:
+        if not isinstance(states, Mapping) or not all(isinstance(name, str) for name in states):
+            raise ArgumentError(f"Factor takes a mapping {{name: states}}, not {states!r}.")
+        self._domain = domain(tuple(states), tuple(itertools.starmap(state_names, states.items())))
+        self._frame_kind = "pandas"
+        over = f"A factor over {listing(self.variables)}"
+        try:
+            array = as_array(values)
+            array = array.astype(float_dtype(array.dtype))
+        except (TypeError, ValueError):
+            raise ModelError(f"{over} needs a rectangular array of numbers.") from None
+        if array.shape[max(array.ndim - len(states), 0) :] != self._domain.sizes:
+            raise ModelError(f"{over} needs values of shape {self._domain.sizes}, not {array.shape}.")
+        self._values = to_device(array)
+
+    def tree_flatten(self) -> tuple[tuple[jax.Array], tuple[Domain, frames.FrameKind]]:
+        return (self._values,), (self._domain, self._frame_kind)
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple[Domain, frames.FrameKind], leaves: Sequence[AnyArray]) -> "Factor":
+        factor = object.__new__(cls)
+        (factor._domain, factor._frame_kind), (factor._values,) = static, leaves
+        return factor
+
+    @property
+    def values(self) -> jax.Array:
+        """The numbers, `[..., *variables]`."""
+        return self._values
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names of the last axes of `values`."""
+        return self._domain.variables
+
+    def states(self, variable: str) -> tuple[str, ...]:
+        """The labels along a variable's axis."""
+        return self._domain.states[self._domain.position(variable)]
+
+    def __mul__(self, other: "Factor | ArrayLike") -> "Factor":
+        """The product, over this factor's variables and then the other's. States are matched by label."""
+        joint, left, right = self._join(other)
+        return self._with(joint, left * right)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: "Factor | ArrayLike") -> "Factor":
+        """The quotient, in which 0 / 0 is 0."""
+        joint, left, right = self._join(other)
+        undefined = (left == 0) & (right == 0)
+        return self._with(joint, jnp.where(undefined, 0, left / jnp.where(undefined, 1, right)))
+
+    def sum_out(self, *variables: str | Iterable[str]) -> "Factor":
+        """Sum over some variables."""
+        dropped = self._domain.positions([name for names in variables for name in as_names(names)])
+        kept = self._domain.select(p for p in range(len(self.variables)) if p not in dropped)
+        return self._with(kept, self._values.sum([p - len(self.variables) for p in dropped]))
+
+    def condition(self, evidence: Mapping[str, object]) -> "Factor":
+        """Fix some variables at the given labels, and drop their axes. The result is not normalised."""
+        codes = {}
+        for variable, label in evidence.items():
+            position = self._domain.position(variable)
+            if is_traced(label):
+                raise ArgumentError(f"The label for {variable!r} is traced. Index `values` by position instead.")
+            if (code := self._domain.code(position, label)) != MISSING:
+                codes[position] = code
+        axes = range(len(self.variables))
+        kept = self._domain.select(p for p in axes if p not in codes)
+        return self._with(kept, self._values[..., *(codes.get(p, slice(None)) for p in axes)])
+
+    def normalize(self) -> "Factor":
+        """Scale to sum to 1. A total of zero is an error, or NaN in a batch or under a trace."""
+        total = self._values.sum(range(-len(self.variables), 0), keepdims=True)
+        if not self._batch_shape and not is_traced(total) and total.sum() == 0:
+            raise EvidenceError(f"The factor over {listing(self.variables)} sums to 0, so it cannot be normalised.")
+        empty = total == 0
+        return self._with(self._domain, jnp.where(empty, jnp.nan, self._values / jnp.where(empty, 1, total)))
+
+    def to_frame(self) -> Any:
+        """Return a frame with a row for each case, and a column such as `A=yes, B=no` for each entry."""
+        return frames.numeric_frame(self._headers(), self._by_case(), self._frame_kind)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Host:
+        return np.array(self._values, dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        if not is_printable(self._values):
+            return f"Factor({self.variables!r}, {self._values!r})"
+        table = self._by_case()
+        if self._batch_shape:
+            return cases_text(self._headers(), table[:MAX_ROWS].tolist(), len(table))
+        entries = zip(itertools.product(*self._domain.states), table[0, :MAX_ROWS].tolist(), strict=False)
+        return table_text((*self.variables, "value"), ((*labels, x) for labels, x in entries), table.size)
+
+    @property
+    def _batch_shape(self) -> tuple[int, ...]:
+        return self._values.shape[: self._values.ndim - len(self.variables)]
+
+    def _by_case(self) -> Host:
+        return np.asarray(self._values).reshape(-1, math.prod(self._domain.sizes))
+
+    def _headers(self) -> list[str]:
+        labels = ([f"{v}={state}" for state in self.states(v)] for v in self.variables)
+        return [", ".join(entry) or "value" for entry in itertools.product(*labels)]
+
+    def _with(self, over: Domain, values: AnyArray) -> "Factor":
+        return Factor.tree_unflatten((over, self._frame_kind), (values,))
+
+    def _join(self, other: "Factor | ArrayLike") -> tuple[Domain, jax.Array, jax.Array]:
+        """Return the variables of both factors, and the values of each with an axis for every one of them."""
+        factor = other if isinstance(other, Factor) else Factor({}, other)
+        states = {v: self.states(v) for v in self.variables}
+        for v in factor.variables:
+            if set(states.setdefault(v, factor.states(v))) != set(factor.states(v)):
+                raise ModelError(
+                    f"{v!r} has the states {listing(states[v])} in one factor "
+                    f"and {listing(factor.states(v))} in the other.",
+                    variable=v,
+                )
+        joint = domain(tuple(states), tuple(states.values()))
+        return joint, self._spread(joint), factor._spread(joint)
+
+    def _spread(self, joint: Domain) -> jax.Array:
+        values, batch = self._values, self._batch_shape
+        places = joint.positions(self.variables)
+        for axis, (mine, place) in enumerate(zip(self._domain.states, places, strict=True), len(batch)):
+            if mine != joint.states[place]:
+                values = values.take(np.array([mine.index(state) for state in joint.states[place]]), axis)
+        values = values.transpose(*range(len(batch)), *(len(batch) + np.argsort(places)).tolist())
+        return values.reshape((*batch, *(size if p in places else 1 for p, size in enumerate(joint.sizes))))
