@@ -46,12 +46,14 @@ class Rows:
             return totals[self.row_of]
         return np.repeat(np.add.reduceat(entries, self.starts), self.lengths)
 
+    def normalize(self, entries: AnyArray) -> AnyArray:
+        return entries / self.sums(entries)
+
     def softmax(self, logits: jax.Array, support: AnyArray) -> jax.Array:
         """Exponentiate and normalise each row, with zero wherever `support` is false."""
         logits = jnp.where(support, logits, -jnp.inf)
         peaks = jax.ops.segment_max(logits, self.row_of, len(self.starts), indices_are_sorted=True)
-        weights = jnp.exp(logits - jax.lax.stop_gradient(peaks)[self.row_of])
-        probabilities: jax.Array = weights / self.sums(weights)
+        probabilities: jax.Array = self.normalize(jnp.exp(logits - jax.lax.stop_gradient(peaks)[self.row_of]))
         return probabilities
 
     def first_fault(self, entries: Host) -> tuple[int, str] | None:

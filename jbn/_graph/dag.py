@@ -83,9 +83,7 @@ class DAG:
         spouses = (parent for child in children for parent in self._parents[child])
         return frozenset((*self._parents[variable], *children, *spouses)) - {variable}
 
-    def d_separated(
-        self, x: str | Iterable[str], y: str | Iterable[str], given: str | Iterable[str] = ()
-    ) -> bool:
+    def d_separated(self, x: str | Iterable[str], y: str | Iterable[str], given: str | Iterable[str] = ()) -> bool:
         """Whether `given` blocks every trail between `x` and `y`. Each is a name or several."""
         import networkx
 

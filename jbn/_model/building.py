@@ -51,9 +51,7 @@ def structure_of(nodes: Sequence[Node]) -> Structure:
     dag = DAG(parents)
     for child in parents:
         if unknown := [parent for parent in dag.parents(child) if parent not in parents]:
-            raise ModelError(
-                f"{child!r} has the parent {unknown[0]!r}, but no node has that name.", variable=child
-            )
+            raise ModelError(f"{child!r} has the parent {unknown[0]!r}, but no node has that name.", variable=child)
     return structure(domain(tuple(parents), tuple(state_names(n.name, n.states) for n in nodes)), dag)
 
 

@@ -17,9 +17,7 @@ _interned: "weakref.WeakValueDictionary[object, Domain]" = weakref.WeakValueDict
 
 def domain(variables: tuple[str, ...], states: tuple[tuple[str, ...], ...]) -> "Domain":
     """Return the one `Domain` with this content, so that JAX can compare domains by identity."""
-    return _interned.get((variables, states)) or _interned.setdefault(
-        (variables, states), Domain(variables, states)
-    )
+    return _interned.get((variables, states)) or _interned.setdefault((variables, states), Domain(variables, states))
 
 
 class Domain:

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, Host, float_dtype, is_traced, namespace, to_device
 from jbn._cpd.table import Table
 from jbn._errors import ArgumentError
 from jbn._graph.dag import DAG
@@ -139,17 +140,36 @@ class Network:
             )
         return self._parameters
 
-    @cached_property
+    @property
     def _entries(self) -> AnyArray:
         """The flat buffer with each row divided by its sum: float64 on the host, unless it is traced."""
-        flat = self._single if is_traced(self._parameters) else np.asarray(self._single, np.float64)
-        return flat / self._structure.rows.sums(flat)
+        # A traced result is never cached: it may belong to an inner trace that this network outlives.
+        return self._structure.rows.normalize(self._single) if is_traced(self._parameters) else self._host_entries
+
+    @cached_property
+    def _host_entries(self) -> Host:
+        entries: Host = self._structure.rows.normalize(np.asarray(self._single, np.float64))
+        return entries
 
     @cached_property
     def _tables(self) -> list[Host]:
         """Views of concrete `_entries`, one for each variable."""
         structure = self._structure
         return [self._entries[structure.span(v)].reshape(shape) for v, shape in enumerate(structure.shapes)]
+
+    @cached_property
+    def _has_zeros(self) -> bool:
+        """Whether an entry may be zero."""
+        return is_traced(self._parameters) or not self._entries.all()
+
+    @cached_property
+    def _support(self) -> bytes | None:
+        """Which entries are not zero, as a key for caches. None when no entry is known to be zero."""
+        return bytes(self._entries != 0) if self._has_zeros and not is_traced(self._parameters) else None
+
+    @property
+    def _dtype(self) -> np.dtype[Any]:
+        return float_dtype(self._parameters.dtype)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Network, (self._parameters, self._structure)

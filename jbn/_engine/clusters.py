@@ -1,0 +1,35 @@
+"""The junction tree that a contraction tree amounts to."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jbn._engine.ordering import Scope, eliminate, moral_graph
+from jbn._engine.tree import Tree, summed_variables
+
+
+class JunctionTree(NamedTuple):
+    order: list[int]
+    clusters: list[Scope]
+    edges: list[tuple[int, int]]
+    """Pairs of clusters, the one nearer the root second. Unconnected parts of a network have no edge between them."""
+
+
+def junction_tree(tree: Tree, preferred: Sequence[int] | None = None) -> JunctionTree:
+    """Find the maximal clusters of the order in which `tree` sums variables, or of a `preferred` one that it follows."""
+    order = list(preferred or (v for pair in range(len(tree.pairs)) for v in summed_variables(tree, pair)))
+    rank = {v: i for i, v in enumerate(order)}
+    graph = moral_graph(tree.scopes[: tree.num_leaves])
+    clusters: list[Scope] = []
+    edges: list[tuple[int, int]] = []
+    # For each variable, the clusters that send it a message, with the size of that message's scope.
+    senders: dict[int, list[tuple[int, int]]] = {v: [] for v in order}
+    for v in order:
+        separator = eliminate(graph, v)
+        # A message as wide as this variable's cluster comes from a cluster that holds it whole.
+        home = next((i for i, width in senders[v] if width == len(separator) + 1), len(clusters))
+        if home == len(clusters):
+            clusters.append(tuple(sorted((v, *separator))))
+        edges += [(i, home) for i, _ in senders[v] if i != home]
+        if separator:
+            senders[min(separator, key=rank.__getitem__)].append((home, len(separator)))
+    return JunctionTree(order, clusters, edges)

@@ -1,0 +1,173 @@
+"""One pass over a batch, a tile at a time: loading the leaves, running the machine and reading the results."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jbn._arrays import AnyArray
+from jbn._engine import machine
+from jbn._engine.arithmetic import Jet, Number, Plain, Wide
+from jbn._engine.backtracking import backtrack
+from jbn._engine.lowering import Lowered, Tables
+from jbn._engine.machine import gather, store
+from jbn._engine.problem import Problem, Source
+from jbn._engine.terms import ONE_SLOT
+
+
+@dataclass(frozen=True)
+class Task:
+    """Which numbers of a problem to compute. With F a case's log total, and D its derivative along the directions:
+
+    - the value is D, for each case;
+    - the gradient is that of `scale * D` in the source `wrt`. For tables it is summed over the cases.
+
+    A case whose total is zero has F = -inf, and 0 for every derivative. A problem that maximises has the best
+    assignment in place of the gradient.
+    """
+
+    problem: Problem
+    along: tuple[Source, ...]
+    """The source that each direction lies in."""
+    wrt: Source | None
+    dtype: np.dtype[Any]
+
+    def gradient_type(self, inputs: "Inputs") -> jax.ShapeDtypeStruct:
+        cases = inputs.codes.shape[0]
+        if self.problem.maximized:
+            return jax.ShapeDtypeStruct((cases, len(self.problem.maximized)), np.int32)
+        if self.wrt is Source.INDICATORS:
+            return jax.ShapeDtypeStruct((cases, self.problem.num_target_entries), self.dtype)
+        shapes = {None: (cases, 0), Source.WEIGHTS: inputs.weights.shape, Source.TABLES: inputs.tables.shape}
+        return jax.ShapeDtypeStruct(shapes[self.wrt], self.dtype)
+
+    def by_case(self) -> "Inputs":
+        """Which inputs have a first axis that runs over the cases."""
+        return Inputs(False, True, True, True, tuple(source is not Source.TABLES for source in self.along))
+
+
+class Inputs(NamedTuple):
+    tables: AnyArray
+    weights: AnyArray
+    codes: AnyArray
+    scale: AnyArray
+    directions: tuple[AnyArray, ...] = ()
+
+
+class Outputs(NamedTuple):
+    value: AnyArray
+    gradient: AnyArray
+    pending: AnyArray
+    """The cases that have no trustworthy result yet."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A task in one arithmetic, at one tile size. Its methods must be traced with x64 on."""
+
+    task: Task
+    lowered: Lowered
+    wide: bool
+    tile: int
+    on_cpu: bool
+
+    @property
+    def jet(self) -> Jet:
+        return Jet(Wide(jnp) if self.wide else Plain(jnp), len(self.task.along))
+
+    def blank(self, inputs: Inputs, pending: AnyArray) -> Outputs:
+        gradient = self.task.gradient_type(inputs)
+        dtype = np.float64 if self.task.wrt is Source.TABLES else gradient.dtype
+        return Outputs(jnp.zeros(len(pending), self.task.dtype), jnp.zeros(gradient.shape, dtype), pending)
+
+    def workspace(self, tables: Tables, inputs: Inputs) -> Number:
+        """Make a workspace that holds the constants and the tables. It serves any number of tiles."""
+        problem, jet = self.task.problem, self.jet
+        workspace = jax.tree.map(
+            lambda x: jnp.broadcast_to(x, (self.lowered.num_slots, self.tile)), jet.lift(jnp.zeros(()))
+        )
+        workspace = store(workspace, jet.lift(jnp.ones(self.tile)), ONE_SLOT)
+        first = ONE_SLOT + 1 + problem.lengths(Source.INDICATORS).sum() + problem.lengths(Source.WEIGHTS).sum()
+        held = gather(self._parameters(inputs), tables.parameters)
+        return store(workspace, jax.tree.map(lambda x: jnp.repeat(x[:, None], self.tile, 1), held), first)
+
+    def sweep(self, tables: Tables, inputs: Inputs, workspace: Number, outputs: Outputs) -> tuple[Number, Outputs]:
+        """Compute every tile that has a pending case. There must be at least one tile's worth of cases."""
+        cases, parameters = len(inputs.codes), self._parameters(inputs)
+        busy = jnp.pad(outputs.pending, (0, -cases % self.tile)).reshape(-1, self.tile).any(1)
+        starts = jnp.minimum(jnp.flatnonzero(busy, size=len(busy)) * self.tile, cases - self.tile)
+
+        def one_tile(index: jax.Array, carry: tuple[Number, Outputs]) -> tuple[Number, Outputs]:
+            workspace, outputs = carry
+
+            def take(array: jax.Array, by_case: bool = True) -> jax.Array:
+                return lax.dynamic_slice_in_dim(array, starts[index], self.tile).T if by_case else array
+
+            def put(array: jax.Array, rows: jax.Array) -> jax.Array:
+                return lax.dynamic_update_slice_in_dim(array, rows.T.astype(array.dtype), starts[index], 0)
+
+            tile = jax.tree.map(take, inputs, self.task.by_case())
+            workspace = self._load(tile, workspace)
+            workspace = machine.run(self.lowered, tables, self.jet, workspace, parameters, self.on_cpu)
+            value, gradient, sound = self._read(tables, tile, workspace)
+            pending = take(outputs.pending)
+            if self.task.wrt is Source.TABLES:
+                total = jnp.where(pending & sound, gradient, 0).sum(1)
+                gradient = outputs.gradient.at[np.add(*self.task.problem.entries(Source.TABLES))].add(total)
+            else:
+                gradient = put(outputs.gradient, gradient)
+            return workspace, Outputs(put(outputs.value, value), gradient, put(outputs.pending, pending & ~sound))
+
+        done: tuple[Number, Outputs] = lax.fori_loop(0, busy.sum(), one_tile, (workspace, outputs))
+        return done
+
+    def _tangents(self, inputs: Inputs, source: Source) -> dict[int, jax.Array]:
+        pairs = enumerate(zip(self.task.along, inputs.directions, strict=True))
+        return {i: direction.astype(np.float64) for i, (along, direction) in pairs if along is source}
+
+    def _parameters(self, inputs: Inputs) -> Number:
+        return self.jet.lift(inputs.tables.astype(np.float64), self._tangents(inputs, Source.TABLES))
+
+    def _load(self, tile: Inputs, workspace: Number) -> Number:
+        """Write the indicators and weights of a tile, whose case axis is last."""
+        problem = self.task.problem
+        columns, states = problem.entries(Source.INDICATORS)
+        codes = gather(tile.codes, np.maximum(columns, 0))
+        allowed = ((columns < 0)[:, None] | (codes < 0) | (codes == states[:, None])).astype(np.float64)
+        padding = ((0, len(columns) - problem.num_target_entries), (0, 0))
+        tangents = {i: allowed * jnp.pad(x, padding) for i, x in self._tangents(tile, Source.INDICATORS).items()}
+        workspace = store(workspace, self.jet.lift(allowed, tangents), ONE_SLOT + 1)
+        weights = self.jet.lift(tile.weights.astype(np.float64), self._tangents(tile, Source.WEIGHTS))
+        return store(workspace, weights, ONE_SLOT + 1 + len(columns))
+
+    def _read(self, tables: Tables, tile: Inputs, workspace: Number) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Return a tile's values and gradients, and which cases stayed within the arithmetic's range."""
+        task, jet, base = self.task, self.jet, self.jet.base
+        root = gather(workspace, tables.root)
+        log_root = base.log(root[0])
+        possible = log_root != -jnp.inf
+        if task.along:
+            value = jnp.where(possible, jet.log(root), 0)
+        else:
+            value = jnp.where(possible, log_root - base.log(gather(workspace[0], tables.rescalers)).sum(0), -jnp.inf)
+        sound = ~possible | (jnp.isfinite(log_root) & jnp.isfinite(value))
+
+        if tables.choices is not None:
+
+            def score(slots: jax.Array) -> jax.Array:
+                a, b = (gather(workspace[0], (side, jnp.arange(self.tile))) for side in slots)
+                return jnp.asarray(base.log(base.multiply(a, b)))
+
+            gradient = backtrack(tables.choices, task.problem, score, self.tile)
+        else:
+            gradient = jet.ratio(gather(workspace, tables.adjoints), root)
+            if task.wrt is Source.INDICATORS:
+                indicators = jax.tree.leaves(workspace)[0][ONE_SLOT + 1 : ONE_SLOT + 1 + len(gradient)]
+                gradient = jnp.where(indicators == 0, 0, gradient)
+            gradient = jnp.where(possible, gradient, 0)
+            sound &= jnp.isfinite(gradient).all(0)
+            gradient = jnp.where(possible, gradient * tile.scale, 0)
+        return value, gradient, sound | self.wide

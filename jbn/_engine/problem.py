@@ -1,0 +1,75 @@
+"""What the compiled engine is asked: a sum of products, and where each factor's numbers come from."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._engine.ordering import Scope
+from jbn._engine.tree import Tree, size_of
+
+
+class Source(enum.Enum):
+    """The inputs of the engine, in the order in which their leaves follow the constant 1 in a tree."""
+
+    INDICATORS = 0
+    """For each case: 1 at the states that the case's code allows, and 0 elsewhere."""
+    WEIGHTS = 1
+    """For each case: a row of a `[cases, entries]` array."""
+    TABLES = 2
+    """The same for all cases: a flat array."""
+
+
+class Leaf(NamedTuple):
+    """A factor. `start` is its first entry in its source; for an indicator, its column of the codes, or -1 for none."""
+
+    scope: Scope
+    start: int
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """The log of the sum, over all variables, of the product of the leaves.
+
+    The first `num_targets` indicators are targets: each stands multiplied by a factor of ones, and the derivative
+    in that factor is the posterior over its scope.
+    """
+
+    sizes: Sequence[int]
+    leaves: dict[Source, list[Leaf]]
+    tree: Tree
+    num_targets: int
+    maximized: Sequence[int]
+    """Variables that are maximised over, after all others are summed."""
+    support: Host | None
+    """Which entries of the tables can be other than zero. None when they may be differentiated."""
+    budget: int
+    """The bytes that tiles may take."""
+
+    def numbers(self, source: Source) -> range:
+        """Where the leaves of one source stand in the tree."""
+        first = 1 + sum(len(self.leaves[other]) for other in Source if other.value < source.value)
+        return range(first, first + len(self.leaves[source]))
+
+    def wanted(self, source: Source | None) -> range:
+        """The leaves in which a derivative with respect to `source` is taken."""
+        if source is None:
+            return range(0)
+        return self.numbers(source)[: self.num_targets if source is Source.INDICATORS else None]
+
+    def lengths(self, source: Source) -> Host:
+        return np.array([size_of(leaf.scope, self.sizes) for leaf in self.leaves[source]], np.int64)
+
+    def entries(self, source: Source) -> tuple[Host, Host]:
+        """For each entry of a source's leaves laid end to end: its leaf's `start`, and its place in that leaf."""
+        lengths = self.lengths(source)
+        starts = np.array([leaf.start for leaf in self.leaves[source]], np.int32)
+        places = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        return np.repeat(starts, lengths), places.astype(np.int32)
+
+    @property
+    def num_target_entries(self) -> int:
+        return int(self.lengths(Source.INDICATORS)[: self.num_targets].sum())

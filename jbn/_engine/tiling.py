@@ -1,0 +1,165 @@
+"""Taking a batch through the engine: first in plain arithmetic, then in wide for the cases that need it.
+
+Traced batches become one loop in the caller's program. Concrete ones are cut into chunks of a fixed size, so that
+one compiled function serves every batch size, and the chunks are shared among threads.
+"""
+
+import os
+import queue
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import Host, to_device
+from jbn._engine.arithmetic import Number
+from jbn._engine.kernel import Inputs, Kernel, Outputs, Task
+from jbn._engine.lowering import Lowered, Tables, lower
+from jbn._engine.problem import Problem, Source
+
+# By whether the backend is a CPU. The figures for accelerators are guesses, and unmeasured.
+_BLOCK_WIDTH = {True: 8, False: 256}
+_TILE = {True: 32, False: 1024}
+_WORKSPACE_BYTES = {True: 2**29, False: 2**32}
+_CHUNK_ENTRIES = {True: 2**18, False: 2**24}
+
+_FEW_CASES = 6
+"""Up to this many cases run one at a time, which beats padding them to a tile."""
+
+_lower = lru_cache(maxsize=32)(lower)
+
+
+def _kernel(task: Task, cases: int, on_cpu: bool, *, workspaces: int = 1) -> Kernel:
+    """Choose the largest tile of which this many workspaces fit the budget."""
+    lowered = _lower(task.problem, task.wrt, _BLOCK_WIDTH[on_cpu])
+    # 8 bytes a slot in plain arithmetic and 12 in wide, which may both be in use, and temporaries beside them.
+    per_case = 8 * lowered.num_slots * 2 ** len(task.along)
+    limit = min(_WORKSPACE_BYTES[on_cpu], task.problem.budget // (4 * workspaces))
+    tile = _TILE[on_cpu] if cases > _FEW_CASES else 1
+    while tile > 1 and tile * per_case > limit:
+        tile //= 2
+    return Kernel(task, lowered, False, tile, on_cpu)
+
+
+def run_traced(task: Task, inputs: Inputs, on_cpu: bool) -> tuple[jax.Array, jax.Array]:
+    """Stage the whole batch. x64 must be on."""
+    cases = len(inputs.codes)
+    plain = _kernel(task, cases, on_cpu)
+    plain = replace(plain, tile=min(plain.tile, max(cases, 1)))
+    tables = jax.tree.map(jnp.asarray, plain.lowered.tables)
+
+    def sweep(kernel: Kernel, outputs: Outputs) -> Outputs:
+        return kernel.sweep(tables, inputs, kernel.workspace(tables, inputs), outputs)[1]
+
+    outputs = plain.blank(inputs, jnp.ones(cases, bool))
+    if cases:
+        outputs = sweep(plain, outputs)
+        wide = replace(plain, wide=True)
+        outputs = jax.lax.cond(outputs.pending.any(), lambda held: sweep(wide, held), lambda held: held, outputs)
+    return outputs.value, outputs.gradient.astype(task.gradient_type(inputs).dtype)
+
+
+def run_concrete(task: Task, inputs: Inputs) -> tuple[Host, Host]:
+    """Compute a batch of NumPy inputs now."""
+    cases, gradient_type = len(inputs.codes), task.gradient_type(inputs)
+    summed = task.wrt is Source.TABLES
+    value = _aligned_zeros((cases,), task.dtype)
+    gradient = _aligned_zeros(gradient_type.shape, gradient_type.dtype)
+    if not cases:
+        return value, gradient
+    on_cpu = jax.default_backend() == "cpu"
+    cores = _cores() if on_cpu else 1
+    kernel = _kernel(task, cases, on_cpu)
+    per_worker = 32 * kernel.lowered.num_slots * kernel.tile * 2 ** len(task.along)
+    tiles = -(-cases // kernel.tile)
+    worthwhile = tiles * kernel.tile * kernel.lowered.num_terms // 2**21  # a thread takes a millisecond to start
+    workers = max(1, min(cores, tiles, task.problem.budget // per_worker, worthwhile))
+    widths = [array.shape[1] for array in (inputs.codes, inputs.weights)] + [task.problem.num_target_entries]
+    capacity = max(1, min(_CHUNK_ENTRIES[on_cpu] // (sum(widths) * kernel.tile), 256)) * kernel.tile
+    length = min(capacity, -(-tiles // workers) * kernel.tile)
+    chunks = [slice(start, min(start + length, cases)) for start in range(0, cases, length)]
+
+    def work(mine: list[slice]) -> Any:
+        total = 0.0
+        with jax.core.eval_context(), jax.enable_x64(True):
+            worker = _Worker(kernel, inputs, capacity)
+            for rows in mine:
+                outputs = worker.run(rows)
+                value[rows] = np.asarray(outputs.value)[: rows.stop - rows.start]
+                if summed:
+                    total += np.asarray(outputs.gradient)
+                else:
+                    gradient[rows] = np.asarray(outputs.gradient)[: rows.stop - rows.start]
+        return total
+
+    if workers == 1:
+        totals = [work(chunks)]
+    else:
+        with ThreadPoolExecutor(workers) as pool:
+            totals = list(pool.map(work, [chunks[i::workers] for i in range(workers)]))
+    if summed:
+        gradient[:] = sum(totals)
+    return value, gradient
+
+
+class _Worker:
+    """Runs chunks one after another, in workspaces of its own."""
+
+    def __init__(self, kernel: Kernel, inputs: Inputs, capacity: int) -> None:
+        self._kernel = kernel
+        self._capacity = capacity
+        self._by_case = kernel.task.by_case()
+        self._inputs = jax.tree.map(lambda x, by_case: x if by_case else jax.device_put(x), inputs, self._by_case)
+        self._tables = _device_tables(kernel.lowered)
+        self._workspaces: dict[Kernel, Number] = {}
+
+    def run(self, rows: slice) -> Outputs:
+        def cut(array: Any, by_case: bool) -> Any:
+            if not by_case:
+                return array
+            padded = np.zeros((self._capacity, *array.shape[1:]), array.dtype)
+            padded[: rows.stop - rows.start] = array[rows]
+            return padded
+
+        inputs = jax.tree.map(cut, self._inputs, self._by_case)
+        outputs = self._sweep(self._kernel, inputs, np.arange(self._capacity) < rows.stop - rows.start)
+        if np.asarray(outputs.pending).any():
+            outputs = self._sweep(replace(self._kernel, wide=True), inputs, outputs)
+        return outputs
+
+    def _sweep(self, kernel: Kernel, inputs: Inputs, outputs: Outputs | Host) -> Outputs:
+        if kernel not in self._workspaces:
+            self._workspaces[kernel] = _compiled(kernel)[0](self._tables, inputs)
+        self._workspaces[kernel], done = _compiled(kernel)[1](self._tables, inputs, self._workspaces[kernel], outputs)
+        return Outputs(*done)
+
+
+@lru_cache(maxsize=32)
+def _device_tables(lowered: Lowered) -> Tables:
+    placed: Tables = jax.device_put(lowered.tables)
+    return placed
+
+
+@lru_cache(maxsize=64)
+def _compiled(kernel: Kernel) -> tuple[Any, Any]:
+    def sweep(tables: Tables, inputs: Inputs, workspace: Number, outputs: Outputs | jax.Array) -> Any:
+        start = outputs if isinstance(outputs, Outputs) else kernel.blank(inputs, outputs)
+        return kernel.sweep(tables, inputs, workspace, start)
+
+    return jax.jit(kernel.workspace), jax.jit(sweep, donate_argnames="workspace")
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Host:
+    """Zeros on a 64-byte boundary, which JAX takes over on a CPU without a copy."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    skip = -raw.ctypes.data % 64
+    return raw[skip : skip + size].view(dtype).reshape(shape)

@@ -1,0 +1,100 @@
+"""The path that every exact function takes: encode the evidence, pick a route, and mark the cases with no answer."""
+
+import math
+from collections.abc import Callable
+from typing import Literal, NamedTuple, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._errors import ArgumentError, ImpossibleEvidenceError, listing
+from jbn._exact.batches import Cases, answer_batch, choose_pattern
+from jbn._exact.enumeration import enumerate_batch
+from jbn._exact.question import Need, OverBudget, Question
+from jbn._exact.single_case import Case, answer_case
+from jbn._model.data import Data, invalid_codes
+from jbn._model.network import Network
+
+Method: TypeAlias = Literal["elimination", "enumeration"]
+
+
+class Answer(NamedTuple):
+    """Arrays with the evidence's batch shape in front. They are NumPy's, unless something was traced."""
+
+    log_evidence: AnyArray
+    result: AnyArray
+    """The posteriors end to end, or the best states. For a case with no answer, NaN or -1."""
+
+
+def answer(net: Network, data: Data, question: Question, method: Method) -> Answer:
+    """Answer a question about `data`, which has been encoded for `net`."""
+    if method not in ("elimination", "enumeration"):
+        raise ArgumentError(f"method must be 'elimination' or 'enumeration', not {method!r}.")
+    traced = is_traced(net._parameters, data.codes, *data._weights.values())
+    route: Callable[[Network, Data, Question], Answer] = _by_batch
+    if method == "enumeration":
+        route = _by_enumeration
+    elif not traced and math.prod(data.shape) == 1:
+        route = _by_case
+    try:
+        found = route(net, data, question)
+    except OverBudget as error:
+        raise error.refusal(question, route is not _by_enumeration and _targets_fit(net, data, question)) from None
+    if not traced and not data.shape and question.variables and found.log_evidence == -math.inf:
+        raise ImpossibleEvidenceError(
+            f"The evidence on {listing(data.observed)} has probability zero in this network, so it has no "
+            "posterior. Check it against the zeros in the tables."
+        )
+    return found
+
+
+def _targets_fit(net: Network, data: Data, question: Question) -> bool:
+    """Whether the question would fit its budget if the evidence went unchecked."""
+    if not question.targets or question.need is Need.NOTHING:
+        return False
+    try:
+        choose_pattern(net, _flatten(data), question._replace(need=Need.NOTHING))
+    except OverBudget:
+        return False
+    return True
+
+
+def _by_case(net: Network, data: Data, question: Question) -> Answer:
+    codes = np.asarray(data.codes).ravel().tolist()
+    weights = {v: np.asarray(w, np.float64).ravel() for v, w in data._weights.items()}
+    case = Case({v: codes[v] for v in data._coded if codes[v] >= 0}, weights)
+    log_evidence, result = answer_case(net, case, question)
+    if log_evidence == -math.inf:
+        result[:] = _no_answer(question)
+    result = result.astype(np.int32 if question.maximized else net._dtype)
+    return Answer(np.full(data.shape, log_evidence, net._dtype), result.reshape((*data.shape, len(result))))
+
+
+def _by_batch(net: Network, data: Data, question: Question) -> Answer:
+    return _finish(data, question, *answer_batch(net, _flatten(data), question))
+
+
+def _by_enumeration(net: Network, data: Data, question: Question) -> Answer:
+    return _finish(data, question, *enumerate_batch(net, _flatten(data), question))
+
+
+def _flatten(data: Data) -> Cases:
+    def rows(array: AnyArray) -> AnyArray:
+        return namespace(array).asarray(array).reshape(math.prod(data.shape), array.shape[-1])
+
+    return Cases(rows(data.codes), {v: rows(w) for v, w in data._weights.items()}, data._coded)
+
+
+def _finish(data: Data, question: Question, log_evidence: AnyArray, result: AnyArray) -> Answer:
+    if is_traced(data.codes):
+        log_evidence = jnp.where(invalid_codes(data).any(-1).ravel(), jnp.nan, log_evidence)
+    if is_traced(log_evidence):
+        result = jnp.where(jnp.isfinite(log_evidence)[:, None], result, _no_answer(question))
+    else:
+        result[~np.isfinite(log_evidence)] = _no_answer(question)
+    return Answer(log_evidence.reshape(data.shape), result.reshape((*data.shape, result.shape[1])))
+
+
+def _no_answer(question: Question) -> float:
+    return -1 if question.maximized else math.nan

@@ -1,0 +1,150 @@
+"""Batches, and anything traced: pose the question as a problem for the compiled engine.
+
+Evidence enters as indicators, so which cells are observed is data, and changing it compiles nothing. A plan that
+is specialised to the observed columns is used where it saves more time than compiling it takes.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._engine.kernel import Inputs, Task
+from jbn._engine.ordering import Scope, search_order
+from jbn._engine.planning import MANY_RUNS, Cost, contraction_tree, cost_of
+from jbn._engine.primitive import evaluate
+from jbn._engine.problem import Leaf, Problem, Source
+from jbn._engine.program import build_program
+from jbn._engine.tree import Tree
+from jbn._exact.question import Need, OverBudget, Question, check_cost, check_order
+from jbn._graph.relevance import connected, with_ancestors
+from jbn._model.network import Network
+from jbn._model.structure import Structure
+
+_OPERATIONS_PER_COMPILATION = 3 * 10**9
+
+
+class Cases(NamedTuple):
+    """A flat batch: `codes` is `[cases, variables]`, and each of `weights` is `[cases, states]`."""
+
+    codes: AnyArray
+    weights: dict[int, AnyArray]
+    coded: Scope
+
+
+class Pattern(NamedTuple):
+    """What a plan assumes of the evidence."""
+
+    coded: Scope
+    """The variables that may have a code."""
+    weighted: Scope
+    certain: Scope = ()
+    """The variables that have a code in every case."""
+
+
+def answer_batch(net: Network, cases: Cases, question: Question) -> tuple[AnyArray, AnyArray]:
+    """Return each case's log-probability of the evidence, and its posteriors end to end or else its best states."""
+    if question.need is Need.POSSIBILITY and net._has_zeros:
+        question = question._replace(need=Need.PROBABILITY)
+    problem = _problem(net._structure, question, choose_pattern(net, cases, question), net._support)
+    xp = namespace(*cases.weights.values())
+    weights = xp.concatenate([np.empty((len(cases.codes), 0), net._dtype), *cases.weights.values()], axis=1)
+    task = Task(problem, (), Source.INDICATORS if question.targets else None, net._dtype)
+    return evaluate(task, Inputs(net._entries, weights, cases.codes, np.ones(len(weights), net._dtype)))
+
+
+def choose_pattern(net: Network, cases: Cases, question: Question) -> Pattern:
+    """Take the most general pattern that fits the budget, unless a narrower one pays for its compilation."""
+    traced = is_traced(net._parameters, cases.codes, *cases.weights.values())
+    best: tuple[int, Pattern] | None = None
+    failure = None
+    for pattern in _patterns(net, cases, question, traced):
+        try:
+            cost = _planned(net._structure, question, pattern).cost
+            check_cost(cost, question.budget)
+        except OverBudget as error:
+            failure = error
+            continue
+        if best is None or 2 * cost.operations < best[0]:
+            best = cost.operations, pattern
+        # A caller's jit compiles anyway, and how often it will run is unknown.
+        runs = MANY_RUNS if traced else len(cases.codes)
+        if best[0] * runs < _OPERATIONS_PER_COMPILATION:
+            break
+    if best is None:
+        assert failure is not None
+        raise failure
+    return best[1]
+
+
+def _patterns(net: Network, cases: Cases, question: Question, traced: bool) -> Iterator[Pattern]:
+    """Yield the patterns that fit the cases, from the one that most other batches fit to the one that prunes most."""
+    weighted, prune_fully = tuple(cases.weights), question.need is Need.NOTHING
+    if not traced and not prune_fully:
+        yield Pattern(tuple(range(len(net.variables))), weighted)
+    if is_traced(cases.codes) or (traced and not prune_fully):
+        yield Pattern(cases.coded, weighted)
+    if not is_traced(cases.codes):
+        seen = cases.codes >= 0
+        some = seen.any(0)
+        coded, certain = (tuple(np.flatnonzero(mask).tolist()) for mask in (some, some & seen.all(0)))
+        if not prune_fully:
+            yield Pattern(coded, weighted)
+        yield Pattern(coded, weighted, certain)
+
+
+class _Planned(NamedTuple):
+    sizes: list[int]
+    leaves: dict[Source, list[Leaf]]
+    tree: Tree
+    cost: Cost
+
+
+@lru_cache(maxsize=128)
+def _planned(structure: Structure, question: Question, pattern: Pattern) -> _Planned:
+    sizes, leaves = _leaves(structure, question, pattern)
+    scopes = [(), *(leaf.scope for source in Source for leaf in leaves[source])]
+    copies = range(len(structure.families), len(sizes))
+    order = search_order(
+        scopes, sizes, first=[*copies, *(question.order or ())], last=question.maximized, runs=MANY_RUNS
+    )
+    check_order(order)
+    tree = contraction_tree(scopes, sizes, order, runs=MANY_RUNS, keep_order=question.keeps_order)
+    program = build_program(tree, sizes, range(1, 1 + len(question.targets)))
+    return _Planned(sizes, leaves, tree, cost_of(program, sizes))
+
+
+def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple[list[int], dict[Source, list[Leaf]]]:
+    """The sizes of the engine's variables, and the factors that the question needs."""
+    sizes, coded, certain = list(structure.domain.sizes), set(pattern.coded), set(pattern.certain)
+    indicators = [Leaf(scope, scope[0] if len(scope) == 1 else -1) for scope in question.targets]
+    indicators += [Leaf((v,), v) for v in sorted(coded - {leaf.start for leaf in indicators})]
+    starts = np.cumsum([0, *(sizes[v] for v in pattern.weighted)]).tolist()
+    weights = [Leaf((v,), start) for v, start in zip(pattern.weighted, starts, strict=False)]
+
+    def copy(v: int) -> int:
+        """A variable with a code in every case links nothing, so each child can have a private copy of it."""
+        sizes.append(sizes[v])
+        indicators.append(Leaf((len(sizes) - 1,), v))
+        return len(sizes) - 1
+
+    tables = [
+        Leaf((*(copy(p) if p in certain else p for p in structure.families[v][:-1]), v), structure.offsets[v])
+        for v in with_ancestors(structure.families, [*question.variables, *coded, *pattern.weighted])
+    ]
+    leaves = {Source.INDICATORS: indicators, Source.WEIGHTS: weights, Source.TABLES: tables}
+    if question.need is not Need.PROBABILITY:
+        # Possibility is only asked of positive tables here, which leaves the weights as the one source of zeros.
+        seeds = [*question.variables, *(pattern.weighted if question.need is Need.POSSIBILITY else ())]
+        kept = connected([leaf.scope for leaf in tables], seeds)
+        leaves = {source: [leaf for leaf in group if kept.issuperset(leaf.scope)] for source, group in leaves.items()}
+    return sizes, leaves
+
+
+@lru_cache(maxsize=128)
+def _problem(structure: Structure, question: Question, pattern: Pattern, support: bytes | None) -> Problem:
+    sizes, leaves, tree, _ = _planned(structure, question, pattern)
+    nonzero = None if support is None else np.frombuffer(support, bool)
+    return Problem(sizes, leaves, tree, len(question.targets), question.maximized, nonzero, question.budget)

@@ -1,0 +1,95 @@
+"""The most probable explanation, and marginal MAP."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import is_traced, namespace, to_device
+from jbn._exact.answering import Method, answer
+from jbn._exact.question import MEMORY_BUDGET, Need, Question, ask, domain_of, target_positions
+from jbn._model.data import Data, Evidence, encode, place
+from jbn._model.display import is_printable, table_text
+from jbn._model.labels import MISSING
+from jbn._model.network import Network
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """The evidence with the best states filled in, and the log of their joint probability with it."""
+
+    data: Data
+    log_prob: jax.Array
+
+    def __repr__(self) -> str:
+        if not is_printable(self.data.codes, self.log_prob) or self.data.shape:
+            return f"Explanation with log_prob {self.log_prob}\n{self.data!r}"
+        codes = zip(self.data.variables, self.data.codes.tolist(), strict=True)
+        rows = [(v, self.data.states(v)[code]) for v, code in codes if code != MISSING]
+        return f"Explanation with log_prob {self.log_prob:.6g}\n" + table_text(("variable", "state"), rows, len(rows))
+
+
+def most_probable(
+    net: Network,
+    evidence: Evidence = None,
+    *,
+    targets: str | Iterable[str] | None = None,
+    method: Method = "elimination",
+    elimination_order: Iterable[str] | None = None,
+    memory_budget: float = MEMORY_BUDGET,
+) -> Explanation:
+    """Return the most probable joint state of all variables, or of `targets` with the others summed out.
+
+    Among ties it returns one. An impossible case in a batch keeps its unobserved cells, and has a `log_prob` of
+    -inf. The other arguments are those of `marginals`.
+
+    >>> import jbn
+    >>> most_probable(jbn.examples.sprinkler(), {"Wet": 1})
+    Explanation with log_prob -1.12701
+    variable   state
+    Cloudy     1
+    Sprinkler  0
+    Rain       1
+    Wet        1
+    """
+    domain = domain_of(net)
+    positions = tuple(sorted(target_positions(domain, targets)))
+    question = ask(domain, Need.PROBABILITY, elimination_order, memory_budget, maximized=positions)
+    data = encode(domain, evidence)
+    differentiable = is_traced(net._parameters, *data._weights.values())
+    held_net, held_data = jax.tree.map(_constant, (net, data)) if differentiable else (net, data)
+    log_prob, states = answer(held_net, held_data, question, method)
+
+    xp = namespace(states)
+    column_of = np.full(len(domain.variables), len(positions))
+    column_of[list(positions)] = range(len(positions))
+    found = xp.concatenate([states, xp.full((*data.shape, 1), MISSING)], axis=-1).astype(domain.code_dtype)
+    given = xp.asarray(data.codes)
+    codes = xp.where(given == MISSING, found[..., column_of], given)
+    best = place(replace(data, codes=codes, _coded=tuple(sorted({*data._coded, *positions}))))
+    if differentiable:
+        log_prob = _with_derivative(question._replace(maximized=()), method, log_prob, net, best)
+    return Explanation(best, to_device(log_prob))
+
+
+def _constant(leaf: Any) -> Any:
+    return jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _with_derivative(question: Question, method: Method, value: jax.Array, net: Network, best: Data) -> jax.Array:
+    """The maximum has the derivative of the maximising assignment's own log-probability."""
+    return value
+
+
+@_with_derivative.defjvp
+def _derivative(question: Question, method: Method, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    def log_prob(net: Network, best: Data) -> jax.Array:
+        return jnp.asarray(answer(net, best, question, method).log_evidence)
+
+    return _with_derivative(question, method, *primals), jax.jvp(log_prob, primals[1:], tangents[1:])[1]

@@ -1,0 +1,107 @@
+"""The probability of evidence, and posteriors given it."""
+
+from collections.abc import Iterable
+
+import jax
+import numpy as np
+
+from jbn._arrays import to_device
+from jbn._errors import ArgumentError
+from jbn._exact.answering import Method, answer
+from jbn._exact.question import MEMORY_BUDGET, Need, ask, domain_of, target_positions
+from jbn._model.data import Evidence, encode
+from jbn._model.factor import Factor
+from jbn._model.marginals import Marginals
+from jbn._model.network import Network
+
+
+def marginals(
+    net: Network,
+    evidence: Evidence = None,
+    *,
+    targets: str | Iterable[str] | None = None,
+    method: Method = "elimination",
+    elimination_order: Iterable[str] | None = None,
+    check_evidence: bool = True,
+    memory_budget: float = MEMORY_BUDGET,
+) -> Marginals:
+    """Return the exact posterior of each target, or of every variable, from one pass up and one down.
+
+    `evidence` is a mapping, a data frame or a `Data`, and each of its cases may observe different variables.
+    One case that is impossible raises `ImpossibleEvidenceError`; in a batch or under a trace it gets NaN.
+
+    `method="enumeration"` visits every assignment instead, which only small networks allow. `elimination_order`
+    names the variables to eliminate first, in place of a search. A plan that needs more than `memory_budget` bytes
+    raises `IntractableError`. `check_evidence=False` skips the evidence that is d-separated from the targets, so
+    that a contradiction there goes unseen and `log_evidence` is NaN.
+
+    >>> import jbn
+    >>> marginals(jbn.examples.sprinkler(), {"Sprinkler": 1, "Wet": 1}, targets=["Cloudy", "Rain"])
+    variable  state  probability
+    Cloudy    0      0.825243
+    Cloudy    1      0.174757
+    Rain      0      0.679612
+    Rain      1      0.320388
+    """
+    domain = domain_of(net)
+    positions = target_positions(domain, targets)
+    need = Need.PROBABILITY if check_evidence else Need.NOTHING
+    question = ask(domain, need, elimination_order, memory_budget, targets=tuple([(v,) for v in positions]))
+    data = encode(domain, evidence)
+    log_evidence, probabilities = answer(net, data, question, method)
+    if not check_evidence:
+        log_evidence = np.full(data.shape, np.nan, net._dtype)
+    asked = domain if targets is None else domain.select(positions)
+    return Marginals(to_device(probabilities), to_device(log_evidence), asked, data._frame_kind)
+
+
+def query(
+    net: Network,
+    targets: str | Iterable[str],
+    evidence: Evidence = None,
+    *,
+    method: Method = "elimination",
+    elimination_order: Iterable[str] | None = None,
+    check_evidence: bool = True,
+    memory_budget: float = MEMORY_BUDGET,
+) -> Factor:
+    """Return the exact joint posterior of one variable or several, with axes in the order given.
+
+    The other arguments are those of `marginals`.
+
+    >>> import jbn
+    >>> query(jbn.examples.burglary(), "Burglary", {"JohnCalls": 1, "MaryCalls": 1})
+    Burglary  value
+    0         0.715828
+    1         0.284172
+    """
+    domain = domain_of(net)
+    if targets is None:
+        raise ArgumentError("query needs targets. For every variable's own posterior, use marginals.")
+    positions = target_positions(domain, targets)
+    need = Need.POSSIBILITY if check_evidence else Need.NOTHING
+    question = ask(domain, need, elimination_order, memory_budget, targets=(positions,))
+    data, asked = encode(domain, evidence), domain.select(positions)
+    joint = answer(net, data, question, method).result.reshape(data.shape + asked.sizes)
+    return Factor.tree_unflatten((asked, data._frame_kind), (to_device(joint),))
+
+
+def log_prob(
+    net: Network,
+    evidence: Evidence,
+    *,
+    method: Method = "elimination",
+    elimination_order: Iterable[str] | None = None,
+    memory_budget: float = MEMORY_BUDGET,
+) -> jax.Array:
+    """Return log P(evidence) for each case, summing out what is unobserved. An impossible case gives -inf.
+
+    The other arguments are those of `marginals`.
+
+    >>> import jbn
+    >>> print(f"{log_prob(jbn.examples.burglary(), {'JohnCalls': 1, 'MaryCalls': 1}):.4f}")
+    -6.1734
+    """
+    domain = domain_of(net)
+    question = ask(domain, Need.PROBABILITY, elimination_order, memory_budget)
+    return to_device(answer(net, encode(domain, evidence), question, method).log_evidence)

@@ -1,0 +1,112 @@
+"""What an exact function asks, in positions, and the budget that the answer must fit."""
+
+import enum
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from jbn._engine.ordering import HOPELESS, Order, Scope
+from jbn._engine.planning import MAX_ENTRIES, Cost
+from jbn._errors import ArgumentError, IntractableError
+from jbn._model.domain import Domain
+from jbn._model.network import Network
+
+MEMORY_BUDGET = 4 * 2**30
+"""The bytes that an exact function may use, unless its `memory_budget` says otherwise."""
+
+
+class Need(enum.Enum):
+    """What is needed of the evidence that is d-separated from the targets."""
+
+    NOTHING = enum.auto()
+    POSSIBILITY = enum.auto()
+    PROBABILITY = enum.auto()
+
+
+class Question(NamedTuple):
+    """The log-probability of the evidence, with posteriors over `targets`, or the best states of `maximized`."""
+
+    targets: tuple[Scope, ...]
+    maximized: Scope
+    need: Need
+    order: Scope | None
+    budget: int
+
+    @property
+    def variables(self) -> list[int]:
+        return [*(v for scope in self.targets for v in scope), *self.maximized]
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether the tree must follow the elimination order: a caller gave it, or backtracking retraces it."""
+        return self.order is not None or bool(self.maximized)
+
+
+def domain_of(net: Network) -> Domain:
+    if not isinstance(net, Network):
+        raise ArgumentError(f"The first argument must be a Network, not a {type(net).__name__}.")
+    return net._structure.domain
+
+
+def target_positions(domain: Domain, targets: str | Iterable[str] | None) -> Scope:
+    """The positions of the targets, which are all the variables if none are given."""
+    if targets is None:
+        return tuple(range(len(domain.variables)))
+    if isinstance(targets, Mapping):
+        raise ArgumentError("The targets must be names, but they are a mapping. Are targets and evidence swapped?")
+    if not (positions := domain.positions(targets)):
+        raise ArgumentError("The targets are empty. Name at least one variable.")
+    return tuple(sorted(positions)) if isinstance(targets, set | frozenset) else positions
+
+
+def ask(
+    domain: Domain,
+    need: Need,
+    elimination_order: Iterable[str] | None,
+    memory_budget: float,
+    *,
+    targets: tuple[Scope, ...] = (),
+    maximized: Scope = (),
+) -> Question:
+    """Check the arguments that all exact functions share."""
+    if not isinstance(memory_budget, numbers.Real) or not memory_budget > 0:
+        raise ArgumentError(f"memory_budget must be a positive number of bytes, not {memory_budget!r}.")
+    order = None if elimination_order is None else domain.positions(elimination_order)
+    return Question(targets, maximized, need, order, int(min(float(memory_budget), 2**62)))
+
+
+def bytes_text(count: float) -> str:
+    for power, unit in enumerate(("bytes", "KiB", "MiB", "GiB", "TiB")):
+        if count < 1000 * 1024**power:
+            return f"{count / 1024**power:.3g} {unit}"
+    return f"10^{math.log10(count):.0f} bytes"
+
+
+class OverBudget(Exception):
+    """A plan does not fit. Another might, so the caller decides whether this becomes an `IntractableError`."""
+
+    def refusal(self, question: Question, targets_alone_fit: bool) -> IntractableError:
+        problem = f"needs {self}, and the budget is {bytes_text(question.budget)}."
+        if targets_alone_fit:
+            return IntractableError(
+                f"The targets can be answered, but checking the evidence that is d-separated from them {problem} "
+                "Pass check_evidence=False to assume that it is possible, or raise memory_budget."
+            )
+        return IntractableError(
+            f"An exact answer {problem} Ask for fewer targets, observe more variables, or raise memory_budget. "
+            "jbn.plan shows the clusters."
+        )
+
+
+def check_order(order: Order) -> None:
+    """Refuse early, since even writing down the tree of a hopeless order can take long."""
+    if order.cost >= HOPELESS:
+        raise OverBudget(f"more than {bytes_text(8 * HOPELESS)}")
+
+
+def check_cost(cost: Cost, budget: int) -> None:
+    if cost.peak_bytes > budget:
+        raise OverBudget(f"about {bytes_text(cost.peak_bytes)}")
+    if cost.entries > MAX_ENTRIES:
+        raise OverBudget(f"{cost.entries:,} table entries where jbn can address {MAX_ENTRIES:,}")

@@ -1,0 +1,21 @@
+"""The whole joint as one array: slow, and plainly right. With `xp=jax.numpy` it can be differentiated."""
+
+import numpy as np
+
+
+def joint(net, data, xp=np):
+    """P(variables, evidence) for one case, with an axis for each variable."""
+    axes, operands = {v: i for i, v in enumerate(net.variables)}, []
+    for v, i in axes.items():
+        table = xp.asarray(net.table(v), float)
+        operands += [table / table.sum(-1, keepdims=True), [*(axes[p] for p in net.parents(v)), i]]
+        code = data.codes[i]
+        operands += [xp.where((code < 0) | (code == xp.arange(table.shape[-1])), 1.0, 0.0), [i]]
+    for i, weights in data._weights.items():
+        operands += [xp.asarray(weights, float), [i]]
+    return xp.einsum(*operands, list(axes.values()), optimize="greedy")
+
+
+def over(net, table, variables, xp=np):
+    """Sum a joint down to some variables, in their order."""
+    return xp.einsum(table, list(range(table.ndim)), [net.variables.index(v) for v in variables])

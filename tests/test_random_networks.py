@@ -1,0 +1,109 @@
+"""Seeded random networks, with zeros and every kind of evidence, against the whole joint."""
+
+import jax
+import numpy as np
+import oracle
+import pytest
+from models import random_data, random_network
+from numpy.testing import assert_allclose
+
+import jbn
+from jbn._engine import dense, program, tiling
+from jbn._exact import batches
+
+
+def check_posteriors(net, data, targets, found, joint_found):
+    for row in range(len(data)):
+        table = oracle.joint(net, data[row])
+        if table.sum() == 0:
+            assert found.log_evidence[row] == -np.inf
+            assert all(np.isnan(found[v][row]).all() for v in found)
+            assert np.isnan(joint_found.values[row]).all()
+            continue
+        assert_allclose(found.log_evidence[row], np.log(table.sum()), atol=1e-5)
+        for v in found:
+            assert_allclose(found[v][row], oracle.over(net, table, [v]) / table.sum(), rtol=1e-5)
+        assert_allclose(joint_found.values[row], oracle.over(net, table, targets) / table.sum(), rtol=1e-5)
+
+
+def check_best(net, data, targets, found):
+    for row in range(len(data)):
+        table = oracle.over(net, oracle.joint(net, data[row]), targets)
+        assert_allclose(np.exp(found.log_prob[row]), table.max(), rtol=1e-5)
+        if table.max() > 0:
+            assert_allclose(table[tuple(int(found.data[v][row]) for v in targets)], table.max(), rtol=1e-5)
+        else:
+            assert (found.data.codes[row] == data.codes[row]).all()
+
+
+def check_everything(rng, net, data, run, **options):
+    targets = [str(v) for v in rng.permutation(net.variables)[: rng.integers(1, 4)]]
+    found = run(lambda net, data: jbn.marginals(net, data, **options))
+    check_posteriors(net, data, targets, found, run(lambda net, data: jbn.query(net, targets, data, **options)))
+    check_best(net, data, net.variables, run(lambda net, data: jbn.most_probable(net, data, **options)))
+    check_best(net, data, targets, run(lambda net, data: jbn.most_probable(net, data, targets=targets, **options)))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_one_case_at_a_time(seed):
+    rng = np.random.default_rng(seed)
+    net = random_network(rng, rng.integers(2, 9))
+    data = random_data(rng, net, 5)
+    order = rng.permutation(net.variables)[: rng.integers(9)].tolist() if seed % 3 == 0 else None
+
+    def run(function):
+        cases = [function(net, data[row : row + 1]) for row in range(len(data))]
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *cases)
+
+    check_everything(rng, net, data, run, elimination_order=order)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_batches(seed):
+    rng = np.random.default_rng(100 + seed)
+    net = random_network(rng, 8)
+    data = random_data(rng, net, 40 if seed % 2 else 5)
+    order = rng.permutation(net.variables).tolist() if seed % 3 == 0 else None
+    check_everything(rng, net, data, lambda function: function(net, data), elimination_order=order)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_under_jit_and_vmap(seed):
+    rng = np.random.default_rng(200 + seed)
+    net = random_network(rng)
+    data = random_data(rng, net, 37)
+    check_everything(rng, net, data, lambda function: jax.jit(jax.vmap(function, (None, 0)))(net, data))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_enumeration(seed):
+    rng = np.random.default_rng(300 + seed)
+    net = random_network(rng, 9)
+    data = random_data(rng, net, 8)
+    check_everything(rng, net, data, lambda function: function(net, data), method="enumeration")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_dense_steps_and_rescaling(seed, monkeypatch):
+    """Small networks never earn either, so both thresholds are lowered."""
+    monkeypatch.setattr(dense, "MAX_TERMS", 12)
+    monkeypatch.setattr(dense, "_SLICE_ENTRIES", 16)
+    monkeypatch.setattr(program, "_LEAVES_BEFORE_RESCALING_SMALL", 3)
+    lowerings = []
+    monkeypatch.setattr(tiling, "_lower", lambda *args: lowerings.append(tiling.lower(*args)) or lowerings[-1])
+    rng = np.random.default_rng(400 + seed)
+    net = random_network(rng, 8, zeros=0.1)
+    data = random_data(rng, net, 12)
+    check_everything(rng, net, data, lambda function: function(net, data))
+    assert all(lowered.shapes and lowered.kinds and lowered.tables.rescalers.size for lowered in lowerings)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_plans_specialised_to_fully_observed_columns(seed, monkeypatch):
+    monkeypatch.setattr(batches, "_patterns", lambda *args, all_of=batches._patterns: list(all_of(*args))[-1:])
+    rng = np.random.default_rng(500 + seed)
+    net = random_network(rng, 8, zeros=0.2 * (seed % 2))
+    columns = {str(v): rng.choice(net.states(v), 10) for v in rng.permutation(net.variables)[:4]}
+    weighted = next(iter(columns))
+    data = net.encode(columns).observe({weighted: jbn.Likelihood(rng.random(len(net.states(weighted))))})
+    check_everything(rng, net, data, lambda function: function(net, data))
