@@ -119,7 +119,7 @@ def _spread_zeros(program: Program, addresses: Addresses, live: Host) -> None:
 
 
 def _split_steps(
-    program: Program, addresses: Addresses, live: Host, needed: Host, shared: range
+    program: Program, addresses: Addresses, live: Host, needed: Host, tables: range
 ) -> tuple[list[Terms], list[_DenseStep]]:
     """Lower each step in the cheaper way, last step first, marking in `needed` the entries that it reads."""
     levels = [-1] * program.num_leaves
@@ -129,15 +129,16 @@ def _split_steps(
     small, large = [Terms(0, Op.SUM, nothing, nothing, nothing, nothing)], []
     for tensor, (op, left, right) in reversed(list(enumerate(program.steps, program.num_leaves))):
         a, b, out = addresses.step(tensor)
-        if right in shared and (left not in shared or b.size > a.size):
+        if right in tables and (left not in tables or b.size > a.size):
             left, a, b, out = right, b, a, out.transpose(0, 2, 1)
+        shared = left in tables and op is not Op.MAX  # backtracking reads its operands from slots
         terms = _live_terms(live, a, b)
         terms &= needed[out][..., None]
-        if dense.pays(np.count_nonzero(terms), a, b, out, left in shared):
+        if dense.pays(np.count_nonzero(terms), a, b, out, shared):
             needed[b] = True
-            needed[a] |= left not in shared
+            needed[a] |= not shared
             a, b, out = dense.slices(a, b, out)
-            shape = dense.Shape(*out.shape[1:], a.shape[-1], left in shared, op is Op.MAX)
+            shape = dense.Shape(*out.shape[1:], a.shape[-1], shared, op is Op.MAX)
             large.append(_DenseStep(levels[tensor], shape, a, b, out))
             continue
         counts = terms.sum(-1, dtype=np.int32)

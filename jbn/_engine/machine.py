@@ -18,6 +18,9 @@ from jbn._engine.lowering import Lowered, Tables
 from jbn._engine.program import Op
 from jbn._engine.terms import Blocks
 
+_XLA_SPLITS_LOOPS = jax.__version_info__ < (0, 12)
+"""Whether the CPU runtime hands each operation of a loop to its thread pool, which costs more than a block does."""
+
 
 def gather(number: Number, index: Any) -> Number:
     return jax.tree.map(lambda x: x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), number)
@@ -39,18 +42,25 @@ def run(lowered: Lowered, tables: Tables, jet: Jet, workspace: Number, parameter
     def stage(index: jax.Array, workspace: Number) -> Number:
         begin, end = tables.stages[index], tables.stages[index + 1]
         if lowered.kinds:
-            blocks = jax.jit(partial(_run_blocks, lowered.kinds, jet))
+            blocks = partial(_run_blocks, lowered.kinds, jet)
+            blocks = partial(_as_one_function, blocks) if on_cpu and _XLA_SPLITS_LOOPS else blocks
             workspace = blocks(tables.blocks, begin[0], end[0], workspace)
-            if on_cpu:
-                # Left alone, XLA schedules each operation of the loop as a task, which costs far more than a
-                # block does. This hint has it compile the loop as one function. It cannot change a result.
-                workspace = set_xla_metadata(workspace, xla_cpu_small_call="true", inlineable="false")
         # Loops that mostly run zero times choose the shape, since a branch might copy the workspace.
         for i, (shape, slices) in enumerate(zip(lowered.shapes, tables.dense, strict=True), 1):
             workspace = lax.fori_loop(begin[i], end[i], partial(_run_dense, jet, shape, slices, parameters), workspace)
         return workspace
 
     return lax.fori_loop(0, len(tables.stages) - 1, stage, workspace)
+
+
+def _as_one_function(loop: Callable[..., Number], *arguments: Any) -> Number:
+    """Have XLA compile a loop as one native function, as it does by itself for loops over a few bytes.
+
+    That emitter aborts on a parameter that is never read. The barrier keeps constant arguments from being folded
+    into the loop, which would leave their parameters so.
+    """
+    result = jax.jit(loop)(*lax.optimization_barrier(arguments))
+    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
 
 def _item(array: Any, index: Any) -> Any:

@@ -40,7 +40,7 @@ def answer(net: Network, data: Data, question: Question, method: Method) -> Answ
     try:
         found = route(net, data, question)
     except OverBudget as error:
-        raise error.refusal(question, route is not _by_enumeration and _targets_fit(net, data, question)) from None
+        raise error.refusal(question, _targets_fit(net, data, question)) from None
     if not traced and not data.shape and question.variables and found.log_evidence == -math.inf:
         raise ImpossibleEvidenceError(
             f"The evidence on {listing(data.observed)} has probability zero in this network, so it has no "

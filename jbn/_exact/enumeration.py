@@ -16,7 +16,7 @@ from jbn._arrays import AnyArray, is_traced
 from jbn._engine.ordering import Scope
 from jbn._errors import IntractableError
 from jbn._exact.batches import Cases
-from jbn._exact.question import Need, OverBudget, Question, bytes_text
+from jbn._exact.question import Need, Question
 from jbn._model.network import Network
 from jbn._model.structure import Structure
 
@@ -35,8 +35,6 @@ def enumerate_batch(net: Network, cases: Cases, question: Question) -> tuple[Any
             f"Enumeration would visit about 10^{math.log10(count):.0f} assignments, and its limit is "
             f"{MAX_ASSIGNMENTS:,}. Use method='elimination'."
         )
-    if (needed := 8 * sum(math.prod(sizes[v] for v in scope) for scope in question.targets)) > question.budget:
-        raise OverBudget(f"about {bytes_text(needed)}")
     question = question._replace(need=Need.PROBABILITY, order=None, budget=0)
     weights = {v: w.astype(net._dtype) for v, w in cases.weights.items()}
     arguments = net._structure, question, free, net._entries.astype(net._dtype), cases.codes, weights

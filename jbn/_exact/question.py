@@ -8,12 +8,15 @@ from typing import NamedTuple
 
 from jbn._engine.ordering import HOPELESS, Order, Scope
 from jbn._engine.planning import MAX_ENTRIES, Cost
+from jbn._engine.tree import size_of
 from jbn._errors import ArgumentError, IntractableError
 from jbn._model.domain import Domain
 from jbn._model.network import Network
 
 MEMORY_BUDGET = 4 * 2**30
 """The bytes that an exact function may use, unless its `memory_budget` says otherwise."""
+
+_MAX_AXES = 32
 
 
 class Need(enum.Enum):
@@ -73,7 +76,15 @@ def ask(
     if not isinstance(memory_budget, numbers.Real) or not memory_budget > 0:
         raise ArgumentError(f"memory_budget must be a positive number of bytes, not {memory_budget!r}.")
     order = None if elimination_order is None else domain.positions(elimination_order)
-    return Question(targets, maximized, need, order, int(min(float(memory_budget), 2**62)))
+    budget = int(min(float(memory_budget), 2**62))
+    for scope in targets:
+        if len(scope) > 1 and (8 * size_of(scope, domain.sizes) > budget or len(scope) > _MAX_AXES):
+            raise IntractableError(
+                f"The joint posterior of {len(scope)} variables takes {bytes_text(8 * size_of(scope, domain.sizes))}, "
+                f"and the limits are {bytes_text(budget)} (memory_budget) and {_MAX_AXES} variables. "
+                "For each variable's own posterior, use marginals."
+            )
+    return Question(targets, maximized, need, order, budget)
 
 
 def bytes_text(count: float) -> str:
