@@ -60,7 +60,8 @@ class Rows:
         """Find an entry whose row is not a distribution, and say what is wrong with it."""
         if (bad := np.flatnonzero(~np.isfinite(entries) | (entries < 0))).size:
             return int(bad[0]), f"holds {entries[bad[0]]:g}; probabilities must be finite and not negative"
-        sums = self.sums(entries)
+        with np.errstate(over="ignore"):
+            sums = self.sums(entries)
         # The slack keeps 0.33 + 0.33 + 0.33 on the right side of the limit in binary.
         if (bad := np.flatnonzero(np.abs(sums - 1) > ROW_TOLERANCE + 1e-6)).size:
             return int(bad[0]), f"sums to {sums[bad[0]]:.6g}; each row must sum to 1, within {ROW_TOLERANCE}"

@@ -11,7 +11,9 @@ from jbn._errors import ArgumentError, ModelError, listing, unknown_variable
 
 
 def as_names(names: str | Iterable[str]) -> tuple[str, ...]:
-    """Take one name, or several. A string is never split into letters."""
+    """Take one name, or several. A string is never split into letters, and a set is sorted."""
+    if isinstance(names, set | frozenset):  # its own order changes from one process to the next
+        return tuple(sorted(names, key=str))
     return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
 
 
@@ -37,10 +39,11 @@ class DAG:
         for child, names in list(self._parents.items()):
             for name in (child, *names):
                 if not isinstance(name, str) or not name.strip():
-                    raise ModelError(f"A variable's name must be a non-empty string, not {name!r}.")
+                    owner = "A variable" if name is child else f"A parent of {child!r}"
+                    raise ModelError(f"{owner} needs a non-empty string as its name, not {name!r}.", variable=child)
                 self._parents.setdefault(name, ())
             if len(set(names)) < len(names):
-                raise ModelError(f"{child!r} lists a parent twice: {listing(names)}.")
+                raise ModelError(f"{child!r} lists a parent twice: {listing(names)}.", variable=child)
         try:
             self._order = tuple(graphlib.TopologicalSorter(self._parents).static_order())
         except graphlib.CycleError as error:
@@ -93,7 +96,7 @@ class DAG:
         return bool(networkx.is_d_separator(self._graph, xs, ys, zs))
 
     def _known(self, variable: str) -> str:
-        if variable not in self._parents:
+        if not isinstance(variable, str) or variable not in self._parents:
             raise unknown_variable(variable, self.variables)
         return variable
 

@@ -96,6 +96,8 @@ class _Parser:
     def read_variable(self) -> None:
         scanner, position = self.scanner, self.scanner.position
         name, states = scanner.word("a variable's name"), None
+        if not name.strip():
+            raise scanner.error("this variable's name is blank.")
         if name in self.variables:
             raise scanner.error(f"the variable {name!r} is declared twice.")
         scanner.expect("{", f"after the variable {name!r}")
@@ -120,7 +122,7 @@ class _Parser:
         scanner.expect("]", context)
         scanner.expect("{", context)
         states = scanner.words("}", context)
-        if count.lstrip("0") != str(len(states)):
+        if (count.lstrip("0") or "0") != str(len(states)):
             raise scanner.error(f"{name!r} declares {count} states but lists {len(states)}: {listing(states)}.")
         try:
             names = state_names(name, states)

@@ -5,6 +5,7 @@ import os
 import zlib
 from pathlib import Path
 
+from jbn._arrays import is_traced
 from jbn._errors import ArgumentError, FormatError
 from jbn._io.atomic import replacing
 from jbn._io.bif_reader import parse_bif
@@ -44,11 +45,15 @@ def write(net: Network, path: str | os.PathLike[str]) -> None:
     """
     if not isinstance(net, Network):
         raise ArgumentError(f"write(net, path) takes a Network first, not a {type(net).__name__}.")
+    if is_traced(net._parameters):
+        raise ArgumentError("A traced network has no numbers to write. Write it outside jit, vmap and grad.")
     with replacing(_model_path(path)) as stream:
         stream.writelines(line.encode() for line in format_bif(net))
 
 
 def _model_path(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"The path of a model file must be a string or a Path, not a {type(path).__name__}.")
     file = Path(path)
     if not file.name.lower().removesuffix(".gz").endswith(".bif"):
         raise FormatError(f"The suffix of {file} names no format that jbn knows. Use .bif or .bif.gz.")

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, as_array, float_dtype, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, float_dtype, is_traced, namespace, to_device
 from jbn._cpd.table import Table
 from jbn._errors import ArgumentError, ModelError, listing
 from jbn._graph.dag import DAG
+from jbn._model.arguments import real_array
 from jbn._model.domain import domain
 from jbn._model.labels import state_names
 from jbn._model.structure import Structure, structure
@@ -37,7 +38,7 @@ def structure_of(nodes: Sequence[Node]) -> Structure:
         if not isinstance(node, Node):
             raise ArgumentError(f"A network is built from Node objects, not from {node!r}.")
         if not isinstance(node.name, str):
-            raise ModelError(f"A variable's name must be a non-empty string, not {node.name!r}.")
+            raise ModelError(f"A variable needs a non-empty string as its name, not {node.name!r}.")
         if node.name in parents:
             raise ModelError(f"Two nodes are named {node.name!r}. Names must differ.", variable=node.name)
         if isinstance(node.parents, set | frozenset):
@@ -71,9 +72,9 @@ def parameters_of(structure: Structure, cpds: Mapping[int, object], base: jax.Ar
         given[structure.span(variable)] = True
         if variable not in traced:
             entries[structure.span(variable)] = table.ravel()
-    _check_rows(structure, entries)
+    check_rows(structure, entries)
 
-    flat = structure.rows.renormalize(entries, dtype)
+    flat: AnyArray = structure.rows.renormalize(entries, dtype)
     if base is not None:
         flat = namespace(base).where(given, flat, base)
     if traced:
@@ -100,24 +101,18 @@ def _table(structure: Structure, variable: int, cpd: object) -> AnyArray:
             f"The CPD of {name!r} is a {type(cpd).__name__}. Wrap probabilities as jbn.Table(probs).",
             variable=name,
         )
-    try:
-        table = as_array(cpd.probs)
-    except (TypeError, ValueError):
-        found = "has rows of unequal length"
-    else:
-        if not any(jnp.issubdtype(table.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
-            found = "holds something other than real numbers"
-        elif table.shape != shape:
-            found = f"has shape {table.shape}"
-        else:
-            return table
+    table = real_array(cpd.probs)
+    if table is not None and table.shape == shape:
+        return table
+    found = "is not a rectangular array of real numbers" if table is None else f"has shape {table.shape}"
     raise ModelError(
         f"The table of {name!r} {found}. It must be numbers of shape {shape}, with axes {listing(names)}.",
         variable=name,
     )
 
 
-def _check_rows(structure: Structure, entries: AnyArray) -> None:
+def check_rows(structure: Structure, entries: AnyArray) -> None:
+    """Refuse a concrete flat buffer in which some row is not a distribution."""
     if fault := structure.rows.first_fault(entries):
         variable, parents = structure.locate(fault[0])
         name = structure.domain.variables[variable]

@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, as_array, float_dtype, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, Host, float_dtype, is_traced, namespace, to_device
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._model import frames
+from jbn._model.arguments import real_array, require_mapping
 from jbn._model.display import MAX_ROWS, cases_text, is_printable
 from jbn._model.domain import Domain
 from jbn._model.encoding import Columns, frame_columns, mapping_columns
@@ -90,6 +91,7 @@ class Data:
 
     def observe(self, evidence: Mapping[str, object]) -> "Data":
         """Return these cases with more evidence, of any kind. A case that contradicts it becomes impossible."""
+        require_mapping(evidence, "observe", "{variable: evidence}")
         return place(_merge(self, mapping_columns(self._domain, evidence)))
 
     def to_frame(self) -> Any:
@@ -117,6 +119,15 @@ class Data:
 
 def place(data: Data) -> Data:
     """Turn the NumPy leaves that `encode` and `from_codes` return into JAX arrays, for handing to a user."""
+    limits = np.finfo(float_dtype())
+    for position, weights in data._weights.items():
+        if isinstance(weights, np.ndarray):
+            peaks = weights.max(-1)
+            if ((peaks > limits.max) | ((peaks > 0) & (peaks < limits.tiny))).any():
+                raise EvidenceError(
+                    f"The likelihood of {data.variables[position]!r} is beyond the range of {limits.dtype}. "
+                    "Divide each case's weights by their largest, which leaves the posteriors as they are."
+                )
     placed: Data = jax.tree.map(to_device, data)
     return placed
 
@@ -138,14 +149,15 @@ def encode(domain: Domain, evidence: Evidence) -> Data:
 
 def from_codes(domain: Domain, codes: object, values: object, observed: str | Iterable[str] | None) -> Data:
     """Check an array of positions, and wrap it."""
-    array = as_array(codes)
+    if (array := real_array(codes)) is None:
+        raise EvidenceError("Codes must be a rectangular array of integers. For labels, use net.encode.")
     if array.dtype.kind not in "iu" and array.size:
         raise EvidenceError(f"Codes must be integers, not {array.dtype}. For labels, use net.encode.")
     if array.shape[-1:] != (len(domain.variables),):
         raise EvidenceError(
             f"Codes of shape {array.shape} need a last axis of {len(domain.variables)}: one for each variable."
         )
-    if values is not None and as_array(values).shape[-1:] != (0,):
+    if values is not None and getattr(real_array(values), "shape", ())[-1:] != (0,):
         raise EvidenceError("`values` holds continuous variables, and this network has none.")
     coded = range(len(domain.variables)) if observed is None else sorted(domain.positions(observed))
     data = Data(array, {}, domain, tuple(coded))

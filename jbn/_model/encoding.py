@@ -1,8 +1,9 @@
 """From the labels in mappings and frames to codes and likelihood weights."""
 
 import inspect
+import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, as_array, is_traced
+from jbn._arrays import AnyArray, Host, is_traced
 from jbn._errors import ArgumentError, EvidenceError, listing, unknown_variable
 from jbn._model import frames
+from jbn._model.arguments import real_array
 from jbn._model.domain import Domain
-from jbn._model.labels import MISSING
+from jbn._model.labels import MISSING, scalar
 
 _READ_AS_NULL = frozenset({"None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "<NA>", "#N/A", "#NA"})
+_INVALID = -2
 
 
 @jax.tree_util.register_dataclass
@@ -48,7 +51,7 @@ class Columns:
 def mapping_columns(domain: Domain, mapping: Mapping[Any, object]) -> Columns:
     """Encode a mapping, every key of which must name a variable."""
     encoded = Columns()
-    for position, value in _match_headers(domain, mapping.items(), strict=True).items():
+    for position, value in match_headers(domain, mapping.items(), strict=True).items():
         if isinstance(value, str | int | float):
             encoded.codes[position] = domain.code(position, value)
         elif isinstance(value, Likelihood):
@@ -63,7 +66,7 @@ def mapping_columns(domain: Domain, mapping: Mapping[Any, object]) -> Columns:
 def frame_columns(domain: Domain, frame: Any) -> Columns:
     """Encode the columns of a frame that name variables, and ignore the others."""
     named = list(frames.columns(frame))
-    matched = _match_headers(domain, named, strict=False)
+    matched = match_headers(domain, named, strict=False)
     if not matched:
         raise EvidenceError(
             f"No column names a variable. The columns are {listing([header for header, _ in named])}; "
@@ -72,7 +75,7 @@ def frame_columns(domain: Domain, frame: Any) -> Columns:
     return Columns({position: _column(domain, position, column) for position, column in matched.items()})
 
 
-def _match_headers(domain: Domain, items: Iterable[tuple[object, Any]], *, strict: bool) -> dict[int, Any]:
+def match_headers(domain: Domain, items: Iterable[tuple[object, Any]], *, strict: bool) -> dict[int, Any]:
     matched: dict[int, Any] = {}
     headers: dict[int, object] = {}
     for header, value in items:
@@ -96,52 +99,61 @@ def _column(domain: Domain, position: int, column: object) -> Host:
     """Encode a series, an array or nested lists, looking each distinct label up once."""
     labelled = frames.is_series(column)
     try:
-        distinct, places = frames.factorize(column) if labelled else _factorize(column)
+        distinct, places = frames.factorize(column) if labelled and not frames.is_mixed(column) else _factorize(column)
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
         raise ArgumentError(
             f"The evidence on {domain.variables[position]!r} is traced, but labels must be concrete. "
             "Pass positions with net.from_codes(codes), or encode outside the traced function."
         ) from None
-    except TypeError:
+    except (TypeError, NotImplementedError):
         raise EvidenceError(
             f"The cells given for {domain.variables[position]!r} must each hold one label. For evidence that "
             "allows several states in each case, pass Likelihood(weights) with a row of 0s and 1s per case."
         ) from None
 
-    codes = np.full(len(distinct) + 1, MISSING, domain.code_dtype)
-    try:
-        codes[:-1] = [domain.code(position, label) for label in distinct]
-    except EvidenceError:
-        _raise_for_first_row(domain, position, distinct, places)
-    if labelled:
-        _warn_of_lost_state(domain, position, codes, places)
-    return np.asarray(codes[places])
+    lookup = np.full(len(distinct) + 1, MISSING, domain.code_dtype)
+    for place, label in enumerate(distinct):
+        try:
+            lookup[place] = domain.code(position, label)
+        except EvidenceError:  # a fault only if a row uses it, and a masked cell or a spare category has no row
+            lookup[place] = _INVALID
+    codes = np.asarray(lookup[places])
+    if _INVALID in lookup and (invalid := codes == _INVALID).any():
+        first = invalid.argmax()
+        row = ", ".join(map(str, np.unravel_index(first, places.shape)))
+        domain.code(position, distinct[places.flat[first]], f" in row {row}" if row else "")
+    if codes.ndim and not _READ_AS_NULL.isdisjoint(domain.states[position]):
+        # A None in a list is the caller's own word for unobserved. A NaN there may well come from pandas.
+        nulls = [
+            place
+            for place, label in enumerate(distinct)
+            if lookup[place] == MISSING and not isinstance(label, str) and (labelled or label is not None)
+        ]
+        if np.isin(places, [*nulls, -1] if labelled else nulls).any():
+            _warn_of_lost_state(domain, position, codes)
+    return codes
 
 
 def _factorize(column: object) -> tuple[list[object], Host]:
-    if isinstance(column, np.ndarray | jax.Array) and column.dtype != object:
-        distinct, places = np.unique(np.asarray(column), return_inverse=True)
-        places = places.reshape(column.shape)
-        return list(distinct), np.where(np.ma.getmask(column), -1, places)
-    cells = np.asarray(column, dtype=object)
-    # The type is part of the key, since True == 1 while "True" and "1" are different labels.
-    seen: dict[tuple[type, object], int] = {}
-    places = np.array([seen.setdefault((type(cell), cell), len(seen)) for cell in cells.flat], np.intp)
-    return [label for _, label in seen], places.reshape(cells.shape)
+    if isinstance(column, np.ndarray | jax.Array) and column.dtype.kind not in "OT":
+        unique, places = np.unique(np.asarray(column), return_inverse=True)
+        distinct, shape = list(unique), column.shape
+    else:
+        cells = np.asarray(column, dtype=object)
+        labels = cells.ravel().tolist()
+        if any(not issubclass(kind, Hashable) for kind in set(map(type, labels))):
+            labels = list(map(scalar, labels))
+        # The type is part of the key, since True == 1 while "True" and "1" are different labels.
+        seen: dict[tuple[type, object], int] = {}
+        places = np.array([seen.setdefault((type(label), label), len(seen)) for label in labels], np.intp)
+        distinct, shape = [label for _, label in seen], cells.shape
+    places = places.reshape(shape)
+    return distinct, np.where(column.mask, -1, places) if isinstance(column, np.ma.MaskedArray) else places
 
 
-def _raise_for_first_row(domain: Domain, position: int, distinct: list[object], places: Host) -> None:
-    _, firsts = np.unique(places, return_index=True)
-    for first in np.sort(firsts):
-        if (place := places.flat[first]) >= 0:
-            row = ", ".join(map(str, np.unravel_index(first, places.shape)))
-            domain.code(position, distinct[place], f" in row {row}" if row else "")
-
-
-def _warn_of_lost_state(domain: Domain, position: int, codes: Host, places: Host) -> None:
+def _warn_of_lost_state(domain: Domain, position: int, codes: Host) -> None:
     states = domain.states[position]
-    lost = [state for code, state in enumerate(states) if state in _READ_AS_NULL and code not in codes]
-    if lost and (places < 0).any():
+    if lost := [state for code, state in enumerate(states) if state in _READ_AS_NULL and code not in codes]:
         _warn(
             f"{domain.variables[position]!r} has the state {lost[0]!r}, and its column has nulls but never that "
             "label. Nulls count as unobserved. If pandas read the file, read it with keep_default_na=False."
@@ -150,7 +162,7 @@ def _warn_of_lost_state(domain: Domain, position: int, codes: Host, places: Host
 
 def _warn(message: str) -> None:
     """Warn, blaming the first caller outside this package."""
-    package = str(Path(__file__).parents[1])
+    package = str(Path(__file__).parents[1]) + os.sep
     inside = [frame.filename.startswith(package) for frame in inspect.stack(0)]
     warnings.warn(message, stacklevel=inside.index(False) + 1 if False in inside else 1)
 
@@ -166,11 +178,9 @@ def _one_of(domain: Domain, position: int, labels: Iterable[object]) -> Host:
 
 def _likelihood(domain: Domain, position: int, likelihood: Likelihood) -> AnyArray:
     name, size = domain.variables[position], domain.sizes[position]
-    try:
-        weights = as_array(likelihood.weights)
-        weights = weights.astype(jnp.result_type(weights, float) if is_traced(weights) else np.float64)
-    except (TypeError, ValueError):
-        raise EvidenceError(f"The likelihood of {name!r} must be an array of numbers.") from None
+    if (weights := real_array(likelihood.weights)) is None:
+        raise EvidenceError(f"The likelihood of {name!r} must be a rectangular array of real numbers.")
+    weights = weights.astype(jnp.result_type(weights, float) if is_traced(weights) else np.float64)
     if weights.shape[-1:] != (size,):
         raise EvidenceError(
             f"The likelihood of {name!r} has shape {weights.shape}, but needs a last axis of {size}: "

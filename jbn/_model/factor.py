@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jbn._arrays import AnyArray, Host, as_array, float_dtype, is_traced, to_device
+from jbn._arrays import AnyArray, Host, float_dtype, is_traced, to_device
 from jbn._errors import ArgumentError, EvidenceError, ModelError, listing
 from jbn._graph.dag import as_names
 from jbn._model import frames
+from jbn._model.arguments import real_array, require_mapping
 from jbn._model.display import MAX_ROWS, cases_text, is_printable, table_text
 from jbn._model.domain import Domain, domain
-from jbn._model.labels import MISSING, state_names
+from jbn._model.labels import MISSING, scalar, state_names
 
 
 @jax.tree_util.register_pytree_node_class
@@ -45,15 +46,12 @@ class Factor:
             raise ArgumentError(f"Factor takes a mapping {{name: states}}, not {states!r}.")
         self._domain = domain(tuple(states), tuple(itertools.starmap(state_names, states.items())))
         self._frame_kind = "pandas"
-        over = f"A factor over {listing(self.variables)}"
-        try:
-            array = as_array(values)
-            array = array.astype(float_dtype(array.dtype))
-        except (TypeError, ValueError):
-            raise ModelError(f"{over} needs a rectangular array of numbers.") from None
+        over = f"A factor over {listing(self.variables) or 'no variables'}"
+        if (array := real_array(values)) is None:
+            raise ModelError(f"{over} needs a rectangular array of real numbers.")
         if array.shape[max(array.ndim - len(states), 0) :] != self._domain.sizes:
             raise ModelError(f"{over} needs values of shape {self._domain.sizes}, not {array.shape}.")
-        self._values = to_device(array)
+        self._values = to_device(array.astype(float_dtype(array.dtype)))
 
     def tree_flatten(self) -> tuple[tuple[jax.Array], tuple[Domain, frames.FrameKind]]:
         return (self._values,), (self._domain, self._frame_kind)
@@ -99,12 +97,13 @@ class Factor:
 
     def condition(self, evidence: Mapping[str, object]) -> "Factor":
         """Fix some variables at the given labels, and drop their axes. The result is not normalised."""
+        require_mapping(evidence, "condition", "{variable: label}")
         codes = {}
         for variable, label in evidence.items():
             position = self._domain.position(variable)
             if is_traced(label):
                 raise ArgumentError(f"The label for {variable!r} is traced. Index `values` by position instead.")
-            if (code := self._domain.code(position, label)) != MISSING:
+            if (code := self._domain.code(position, scalar(label))) != MISSING:
                 codes[position] = code
         axes = range(len(self.variables))
         kept = self._domain.select(p for p in axes if p not in codes)

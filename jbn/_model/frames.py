@@ -19,27 +19,44 @@ def frame_kind(frame: object) -> FrameKind | None:
         return "pandas"
     if nw.dependencies.is_polars_dataframe(frame):
         return "polars"
-    return "pyarrow" if nw.dependencies.is_pyarrow_table(frame) else None
+    return "pyarrow" if _is_arrow(frame, "Table", "RecordBatch") else None
+
+
+def _is_arrow(value: object, *classes: str) -> bool:
+    arrow = nw.dependencies.get_pyarrow()
+    return arrow is not None and isinstance(value, tuple(getattr(arrow, name) for name in classes))
 
 
 def columns(frame: Any) -> Iterator[tuple[object, Any]]:
     """Yield each header with its column. Narwhals is no help here, since it refuses repeated headers."""
     if nw.dependencies.is_pandas_dataframe(frame):
-        return iter(frame.items())
+        return ((header, column) for header, column in frame.items())
     if nw.dependencies.is_polars_dataframe(frame):
         return ((series.name, series) for series in frame)
     return zip(frame.column_names, frame.columns, strict=True)
 
 
 def is_series(value: object) -> bool:
-    return nw.dependencies.is_into_series(value)
+    return nw.dependencies.is_into_series(value) or _is_arrow(value, "Array")
+
+
+def is_mixed(column: Any) -> bool:
+    """Whether a column holds Python objects of several types, which its library cannot be trusted to tell apart."""
+    if nw.dependencies.is_pandas_series(column):
+        return column.dtype == object and "mixed" in _library("pandas").api.types.infer_dtype(column)
+    return nw.dependencies.is_polars_series(column) and column.dtype.is_object()
 
 
 def factorize(column: Any) -> tuple[list[object], Host]:
-    """Return a column's distinct values, and each row's place among them, which is -1 for a null."""
+    """Return values that include a column's own, and each row's place among them, which is -1 for a null."""
     if nw.dependencies.is_pandas_series(column):
         places, distinct = column.array.factorize()
-        return list(distinct), places
+        floats = np.asarray(distinct)  # as a Python float, float32's 0.1 would be spelled 0.10000000149011612
+        return list(floats if floats.dtype.kind == "f" else distinct), places
+    if _is_arrow(column, "Array", "ChunkedArray"):  # Narwhals needs kernels that Arrow lacks for string views
+        encoded = (column if _is_arrow(column, "Array") else column.combine_chunks()).dictionary_encode()
+        places = encoded.indices.cast("int32").fill_null(-1).to_numpy()
+        return list(encoded.dictionary.to_numpy(zero_copy_only=False)), places
     series = nw.from_native(column, series_only=True)
     if series.dtype in (nw.Categorical, nw.Enum):
         series = series.cast(nw.String)

@@ -3,12 +3,18 @@
 import numbers
 from collections.abc import Iterable
 
+import jax
 import numpy as np
 
 from jbn._errors import ModelError
 
 MISSING = -1
 """The code of an unobserved cell."""
+
+
+def scalar(value: object) -> object:
+    """Unwrap an array of no axes, such as an element of a JAX array. Anything else is returned as it is."""
+    return np.asarray(value)[()] if isinstance(value, np.ndarray | jax.Array) and not value.ndim else value
 
 
 def spellings(value: object) -> tuple[str, ...]:
@@ -39,7 +45,7 @@ def state_names(variable: str, states: object) -> tuple[str, ...]:
 
     if isinstance(states, str | set | frozenset) or not isinstance(states, Iterable):
         raise fault(f"needs its states as a sequence of labels, such as ('no', 'yes'), not {states!r}.")
-    names = tuple(spellings(state)[0] for state in states)
+    names = tuple(spellings(scalar(state))[0] for state in states)
     if not names:
         raise fault("has no states; it needs at least one.")
     if not all(name.strip() for name in names):

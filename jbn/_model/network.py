@@ -15,6 +15,7 @@ from jbn._arrays import AnyArray, Host, float_dtype, is_traced, namespace, to_de
 from jbn._cpd.table import Table
 from jbn._errors import ArgumentError
 from jbn._graph.dag import DAG
+from jbn._model.arguments import require_mapping
 from jbn._model.building import Node, parameters_of, structure_of
 from jbn._model.data import Data, Evidence, encode, from_codes, place
 from jbn._model.display import table_text
@@ -34,6 +35,8 @@ def network(nodes: Iterable[Node]) -> "Network":
     Rain      no, yes
     Wet       no, yes  Rain
     """
+    if not isinstance(nodes, Iterable):
+        raise ArgumentError(f"network takes a list of Node objects, not a {type(nodes).__name__}.")
     listed = list(nodes)
     structure = structure_of(listed)
     return Network(parameters_of(structure, {i: node.cpd for i, node in enumerate(listed)}), structure)
@@ -93,6 +96,7 @@ class Network:
 
     def replace(self, cpds: Mapping[str, Table]) -> "Network":
         """Return a copy in which some variables have new CPDs, of the same shapes as before."""
+        require_mapping(cpds, "replace", "{variable: cpd}")
         changes = {self._structure.domain.position(variable): cpd for variable, cpd in cpds.items()}
         return Network(parameters_of(self._structure, changes, self._single), self._structure)
 
