@@ -13,7 +13,7 @@ from jbn._engine import dense, tiling
 
 
 def swinging(stay=1.0):
-    """A state that is copied down a chain. Evidence first rules it out by 1e-450, restores it, and then does both again."""
+    """A state copied down a chain. Evidence rules it out by 1e-450, restores it, and then does both again."""
     pulls = [[1e-30, 0.5]] * 15 + [[0.5, 1e-30]] * 30 + [[1e-30, 0.5]] * 15 + [[0.25, 0.5]]
     nodes = [binary("H0", 0.5), *(binary(f"H{i}", [1 - stay, stay], f"H{i - 1}") for i in range(1, len(pulls)))]
     nodes += [binary(f"E{i}", pull, f"H{i}") for i, pull in enumerate(pulls)]

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import Host
+from jbn._arrays import AnyArray, Host
 from jbn._engine.addressing import Addresses
 from jbn._engine.problem import Problem
 from jbn._engine.program import Op, Program
@@ -56,7 +56,7 @@ def backtrack(choices: Choices, problem: Problem, score: Callable[[jax.Array], j
     """Return `int[maximized, tile]`. `score` gives the log of each case's product at slots `[2, states, tile]`."""
     states = jnp.arange(max(problem.sizes[v] for v in problem.maximized), dtype=jnp.int32)
 
-    def choose(assignment: jax.Array, step: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+    def choose(assignment: jax.Array, step: tuple[AnyArray, ...]) -> tuple[jax.Array, None]:
         variable, size, starts, scopes, strides = step
         # The variable itself is still at state 0. Repeating its last state fills the axis, and never wins.
         known = starts[:, None] + (assignment[scopes] * strides[..., None]).sum(1)

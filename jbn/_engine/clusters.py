@@ -15,7 +15,7 @@ class JunctionTree(NamedTuple):
 
 
 def junction_tree(tree: Tree, preferred: Sequence[int] | None = None) -> JunctionTree:
-    """Find the maximal clusters of the order in which `tree` sums variables, or of a `preferred` one that it follows."""
+    """The maximal clusters of the order in which `tree` sums variables, or of a `preferred` one that it follows."""
     order = list(preferred or (v for pair in range(len(tree.pairs)) for v in summed_variables(tree, pair)))
     rank = {v: i for i, v in enumerate(order)}
     graph = moral_graph(tree.scopes[: tree.num_leaves])

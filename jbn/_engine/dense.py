@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from jbn._arrays import Host
 
 # Costs, in units of one term of a term table. They were fitted on a CPU.

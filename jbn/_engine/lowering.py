@@ -80,7 +80,7 @@ def lower(problem: Problem, wrt: Source | None, width: int) -> Lowered:
     held = first_table + np.flatnonzero((needed & live)[first_table:first_result])
     slots = np.concatenate([np.arange(first_table), held, *(step.out.ravel() for step in large)])
     slot_of[slots] = ONE_SLOT + np.arange(len(slots))
-    num_levels = 1 + max(step.level for step in (*small, *large))
+    num_levels = 1 + max([step.level for step in small] + [step.level for step in large])
     blocks, kinds, first_blocks, num_slots = pack(small, slot_of, ONE_SLOT + len(slots), width, num_levels)
 
     by_shape = defaultdict(list)
@@ -134,11 +134,12 @@ def _split_steps(
         shared = left in tables and op is not Op.MAX  # backtracking reads its operands from slots
         terms = _live_terms(live, a, b)
         terms &= needed[out][..., None]
-        if dense.pays(np.count_nonzero(terms), a, b, out, shared):
+        if dense.pays(int(np.count_nonzero(terms)), a, b, out, shared):
             needed[b] = True
             needed[a] |= not shared
             a, b, out = dense.slices(a, b, out)
-            shape = dense.Shape(*out.shape[1:], a.shape[-1], shared, op is Op.MAX)
+            _, stack, rows, columns = out.shape
+            shape = dense.Shape(stack, rows, columns, a.shape[-1], shared, op is Op.MAX)
             large.append(_DenseStep(levels[tensor], shape, a, b, out))
             continue
         counts = terms.sum(-1, dtype=np.int32)

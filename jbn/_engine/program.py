@@ -107,7 +107,7 @@ def build_program(
 
 
 class Axes(NamedTuple):
-    """A step seen as matrix products: `out[stack, rows, columns] = a[stack, rows, inner] @ b[stack, inner, columns]`."""
+    """A step as matrix products: `out[stack, rows, columns] = a[stack, rows, inner] @ b[stack, inner, columns]`."""
 
     stack: Scope
     rows: Scope

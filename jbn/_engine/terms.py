@@ -28,7 +28,7 @@ class Terms(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """Blocks of `width` sums, in running order. A block reads `fan` rows of `operands`, and writes consecutive slots."""
+    """Blocks of `width` sums, in running order. Each reads `fan` rows of `operands` and writes consecutive slots."""
 
     operands: Host
     """`[rows, 2, width]`: the slots of the two factors of each term."""

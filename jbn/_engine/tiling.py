@@ -5,21 +5,20 @@ one compiled function serves every batch size, and the chunks are shared among t
 """
 
 import os
-import queue
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import Host, to_device
+from jbn._arrays import Host
 from jbn._engine.arithmetic import Number
 from jbn._engine.kernel import Inputs, Kernel, Outputs, Task
 from jbn._engine.lowering import Lowered, Tables, lower
-from jbn._engine.problem import Problem, Source
+from jbn._engine.problem import Source
 
 # By whether the backend is a CPU. The figures for accelerators are guesses, and unmeasured.
 _BLOCK_WIDTH = {True: 8, False: 256}
@@ -162,4 +161,5 @@ def _aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Host:
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)
     skip = -raw.ctypes.data % 64
-    return raw[skip : skip + size].view(dtype).reshape(shape)
+    aligned: Host = raw[skip : skip + size].view(dtype).reshape(shape)
+    return aligned

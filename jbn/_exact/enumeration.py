@@ -39,7 +39,8 @@ def enumerate_batch(net: Network, cases: Cases, question: Question) -> tuple[Any
     weights = {v: w.astype(net._dtype) for v, w in cases.weights.items()}
     arguments = net._structure, question, free, net._entries.astype(net._dtype), cases.codes, weights
     if is_traced(net._parameters, cases.codes, *weights.values()):
-        return _enumerate(*arguments)
+        value, result = _enumerate(*arguments)
+        return value, result
     with jax.core.eval_context():
         value, result = _enumerate(*arguments)
     return np.array(value), np.array(result)

@@ -51,7 +51,7 @@ def answer_case(net: Network, case: Case, question: Question) -> tuple[float, Ho
     posteriors = [np.zeros([sizes[v] for v in scope]) for scope in question.targets]
     for scope, posterior, gradient in zip(question.targets, posteriors, gradients, strict=False):
         posterior[tuple([codes.get(v, _ALL) for v in scope])] = gradient
-    return log_total, np.concatenate(posteriors or [()], axis=None)
+    return log_total, np.concatenate(posteriors or [np.empty(0)], axis=None)
 
 
 def _factors(

@@ -1,0 +1,46 @@
+"""The arguments and options that several commands share."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jbn._errors import ArgumentError
+from jbn._exact.question import MEMORY_BUDGET
+from jbn._model.domain import Domain
+from jbn._model.encoding import match_headers
+
+GIB = 2**30
+DEFAULT_BUDGET = MEMORY_BUDGET / GIB
+
+NetworkFile = Annotated[Path, typer.Argument(metavar="NETWORK", help="A .bif or .bif.gz file.")]
+Given = Annotated[
+    list[str] | None,
+    typer.Option("--given", "-g", metavar="X=x", help="Evidence. X=a,b means one of these. Repeat for more."),
+]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="A .csv or .tsv file, with .gz to compress it. [default: standard output]"),
+]
+Budget = Annotated[float, typer.Option(metavar="GIB", help="The memory that exact inference may use, in GiB.")]
+
+
+def variable_names(domain: Domain, names: Iterable[str]) -> list[str]:
+    """Spell typed names as the network does."""
+    return [domain.variables[v] for v in match_headers(domain, ((name, None) for name in names), strict=True)]
+
+
+def parse_given(domain: Domain, given: Iterable[str]) -> dict[str, object]:
+    """Turn `X=x` and `X=a,b` into evidence. Names and labels may themselves hold `=` and `,`."""
+    pairs = []
+    for text in given:
+        cuts = [(text[:i], text[i + 1 :]) for i, character in enumerate(text) if character == "="]
+        name, label = next((cut for cut in cuts if domain.headers.matches(cut[0])), cuts[0] if cuts else (text, ""))
+        if not label.strip():
+            raise ArgumentError(f"--given takes VARIABLE=state, not {text!r}.")
+        pairs.append((name, label))
+    return {
+        domain.variables[v]: set(label.split(",")) if "," in label and not domain.matcher(v).matches(label) else label
+        for v, label in match_headers(domain, pairs, strict=True).items()
+    }
