@@ -16,15 +16,15 @@ def is_printable(*leaves: object) -> bool:
     return all(isinstance(leaf, jax.Array) for leaf in leaves) and not is_traced(*leaves)
 
 
-def table_text(header: Sequence[str], rows: Iterable[Sequence[object]], num_rows: int) -> str:
+def table_text(header: Sequence[str], rows: Iterable[Sequence[object]], num_rows: int, limit: int = MAX_ROWS) -> str:
     """Align the first rows under a header, and count those left out."""
     lines = [list(header)]
-    for row in itertools.islice(rows, MAX_ROWS):
+    for row in itertools.islice(rows, limit):
         lines.append([f"{cell:.6g}" if isinstance(cell, float) else str(cell) for cell in row])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     text = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-    if num_rows > MAX_ROWS:
-        text.append(f"... {num_rows - MAX_ROWS:,} more rows")
+    if num_rows > limit:
+        text.append(f"... {num_rows - limit:,} more rows")
     return "\n".join(text)
 
 

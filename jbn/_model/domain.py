@@ -71,16 +71,20 @@ class Domain:
         chosen = tuple(positions)
         return domain(tuple([self.variables[i] for i in chosen]), tuple([self.states[i] for i in chosen]))
 
-    def code(self, position: int, label: object, where: str = "") -> int:
-        """The state of a variable that a label names, or `MISSING`. `where` places the label in an error."""
+    def matcher(self, position: int) -> Matcher:
+        """What finds labels among a variable's states."""
         if position not in self._matchers:
             self._matchers[position] = Matcher(self.states[position])
+        return self._matchers[position]
+
+    def code(self, position: int, label: object, where: str = "") -> int:
+        """The state of a variable that a label names, or `MISSING`. `where` places the label in an error."""
         if not isinstance(label, str) and isinstance(label, Iterable) and not isinstance(label, bytes):
             found = []
         elif is_missing(label):
             return MISSING
         else:
-            found = self._matchers[position].matches(label)
+            found = self.matcher(position).matches(label)
         if len(found) == 1:
             return found[0]
         shown = label.item() if isinstance(label, np.generic) else label

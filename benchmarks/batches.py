@@ -1,0 +1,67 @@
+"""All marginals, for batches in which each case observes its own random fifth of the variables."""
+
+import statistics
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+import jbn
+from benchmarks import peers
+from benchmarks.measuring import Report, chosen, in_new_process, median_seconds, timed
+from benchmarks.networks import draw_cases, labels_of, network_file
+
+NETWORKS = "alarm insurance hepar2 hailfinder win95pts pathfinder water andes pigs mildew diabetes munin2 munin barley"
+_FIRST_BATCH = 128
+_MAX_BATCH = 100_000
+
+
+class Run(NamedTuple):
+    cases_per_second: float
+    from_labels: float
+    batch: int
+    setup_seconds: float
+    cases: list[peers.Case]
+    answers: list[list[np.ndarray]]
+
+
+def measure(report: Report, only: Sequence[str] | None) -> None:
+    header = "Network", "jbn", "jbn, from labels", "pyAgrum", "pgmpy", "jbn / pyAgrum", "Batch", "Plan and compile, s"
+    report.table("All marginals, cases per second", *header)
+    ratios = []
+    for name in chosen(NETWORKS.split(), only):
+        run = in_new_process(_run_jbn, name)
+        pyagrum, pgmpy = (
+            in_new_process(peers.fastest, engines, name, run.cases, run.answers).cases_per_second
+            for engines in (peers.pyagrum_engines, peers.pgmpy_engines)
+        )
+        ratios.append(run.cases_per_second / pyagrum)
+        report.row(name, *run[:2], pyagrum, pgmpy, ratios[-1], run.batch, run.setup_seconds)
+        if name == "munin":
+            report.at_most("Planning and compiling munin, in pyAgrum's cases", run.setup_seconds * pyagrum, 50)
+    if ratios:
+        report.at_least("All marginals over pyAgrum, geometric mean", statistics.geometric_mean(ratios), 50)
+        report.at_least("All marginals over pyAgrum, lowest", min(ratios), 3)
+
+
+def _run_jbn(name: str) -> Run:
+    net, rng = jbn.read(network_file(name)), np.random.default_rng(0)
+    fresh = partial(draw_cases, rng, net)
+
+    def from_codes(codes: np.ndarray) -> jbn.Marginals:
+        return jbn.marginals(net, net.from_codes(codes))
+
+    cold, _ = timed(from_codes, fresh(_FIRST_BATCH))
+    warm = median_seconds(from_codes, (fresh(_FIRST_BATCH) for _ in range(3)))
+    batch = min(_FIRST_BATCH * max(1, round(2 / warm)), _MAX_BATCH)
+    seconds = median_seconds(from_codes, (fresh(batch) for _ in range(3)))
+    frames = (net.from_codes(fresh(batch)).to_frame() for _ in range(3))
+    labelled = median_seconds(partial(jbn.marginals, net), frames)
+
+    codes = fresh(min(batch, 2_000))
+    found = {v: np.asarray(posterior) for v, posterior in from_codes(codes).items()}
+    given = [labels_of(net, row) for row in codes]
+    cases = [([v for v in net.variables if v not in evidence], evidence) for evidence in given]
+    answers = [[found[v][row] for v in targets] for row, (targets, _) in enumerate(cases)]
+    return Run(batch / seconds, batch / labelled, batch, cold - warm, cases, answers)

@@ -1,0 +1,122 @@
+"""pyAgrum's and pgmpy's exact engines behind one call. Each engine is built once and reused for every case."""
+
+import gzip
+import logging
+import resource
+import signal
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.networks import network_file
+
+Case = tuple[Sequence[str], Mapping[str, str]]
+"""Targets and evidence."""
+Engine = Callable[[Sequence[str], Mapping[str, str]], list[np.ndarray]]
+
+TOLERANCE = 1e-4
+_MEMORY_LIMIT = 12 * 2**30
+
+
+def read_pyagrum(name: str) -> Any:
+    import pyagrum
+
+    with tempfile.TemporaryDirectory() as folder:
+        plain = Path(folder, f"{name}.bif")
+        plain.write_bytes(gzip.decompress(network_file(name).read_bytes()))
+        return pyagrum.loadBN(str(plain))
+
+
+def read_pgmpy(name: str) -> Any:
+    warnings.simplefilter("ignore")
+    from pgmpy.readwrite import BIFReader
+
+    logging.getLogger("pgmpy").setLevel(logging.ERROR)
+    return BIFReader(string=gzip.decompress(network_file(name).read_bytes()).decode()).get_model()
+
+
+def pyagrum_engines(name: str, every_variable: bool) -> Iterator[tuple[str, Engine]]:
+    import pyagrum
+
+    def answer(engine: Any, targets: Sequence[str], evidence: Mapping[str, str]) -> list[np.ndarray]:
+        engine.setEvidence(dict(evidence))
+        if not every_variable:
+            engine.setTargets(set(targets))
+        engine.makeInference()
+        return [engine.posterior(v).toarray() for v in targets]
+
+    model = read_pyagrum(name)
+    kinds = [pyagrum.LazyPropagation, pyagrum.ShaferShenoyInference]
+    for kind in kinds if every_variable else [*kinds, pyagrum.VariableElimination]:
+        for threads in (1, 2):
+            engine = kind(model)
+            engine.setNumberOfThreads(threads)
+            yield f"{kind.__name__}, {threads}", partial(answer, engine)
+
+
+def pgmpy_engines(name: str, every_variable: bool) -> Iterator[tuple[str, Engine]]:
+    """Its `BeliefPropagation` calibrates anew for each query, so only the orders of elimination compete."""
+    model = read_pgmpy(name)
+    from pgmpy.inference import VariableElimination
+
+    engine = VariableElimination(model)
+
+    def answer(order: str, targets: Sequence[str], evidence: Mapping[str, str]) -> list[np.ndarray]:
+        ask = partial(engine.query, evidence=dict(evidence), elimination_order=order, show_progress=False)
+        return [ask([v]).values for v in targets]
+
+    for order in ("greedy", "MinFill"):
+        yield order, partial(answer, order)
+
+
+class Speed(NamedTuple):
+    cases_per_second: float
+    """NaN if no engine finished a case within its limits."""
+    engine: str
+
+
+def fastest(
+    engines: Callable[[str, bool], Iterator[tuple[str, Engine]]],
+    name: str,
+    cases: Sequence[Case],
+    expected: Sequence[Sequence[np.ndarray]],
+    *,
+    seconds: float = 2,
+    patience: int = 15,
+) -> Speed:
+    """Time each engine for about `seconds`, and check every answer. Call it in a process of its own.
+
+    An engine drops out when one case takes more than `patience` seconds or runs out of memory.
+    """
+
+    def give_up(*_: object) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, give_up)
+    resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_LIMIT, _MEMORY_LIMIT))
+    speeds = []
+    for label, engine in engines(name, len(cases[0][0]) > 1):
+        times: list[float] = []
+        try:
+            for case, right in zip(cases, expected, strict=True):
+                signal.alarm(patience)
+                start = time.perf_counter()
+                found = engine(*case)
+                times.append(time.perf_counter() - start)
+                signal.alarm(0)
+                if not (gap := np.abs(np.concatenate(found) - np.concatenate(right)).max()) <= TOLERANCE:
+                    raise SystemExit(f"jbn and {label} differ by {gap:.2g} on {name}, given {case[1]}.")
+                if sum(times[1:]) > seconds or times[0] > seconds:
+                    break
+        except (TimeoutError, MemoryError):
+            signal.alarm(0)
+            continue
+        warm = times[1:] or times
+        speeds.append(Speed(len(warm) / sum(warm), label))
+    return max(speeds, default=Speed(float("nan"), "none"))
