@@ -1,5 +1,7 @@
 """Concrete arrays are handled by NumPy, which compiles nothing; traced ones by JAX."""
 
+import itertools
+from functools import cache
 from typing import Any, TypeAlias
 
 import jax
@@ -15,7 +17,7 @@ AnyArray: TypeAlias = Any
 
 
 def is_traced(*arrays: object) -> bool:
-    return any(isinstance(array, jax.core.Tracer) for array in arrays)
+    return any(map(isinstance, arrays, itertools.repeat(jax.core.Tracer)))
 
 
 def namespace(*arrays: object) -> Any:
@@ -40,7 +42,29 @@ def to_device(array: AnyArray) -> jax.Array:
     return placed
 
 
+def to_device_quickly(array: AnyArray) -> jax.Array:
+    """`to_device` in a third of the time, for a result of a call that itself takes microseconds.
+
+    The quick way commits the array to its device, so it is taken only where there is no other.
+    """
+    if isinstance(array, jax.Array) or not (sharding := _only_device()):
+        return to_device(array)
+    placed: jax.Array = jax.make_array_from_callback(array.shape, sharding, lambda _: array)
+    return placed
+
+
+@cache
+def _only_device() -> jax.sharding.Sharding | None:
+    first, *others = jax.devices()
+    return None if others or first.platform != "cpu" else jax.sharding.SingleDeviceSharding(first)
+
+
 def float_dtype(*dtypes: Any) -> np.dtype[Any]:
     """Return float32, or float64 where x64 is on and not all of `dtypes` are narrower floats."""
-    narrow = bool(dtypes) and all(jnp.issubdtype(d, jnp.floating) and d.itemsize <= 4 for d in dtypes)
-    return np.dtype(jax.dtypes.canonicalize_dtype(np.float32 if narrow else np.float64))
+    narrow = bool(dtypes) and all(map(_is_narrow, dtypes))
+    return np.dtype(np.float32 if narrow else jax.dtypes.canonicalize_dtype(np.float64))
+
+
+@cache
+def _is_narrow(dtype: Any) -> bool:
+    return bool(jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize <= 4)

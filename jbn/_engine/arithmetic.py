@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
+import jax
 import numpy as np
 
 from jbn._arrays import AnyArray
@@ -17,6 +18,10 @@ Number: TypeAlias = Any
 
 SMALLEST = 2.0**-500
 """The product of two values this small is still a normal float64."""
+
+
+def at(number: Number, index: object) -> Number:
+    return jax.tree.map(lambda x: x[index], number)
 
 
 class Arithmetic(Protocol):

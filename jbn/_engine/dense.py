@@ -1,13 +1,13 @@
-"""Dense steps: the few large contractions, each run as a real einsum."""
+"""Dense steps: the few large contractions, each run as products of matrices."""
 
 from typing import NamedTuple
 
 from jbn._arrays import Host
 
-# Costs, in units of one term of a term table. They were fitted on a CPU.
-_MULTIPLY_COST = 0.15
-_MOVE_COST = {True: 2.0, False: 4.0}
-"""Gathering or storing an entry, by whether one operand is shared. If not, the case axis has to move too."""
+# Costs, in units of one term of a term table. They are rough figures for a CPU.
+_MULTIPLY_COST = 0.2
+_MOVE_COST = 2.5
+"""Gathering or storing an entry."""
 _MIN_SAVING = 30_000
 """What a dense step must save to be worth compiling."""
 
@@ -28,6 +28,13 @@ class Shape(NamedTuple):
     shared: bool
     maximize: bool
 
+    def suits_einsum(self, tile: int) -> bool:
+        """Whether a CPU should use its matrix routine, for which the case axis has to move to the front and back.
+
+        Thin matrices don't repay that move. Products of whole rows of cases are up to three times faster there.
+        """
+        return self.shared or tile < 16 or min(self.rows, self.columns, self.inner) >= 32
+
 
 class Dense(NamedTuple):
     """Slices of one shape, which share their code. The first axis runs over the slices."""
@@ -41,7 +48,7 @@ class Dense(NamedTuple):
 def pays(num_terms: int, a: Host, b: Host, out: Host, shared: bool) -> bool:
     """Whether an einsum beats a table of the step's `num_terms` live terms."""
     moved = b.size + out.size + (a.size / 16 if shared else a.size)
-    cost = _MULTIPLY_COST * out.size * a.shape[-1] + _MOVE_COST[shared] * moved
+    cost = _MULTIPLY_COST * out.size * a.shape[-1] + _MOVE_COST * moved
     return num_terms > MAX_TERMS or num_terms - cost > _MIN_SAVING
 
 

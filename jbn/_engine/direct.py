@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._engine.arithmetic import Arithmetic, Number, Plain, Wide
+from jbn._engine.arithmetic import Arithmetic, Number, Plain, Wide, at
 from jbn._engine.backtracking import maximizing_steps
 from jbn._engine.ordering import Scope
 from jbn._engine.program import Op, Program, matrix_axes
@@ -82,16 +82,12 @@ def _contract(
     else:
         combine = arithmetic.maximum if op is Op.MAX else arithmetic.add
         left, right = arrange(left, a, inner, stack, rows, ()), arrange(right, b, inner, stack, (), columns)
-        result = arithmetic.multiply(_at(left, 0), _at(right, 0))
+        result = arithmetic.multiply(at(left, 0), at(right, 0))
         for k in range(1, size_of(inner, sizes)):
-            result = combine(result, arithmetic.multiply(_at(left, k), _at(right, k)))
+            result = combine(result, arithmetic.multiply(at(left, k), at(right, k)))
         result = arithmetic.settle(result)
     made = (*stack, *rows, *columns)
     return jax.tree.map(lambda x: x.reshape([sizes[v] for v in made]).transpose([*map(made.index, out)]), result)
-
-
-def _at(number: Number, index: object) -> Number:
-    return jax.tree.map(lambda x: x[index], number)
 
 
 def _in_range(tensors: list[Host]) -> bool:
@@ -103,6 +99,6 @@ def _in_range(tensors: list[Host]) -> bool:
 def _backtrack(program: Program, tensors: list[Number], arithmetic: Arithmetic) -> dict[int, int]:
     assignment: dict[int, int] = {}
     for variable, *pair in maximizing_steps(program):
-        a, b = (_at(tensors[t], tuple(assignment.get(v, slice(None)) for v in program.scopes[t])) for t in pair)
+        a, b = (at(tensors[t], tuple(assignment.get(v, slice(None)) for v in program.scopes[t])) for t in pair)
         assignment[variable] = int(arithmetic.log(arithmetic.multiply(a, b)).argmax())
     return assignment

@@ -3,23 +3,27 @@
 The workspace is a jet of `[slots, tile]` arrays. With the case axis last, every term is arithmetic on whole rows.
 """
 
+import itertools
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from jbn._engine.arithmetic import Jet, Number, Plain
+from jbn._engine.arithmetic import Jet, Number, Plain, at
 from jbn._engine.dense import Dense, Shape
 from jbn._engine.lowering import Lowered, Tables
 from jbn._engine.program import Op
-from jbn._engine.terms import Blocks
+from jbn._engine.terms import ZERO_SLOT, Blocks
 
 _XLA_SPLITS_LOOPS = jax.__version_info__ < (0, 12)
 """Whether the CPU runtime hands each operation of a loop to its thread pool, which costs more than a block does."""
+
+_MAX_UNROLLED = 10
 
 
 def gather(number: Number, index: Any) -> Number:
@@ -47,7 +51,8 @@ def run(lowered: Lowered, tables: Tables, jet: Jet, workspace: Number, parameter
             workspace = blocks(tables.blocks, begin[0], end[0], workspace)
         # Loops that mostly run zero times choose the shape, since a branch might copy the workspace.
         for i, (shape, slices) in enumerate(zip(lowered.shapes, tables.dense, strict=True), 1):
-            workspace = lax.fori_loop(begin[i], end[i], partial(_run_dense, jet, shape, slices, parameters), workspace)
+            one_slice = partial(_run_dense, jet, shape, slices, parameters, on_cpu)
+            workspace = lax.fori_loop(begin[i], end[i], one_slice, workspace)
         return workspace
 
     return lax.fori_loop(0, len(tables.stages) - 1, stage, workspace)
@@ -67,6 +72,11 @@ def _item(array: Any, index: Any) -> Any:
     return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
 
+def _unrolls(jet: Jet) -> bool:
+    """Whether sums are written out, which runs faster but in a richer arithmetic takes too long to compile."""
+    return isinstance(jet.base, Plain) and jet.order <= 1
+
+
 def _combine(jet: Jet, maximize: bool, term: Callable[[Any], Number], count: Any) -> Number:
     """Sum or maximise `count` terms in a loop, which compiles quickly in any arithmetic."""
     combine = jet.maximum if maximize else jet.add
@@ -77,7 +87,7 @@ def _combine(jet: Jet, maximize: bool, term: Callable[[Any], Number], count: Any
 def _run_blocks(
     kinds: list[tuple[Op, int]], jet: Jet, blocks: Blocks, begin: jax.Array, end: jax.Array, workspace: Number
 ) -> Number:
-    unrolled = isinstance(jet.base, Plain) and jet.order <= 1
+    unrolled = _unrolls(jet)
 
     def sums(op: Op, fan: int, header: jax.Array, workspace: Number) -> Number:
         def term(k: Any) -> Number:
@@ -105,19 +115,30 @@ def _run_blocks(
 
 
 def _run_dense(
-    jet: Jet, shape: Shape, slices: Dense, parameters: Number, index: jax.Array, workspace: Number
+    jet: Jet, shape: Shape, slices: Dense, parameters: Number, on_cpu: bool, index: jax.Array, workspace: Number
 ) -> Number:
     left, right, first_slot = (_item(array, index) for array in slices)
-    if isinstance(jet.base, Plain) and not shape.maximize:
+    source, tile = parameters if shape.shared else workspace, jax.tree.leaves(workspace)[0].shape[1]
+    if isinstance(jet.base, Plain) and not shape.maximize and (not on_cpu or shape.suits_einsum(tile)):
         formula = "sri,scit->srct" if shape.shared else "srit,scit->srct"
         einsum = partial(jnp.einsum, formula, precision=lax.Precision.HIGHEST)
-        result = jet.multiply(gather(parameters if shape.shared else workspace, left), gather(workspace, right), einsum)
-    else:
+        result = jet.multiply(gather(source, left), gather(workspace, right), einsum)
+        return store(workspace, jet.settle(result), first_slot)
 
-        def term(k: Any) -> Number:
-            a, b = left[:, :, None, k], right[:, None, :, k]
-            factor = gather(parameters, a[..., None]) if shape.shared else gather(workspace, a)
-            return jet.multiply(factor, gather(workspace, b))
+    pieces = -(-shape.inner // (_MAX_UNROLLED if _unrolls(jet) else 1))
+    length = -(-shape.inner // pieces)
 
-        result = _combine(jet, shape.maximize, term, shape.inner)
+    def cut(slots: jax.Array) -> jax.Array:
+        padded = jnp.pad(slots, ((0, 0), (0, 0), (0, pieces * length - shape.inner)), constant_values=ZERO_SLOT)
+        return jnp.moveaxis(padded.reshape(*slots.shape[:2], pieces, length), 2, 0)
+
+    left, right = cut(left)[..., None] if shape.shared else cut(left), cut(right)
+
+    def piece(k: Any) -> Number:
+        # The barrier has each operand gathered once, and not again for every product that it is part of.
+        a, b = lax.optimization_barrier((gather(source, left[k]), gather(workspace, right[k])))
+        pairs = ((at(a, np.s_[:, :, None, i]), at(b, np.s_[:, None, :, i])) for i in range(length))
+        return reduce(jet.maximum if shape.maximize else jet.add, itertools.starmap(jet.multiply, pairs))
+
+    result = piece(0) if pieces == 1 else _combine(jet, shape.maximize, piece, pieces)
     return store(workspace, jet.settle(result), first_slot)

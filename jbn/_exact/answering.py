@@ -41,7 +41,7 @@ def answer(net: Network, data: Data, question: Question, method: Method) -> Answ
         found = route(net, data, question)
     except OverBudget as error:
         raise error.refusal(question, _targets_fit(net, data, question)) from None
-    if not traced and not data.shape and question.variables and found.log_evidence == -math.inf:
+    if not traced and not data.shape and question.variables and float(found.log_evidence) == -math.inf:
         raise ImpossibleEvidenceError(
             f"The evidence on {listing(data.observed)} has probability zero in this network, so it has no "
             "posterior. Check it against the zeros in the tables."
@@ -67,8 +67,9 @@ def _by_case(net: Network, data: Data, question: Question) -> Answer:
     log_evidence, result = answer_case(net, case, question)
     if log_evidence == -math.inf:
         result[:] = _no_answer(question)
-    result = result.astype(np.int32 if question.maximized else net._dtype)
-    return Answer(np.full(data.shape, log_evidence, net._dtype), result.reshape((*data.shape, len(result))))
+    shape, dtype = data.shape, net._dtype
+    result = result.astype(np.int32 if question.maximized else dtype)
+    return Answer(np.array(log_evidence, dtype).reshape(shape), result.reshape((*shape, len(result))))
 
 
 def _by_batch(net: Network, data: Data, question: Question) -> Answer:

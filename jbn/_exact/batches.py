@@ -19,7 +19,7 @@ from jbn._engine.problem import Leaf, Problem, Source
 from jbn._engine.program import build_program
 from jbn._engine.tree import Tree
 from jbn._exact.question import Need, OverBudget, Question, check_cost, check_order
-from jbn._graph.relevance import connected, with_ancestors
+from jbn._graph.relevance import ancestral_set, requisite
 from jbn._model.network import Network
 from jbn._model.structure import Structure
 
@@ -130,17 +130,18 @@ def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple
         indicators.append(Leaf((len(sizes) - 1,), v))
         return len(sizes) - 1
 
-    tables = [
-        Leaf((*(copy(p) if p in certain else p for p in structure.families[v][:-1]), v), structure.offsets[v])
-        for v in with_ancestors(structure.families, [*question.variables, *coded, *pattern.weighted])
-    ]
-    leaves = {Source.INDICATORS: indicators, Source.WEIGHTS: weights, Source.TABLES: tables}
+    relevant = ancestral_set(structure.families, [*question.variables, *coded, *pattern.weighted])
     if question.need is not Need.PROBABILITY:
         # Possibility is only asked of positive tables here, which leaves the weights as the one source of zeros.
         seeds = [*question.variables, *(pattern.weighted if question.need is Need.POSSIBILITY else ())]
-        kept = connected([leaf.scope for leaf in tables], seeds)
-        leaves = {source: [leaf for leaf in group if kept.issuperset(leaf.scope)] for source, group in leaves.items()}
-    return sizes, leaves
+        relevant = requisite(structure.families, structure.children, relevant, seeds, certain)
+    tables = [
+        Leaf((*(copy(p) if p in certain else p for p in structure.families[v][:-1]), v), structure.offsets[v])
+        for v in sorted(relevant)
+    ]
+    kept = {v for leaf in tables for v in leaf.scope}
+    leaves = {Source.INDICATORS: indicators, Source.WEIGHTS: weights, Source.TABLES: tables}
+    return sizes, {source: [leaf for leaf in group if kept.issuperset(leaf.scope)] for source, group in leaves.items()}
 
 
 @lru_cache(maxsize=128)

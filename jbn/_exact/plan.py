@@ -10,7 +10,7 @@ from jbn._engine.ordering import search_order
 from jbn._engine.planning import MANY_RUNS, contraction_tree, cost_of
 from jbn._engine.program import build_program
 from jbn._exact.question import bytes_text, domain_of, target_positions
-from jbn._graph.relevance import connected, with_ancestors
+from jbn._graph.relevance import ancestral_set, requisite
 from jbn._model.display import table_text
 from jbn._model.network import Network
 
@@ -70,10 +70,9 @@ def plan(
     families, sizes = net._structure.families, domain.sizes
     seen = set(domain.positions(observed))
     asked = [v for v in target_positions(domain, targets) if v not in seen]
-    scopes = [tuple(u for u in families[v] if u not in seen) for v in with_ancestors(families, [*asked, *seen])]
-    kept = connected(scopes, asked)
+    kept = requisite(families, net._structure.children, ancestral_set(families, [*asked, *seen]), asked, seen)
     probes = [tuple(asked)] if joint else [(v,) for v in asked]
-    leaves = [(), *probes, *(scope for scope in scopes if scope and scope[0] in kept)]
+    leaves = [(), *probes, *(tuple(u for u in families[v] if u not in seen) for v in sorted(kept))]
 
     given = elimination_order is not None
     order = search_order(leaves, sizes, first=domain.positions(elimination_order or ()), runs=MANY_RUNS)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import jax
 import numpy as np
 
-from jbn._arrays import to_device
+from jbn._arrays import to_device, to_device_quickly
 from jbn._errors import ArgumentError
 from jbn._exact.answering import Method, answer
 from jbn._exact.question import MEMORY_BUDGET, Need, ask, domain_of, target_positions
@@ -83,7 +83,7 @@ def query(
     question = ask(domain, need, elimination_order, memory_budget, targets=(positions,))
     data, asked = encode(domain, evidence), domain.select(positions)
     joint = answer(net, data, question, method).result.reshape(data.shape + asked.sizes)
-    return Factor.tree_unflatten((asked, data._frame_kind), (to_device(joint),))
+    return Factor.tree_unflatten((asked, data._frame_kind), (to_device_quickly(joint),))
 
 
 def log_prob(

@@ -60,7 +60,7 @@ def target_positions(domain: Domain, targets: str | Iterable[str] | None) -> Sco
         raise ArgumentError("The targets must be names, but they are a mapping. Are targets and evidence swapped?")
     if not (positions := domain.positions(targets)):
         raise ArgumentError("The targets are empty. Name at least one variable.")
-    return tuple(sorted(positions)) if isinstance(targets, set | frozenset) else positions
+    return tuple(sorted(positions)) if isinstance(targets, (set, frozenset)) else positions
 
 
 def ask(

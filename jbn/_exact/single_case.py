@@ -2,22 +2,24 @@
 
 import math
 from functools import lru_cache
+from itertools import filterfalse, repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._engine.direct import run_directly
+from jbn._engine.direct import Result, run_directly
+from jbn._engine.folding import Term, fold, product
 from jbn._engine.ordering import Order, Scope, search_order
 from jbn._engine.planning import contraction_tree, cost_of
 from jbn._engine.program import Program, build_program
 from jbn._engine.tree import bucket_tree, operations, size_of
 from jbn._exact.question import Need, Question, check_cost, check_order
-from jbn._graph.relevance import connected, with_ancestors
+from jbn._graph.relevance import ancestral_set, requisite
 from jbn._model.network import Network
 from jbn._model.structure import Structure
 
-_ALL = slice(None)
+_WHOLE_AXES = repeat(slice(None))
 
 _OPERATIONS_PER_LEAF = 5_000
 """A plan this cheap takes less time to run than a better one would take to find."""
@@ -37,52 +39,59 @@ def answer_case(net: Network, case: Case, question: Question) -> tuple[float, Ho
     """
     sizes = net._structure.domain.sizes
     codes = _one_state_codes(net._structure) | case.codes
-    scopes, factors, constants = _factors(net, case, codes, question)
-    # The derivative of the log total in a factor of ones is the posterior over that factor's scope.
+    factors, constants = _factors(net, case, codes, question)
     probes = [tuple([v for v in scope if v not in codes]) for scope in question.targets]
     maximized = [v for v in question.maximized if v not in codes]
-    program = _program(net._structure, [(), *probes, *scopes], len(probes), maximized, question)
-    ones = [np.ones([sizes[v] for v in scope]) for scope in ((), *probes)]
-    log_total, gradients, assignment = run_directly(program, sizes, ones + factors, bool(maximized))
+    joint = None
+    if question.order is None:
+        asked = set(question.variables)
+        summed = set[int]().union(*[factor[0] for factor in factors]) - asked
+        factors = fold(factors, sorted(summed, key=_whole_order(net._structure)[1].__getitem__), asked, sizes)
+        joint = product(factors, probes[0]) if len(probes) == 1 else None
+    if joint is not None and (total := float(joint.sum())):
+        log_total, gradients, assignment = Result(math.log(total), [joint / total], {})
+    else:
+        # The derivative of the log total in a factor of ones is the posterior over that factor's scope.
+        scopes = [(), *probes, *(factor[0] for factor in factors)]
+        program = _program(net._structure, scopes, len(probes), maximized, question)
+        leaves = [np.ones([sizes[v] for v in scope]) for scope in ((), *probes)] + [factor[1] for factor in factors]
+        log_total, gradients, assignment = run_directly(program, sizes, leaves, bool(maximized))
     log_total += math.fsum(map(math.log, constants)) if all(constants) else -math.inf
 
     if question.maximized:
         return log_total, np.array([(assignment.get(v, codes.get(v, -1))) for v in question.maximized])
+    if joint is not None and gradients and probes[0] == question.targets[0]:
+        return log_total, gradients[0].ravel()
     posteriors = [np.zeros([sizes[v] for v in scope]) for scope in question.targets]
     for scope, posterior, gradient in zip(question.targets, posteriors, gradients, strict=False):
-        posterior[tuple([codes.get(v, _ALL) for v in scope])] = gradient
+        posterior[(*map(codes.get, scope, _WHOLE_AXES),)] = gradient
     return log_total, np.concatenate(posteriors or [np.empty(0)], axis=None)
 
 
-def _factors(
-    net: Network, case: Case, codes: dict[int, int], question: Question
-) -> tuple[list[Scope], list[Host], list[float]]:
+def _factors(net: Network, case: Case, codes: dict[int, int], question: Question) -> tuple[list[Term], list[float]]:
     """The relevant tables and weights, sliced at `codes`. Those with nothing left unobserved are constants."""
     families, tables, asked = net._structure.families, net._tables, question.variables
-    whole = [(families[v], tables[v]) for v in with_ancestors(families, [*asked, *case.codes, *case.weights])]
-    whole += [((v,), weights) for v, weights in case.weights.items()]
-    scopes, factors, constants = [], [], []
-    for scope, factor in whole:
-        if not codes.keys().isdisjoint(scope):
-            factor = factor[tuple([codes.get(v, _ALL) for v in scope])]
-            scope = tuple([v for v in scope if v not in codes])
-        if scope:
-            scopes.append(scope)
-            factors.append(factor)
-        else:
-            constants.append(float(factor))
-    if question.need is Need.PROBABILITY:
-        return scopes, factors, constants
+    untouched, is_coded = codes.keys().isdisjoint, codes.__contains__
 
-    seeds = asked
-    if question.need is Need.POSSIBILITY:
-        # A part whose factors are all positive cannot make the evidence impossible.
-        zeros = net._has_zeros or case.weights
-        seeds = asked + [s[0] for s, f in zip(scopes, factors, strict=True) if zeros and np.count_nonzero(f) < f.size]
-    kept = connected(scopes, seeds)
-    chosen = [i for i, scope in enumerate(scopes) if scope[0] in kept]
-    constants = constants if question.need is Need.POSSIBILITY else []
-    return [scopes[i] for i in chosen], [factors[i] for i in chosen], constants
+    def sliced(factor: Term) -> Term:
+        scope, table, floor = factor
+        if untouched(scope):
+            return factor
+        return (*filterfalse(is_coded, scope),), table[(*map(codes.get, scope, _WHOLE_AXES),)], floor
+
+    relevant = ancestral_set(families, [*asked, *case.codes, *case.weights])
+    weighted = list(case.weights)
+    if question.need is not Need.PROBABILITY:
+        seeds, doubtful = list(asked), []
+        if question.need is Need.POSSIBILITY:  # only a zero can make the evidence impossible
+            doubtful = [v for v in relevant & net._with_zeros if not sliced(tables[v])[1].all()]
+            seeds += [u for v in doubtful for u in families[v]] + weighted
+        reached = requisite(families, net._structure.children, relevant, [v for v in seeds if v not in codes], codes)
+        relevant = reached.union(doubtful)
+        if question.need is Need.NOTHING:
+            weighted = [v for v in weighted if v in reached and v not in codes]
+    factors = [sliced(tables[v]) for v in sorted(relevant)] + [sliced(((v,), case.weights[v], 0.0)) for v in weighted]
+    return [factor for factor in factors if factor[0]], [float(table) for scope, table, _ in factors if not scope]
 
 
 def _program(

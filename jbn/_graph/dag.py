@@ -12,7 +12,7 @@ from jbn._errors import ArgumentError, ModelError, listing, unknown_variable
 
 def as_names(names: str | Iterable[str]) -> tuple[str, ...]:
     """Take one name, or several. A string is never split into letters, and a set is sorted."""
-    if isinstance(names, set | frozenset):  # its own order changes from one process to the next
+    if isinstance(names, (set, frozenset)):  # its own order changes from one process to the next
         return tuple(sorted(names, key=str))
     return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
 

@@ -1,30 +1,40 @@
 """Which parts of a graph a query needs. Variables are positions, and a family ends with its child."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 
-def with_ancestors(families: Sequence[Sequence[int]], variables: Iterable[int]) -> list[int]:
-    """The variables and all their ancestors, in increasing order. The tables of the others sum to 1."""
+def ancestral_set(families: Sequence[Sequence[int]], variables: Iterable[int]) -> set[int]:
+    """The variables and all their ancestors. The tables of the others sum to 1."""
     found = set(variables)
-    frontier = found
-    while frontier:
-        frontier = {parent for v in frontier for parent in families[v]} - found
-        found |= frontier
-    return sorted(found)
+    queue = list(found)
+    for v in queue:
+        for parent in families[v]:
+            if parent not in found:
+                found.add(parent)
+                queue.append(parent)
+    return found
 
 
-def connected(scopes: Sequence[Sequence[int]], variables: Iterable[int]) -> set[int]:
-    """The variables, and all that a chain of overlapping scopes links to them.
+def requisite(
+    families: Sequence[Sequence[int]],
+    children: Sequence[Sequence[int]],
+    among: Container[int],
+    targets: Iterable[int],
+    observed: Container[int],
+) -> set[int]:
+    """The variables of an ancestral set whose tables a chain of unobserved variables links to the targets.
 
-    Given the families of an ancestral set, less the observed variables, the rest are d-separated from them.
+    The others are d-separated from the targets.
     """
-    holders: dict[int, list[Sequence[int]]] = {}
-    for scope in scopes:
-        for v in scope:
-            holders.setdefault(v, []).append(scope)
-    found = set(variables)
-    frontier = found
-    while frontier:
-        frontier = {u for v in frontier for scope in holders.get(v, ()) for u in scope} - found
-        found |= frontier
+    found: set[int] = set()
+    reached = set(targets)
+    queue = list(reached)
+    for v in queue:
+        for table in (v, *children[v]):
+            if table in among and table not in found:
+                found.add(table)
+                for u in families[table]:
+                    if u not in reached and u not in observed:
+                        reached.add(u)
+                        queue.append(u)
     return found

@@ -79,7 +79,7 @@ class Domain:
 
     def code(self, position: int, label: object, where: str = "") -> int:
         """The state of a variable that a label names, or `MISSING`. `where` places the label in an error."""
-        if not isinstance(label, str) and isinstance(label, Iterable) and not isinstance(label, bytes):
+        if not isinstance(label, (str, bytes)) and isinstance(label, Iterable):
             found = []
         elif is_missing(label):
             return MISSING

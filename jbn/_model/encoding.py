@@ -52,7 +52,7 @@ def mapping_columns(domain: Domain, mapping: Mapping[Any, object]) -> Columns:
     """Encode a mapping, every key of which must name a variable."""
     encoded = Columns()
     for position, value in match_headers(domain, mapping.items(), strict=True).items():
-        if isinstance(value, str | int | float):
+        if isinstance(value, (str, int, float)):
             encoded.codes[position] = domain.code(position, value)
         elif isinstance(value, Likelihood):
             encoded.weights[position] = _likelihood(domain, position, value)

@@ -67,6 +67,8 @@ class Matcher:
 
     def matches(self, value: object) -> list[int]:
         """The positions that `value` may name. Anything but exactly one is the caller's error to raise."""
+        if type(value) is str and value in self._exact:
+            return [self._exact[value]]
         texts = spellings(value)
         for text in texts:
             if text in self._exact:

@@ -156,10 +156,17 @@ class Network:
         return entries
 
     @cached_property
-    def _tables(self) -> list[Host]:
-        """Views of concrete `_entries`, one for each variable."""
+    def _tables(self) -> list[tuple[tuple[int, ...], Host, float]]:
+        """For each variable: its family, a view of its concrete `_entries`, and the least of them but zero."""
         structure = self._structure
-        return [self._entries[structure.span(v)].reshape(shape) for v, shape in enumerate(structure.shapes)]
+        views = [self._entries[structure.span(v)].reshape(shape) for v, shape in enumerate(structure.shapes)]
+        floors = np.minimum.reduceat(np.where(self._entries > 0, self._entries, 1), structure.offsets[:-1])
+        return list(zip(structure.families, views, floors.tolist(), strict=True))
+
+    @cached_property
+    def _with_zeros(self) -> frozenset[int]:
+        """The variables whose concrete tables hold a zero."""
+        return frozenset(v for v, (_, table, _) in enumerate(self._tables) if not table.all())
 
     @cached_property
     def _has_zeros(self) -> bool:

@@ -44,6 +44,14 @@ class Structure:
     def rows(self) -> Rows:
         return Rows(self.shapes)
 
+    @cached_property
+    def children(self) -> tuple[tuple[int, ...], ...]:
+        children: list[list[int]] = [[] for _ in self.families]
+        for *parents, child in self.families:
+            for parent in parents:
+                children[parent].append(child)
+        return tuple(map(tuple, children))
+
     def span(self, variable: int) -> slice:
         """Where a variable's table lies in the flat buffer."""
         return slice(self.offsets[variable], self.offsets[variable + 1])
