@@ -138,6 +138,11 @@ def test_errors_give_the_line_and_the_variable(read, old, new, line, message, ne
         read(edited(old, new).replace("\n", newline).encode("latin-1"))
 
 
+def test_a_property_cannot_swallow_a_row(read):
+    with pytest.raises(jbn.FormatError, match=r"line 9: a property lacks its ';'.*'C'"):
+        read(edited(ROWS[0], f"default 0.5, 0.5;\nproperty note = checked\n{ROWS[0]}"))
+
+
 def test_a_short_file_cannot_ask_for_a_vast_table(read):
     names = [f"V{i}" for i in range(40)]
     text = "".join(f"variable {v} {{ type discrete [2] {{a b}}; }}" for v in names)

@@ -264,3 +264,9 @@ def test_a_likelihood_is_not_rounded_to_zero_or_infinity(scale):
     assert_allclose(posterior(NET, "B", evidence), [0.25, 0.75], rtol=1e-6)
     with jax.enable_x64(False), pytest.raises(jbn.EvidenceError, match="'B' is beyond the range of float32"):
         NET.encode(evidence)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int64])
+def test_masked_codes_are_unobserved(dtype):
+    codes = np.ma.array([1, 0, 1, 9], dtype, mask=[False, True, False, True])
+    assert jbn.examples.sprinkler().from_codes(codes).codes.tolist() == [1, -1, 1, -1]

@@ -107,3 +107,14 @@ def test_plans_specialised_to_fully_observed_columns(seed, monkeypatch):
     weighted = next(iter(columns))
     data = net.encode(columns).observe({weighted: jbn.Likelihood(rng.random(len(net.states(weighted))))})
     check_everything(rng, net, data, lambda function: function(net, data))
+
+
+def test_dense_steps_with_long_sums(monkeypatch):
+    """Sums of 11 and 13 terms are cut into padded pieces."""
+    monkeypatch.setattr(dense, "MAX_TERMS", 100)
+    rng = np.random.default_rng(600)
+    sizes, parents = {"A": 11, "B": 13, "C": 3, "D": 11}, {"A": "", "B": "A", "C": "A", "D": "BC"}
+    tables = {v: rng.dirichlet(np.ones(sizes[v]), [sizes[p] for p in parents[v]]) for v in sizes}
+    net = jbn.network(jbn.Node(v, jbn.Table(tables[v]), parents=[*parents[v]], states=range(sizes[v])) for v in sizes)
+    data = random_data(rng, net, 12)
+    check_everything(rng, net, data, lambda function: function(net, data))

@@ -26,6 +26,9 @@ def test_one_case():
     found = jbn.marginals(net, dict.fromkeys(findings, 1))
     assert_allclose([found[f"H{i}"][1] for i in range(61)], 2 / 3, rtol=1e-5)
     assert_allclose(found.log_evidence, log_evidence, rtol=1e-6)
+    for target in ("H0", "H30", "H60"):
+        assert_allclose(jbn.query(net, target, dict.fromkeys(findings, 1)).values[1], 2 / 3, rtol=1e-5)
+    assert_allclose(jbn.log_prob(net, dict.fromkeys(findings, 1)), log_evidence, rtol=1e-6)
     best = jbn.most_probable(net, dict.fromkeys(findings, 1))
     assert (best.data.codes == 1).all()
     assert_allclose(best.log_prob, log_evidence + math.log(2 / 3), rtol=1e-6)

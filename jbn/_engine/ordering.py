@@ -80,7 +80,8 @@ def search_order(
         if spent > best.cost * runs or (best.cost >= HOPELESS and restart >= 1):
             break
         score = (_fill, _size, _weighted_fill)[restart % 3]
-        candidate = _greedy(_copy(graph), sizes, score, held, generator if restart > 1 else None, best.cost)
+        bound = min(best.cost, HOPELESS - 1)
+        candidate = _greedy(_copy(graph), sizes, score, held, generator if restart > 1 else None, bound)
         best = candidate if candidate.cost < best.cost else best
     return Order(start + free.variables + best.variables, start_cost + free.cost + best.cost)
 
@@ -137,7 +138,7 @@ def _greedy(
             break
         total += _size(graph, sizes, v)
         if total > bound or len(graph[v]) > _MAX_DEGREE:
-            return Order(order + sorted(graph, key=last.__contains__), max(total, HOPELESS))
+            return Order(order + sorted(graph, key=last.__contains__), math.inf)
         order.append(v)
         del current[v]
         stale = set(graph[v])

@@ -51,7 +51,7 @@ def answer(net: Network, data: Data, question: Question, method: Method) -> Answ
 
 def _targets_fit(net: Network, data: Data, question: Question) -> bool:
     """Whether the question would fit its budget if the evidence went unchecked."""
-    if not question.targets or question.need is Need.NOTHING:
+    if not question.targets or not data.observed or question.need is Need.NOTHING:
         return False
     try:
         choose_pattern(net, _flatten(data), question._replace(need=Need.NOTHING))

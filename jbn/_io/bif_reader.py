@@ -19,6 +19,7 @@ MAX_ENTRIES = 2**27
 
 MAX_PARENTS = 50
 
+_SWALLOWED_ROW = re.compile(r"\n[ \t]*(?:\([^\n]*\)|table|default)\s*[\d.][\d.eE+\-,\s]*\Z")
 _FUNCTION = re.compile(r'\s*"?\s*function\s+(\w+)\s*"?\s*')
 
 
@@ -148,8 +149,11 @@ class _Parser:
             start = scanner.position
             scanner.position += len(token)
             if token == "property":
+                text = scanner.property_text()
+                if _SWALLOWED_ROW.search(text):
+                    raise scanner.error(f"a property lacks its ';' {context}, and runs on into a row.", start)
                 # Such a block lists only some rows, and the file does not say how they combine.
-                if function := _FUNCTION.fullmatch(scanner.property_text()):
+                if function := _FUNCTION.fullmatch(text):
                     message = f"{name!r} is defined by 'function {function[1]}' (a noisy gate), not by a table."
                     raise scanner.error(f"{message} Export the network with full tables.", start)
                 continue

@@ -149,6 +149,8 @@ def encode(domain: Domain, evidence: Evidence) -> Data:
 
 def from_codes(domain: Domain, codes: object, values: object, observed: str | Iterable[str] | None) -> Data:
     """Check an array of positions, and wrap it."""
+    if isinstance(codes, np.ma.MaskedArray):
+        codes = np.ma.where(codes.mask, np.int8(MISSING), codes).data
     if (array := real_array(codes)) is None:
         raise EvidenceError("Codes must be a rectangular array of integers. For labels, use net.encode.")
     if array.dtype.kind not in "iu" and array.size:
