@@ -56,7 +56,7 @@ def to_device_quickly(array: AnyArray) -> jax.Array:
 @cache
 def _only_device() -> jax.sharding.Sharding | None:
     first, *others = jax.devices()
-    return None if others or first.platform != "cpu" else jax.sharding.SingleDeviceSharding(first)
+    return None if others or first.platform != "cpu" else to_device(np.zeros(1, np.int8)).sharding
 
 
 def float_dtype(*dtypes: Any) -> np.dtype[Any]:
