@@ -198,6 +198,18 @@ def test_an_empty_line_of_a_single_column_is_a_case(run):
     assert [row["X=b"] for row in rows_of(output)] == ["0", "0.5", "1"]
 
 
+def test_a_case_is_never_taken_for_the_header(run):
+    output = run("infer", ESPRESSO, save("id,Water,a,b\n1,hard,x,y\n2,soft,Flow,Taste\n"), "-t", "Water")[1]
+    assert [row["Water=hard"] for row in rows_of(output)] == ["1", "0"]
+
+
+@pytest.mark.parametrize(("delimiter", "typed"), [(";", ";"), ("\t", r"\t")])
+def test_the_delimiter_can_be_given(run, delimiter, typed):
+    arguments = "infer", ESPRESSO, save("Water|note\nhard|a,b,c,d\nsoft|e,f,g,h\n".replace("|", delimiter))
+    assert "--delimiter" in refusal(run(*arguments))
+    assert [row["Water=hard"] for row in rows_of(run(*arguments, "--delimiter", typed)[1])] == ["1", "0"]
+
+
 def test_a_file_without_cases_gives_a_header(run):
     outcome = run("infer", ESPRESSO, save("Scale,Flow\n"), "-t", "Pump")
     assert outcome == (0, '"Pump=good","Pump=worn","log_evidence"\n', "")

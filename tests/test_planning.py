@@ -226,3 +226,21 @@ def test_no_evidence_has_probability_one(wrap):
 def test_bad_arguments(call, message):
     with pytest.raises(jbn.Error, match=message):
         call(jbn.examples.student())
+
+
+def test_zeros_that_cannot_touch_the_evidence_are_not_checked():
+    wide = grid(30)
+    nodes = [jbn.Node(v, wide[v], parents=wide.parents(v), states=(0, 1)) for v in wide.variables]
+    net = jbn.network([*nodes, jbn.Node("Z", jbn.Table([1, 0]), states=(0, 1))])
+    near = {"0_1": 1, "1_0": 0}
+    expected = jbn.query(net, "0_0", near).values
+    assert_allclose(jbn.query(net, "0_0", near | {"29_29": [0, 1]}).values, [expected] * 2, rtol=1e-6)
+    assert_allclose(jbn.query(net, "0_0", near | {"29_29": {1}}).values, expected, rtol=1e-6)
+    with pytest.raises(jbn.ImpossibleEvidenceError):
+        jbn.query(net, "0_0", near | {"29_29": set()})
+
+
+def test_an_order_may_be_an_array_and_a_budget_any_number():
+    net = jbn.examples.sprinkler()
+    assert jbn.plan(net, elimination_order=np.array(["Wet", "Rain"])).order[:2] == ("Wet", "Rain")
+    assert jbn.log_prob(net, {"Cloudy": 1}, memory_budget=10**400) == pytest.approx(np.log(0.5))

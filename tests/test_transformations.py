@@ -201,3 +201,26 @@ def test_lowers_for_cuda_without_calling_back_to_the_host():
     assert "stablehlo.while" in text
     assert "callback" not in text
     assert "xla_cpu" not in text
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1e60])
+def test_a_likelihood_that_a_trace_cannot_hold_is_refused(scale):
+    net, evidence = jbn.examples.sprinkler(), {"Rain": jbn.Likelihood([scale, 3 * scale])}
+    assert_allclose(jbn.log_prob(net, evidence), np.log(2 * scale), rtol=1e-6)
+    with pytest.raises(jbn.EvidenceError, match="'Rain' is beyond the range"):
+        jax.jit(lambda net: jbn.log_prob(net, evidence))(net)
+
+
+def test_invalid_traced_weights_give_nan_in_their_own_row():
+    ask = jax.jit(lambda w: jbn.query(jbn.examples.sprinkler(), "Rain", {"Rain": jbn.Likelihood(w)}).values)
+    assert_allclose(ask(np.array([[-1, 3], [1, 3], [np.inf, 1]])), [[np.nan] * 2, [0.25, 0.75], [np.nan] * 2])
+
+
+@pytest.mark.parametrize("code", [2, -2])
+def test_an_invalid_traced_code_never_becomes_a_label(code):
+    net, codes = jbn.examples.sprinkler(), np.array([code, -1, -1, -1])
+    best = jax.jit(lambda codes: jbn.most_probable(net, net.from_codes(codes)))(codes)
+    assert best.data.codes.tolist() == [-1] * 4
+    assert "nan" in repr(best)
+    with pytest.raises(jbn.EvidenceError, match="out of range"):
+        jax.jit(net.from_codes)(codes).to_frame()

@@ -24,11 +24,11 @@ Encoding: TypeAlias = Literal["utf-8", "utf-16", "latin-1"]
 _TOP_ROWS = 50
 """How far down the header may be."""
 
-# DuckDB finds the delimiter. Every cell stays text and no row is skipped. An empty cell is '', so that a null
-# can only be padding, which shows a row to be short.
-_READ = """read_csv(getvariable('path'), encoding=getvariable('encoding'), header=false, all_varchar=true,
+# DuckDB finds the delimiter, unless it is given. Every cell stays text and no row is skipped. An empty cell is '',
+# so that a null can only be padding, which shows a row to be short.
+_READ = """getvariable('path'), encoding=getvariable('encoding'), header=false, all_varchar=true,
     null_padding=true, nullstr=getvariable('null'), quote='"', escape='"', comment='', parallel=false,
-    hive_partitioning=false)"""
+    hive_partitioning=false"""
 
 _WHOLE_NUMBER = re.compile(r"\s*(-?\d+)[.,]00?\s*")
 """A column of integers with empty cells comes out of pandas as 1.0, 2.0."""
@@ -41,10 +41,17 @@ class Batch(NamedTuple):
 
 
 class CaseFile:
-    """A table whose header names variables. The header is the row, among the first few, that names the most."""
+    """A table whose header names variables. The header is the first row that names one, unless that is a title."""
 
     def __init__(
-        self, path: Path, domain: Domain, *, encoding: Encoding, missing: Collection[str], keep: Sequence[str]
+        self,
+        path: Path,
+        domain: Domain,
+        *,
+        encoding: Encoding,
+        delimiter: str | None,
+        missing: Collection[str],
+        keep: Sequence[str],
     ) -> None:
         path.open("rb").close()  # the system's own words for a file that cannot be opened are the clearest
         if not path.is_file():
@@ -52,7 +59,8 @@ class CaseFile:
         self._path, self._domain, self._missing = path, domain, {mark.strip() for mark in missing}
         self._connection = duckdb.connect(config={"autoinstall_known_extensions": False})
         self._connection.execute("set enable_progress_bar = false")
-        self._set(path=glob.escape(str(path.resolve())), encoding=encoding, null="\0")
+        self._set(path=glob.escape(str(path.resolve())), encoding=encoding, null="\0", delimiter=delimiter or "")
+        self._options = _READ + (", delim=getvariable('delimiter')" if delimiter else "")
         with self._reading():
             if len(self._select("*").columns) == 1:
                 self._set(null="")  # here an empty line is an empty cell, and must not be passed over
@@ -63,8 +71,11 @@ class CaseFile:
             found = f"Its first row is {listing(top[0])}" if top else "It is empty"
             raise FormatError(
                 f"{path} has no header that names a variable. {found}; the variables are {listing(domain.variables)}."
+                " If its columns are split wrongly, pass --delimiter."
             )
-        self._above = counts.index(max(counts)) + 1
+        first = next(i for i, count in enumerate(counts) if count)
+        is_title = sum(bool(cell.strip()) for cell in top[first]) == 1 and max(counts) > 1
+        self._above = 1 + (counts.index(max(counts)) if is_title else first)
         self._header = top[self._above - 1]
         self._width = max(i for i, cell in enumerate(self._header) if cell.strip()) + 1
         self._columns: dict[int, int] = match_headers(domain, zip(self._header, itertools.count()), strict=False)
@@ -97,7 +108,7 @@ class CaseFile:
             self._connection.execute(f'set variable "{name}" = ?', [value])
 
     def _select(self, columns: str) -> duckdb.DuckDBPyRelation:
-        return self._connection.sql(f"select {columns} from {_READ}")
+        return self._connection.sql(f"select {columns} from read_csv({self._options})")
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

@@ -11,7 +11,7 @@ import typer
 
 import jbn
 from jbn._cli.case_file import Batch, CaseFile, Encoding
-from jbn._cli.options import DEFAULT_BUDGET, GIB, Budget, NetworkFile, Output, variable_names
+from jbn._cli.options import DEFAULT_BUDGET, GIB, Budget, CheckEvidence, NetworkFile, Output, variable_names
 from jbn._cli.result_file import result_file
 from jbn._cli.terminal import note, progress_bar
 from jbn._errors import listing
@@ -35,6 +35,10 @@ def infer(
         list[str] | None, typer.Option(metavar="MARK", help="A mark for an unobserved cell, such as ? or NA.")
     ] = None,
     encoding: Annotated[Encoding, typer.Option(help="The encoding of CASES.")] = "utf-8",
+    delimiter: Annotated[
+        str | None, typer.Option(metavar="MARK", help=r"What separates cells, such as ';' or '\t'. [default: detect]")
+    ] = None,
+    check_evidence: CheckEvidence = True,
     memory_budget: Budget = DEFAULT_BUDGET,
 ) -> None:
     """Write the exact posteriors and the log-probability of each case, in the order of the cases.
@@ -44,7 +48,7 @@ def infer(
     net = jbn.read(network)
     domain = net._structure.domain
     targets = variable_names(domain, target or net.variables)
-    source = CaseFile(cases, domain, encoding=encoding, missing=missing or (), keep=keep or ())
+    source = CaseFile(cases, domain, encoding=encoding, delimiter=delimiter, missing=missing or (), keep=keep or ())
     if source.ignored:
         note(f"These columns name no variable, and are ignored: {listing(source.ignored)}.")
     headers = [*source.kept, *(f"{v}={state}" for v in targets for state in net.states(v)), "log_evidence"]
@@ -54,11 +58,13 @@ def infer(
         task = bar.add_task("Cases", total=source.num_cases)
         for codes, kept in _paced(source.batches(size)):
             data = net.from_codes(codes, observed=source.observed)
-            found = jbn.marginals(net, data, targets=targets, memory_budget=memory_budget * GIB)
+            found = jbn.marginals(
+                net, data, targets=targets, check_evidence=check_evidence, memory_budget=memory_budget * GIB
+            )
             log_evidence = np.asarray(found.log_evidence)
             append([*kept, *map(pa.array, found._by_case().T), pa.array(log_evidence)])
             written += len(codes)
-            impossible += int(np.isneginf(log_evidence).sum())
+            impossible += int(np.isnan(found._by_case()[:, 0]).sum())
             empty += int((codes == MISSING).all(1).sum())
             bar.update(task, completed=written)
         bar.update(task, total=written)

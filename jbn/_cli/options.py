@@ -23,7 +23,8 @@ Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", help="A .csv or .tsv file, with .gz to compress it. [default: standard output]"),
 ]
-Budget = Annotated[float, typer.Option(metavar="GIB", help="The memory that exact inference may use, in GiB.")]
+CheckEvidence = Annotated[bool, typer.Option(help="Check evidence that is d-separated from the targets.")]
+Budget = Annotated[float, typer.Option(metavar="GIB", min=0, help="The memory that exact inference may use, in GiB.")]
 
 
 def variable_names(domain: Domain, names: Iterable[str]) -> list[str]:

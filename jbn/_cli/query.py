@@ -8,16 +8,16 @@ import numpy as np
 import typer
 
 import jbn
-from jbn._cli.options import DEFAULT_BUDGET, GIB, Budget, Given, NetworkFile, parse_given, variable_names
+from jbn._cli.options import DEFAULT_BUDGET, GIB, Budget, CheckEvidence, Given, NetworkFile, parse_given, variable_names
 from jbn._cli.terminal import show_table
 
 
 def query(
     network: NetworkFile,
-    targets: Annotated[list[str] | None, typer.Argument(metavar="[TARGET]...", help="The variables asked for.")] = None,
+    targets: Annotated[list[str] | None, typer.Argument(metavar="TARGET", help="The variables asked for.")] = None,
     given: Given = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
-    check_evidence: Annotated[bool, typer.Option(help="Check evidence that is d-separated from the targets.")] = True,
+    check_evidence: CheckEvidence = True,
     memory_budget: Budget = DEFAULT_BUDGET,
 ) -> None:
     """Print the joint posterior of the targets, or with none the posterior of each variable.
@@ -32,7 +32,7 @@ def query(
         labels = list(itertools.product(*map(net.states, names)))
         values = np.asarray(joint.values).ravel()
     else:
-        each = jbn.marginals(net, evidence, memory_budget=memory_budget * GIB)
+        each = jbn.marginals(net, evidence, check_evidence=check_evidence, memory_budget=memory_budget * GIB)
         labels = [(v, state) for v in net.variables for state in net.states(v)]
         values = np.concatenate([np.asarray(each[v]) for v in net.variables])
     # Going through text gives the digits that the dtype holds, where float() would add noise to them.

@@ -44,6 +44,6 @@ def _as_text(column: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run as a formula. Signed numbers are left alone."""
     risky = pc.and_not(
         pc.match_substring_regex(column, r"^(\s*[=+\-@]|[\t\r])"),
-        pc.match_substring_regex(column, r"^[+\-]\d+([.,]\d+)?$"),
+        pc.match_substring_regex(column, r"^[+\-](\d+[.,]?\d*|[.,]\d+)([eE][+\-]?\d+)?$"),
     )
     return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)

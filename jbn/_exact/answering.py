@@ -13,7 +13,7 @@ from jbn._exact.batches import Cases, answer_batch, choose_pattern
 from jbn._exact.enumeration import enumerate_batch
 from jbn._exact.question import Need, OverBudget, Question
 from jbn._exact.single_case import Case, answer_case
-from jbn._model.data import Data, invalid_codes
+from jbn._model.data import Data, check_range, invalid_cases
 from jbn._model.network import Network
 
 Method: TypeAlias = Literal["elimination", "enumeration"]
@@ -37,6 +37,8 @@ def answer(net: Network, data: Data, question: Question, method: Method) -> Answ
         route = _by_enumeration
     elif not traced and math.prod(data.shape) == 1:
         route = _by_case
+    if route is not _by_case:
+        check_range(data, net._dtype if traced or route is _by_enumeration else np.dtype(np.float64))
     try:
         found = route(net, data, question)
     except OverBudget as error:
@@ -88,8 +90,8 @@ def _flatten(data: Data) -> Cases:
 
 
 def _finish(data: Data, question: Question, log_evidence: AnyArray, result: AnyArray) -> Answer:
-    if is_traced(data.codes):
-        log_evidence = jnp.where(invalid_codes(data).any(-1).ravel(), jnp.nan, log_evidence)
+    if is_traced(invalid := invalid_cases(data)):
+        log_evidence = jnp.where(invalid.ravel(), jnp.nan, log_evidence)
     if is_traced(log_evidence):
         result = jnp.where(jnp.isfinite(log_evidence)[:, None], result, _no_answer(question))
     else:

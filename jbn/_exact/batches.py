@@ -46,8 +46,10 @@ class Pattern(NamedTuple):
 
 def answer_batch(net: Network, cases: Cases, question: Question) -> tuple[AnyArray, AnyArray]:
     """Return each case's log-probability of the evidence, and its posteriors end to end or else its best states."""
-    if question.need is Need.POSSIBILITY and net._has_zeros:
-        question = question._replace(need=Need.PROBABILITY)
+    if question.need is Need.POSSIBILITY:
+        behind_evidence = ancestral_set(net._structure.families, [*cases.coded, *cases.weights])
+        if is_traced(net._parameters) or net._with_zeros & behind_evidence:
+            question = question._replace(need=Need.PROBABILITY)
     problem = _problem(net._structure, question, choose_pattern(net, cases, question), net._support)
     xp = namespace(*cases.weights.values())
     weights = xp.concatenate([np.empty((len(cases.codes), 0), net._dtype), *cases.weights.values()], axis=1)
@@ -132,7 +134,7 @@ def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple
 
     relevant = ancestral_set(structure.families, [*question.variables, *coded, *pattern.weighted])
     if question.need is not Need.PROBABILITY:
-        # Possibility is only asked of positive tables here, which leaves the weights as the one source of zeros.
+        # Possibility is only asked of evidence with positive tables behind it, so only weights can rule it out.
         seeds = [*question.variables, *(pattern.weighted if question.need is Need.POSSIBILITY else ())]
         relevant = requisite(structure.families, structure.children, relevant, seeds, certain)
     tables = [

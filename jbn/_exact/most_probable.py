@@ -12,7 +12,7 @@ import numpy as np
 from jbn._arrays import is_traced, namespace, to_device
 from jbn._exact.answering import Method, answer
 from jbn._exact.question import MEMORY_BUDGET, Need, Question, ask, domain_of, target_positions
-from jbn._model.data import Data, Evidence, encode, place
+from jbn._model.data import Data, Evidence, encode, invalid_codes, place
 from jbn._model.display import is_printable, table_text
 from jbn._model.labels import MISSING
 from jbn._model.network import Network
@@ -70,7 +70,7 @@ def most_probable(
     column_of[list(positions)] = range(len(positions))
     found = xp.concatenate([states, xp.full((*data.shape, 1), MISSING)], axis=-1).astype(domain.code_dtype)
     given = xp.asarray(data.codes)
-    codes = xp.where(given == MISSING, found[..., column_of], given)
+    codes = xp.where((given == MISSING) | invalid_codes(data), found[..., column_of], given)
     best = place(replace(data, codes=codes, _coded=tuple(sorted({*data._coded, *positions}))))
     if differentiable:
         log_prob = _with_derivative(question._replace(maximized=()), method, log_prob, net, best)

@@ -18,7 +18,7 @@ from jbn._model.network import Network
 @jax.tree_util.register_static
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """A junction tree, with the cost of one case. Zeros are counted like any other entry, so costs are ceilings."""
+    """A junction tree, with the cost of one case. Zeros are counted like any other entry."""
 
     order: tuple[str, ...]
     """The variables that take part, in the order of their elimination."""
@@ -30,7 +30,7 @@ class Plan:
     operations: int
     """The multiplications of the upward and downward passes."""
     peak_bytes: int
-    """The estimate that is held against `memory_budget`."""
+    """An estimate of the memory that the plan needs."""
 
     @property
     def width(self) -> int:
@@ -60,6 +60,9 @@ def plan(
     Variables that are observed, that are no ancestor of a target or an observation, or that are d-separated from
     the targets take no part. Nothing is allocated, so a plan is returned however large it is.
 
+    A call makes a plan of its own, which can be larger: it also checks the d-separated evidence, and in a batch it
+    keeps the variables that only some cases observe.
+
     >>> import jbn
     >>> print(*plan(jbn.examples.sprinkler()).clusters)
     ('Cloudy', 'Sprinkler', 'Rain') ('Sprinkler', 'Rain', 'Wet')
@@ -75,7 +78,8 @@ def plan(
     leaves = [(), *probes, *(tuple(u for u in families[v] if u not in seen) for v in sorted(kept))]
 
     given = elimination_order is not None
-    order = search_order(leaves, sizes, first=domain.positions(elimination_order or ()), runs=MANY_RUNS)
+    first = () if elimination_order is None else domain.positions(elimination_order)
+    order = search_order(leaves, sizes, first=first, runs=MANY_RUNS)
     tree = contraction_tree(leaves, sizes, order, runs=MANY_RUNS, keep_order=given)
     cost = cost_of(build_program(tree, sizes, range(1, 1 + len(probes))), sizes)
     variables, clusters, edges = junction_tree(tree, order.variables if given else None)

@@ -32,8 +32,8 @@ def marginals(
 
     `method="enumeration"` visits every assignment instead, which only small networks allow. `elimination_order`
     names the variables to eliminate first, in place of a search. A plan that needs more than `memory_budget` bytes
-    raises `IntractableError`. `check_evidence=False` skips the evidence that is d-separated from the targets, so
-    that a contradiction there goes unseen and `log_evidence` is NaN.
+    raises `IntractableError`. `check_evidence=False` allows skipping the evidence that is d-separated from the targets,
+    so that a contradiction there may go unseen and `log_evidence` is NaN.
 
     >>> import jbn
     >>> marginals(jbn.examples.sprinkler(), {"Sprinkler": 1, "Wet": 1}, targets=["Cloudy", "Rain"])

@@ -76,7 +76,7 @@ def ask(
     if not isinstance(memory_budget, numbers.Real) or not memory_budget > 0:
         raise ArgumentError(f"memory_budget must be a positive number of bytes, not {memory_budget!r}.")
     order = None if elimination_order is None else domain.positions(elimination_order)
-    budget = int(min(float(memory_budget), 2**62))
+    budget = int(min(memory_budget, 2**62))
     for scope in targets:
         if len(scope) > 1 and (8 * size_of(scope, domain.sizes) > budget or len(scope) > _MAX_AXES):
             raise IntractableError(

@@ -40,6 +40,9 @@ def answer_case(net: Network, case: Case, question: Question) -> tuple[float, Ho
     sizes = net._structure.domain.sizes
     codes = _one_state_codes(net._structure) | case.codes
     factors, constants = _factors(net, case, codes, question)
+    if not all(constants):
+        length = len(question.maximized) + sum(size_of(scope, sizes) for scope in question.targets)
+        return -math.inf, np.zeros(length)
     probes = [tuple([v for v in scope if v not in codes]) for scope in question.targets]
     maximized = [v for v in question.maximized if v not in codes]
     joint = None
@@ -56,7 +59,7 @@ def answer_case(net: Network, case: Case, question: Question) -> tuple[float, Ho
         program = _program(net._structure, scopes, len(probes), maximized, question)
         leaves = [np.ones([sizes[v] for v in scope]) for scope in ((), *probes)] + [factor[1] for factor in factors]
         log_total, gradients, assignment = run_directly(program, sizes, leaves, bool(maximized))
-    log_total += math.fsum(map(math.log, constants)) if all(constants) else -math.inf
+    log_total += math.fsum(map(math.log, constants))
 
     if question.maximized:
         return log_total, np.array([(assignment.get(v, codes.get(v, -1))) for v in question.maximized])
@@ -85,11 +88,12 @@ def _factors(net: Network, case: Case, codes: dict[int, int], question: Question
         seeds, doubtful = list(asked), []
         if question.need is Need.POSSIBILITY:  # only a zero can make the evidence impossible
             doubtful = [v for v in relevant & net._with_zeros if not sliced(tables[v])[1].all()]
-            seeds += [u for v in doubtful for u in families[v]] + weighted
+            seeds += [u for v in doubtful for u in families[v]]
+            if not all(sliced(((v,), case.weights[v], 0.0))[1].any() for v in weighted):
+                return [], [0.0]
         reached = requisite(families, net._structure.children, relevant, [v for v in seeds if v not in codes], codes)
         relevant = reached.union(doubtful)
-        if question.need is Need.NOTHING:
-            weighted = [v for v in weighted if v in reached and v not in codes]
+        weighted = [v for v in weighted if v in reached and v not in codes]
     factors = [sliced(tables[v]) for v in sorted(relevant)] + [sliced(((v,), case.weights[v], 0.0)) for v in weighted]
     return [factor for factor in factors if factor[0]], [float(table) for scope, table, _ in factors if not scope]
 

@@ -99,6 +99,7 @@ class Data:
 
         Unobserved cells are null. Set-valued and virtual evidence has no label, and is left out.
         """
+        check_codes(self)
         labels = {name: self._labels(position) for position, name in enumerate(self.variables)}
         return frames.label_frame(labels, self._frame_kind)
 
@@ -108,7 +109,7 @@ class Data:
         return labels
 
     def __repr__(self) -> str:
-        if not is_printable(self.codes):
+        if not is_printable(self.codes) or invalid_codes(self).any():
             return f"Data({self.codes!r})"
         columns = [[label or "" for label in self._labels(position, MAX_ROWS)] for position in self._coded]
         header = [self.variables[position] for position in self._coded]
@@ -119,17 +120,22 @@ class Data:
 
 def place(data: Data) -> Data:
     """Turn the NumPy leaves that `encode` and `from_codes` return into JAX arrays, for handing to a user."""
-    limits = np.finfo(float_dtype())
+    check_range(data, float_dtype())
+    placed: Data = jax.tree.map(to_device, data)
+    return placed
+
+
+def check_range(data: Data, dtype: np.dtype[Any]) -> None:
+    """Refuse concrete likelihoods that JAX, computing in `dtype`, would turn into zeros or infinities."""
+    limits = np.finfo(dtype)
     for position, weights in data._weights.items():
-        if isinstance(weights, np.ndarray):
-            peaks = weights.max(-1)
+        if not is_traced(weights):
+            peaks = np.asarray(weights, np.float64).max(-1)
             if ((peaks > limits.max) | ((peaks > 0) & (peaks < limits.tiny))).any():
                 raise EvidenceError(
                     f"The likelihood of {data.variables[position]!r} is beyond the range of {limits.dtype}. "
                     "Divide each case's weights by their largest, which leaves the posteriors as they are."
                 )
-    placed: Data = jax.tree.map(to_device, data)
-    return placed
 
 
 def encode(domain: Domain, evidence: Evidence) -> Data:
@@ -150,7 +156,7 @@ def encode(domain: Domain, evidence: Evidence) -> Data:
 def from_codes(domain: Domain, codes: object, values: object, observed: str | Iterable[str] | None) -> Data:
     """Check an array of positions, and wrap it."""
     if isinstance(codes, np.ma.MaskedArray):
-        codes = np.ma.where(codes.mask, np.int8(MISSING), codes).data
+        codes = np.where(codes.mask, np.int8(MISSING), codes.data)
     if (array := real_array(codes)) is None:
         raise EvidenceError("Codes must be a rectangular array of integers. For labels, use net.encode.")
     if array.dtype.kind not in "iu" and array.size:
@@ -175,6 +181,15 @@ def invalid_codes(data: Data) -> AnyArray:
     codes = xp.asarray(data.codes)
     too_large = codes >= limits.astype(np.min_scalar_type(-1 - int(limits.max())))
     return too_large | (codes < MISSING) if codes.dtype.kind == "i" else too_large
+
+
+def invalid_cases(data: Data) -> AnyArray:
+    """Mark the cases whose traced codes or weights would be refused if they were concrete."""
+    invalid = invalid_codes(data).any(-1) if is_traced(data.codes) else np.zeros(data.shape, bool)
+    for weights in data._weights.values():
+        if is_traced(weights):
+            invalid = ~((weights >= 0) & (weights < np.inf)).all(-1) | invalid
+    return invalid
 
 
 def check_codes(data: Data) -> None:

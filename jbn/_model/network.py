@@ -169,14 +169,9 @@ class Network:
         return frozenset(v for v, (_, table, _) in enumerate(self._tables) if not table.all())
 
     @cached_property
-    def _has_zeros(self) -> bool:
-        """Whether an entry may be zero."""
-        return is_traced(self._parameters) or not self._entries.all()
-
-    @cached_property
     def _support(self) -> bytes | None:
         """Which entries are not zero, as a key for caches. None when no entry is known to be zero."""
-        return bytes(self._entries != 0) if self._has_zeros and not is_traced(self._parameters) else None
+        return None if is_traced(self._parameters) or self._entries.all() else bytes(self._entries != 0)
 
     @property
     def _dtype(self) -> np.dtype[Any]:
