@@ -1,6 +1,7 @@
 """All marginals, for batches in which each case observes its own random fifth of the variables."""
 
 import statistics
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -46,6 +47,7 @@ def measure(report: Report, only: Sequence[str] | None) -> None:
 
 
 def _run_jbn(name: str) -> Run:
+    warnings.filterwarnings("ignore", ".*keep_default_na")  # these nulls are meant
     net, rng = jbn.read(network_file(name)), np.random.default_rng(0)
     fresh = partial(draw_cases, rng, net)
 

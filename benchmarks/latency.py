@@ -43,7 +43,6 @@ def single_queries(report: Report, only: Sequence[str] | None) -> None:
 def first_answers(report: Report, only: Sequence[str] | None) -> None:
     report.table("New process to first answer, seconds", "Network", "jbn", "pgmpy", "pgmpy / jbn")
     for name in chosen(["alarm", "munin"], only):
-        # pgmpy needs minutes for munin with a fifth of it observed, so this case observes five variables.
         net = jbn.read(network_file(name))
         [([target], evidence)] = _queries(net, 1, 5 / len(net.variables))
         seconds, answers = [], []

@@ -105,17 +105,17 @@ def fastest(
         times: list[float] = []
         try:
             for case, right in zip(cases, expected, strict=True):
-                signal.alarm(patience)
+                signal.setitimer(signal.ITIMER_REAL, patience, 1)  # it repeats, since a callback may swallow it
                 start = time.perf_counter()
                 found = engine(*case)
                 times.append(time.perf_counter() - start)
-                signal.alarm(0)
+                signal.setitimer(signal.ITIMER_REAL, 0)
                 if not (gap := np.abs(np.concatenate(found) - np.concatenate(right)).max()) <= TOLERANCE:
                     raise SystemExit(f"jbn and {label} differ by {gap:.2g} on {name}, given {case[1]}.")
                 if sum(times[1:]) > seconds or times[0] > seconds:
                     break
         except (TimeoutError, MemoryError):
-            signal.alarm(0)
+            signal.setitimer(signal.ITIMER_REAL, 0)
             continue
         warm = times[1:] or times
         speeds.append(Speed(len(warm) / sum(warm), label))
