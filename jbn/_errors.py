@@ -1,7 +1,11 @@
 """The exceptions that jbn raises, and the wording that their messages share."""
 
 import difflib
+import inspect
+import os
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 
 class Error(Exception):
@@ -43,7 +47,22 @@ class UnknownVariableError(Error, KeyError, ValueError):
 
 
 class IntractableError(Error, MemoryError):
-    """An exact answer needs more than the budget allows. Nothing has been allocated."""
+    """A request needs more than the budget allows. Nothing has been allocated."""
+
+
+class SamplingError(Error, RuntimeError):
+    """A sampler found no draw that agrees with the evidence."""
+
+
+class AccuracyWarning(UserWarning):
+    """An approximate answer falls short: chains disagree, messages did not settle, or a cap was reached."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn, blaming the first caller outside this package."""
+    package = str(Path(__file__).parent) + os.sep
+    inside = [frame.filename.startswith(package) for frame in inspect.stack(0)]
+    warnings.warn(message, category, stacklevel=inside.index(False) + 1 if False in inside else 1)
 
 
 def listing(names: Sequence[object], limit: int = 12) -> str:

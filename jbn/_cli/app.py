@@ -1,6 +1,7 @@
 """The `jbn` command: its subcommands, and how it ends when one fails."""
 
 import sys
+import warnings
 from importlib.metadata import version
 from typing import Annotated
 
@@ -8,12 +9,14 @@ import typer
 
 from jbn._cli.infer import infer
 from jbn._cli.query import query
+from jbn._cli.sample import sample
 from jbn._cli.terminal import note
-from jbn._errors import Error
+from jbn._errors import AccuracyWarning, Error
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(query)
 app.command()(infer)
+app.command()(sample)
 
 
 def _show_version(asked: bool) -> None:
@@ -31,7 +34,9 @@ def _jbn(
 
 def main() -> None:
     try:
-        app(prog_name="jbn")
+        with warnings.catch_warnings(action="default", category=AccuracyWarning):
+            warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+            app(prog_name="jbn")
     except Error as error:
         note(f"error: {error}")
     except OSError as error:

@@ -66,6 +66,7 @@ class CaseFile:
                 self._set(null="")  # here an empty line is an empty cell, and must not be passed over
             [(num_rows,)] = self._select("count(*)").fetchall()
             top = [[cell or "" for cell in row] for row in self._select("*").limit(_TOP_ROWS).fetchall()]
+        top = [[_unguarded(domain.headers, cell) for cell in row] for row in top]
         counts = [sum(bool(domain.headers.matches(cell)) for cell in row) for row in top]
         if not any(counts):
             found = f"Its first row is {listing(top[0])}" if top else "It is empty"
@@ -159,12 +160,18 @@ class CaseFile:
 
     def _label(self, variable: int, text: str) -> object:
         """What a cell stands for. A state is always itself, whatever else it looks like."""
+        text = _unguarded(self._domain.matcher(variable), text)
         if self._domain.matcher(variable).matches(text):
             return text
         if not text.strip() or text.strip() in self._missing:
             return None
         number = _WHOLE_NUMBER.fullmatch(text)
         return number[1] if number and self._domain.matcher(variable).matches(number[1]) else text
+
+
+def _unguarded(names: Matcher, text: str) -> str:
+    """Drop the apostrophe that keeps a spreadsheet from running a name as a formula."""
+    return text[1:] if text.startswith("'") and not names.matches(text) and names.matches(text[1:]) else text
 
 
 def _flags(column: pa.Array) -> Host:

@@ -13,9 +13,10 @@ import jbn
 from jbn._cli.case_file import Batch, CaseFile, Encoding
 from jbn._cli.options import DEFAULT_BUDGET, GIB, Budget, CheckEvidence, NetworkFile, Output, variable_names
 from jbn._cli.result_file import result_file
-from jbn._cli.terminal import note, progress_bar
+from jbn._cli.terminal import note, shows_progress
 from jbn._errors import listing
 from jbn._model.labels import MISSING
+from jbn._progress import progress_bar
 
 _BATCH_CELLS = 2**22
 """The most probabilities that are held at once."""
@@ -54,7 +55,7 @@ def infer(
     headers = [*source.kept, *(f"{v}={state}" for v in targets for state in net.states(v)), "log_evidence"]
     size = max(1, _BATCH_CELLS // max(len(headers), len(net.variables)))
     written = impossible = empty = 0
-    with result_file(output, headers, inputs=(network, cases)) as append, progress_bar(output is None) as bar:
+    with result_file(output, headers, inputs=(network, cases)) as append, progress_bar(shows_progress(output)) as bar:
         task = bar.add_task("Cases", total=source.num_cases)
         for codes, kept in _paced(source.batches(size)):
             data = net.from_codes(codes, observed=source.observed)

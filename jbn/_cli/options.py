@@ -23,6 +23,7 @@ Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", help="A .csv or .tsv file, with .gz to compress it. [default: standard output]"),
 ]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same draws.")]
 CheckEvidence = Annotated[bool, typer.Option(help="Check evidence that is d-separated from the targets.")]
 Budget = Annotated[float, typer.Option(metavar="GIB", min=0, help="The memory that exact inference may use, in GiB.")]
 

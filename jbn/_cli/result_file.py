@@ -31,7 +31,7 @@ def result_file(
     with replacing(path) if path else nullcontext(sys.stdout.buffer) as stream:
 
         def append(columns: Sequence[pa.Array]) -> None:
-            safe = [_as_text(column) if pa.types.is_string(column.type) else column for column in columns]
+            safe = [_as_text(column) for column in columns]
             options = csv.WriteOptions(include_header=False, delimiter=_DELIMITERS[suffix])
             csv.write_csv(pa.table(safe, names=headers), stream, options)
 
@@ -42,6 +42,10 @@ def result_file(
 
 def _as_text(column: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run as a formula. Signed numbers are left alone."""
+    if pa.types.is_dictionary(column.type):
+        return _as_text(column.dictionary).take(column.indices)
+    if not pa.types.is_string(column.type):
+        return column
     risky = pc.and_not(
         pc.match_substring_regex(column, r"^(\s*[=+\-@]|[\t\r])"),
         pc.match_substring_regex(column, r"^[+\-](\d+[.,]?\d*|[.,]\d+)([eE][+\-]?\d+)?$"),

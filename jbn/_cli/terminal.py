@@ -2,9 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+from pathlib import Path
 
 from jbn._model.display import table_text
 
@@ -24,9 +22,6 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     print(table_text([_printable(name) for name in header], cells, len(rows), limit=len(rows)))
 
 
-def progress_bar(results_on_stdout: bool) -> Progress:
-    """A bar on standard error, if that is a terminal on which no results are being printed."""
-    console = Console(stderr=True)
-    hidden = not console.is_terminal or (results_on_stdout and sys.stdout.isatty())
-    columns = *Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn()
-    return Progress(*columns, console=console, disable=hidden, redirect_stdout=False)
+def shows_progress(output: Path | None) -> bool:
+    """A bar would garble results that go to the same terminal."""
+    return output is not None or not sys.stdout.isatty()

@@ -44,11 +44,15 @@ def answer(net: Network, data: Data, question: Question, method: Method) -> Answ
     except OverBudget as error:
         raise error.refusal(question, _targets_fit(net, data, question)) from None
     if not traced and not data.shape and question.variables and float(found.log_evidence) == -math.inf:
-        raise ImpossibleEvidenceError(
-            f"The evidence on {listing(data.observed)} has probability zero in this network, so it has no "
-            "posterior. Check it against the zeros in the tables."
-        )
+        raise impossible(data)
     return found
+
+
+def impossible(data: Data) -> ImpossibleEvidenceError:
+    return ImpossibleEvidenceError(
+        f"The evidence on {listing(data.observed)} has probability zero in this network, so it has no "
+        "posterior. Check it against the zeros in the tables."
+    )
 
 
 def _targets_fit(net: Network, data: Data, question: Question) -> bool:

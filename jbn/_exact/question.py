@@ -73,10 +73,8 @@ def ask(
     maximized: Scope = (),
 ) -> Question:
     """Check the arguments that all exact functions share."""
-    if not isinstance(memory_budget, numbers.Real) or not memory_budget > 0:
-        raise ArgumentError(f"memory_budget must be a positive number of bytes, not {memory_budget!r}.")
     order = None if elimination_order is None else domain.positions(elimination_order)
-    budget = int(min(memory_budget, 2**62))
+    budget = budget_bytes(memory_budget)
     for scope in targets:
         if len(scope) > 1 and (8 * size_of(scope, domain.sizes) > budget or len(scope) > _MAX_AXES):
             raise IntractableError(
@@ -85,6 +83,12 @@ def ask(
                 "For each variable's own posterior, use marginals."
             )
     return Question(targets, maximized, need, order, budget)
+
+
+def budget_bytes(memory_budget: float) -> int:
+    if not isinstance(memory_budget, numbers.Real) or not memory_budget > 0:
+        raise ArgumentError(f"memory_budget must be a positive number of bytes, not {memory_budget!r}.")
+    return int(min(memory_budget, 2**62))
 
 
 def bytes_text(count: float) -> str:
@@ -106,7 +110,7 @@ class OverBudget(Exception):
             )
         return IntractableError(
             f"An exact answer {problem} Ask for fewer targets, observe more variables, or raise memory_budget. "
-            "jbn.plan shows the clusters."
+            "jbn.plan shows the clusters, and jbn.importance_sampling or jbn.estimate gives an approximate answer."
         )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jbn._arrays import Host
 from jbn._errors import ArgumentError, EvidenceError, listing, unknown_variable
 from jbn._graph.dag import as_names
 from jbn._model.labels import MISSING, Matcher, is_missing
@@ -66,6 +67,10 @@ class Domain:
         if len(set(positions)) < len(positions):
             raise ArgumentError(f"A variable is named twice in {listing(names)}.")
         return positions
+
+    def state_positions(self, positions: Iterable[int]) -> Host:
+        """Where the states of some variables lie among those of all."""
+        return np.concatenate([np.arange(self.offsets[v], self.offsets[v + 1], dtype=np.int32) for v in positions])
 
     def select(self, positions: Iterable[int]) -> "Domain":
         chosen = tuple(positions)

@@ -1,11 +1,7 @@
 """From the labels in mappings and frames to codes and likelihood weights."""
 
-import inspect
-import os
-import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced
-from jbn._errors import ArgumentError, EvidenceError, listing, unknown_variable
+from jbn._errors import ArgumentError, EvidenceError, listing, unknown_variable, warn
 from jbn._model import frames
 from jbn._model.arguments import real_array
 from jbn._model.domain import Domain
@@ -154,17 +150,10 @@ def _factorize(column: object) -> tuple[list[object], Host]:
 def _warn_of_lost_state(domain: Domain, position: int, codes: Host) -> None:
     states = domain.states[position]
     if lost := [state for code, state in enumerate(states) if state in _READ_AS_NULL and code not in codes]:
-        _warn(
+        warn(
             f"{domain.variables[position]!r} has the state {lost[0]!r}, and its column has nulls but never that "
             "label. Nulls count as unobserved. If pandas read the file, read it with keep_default_na=False."
         )
-
-
-def _warn(message: str) -> None:
-    """Warn, blaming the first caller outside this package."""
-    package = str(Path(__file__).parents[1]) + os.sep
-    inside = [frame.filename.startswith(package) for frame in inspect.stack(0)]
-    warnings.warn(message, stacklevel=inside.index(False) + 1 if False in inside else 1)
 
 
 def _one_of(domain: Domain, position: int, labels: Iterable[object]) -> Host:

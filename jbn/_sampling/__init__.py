@@ -1,0 +1,10 @@
+"""Approximate inference: samplers, loopy propagation, and estimates that say how far to trust them.
+
+The kernels see a network only as the index arrays of `layout` and `blankets`. Those are data, so the code is the
+same for every network, and so is the time that it takes to compile.
+
+- `ancestral` draws a tile of weighted samples from a proposal. `proposals` and `posterior` make the proposals.
+- `messages` is loopy propagation, and `chains` is Gibbs sampling.
+- `tally` turns draws into estimates, which `samples` and `estimates` hand to the user.
+- `samplers`, `gibbs`, `loopy` and `streaming` are the public functions, and `request` is what they share.
+"""

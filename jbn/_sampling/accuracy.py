@@ -1,0 +1,67 @@
+"""When a stream of samples may stop: at a count, or at an accuracy."""
+
+import math
+import numbers
+from typing import NamedTuple
+
+from jbn._arrays import AnyArray, namespace
+from jbn._errors import ArgumentError
+from jbn._sampling.request import whole_number
+
+DEFAULT_CAP = 10**9
+
+
+class Goal(NamedTuple):
+    """Samples are drawn in rounds that double their total, from `first` up to `cap`, until the goal is met."""
+
+    first: int
+    cap: int
+    absolute: float | None = None
+    relative: float | None = None
+    failure: float = 0.0
+
+    @property
+    def is_count(self) -> bool:
+        return self.absolute is None and self.relative is None
+
+    def is_met(self, rounds: AnyArray, ess: AnyArray, p: AnyArray, uncertain: AnyArray) -> AnyArray:
+        """Whether the probabilities `p` are accurate enough, if the draws were `ess` independent ones.
+
+        For a relative error, Chernoff's bound holds for any cell with enough hits. Round j is allowed the share
+        1 / (j (j + 1)) of the failure probability. Those shares sum to 1, so it is safe to look after each round.
+        """
+        xp = namespace(rounds, ess, p, uncertain)
+        if self.absolute is not None:
+            return ess >= hoeffding_count(self.absolute, self.failure)
+        if self.relative is not None:
+            hits = 3 * (1 + self.relative) * xp.log(2 * rounds * (rounds + 1) / self.failure) / self.relative**2
+            return (ess > 0) & (~uncertain | (p * ess >= hits)).all()
+        return xp.zeros((), bool)
+
+
+def hoeffding_count(error: float, failure: float) -> int:
+    """The independent draws after which an estimate is within `error`, but for a chance of `failure`."""
+    return math.ceil(math.log(2 / failure) / (2 * error**2))
+
+
+def goal_of(num_samples: int | None, absolute: float | None, relative: float | None, failure: float, most: int) -> Goal:
+    """Check what was asked for."""
+    for name, value in (("absolute_error", absolute), ("relative_error", relative), ("failure_probability", failure)):
+        if (value is not None or name == "failure_probability") and not (
+            isinstance(value, numbers.Real) and 1e-100 < value < 1
+        ):
+            raise ArgumentError(f"{name} must lie between 0 and 1, not {value!r}.")
+    if absolute is not None and relative is not None:
+        raise ArgumentError("Give absolute_error or relative_error, not both.")
+    if absolute is None and relative is None:
+        if num_samples is None:
+            raise ArgumentError("Say when to stop: give num_samples, absolute_error or relative_error.")
+        count = whole_number("num_samples", num_samples, most=most)
+        return Goal(-(-count // 2), count)  # two rounds are the two halves of a Gibbs chain
+    cap = DEFAULT_CAP if num_samples is None else whole_number("num_samples", num_samples, most=most)
+    first = (
+        hoeffding_count(absolute, failure) if absolute else math.ceil(3 * math.log(4 / failure) / (relative or 1) ** 2)
+    )
+    if num_samples is None and first > cap:
+        raise ArgumentError(f"That accuracy needs at least {first:.3g} samples. To allow so many, pass num_samples.")
+    return Goal(min(first, cap), cap, absolute, relative, failure)

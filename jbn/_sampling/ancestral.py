@@ -1,0 +1,73 @@
+"""Ancestral sampling of one tile: a loop over the variables, each step of which works on a row of samples."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jbn._engine.machine import gather
+from jbn._sampling.bits import RANGE, random_bits
+from jbn._sampling.layout import Layout
+
+
+class Proposal(NamedTuple):
+    """Tables to draw from, and what each draw adds to a sample's log weight."""
+
+    layout: Layout
+    thresholds: jax.Array
+    """For each entry, the least random number that gives this state or a later one."""
+    log_ratios: jax.Array | None
+    log_scale: jax.Array
+    """What to add to the log of the mean weight to get the log-probability of the evidence."""
+
+
+def thresholds_of(layout: Layout, probabilities: jax.Array) -> jax.Array:
+    """Share the random numbers among the states of each row.
+
+    Shares are integers, so a zero gets none whatever the rounding, and a small probability loses nothing by
+    following a large one. What rounding leaves over goes to the row's largest entry.
+    """
+    shares = jnp.round(probabilities * float(RANGE)).astype(np.uint32)
+    places = jnp.arange(len(shares), dtype=np.int32)
+    largest = places == layout.row_maxima(jnp.where(shares == layout.row_maxima(shares), places, -1))
+    shares += jnp.where(largest, np.uint32(RANGE) - layout.row_sums(shares), 0)
+    # Each row adds exactly RANGE, and unsigned sums wrap around.
+    return jnp.cumsum(shares, dtype=np.uint32) - shares - layout.row_of.astype(np.uint32) * np.uint32(RANGE)
+
+
+def draw(key: jax.Array, proposal: Proposal, size: int, dtype: np.dtype[Any]) -> tuple[jax.Array, jax.Array | None]:
+    """Return `[variables, size]` codes, and their log weights if the proposal has any."""
+    layout, thresholds, log_ratios, _ = proposal
+    seed = jax.random.bits(key, (2,), np.uint32)
+
+    def one_variable(carry: tuple[jax.Array, Any], step: jax.Array) -> tuple[tuple[jax.Array, Any], None]:
+        codes, log_weights = carry
+        variable, states, first_entry, first_link, last_link, depth = step
+
+        def add_parent(link: jax.Array, row: jax.Array) -> jax.Array:
+            parent, stride = gather(layout.links, link)
+            return row + gather(codes, parent).astype(np.int32) * stride  # type: ignore[no-any-return]
+
+        row = lax.fori_loop(first_link, last_link, add_parent, jnp.full(size, first_entry))
+        numbers = random_bits(seed, variable, size)
+
+        def halve(level: jax.Array, entry: jax.Array) -> jax.Array:
+            probe = jnp.minimum(entry + (1 << (depth - 1 - level)), row + states - 1)
+            return jnp.where(numbers >= gather(thresholds, probe), probe, entry)
+
+        entry = lax.fori_loop(np.int32(0), depth, halve, row)
+        if log_ratios is not None:
+            log_weights += gather(log_ratios, entry)
+        codes = lax.dynamic_update_index_in_dim(codes, (entry - row).astype(dtype), variable, 0)
+        return (codes, log_weights), None
+
+    blank = jnp.zeros((len(layout.steps), size), dtype)
+    start = blank, None if log_ratios is None else jnp.zeros(size, log_ratios.dtype)
+    return lax.scan(one_variable, start, layout.steps)[0]
+
+
+def tile_size(num_variables: int) -> int:
+    """How many samples are drawn at once. The figure for accelerators is a guess."""
+    return 1024 if jax.default_backend() == "cpu" else 2 ** min(20, 27 - num_variables.bit_length())

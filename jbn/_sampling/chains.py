@@ -1,0 +1,139 @@
+"""Many Gibbs chains side by side: where they start, and their sweeps."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jbn._engine.machine import gather
+from jbn._sampling import tally
+from jbn._sampling.ancestral import draw
+from jbn._sampling.bits import RANGE, random_bits
+from jbn._sampling.proposals import Case, Model, guided_rows, weighted_proposal
+from jbn._sampling.schedule import Schedule
+
+_POOL = 4096
+
+
+class Start(NamedTuple):
+    codes: jax.Array
+    """`[variables, chains]`."""
+    found: jax.Array
+    """Whether the codes agree with the evidence."""
+    least: jax.Array
+    """For each state, a lower bound on its posterior that owes nothing to the chains."""
+
+
+def start_chains(key: jax.Array, model: Model, case: Case, chains: int, dtype: np.dtype[Any]) -> Start:
+    """Start half of the chains near the posterior, and half spread evenly over what is possible.
+
+    Zeros can cut the states into islands. Chains on different islands disagree, which shows the trap; the first
+    half finds the heavy islands, and the second the wide ones.
+    """
+    assert model.graph is not None
+    guided = guided_rows(model, case)
+    possible = (guided > 0).astype(guided.dtype)
+    drawing, choosing = jax.random.split(key)
+
+    def pool(arguments: tuple[jax.Array, jax.Array]) -> Any:
+        return draw(arguments[0], weighted_proposal(model, case, arguments[1]), _POOL, dtype)
+
+    rows = jnp.stack([guided, possible / model.layout.row_sums(possible)])
+    codes, log_weights = lax.map(pool, (jax.random.split(drawing), rows))
+    even = jnp.where(log_weights > -jnp.inf, jnp.array([[-50.0], [0.0]]), -jnp.inf)
+    heavy = jnp.stack([log_weights[0], log_weights[1] - 1e4])  # each half falls back on the other pool
+    logits = jnp.stack([heavy.ravel(), even.ravel()])
+    chances = jnp.cumsum(jax.nn.softmax(logits), 1)
+    points = jax.random.uniform(choosing, (2, -(-chains // 2)), chances.dtype) * chances[:, -1:]
+    chosen = jax.vmap(partial(jnp.searchsorted, side="right"))(chances, points)
+    # Rounding could land on an impossible draw, which the best one then replaces.
+    chosen = jnp.where(jnp.take_along_axis(logits, chosen, 1) > -jnp.inf, chosen, logits[0].argmax()).T.ravel()[:chains]
+
+    cells = codes[0] + model.graph.first_state_of_variable[:, None]
+    sums = tally.Weights.of(cells, log_weights[0], len(case.log_likelihoods))
+    p, variances = sums.estimate()
+    least = p - 4 * tally.standard_errors(variances, sums.ess, True)
+    found = (log_weights > -jnp.inf).any() & ~jnp.isnan(case.log_likelihoods).any()
+    return Start(jnp.concatenate(codes, 1)[:, chosen], found, least)
+
+
+def run_chains(
+    key: jax.Array, schedule: Schedule, model: Model, case: Case, codes: jax.Array, length: int, *steps: Any
+) -> jax.Array:
+    """Return `[length, variables, chains]`. `steps` is the sweeps to discard, those for each draw, and the draws.
+
+    Each table's current entry is kept beside the codes, so an update needs no loop over anyone's parents.
+    """
+    warmup, thin, draws = steps
+    log_entries = jnp.append(jnp.log(model.entries), 0)
+    log_likelihoods = jnp.append(case.log_likelihoods, 0)
+    states = jnp.pad(codes.astype(np.int32), ((0, 1), (0, 0)))
+    tables, variables, strides = schedule.members
+    entries = (
+        jnp.broadcast_to(schedule.first_entries[:, None], states.shape)
+        .at[tables]
+        .add(states[variables] * strides[:, None])
+    )
+    seed = jax.random.bits(key, (2,), np.uint32)
+
+    def sweep(index: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        states, entries, kept = carry
+        numbers = random_bits(seed, index, states.size).reshape(states.shape)
+        update = partial(_update_block, schedule, log_entries, log_likelihoods, numbers)
+        states, entries = lax.fori_loop(0, len(schedule.blocks), update, (states, entries))
+        slot = jnp.maximum(index - warmup, 0) // thin  # the last sweep to write a slot is the one that stays
+        return states, entries, lax.dynamic_update_index_in_dim(kept, states[:-1].astype(kept.dtype), slot, 0)
+
+    blank = jnp.zeros((length, *codes.shape), codes.dtype)
+    kept: jax.Array = lax.fori_loop(0, warmup + thin * draws, sweep, (states, entries, blank))[2]
+    return kept
+
+
+def _update_block(
+    schedule: Schedule,
+    log_entries: jax.Array,
+    log_likelihoods: jax.Array,
+    numbers: jax.Array,
+    block: jax.Array,
+    carry: tuple[jax.Array, jax.Array],
+) -> tuple[jax.Array, jax.Array]:
+    states, entries = carry
+    (variables, sizes, first_states), (kind, first, last) = schedule.blocks[block], schedule.headers[block]
+    old = gather(states, variables)
+
+    def redraw(padded: int) -> jax.Array:
+        options = jnp.arange(padded, dtype=np.int32)[:, None]
+        clipped = jnp.minimum(options, sizes - 1)
+        own = jnp.where(options < sizes, gather(log_likelihoods, first_states + clipped), -jnp.inf)
+
+        def add_table(row: jax.Array, logs: jax.Array) -> Any:
+            tables, strides = gather(schedule.holders, row)
+            return logs + gather(log_entries, gather(entries, tables) + (clipped[..., None] - old) * strides[:, None])
+
+        logs = lax.fori_loop(first, last, add_table, jnp.broadcast_to(own[..., None], (padded, *old.shape)))
+        return _choose(logs, gather(numbers, variables), old)
+
+    new = lax.switch(kind, [partial(redraw, padded) for padded in schedule.kinds])
+
+    def move_table(row: jax.Array, entries: jax.Array) -> jax.Array:
+        tables, strides = gather(schedule.holders, row)
+        return entries.at[tables].add((new - old) * strides[:, None], mode="promise_in_bounds")
+
+    return states.at[variables].set(new, mode="promise_in_bounds"), lax.fori_loop(first, last, move_table, entries)
+
+
+def _choose(logs: jax.Array, numbers: jax.Array, old: jax.Array) -> jax.Array:
+    """Draw along the first axis. Only a state of positive weight can win, whatever the rounding."""
+    weights = jnp.exp(logs - logs.max(0))
+    target = weights.sum(0) * (numbers.astype(weights.dtype) / float(RANGE))
+
+    def consider(state: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        chosen, before = carry
+        return jnp.where((weights[state] > 0) & (before <= target), state, chosen), before + weights[state]
+
+    start = old, jnp.zeros_like(target)
+    chosen: jax.Array = lax.fori_loop(np.int32(0), np.int32(len(logs)), consider, start, unroll=min(len(logs), 4))[0]
+    return chosen

@@ -1,0 +1,76 @@
+"""Posteriors that were estimated from samples, with their standard errors."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbn._model.display import is_printable, table_text
+from jbn._model.factor import Factor
+from jbn._model.marginals import Marginals
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate(Marginals):
+    """`Marginals` from samples. `standard_errors[v]` has the shape of `self[v]`.
+
+    The other fields are those of `Samples`.
+    """
+
+    _errors: jax.Array
+    log_evidence_error: jax.Array
+    ess: jax.Array
+    ok: jax.Array
+    num_samples: Any
+    """How many draws were counted. It is a NumPy integer where it may not fit 32 bits."""
+    acceptance_rate: jax.Array | None = None
+    r_hat: jax.Array | None = None
+
+    @property
+    def standard_errors(self) -> Marginals:
+        """A mapping like this one, of the standard error of each probability."""
+        return Marginals(self._errors, self.log_evidence_error, self._domain, self._frame_kind)
+
+    def __repr__(self) -> str:
+        if not is_printable(self._probabilities) or self._probabilities.ndim > 1:
+            return super().__repr__()
+        labels = [(v, state) for v in self.variables for state in self.states(v)]
+        return _with_errors(("variable", "state"), labels, self._probabilities, self._errors)
+
+
+@jax.tree_util.register_pytree_node_class
+class JointEstimate(Factor):
+    """A `Factor` from samples. `standard_errors` is a factor of the same shape. Arithmetic gives plain factors."""
+
+    __slots__ = ("_errors",)
+
+    _errors: jax.Array
+
+    def tree_flatten(self) -> Any:
+        return (self._values, self._errors), (self._domain, self._frame_kind)
+
+    @classmethod
+    def tree_unflatten(cls, static: Any, leaves: Sequence[Any]) -> "JointEstimate":
+        factor = object.__new__(cls)
+        (factor._domain, factor._frame_kind), (factor._values, factor._errors) = static, leaves
+        return factor
+
+    @property
+    def standard_errors(self) -> Factor:
+        """The standard error of each probability."""
+        return self._with(self._domain, self._errors)
+
+    def __repr__(self) -> str:
+        if not is_printable(self._values) or self._batch_shape:
+            return super().__repr__()
+        return _with_errors(self.variables, itertools.product(*self._domain.states), self._values, self._errors)
+
+
+def _with_errors(header: Sequence[str], labels: Iterable[Sequence[str]], values: jax.Array, errors: jax.Array) -> str:
+    cells = zip(labels, np.ravel(values), np.ravel(errors), strict=True)
+    rows = ((*label, float(value), f"{error:.2g}") for label, value, error in cells)
+    return table_text((*header, "probability", "standard error"), rows, values.size)

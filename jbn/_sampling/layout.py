@@ -1,0 +1,90 @@
+"""A directed model as index arrays."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import Host, to_device
+from jbn._cpd.table import Rows
+from jbn._model.structure import Structure
+
+
+class Layout(NamedTuple):
+    """How to walk tables that lie end to end in a flat buffer, parents before children."""
+
+    steps: jax.Array
+    """`[variables, 6]`: the variable, its size, its first entry, its first and last link, and its search depth."""
+    links: jax.Array
+    """`[links, 2]`: a parent, and its stride in the child's table."""
+    row_of: jax.Array
+    """For each entry, its row."""
+    row_starts: jax.Array
+    state_of: jax.Array
+    """For each entry, the child's state, among the states of all variables end to end."""
+    variable_of: jax.Array
+    """For each of those states, its variable."""
+
+    def row_sums(self, entries: jax.Array) -> jax.Array:
+        """For every entry, the sum of its row."""
+        return jax.ops.segment_sum(entries, self.row_of, len(self.row_starts), indices_are_sorted=True)[self.row_of]
+
+    def row_maxima(self, entries: jax.Array) -> jax.Array:
+        return jax.ops.segment_max(entries, self.row_of, len(self.row_starts), indices_are_sorted=True)[self.row_of]
+
+    def row_log_sums(self, logs: jax.Array) -> jax.Array:
+        return segment_log_sums(logs, self.row_of, len(self.row_starts))[self.row_of]
+
+
+def segment_peaks(logs: jax.Array, segments: jax.Array, count: int) -> jax.Array:
+    """The largest log in each segment, made safe to subtract: 0 where all are -inf."""
+    peaks = jax.ops.segment_max(logs, segments, count)
+    return jnp.where(peaks == -jnp.inf, 0, peaks)
+
+
+def segment_log_sums(logs: jax.Array, segments: jax.Array, count: int) -> jax.Array:
+    """The log of the sum of the exponentials in each segment."""
+    peaks = segment_peaks(logs, segments, count)
+    return peaks + jnp.log(jax.ops.segment_sum(jnp.exp(logs - peaks[segments]), segments, count))
+
+
+def strides_of(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def lay_out(
+    families: Sequence[Sequence[int]], sizes: Sequence[int], order: Sequence[int], *, padded: bool = False
+) -> Layout:
+    """Lay out tables in the order of `families`, each of which ends with its child. `order` is a topological one.
+
+    With `padded`, lengths are rounded up to powers of 4, so that similar models share their compiled code. The
+    padding of the buffer is one further row.
+    """
+    shapes = [tuple(sizes[v] for v in family) for family in families]
+    offsets = [0, *itertools.accumulate(map(math.prod, shapes))]
+    place = {family[-1]: i for i, family in enumerate(families)}
+    steps, links = [], [(0, 0)]
+    for v in order:
+        first = len(links)
+        links += zip(families[place[v]][:-1], strides_of(shapes[place[v]]), strict=False)
+        steps.append((v, sizes[v], offsets[place[v]], first, len(links), (sizes[v] - 1).bit_length()))
+    rows, first_states = Rows(shapes), np.cumsum([0, *sizes])[[family[-1] for family in families]]
+    state_of = np.repeat(first_states, np.diff(offsets)) + np.arange(offsets[-1]) - rows.starts[rows.row_of]
+
+    def pad(array: Host, value: int) -> Host:
+        length = 4 ** -(-len(array).bit_length() // 2) if padded else len(array)
+        return np.concatenate([array, np.full((length - len(array), *array.shape[1:]), value)])
+
+    arrays = pad(np.array(links), 0), pad(rows.row_of, len(rows.starts)), pad(rows.starts, offsets[-1])
+    states = pad(state_of, 0), np.repeat(np.arange(len(sizes)), sizes)
+    return Layout(*(to_device(x.astype(np.int32)) for x in (np.array(steps), *arrays, *states)))
+
+
+@lru_cache(maxsize=32)
+def layout_of(structure: Structure) -> Layout:
+    return lay_out(structure.families, structure.domain.sizes, structure.domain.positions(structure.dag.order))

@@ -1,0 +1,75 @@
+"""Approximate marginals by loopy belief propagation."""
+
+import numbers
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import is_traced, to_device
+from jbn._errors import AccuracyWarning, ArgumentError, warn
+from jbn._exact.answering import impossible
+from jbn._exact.question import domain_of, target_positions
+from jbn._model.data import Evidence, encode
+from jbn._model.marginals import Marginals
+from jbn._model.network import Network
+from jbn._sampling.messages import FactorGraph, factor_graph, propagate
+from jbn._sampling.request import for_each_case, log_likelihoods, whole_number
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Beliefs(Marginals):
+    """`Marginals` from loopy propagation. `log_evidence` is the Bethe approximation."""
+
+    converged: jax.Array
+    num_steps: jax.Array
+    change: jax.Array
+    """The most by which the last step would have moved a message, without damping, or did move a belief."""
+
+
+def loopy_propagation(
+    net: Network,
+    evidence: Evidence = None,
+    *,
+    targets: str | Iterable[str] | None = None,
+    damping: float = 0.25,
+    max_steps: int = 1_000,
+    tol: float = 1e-5,
+) -> Beliefs:
+    """Approximate the marginals by passing messages until none changes by more than `tol`.
+
+    The result is exact on a polytree. Elsewhere its error is unknown, even when it has converged. `damping` is the
+    share of its old value that the log of a message keeps at each step; more of it calms an oscillation.
+
+    >>> import jbn
+    >>> beliefs = loopy_propagation(jbn.examples.burglary(), {"JohnCalls": 1, "MaryCalls": 1})
+    >>> print(f"{beliefs['Burglary'][1]:.4f}", beliefs.converged)
+    0.2842 True
+    """
+    domain = domain_of(net)
+    positions, data = target_positions(domain, targets), encode(domain, evidence)
+    for name, value in (("damping", damping), ("tol", tol)):
+        if not is_traced(value) and not (isinstance(value, numbers.Real) and 0 <= float(value) < 1):
+            raise ArgumentError(f"{name} must be at least 0 and below 1, not {value!r}.")
+    settings = damping, whole_number("max_steps", max_steps), tol
+    graph, entries = factor_graph(net._structure), to_device(net._entries.astype(net._dtype))
+    states = domain.state_positions(positions)
+    beliefs, log_evidence, converged, *rest = _beliefs(graph, entries, log_likelihoods(net, data), states, *settings)
+    if not is_traced(log_evidence):
+        if not data.shape and log_evidence == -np.inf:
+            raise impossible(data)
+        if (~np.asarray(converged) & np.isfinite(log_evidence)).any():
+            advice = "Raise damping or max_steps, or use importance_sampling."
+            warn(f"loopy_propagation did not converge in {max_steps:,} steps. {advice}", AccuracyWarning)
+    return Beliefs(beliefs, log_evidence, domain.select(positions), data._frame_kind, converged, *rest)
+
+
+@jax.jit
+def _beliefs(graph: FactorGraph, entries: jax.Array, logs: jax.Array, states: jax.Array, *settings: Any) -> Any:
+    found = for_each_case(lambda case: propagate(graph, entries, case, *settings), logs.shape[:-1], logs)
+    converged = found.change <= settings[-1]
+    return jnp.exp(found.log_beliefs[..., states]), found.log_evidence, converged, found.num_steps, found.change

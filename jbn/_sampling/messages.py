@@ -1,0 +1,130 @@
+"""Loopy belief propagation on the factor graph, in log space, with all messages updated at once."""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jbn._arrays import to_device
+from jbn._model.structure import Structure
+from jbn._sampling.layout import segment_log_sums, segment_peaks
+
+_LOWEST = -1_000.0
+"""A loop of hard constraints can square a message at every step. It must not end as a zero, which is a proof."""
+
+
+class FactorGraph(NamedTuple):
+    """An edge joins a table to a variable of its family, and has a slot for each of that variable's states."""
+
+    entry_of_pair: jax.Array
+    """A pair is an entry of a table with one of the slots that agree with it."""
+    slot_of_pair: jax.Array
+    state_of_slot: jax.Array
+    edge_of_slot: jax.Array
+    variable_of_edge: jax.Array
+    variable_of_state: jax.Array
+    table_of_entry: jax.Array
+    own_slot_of_state: jax.Array
+    """The state's slot on the edge to its variable's own table."""
+    first_state_of_variable: jax.Array
+
+
+@lru_cache(maxsize=16)
+def factor_graph(structure: Structure) -> FactorGraph:
+    sizes, offsets = structure.domain.sizes, structure.domain.offsets
+    entries, slots, states, own, first = [], [], [], [], 0
+    for table, (family, shape) in enumerate(zip(structure.families, structure.shapes, strict=True)):
+        places = np.arange(math.prod(shape), dtype=np.int32)
+        for axis, v in enumerate(family):
+            entries.append(structure.offsets[table] + places)
+            slots.append(first + places // math.prod(shape[axis + 1 :]) % sizes[v])
+            states.append(offsets[v] + np.arange(sizes[v]))
+            first += sizes[v]
+        own.append(np.arange(first - sizes[table], first))
+    edges, variables = np.concatenate(structure.families), np.arange(len(sizes))
+    arrays = (
+        np.concatenate(entries),
+        np.concatenate(slots),
+        np.concatenate(states),
+        np.repeat(np.arange(len(edges)), np.take(sizes, edges)),
+        edges,
+        np.repeat(variables, sizes),
+        np.repeat(variables, np.diff(structure.offsets)),
+        np.concatenate(own),
+        np.array(offsets[:-1]),
+    )
+    return FactorGraph(*(to_device(array.astype(np.int32)) for array in arrays))
+
+
+class Propagation(NamedTuple):
+    log_beliefs: jax.Array
+    """Normalised. It is -inf only at states that are truly impossible, and NaN if the evidence is."""
+    log_support: jax.Array
+    """For each state, the likelihood of the evidence on and below its variable, up to a factor."""
+    log_evidence: jax.Array
+    """The Bethe approximation."""
+    num_steps: jax.Array
+    change: jax.Array
+
+
+def propagate(
+    graph: FactorGraph,
+    entries: jax.Array,
+    log_likelihoods: jax.Array,
+    damping: float | jax.Array = 0.25,
+    max_steps: int | jax.Array = 100,
+    tolerance: float | jax.Array = 1e-3,
+) -> Propagation:
+    """Pass messages until they change by less than `tolerance`. The defaults are good enough for a proposal."""
+    log_entries, num_variables = jnp.log(entries), len(graph.first_state_of_variable)
+
+    def scaled(messages: jax.Array) -> jax.Array:
+        return messages - segment_peaks(messages, graph.edge_of_slot, len(graph.variable_of_edge))[graph.edge_of_slot]
+
+    def at_variables(to_variables: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        products, to_tables = _products(to_variables, graph.state_of_slot, log_likelihoods)
+        totals = segment_log_sums(products, graph.variable_of_state, num_variables)
+        return products - totals[graph.variable_of_state], scaled(to_tables), totals
+
+    def at_tables(to_tables: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return _products(to_tables[graph.slot_of_pair], graph.entry_of_pair, log_entries)
+
+    def step(carry: Any) -> Any:
+        old, old_beliefs, count, _ = carry
+        log_beliefs, to_tables, _ = at_variables(old)
+        new = scaled(segment_log_sums(at_tables(to_tables)[1], graph.slot_of_pair, len(old)))
+        # Damping the logs keeps zeros exact, and lets a message reach a tiny value in a few steps.
+        damped = jnp.where(new == -jnp.inf, new, damping * old + (1 - damping) * jnp.maximum(new, _LOWEST))
+        beliefs = jnp.exp(log_beliefs)
+        change = jnp.maximum(abs(jnp.exp(new) - jnp.exp(old)).max(), abs(beliefs - old_beliefs).max())
+        return damped.astype(old.dtype), beliefs, count + 1, change
+
+    silent = jnp.zeros(len(graph.state_of_slot), entries.dtype)
+    start = silent, jnp.zeros_like(log_likelihoods), jnp.int32(0), jnp.array(jnp.inf, entries.dtype)
+    to_variables, _, count, change = lax.while_loop(lambda c: (c[2] < max_steps) & (c[3] > tolerance), step, start)
+
+    log_beliefs, to_tables, of_variables = at_variables(to_variables)
+    of_tables = segment_log_sums(at_tables(to_tables)[0], graph.table_of_entry, num_variables)
+    of_edges = segment_log_sums(to_variables + to_tables, graph.edge_of_slot, len(graph.variable_of_edge))
+    impossible = jnp.isneginf(of_variables).any() | jnp.isneginf(of_tables).any()
+    log_evidence = jnp.where(impossible, -jnp.inf, of_tables.sum() + of_variables.sum() - of_edges.sum())
+    log_beliefs = jnp.where(jnp.isfinite(log_evidence), log_beliefs, jnp.nan)
+    return Propagation(log_beliefs, to_tables[graph.own_slot_of_state], log_evidence, count, change)
+
+
+def _products(logs: jax.Array, segments: jax.Array, base: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The product of each segment with its `base`, and for each member the product of the others.
+
+    Zeros are counted apart, since they cannot be divided out.
+    """
+    zero, zero_base = logs == -jnp.inf, base == -jnp.inf
+    finite = jnp.where(zero, 0, logs)
+    totals = jnp.where(zero_base, 0, base).at[segments].add(finite)
+    zeros = zero_base.astype(np.int32).at[segments].add(zero.astype(np.int32))
+    return jnp.where(zeros > 0, -jnp.inf, totals), jnp.where(
+        zeros[segments] > zero, -jnp.inf, totals[segments] - finite
+    )

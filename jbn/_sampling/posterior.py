@@ -1,0 +1,77 @@
+"""The posterior as a network of its own, from which ancestral sampling gives exact, independent draws.
+
+Once the variables before it are eliminated, a variable depends on the later ones only through its neighbours. So
+its cluster's posterior, which the engine gives, is its table in a network that runs in the reverse order.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._engine.ordering import Scope, eliminate, moral_graph, search_order
+from jbn._engine.planning import Cost
+from jbn._engine.tree import size_of
+from jbn._exact.answering import answer
+from jbn._exact.question import Need, OverBudget, ask, budget_bytes, check_cost, check_order
+from jbn._graph.relevance import ancestral_set
+from jbn._model.data import Data
+from jbn._model.network import Network
+from jbn._model.structure import Structure
+from jbn._sampling.layout import Layout, lay_out
+
+_BYTES_PER_ENTRY = 100
+"""For the layout and the thresholds, with their padding and temporaries."""
+
+
+class _Reversed(NamedTuple):
+    clusters: tuple[Scope, ...]
+    layout: Layout
+    unchanged: Host
+    """The entries of the variables with no evidence below them, which keep their tables."""
+
+
+def posterior_tables(net: Network, data: Data, memory_budget: float) -> tuple[Layout, AnyArray, AnyArray]:
+    """Return the posterior network's layout and, for each case, its tables and the log-probability of the evidence.
+
+    The rows of the tables are not normalised.
+    """
+    structure, cases = net._structure, math.prod(data.shape)
+    coded, certain = data._coded, [v for v, size in enumerate(structure.domain.sizes) if size == 1]
+    if not is_traced(data.codes):
+        seen = np.asarray(data.codes).reshape(cases, len(net.variables)) >= 0
+        coded = tuple(np.flatnonzero(seen.any(0)).tolist())
+        certain += np.flatnonzero(seen.all(0)).tolist()
+    relevant = frozenset(ancestral_set(structure.families, [*coded, *data._weights]))
+    try:
+        found = _reverse(structure, relevant, relevant.intersection(certain), cases, budget_bytes(memory_budget))
+    except OverBudget as error:
+        raise error.refusal(ask(structure.domain, Need.PROBABILITY, None, memory_budget), False) from None
+    question = ask(structure.domain, Need.PROBABILITY, None, memory_budget, targets=found.clusters)
+    log_evidence, joints = answer(net, data, question, "elimination")
+    xp = namespace(joints, net._parameters)
+    padding = np.zeros(len(found.layout.row_of) - joints.shape[-1] - len(found.unchanged))
+    shared = xp.concatenate([net._entries[found.unchanged], padding]).astype(net._dtype)
+    return found.layout, xp.concatenate([joints, xp.broadcast_to(shared, (*data.shape, len(shared)))], -1), log_evidence
+
+
+@lru_cache(maxsize=16)
+def _reverse(
+    structure: Structure, relevant: frozenset[int], certain: frozenset[int], cases: int, budget: int
+) -> _Reversed:
+    sizes = structure.domain.sizes
+    scopes = [tuple(u for u in structure.families[v] if u not in certain) for v in sorted(relevant)]
+    order = search_order(scopes, sizes)
+    check_order(order)
+    graph = moral_graph(scopes)
+    clusters = [(*sorted(eliminate(graph, v)), v) for v in order.variables] + [(v,) for v in sorted(certain)]
+    entries = sum(size_of(cluster, sizes) for cluster in clusters)
+    check_cost(Cost(entries, 4 * entries, entries * (_BYTES_PER_ENTRY + 24 * cases)), budget)
+
+    below = [v for v in structure.domain.positions(structure.dag.order) if v not in relevant]
+    families = [*clusters, *(structure.families[v] for v in below)]
+    layout = lay_out(families, sizes, [*(cluster[-1] for cluster in reversed(clusters)), *below], padded=True)
+    spans = [np.arange(structure.offsets[v], structure.offsets[v + 1]) for v in below]
+    return _Reversed(tuple(clusters), layout, np.concatenate([np.empty(0, int), *spans]))

@@ -1,0 +1,100 @@
+"""The proposal of each method that draws independent samples."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from jbn._arrays import AnyArray, to_device
+from jbn._model.data import Data
+from jbn._model.network import Network
+from jbn._sampling.ancestral import Proposal, thresholds_of
+from jbn._sampling.layout import Layout, layout_of, segment_peaks
+from jbn._sampling.messages import FactorGraph, factor_graph, propagate
+from jbn._sampling.posterior import posterior_tables
+from jbn._sampling.request import log_likelihoods
+
+Independent: TypeAlias = Literal[
+    "rejection_sampling", "likelihood_weighting", "importance_sampling", "posterior_sampling"
+]
+
+_CAUTION = 0.05
+"""The share of each row that ignores loopy propagation. It bounds the harm that a wrong message can do to a weight."""
+
+
+class Model(NamedTuple):
+    """What the proposals of all cases are made from."""
+
+    layout: Layout
+    entries: jax.Array
+    graph: FactorGraph | None = None
+
+
+class Case(NamedTuple):
+    """What one case's proposal is made from. The last two are for the exact posterior."""
+
+    log_likelihoods: AnyArray
+    tables: AnyArray = None
+    log_evidence: AnyArray = None
+
+
+def ingredients(method: str, net: Network, data: Data, memory_budget: float) -> tuple[Model, Case]:
+    """Gather what a method needs. The leaves of the `Case` have the batch axes of `data`."""
+    entries, logs = to_device(net._entries.astype(net._dtype)), log_likelihoods(net, data)
+    if method == "posterior_sampling":
+        layout, tables, log_evidence = posterior_tables(net, data, memory_budget)
+        return Model(layout, entries), Case(logs, tables, log_evidence)
+    graph = factor_graph(net._structure) if method in ("importance_sampling", "gibbs") else None
+    return Model(layout_of(net._structure), entries, graph), Case(logs)
+
+
+def proposal_for(method: Independent, model: Model, case: Case) -> Proposal:
+    layout, zero = model.layout, jnp.zeros((), model.entries.dtype)
+    if method == "posterior_sampling":
+        sums = layout.row_sums(case.tables)
+        return Proposal(
+            layout, thresholds_of(layout, jnp.where(sums > 0, case.tables / sums, 0)), None, case.log_evidence
+        )
+    if method == "rejection_sampling":
+        # A draw's weight is then its chance of being accepted.
+        peaks = segment_peaks(case.log_likelihoods, layout.variable_of, len(layout.steps))
+        log_ratios = (case.log_likelihoods - peaks[layout.variable_of])[layout.state_of]
+        return Proposal(layout, thresholds_of(layout, model.entries), log_ratios, peaks.sum())
+    if method == "likelihood_weighting":
+        probabilities, log_sums = _tilted(model, case.log_likelihoods)
+        # A variable without evidence adds exactly nothing.
+        untouched = layout.row_maxima(abs(case.log_likelihoods[layout.state_of])) == 0
+        return Proposal(layout, thresholds_of(layout, probabilities), jnp.where(untouched, 0, log_sums), zero)
+    return weighted_proposal(model, case, guided_rows(model, case))
+
+
+def guided_rows(model: Model, case: Case) -> jax.Array:
+    """Each table times the likelihood of the evidence below it, as loopy propagation sees that (EPIS-BN)."""
+    assert model.graph is not None
+    support = propagate(model.graph, model.entries, case.log_likelihoods).log_support
+    # Where propagation proves the evidence impossible, draws still show it, with weight zero.
+    hopeless = jax.ops.segment_max(support, model.layout.variable_of, len(model.layout.steps)) == -jnp.inf
+    support = jnp.where(hopeless[model.layout.variable_of], case.log_likelihoods, support)
+    cautious = jnp.where(support == -jnp.inf, support, case.log_likelihoods)
+    return (1 - _CAUTION) * _tilted(model, support)[0] + _CAUTION * _tilted(model, cautious)[0]
+
+
+def weighted_proposal(model: Model, case: Case, probabilities: jax.Array) -> Proposal:
+    """Draw from any rows that cover the posterior, and correct for them."""
+    log_targets = jnp.log(model.entries) + case.log_likelihoods[model.layout.state_of]
+    log_ratios = jnp.where(log_targets == -jnp.inf, log_targets, log_targets - jnp.log(probabilities))
+    return Proposal(
+        model.layout, thresholds_of(model.layout, probabilities), log_ratios, jnp.zeros((), log_ratios.dtype)
+    )
+
+
+def _tilted(model: Model, log_weights: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Multiply the tables by a weight for each state, and return the normalised rows with the logs of their sums.
+
+    A row that comes to zero is a dead end. It is spread evenly over the states that have a weight.
+    """
+    layout, weights = model.layout, log_weights[model.layout.state_of]
+    logs = jnp.log(model.entries) + weights
+    log_sums = layout.row_log_sums(logs)
+    allowed = (weights == layout.row_maxima(weights)).astype(logs.dtype)
+    return jnp.where(log_sums == -jnp.inf, allowed / layout.row_sums(allowed), jnp.exp(logs - log_sums)), log_sums

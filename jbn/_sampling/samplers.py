@@ -1,0 +1,131 @@
+"""The samplers whose draws are independent."""
+
+import jax
+import numpy as np
+
+from jbn._arrays import is_traced, to_device
+from jbn._errors import AccuracyWarning, warn
+from jbn._exact.question import MEMORY_BUDGET, domain_of
+from jbn._model.data import Data, Evidence, encode
+from jbn._model.network import Network
+from jbn._sampling.independent import posterior_draws, prior_draws
+from jbn._sampling.layout import layout_of
+from jbn._sampling.proposals import Independent, ingredients
+from jbn._sampling.request import MAX_COUNT, check_key, count_that_fits, no_sample, whole_number
+from jbn._sampling.samples import Samples, complete_cases
+
+
+def sample(key: jax.Array, net: Network, num_samples: int, *, memory_budget: float = MEMORY_BUDGET) -> Data:
+    """Draw complete cases from the network, parents before children.
+
+    More draws than fit in `memory_budget` bytes raise `IntractableError`.
+
+    >>> import jbn
+    >>> data = sample(jax.random.key(0), jbn.examples.sprinkler(), 100_000)
+    >>> print(data.codes.shape, f"{data['Wet'].mean():.2f}")
+    (100000, 4) 0.65
+    """
+    check_key(key)
+    domain = domain_of(net)
+    count = count_that_fits(net, (), num_samples, memory_budget)
+    entries = to_device(net._entries.astype(net._dtype))
+    return complete_cases(domain, prior_draws(key, layout_of(net._structure), entries, count, domain.code_dtype))
+
+
+def rejection_sampling(
+    key: jax.Array,
+    net: Network,
+    evidence: Evidence,
+    num_samples: int,
+    *,
+    max_proposals: int | None = None,
+    memory_budget: float = MEMORY_BUDGET,
+) -> Samples:
+    """Draw from the network, and keep the draws that agree with the evidence, until there are `num_samples`.
+
+    It gives up after `max_proposals`: by default 1,000 for each sample, at least a million and at most two billion.
+    Slots that are still empty then have code -1 and log weight -inf, and `ok` is false.
+
+    >>> import jbn
+    >>> samples = rejection_sampling(jax.random.key(0), jbn.examples.sprinkler(), {"Sprinkler": 1}, 100_000)
+    >>> print(f"{samples.acceptance_rate:.2f}")
+    0.30
+    """
+    cap = proposal_cap(whole_number("num_samples", num_samples, most=2**62), max_proposals, MAX_COUNT)
+    samples = _draw("rejection_sampling", key, net, evidence, num_samples, memory_budget, cap)
+    if not is_traced(samples.ok) and not np.all(samples.ok):
+        warn(
+            f"rejection_sampling accepted only {int(np.min(samples.ess)):,} of {int(num_samples):,} samples in {cap:,} "
+            "proposals. Raise max_proposals, or use importance_sampling.",
+            AccuracyWarning,
+        )
+    return samples
+
+
+def likelihood_weighting(
+    key: jax.Array, net: Network, evidence: Evidence, num_samples: int, *, memory_budget: float = MEMORY_BUDGET
+) -> Samples:
+    """Fix the observed variables, draw the others, and weigh each draw by the likelihood of the evidence.
+
+    A variable with soft evidence is drawn from its table times that likelihood.
+
+    >>> import jbn
+    >>> samples = likelihood_weighting(jax.random.key(0), jbn.examples.sprinkler(), {"Cloudy": 1, "Rain": 1}, 3)
+    >>> print(np.exp(samples.log_weights).round(3))
+    [0.4 0.4 0.4]
+    """
+    return _draw("likelihood_weighting", key, net, evidence, num_samples, memory_budget)
+
+
+def importance_sampling(
+    key: jax.Array, net: Network, evidence: Evidence, num_samples: int, *, memory_budget: float = MEMORY_BUDGET
+) -> Samples:
+    """Draw from tables that loopy propagation has tilted towards the evidence, and weigh each draw to correct for it.
+
+    This is the sampler for unlikely evidence on networks that are too wide for exact inference.
+
+    >>> import jbn
+    >>> calls = {"JohnCalls": 1, "MaryCalls": 1}
+    >>> samples = importance_sampling(jax.random.key(0), jbn.examples.burglary(), calls, 1_000_000)
+    >>> print(f"{samples.query('Burglary').values[1]:.2f}")
+    0.28
+    """
+    return _draw("importance_sampling", key, net, evidence, num_samples, memory_budget)
+
+
+def posterior_sampling(
+    key: jax.Array, net: Network, evidence: Evidence, num_samples: int, *, memory_budget: float = MEMORY_BUDGET
+) -> Samples:
+    """Draw exact, independent samples from the posterior, however unlikely the evidence is.
+
+    It needs exact inference on the ancestors of the evidence, and raises the same errors as `marginals`.
+
+    >>> import jbn
+    >>> calls = {"JohnCalls": 1, "MaryCalls": 1}
+    >>> samples = posterior_sampling(jax.random.key(0), jbn.examples.burglary(), calls, 1_000_000)
+    >>> print(f"{samples.data['Burglary'].mean():.2f}")
+    0.28
+    """
+    return _draw("posterior_sampling", key, net, evidence, num_samples, memory_budget)
+
+
+def proposal_cap(count: int, max_proposals: int | None, most: int) -> int:
+    if max_proposals is None:
+        return min(max(1_000 * count, 10**6), most)
+    return whole_number("max_proposals", max_proposals, most=most)
+
+
+def _draw(
+    method: Independent, key: jax.Array, net: Network, evidence: Evidence, num_samples: int, budget: float, cap: int = 0
+) -> Samples:
+    check_key(key)
+    domain = domain_of(net)
+    data = encode(domain, evidence)
+    count = count_that_fits(net, data.shape, num_samples, budget)
+    model, cases = ingredients(method, net, data, budget)
+    codes, *fields, rate = posterior_draws(key, method, model, cases, count, domain.code_dtype, cap)
+    log_weights, ess, ok, log_evidence, error = fields
+    if not is_traced(ess) and not data.shape and not ess > 0:
+        raise no_sample(method, data)
+    drawn, allowed = complete_cases(domain, codes, data._frame_kind), to_device(cases.log_likelihoods > -np.inf)
+    return Samples(drawn, log_weights, ess, ok, log_evidence, error, allowed, rate)

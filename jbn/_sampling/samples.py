@@ -1,0 +1,148 @@
+"""Draws given evidence, and the estimates that they give."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial, reduce
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jbn._arrays import to_device
+from jbn._engine.ordering import Scope
+from jbn._errors import ArgumentError, IntractableError
+from jbn._exact.question import target_positions
+from jbn._model.data import Data
+from jbn._model.display import is_printable
+from jbn._model.domain import Domain
+from jbn._model.frames import FrameKind
+from jbn._sampling import tally
+from jbn._sampling.estimates import Estimate, JointEstimate
+from jbn._sampling.layout import strides_of
+from jbn._sampling.request import for_each_case
+
+MAX_JOINT_CELLS = 2**20
+
+_TILE = 4096
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Samples:
+    """Draws from a posterior. Every field starts with the batch axes of the evidence.
+
+    >>> import jbn
+    >>> samples = jbn.likelihood_weighting(jax.random.key(0), jbn.examples.sprinkler(), {"Wet": 1}, 100_000)
+    >>> samples.data.codes.shape
+    (100000, 4)
+    >>> found = samples.marginals()
+    >>> print(f"{found['Rain'][1]:.2f} +- {found.standard_errors['Rain'][1]:.3f}")
+    0.71 +- 0.002
+    """
+
+    data: Data
+    """Its codes are `[..., num_samples, variables]`, and -1 in a slot that could not be filled."""
+    log_weights: jax.Array
+    ess: jax.Array
+    """The effective sample size: how many independent draws would be as informative."""
+    ok: jax.Array
+    """False if no weight is positive, a slot is unfilled, or chains disagree."""
+    log_evidence: jax.Array
+    """An estimate of log P(evidence). Gibbs sampling has none, and gives NaN."""
+    log_evidence_error: jax.Array
+    _allowed: jax.Array
+    """For each state of each variable, whether the evidence allows it."""
+    acceptance_rate: jax.Array | None = None
+    """For rejection sampling, the share of the proposals that were accepted."""
+    r_hat: jax.Array | None = None
+    """For Gibbs sampling, `[..., variables]`: the largest split R-hat of any of each variable's states."""
+    _chain_length: int = field(default=0, metadata={"static": True})
+
+    def marginals(self, *, targets: str | Iterable[str] | None = None) -> Estimate:
+        """Estimate the posterior of each target, or of every variable, with standard errors."""
+        positions = target_positions(self.data._domain, targets)
+        probabilities, errors = _estimate(self, positions, False)
+        count = to_device(np.full(self.ok.shape, self.log_weights.shape[-1], np.int32))
+        if self.acceptance_rate is not None:
+            count = (self.log_weights == 0).sum(-1)
+        asked = self.data._domain.select(positions)
+        r_hat = None if self.r_hat is None else self.r_hat[..., np.array(positions)]
+        diagnostics = self.log_evidence_error, self.ess, self.ok, count, self.acceptance_rate, r_hat
+        return Estimate(probabilities, self.log_evidence, asked, self.data._frame_kind, errors, *diagnostics)
+
+    def query(self, targets: str | Iterable[str]) -> JointEstimate:
+        """Estimate the joint posterior of one variable or several, with standard errors."""
+        if targets is None:
+            raise ArgumentError("query needs targets. For every variable's own posterior, use marginals.")
+        positions = target_positions(self.data._domain, targets)
+        asked = self.data._domain.select(positions)
+        if math.prod(asked.sizes) > MAX_JOINT_CELLS or len(positions) > 32:
+            raise IntractableError(
+                f"The joint of these {len(positions)} variables has {math.prod(asked.sizes):,} entries, and the limits "
+                f"are {MAX_JOINT_CELLS:,} entries and 32 variables. For each variable's own posterior, use marginals."
+            )
+        leaves = [x.reshape(self.ok.shape + asked.sizes) for x in _estimate(self, positions, True)]
+        return JointEstimate.tree_unflatten((asked, self.data._frame_kind), leaves)
+
+    def __repr__(self) -> str:
+        if not is_printable(self.data.codes, self.ok):
+            return f"Samples({self.data!r})"
+        with np.printoptions(precision=1, suppress=True, threshold=8):
+            summary = f"effective sample size {np.asarray(self.ess).round(1)}, ok {np.asarray(self.ok)}"
+        return f"Samples of shape {self.data.shape}: {summary}\n{self.marginals()!r}"
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def _estimate(samples: Samples, positions: Scope, joint: bool) -> tuple[jax.Array, jax.Array]:
+    one_case = partial(_estimate_case, samples.data._domain, positions, joint, samples._chain_length)
+    by_case = samples.data.codes, samples.log_weights, samples.ess, samples._allowed
+    found: tuple[jax.Array, jax.Array] = for_each_case(one_case, samples.ok.shape, *by_case)
+    return found
+
+
+def _estimate_case(
+    domain: Domain, positions: Scope, joint: bool, chain_length: int, *arrays: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    codes, log_weights, ess, allowed = arrays
+    sizes = tuple(domain.sizes[v] for v in positions)
+    spans = [np.arange(domain.offsets[v], domain.offsets[v + 1]) for v in positions]
+    if joint:
+        allowed = reduce(lambda a, b: (a[:, None] & b).ravel(), (allowed[span] for span in spans))
+    else:
+        allowed = allowed[np.concatenate(spans)]
+    count, size = len(codes), min(_TILE, len(codes))
+
+    def tile(index: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The cells of some draws, their places, and their log weights. The last tile overlaps the one before."""
+        start = jnp.minimum(index * size, count - size)
+        states = jnp.maximum(lax.dynamic_slice_in_dim(codes, start, size)[:, np.array(positions)].T, 0).astype(np.int32)
+        if joint:
+            cells = (states * np.array(strides_of(sizes), np.int32)[:, None]).sum(0, keepdims=True)
+        else:
+            cells = states + (np.cumsum(sizes) - sizes).astype(np.int32)[:, None]
+        places = start + jnp.arange(size)
+        return cells, places, jnp.where(places < index * size, -jnp.inf, log_weights[places])
+
+    def add_weights(index: jax.Array, sums: tally.Weights) -> tally.Weights:
+        cells, _, logs = tile(index)
+        return sums.plus(tally.Weights.of(cells, logs, len(allowed)))
+
+    def add_visits(index: jax.Array, visits: jax.Array) -> jax.Array:
+        cells, places, logs = tile(index)
+        return visits + tally.count_visits(cells, places // chain_length, logs == 0, (len(visits), len(allowed)))
+
+    tiles, dtype = -(-count // size), log_weights.dtype
+    if chain_length:
+        lengths = np.diff([*range(0, count, chain_length), count]).astype(dtype)
+        visits = lax.fori_loop(0, tiles, add_visits, jnp.zeros((len(lengths), len(allowed)), np.int32))
+        p, variances = tally.chain_estimate(jnp.where(visits.any(), visits.astype(dtype), jnp.nan), lengths)
+    else:
+        p, variances = lax.fori_loop(0, tiles, add_weights, tally.Weights.none(len(allowed), dtype)).estimate()
+    uncertain = tally.uncertain_cells(allowed, (len(allowed),) if joint else sizes)
+    return p.astype(dtype), tally.standard_errors(variances, ess, uncertain).astype(dtype)
+
+
+def complete_cases(domain: Domain, codes: jax.Array, frame_kind: FrameKind = "pandas") -> Data:
+    return Data(codes, {}, domain, tuple(range(len(domain.variables))), frame_kind)

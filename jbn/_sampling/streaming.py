@@ -1,0 +1,184 @@
+"""Estimates from any number of samples, in constant memory."""
+
+import contextlib
+import math
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, TypeAlias, cast, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, is_traced, namespace, to_device
+from jbn._errors import AccuracyWarning, ArgumentError, listing, warn
+from jbn._exact.question import MEMORY_BUDGET, domain_of, target_positions
+from jbn._model.data import Evidence, encode
+from jbn._model.network import Network
+from jbn._progress import progress_bar
+from jbn._sampling import tally
+from jbn._sampling.accuracy import Goal, goal_of
+from jbn._sampling.estimates import Estimate
+from jbn._sampling.gibbs import MIN_LENGTH, NUM_CHAINS, chain_settings, warn_of_disagreement
+from jbn._sampling.messages import factor_graph, propagate
+from jbn._sampling.proposals import Case, ingredients
+from jbn._sampling.request import MAX_COUNT, case_keys, check_key, for_each_case, no_sample
+from jbn._sampling.samplers import proposal_cap
+from jbn._sampling.schedule import schedule_of
+from jbn._sampling.streams import GibbsStream, IndependentStream, Progress, Summary
+
+Sampler: TypeAlias = Literal[
+    "rejection_sampling", "likelihood_weighting", "importance_sampling", "gibbs", "posterior_sampling"
+]
+
+_PATIENCE = 10**6
+
+_propagate = jax.jit(propagate)
+
+
+def estimate(
+    key: jax.Array,
+    net: Network,
+    evidence: Evidence = None,
+    num_samples: int | None = None,
+    *,
+    method: Sampler | Callable[..., Any],
+    targets: str | Iterable[str] | None = None,
+    absolute_error: float | None = None,
+    relative_error: float | None = None,
+    failure_probability: float = 0.05,
+    max_proposals: int | None = None,
+    num_chains: int | None = None,
+    warmup: int | None = None,
+    thin: int | None = None,
+    progress: bool = True,
+    memory_budget: float = MEMORY_BUDGET,
+) -> Estimate:
+    """Estimate marginals with standard errors, keeping sums and no draws. `method` is a sampler, or its name.
+
+    Give `num_samples`, or an accuracy: each probability is to be within `absolute_error`, or within the share
+    `relative_error` of itself, but for a chance of `failure_probability`. That is a guarantee for posterior and
+    rejection sampling (by Hoeffding's and Chernoff's bounds), and a guide for the others, which put their effective
+    sample size into the same bounds. With an accuracy, `num_samples` is a cap, of a billion by default; reaching it
+    makes `ok` false. `max_proposals`, `num_chains`, `warmup` and `thin` go to the sampler that has them.
+
+    >>> import jbn
+    >>> net = jbn.examples.sprinkler()
+    >>> found = estimate(jax.random.key(0), net, {"Wet": 1}, method="rejection_sampling", absolute_error=0.01)
+    >>> print(found.num_samples, f"{found['Rain'][1]:.1f}")
+    18445 0.7
+    """
+    check_key(key)
+    domain, name = domain_of(net), _sampler_name(method, max_proposals, (num_chains, warmup, thin))
+    positions, data = target_positions(domain, targets), encode(domain, evidence)
+    traced = is_traced(key, net._parameters, data.codes, *data._weights.values()) or not math.prod(data.shape)
+    most = MAX_COUNT if traced else 2**52
+    goal = goal_of(num_samples, absolute_error, relative_error, failure_probability, most)
+    asked, states = domain.select(positions), domain.state_positions(positions)
+    cap = most
+    if name == "rejection_sampling":  # how many samples a relative error needs is not known in advance
+        cap = proposal_cap(goal.first if goal.absolute else 10**6 if goal.relative else goal.cap, max_proposals, most)
+    chains = NUM_CHAINS if num_chains is None else num_chains
+    run = chain_settings(goal.cap if goal.is_count else goal.first, chains, warmup, 1 if thin is None else thin)
+    if name == "gibbs":
+        shortest = run.chains * MIN_LENGTH
+        goal = goal._replace(first=max(min(goal.first, goal.cap // 2), shortest // 2), cap=max(goal.cap, shortest))
+
+    def one_case(key: jax.Array, case: Case, report: Callable[[int, int], None] | None = None) -> Any:
+        stream: GibbsStream | IndependentStream
+        if name == "gibbs":
+            stream = GibbsStream(
+                key, schedule_of(net._structure), model, case, states, domain.sizes, domain.code_dtype, run
+            )
+        else:
+            cells = np.array([positions, asked.offsets[:-1]], np.int32)
+            stream = IndependentStream(key, name, model, case, cells, len(states), domain.code_dtype, cap)
+        logs = case.log_likelihoods
+        if goal.relative is not None:  # a probability that is provably zero needs no hits
+            logs = _propagate(factor_graph(net._structure), model.entries, logs).log_beliefs
+        uncertain = tally.uncertain_cells(namespace(logs).asarray(logs)[states] > -np.inf, asked.sizes)
+        found, count, met = _run(stream, goal, uncertain, report)
+        errors = tally.standard_errors(found.variances, found.ess, uncertain)
+        return found._replace(variances=errors, ok=found.ok & met), count
+
+    with np.errstate(all="ignore"), contextlib.nullcontext() if traced else jax.core.eval_context():
+        model, cases = ingredients(name, net, data, memory_budget)
+        keys = case_keys(key, data.shape)
+        if traced:
+            found, count = for_each_case(one_case, data.shape, keys, jax.tree.map(jnp.asarray, cases))
+        else:
+            found, count = _on_host(one_case, data.shape, keys, cases, progress)
+            if not data.shape and np.isnan(found.probabilities).any():
+                raise no_sample(name, data)
+            if found.r_hat is not None and not (found.r_hat <= tally.MAX_R_HAT).all():
+                warn_of_disagreement(domain, found.r_hat)
+            elif (short := ~found.ok & (found.ess > 0)).any():
+                warn(
+                    f"{name} reached its cap after {count[short].min():,} samples, short of what was asked for. Raise "
+                    f"{'max_proposals or ' * (name == 'rejection_sampling')}num_samples, or ask for less.",
+                    AccuracyWarning,
+                )
+    found = jax.tree.map(lambda x: to_device(x if x.dtype == bool else x.astype(net._dtype)), found)
+    r_hat = None if found.r_hat is None else found.r_hat[..., np.array(positions)]
+    diagnostics = found.log_evidence_error, found.ess, found.ok, count, found.acceptance_rate, r_hat
+    return Estimate(found.probabilities, found.log_evidence, asked, data._frame_kind, found.variances, *diagnostics)
+
+
+def _sampler_name(method: object, max_proposals: object, chain_options: tuple[object, ...]) -> Sampler:
+    name: Any = getattr(method, "__name__", method)
+    if not isinstance(name, str) or name not in get_args(Sampler):
+        raise ArgumentError(f"method must be one of {listing(get_args(Sampler))}, not {name!r}.")
+    if max_proposals is not None and name != "rejection_sampling":
+        raise ArgumentError(f"max_proposals is for rejection_sampling, not for {name}.")
+    if any(option is not None for option in chain_options) and name != "gibbs":
+        raise ArgumentError(f"num_chains, warmup and thin are for gibbs, not for {name}.")
+    return cast(Sampler, name)
+
+
+def _on_host(one_case: Callable[..., Any], shape: tuple[int, ...], keys: jax.Array, cases: Case, progress: bool) -> Any:
+    results = []
+    with progress_bar(progress, transient=True) as bar:
+        task = bar.add_task("Samples")
+        for number, index in enumerate(np.ndindex(shape), 1):
+            bar.reset(task, description=f"Samples, case {number:,} of {math.prod(shape):,}" if shape else "Samples")
+            case = jax.tree.map(operator.itemgetter(index), cases)
+            results.append(
+                one_case(keys[index], case, lambda done, total: bar.update(task, completed=done, total=total))
+            )
+    return jax.tree.map(lambda *leaves: np.stack(leaves).reshape(shape + np.shape(leaves[0])), *results)
+
+
+def _run(
+    stream: GibbsStream | IndependentStream, goal: Goal, uncertain: AnyArray, report: Callable[[int, int], None] | None
+) -> tuple[Summary, AnyArray, AnyArray]:
+    """Draw round after round: in Python loops if there is someone to report to, and else in traced ones."""
+    xp: Any = np if report else jnp
+
+    def loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
+        if not report:
+            return jax.lax.while_loop(condition, body, state)
+        while condition(state):
+            state = body(state)
+        return state
+
+    def one_round(state: tuple[Progress, AnyArray, AnyArray]) -> tuple[Progress, AnyArray, AnyArray]:
+        progress, rounds, _ = state
+        target = xp.where(
+            rounds == 0, goal.first, progress.count + xp.minimum(progress.count, goal.cap - progress.count)
+        )
+
+        def step(progress: Progress) -> Progress:
+            if report:
+                report(int(progress.count), goal.cap if goal.is_count else int(target))
+            return stream.step(progress, target)
+
+        progress = loop(lambda p: (p.count < target) & ~p.exhausted, step, stream.new_round(progress))
+        found = stream.summary(progress)
+        met = found.ok & goal.is_met(rounds + 1, found.ess, found.probabilities, uncertain)
+        # More draws do not help trapped chains, nor weights that stay zero.
+        hopeless = (found.ess == 0) & (progress.count >= _PATIENCE) & (not goal.is_count)
+        return progress._replace(exhausted=progress.exhausted | hopeless), rounds + 1, met
+
+    start = stream.begin(), xp.zeros((), int), xp.zeros((), bool)
+    progress, _, met = loop(lambda s: (s[0].count < goal.cap) & ~s[0].exhausted & ~s[2], one_round, start)
+    return stream.summary(progress), xp.asarray(progress.count), progress.count >= goal.cap if goal.is_count else met

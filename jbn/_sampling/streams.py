@@ -1,0 +1,208 @@
+"""Samplers as streams: each step draws a bounded chunk, and keeps only its sums.
+
+The sums of a concrete run are held on the host, in 64 bits. A traced run does the same steps inside its loops.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._sampling import tally
+from jbn._sampling.ancestral import Proposal, draw, tile_size
+from jbn._sampling.chains import Start, run_chains, start_chains
+from jbn._sampling.gibbs import Run, visits_of
+from jbn._sampling.independent import accept
+from jbn._sampling.proposals import Case, Independent, Model, proposal_for
+from jbn._sampling.schedule import Schedule
+
+_CHUNK_DRAWS = 2**24
+"""Samples times variables. A chunk takes a fraction of a second, and counts exactly in float32."""
+_CHUNK_TILES = 256
+
+
+class Summary(NamedTuple):
+    """What a stream has found. `probabilities` and `variances` are for the states of the targets."""
+
+    probabilities: AnyArray
+    variances: AnyArray
+    ess: AnyArray
+    ok: AnyArray
+    log_evidence: AnyArray
+    log_evidence_error: AnyArray
+    acceptance_rate: AnyArray = None
+    r_hat: AnyArray = None
+
+
+class Progress(NamedTuple):
+    """`count` samples have been counted in `chunks` chunks. What else is `held` is the stream's own affair."""
+
+    count: AnyArray
+    chunks: AnyArray
+    exhausted: AnyArray
+    held: Any
+
+
+def _widen(tree: Any) -> Any:
+    def widen(x: AnyArray) -> AnyArray:
+        return x if is_traced(x) else np.asarray(x, np.float64 if x.dtype.kind == "f" else np.int64)
+
+    return jax.tree.map(widen, tree)
+
+
+_proposal_for = jax.jit(proposal_for, static_argnums=0)
+
+
+@dataclass
+class IndependentStream:
+    key: jax.Array
+    method: Independent
+    model: Model
+    case: Case
+    targets: AnyArray
+    """`[2, targets]`: each one's variable, and its first cell."""
+    num_cells: int
+    dtype: np.dtype[Any]
+    max_proposals: int
+
+    def begin(self) -> Progress:
+        self._proposal = _proposal_for(self.method, self.model, self.case)
+        sums = tally.Weights.none(self.num_cells, self.model.entries.dtype)
+        usable = (self._proposal.log_scale > -np.inf) & ~jnp.isnan(self.case.log_likelihoods).any()
+        return Progress(0, 0, ~usable, (sums, 0))
+
+    def new_round(self, progress: Progress) -> Progress:
+        return progress
+
+    def step(self, progress: Progress, goal: AnyArray) -> Progress:
+        (sums, trials), xp = progress.held, namespace(progress.count, goal)
+        limits = [
+            xp.minimum(x, _CHUNK_DRAWS).astype(np.int32) for x in (goal - progress.count, self.max_proposals - trials)
+        ]
+        statics = self.method == "rejection_sampling", self.num_cells, self.dtype
+        new, count, tried = _widen(_chunk(self.key, progress.chunks, self._proposal, self.targets, *limits, *statics))
+        held = sums.plus(new), trials + tried
+        return Progress(progress.count + count, progress.chunks + 1, trials + tried >= self.max_proposals, held)
+
+    def summary(self, progress: Progress) -> Summary:
+        sums, trials = progress.held
+        log_scale, xp = _widen(self._proposal.log_scale), namespace(*sums)
+        log_mean, error = sums.log_mean(xp.maximum(trials, 1))
+        if self.method == "posterior_sampling":
+            log_mean, error = xp.zeros_like(log_mean), xp.zeros_like(error)
+        rate = xp.divide(progress.count, trials) if self.method == "rejection_sampling" else None
+        p, variances = sums.estimate()
+        return Summary(p, variances, sums.ess, sums.ess > 0, log_mean + log_scale, error, rate)
+
+
+@partial(jax.jit, static_argnums=(6, 7, 8))
+def _chunk(
+    key: jax.Array,
+    index: int,
+    proposal: Proposal,
+    targets: jax.Array,
+    wanted: jax.Array,
+    allowed: jax.Array,
+    rejects: bool,
+    num_cells: int,
+    dtype: Any,
+) -> Any:
+    variables = len(proposal.layout.steps)
+    size, real = tile_size(variables), proposal.log_scale.dtype
+    key, allowed = (
+        jax.random.fold_in(key, index),
+        jnp.minimum(allowed, min(max(_CHUNK_DRAWS // (variables * size), 1), _CHUNK_TILES) * size),
+    )
+
+    def add_tile(carry: tuple[tally.Weights, jax.Array, jax.Array]) -> Any:
+        sums, count, tried = carry
+        drawing, accepting = jax.random.split(jax.random.fold_in(key, tried // size))
+        codes, log_weights = draw(drawing, proposal, size, dtype)
+        if rejects:
+            assert log_weights is not None
+            counted, looked_at = accept(accepting, log_weights, wanted - count, allowed - tried)
+        else:
+            looked_at = jnp.minimum(wanted - count, size)
+            counted = jnp.arange(size) < looked_at
+        log_weights = jnp.where(
+            counted, jnp.zeros((), real) if rejects or log_weights is None else log_weights, -jnp.inf
+        )
+        new = tally.Weights.of(codes[targets[0]] + targets[1][:, None], log_weights, num_cells)
+        return sums.plus(new), count + counted.sum(dtype=np.int32), tried + looked_at
+
+    start = tally.Weights.none(num_cells, real), jnp.int32(0), jnp.int32(0)
+    return lax.while_loop(lambda carry: (carry[1] < wanted) & (carry[2] < allowed), add_tile, start)
+
+
+_start_chains: Callable[..., Start] = jax.jit(start_chains, static_argnums=(3, 4))
+
+
+@dataclass
+class GibbsStream:
+    """The draws of the latest round are the second half of each chain."""
+
+    key: jax.Array
+    schedule: Schedule
+    model: Model
+    case: Case
+    states: AnyArray
+    """The states of the targets, among those of all variables."""
+    sizes: tuple[int, ...]
+    dtype: np.dtype[Any]
+    run: Run
+
+    def begin(self) -> Progress:
+        starting, self._running = jax.random.split(self.key)
+        self._start = _start_chains(starting, self.model, self.case, self.run.chains, self.dtype)
+        halves = np.zeros((2, self.run.chains, sum(self.sizes)), np.int32)
+        return Progress(0, 0, ~self._start.found, (self._start.codes, halves, np.zeros(2, np.int32), self.run.warmup))
+
+    def new_round(self, progress: Progress) -> Progress:
+        codes, halves, lengths, warmup = progress.held
+        halves, lengths = (namespace(x).stack([x[0] + x[1], 0 * x[1]]) for x in (halves, lengths))
+        return progress._replace(held=(codes, halves, lengths, warmup))
+
+    def step(self, progress: Progress, goal: AnyArray) -> Progress:
+        (codes, halves, lengths, warmup), xp = progress.held, namespace(progress.count, goal)
+        capacity = max(_CHUNK_DRAWS // 4 // codes.size, 1)
+        discarded = xp.minimum(warmup, capacity)
+        draws = xp.where(warmup > 0, 0, xp.minimum(-((progress.count - goal) // self.run.chains), capacity))
+        steps = (xp.asarray(x, np.int32) for x in (discarded, self.run.thin, draws))
+        codes, visits = _sweeps(
+            self._running, progress.chunks, self.schedule, self.model, self.case, codes, capacity, *steps
+        )
+        second = np.array([0, 1], np.int32)
+        held = codes, halves + second[:, None, None] * _widen(visits), lengths + second * draws, warmup - discarded
+        return Progress(progress.count + draws * self.run.chains, progress.chunks + 1, progress.exhausted, held)
+
+    def summary(self, progress: Progress) -> Summary:
+        _, halves, lengths, _ = progress.held
+        xp = namespace(halves)
+        halves, lengths = (x.astype(self.model.entries.dtype if is_traced(x) else float) for x in (halves, lengths))
+        by_state, ess = tally.chain_diagnostics(halves, lengths, _widen(self._start.least))
+        p, variances = tally.chain_estimate(halves.sum(0)[:, self.states], xp.full(self.run.chains, lengths.sum()))
+        r_hat = tally.largest_in_groups(by_state, self.sizes)
+        ok, nan = (r_hat <= tally.MAX_R_HAT).all(), xp.full((), np.nan)
+        return Summary(p, variances, xp.nan_to_num(ess), ok, nan, nan, None, r_hat)
+
+
+@partial(jax.jit, static_argnums=6)
+def _sweeps(
+    key: jax.Array,
+    index: int,
+    schedule: Schedule,
+    model: Model,
+    case: Case,
+    codes: jax.Array,
+    capacity: int,
+    *steps: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    draws = steps[-1]
+    kept = run_chains(jax.random.fold_in(key, index), schedule, model, case, codes, capacity, *steps)
+    return kept[jnp.maximum(draws - 1, 0)], visits_of(model, kept, jnp.stack([0 * draws, draws]))
