@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import jax
 
-from benchmarks import batches, latency, scaling
+from benchmarks import batches, latency, sampling, scaling
 from benchmarks.measuring import Report
 
 SECTIONS = {
@@ -16,6 +16,8 @@ SECTIONS = {
     "start": latency.first_answers,
     "reading": latency.reading,
     "scaling": scaling.measure,
+    "sampling": sampling.speeds,
+    "unlikely": sampling.unlikely_evidence,
 }
 
 
