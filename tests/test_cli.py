@@ -1,63 +1,19 @@
 """The `jbn` command, on files as people save them."""
 
-import csv
 import gzip
-import io
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
 import oracle
 import pytest
+from commands import ESPRESSO, refusal, rows_of, save, save_pair
 from numpy.testing import assert_allclose
 
 import jbn
 from jbn._cli import infer
-from jbn._cli.app import main
 
-ESPRESSO = Path(__file__).parents[1] / "examples" / "espresso.bif"
 CLEAN = "id,Scale,Flow,Taste\n01,none,,sour\n02,,fast,\n03,heavy,slow,bitter\n"
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    """Run the command in an empty folder, and return its exit status, output and messages."""
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["jbn", *map(str, arguments)])
-        with pytest.raises(SystemExit) as end:
-            main()
-        return end.value.code, *capsys.readouterr()
-
-    return call
-
-
-def save(text, name="cases.csv", encoding="utf-8"):
-    Path(name).write_text(text, encoding, newline="")
-    return name
-
-
-def rows_of(text):
-    return list(csv.DictReader(io.StringIO(text)))
-
-
-def save_pair(first, second, name="X"):
-    """Two variables with awkward states, of which Y is mostly a copy of the first."""
-    nodes = [
-        jbn.Node(name, jbn.Table([0.5, 0.5]), states=first),
-        jbn.Node("Y", jbn.Table([[1, 0], [0.25, 0.75]]), parents=[name], states=second),
-    ]
-    jbn.write(jbn.network(nodes), "pair.bif")
-    return "pair.bif"
-
-
-def refusal(outcome):
-    status, _, message = outcome
-    assert status == 1
-    assert message.splitlines()[-1].startswith("jbn: error: ")
-    return message.splitlines()[-1]
 
 
 def test_query_prints_a_table(run):

@@ -14,6 +14,7 @@ PAGES = [
 EXAMPLES = {
     "batch_posteriors.py": "T-102: scale none, pump worn, beans fresh",
     "fit_by_gradient.py": "the estimate is 0.8",
+    "sampler_errors.py": "Wrote sampler_errors.png",
 }
 
 
