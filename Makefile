@@ -10,7 +10,7 @@ test: .venv/has-test
 	$(BIN)/pytest -n 2
 
 test-big: .venv/has-test
-	$(BIN)/pytest -m big
+	XLA_FLAGS= $(BIN)/pytest -m 'big or not big'
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ import jbn
 
 net, calls = jbn.examples.burglary(), {"JohnCalls": 1, "MaryCalls": 1}
 exact = jbn.query(net, "Burglary", calls).values[1]
-counts = [300, 1_000, 3_000, 10_000, 30_000]
+counts = [300, 1_000, 3_000, 10_000]
 warnings.simplefilter("ignore", jbn.AccuracyWarning)  # short Gibbs chains have not mixed, and say so
 
 

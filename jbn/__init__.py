@@ -1,12 +1,17 @@
 """Bayesian networks on JAX: exact, batched and differentiable."""
 
-from jbn import examples
+import importlib
+from types import ModuleType
+
+from jbn import examples, naive_bayes
 from jbn._cpd.table import Table
 from jbn._errors import (
     AccuracyWarning,
     ArgumentError,
     Error,
     EvidenceError,
+    FitError,
+    FitWarning,
     FormatError,
     ImpossibleEvidenceError,
     IntractableError,
@@ -19,6 +24,13 @@ from jbn._exact.plan import Plan, plan
 from jbn._exact.posteriors import log_prob, marginals, query
 from jbn._graph.dag import DAG
 from jbn._io.files import read, write
+from jbn._learning.comparison import ModelPosterior, model_posterior
+from jbn._learning.conjugate import Posterior, fit, posterior
+from jbn._learning.em import fit_em
+from jbn._learning.gradient import fit_gradient
+from jbn._learning.iterative import Fit
+from jbn._learning.objective import gradient_step
+from jbn._learning.priors import BDeu, Beta, Dirichlet
 from jbn._model.building import Node
 from jbn._model.data import Data
 from jbn._model.encoding import Likelihood
@@ -43,13 +55,19 @@ __all__ = [
     "DAG",
     "AccuracyWarning",
     "ArgumentError",
+    "BDeu",
     "Beliefs",
+    "Beta",
     "Data",
+    "Dirichlet",
     "Error",
     "Estimate",
     "EvidenceError",
     "Explanation",
     "Factor",
+    "Fit",
+    "FitError",
+    "FitWarning",
     "FormatError",
     "ImpossibleEvidenceError",
     "IntractableError",
@@ -57,9 +75,11 @@ __all__ = [
     "Likelihood",
     "Marginals",
     "ModelError",
+    "ModelPosterior",
     "Network",
     "Node",
     "Plan",
+    "Posterior",
     "Samples",
     "SamplingError",
     "Table",
@@ -67,15 +87,22 @@ __all__ = [
     "blanket_posterior",
     "estimate",
     "examples",
+    "fit",
+    "fit_em",
+    "fit_gradient",
     "gibbs",
+    "gradient_step",
     "importance_sampling",
     "likelihood_weighting",
     "log_prob",
     "loopy_propagation",
     "marginals",
+    "model_posterior",
     "most_probable",
+    "naive_bayes",
     "network",
     "plan",
+    "posterior",
     "posterior_sampling",
     "query",
     "read",
@@ -83,3 +110,10 @@ __all__ = [
     "sample",
     "write",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`jbn.sklearn` is imported when it is first used, since scikit-learn is optional and slow to import."""
+    if name != "sklearn":
+        raise AttributeError(f"module 'jbn' has no attribute {name!r}")
+    return importlib.import_module("jbn.sklearn")

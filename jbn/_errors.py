@@ -54,8 +54,16 @@ class SamplingError(Error, RuntimeError):
     """A sampler found no draw that agrees with the evidence."""
 
 
+class FitError(Error, FloatingPointError):
+    """A fit by gradient has no finite loss."""
+
+
 class AccuracyWarning(UserWarning):
     """An approximate answer falls short: chains disagree, messages did not settle, or a cap was reached."""
+
+
+class FitWarning(UserWarning):
+    """A fit went through, but the data did not settle all of it, or some rows could not be used."""
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

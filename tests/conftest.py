@@ -1,9 +1,14 @@
+import os
 import sys
 
 import jax
 import pytest
 
 from jbn._cli.app import main
+
+# The suite's time is nearly all compiling, which these flags halve. `make test-big` runs it without them.
+if jax.__version__.startswith("0.10."):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1")
 
 
 @pytest.fixture

@@ -19,3 +19,12 @@ def joint(net, data, xp=np):
 def over(net, table, variables, xp=np):
     """Sum a joint down to some variables, in their order."""
     return xp.einsum(table, list(range(table.ndim)), [net.variables.index(v) for v in variables])
+
+
+def counts(net, variable, codes, weights=None):
+    """How often complete rows use each entry of a variable's table."""
+    family = [net.variables.index(v) for v in (*net.parents(variable), variable)]
+    table = np.zeros(net.table(variable).shape)
+    for row, weight in zip(codes, np.ones(len(codes)) if weights is None else weights, strict=True):
+        table[tuple(row[family])] += weight
+    return table

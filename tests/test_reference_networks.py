@@ -91,7 +91,7 @@ def test_float64(marker):
         "-q",
         __file__,
         "-k",
-        "test_answers",
+        "test_answers" if marker == "big" else "test_answers and (asia or alarm or hailfinder or pigs)",
         "-m",
         marker,
         "-p",

@@ -275,3 +275,30 @@ def test_results_print_with_their_errors():
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mode_that_loopy_propagation_starves_is_within_the_errors(seed):
+    net = jbn.read(shared("networks/alarm.bif.gz"))
+    labels = "FALSE NORMAL NORMAL LOW LOW HIGH LOW LOW NORMAL ZERO LOW"
+    names = "HISTORY CVP PCWP HRBP HREKG HRSAT EXPCO2 MINVOL PAP PRESS BP"
+    evidence = dict(zip(names.split(), labels.split(), strict=True))
+    found = jbn.estimate(jax.random.key(seed), net, evidence, 100_000, method="importance_sampling")
+    assert_marginals_near(found, jbn.marginals(net, evidence))
+
+
+@pytest.mark.parametrize("sampler", [jbn.rejection_sampling, jbn.likelihood_weighting], ids=name_of)
+def test_invalid_traced_tables_are_flagged(sampler):
+    def run(row):
+        net = jbn.examples.sprinkler().replace({"Cloudy": jbn.Table(row)})
+        samples = sampler(KEY, net, {"Wet": 1}, 100)
+        return samples.ok, samples.marginals()["Rain"], jbn.sample(KEY, net, 3).codes
+
+    ok, rain, codes = jax.jit(jax.vmap(run))(np.array([[0.5, 0.5], [np.nan, 0.5], [0, 0], [-0.2, 1.2]]))
+    assert ok.tolist() == [True, False, False, False]
+    assert np.isnan(rain).all(1).tolist() == (codes == -2).all((1, 2)).tolist() == [False, True, True, True]
+
+
+def test_a_gradient_through_draws_is_refused():
+    with pytest.raises(jbn.ArgumentError, match="no derivative"):
+        jax.grad(lambda net: jbn.likelihood_weighting(KEY, net, {"Wet": 1}, 10).log_evidence)(jbn.examples.sprinkler())

@@ -1,6 +1,5 @@
 """`jbn infer`: posteriors for a file of cases."""
 
-import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +15,7 @@ from jbn._cli.result_file import result_file
 from jbn._cli.terminal import note, shows_progress
 from jbn._errors import listing
 from jbn._model.labels import MISSING
-from jbn._progress import progress_bar
+from jbn._progress import Pace, progress_bar
 
 _BATCH_CELLS = 2**22
 """The most probabilities that are held at once."""
@@ -77,12 +76,10 @@ def infer(
 
 def _paced(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Cut batches into pieces that take the caller a few seconds at most, so that the bar moves on any network."""
-    size = 256
+    pace = Pace(_BATCH_CELLS, first=256)
     for codes, kept in batches:
         start = 0
         while start < len(codes):
-            began, rows = time.monotonic(), slice(start, start + size)
+            rows = slice(start, start + pace.next())
             yield Batch(codes[rows], [column[rows] for column in kept])
-            start += size
-            if time.monotonic() - began < 1 and size < len(codes):
-                size *= 4
+            start = rows.stop

@@ -1,5 +1,6 @@
 """The conditional probability table, and row-wise arithmetic on many tables laid end to end."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,10 @@ class Table:
     probs: Any
 
 
+def strides_of(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
 class Rows:
     """Where the rows lie in a flat buffer that holds tables of the given shapes end to end.
 
@@ -41,10 +46,14 @@ class Rows:
 
     def sums(self, entries: AnyArray) -> AnyArray:
         """For every entry, the sum of its row."""
+        totals = self.totals(entries)
+        return totals[self.row_of] if is_traced(totals) else np.repeat(totals, self.lengths)
+
+    def totals(self, entries: AnyArray) -> AnyArray:
+        """The sum of each row."""
         if is_traced(entries):
-            totals = jax.ops.segment_sum(entries, self.row_of, len(self.starts), indices_are_sorted=True)
-            return totals[self.row_of]
-        return np.repeat(np.add.reduceat(entries, self.starts), self.lengths)
+            return jax.ops.segment_sum(entries, self.row_of, len(self.starts), indices_are_sorted=True)
+        return np.add.reduceat(entries, self.starts)
 
     def normalize(self, entries: AnyArray) -> AnyArray:
         return entries / self.sums(entries)

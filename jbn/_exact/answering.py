@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple, TypeAlias
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._arrays import AnyArray, is_traced
 from jbn._errors import ArgumentError, ImpossibleEvidenceError, listing
-from jbn._exact.batches import Cases, answer_batch, choose_pattern
+from jbn._exact.batches import answer_batch, choose_pattern, flatten
 from jbn._exact.enumeration import enumerate_batch
 from jbn._exact.question import Need, OverBudget, Question
 from jbn._exact.single_case import Case, answer_case
@@ -60,7 +60,7 @@ def _targets_fit(net: Network, data: Data, question: Question) -> bool:
     if not question.targets or not data.observed or question.need is Need.NOTHING:
         return False
     try:
-        choose_pattern(net, _flatten(data), question._replace(need=Need.NOTHING))
+        choose_pattern(net, flatten(data), question._replace(need=Need.NOTHING))
     except OverBudget:
         return False
     return True
@@ -79,18 +79,11 @@ def _by_case(net: Network, data: Data, question: Question) -> Answer:
 
 
 def _by_batch(net: Network, data: Data, question: Question) -> Answer:
-    return _finish(data, question, *answer_batch(net, _flatten(data), question))
+    return _finish(data, question, *answer_batch(net, flatten(data), question))
 
 
 def _by_enumeration(net: Network, data: Data, question: Question) -> Answer:
-    return _finish(data, question, *enumerate_batch(net, _flatten(data), question))
-
-
-def _flatten(data: Data) -> Cases:
-    def rows(array: AnyArray) -> AnyArray:
-        return namespace(array).asarray(array).reshape(math.prod(data.shape), array.shape[-1])
-
-    return Cases(rows(data.codes), {v: rows(w) for v, w in data._weights.items()}, data._coded)
+    return _finish(data, question, *enumerate_batch(net, flatten(data), question))
 
 
 def _finish(data: Data, question: Question, log_evidence: AnyArray, result: AnyArray) -> Answer:

@@ -4,6 +4,7 @@ Evidence enters as indicators, so which cells are observed is data, and changing
 is specialised to the observed columns is used where it saves more time than compiling it takes.
 """
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -18,8 +19,10 @@ from jbn._engine.primitive import evaluate
 from jbn._engine.problem import Leaf, Problem, Source
 from jbn._engine.program import build_program
 from jbn._engine.tree import Tree
-from jbn._exact.question import Need, OverBudget, Question, check_cost, check_order
+from jbn._errors import IntractableError
+from jbn._exact.question import Need, OverBudget, Question, bytes_text, check_cost, check_order
 from jbn._graph.relevance import ancestral_set, requisite
+from jbn._model.data import Data
 from jbn._model.network import Network
 from jbn._model.structure import Structure
 
@@ -32,6 +35,14 @@ class Cases(NamedTuple):
     codes: AnyArray
     weights: dict[int, AnyArray]
     coded: Scope
+    certain: Scope = ()
+
+
+def flatten(data: Data) -> Cases:
+    def rows(array: AnyArray) -> AnyArray:
+        return namespace(array).asarray(array).reshape(math.prod(data.shape), array.shape[-1])
+
+    return Cases(rows(data.codes), {v: rows(w) for v, w in data._weights.items()}, data._coded, data._certain)
 
 
 class Pattern(NamedTuple):
@@ -51,10 +62,35 @@ def answer_batch(net: Network, cases: Cases, question: Question) -> tuple[AnyArr
         if is_traced(net._parameters) or net._with_zeros & behind_evidence:
             question = question._replace(need=Need.PROBABILITY)
     problem = _problem(net._structure, question, choose_pattern(net, cases, question), net._support)
-    xp = namespace(*cases.weights.values())
-    weights = xp.concatenate([np.empty((len(cases.codes), 0), net._dtype), *cases.weights.values()], axis=1)
     task = Task(problem, (), Source.INDICATORS if question.targets else None, net._dtype)
-    return evaluate(task, Inputs(net._entries, weights, cases.codes, np.ones(len(weights), net._dtype)))
+    return evaluate(task, _inputs(net._entries, cases, np.ones(len(cases.codes), net._dtype)))
+
+
+def expected_counts(
+    net: Network, entries: AnyArray, cases: Cases, scale: AnyArray, budget: int
+) -> tuple[AnyArray, AnyArray]:
+    """Return each case's log-probability under `entries`, and how often the cases, times `scale`, use each entry.
+
+    `entries` must be zero wherever `net` is. Then one plan and one compiled function serve all steps of a fit.
+    """
+    question = Question((), (), Need.EVERY_TABLE, None, budget)
+    try:
+        problem = _problem(net._structure, question, choose_pattern(net, cases, question), net._support)
+    except OverBudget as error:
+        raise IntractableError(
+            f"Summing out the unobserved cells needs {error}, and the budget is {bytes_text(budget)}. "
+            "Fit a sparser graph, or raise memory_budget."
+        ) from None
+    traced = is_traced(entries, scale, cases.codes, *cases.weights.values())
+    task = Task(problem, (), Source.TABLES, net._dtype if traced else np.dtype(np.float64))
+    log_probs, gradient = evaluate(task, _inputs(entries, cases, scale))
+    return log_probs, entries * gradient
+
+
+def _inputs(entries: AnyArray, cases: Cases, scale: AnyArray) -> Inputs:
+    xp = namespace(*cases.weights.values())
+    weights = xp.concatenate([np.empty((len(cases.codes), 0), np.float32), *cases.weights.values()], axis=1)
+    return Inputs(entries, weights, cases.codes, scale)
 
 
 def choose_pattern(net: Network, cases: Cases, question: Question) -> Pattern:
@@ -88,6 +124,8 @@ def _patterns(net: Network, cases: Cases, question: Question, traced: bool) -> I
         yield Pattern(tuple(range(len(net.variables))), weighted)
     if is_traced(cases.codes) or (traced and not prune_fully):
         yield Pattern(cases.coded, weighted)
+    if is_traced(cases.codes) and cases.certain:
+        yield Pattern(cases.coded, weighted, cases.certain)
     if not is_traced(cases.codes):
         seen = cases.codes >= 0
         some = seen.any(0)
@@ -133,7 +171,9 @@ def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple
         return len(sizes) - 1
 
     relevant = ancestral_set(structure.families, [*question.variables, *coded, *pattern.weighted])
-    if question.need is not Need.PROBABILITY:
+    if question.need is Need.EVERY_TABLE:
+        relevant = set(range(len(structure.families)))
+    elif question.need is not Need.PROBABILITY:
         # Possibility is only asked of evidence with positive tables behind it, so only weights can rule it out.
         seeds = [*question.variables, *(pattern.weighted if question.need is Need.POSSIBILITY else ())]
         relevant = requisite(structure.families, structure.children, relevant, seeds, certain)

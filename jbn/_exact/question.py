@@ -25,6 +25,8 @@ class Need(enum.Enum):
     NOTHING = enum.auto()
     POSSIBILITY = enum.auto()
     PROBABILITY = enum.auto()
+    EVERY_TABLE = enum.auto()
+    """Its probability, with no table pruned: not even those that sum to 1."""
 
 
 class Question(NamedTuple):

@@ -1,7 +1,7 @@
 """Encoded cases: the form of evidence that crosses `jit`."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -48,6 +48,8 @@ class Data:
     _coded: tuple[int, ...] = field(metadata=_STATIC)
     """The positions of the variables whose codes may be other than -1."""
     _frame_kind: frames.FrameKind = field(default="pandas", metadata=_STATIC)
+    _certain: tuple[int, ...] = field(default=(), metadata=_STATIC)
+    """The positions of variables that are known to have a code in every case, which a traced plan can exploit."""
 
     @property
     def values(self) -> jax.Array:
@@ -103,6 +105,27 @@ class Data:
         labels = {name: self._labels(position) for position, name in enumerate(self.variables)}
         return frames.label_frame(labels, self._frame_kind)
 
+    def _only(self, variables: Domain) -> "Data":
+        """These cases, without the variables that are not among the given ones."""
+        kept = [position for position, name in enumerate(self.variables) if name in variables]
+        if len(kept) == len(self.variables):
+            return self
+        if not kept:
+            raise EvidenceError(f"The data has none of the model's variables. It has {listing(self.variables)}.")
+        places = {old: new for new, old in enumerate(kept)}
+        weights = {places[v]: w for v, w in self._weights.items() if v in places}
+        codes = namespace(self.codes).asarray(self.codes)[..., np.array(kept)]
+        coded = tuple(places[v] for v in self._coded if v in places)
+        return Data(codes, weights, self._domain.select(kept), coded, self._frame_kind)
+
+    def _without(self, positions: tuple[int, ...]) -> "Data":
+        """These cases, with nothing observed about some variables."""
+        hidden = np.isin(np.arange(len(self.variables)), positions)
+        codes = namespace(self.codes).where(hidden, np.int8(MISSING), self.codes)
+        coded, certain = (tuple(v for v in group if not hidden[v]) for group in (self._coded, self._certain))
+        weights = {v: w for v, w in self._weights.items() if not hidden[v]}
+        return replace(self, codes=codes, _weights=weights, _coded=coded, _certain=certain)
+
     def _labels(self, position: int, limit: int | None = None) -> Host:
         codes = np.asarray(self.codes).reshape(-1, len(self.variables))[:limit, position]
         labels: Host = np.array([*self._domain.states[position], None], object)[codes]
@@ -138,15 +161,18 @@ def check_range(data: Data, dtype: np.dtype[Any]) -> None:
                 )
 
 
-def encode(domain: Domain, evidence: Evidence) -> Data:
-    """Turn evidence of any form into checked `Data` over `domain`."""
+def encode(domain: Domain, evidence: Evidence, lenient: Container[int] = ()) -> Data:
+    """Turn evidence of any form into checked `Data` over `domain`.
+
+    For the variables in `lenient`, a label that names no state is unobserved.
+    """
     if isinstance(evidence, Data):
         check_codes(evidence)
         return evidence if evidence._domain is domain else _align(evidence, domain)
     if evidence is None or isinstance(evidence, Mapping):
-        return _assemble(domain, mapping_columns(domain, evidence or {}))
+        return _assemble(domain, mapping_columns(domain, evidence or {}, lenient))
     if kind := frames.frame_kind(evidence):
-        return replace(_assemble(domain, frame_columns(domain, evidence)), _frame_kind=kind)
+        return replace(_assemble(domain, frame_columns(domain, evidence, lenient)), _frame_kind=kind)
     raise ArgumentError(
         f"Evidence must be a mapping, a data frame (pandas, Polars or Arrow) or Data, "
         f"not a {type(evidence).__name__}. For an array of positions, use net.from_codes(codes)."
@@ -225,12 +251,12 @@ def _spread(weights: Mapping[int, AnyArray], shape: tuple[int, ...]) -> dict[int
 
 def _assemble(domain: Domain, columns: Columns) -> Data:
     shape = _batch_shape(domain, columns)
-    # Filling whole rows and transposing once is several times faster than filling columns.
+    # Each variable's codes lie together in memory, which is several times faster to fill, and to count.
     codes: AnyArray = np.full((len(domain.variables), *shape), MISSING, domain.code_dtype)
     for position, column in columns.codes.items():
         codes[position] = column
     if shape:
-        codes = np.ascontiguousarray(np.moveaxis(codes, 0, -1))
+        codes = np.moveaxis(codes, 0, -1)
     return Data(codes, _spread(columns.weights, shape), domain, tuple(sorted(columns.codes)))
 
 

@@ -1,6 +1,6 @@
 """From the labels in mappings and frames to codes and likelihood weights."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced
-from jbn._errors import ArgumentError, EvidenceError, listing, unknown_variable, warn
+from jbn._errors import EvidenceError, listing, unknown_variable, warn
 from jbn._model import frames
 from jbn._model.arguments import real_array
+from jbn._model.columns import labels_of
 from jbn._model.domain import Domain
-from jbn._model.labels import MISSING, scalar
+from jbn._model.labels import MISSING, is_missing
 
 _READ_AS_NULL = frozenset({"None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "<NA>", "#N/A", "#NA"})
 _INVALID = -2
@@ -44,23 +45,28 @@ class Columns:
     weights: dict[int, AnyArray] = field(default_factory=dict)
 
 
-def mapping_columns(domain: Domain, mapping: Mapping[Any, object]) -> Columns:
+def mapping_columns(domain: Domain, mapping: Mapping[Any, object], lenient: Container[int] = ()) -> Columns:
     """Encode a mapping, every key of which must name a variable."""
     encoded = Columns()
     for position, value in match_headers(domain, mapping.items(), strict=True).items():
-        if isinstance(value, (str, int, float)):
+        if isinstance(value, (str, int, float)) and position not in lenient:
             encoded.codes[position] = domain.code(position, value)
         elif isinstance(value, Likelihood):
             encoded.weights[position] = _likelihood(domain, position, value)
         elif isinstance(value, set | frozenset):
             encoded.weights[position] = _one_of(domain, position, value)
         else:
-            encoded.codes[position] = _column(domain, position, value)
+            encoded.codes[position] = _column(domain, position, value, position in lenient)
     return encoded
 
 
-def frame_columns(domain: Domain, frame: Any) -> Columns:
+def frame_columns(domain: Domain, frame: Any, lenient: Container[int] = ()) -> Columns:
     """Encode the columns of a frame that name variables, and ignore the others."""
+    matched = match_columns(domain, frame)
+    return Columns({v: _column(domain, v, column, v in lenient) for v, column in matched.items()})
+
+
+def match_columns(domain: Domain, frame: Any) -> dict[int, Any]:
     named = list(frames.columns(frame))
     matched = match_headers(domain, named, strict=False)
     if not matched:
@@ -68,7 +74,7 @@ def frame_columns(domain: Domain, frame: Any) -> Columns:
             f"No column names a variable. The columns are {listing([header for header, _ in named])}; "
             f"the variables are {listing(domain.variables)}."
         )
-    return Columns({position: _column(domain, position, column) for position, column in matched.items()})
+    return matched
 
 
 def match_headers(domain: Domain, items: Iterable[tuple[object, Any]], *, strict: bool) -> dict[int, Any]:
@@ -91,29 +97,16 @@ def match_headers(domain: Domain, items: Iterable[tuple[object, Any]], *, strict
     return matched
 
 
-def _column(domain: Domain, position: int, column: object) -> Host:
-    """Encode a series, an array or nested lists, looking each distinct label up once."""
-    labelled = frames.is_series(column)
-    try:
-        distinct, places = frames.factorize(column) if labelled and not frames.is_mixed(column) else _factorize(column)
-    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
-        raise ArgumentError(
-            f"The evidence on {domain.variables[position]!r} is traced, but labels must be concrete. "
-            "Pass positions with net.from_codes(codes), or encode outside the traced function."
-        ) from None
-    except (TypeError, NotImplementedError):
-        raise EvidenceError(
-            f"The cells given for {domain.variables[position]!r} must each hold one label. For evidence that "
-            "allows several states in each case, pass Likelihood(weights) with a row of 0s and 1s per case."
-        ) from None
-
+def _column(domain: Domain, position: int, column: object, lenient: bool) -> Host:
+    labels = labels_of(domain.variables[position], column)
+    distinct, places, labelled = labels.distinct, labels.places, labels.from_frame
     lookup = np.full(len(distinct) + 1, MISSING, domain.code_dtype)
     for place, label in enumerate(distinct):
         try:
             lookup[place] = domain.code(position, label)
         except EvidenceError:  # a fault only if a row uses it, and a masked cell or a spare category has no row
-            lookup[place] = _INVALID
-    codes = np.asarray(lookup[places])
+            lookup[place] = MISSING if lenient else _INVALID
+    codes = np.asarray(lookup.take(places))
     if _INVALID in lookup and (invalid := codes == _INVALID).any():
         first = invalid.argmax()
         row = ", ".join(map(str, np.unravel_index(first, places.shape)))
@@ -123,28 +116,11 @@ def _column(domain: Domain, position: int, column: object) -> Host:
         nulls = [
             place
             for place, label in enumerate(distinct)
-            if lookup[place] == MISSING and not isinstance(label, str) and (labelled or label is not None)
+            if is_missing(label) and not isinstance(label, str) and (labelled or label is not None)
         ]
         if np.isin(places, [*nulls, -1] if labelled else nulls).any():
             _warn_of_lost_state(domain, position, codes)
     return codes
-
-
-def _factorize(column: object) -> tuple[list[object], Host]:
-    if isinstance(column, np.ndarray | jax.Array) and column.dtype.kind not in "OT":
-        unique, places = np.unique(np.asarray(column), return_inverse=True)
-        distinct, shape = list(unique), column.shape
-    else:
-        cells = np.asarray(column, dtype=object)
-        labels = cells.ravel().tolist()
-        if any(not issubclass(kind, Hashable) for kind in set(map(type, labels))):
-            labels = list(map(scalar, labels))
-        # The type is part of the key, since True == 1 while "True" and "1" are different labels.
-        seen: dict[tuple[type, object], int] = {}
-        places = np.array([seen.setdefault((type(label), label), len(seen)) for label in labels], np.intp)
-        distinct, shape = [label for _, label in seen], cells.shape
-    places = places.reshape(shape)
-    return distinct, np.where(column.mask, -1, places) if isinstance(column, np.ma.MaskedArray) else places
 
 
 def _warn_of_lost_state(domain: Domain, position: int, codes: Host) -> None:

@@ -69,6 +69,16 @@ def factorize(column: Any) -> tuple[list[object], Host]:
     return list(distinct.to_numpy()), places.fill_null(-1).to_numpy()
 
 
+def categories(column: Any) -> list[object] | None:
+    """The labels that a categorical column declares, in their order. A Polars `Categorical` declares none."""
+    if nw.dependencies.is_pandas_series(column):
+        return list(column.cat.categories.to_numpy()) if column.dtype.name == "category" else None
+    if _is_arrow(column, "Array", "ChunkedArray"):
+        return factorize(column)[0] if _library("pyarrow").types.is_dictionary(column.type) else None
+    dtype = nw.from_native(column, series_only=True).dtype
+    return list(dtype.categories) if isinstance(dtype, nw.Enum) else None
+
+
 def numeric_frame(headers: Sequence[str], numbers: Host, kind: FrameKind) -> Any:
     """Build a frame from `[rows, columns]` numbers."""
     if len(set(headers)) < len(headers):

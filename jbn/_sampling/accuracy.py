@@ -2,11 +2,12 @@
 
 import math
 import numbers
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
-from jbn._arrays import AnyArray, namespace
+from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._errors import ArgumentError
-from jbn._sampling.request import whole_number
+from jbn._model.arguments import whole_number
+from jbn._model.labels import scalar
 
 DEFAULT_CAP = 10**9
 
@@ -46,9 +47,10 @@ def hoeffding_count(error: float, failure: float) -> int:
 
 def goal_of(num_samples: int | None, absolute: float | None, relative: float | None, failure: float, most: int) -> Goal:
     """Check what was asked for."""
+    absolute, relative, failure = cast(Any, (x if is_traced(x) else scalar(x) for x in (absolute, relative, failure)))
     for name, value in (("absolute_error", absolute), ("relative_error", relative), ("failure_probability", failure)):
         if (value is not None or name == "failure_probability") and not (
-            isinstance(value, numbers.Real) and 1e-100 < value < 1
+            isinstance(value, numbers.Real) and 1e-100 < float(value) < 1
         ):
             raise ArgumentError(f"{name} must lie between 0 and 1, not {value!r}.")
     if absolute is not None and relative is not None:

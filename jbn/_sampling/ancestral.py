@@ -1,5 +1,6 @@
 """Ancestral sampling of one tile: a loop over the variables, each step of which works on a row of samples."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,9 @@ from jbn._engine.machine import gather
 from jbn._sampling.bits import RANGE, random_bits
 from jbn._sampling.layout import Layout
 
+SCOUTS = 0.25
+"""The share of the samples that are scouts, where a proposal has any."""
+
 
 class Proposal(NamedTuple):
     """Tables to draw from, and what each draw adds to a sample's log weight."""
@@ -21,6 +25,8 @@ class Proposal(NamedTuple):
     log_ratios: jax.Array | None
     log_scale: jax.Array
     """What to add to the log of the mean weight to get the log-probability of the evidence."""
+    log_odds: jax.Array | None = None
+    """If scouts draw from a second half of `thresholds`: for each entry, their probability over the others'."""
 
 
 def thresholds_of(layout: Layout, probabilities: jax.Array) -> jax.Array:
@@ -39,11 +45,15 @@ def thresholds_of(layout: Layout, probabilities: jax.Array) -> jax.Array:
 
 def draw(key: jax.Array, proposal: Proposal, size: int, dtype: np.dtype[Any]) -> tuple[jax.Array, jax.Array | None]:
     """Return `[variables, size]` codes, and their log weights if the proposal has any."""
-    layout, thresholds, log_ratios, _ = proposal
+    layout, thresholds, log_ratios, _, log_odds = proposal
     seed = jax.random.bits(key, (2,), np.uint32)
+    half: Any = 0
+    if log_odds is not None:
+        is_scout = random_bits(seed, jnp.int32(len(layout.steps)), size) < round(SCOUTS * RANGE)
+        half = is_scout.astype(np.int32) * len(log_odds)
 
     def one_variable(carry: tuple[jax.Array, Any], step: jax.Array) -> tuple[tuple[jax.Array, Any], None]:
-        codes, log_weights = carry
+        codes, sums = carry
         variable, states, first_entry, first_link, last_link, depth = step
 
         def add_parent(link: jax.Array, row: jax.Array) -> jax.Array:
@@ -55,17 +65,19 @@ def draw(key: jax.Array, proposal: Proposal, size: int, dtype: np.dtype[Any]) ->
 
         def halve(level: jax.Array, entry: jax.Array) -> jax.Array:
             probe = jnp.minimum(entry + (1 << (depth - 1 - level)), row + states - 1)
-            return jnp.where(numbers >= gather(thresholds, probe), probe, entry)
+            return jnp.where(numbers >= gather(thresholds, probe + half), probe, entry)
 
         entry = lax.fori_loop(np.int32(0), depth, halve, row)
-        if log_ratios is not None:
-            log_weights += gather(log_ratios, entry)
+        sums = jax.tree.map(lambda held, logs: held + gather(logs, entry), sums, (log_ratios, log_odds))
         codes = lax.dynamic_update_index_in_dim(codes, (entry - row).astype(dtype), variable, 0)
-        return (codes, log_weights), None
+        return (codes, sums), None
 
     blank = jnp.zeros((len(layout.steps), size), dtype)
-    start = blank, None if log_ratios is None else jnp.zeros(size, log_ratios.dtype)
-    return lax.scan(one_variable, start, layout.steps)[0]
+    start = blank, jax.tree.map(lambda logs: jnp.zeros(size, logs.dtype), (log_ratios, log_odds))
+    codes, (log_weights, odds) = lax.scan(one_variable, start, layout.steps)[0]
+    if odds is not None:  # whoever drew a sample, it is weighed against the mixture
+        log_weights -= jnp.logaddexp(math.log(1 - SCOUTS), math.log(SCOUTS) + odds)
+    return codes, log_weights
 
 
 def tile_size(num_variables: int) -> int:

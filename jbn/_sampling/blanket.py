@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from jbn._arrays import is_traced, namespace, to_device
+from jbn._cpd.table import strides_of
 from jbn._errors import EvidenceError, listing
 from jbn._exact.answering import impossible
 from jbn._exact.question import domain_of
 from jbn._model.data import Evidence, encode, invalid_cases
 from jbn._model.factor import Factor
 from jbn._model.network import Network
-from jbn._sampling.layout import strides_of
 
 
 def blanket_posterior(net: Network, variable: str, evidence: Evidence) -> Factor:

@@ -10,21 +10,14 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced, to_device
 from jbn._errors import AccuracyWarning, ArgumentError, listing, warn
 from jbn._exact.question import MEMORY_BUDGET, domain_of
+from jbn._model.arguments import MAX_COUNT, check_key, whole_number
 from jbn._model.data import Evidence, encode
 from jbn._model.domain import Domain
 from jbn._model.network import Network
 from jbn._sampling import tally
 from jbn._sampling.chains import run_chains, start_chains
 from jbn._sampling.proposals import Case, Model, ingredients
-from jbn._sampling.request import (
-    MAX_COUNT,
-    case_keys,
-    check_key,
-    count_that_fits,
-    for_each_case,
-    no_sample,
-    whole_number,
-)
+from jbn._sampling.request import case_keys, count_that_fits, for_each_case, no_sample
 from jbn._sampling.samples import Samples, complete_cases
 from jbn._sampling.schedule import Schedule, schedule_of
 

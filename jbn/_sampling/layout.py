@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import Host, to_device
-from jbn._cpd.table import Rows
+from jbn._cpd.table import Rows, strides_of
 from jbn._model.structure import Structure
 
 
@@ -51,10 +51,6 @@ def segment_log_sums(logs: jax.Array, segments: jax.Array, count: int) -> jax.Ar
     """The log of the sum of the exponentials in each segment."""
     peaks = segment_peaks(logs, segments, count)
     return peaks + jnp.log(jax.ops.segment_sum(jnp.exp(logs - peaks[segments]), segments, count))
-
-
-def strides_of(shape: Sequence[int]) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def lay_out(

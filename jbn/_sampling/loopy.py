@@ -13,11 +13,12 @@ from jbn._arrays import is_traced, to_device
 from jbn._errors import AccuracyWarning, ArgumentError, warn
 from jbn._exact.answering import impossible
 from jbn._exact.question import domain_of, target_positions
+from jbn._model.arguments import whole_number
 from jbn._model.data import Evidence, encode
 from jbn._model.marginals import Marginals
 from jbn._model.network import Network
 from jbn._sampling.messages import FactorGraph, factor_graph, propagate
-from jbn._sampling.request import for_each_case, log_likelihoods, whole_number
+from jbn._sampling.request import for_each_case, log_likelihoods
 
 
 @jax.tree_util.register_dataclass

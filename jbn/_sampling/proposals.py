@@ -1,11 +1,13 @@
 """The proposal of each method that draws independent samples."""
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, NoReturn, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jbn._arrays import AnyArray, to_device
+from jbn._arrays import AnyArray, is_traced, to_device
+from jbn._errors import ArgumentError
 from jbn._model.data import Data
 from jbn._model.network import Network
 from jbn._sampling.ancestral import Proposal, thresholds_of
@@ -20,6 +22,8 @@ Independent: TypeAlias = Literal[
 
 _CAUTION = 0.05
 """The share of each row that ignores loopy propagation. It bounds the harm that a wrong message can do to a weight."""
+_FLATTENING = 0.6
+"""The power that scouts raise their rows to."""
 
 
 class Model(NamedTuple):
@@ -41,11 +45,26 @@ class Case(NamedTuple):
 def ingredients(method: str, net: Network, data: Data, memory_budget: float) -> tuple[Model, Case]:
     """Gather what a method needs. The leaves of the `Case` have the batch axes of `data`."""
     entries, logs = to_device(net._entries.astype(net._dtype)), log_likelihoods(net, data)
+    if is_traced(entries, logs):
+        entries, logs = _without_derivative((entries, jnp.where((entries >= 0).all(), logs, np.nan)))
     if method == "posterior_sampling":
         layout, tables, log_evidence = posterior_tables(net, data, memory_budget)
         return Model(layout, entries), Case(logs, tables, log_evidence)
     graph = factor_graph(net._structure) if method in ("importance_sampling", "gibbs") else None
     return Model(layout_of(net._structure), entries, graph), Case(logs)
+
+
+@jax.custom_jvp
+def _without_derivative(arrays: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    return arrays
+
+
+@_without_derivative.defjvp
+def _refuse_derivative(*_: object) -> NoReturn:
+    raise ArgumentError(
+        "Samples have no derivative, since draws are discrete. Differentiate log_prob, marginals or query, "
+        "or give the sampler jax.lax.stop_gradient(net)."
+    )
 
 
 def proposal_for(method: Independent, model: Model, case: Case) -> Proposal:
@@ -65,7 +84,21 @@ def proposal_for(method: Independent, model: Model, case: Case) -> Proposal:
         # A variable without evidence adds exactly nothing.
         untouched = layout.row_maxima(abs(case.log_likelihoods[layout.state_of])) == 0
         return Proposal(layout, thresholds_of(layout, probabilities), jnp.where(untouched, 0, log_sums), zero)
-    return weighted_proposal(model, case, guided_rows(model, case))
+    return _with_scouts(model, case, guided_rows(model, case))
+
+
+def _with_scouts(model: Model, case: Case, guided: jax.Array) -> Proposal:
+    """Let some samples draw from flatter rows, halfway back to those of likelihood weighting.
+
+    Wrong messages starve a mode at several variables at once. No draw then finds it, so no weight shows the loss.
+    """
+    proposal, layout = weighted_proposal(model, case, guided), model.layout
+    flat = jnp.where(guided > 0, guided + _tilted(model, case.log_likelihoods)[0], 0) ** _FLATTENING
+    scouting = flat / layout.row_sums(flat)
+    log_odds = jnp.where(guided > 0, jnp.log(scouting) - jnp.log(guided), 0)
+    return proposal._replace(
+        thresholds=jnp.append(proposal.thresholds, thresholds_of(layout, scouting)), log_odds=log_odds
+    )
 
 
 def guided_rows(model: Model, case: Case) -> jax.Array:

@@ -1,43 +1,18 @@
 """What the samplers share: checking arguments, evidence as one array, and batches of evidence."""
 
 import math
-import numbers
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace
-from jbn._errors import ArgumentError, IntractableError, SamplingError, listing
+from jbn._arrays import AnyArray, namespace
+from jbn._errors import IntractableError, SamplingError, listing
 from jbn._exact.question import budget_bytes, bytes_text
+from jbn._model.arguments import MAX_COUNT, whole_number
 from jbn._model.data import Data, invalid_cases
 from jbn._model.network import Network
-
-MAX_COUNT = 2 * 10**9
-"""Compiled loops count in 32 bits."""
-
-
-def check_key(key: object) -> None:
-    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-    if not typed and getattr(key, "dtype", None) != np.uint32:
-        raise ArgumentError(f"The first argument must be a key, such as jax.random.key(0), not a {type(key).__name__}.")
-    if np.ndim(key) != (0 if typed else 1):  # type: ignore[arg-type]
-        raise ArgumentError("The first argument must be one key. For several, map over them with jax.vmap.")
-
-
-def whole_number(name: str, value: object, least: int = 1, most: int = MAX_COUNT) -> int:
-    """Check a count. A whole float such as 1e6 is one."""
-    if is_traced(value):
-        raise ArgumentError(f"{name} must be static. Close over it, or name it in jax.jit's static_argnames.")
-    number: Any = value.item() if isinstance(value, np.ndarray | jax.Array) and not value.ndim else value
-    is_number = isinstance(number, numbers.Real) and not isinstance(number, bool)
-    if not (is_number and number >= least and number % 1 == 0):
-        raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    if number > most:
-        raise ArgumentError(f"{name} can be at most {most:,}, not {value!r}.")
-    return int(number)
 
 
 def count_that_fits(net: Network, shape: tuple[int, ...], num_samples: object, memory_budget: float) -> int:

@@ -1,17 +1,19 @@
 """The samplers whose draws are independent."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import is_traced, to_device
 from jbn._errors import AccuracyWarning, warn
 from jbn._exact.question import MEMORY_BUDGET, domain_of
+from jbn._model.arguments import MAX_COUNT, check_key, whole_number
 from jbn._model.data import Data, Evidence, encode
 from jbn._model.network import Network
 from jbn._sampling.independent import posterior_draws, prior_draws
 from jbn._sampling.layout import layout_of
 from jbn._sampling.proposals import Independent, ingredients
-from jbn._sampling.request import MAX_COUNT, check_key, count_that_fits, no_sample, whole_number
+from jbn._sampling.request import count_that_fits, no_sample
 from jbn._sampling.samples import Samples, complete_cases
 
 
@@ -29,7 +31,9 @@ def sample(key: jax.Array, net: Network, num_samples: int, *, memory_budget: flo
     domain = domain_of(net)
     count = count_that_fits(net, (), num_samples, memory_budget)
     entries = to_device(net._entries.astype(net._dtype))
-    return complete_cases(domain, prior_draws(key, layout_of(net._structure), entries, count, domain.code_dtype))
+    codes = prior_draws(key, layout_of(net._structure), entries, count, domain.code_dtype)
+    # Traced tables cannot be checked, and a code of -2 gives NaN wherever it is used.
+    return complete_cases(domain, jnp.where((entries >= 0).all(), codes, -2) if is_traced(entries) else codes)
 
 
 def rejection_sampling(

@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import to_device
+from jbn._cpd.table import strides_of
 from jbn._engine.ordering import Scope
 from jbn._errors import ArgumentError, IntractableError
 from jbn._exact.question import target_positions
@@ -20,7 +21,6 @@ from jbn._model.domain import Domain
 from jbn._model.frames import FrameKind
 from jbn._sampling import tally
 from jbn._sampling.estimates import Estimate, JointEstimate
-from jbn._sampling.layout import strides_of
 from jbn._sampling.request import for_each_case
 
 MAX_JOINT_CELLS = 2**20

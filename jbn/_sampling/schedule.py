@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from jbn._arrays import to_device
+from jbn._cpd.table import strides_of
 from jbn._engine.ordering import moral_graph
 from jbn._model.structure import Structure
-from jbn._sampling.layout import strides_of
 
 _WIDTH = 4
 

@@ -13,7 +13,9 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced, namespace, to_device
 from jbn._errors import AccuracyWarning, ArgumentError, listing, warn
 from jbn._exact.question import MEMORY_BUDGET, domain_of, target_positions
+from jbn._model.arguments import MAX_COUNT, check_key
 from jbn._model.data import Evidence, encode
+from jbn._model.domain import Domain
 from jbn._model.network import Network
 from jbn._progress import progress_bar
 from jbn._sampling import tally
@@ -22,7 +24,7 @@ from jbn._sampling.estimates import Estimate
 from jbn._sampling.gibbs import MIN_LENGTH, NUM_CHAINS, chain_settings, warn_of_disagreement
 from jbn._sampling.messages import factor_graph, propagate
 from jbn._sampling.proposals import Case, ingredients
-from jbn._sampling.request import MAX_COUNT, case_keys, check_key, for_each_case, no_sample
+from jbn._sampling.request import case_keys, for_each_case, no_sample
 from jbn._sampling.samplers import proposal_cap
 from jbn._sampling.schedule import schedule_of
 from jbn._sampling.streams import GibbsStream, IndependentStream, Progress, Summary
@@ -115,13 +117,26 @@ def estimate(
             elif (short := ~found.ok & (found.ess > 0)).any():
                 warn(
                     f"{name} reached its cap after {count[short].min():,} samples, short of what was asked for. Raise "
-                    f"{'max_proposals or ' * (name == 'rejection_sampling')}num_samples, or ask for less.",
+                    f"{'max_proposals or ' * (name == 'rejection_sampling')}num_samples, or ask for less."
+                    + (_unreached(asked, found.probabilities) if goal.relative else ""),
                     AccuracyWarning,
                 )
     found = jax.tree.map(lambda x: to_device(x if x.dtype == bool else x.astype(net._dtype)), found)
     r_hat = None if found.r_hat is None else found.r_hat[..., np.array(positions)]
     diagnostics = found.log_evidence_error, found.ess, found.ok, count, found.acceptance_rate, r_hat
     return Estimate(found.probabilities, found.log_evidence, asked, data._frame_kind, found.variances, *diagnostics)
+
+
+def _unreached(asked: Domain, probabilities: AnyArray) -> str:
+    """Advice for when a relative error was asked of a state that may be impossible."""
+    rarest = probabilities.reshape(-1, asked.offsets[-1]).min(0)
+    names = [
+        v
+        for v, start, size in zip(asked.variables, asked.offsets, asked.sizes, strict=False)
+        if not rarest[start : start + size].all()
+    ]
+    advice = " If such a state is impossible, no count meets a relative error: use other targets, or absolute_error."
+    return f" Some states of {listing(names, 5)} were never drawn.{advice}" if names else ""
 
 
 def _sampler_name(method: object, max_proposals: object, chain_options: tuple[object, ...]) -> Sampler:

@@ -65,10 +65,14 @@ class Weights(NamedTuple):
         return self.log_unit + xp.log(self.totals[0] / trials), xp.sqrt(xp.maximum(1 / self.ess - 1 / trials, 0))
 
     def estimate(self) -> tuple[AnyArray, AnyArray]:
-        """Each cell's probability, and its variance by the delta method."""
+        """Each cell's probability, and its variance by the delta method.
+
+        The next draw could fall in any cell and be as heavy as the heaviest so far, which sets a floor.
+        """
         (total, squares), (inside, inside_squares), xp = self.totals, self.by_cell.T, namespace(*self)
         p = xp.minimum(inside / total, 1)
-        return p, (inside_squares * (1 - p) ** 2 + xp.maximum(squares - inside_squares, 0) * p**2) / total / total
+        variances = (inside_squares * (1 - p) ** 2 + xp.maximum(squares - inside_squares, 0) * p**2) / total / total
+        return p, xp.maximum(variances, (total + 2) ** -2.0)
 
 
 def count_visits(cells: jax.Array, chains: jax.Array, counted: jax.Array, shape: tuple[int, int]) -> jax.Array:
@@ -83,7 +87,7 @@ def chain_estimate(visits: AnyArray, lengths: AnyArray) -> tuple[AnyArray, AnyAr
     """
     total, chains = lengths.sum(), (lengths > 0).sum()
     p = visits.sum(0) / total
-    return p, (((visits - lengths[:, None] * p) / total) ** 2).sum(0) * chains / (chains - 1)
+    return p, (((visits - lengths[:, None] * p) / total) ** 2).sum(0) * chains / (chains - (chains > 1))
 
 
 def chain_diagnostics(halves: AnyArray, lengths: AnyArray, least: AnyArray) -> tuple[AnyArray, AnyArray]:

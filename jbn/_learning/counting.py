@@ -1,0 +1,150 @@
+"""Counting how often the rows of some data use each entry of each table."""
+
+import math
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._cpd.table import strides_of
+from jbn._errors import EvidenceError, listing
+from jbn._graph.dag import DAG
+from jbn._learning.batches import Batch, Observations, Reading, Weights, empty_data
+from jbn._learning.layout import Layout, States, unobserved_columns
+from jbn._model.data import invalid_codes
+from jbn._model.network import Network
+from jbn._model.structure import Structure
+
+_CHUNK = 2**16
+_TRACED_CHUNK = 2**12
+_ADVICE = "For missing cells and hidden variables, use jbn.fit_em."
+
+
+class Counter:
+    """Counts for the flat buffer of `structure`: integers, or float64 if rows have weights.
+
+    With `skip_leaves`, the cell of a variable without children may be missing. Its table sums out of that row's
+    likelihood, so leaving the cell uncounted is exact.
+    """
+
+    def __init__(self, model: DAG | Network, states: States | None = None, *, skip_leaves: bool = False) -> None:
+        self.layout = Layout(model, states)
+        self.structure = self.layout.structure
+        self.counts: AnyArray = np.zeros(self.structure.offsets[-1], np.int64)
+        self.rows = 0
+        self._skip_leaves = skip_leaves
+        self._advice = "Leave it out, or list its states." if skip_leaves else _ADVICE
+
+    def add(self, data: Observations, weights: Weights, progress: bool = False) -> "Counter":
+        reading = Reading(data, weights, progress)
+        for table in reading:
+            batch = self.layout.read(reading, table)
+            if self.layout.structure is not self.structure:
+                self.counts = _widen(self.counts, self.structure, self.layout.structure)
+                self.structure = self.layout.structure
+            if len(batch.data):
+                self._check(batch)
+                traced = is_traced(batch.data.codes, batch.weights)
+                self.counts = self.counts + (self._count_traced(batch) if traced else self._count(batch))
+                self.rows += len(batch.data)
+        return self
+
+    def finish(self) -> "Counter":
+        """Refuse data that has nothing to say about some variable."""
+        if not self.rows or not (is_traced(self.counts) or self.counts.any()):
+            raise empty_data(self.rows)
+        if stateless := self.layout.stateless():
+            raise unobserved_columns((), stateless, self._advice)
+        return self
+
+    def _may_be_missing(self) -> Host:
+        return np.array([self._skip_leaves and not children for children in self.structure.children])
+
+    def _check(self, batch: Batch) -> None:
+        data, names = batch.data, self.structure.domain.variables
+        if data._weights:
+            soft = listing([names[v] for v in data._weights])
+            raise EvidenceError(f"The evidence on {soft} is soft, so it cannot be counted. Use jbn.fit_em.")
+        if absent := sorted(set(range(len(names))) - set(data._coded)):
+            raise unobserved_columns([names[v] for v in absent], (), "" if self._skip_leaves else _ADVICE)
+        if is_traced(data.codes, batch.weights) or data.codes.min() >= 0:
+            return
+        required = np.flatnonzero(~self._may_be_missing())
+        missing = data.codes[:, required] < 0
+        if (empty := required[missing.all(0)]).size and len(missing) > 1 and not self.rows:
+            raise unobserved_columns((), [names[v] for v in empty], _ADVICE)
+        missing &= batch.weights_or_ones()[:, None] > 0
+        if missing.any():
+            row, column = np.unravel_index(missing.argmax(), missing.shape)
+            raise EvidenceError(
+                f"{names[required[column]]!r} is missing in row {batch.first_row + row}. Counting needs complete rows, "
+                f"and {missing.any(1).sum():,} of these {len(missing):,} are not. {_ADVICE}"
+            )
+
+    def _count(self, batch: Batch) -> Host:
+        structure, weights = self.structure, batch.weights
+        counts = np.zeros(structure.offsets[-1], np.int64 if weights is None else np.float64)
+        # A chunk's columns stay in the cache, and no table is swept for the sake of a few rows.
+        size = max(_CHUNK, *map(math.prod, structure.shapes))
+        for start in range(0, len(batch.data), size):
+            columns = np.ascontiguousarray(np.asarray(batch.data.codes)[start : start + size].T)
+            gaps = (columns.min(1) < 0).tolist()
+            amounts = None if weights is None else weights[start : start + size]
+            for v, (family, shape) in enumerate(zip(structure.families, structure.shapes, strict=True)):
+                length = math.prod(shape)
+                cells = columns[family[0]].astype(np.int16 if length < 2**15 else np.int32)
+                for member, states in zip(family[1:], shape[1:], strict=True):
+                    cells *= states
+                    cells += columns[member]
+                for member in family:
+                    if gaps[member]:
+                        cells = np.where(columns[member] < 0, length, cells)
+                counts[structure.span(v)] += np.bincount(cells, amounts, length + 1)[:length]
+        return counts
+
+    def _count_traced(self, batch: Batch) -> jax.Array:
+        """What would be an error for concrete data makes every count NaN."""
+        codes = batch.data.codes
+        weights = jnp.asarray(batch.weights_or_ones(), self.layout.dtype)
+        missing = ((codes < 0) & ~self._may_be_missing()).any(1) & (weights != 0)
+        sound = ~(invalid_codes(batch.data).any() | missing.any()) & ((weights >= 0) & (weights < np.inf)).all()
+        counts = _scatter(self.structure, codes, jnp.ones(len(codes), np.int32) if batch.weights is None else weights)
+        return jnp.where(sound, counts.astype(self.layout.dtype), jnp.nan)
+
+
+@partial(jax.jit, static_argnums=0)
+def _scatter(structure: Structure, codes: jax.Array, weights: jax.Array) -> jax.Array:
+    # Families are padded at the front with their own child, at a stride of zero.
+    width, total = max(map(len, structure.families)), structure.offsets[-1]
+    members = np.array([family[-1:] * (width - len(family)) + family for family in structure.families], np.int32)
+    strides = np.array([[0] * (width - len(shape)) + strides_of(shape) for shape in structure.shapes], np.int32)
+    # Summing by chunks bounds the memory, and the rounding of float32 weights.
+    size = min(len(codes), max(_TRACED_CHUNK, total // len(members)))
+    padding = -len(codes) % size
+
+    def add_chunk(counts: jax.Array, chunk: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        states = chunk[0][:, members].astype(np.int32)
+        cells = (states * strides).sum(-1) + np.array(structure.offsets[:-1], np.int32)
+        cells = jnp.where((states < 0).any(-1), total, cells)
+        return counts + jnp.zeros_like(counts).at[cells].add(chunk[1][:, None], mode="drop"), None
+
+    chunks = jax.tree.map(
+        lambda x: jnp.pad(x, [(0, padding)] + [(0, 0)] * (x.ndim - 1)).reshape(-1, size, *x.shape[1:]), (codes, weights)
+    )
+    return jax.lax.scan(add_chunk, jnp.zeros(total, weights.dtype), chunks)[0]
+
+
+def _widen(counts: AnyArray, old: Structure, new: Structure) -> AnyArray:
+    """Move counts to the tables of a structure that has more states."""
+    places = [
+        np.array([new.domain.matcher(v).matches(state)[0] for state in states], np.int64)
+        for v, states in enumerate(old.domain.states)
+    ]
+    sources = np.full(new.offsets[-1], len(counts))
+    for v, family in enumerate(old.families):
+        if math.prod(old.shapes[v]):
+            table = sources[new.span(v)].reshape(new.shapes[v])
+            table[np.ix_(*(places[u] for u in family))] = np.r_[old.span(v)].reshape(old.shapes[v])
+    return namespace(counts).append(counts, 0)[sources]

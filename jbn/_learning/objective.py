@@ -1,0 +1,172 @@
+"""What gradient fitting minimises, and one step on it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray
+from jbn._errors import ArgumentError, EvidenceError, listing
+from jbn._exact.posteriors import log_prob
+from jbn._exact.question import MEMORY_BUDGET, budget_bytes, domain_of, target_positions
+from jbn._learning import iterative
+from jbn._learning.batches import Reading, Weights, empty_data, is_stream
+from jbn._learning.priors import Prior, prior_counts
+from jbn._model.data import Data, Evidence
+from jbn._model.network import Network
+
+if TYPE_CHECKING:
+    from optax import GradientTransformation
+
+Loss: TypeAlias = Callable[[Network, Data], jax.Array]
+"""A loss for each row, or their mean."""
+
+
+@dataclass(frozen=True)
+class RowLoss:
+    """Minus the log-probability of each row, or of its targets given the rest. Equal ones share compiled code."""
+
+    targets: tuple[int, ...]
+    budget: int
+
+    def __call__(self, net: Network, data: Data) -> jax.Array:
+        joint = log_prob(net, data, memory_budget=self.budget)
+        if not self.targets:
+            return -joint
+        given = log_prob(net, data._without(self.targets), memory_budget=self.budget)
+        return jnp.where(joint == -np.inf, np.inf, given - joint)
+
+
+def choose_loss(
+    net: Network, data: Data, targets: str | Iterable[str] | None, loss: Loss | None, budget: float
+) -> Loss:
+    if loss is not None:
+        if targets is not None or not callable(loss):
+            raise ArgumentError("loss must be a function of (network, data), and cannot be combined with targets.")
+        return loss
+    positions = () if targets is None else target_positions(data._domain, targets)
+    if absent := [net.variables[v] for v in positions if net.variables[v] not in data.observed]:
+        raise EvidenceError(f"The data has no column for the targets {listing(absent)}.")
+    return RowLoss(tuple(sorted(positions)), budget_bytes(budget))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """The mean loss of a row, less that row's share of the sum of alpha * log(theta)."""
+
+    net: Network
+    alpha: AnyArray
+    total_weight: AnyArray
+    loss: Loss = field(metadata={"static": True})
+    fixed: tuple[int, ...] = field(metadata={"static": True})
+
+    def network(self, params: jax.Array) -> Network:
+        entries = jnp.where(self._free, self.net.constrain(params)._parameters, self.net._parameters)
+        return Network(entries, self.net._structure)
+
+    def __call__(self, params: jax.Array, data: Data, weights: AnyArray | None) -> tuple[jax.Array, jax.Array]:
+        """Return the value, and which rows are impossible. `weights` must average 1 over all the data."""
+        net = self.network(params)
+        losses = jnp.asarray(self.loss(net, data))
+        if losses.shape != data.shape and (losses.shape or weights is not None):
+            also = "" if weights is not None else ", or one number"
+            raise ArgumentError(
+                f"loss must return a number for each row, {data.shape}{also}, not shape {losses.shape}."
+            )
+        impossible = jnp.zeros(data.shape, bool)
+        if losses.shape:
+            counted = jnp.ones(data.shape, losses.dtype) if weights is None else weights
+            impossible = (losses == np.inf) & (counted > 0)
+            losses = (jnp.where(losses == np.inf, 0, losses) * jnp.where(counted < 0, np.nan, counted)).mean()
+        alpha = jnp.where(self._free & (self.net._parameters > 0), self.alpha, 0)
+        value = losses - iterative.log_prior(alpha, net._parameters) / self.total_weight
+        return value.astype(params.dtype), impossible
+
+    @property
+    def _free(self) -> AnyArray:
+        return iterative.free_entries(self.net._structure, self.fixed)
+
+
+def check_optimizer(optimizer: object) -> None:
+    if not (callable(getattr(optimizer, "init", None)) and callable(getattr(optimizer, "update", None))):
+        raise ArgumentError(f"optimizer must be an optax optimiser, such as optax.adam(0.1), not {optimizer!r}.")
+
+
+@partial(jax.jit, static_argnums=1)
+def step(
+    objective: Objective, optimizer: "GradientTransformation", params: jax.Array, state: Any, data: Data, weights: Any
+) -> tuple[jax.Array, Any, jax.Array]:
+    import optax
+
+    def value_of(params: jax.Array) -> jax.Array:
+        return objective(params, data, weights)[0]
+
+    value, gradient = jax.value_and_grad(value_of)(params)
+    # Line searches, as in L-BFGS, need the function itself. Other optimisers ignore it.
+    extras = {"value": value, "grad": gradient, "value_fn": value_of}
+    updates, state = optax.with_extra_args_support(optimizer).update(gradient, state, params, **extras)
+    return jnp.asarray(optax.apply_updates(params, updates)), state, value
+
+
+def with_certainties(data: Data, loss: Loss) -> Data:
+    """Mark the complete columns, which cut the graph. A user's loss might hide cells, so it gets no such promise."""
+    if not isinstance(loss, RowLoss) or not isinstance(data.codes, np.ndarray):
+        return data
+    return replace(data, _certain=tuple(np.flatnonzero((data.codes >= 0).all(0)).tolist()))
+
+
+def gradient_step(
+    net: Network,
+    optimizer: "GradientTransformation",
+    params: jax.Array,
+    state: Any,
+    batch: Evidence,
+    *,
+    prior: Prior | None = None,
+    num_rows: float | None = None,
+    targets: str | Iterable[str] | None = None,
+    loss: Loss | None = None,
+    fixed: str | Iterable[str] = (),
+    weights: Weights = None,
+    memory_budget: float = MEMORY_BUDGET,
+) -> tuple[jax.Array, Any, jax.Array]:
+    """Take one step of `fit_gradient`, and return the new parameters, the optimiser's state, and the loss before it.
+
+    It is pure, for loops of your own. The loss is the mean over the batch. A prior is weighed against `num_rows`, the
+    size of all the data, which is by default the batch's. Impossible rows add nothing.
+
+    >>> import jbn, optax
+    >>> net, optimizer = jbn.examples.sprinkler(), optax.adam(0.1)
+    >>> batch, params = net.encode({"Cloudy": [0, 1, 1, 1]}), net.unconstrain()
+    >>> state = optimizer.init(params)
+    >>> for _ in range(200):
+    ...     params, state, loss = gradient_step(net, optimizer, params, state, batch)
+    >>> print(np.array(net.constrain(params).table("Cloudy")).round(2))
+    [0.25 0.75]
+    """
+    domain = domain_of(net)
+    check_optimizer(optimizer)
+    if is_stream(batch):
+        raise ArgumentError("gradient_step takes one batch. Call it for each batch of the stream.")
+    reading = Reading(batch, weights)
+    data, amounts, _ = reading.batch(domain, next(iter(reading)))
+    total = len(data) if amounts is None else amounts.sum()
+    if isinstance(total, int | float) and not total:
+        raise empty_data(len(data))
+    if isinstance(num_rows, int | float) and not num_rows > 0:
+        raise ArgumentError(f"num_rows must be positive, not {num_rows!r}.")
+    objective = Objective(
+        net,
+        prior_counts(net._structure, prior),
+        total * 1.0 if num_rows is None else num_rows * 1.0,
+        choose_loss(net, data, targets, loss, memory_budget),
+        iterative.fixed_positions(net._structure, fixed),
+    )
+    relative = None if amounts is None else amounts * (len(data) / total)
+    moved: tuple[jax.Array, Any, jax.Array] = step(objective, optimizer, params, state, data, relative)
+    return moved

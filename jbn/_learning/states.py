@@ -1,0 +1,70 @@
+"""Finding the states of a bare graph's variables in the data."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+from jbn._errors import EvidenceError, FitWarning, listing, warn
+from jbn._model.columns import Labels
+from jbn._model.labels import is_missing, spellings
+
+
+class StateFinder:
+    """The states of one variable, from its cells in any number of batches."""
+
+    def __init__(self, variable: str) -> None:
+        self.states: tuple[str, ...] = ()
+        self._variable = variable
+        self._ranks: dict[str, tuple[bool, Any]] = {}
+        """Each state's place in sorted order: numbers by value, and then text."""
+        self._categories: list[str] = []
+
+    def add(self, labels: Labels) -> None:
+        known = len(self._ranks)
+        if labels.categories:
+            present = [label for label in labels.categories if not is_missing(label)]
+            if len(present) > len(self._categories):
+                self._categories = list(dict.fromkeys(map(_name, present)))
+        elif all(is_missing(label) or _name(label) in self._ranks for label in labels.distinct):
+            return
+        else:
+            present = [label for label in labels.used() if not is_missing(label)]
+            self._refuse_measurements(present)
+        for label in present:
+            self._ranks.setdefault(_name(label), (False, label) if _is_number(label) else (True, _name(label)))
+        # Categories give the order only while they cover every state.
+        covered = len(self._categories) == len(self._ranks)
+        self.states = tuple(self._categories if covered else sorted(self._ranks, key=self._ranks.__getitem__))
+        self._warn_of_twins(list(self._ranks)[known:])
+
+    def declare(self, states: Sequence[str]) -> None:
+        """Add states that are in order already, and spelled as they are to stay."""
+        self._ranks |= {state: (True, state) for state in states if state not in self._ranks}
+        self.states = tuple(dict.fromkeys((*self.states, *states)))
+
+    def _refuse_measurements(self, labels: Sequence[Any]) -> None:
+        for label in labels:
+            if _is_number(label) and not isinstance(label, numbers.Integral) and not float(label).is_integer():
+                raise EvidenceError(
+                    f"The column {self._variable!r} holds {label}, which looks like a measurement and not a label. "
+                    "Cut it into bins, make it categorical, or list its states in `states`."
+                )
+
+    def _warn_of_twins(self, new: Sequence[str]) -> None:
+        spelled: dict[str, list[str]] = {}
+        for state in self.states:
+            spelled.setdefault(state.casefold(), []).append(state)
+        if twins := next((spelled[state.casefold()] for state in new if len(spelled[state.casefold()]) > 1), None):
+            warn(
+                f"{self._variable!r} has the labels {listing(twins)}, which differ only in case and are taken as "
+                "different states. If they mean the same, spell them alike.",
+                FitWarning,
+            )
+
+
+def _name(label: object) -> str:
+    return spellings(label)[0].strip()
+
+
+def _is_number(label: object) -> bool:
+    return isinstance(label, numbers.Real)

@@ -1,0 +1,110 @@
+"""The fully Bayesian classifier: an exact average over which features depend on the class.
+
+The prior and the marginal likelihood of a structure are both products over the features. So the sum over all 2^n
+structures is a product of n sums of two terms, and each of those is a table (Dash and Cooper, 2002).
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jbn._arrays import AnyArray, is_traced, namespace, to_device
+from jbn._graph.dag import DAG
+from jbn._learning import dirichlet
+from jbn._learning.batches import Observations, Weights
+from jbn._learning.conjugate import network_of
+from jbn._learning.counting import Counter
+from jbn._learning.edge_priors import EdgePrior, edge_log_odds
+from jbn._learning.layout import States
+from jbn._learning.priors import Prior, check_prior, prior_counts
+from jbn._model.network import Network
+from jbn._model.structure import Structure, structure
+from jbn.naive_bayes._fitting import Features, count
+
+
+def average(
+    data: Observations,
+    target: str,
+    *,
+    prior: Prior,
+    edge_prior: EdgePrior = 0.5,
+    features: Features = None,
+    weights: Weights = None,
+    states: States | None = None,
+    progress: bool = True,
+) -> Network:
+    """Return the one network that predicts as the average over all tables and all sets of edges does.
+
+    `edge_prior` is the probability that a feature depends on the class: one number, a mapping from features to
+    numbers, or an `EdgePenalty`. `prior` must fit a feature's table both with and without the class as its parent.
+    The other arguments are those of `fit`.
+
+    >>> import jbn
+    >>> rows = {"Y": [0, 0, 0, 0, 1, 1, 1, 1], "X1": [0, 0, 0, 0, 1, 1, 1, 0], "X2": [0, 1, 0, 1, 0, 1, 1, 0]}
+    >>> net = average(rows, "Y", prior=jbn.Dirichlet(1.0))
+    >>> print(np.array(jbn.naive_bayes.predict(net, {"X1": 1, "X2": 0})["Y"]).round(3))
+    [0.248 0.752]
+    """
+    check_prior(prior, required=True)
+    return averaged(count(data, target, features, weights, states, progress), prior, edge_prior).network
+
+
+def edge_posteriors(
+    data: Observations,
+    target: str,
+    *,
+    prior: Prior,
+    edge_prior: EdgePrior = 0.5,
+    features: Features = None,
+    weights: Weights = None,
+    states: States | None = None,
+    progress: bool = True,
+) -> dict[str, jax.Array]:
+    """Return the posterior probability that each feature depends on the class. The arguments are those of `average`.
+
+    >>> import jbn
+    >>> rows = {"Y": [0, 0, 0, 0, 1, 1, 1, 1], "X1": [0, 0, 0, 0, 1, 1, 1, 0], "X2": [0, 1, 0, 1, 0, 1, 1, 0]}
+    >>> {name: round(float(p), 3) for name, p in edge_posteriors(rows, "Y", prior=jbn.Dirichlet(1.0)).items()}
+    {'X1': 0.834, 'X2': 0.412}
+    """
+    check_prior(prior, required=True)
+    net, chances = averaged(count(data, target, features, weights, states, progress), prior, edge_prior)
+    return {name: to_device(p) for name, p in zip(net.variables[1:], chances.astype(net._dtype), strict=True)}
+
+
+class Average(NamedTuple):
+    network: Network
+    edge_posteriors: AnyArray
+
+
+def averaged(counter: Counter, prior: Prior, edge_prior: EdgePrior) -> Average:
+    """The class is the first variable of the counts."""
+    linked, counts = counter.structure, counter.counts
+    target, *features = linked.domain.variables
+    apart = structure(linked.domain, DAG(dict.fromkeys(linked.domain.variables, ())))
+    variable_of = np.repeat(np.arange(len(linked.shapes)), np.diff(linked.offsets))
+    state_of = np.take(apart.offsets, variable_of) + np.arange(len(counts)) - linked.rows.starts[linked.rows.row_of]
+    with_edge, score = _integrate(linked, prior, counts)
+    without_edge, rival = _integrate(apart, prior, _sum_by(state_of, counts, apart.offsets[-1]))
+
+    log_odds = edge_log_odds(edge_prior, target, features) + (score - rival)[1:]
+    xp = namespace(log_odds, with_edge)
+    present, absent = (xp.append(xp.exp(-xp.logaddexp(0, sign * log_odds)), 0.5) for sign in (-1, 1))
+    # The class is the same in both structures, so any two shares will do for it. Its place is -1.
+    entries = present[variable_of - 1] * with_edge + absent[variable_of - 1] * without_edge[state_of]
+    return Average(network_of(linked, entries, counter.layout.dtype), present[:-1])
+
+
+def _integrate(tables: Structure, prior: Prior, counts: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """The posterior mean of the tables, and each one's log marginal likelihood."""
+    alpha = prior_counts(tables, prior, required=True)
+    by_row = dirichlet.log_marginal_likelihoods(tables.rows, alpha, counts)
+    variable_of_row = np.searchsorted(tables.offsets, tables.rows.starts, side="right") - 1
+    return tables.rows.normalize(alpha + counts), _sum_by(variable_of_row, by_row, len(tables.shapes))
+
+
+def _sum_by(groups: AnyArray, values: AnyArray, num_groups: int) -> AnyArray:
+    if is_traced(values):
+        return jax.ops.segment_sum(values, groups, num_groups)
+    return np.bincount(groups, values, num_groups)

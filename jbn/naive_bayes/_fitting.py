@@ -1,0 +1,149 @@
+"""Fitting a classifier, in closed form or by gradient."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._errors import ArgumentError, EvidenceError, listing
+from jbn._graph.dag import DAG, as_names
+from jbn._learning import iterative
+from jbn._learning.batches import Observations, Weights, empty_data, find_header, is_stream, named_columns
+from jbn._learning.conjugate import estimate
+from jbn._learning.counting import Counter
+from jbn._learning.gradient import descend
+from jbn._learning.iterative import Fit
+from jbn._learning.layout import States
+from jbn._learning.objective import Objective
+from jbn._learning.priors import Prior, check_prior, prior_counts
+from jbn._model.data import Data, Evidence
+from jbn._model.labels import spellings
+from jbn._model.network import Network
+from jbn.naive_bayes._prediction import class_position, log_joint
+
+if TYPE_CHECKING:
+    from optax import GradientTransformation
+
+Features = str | Iterable[str] | None
+
+
+def fit(
+    data: Observations,
+    target: str,
+    *,
+    prior: Prior | None,
+    features: Features = None,
+    weights: Weights = None,
+    states: States | None = None,
+    progress: bool = True,
+) -> Network:
+    """Fit a classifier of `target` from the other columns, or from `features`, by counting.
+
+    A feature's cell may be missing. The other arguments are those of `jbn.fit`.
+
+    >>> import jbn
+    >>> mail = {"spam": ["yes", "yes", "no", "no"], "offer": [1, 1, 0, None], "agenda": [0, 0, 1, 1]}
+    >>> print(np.array(fit(mail, "spam", prior=jbn.Dirichlet(1.0)).table("offer")).round(2))
+    [[0.67 0.33]
+     [0.25 0.75]]
+    """
+    check_prior(prior)
+    return estimate(count(data, target, features, weights, states, progress), prior)
+
+
+def count(
+    data: Observations, target: str, features: Features, weights: Weights, states: States | None, progress: bool
+) -> Counter:
+    first = data
+    if is_stream(data):
+        tables = data if isinstance(data, Iterable) else data()
+        tables = iter(tables if is_stream(tables) else [tables])
+        if (first := next(tables, None)) is None:
+            raise empty_data(0)
+        data = itertools.chain([first], tables)
+    dag = _graph(first, target, features, weights)
+    if features is not None:
+        data = (_select(table, dag, weights) for table in data) if is_stream(data) else _select(data, dag, weights)
+    return Counter(dag, states, skip_leaves=True).add(data, weights, progress).finish()
+
+
+def star(target: str, features: Iterable[str]) -> DAG:
+    return DAG({target: (), **dict.fromkeys(features, (target,))})
+
+
+def _graph(table: Evidence, target: str, features: Features, weights: Weights) -> DAG:
+    headers = list(table.observed) if isinstance(table, Data) else [header for header, _ in named_columns(table)]
+    names = [spellings(header)[0] for header in headers]
+    label = find_header(headers, target, "the target")
+    others = {label, find_header(headers, weights, "the weights")} if isinstance(weights, str) else {label}
+    if features is None:
+        return star(names[label], (name for place, name in enumerate(names) if place not in others))
+    exact = {name: place for place, name in enumerate(names)}
+    chosen = [exact[name] if name in exact else find_header(headers, name, "a feature") for name in as_names(features)]
+    if both := [names[place] for place in chosen if place in others]:
+        raise ArgumentError(f"The features must not include the target or the weights, but they hold {listing(both)}.")
+    return star(names[label], (names[place] for place in chosen))
+
+
+def _select(table: Evidence, dag: DAG, weights: Weights) -> Evidence:
+    """A frame may have columns to spare, but in a mapping they would be errors."""
+    if not isinstance(table, Mapping):
+        return table
+    wanted = {*dag.variables, weights if isinstance(weights, str) else None}
+    return {header: column for header, column in table.items() if spellings(header)[0] in wanted}
+
+
+def fit_gradient(
+    data: Observations,
+    target: str,
+    optimizer: "GradientTransformation",
+    *,
+    num_steps: int,
+    prior: Prior | None,
+    discriminative: bool = False,
+    key: jax.Array | None = None,
+    batch_size: int | None = None,
+    features: Features = None,
+    weights: Weights = None,
+    states: States | None = None,
+    tol: float = 1e-3,
+    progress: bool = True,
+) -> Fit:
+    """Fit a classifier with an optax optimiser, from uniform tables. A row's class may be missing too.
+
+    `discriminative` maximises the likelihood of the class given the features, which does better when the features
+    depend on each other. The other arguments are those of `jbn.fit_gradient`.
+
+    >>> import jbn, optax
+    >>> twins = {"Y": [0, 0, 0, 0, 1, 1, 1, 1], "X1": [0, 0, 0, 1, 0, 1, 1, 1], "X2": [0, 0, 0, 1, 0, 1, 1, 1]}
+    >>> found = fit_gradient(twins, "Y", optax.adam(0.1), num_steps=200, prior=None, discriminative=True)
+    >>> print(np.array(jbn.naive_bayes.predict(found.network, {"X1": 1, "X2": 1})["Y"]).round(2))
+    [0.25 0.75]
+    """
+    check_prior(prior)
+    if is_stream(data):
+        raise ArgumentError("fit_gradient takes one table. For a stream, call jbn.gradient_step on each batch.")
+    dag = _graph(data, target, features, weights)
+    found = iterative.survey(dag, data if features is None else _select(data, dag, weights), weights, states, False)
+    if 0 not in found.observed:
+        raise EvidenceError(f"Every cell is empty in the column of the target {dag.variables[0]!r}.")
+    iterative.check_informed(found, ())
+    alpha = prior_counts(found.start._structure, prior)
+    objective = Objective(found.start, alpha, found.total_weight, _RowLoss(bool(discriminative)), ())
+    return descend(objective, found, optimizer, num_steps, key, batch_size, tol, progress)
+
+
+@dataclass(frozen=True)
+class _RowLoss:
+    discriminative: bool
+
+    def __call__(self, net: Network, data: Data) -> jax.Array:
+        label, logs = class_position(net), log_joint(net, data)
+        codes = data.codes[..., label, None]
+        allowed: Any = ((codes < 0) | (codes == np.arange(logs.shape[-1]))) * data._weights.get(label, 1.0)
+        labelled = jax.nn.logsumexp(logs + jnp.log(allowed), -1)
+        return jax.nn.logsumexp(logs, -1) - labelled if self.discriminative else -labelled

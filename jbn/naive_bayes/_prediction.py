@@ -1,0 +1,177 @@
+"""Prediction with no plan and no compiling: a sum of logarithms, in float64 unless something is traced."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Literal, TypeAlias
+
+import jax
+import numpy as np
+
+from jbn._arrays import AnyArray, Host, is_traced, namespace, to_device
+from jbn._errors import ArgumentError, ModelError, listing
+from jbn._exact.answering import impossible
+from jbn._exact.question import domain_of
+from jbn._model.data import Data, Evidence, encode, invalid_cases
+from jbn._model.marginals import Marginals
+from jbn._model.network import Network
+from jbn._model.structure import Structure
+
+Unseen: TypeAlias = Literal["error", "missing"]
+
+_CHUNK_CELLS = 2**17
+"""Rows times features, so that the terms of a chunk stay in the cache."""
+
+
+def predict(net: Network, data: Evidence, *, unseen: Unseen = "error") -> Marginals:
+    """Return the posterior of the class, given whichever features each row has. A column of the class is ignored.
+
+    A label that the network does not have is an error, or with `unseen="missing"` unobserved.
+
+    >>> import jbn
+    >>> predict(jbn.examples.flu(), {"Fever": [0, 1, None], "Cough": 1})
+    case  Flu=0     Flu=1
+    0     0.99397   0.00603009
+    1     0.526066  0.473934
+    2     0.985207  0.0147929
+    """
+    encoded = features_of(net, data, unseen)
+    logs, log_evidence = normalized(net, encoded)
+    classes = encoded._domain.select([class_position(net)])
+    return Marginals(_result(net, namespace(logs).exp(logs)), _result(net, log_evidence), classes, encoded._frame_kind)
+
+
+def log_posterior(net: Network, data: Evidence, *, unseen: Unseen = "error") -> jax.Array:
+    """Return log P(class | features), `[..., classes]`, which keeps what `predict` would round to 0.
+
+    >>> import jbn
+    >>> print(np.array(log_posterior(jbn.examples.flu(), {"Fever": 0, "Cough": 1})).round(3))
+    [-0.006 -5.111]
+    """
+    return _result(net, normalized(net, features_of(net, data, unseen))[0])
+
+
+def contributions(net: Network, data: Evidence, *, unseen: Unseen = "error") -> dict[str, jax.Array]:
+    """Return what each variable adds to the log odds of each class against the first, as `[..., classes]`.
+
+    The class itself stands for the prior odds, and a missing feature adds 0. They sum to the posterior log odds.
+
+    >>> import jbn
+    >>> parts = contributions(jbn.examples.flu(), {"Fever": 0, "Cough": 1})
+    >>> {name: round(float(part[1]), 2) for name, part in parts.items()}
+    {'Flu': -6.91, 'Fever': -0.91, 'Cough': 2.71}
+    """
+    encoded = features_of(net, data, unseen)
+    table, (_, starts) = _log_table(net), _layout(net._structure)
+    xp = namespace(table, encoded.codes, *encoded._weights.values())
+    terms = xp.asarray(table)[xp.asarray(_hard_codes(encoded)) + starts]
+    soft = dict(_soft_terms(net, encoded))
+    by_variable = [soft[v] if v in soft else terms[..., v, :] for v in range(len(net.variables))]
+    invalid = invalid_cases(encoded)[..., None]
+    with np.errstate(invalid="ignore"):
+        odds = [xp.where(invalid, np.nan, xp.where(np.arange(t.shape[-1]), t - t[..., :1], 0)) for t in by_variable]
+    return {name: _result(net, part) for name, part in zip(net.variables, odds, strict=True)}
+
+
+def class_position(net: Network) -> int:
+    domain_of(net)
+    return _class_position(net._structure)
+
+
+@lru_cache(maxsize=32)
+def _class_position(structure: Structure) -> int:
+    names, root = structure.domain.variables, structure.domain.position(structure.dag.order[0])
+    for v, family in enumerate(structure.families):
+        if v != root and family != (root, v):
+            parents = listing([names[parent] for parent in family[:-1]]) or "none"
+            raise ModelError(
+                f"In naive Bayes the class is the only parent of every feature, but {names[root]!r} is a root and the "
+                f"parents of {names[v]!r} are {parents}. For any other network, use jbn.marginals.",
+                variable=names[v],
+            )
+    return root
+
+
+def features_of(net: Network, data: Evidence, unseen: Unseen) -> Data:
+    if unseen not in ("error", "missing"):
+        raise ArgumentError(f"unseen must be 'error' or 'missing', not {unseen!r}.")
+    label = class_position(net)
+    encoded = encode(domain_of(net), data, range(len(net.variables)) if unseen == "missing" else [label])
+    return encoded._without((label,)) if label in encoded._coded or label in encoded._weights else encoded
+
+
+def normalized(net: Network, data: Data) -> tuple[AnyArray, AnyArray]:
+    """The log posterior and log P(features). An impossible row has NaN and -inf, and no gradient."""
+    logs = log_joint(net, data)
+    xp = namespace(logs)
+    peak = xp.moveaxis(logs, -1, 0).max(0, keepdims=False)[..., None]
+    ruled_out = peak == -np.inf
+    if not data.shape and not is_traced(logs) and ruled_out.all():
+        raise impossible(data)
+    logs = xp.where(ruled_out, 0, logs - xp.where(ruled_out, 0, peak))
+    total = xp.log(xp.exp(logs).sum(-1, keepdims=True))
+    return xp.where(ruled_out, np.nan, logs - total), xp.where(ruled_out, -np.inf, peak + total)[..., 0]
+
+
+def log_joint(net: Network, data: Data) -> AnyArray:
+    """log P(class, features) for every class. Evidence on the class is not looked at."""
+    table, (_, starts) = _log_table(net), _layout(net._structure)
+    codes = _hard_codes(data).reshape(-1, len(starts)).T
+    starts = starts[:, None]
+    logs: AnyArray
+    if is_traced(table, codes):
+        logs = jax.numpy.asarray(table)[codes + starts].sum(0)
+    else:
+        logs, size = np.empty((codes.shape[1], table.shape[1])), max(_CHUNK_CELLS // len(starts), 1)
+        for rows in (slice(start, start + size) for start in range(0, len(logs), size)):
+            table.take(codes[:, rows] + starts, 0).sum(0, out=logs[rows])
+    logs = logs.reshape(*data.shape, table.shape[1])
+    for v, term in _soft_terms(net, data):
+        if v != class_position(net):
+            logs = namespace(logs, term).add(logs, term)
+    invalid = invalid_cases(data)
+    return jax.numpy.where(invalid[..., None], np.nan, logs) if is_traced(invalid) else logs
+
+
+@lru_cache(maxsize=32)
+def _layout(structure: Structure) -> tuple[Host, Host]:
+    """Where the table of logs takes its `[rows, classes]` entries from, and each variable's row for its code 0.
+
+    Each variable has a row for its code -1 first. A feature's is empty, and all rows of the class hold its prior.
+    """
+    label, total = _class_position(structure), structure.offsets[-1]
+    classes, blocks = structure.domain.sizes[label], list[Host]()
+    for v, size in enumerate(structure.domain.sizes):
+        places = np.arange(structure.offsets[v], structure.offsets[v + 1]).reshape(classes, -1).T
+        blocks += [places.repeat(size + 1, 0)] if v == label else [np.full((1, classes), total), places]
+    return np.concatenate(blocks), np.array(structure.domain.offsets[:-1]) + np.arange(1, len(structure.families) + 1)
+
+
+def _log_table(net: Network) -> AnyArray:
+    return _log(namespace(net._entries).append(net._entries, 1))[_layout(net._structure)[0]]
+
+
+def _hard_codes(data: Data) -> AnyArray:
+    """The codes of the variables that have no soft evidence."""
+    codes = data._without(tuple(data._weights)).codes if data._weights else data.codes
+    return namespace(codes).asarray(codes)
+
+
+def _soft_terms(net: Network, data: Data) -> Iterator[tuple[int, AnyArray]]:
+    structure = net._structure
+    for v, weights in data._weights.items():
+        table = net._entries[structure.span(v)].reshape(-1, structure.domain.sizes[v])
+        xp = namespace(table, weights, data.codes)
+        codes = xp.asarray(data.codes)[..., v, None]
+        allowed = xp.where((codes < 0) | (codes == np.arange(table.shape[1])), weights, 0)
+        yield v, _log((allowed[..., None, :] * table).sum(-1))
+
+
+def _log(probabilities: AnyArray) -> AnyArray:
+    """The logarithm, with a gradient of 0 and not NaN at zero."""
+    xp, zero = namespace(probabilities), probabilities == 0
+    return xp.where(zero, -math.inf, xp.log(xp.where(zero, 1, probabilities)))
+
+
+def _result(net: Network, array: AnyArray) -> jax.Array:
+    return to_device(array.astype(net._dtype))

@@ -1,0 +1,157 @@
+"""Estimators for scikit-learn, which the extra `jbn[sklearn]` installs."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jbn._arrays import Host
+from jbn._errors import ArgumentError, EvidenceError, ImpossibleEvidenceError, listing
+from jbn._learning.conjugate import estimate
+from jbn._learning.counting import Counter
+from jbn._learning.edge_priors import EdgePrior
+from jbn._learning.layout import States
+from jbn._learning.priors import Dirichlet
+from jbn._model import frames
+from jbn._model.columns import Labels
+from jbn._model.labels import spellings
+from jbn.naive_bayes._averaging import averaged
+from jbn.naive_bayes._fitting import star
+from jbn.naive_bayes._prediction import Unseen, features_of, normalized
+
+__all__ = ["NaiveBayesClassifier"]
+
+_CHUNK_CELLS = 2**16
+
+
+class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Naive Bayes on categorical features, whose cells are labels of any type and may be missing.
+
+    `alpha` is the prior count in each cell of a feature's table. The class frequencies are not smoothed, as in
+    scikit-learn's `CategoricalNB`. With an `edge_prior` it averages over which features depend on the class, as
+    `jbn.naive_bayes.average` does. A label that training never saw is an error, or with `unseen="missing"` left out.
+    `states` lists the labels of some features in advance. After fitting, `network_` is the `Network`.
+
+    >>> model = NaiveBayesClassifier(unseen="missing").fit([["u"], ["u"], ["v"], ["v"]], ["a", "a", "a", "b"])
+    >>> model.predict_proba([["w"]]).round(2).tolist()
+    [[0.75, 0.25]]
+    """
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 1.0,
+        edge_prior: EdgePrior | None = None,
+        unseen: Unseen = "error",
+        states: States | None = None,
+    ) -> None:
+        self.alpha = alpha
+        self.edge_prior = edge_prior
+        self.unseen = unseen
+        self.states = states
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from these rows alone."""
+        return self._learn(X, y, None, sample_weight, first=True)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from more rows. The first call needs all `classes`; features may bring new labels at any time."""
+        first = not hasattr(self, "classes_")
+        if first and classes is None:
+            raise ArgumentError("classes must be passed on the first call to partial_fit.")
+        if not first and classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+            raise ArgumentError(f"classes={classes!r} is not the same as on the first call, {self.classes_!r}.")
+        return self._learn(X, y, classes if first else self.classes_, sample_weight, first)
+
+    def predict_log_proba(self, X: Any) -> Host:
+        """log P(class | features) in float64, with the classes in the order of `classes_`."""
+        check_is_fitted(self)
+        columns = self._columns(X, reset=False)
+        logs: Host = normalized(self.network_, features_of(self.network_, columns, self.unseen))[0]
+        if np.isnan(logs[:, 0]).any():
+            rows = listing(np.flatnonzero(np.isnan(logs[:, 0])).tolist())
+            raise ImpossibleEvidenceError(f"These rows have probability zero in every class: {rows}.")
+        return logs
+
+    def predict_proba(self, X: Any) -> Host:
+        """P(class | features)."""
+        probabilities: Host = np.exp(self.predict_log_proba(X))
+        return probabilities
+
+    def predict(self, X: Any) -> Host:
+        """The most probable class of each row."""
+        best = self.predict_log_proba(X).argmax(1)
+        labels: Host = self.classes_[best]
+        return labels
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "network_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = tags.input_tags.string = tags.input_tags.allow_nan = True
+        return tags
+
+    def _learn(self, X: Any, y: Any, classes: Any, sample_weight: Any, first: bool) -> Self:
+        smoothing = Dirichlet(self.alpha)
+        columns = self._columns(X, reset=first)
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
+        check_consistent_length(next(iter(columns.values())), y)
+        check_classification_targets(y)
+        classes = np.unique(y if classes is None else classes)
+        places = np.minimum(np.searchsorted(classes, y), len(classes) - 1)
+        if (strange := classes[places] != y).any():
+            raise EvidenceError(f"y holds {listing(np.unique(y[strange]).tolist())}, which classes does not.")
+        target = "class"
+        while target in {name.strip().casefold() for name in columns}:
+            target += "_"
+        # A failed call must leave the counts as they were.
+        counter = (
+            Counter(star(target, columns), {**(self.states or {}), target: classes}, skip_leaves=True)
+            if first
+            else copy.deepcopy(self._counter)
+        )
+        labels = Labels(list(counter.structure.domain.states[0]), places)
+        counter.add({target: labels, **columns}, None if sample_weight is None else np.asarray(sample_weight)).finish()
+        prior = dict.fromkeys(columns, smoothing)
+        net = estimate(counter, prior)
+        if self.edge_prior is not None:
+            mixed = averaged(counter, {**prior, target: Dirichlet(1.0)}, self.edge_prior)
+            net, self.edge_posteriors_ = mixed.network.replace({target: net[target]}), mixed.edge_posteriors
+        self._counter: Counter = counter
+        self.classes_: Host = classes
+        self.network_ = net
+        return self
+
+    def _columns(self, X: Any, reset: bool) -> dict[str, Any]:
+        if frames.frame_kind(X):
+            columns = [column for _, column in frames.columns(X)]
+            if not columns or not len(columns[0]):
+                raise EvidenceError(f"X is empty: it has {len(columns)} columns and {len(X)} rows.")
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        else:
+            # NumPy would turn the numbers and NaNs of a list into text, if any cell is text.
+            cells = np.array(X, object) if isinstance(X, list | tuple) else X
+            columns = list(
+                _by_column(validate_data(self, cells, reset=reset, dtype=None, ensure_all_finite="allow-nan"))
+            )
+        names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(len(columns))])
+        return {spellings(name)[0]: column for name, column in zip(names, columns, strict=True)}
+
+
+def _by_column(cells: Host) -> Host:
+    """Transpose a few rows at a time, since a column of a large array touches all of its memory."""
+    if cells.flags.f_contiguous:
+        return cells.T
+    small = cells.dtype.kind in "iu"
+    columns, size = np.empty(cells.shape[::-1], np.int8 if small else cells.dtype), _CHUNK_CELLS // cells.shape[1] + 1
+    for start in range(0, len(cells), size):
+        chunk = cells[start : start + size]
+        if small and not -128 <= chunk.min() <= chunk.max() < 128:
+            columns, small = columns.astype(cells.dtype), False
+        columns[:, start : start + size] = chunk.T
+    return columns
