@@ -66,7 +66,7 @@ def test_bad_arguments_get_one_line(run, arguments, cause):
 
 
 def test_infer_streams_every_case_in_order(run, monkeypatch):
-    monkeypatch.setattr(infer, "_BATCH_CELLS", 26 * 300)
+    monkeypatch.setattr(infer, "BATCH_CELLS", 26 * 300)
     net, rng = jbn.read(ESPRESSO), np.random.default_rng(0)
     columns = {v: rng.choice(["", *net.states(v)], 700) for v in ("Taste", "Water", "Noise")}
     lines = (f"{i},{','.join(cells)}\n" for i, cells in enumerate(zip(*columns.values(), strict=True)))
@@ -124,7 +124,7 @@ def test_other_encodings_are_asked_for(run, encoding):
     ],
 )
 def test_bad_files_name_the_cause_and_leave_the_old_output(run, monkeypatch, text, cause):
-    monkeypatch.setattr(infer, "_BATCH_CELLS", 60)
+    monkeypatch.setattr(infer, "BATCH_CELLS", 60)
     save("old", "out.csv")
     assert cause in refusal(run("infer", ESPRESSO, save(text), "-o", "out.csv"))
     assert sorted(path.name for path in Path().iterdir()) == ["cases.csv", "out.csv"]

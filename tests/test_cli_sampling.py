@@ -19,7 +19,7 @@ GIVEN, EVIDENCE = ["-g", "Flow=slow", "-g", "Taste=sour,bitter"], {"Flow": "slow
 
 @pytest.mark.parametrize("method", ["posterior_sampling", "likelihood_weighting"])
 def test_samples_are_written_in_batches_that_differ(run, monkeypatch, method):
-    monkeypatch.setattr(sample, "_BATCH_CELLS", 8_000 * len(NET.variables))
+    monkeypatch.setattr(sample, "BATCH_CELLS", 8_000 * len(NET.variables))
     assert run("sample", ESPRESSO, "-n", 20_001, *GIVEN, "--method", method, "-o", "drawn.csv") == (0, "", "")
     frame = pd.read_csv("drawn.csv", keep_default_na=False)
     assert list(frame) == [*NET.variables, *["log_weight"] * (method == "likelihood_weighting")]

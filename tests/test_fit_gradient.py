@@ -20,7 +20,10 @@ COPY = jbn.network([binary("A", 0.5), binary("B", [0, 0.5], "A")])
 @pytest.mark.parametrize(("optimizer", "steps"), [(ADAM, 400), (optax.lbfgs(), 30)], ids=["adam", "lbfgs"])
 def test_it_reaches_the_closed_form(optimizer, steps):
     options = {"prior": jbn.Dirichlet([2.0, 0.5]), "weights": np.arange(10.0)}
-    found, exact = jbn.fit_gradient(PAIR, ROWS, optimizer, num_steps=steps, **options), jbn.fit_em(PAIR, ROWS, **options)
+    found, exact = (
+        jbn.fit_gradient(PAIR, ROWS, optimizer, num_steps=steps, **options),
+        jbn.fit_em(PAIR, ROWS, **options),
+    )
     assert found.converged
     assert found.history.shape == (steps,)
     assert_allclose(found.network._parameters, jbn.fit(PAIR, ROWS, **options)._parameters, atol=2e-4)
@@ -29,8 +32,8 @@ def test_it_reaches_the_closed_form(optimizer, steps):
 
 def test_minibatches_with_missing_cells():
     rows = {"A": [0, 0, 0, 0, 1, 1, 1, 1, *[None] * 4], "B": [0, 0, 0, 1, 0, 1, 1, 1, 1, 1, 1, 1]}
-    optimizer = optax.adam(optax.linear_schedule(0.05, 0, 4000))
-    found = jbn.fit_gradient(PAIR, rows, optimizer, num_steps=4000, batch_size=8, key=KEY)
+    optimizer = optax.adam(optax.linear_schedule(0.01, 0, 20_000))
+    found = jbn.fit_gradient(PAIR, rows, optimizer, num_steps=20_000, batch_size=8, key=KEY)
     assert_allclose(found.network.table("B")[:, 1], [0.4, 6 / 7], atol=0.02)
 
 

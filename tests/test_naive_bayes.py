@@ -11,12 +11,15 @@ import pandas as pd
 import pytest
 from models import binary, random_codes, shared
 from numpy.testing import assert_allclose
+from scipy.special import softmax
 
 import jbn
 from jbn import naive_bayes
 
 ONE = jbn.Dirichlet(1.0)
-ROWS = pd.DataFrame([list(row) for row in ["000", "001", "000", "001", "110", "111", "111", "100"]], columns=["Y", "X1", "X2"])
+ROWS = pd.DataFrame(
+    [list(row) for row in ["000", "001", "000", "001", "110", "111", "111", "100"]], columns=["Y", "X1", "X2"]
+)
 
 
 def random_classifier(rng):
@@ -27,7 +30,7 @@ def random_classifier(rng):
         table[(rng.random(table.shape) < 0.3) & (table < table.max(-1, keepdims=True))] = 0
         table /= table.sum(-1, keepdims=True)
         nodes.append(jbn.Node(f"X{i}", jbn.Table(table), parents=["Y"], states=range(size)))
-    nodes.insert(2, jbn.Node("Y", jbn.Table([0.2, 0.3, 0.5]), states="a b c".split()))
+    nodes.insert(2, jbn.Node("Y", jbn.Table([0.2, 0.3, 0.5]), states=["a", "b", "c"]))
     return jbn.network(nodes)
 
 
@@ -56,7 +59,10 @@ def test_predictions_are_those_of_the_joint(seed):
     for found in (naive_bayes.predict(net, labelled), jax.jit(naive_bayes.predict)(net, labelled)):
         assert_allclose(found["Y"], expected, atol=1e-6)
         assert_allclose(found.log_evidence, log_evidence, rtol=1e-5, atol=1e-6)
-    odds, finite = np.sum(list(naive_bayes.contributions(net, labelled).values()), 0, where=joints.all(1)[:, None]), joints.all(1)
+    odds, finite = (
+        np.sum(list(naive_bayes.contributions(net, labelled).values()), 0, where=joints.all(1)[:, None]),
+        joints.all(1),
+    )
     assert_allclose(odds[finite], np.log(joints[finite] / joints[finite, :1]), atol=1e-5)
 
 
@@ -139,14 +145,19 @@ def test_averaging_equals_enumerating_structures(features, penalized):
     assert_allclose(list(naive_bayes.edge_posteriors(frame, "Y", **options).values()), edges / joint.sum(), rtol=1e-5)
 
 
-@pytest.mark.parametrize(("name", "least"), [("house-votes-84", 0.89), ("agaricus-lepiota", 0.94)])
-def test_real_data_with_missing_cells(name, least):
+@pytest.mark.parametrize("name", ["house-votes-84", "agaricus-lepiota"])
+def test_real_data_with_missing_cells(name):
     frame = pd.read_csv(shared(f"files/data/{name}.data"), header=None, na_values="?")
     assert frame.isna().any(axis=None)
     train, test = frame[::2], frame[1::2]
-    for net in (naive_bayes.fit(train, 0, prior=ONE), naive_bayes.average(train, 0, prior=ONE)):
-        guesses = np.array(net.states("0"))[naive_bayes.predict(net, test, unseen="missing")["0"].argmax(1)]
-        assert (guesses == test[0]).mean() > least
+    logs = np.log(train[0].value_counts().sort_index().to_numpy() + 1)
+    for column in frame.columns[1:]:
+        counts = pd.crosstab(train[column], train[0]) + 1
+        logs = logs + np.log(counts / counts.sum()).reindex(test[column]).fillna(0).to_numpy()
+    net = naive_bayes.fit(train, 0, prior=ONE)
+    assert_allclose(naive_bayes.predict(net, test, unseen="missing")["0"], softmax(logs, 1), atol=1e-5)
+    averaged = naive_bayes.predict(naive_bayes.average(train, 0, prior=ONE), test, unseen="missing")
+    assert (averaged["0"].argmax(1) == logs.argmax(1)).mean() > 0.97
     climbed = jbn.fit_em(net.dag, train, prior=ONE, tol=1e-10).network
     assert_allclose(climbed._parameters, naive_bayes.fit(train, 0, prior=ONE)._parameters, atol=1e-4)
 

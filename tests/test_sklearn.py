@@ -19,9 +19,28 @@ Y = RNG.integers(0, 3, 300)
 X = (RNG.integers(0, 3, (300, 5)) + Y[:, None] * (RNG.random((300, 5)) < 0.6)) % [3, 4, 5, 4, 2]
 
 
-@parametrize_with_checks([NaiveBayesClassifier(unseen="missing")])
+# These checks fit fractions although the estimator's tags ask for categories. The next test has them on labels.
+ON_MEASUREMENTS = [
+    "check_positive_only_tag_during_fit",
+    "check_sample_weight_equivalence_on_dense_data",
+    "check_classifiers_one_label_sample_weights",
+]
+
+
+@parametrize_with_checks(
+    [NaiveBayesClassifier(unseen="missing")],
+    expected_failed_checks=lambda _: dict.fromkeys(ON_MEASUREMENTS, "a measurement is no label"),
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_negative_labels_and_weights_that_repeat_or_remove_rows():
+    repeats = np.random.default_rng(1).integers(0, 4, len(Y))
+    weighted = NaiveBayesClassifier().fit(-X, Y, repeats)
+    repeated = NaiveBayesClassifier().fit(X.repeat(repeats, 0), Y.repeat(repeats))
+    assert_allclose(weighted.predict_proba(-X), repeated.predict_proba(X), rtol=1e-6)
+    assert (NaiveBayesClassifier().fit(X, Y, Y == 1).predict(X) == 1).all()
 
 
 @pytest.mark.parametrize("weights", [None, RNG.random(300)], ids=["plain", "weighted"])
@@ -51,7 +70,9 @@ def test_an_unseen_label():
     assert_allclose(lenient.predict_proba(pd.DataFrame({"x": ["w", None]})), [[0.75, 0.25]] * 2)
 
 
-@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, lambda columns: list(zip(*columns.values(), strict=True))])
+@pytest.mark.parametrize(
+    "kind", [pd.DataFrame, pl.DataFrame, lambda columns: list(zip(*columns.values(), strict=True))]
+)
 def test_text_numbers_and_missing_cells(kind):
     table = kind({"class": ["u", None, "v", "v"], "size": [1.0, 2.0, np.nan, 2.0]})
     model = NaiveBayesClassifier().fit(table, ["a", "a", "b", "b"])

@@ -7,16 +7,18 @@ from typing import Annotated
 
 import typer
 
+from jbn._cli.fit import fit
 from jbn._cli.infer import infer
 from jbn._cli.query import query
 from jbn._cli.sample import sample
 from jbn._cli.terminal import note
-from jbn._errors import AccuracyWarning, Error
+from jbn._errors import AccuracyWarning, Error, FitWarning
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(query)
 app.command()(infer)
 app.command()(sample)
+app.command()(fit)
 
 
 def _show_version(asked: bool) -> None:
@@ -35,6 +37,7 @@ def _jbn(
 def main() -> None:
     try:
         with warnings.catch_warnings(action="default", category=AccuracyWarning):
+            warnings.simplefilter("default", FitWarning)
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
             app(prog_name="jbn")
     except Error as error:

@@ -1,179 +1,108 @@
-"""Reading a delimited file of cases as a stream."""
+"""What the cells of a table file stand for: states of known variables, new states, and weights."""
 
-import glob
-import itertools
 import re
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Collection, Iterable
 
-import duckdb
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from jbn._arrays import AnyArray, Host
+from jbn._arrays import Host
+from jbn._cli.table_file import Rows, TableFile, unguarded
+from jbn._cli.terminal import note
 from jbn._errors import EvidenceError, FormatError, listing
+from jbn._learning.states import StateFinder
+from jbn._model.columns import labels_of
 from jbn._model.domain import Domain
-from jbn._model.encoding import match_headers
-from jbn._model.labels import MISSING, Matcher
+from jbn._model.labels import MISSING
 
-Encoding: TypeAlias = Literal["utf-8", "utf-16", "latin-1"]
-
-_TOP_ROWS = 50
-"""How far down the header may be."""
-
-# DuckDB finds the delimiter, unless it is given. Every cell stays text and no row is skipped. An empty cell is '',
-# so that a null can only be padding, which shows a row to be short.
-_READ = """getvariable('path'), encoding=getvariable('encoding'), header=false, all_varchar=true,
-    null_padding=true, nullstr=getvariable('null'), quote='"', escape='"', comment='', parallel=false,
-    hive_partitioning=false"""
+BATCH_CELLS = 2**22
+"""The most cells that a command holds at once."""
 
 _WHOLE_NUMBER = re.compile(r"\s*(-?\d+)[.,]00?\s*")
 """A column of integers with empty cells comes out of pandas as 1.0, 2.0."""
-
-
-class Batch(NamedTuple):
-    codes: Host
-    """`[cases, variables]`."""
-    kept: list[pa.Array]
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?")
+_LIKE_MISSING = {"?", "-", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
 
 
 class CaseFile:
-    """A table whose header names variables. The header is the first row that names one, unless that is a title."""
+    """A table file, with the marks that it has for an unobserved cell."""
 
-    def __init__(
-        self,
-        path: Path,
-        domain: Domain,
-        *,
-        encoding: Encoding,
-        delimiter: str | None,
-        missing: Collection[str],
-        keep: Sequence[str],
-    ) -> None:
-        path.open("rb").close()  # the system's own words for a file that cannot be opened are the clearest
-        if not path.is_file():
-            raise FormatError(f"{path} is not a regular file. It is read twice, so save the cases to a file first.")
-        self._path, self._domain, self._missing = path, domain, {mark.strip() for mark in missing}
-        self._connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-        self._connection.execute("set enable_progress_bar = false")
-        self._set(path=glob.escape(str(path.resolve())), encoding=encoding, null="\0", delimiter=delimiter or "")
-        self._options = _READ + (", delim=getvariable('delimiter')" if delimiter else "")
-        with self._reading():
-            if len(self._select("*").columns) == 1:
-                self._set(null="")  # here an empty line is an empty cell, and must not be passed over
-            [(num_rows,)] = self._select("count(*)").fetchall()
-            top = [[cell or "" for cell in row] for row in self._select("*").limit(_TOP_ROWS).fetchall()]
-        top = [[_unguarded(domain.headers, cell) for cell in row] for row in top]
-        counts = [sum(bool(domain.headers.matches(cell)) for cell in row) for row in top]
-        if not any(counts):
-            found = f"Its first row is {listing(top[0])}" if top else "It is empty"
-            raise FormatError(
-                f"{path} has no header that names a variable. {found}; the variables are {listing(domain.variables)}."
-                " If its columns are split wrongly, pass --delimiter."
-            )
-        first = next(i for i, count in enumerate(counts) if count)
-        is_title = sum(bool(cell.strip()) for cell in top[first]) == 1 and max(counts) > 1
-        self._above = 1 + (counts.index(max(counts)) if is_title else first)
-        self._header = top[self._above - 1]
-        self._width = max(i for i, cell in enumerate(self._header) if cell.strip()) + 1
-        self._columns: dict[int, int] = match_headers(domain, zip(self._header, itertools.count()), strict=False)
-        self._kept = [self._column_named(name) for name in keep]
-        self.num_cases: int = num_rows - self._above
+    def __init__(self, table: TableFile, missing: Collection[str] | None, others: Iterable[int] = ()) -> None:
+        """`others` are the columns that the command uses although they name no variable."""
+        self.table, self._missing = table, {mark.strip() for mark in missing or ()}
+        used = {*table.columns.values(), *others}
+        if ignored := [cell for i, cell in enumerate(table.header) if cell.strip() and i not in used]:
+            note(f"These columns name no variable, and are ignored: {listing(ignored)}.")
 
-    @property
-    def observed(self) -> list[str]:
-        return [self._domain.variables[v] for v in self._columns]
-
-    @property
-    def kept(self) -> list[str]:
-        return [self._header[i].strip() for i in self._kept]
-
-    @property
-    def ignored(self) -> list[str]:
-        used = {*self._columns.values(), *self._kept}
-        return [cell for i, cell in enumerate(self._header) if cell.strip() and i not in used]
-
-    def batches(self, size: int) -> Iterator[Batch]:
-        """Yield the cases in order, at most `size` at a time."""
-        done = -self._above
-        with self._reading():
-            for rows in self._select("*").to_arrow_reader(size):
-                yield self._encode(rows.slice(min(max(-done, 0), len(rows))), max(done, 0))
-                done += len(rows)
-
-    def _set(self, **variables: str) -> None:
-        for name, value in variables.items():
-            self._connection.execute(f'set variable "{name}" = ?', [value])
-
-    def _select(self, columns: str) -> duckdb.DuckDBPyRelation:
-        return self._connection.sql(f"select {columns} from read_csv({self._options})")
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
-            cause = re.split(r"\n\s*(?:\n|Possible|The search space)", str(error).split("Error: ", 1)[-1])[0]
-            cause = " ".join(cause.split())[:400]
-            if "unicode" in cause:
-                cause += " Save it as UTF-8, or pass --encoding."
-            elif "sniffing" in cause:
-                cause = "It mixes kinds of line ending, has a stray quote, or is not text. Save it again as CSV."
-            raise FormatError(f"{self._path} cannot be read as a table. {cause}") from None
-
-    def _column_named(self, name: str) -> int:
-        found = Matcher(tuple(self._header)).matches(name)
-        if len(found) != 1 or self._header.count(self._header[found[0]]) > 1:
-            problem = "more than one column" if found else "no column"
-            raise FormatError(f"{self._path} has {problem} {name!r}. Its columns are {listing(self._header)}.")
-        return found[0]
-
-    def _encode(self, rows: pa.RecordBatch, done: int) -> Batch:
-        def where(flags: AnyArray) -> str:
-            return f"row {done + int(flags.argmax()) + 1:,} below the header of {self._path}"
-
-        filled = np.array([_flags(pc.not_equal(pc.utf8_trim_whitespace(column), "")) for column in rows.columns])
-        blank = ~filled.any(0)
-        if (short := _flags(rows.column(self._width - 1).is_null()) & ~blank).any():
-            raise FormatError(f"The {where(short)} has fewer cells than the header. Give every column a cell.")
-        if (long := filled[self._width :].any(0)).any():
-            raise FormatError(f"The {where(long)} has more cells than the header. Quote cells that hold the delimiter.")
-
-        codes = np.full((len(self._domain.variables), len(rows)), MISSING, self._domain.code_dtype)
-        for variable, column in self._columns.items():
-            cells = rows.column(column).fill_null("").dictionary_encode()
-            places, distinct = cells.indices.to_numpy(), []
-            for place, text in enumerate(cells.dictionary.to_pylist()):
-                label = self._label(variable, text)
-                fits = label is None or len(self._domain.matcher(variable).matches(label)) == 1
+    def codes(self, domain: Domain, rows: Rows) -> Host:
+        """`[rows, variables]`."""
+        codes = np.full((len(domain.variables), len(rows.cells)), MISSING, domain.code_dtype)
+        for variable, column in self.table.columns.items():
+            (texts, places), distinct = rows.distinct(column), []
+            for place, text in enumerate(texts):
+                label = self._label(domain, variable, text)
+                fits = label is None or len(domain.matcher(variable).matches(label)) == 1
                 try:
-                    distinct.append(self._domain.code(variable, label, "" if fits else f" in {where(places == place)}"))
+                    distinct.append(domain.code(variable, label, "" if fits else f" in {rows.first(places == place)}"))
                 except EvidenceError as error:
                     raise EvidenceError(f"{error} If it marks an unobserved cell, pass it to --missing.") from None
             codes[variable] = np.array(distinct, codes.dtype)[places]
-        # With nothing to tell them by, blank rows must stay, or the results would not line up with the cases.
-        stay = ~blank | (not self._kept)
-        return Batch(codes.T[stay], [rows.column(i).filter(stay) for i in self._kept])
+        return codes.T
 
-    def _label(self, variable: int, text: str) -> object:
+    def find_states(self, domain: Domain) -> list[tuple[str, ...]]:
+        """The states of each variable. Those that have none yet get the labels of their column, sorted."""
+        finders = {v: StateFinder(domain.variables[v]) for v in self.table.columns if not domain.sizes[v]}
+        for rows in self.table.batches(max(BATCH_CELLS // len(self.table.header), 1)) if finders else ():
+            repeats_header = np.full(len(rows.cells), len(self.table.columns) > 1)
+            for v, column in self.table.columns.items():
+                texts, places = rows.distinct(column)
+                repeats_header &= np.array([v in domain.headers.matches(text) for text in texts], bool)[places]
+                if v in finders:
+                    finders[v].add(labels_of(domain.variables[v], [self._new_label(text) for text in texts]))
+            if repeats_header.any():
+                raise FormatError(f"The {rows.first(repeats_header)} repeats the header. Remove it.")
+        for v, finder in finders.items():
+            if marks := [state for state in finder.states if state.casefold() in _LIKE_MISSING]:
+                note(f"warning: {marks[0]!r} is taken as a state of {domain.variables[v]!r}. If not, use --missing.")
+        return [finders[v].states if v in finders else states for v, states in enumerate(domain.states)]
+
+    def _label(self, domain: Domain, variable: int, text: str) -> object:
         """What a cell stands for. A state is always itself, whatever else it looks like."""
-        text = _unguarded(self._domain.matcher(variable), text)
-        if self._domain.matcher(variable).matches(text):
-            return text
+        states = domain.matcher(variable)
+        text = unguarded(states, text)
+        if text.strip() in domain.states[variable]:
+            return text if text in domain.states[variable] else text.strip()
         if not text.strip() or text.strip() in self._missing:
             return None
         number = _WHOLE_NUMBER.fullmatch(text)
-        return number[1] if number and self._domain.matcher(variable).matches(number[1]) else text
+        return number[1] if number and not states.matches(text) and states.matches(number[1]) else text
+
+    def _new_label(self, text: str) -> object:
+        """Numbers are to sort by value. Text that a number would not print as, such as 01 or 1,000, stays text."""
+        text = re.sub(r"^'(?=\s*[=+\-@])", "", text).strip()
+        if text in self._missing:
+            return None
+        whole = _WHOLE_NUMBER.fullmatch(text)
+        text = whole[1] if whole else text
+        if not _PLAIN_NUMBER.fullmatch(text) or text == "-0":
+            return text
+        number = float(text.replace(",", "."))
+        return text if number.is_integer() and text != str(int(number)) else number
 
 
-def _unguarded(names: Matcher, text: str) -> str:
-    """Drop the apostrophe that keeps a spreadsheet from running a name as a formula."""
-    return text[1:] if text.startswith("'") and not names.matches(text) and names.matches(text[1:]) else text
+def read_weights(rows: Rows, column: int) -> Host:
+    """A blank row gets 0."""
+    texts, places = rows.distinct(column)
+    weights = np.where(rows.blank, 0, np.array([_number(text) for text in texts])[places])
+    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
+        raise FormatError(
+            f"The weight in {rows.first(bad)} is {texts[places[bad.argmax()]]!r}. Write a number that is not negative, "
+            "with a decimal point and no comma or other separator."
+        )
+    return weights
 
 
-def _flags(column: pa.Array) -> Host:
-    flags: Host = column.fill_null(False).to_numpy(zero_copy_only=False)
-    return flags
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan

@@ -9,37 +9,32 @@ import pyarrow as pa
 import typer
 
 import jbn
-from jbn._cli.case_file import Batch, CaseFile, Encoding
-from jbn._cli.options import DEFAULT_BUDGET, GIB, Budget, CheckEvidence, NetworkFile, Output, variable_names
+from jbn._arrays import Host
+from jbn._cli import options
+from jbn._cli.case_file import BATCH_CELLS, CaseFile
 from jbn._cli.result_file import result_file
+from jbn._cli.table_file import Rows, TableFile
 from jbn._cli.terminal import note, shows_progress
-from jbn._errors import listing
+from jbn._model.domain import Domain
 from jbn._model.labels import MISSING
 from jbn._progress import Pace, progress_bar
 
-_BATCH_CELLS = 2**22
-"""The most probabilities that are held at once."""
-
 
 def infer(
-    network: NetworkFile,
+    network: options.NetworkFile,
     cases: Annotated[Path, typer.Argument(metavar="CASES", help="A table with a column for each observed variable.")],
-    output: Output = None,
+    output: options.Output = None,
     target: Annotated[
         list[str] | None, typer.Option("--target", "-t", metavar="VARIABLE", help="Report only this. Repeat for more.")
     ] = None,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="A column to copy to the output, such as an identifier.")
     ] = None,
-    missing: Annotated[
-        list[str] | None, typer.Option(metavar="MARK", help="A mark for an unobserved cell, such as ? or NA.")
-    ] = None,
-    encoding: Annotated[Encoding, typer.Option(help="The encoding of CASES.")] = "utf-8",
-    delimiter: Annotated[
-        str | None, typer.Option(metavar="MARK", help=r"What separates cells, such as ';' or '\t'. [default: detect]")
-    ] = None,
-    check_evidence: CheckEvidence = True,
-    memory_budget: Budget = DEFAULT_BUDGET,
+    missing: options.Missing = None,
+    encoding: options.TableEncoding = "utf-8",
+    delimiter: options.Delimiter = None,
+    check_evidence: options.CheckEvidence = True,
+    memory_budget: options.Budget = options.DEFAULT_BUDGET,
 ) -> None:
     """Write the exact posteriors and the log-probability of each case, in the order of the cases.
 
@@ -47,19 +42,23 @@ def infer(
     """
     net = jbn.read(network)
     domain = net._structure.domain
-    targets = variable_names(domain, target or net.variables)
-    source = CaseFile(cases, domain, encoding=encoding, delimiter=delimiter, missing=missing or (), keep=keep or ())
-    if source.ignored:
-        note(f"These columns name no variable, and are ignored: {listing(source.ignored)}.")
-    headers = [*source.kept, *(f"{v}={state}" for v in targets for state in net.states(v)), "log_evidence"]
-    size = max(1, _BATCH_CELLS // max(len(headers), len(net.variables)))
+    targets = options.variable_names(domain, target or net.variables)
+    table = TableFile(cases, domain, encoding=encoding, delimiter=delimiter)
+    keep_columns, observed = (
+        [table.column_named(name) for name in keep or ()],
+        [net.variables[v] for v in table.columns],
+    )
+    source = CaseFile(table, missing, keep_columns)
+    states = (f"{v}={state}" for v in targets for state in net.states(v))
+    headers = [*(table.header[i].strip() for i in keep_columns), *states, "log_evidence"]
+    size = max(1, BATCH_CELLS // max(len(headers), len(net.variables)))
     written = impossible = empty = 0
     with result_file(output, headers, inputs=(network, cases)) as append, progress_bar(shows_progress(output)) as bar:
-        task = bar.add_task("Cases", total=source.num_cases)
-        for codes, kept in _paced(source.batches(size)):
-            data = net.from_codes(codes, observed=source.observed)
+        task = bar.add_task("Cases", total=table.num_rows)
+        for codes, kept in _paced(source, domain, table.batches(size), keep_columns):
+            data = net.from_codes(codes, observed=observed)
             found = jbn.marginals(
-                net, data, targets=targets, check_evidence=check_evidence, memory_budget=memory_budget * GIB
+                net, data, targets=targets, check_evidence=check_evidence, memory_budget=memory_budget * options.GIB
             )
             log_evidence = np.asarray(found.log_evidence)
             append([*kept, *map(pa.array, found._by_case().T), pa.array(log_evidence)])
@@ -74,12 +73,17 @@ def infer(
         note(f"Blank rows or cases that observe nothing, which get the prior: {empty:,} of {written:,}.")
 
 
-def _paced(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Cut batches into pieces that take the caller a few seconds at most, so that the bar moves on any network."""
-    pace = Pace(_BATCH_CELLS, first=256)
-    for codes, kept in batches:
+def _paced(
+    source: CaseFile, domain: Domain, batches: Iterable[Rows], keep: list[int]
+) -> Iterator[tuple[Host, list[pa.Array]]]:
+    """Yield codes and kept columns in pieces that take a few seconds at most, so that the bar moves on any network."""
+    pace = Pace(BATCH_CELLS, first=256)
+    for rows in batches:
+        # With nothing to tell them by, blank rows must stay, or the results would not line up with the cases.
+        stay = ~rows.blank | (not keep)
+        codes, kept = source.codes(domain, rows)[stay], [rows.cells.column(i).filter(stay) for i in keep]
         start = 0
         while start < len(codes):
-            rows = slice(start, start + pace.next())
-            yield Batch(codes[rows], [column[rows] for column in kept])
-            start = rows.stop
+            piece = slice(start, start + pace.next())
+            yield codes[piece], [column[piece] for column in kept]
+            start = piece.stop

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from jbn._cli.table_file import Encoding
 from jbn._errors import ArgumentError
 from jbn._exact.question import MEMORY_BUDGET
 from jbn._model.domain import Domain
@@ -22,6 +23,13 @@ Given = Annotated[
 Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", help="A .csv or .tsv file, with .gz to compress it. [default: standard output]"),
+]
+Missing = Annotated[
+    list[str] | None, typer.Option(metavar="MARK", help="A mark for an unobserved cell, such as ? or NA.")
+]
+TableEncoding = Annotated[Encoding, typer.Option(help="The encoding of CASES.")]
+Delimiter = Annotated[
+    str | None, typer.Option(metavar="MARK", help=r"What separates cells, such as ';' or '\t'. [default: detect]")
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same draws.")]
 CheckEvidence = Annotated[bool, typer.Option(help="Check evidence that is d-separated from the targets.")]

@@ -23,8 +23,7 @@ def result_file(
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix if path else ""
     if suffix not in _DELIMITERS:
         raise FormatError(f"The suffix of {path} names no format that jbn writes tables in. Use .csv or .tsv.")
-    if path and path.exists() and any(path.samefile(source) for source in inputs):
-        raise ArgumentError(f"The output {path} is also an input, and would be lost. Choose another name.")
+    protect_inputs(path, inputs)
     if len(set(headers)) < len(headers):
         repeated = next(header for i, header in enumerate(headers) if header in headers[:i])
         raise ArgumentError(f"Two columns of the output would be named {repeated!r}.")
@@ -38,6 +37,11 @@ def result_file(
         append([pa.array([header]) for header in headers])
         yield append
         stream.flush()
+
+
+def protect_inputs(output: Path | None, inputs: Sequence[Path]) -> None:
+    if output and output.exists() and any(output.samefile(source) for source in inputs):
+        raise ArgumentError(f"The output {output} is also an input, and would be lost. Choose another name.")
 
 
 def _as_text(column: pa.Array) -> pa.Array:

@@ -8,13 +8,12 @@ import pyarrow as pa
 import typer
 
 import jbn
+from jbn._cli.case_file import BATCH_CELLS
 from jbn._cli.options import DEFAULT_BUDGET, GIB, Budget, Given, NetworkFile, Output, Seed, parse_given
 from jbn._cli.result_file import result_file
 from jbn._cli.terminal import shows_progress
 from jbn._progress import progress_bar
 from jbn._sampling.streaming import Sampler
-
-_BATCH_CELLS = 2**22
 
 
 def sample(
@@ -34,7 +33,7 @@ def sample(
     evidence = parse_given(net._structure.domain, given or ())
     weighted = method in ("likelihood_weighting", "importance_sampling")
     # Chains are judged as a whole, so Gibbs sampling is not cut into batches.
-    size = num_samples if method == "gibbs" else min(num_samples, max(_BATCH_CELLS // len(net.variables), 1))
+    size = num_samples if method == "gibbs" else min(num_samples, max(BATCH_CELLS // len(net.variables), 1))
     headers = [*net.variables, *["log_weight"] * weighted]
     with result_file(output, headers, inputs=[network]) as append, progress_bar(shows_progress(output)) as bar:
         task = bar.add_task("Samples", total=num_samples)

@@ -12,7 +12,8 @@ import numpy as np
 from jbn._arrays import is_traced, namespace, to_device
 from jbn._exact.answering import Method, answer
 from jbn._exact.question import MEMORY_BUDGET, Need, Question, ask, domain_of, target_positions
-from jbn._model.data import Data, Evidence, encode, invalid_codes, place
+from jbn._model.conversion import encode
+from jbn._model.data import Data, Evidence, invalid_codes, place
 from jbn._model.display import is_printable, table_text
 from jbn._model.labels import MISSING
 from jbn._model.network import Network

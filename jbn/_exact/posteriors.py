@@ -9,7 +9,8 @@ from jbn._arrays import to_device, to_device_quickly
 from jbn._errors import ArgumentError
 from jbn._exact.answering import Method, answer
 from jbn._exact.question import MEMORY_BUDGET, Need, ask, domain_of, target_positions
-from jbn._model.data import Evidence, encode
+from jbn._model.conversion import encode
+from jbn._model.data import Evidence
 from jbn._model.factor import Factor
 from jbn._model.marginals import Marginals
 from jbn._model.network import Network

@@ -21,7 +21,7 @@ def read(path: str | os.PathLike[str]) -> Network:
 
     A fault in the file raises `FormatError`, with the line and the variable.
     """
-    file = _model_path(path)
+    file = model_path(path)
     opener = gzip.open if file.suffix.lower() == ".gz" else open
     try:
         # Old files have Latin-1 in their comments, where it does no harm. The parser refuses it in names.
@@ -47,11 +47,11 @@ def write(net: Network, path: str | os.PathLike[str]) -> None:
         raise ArgumentError(f"write(net, path) takes a Network first, not a {type(net).__name__}.")
     if is_traced(net._parameters):
         raise ArgumentError("A traced network has no numbers to write. Write it outside jit, vmap and grad.")
-    with replacing(_model_path(path)) as stream:
+    with replacing(model_path(path)) as stream:
         stream.writelines(line.encode() for line in format_bif(net))
 
 
-def _model_path(path: str | os.PathLike[str]) -> Path:
+def model_path(path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"The path of a model file must be a string or a Path, not a {type(path).__name__}.")
     file = Path(path)

@@ -12,7 +12,8 @@ from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._errors import ArgumentError, Error, EvidenceError, listing
 from jbn._model import frames
 from jbn._model.arguments import real_array
-from jbn._model.data import Data, Evidence, encode
+from jbn._model.conversion import encode
+from jbn._model.data import Data, Evidence
 from jbn._model.domain import Domain
 from jbn._model.labels import Matcher, spellings
 from jbn._progress import progress_bar

@@ -18,7 +18,8 @@ from jbn._learning.conjugate import Posterior, posterior
 from jbn._learning.layout import States
 from jbn._learning.priors import Prior
 from jbn._model.arguments import real_array
-from jbn._model.data import Data, Evidence, encode
+from jbn._model.conversion import encode
+from jbn._model.data import Data, Evidence
 from jbn._model.display import table_text
 from jbn._model.factor import Factor
 from jbn._model.marginals import Marginals

@@ -21,7 +21,7 @@ def log_gamma(x: AnyArray) -> AnyArray:
 
 def shares(rows: Rows, amounts: AnyArray, otherwise: AnyArray = 1.0) -> AnyArray:
     """Divide each row by its sum. A row that sums to zero is in proportion to `otherwise`."""
-    return rows.normalize(namespace(amounts, otherwise).where(rows.sums(amounts) > 0, amounts, otherwise))
+    return rows.normalize(namespace(amounts, otherwise).where(rows.sums(amounts) == 0, otherwise, amounts))
 
 
 def mode(rows: Rows, alpha: AnyArray) -> AnyArray:

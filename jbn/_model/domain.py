@@ -48,7 +48,7 @@ class Domain:
     @cached_property
     def code_dtype(self) -> np.dtype[Any]:
         """The smallest signed integer type that holds every code."""
-        return np.min_scalar_type(-max(self.sizes, default=1))
+        return np.min_scalar_type(-max((1, *self.sizes)))
 
     @cached_property
     def headers(self) -> Matcher:

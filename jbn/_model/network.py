@@ -17,7 +17,8 @@ from jbn._errors import ArgumentError
 from jbn._graph.dag import DAG
 from jbn._model.arguments import require_mapping
 from jbn._model.building import Node, parameters_of, structure_of
-from jbn._model.data import Data, Evidence, encode, from_codes, place
+from jbn._model.conversion import encode, from_codes
+from jbn._model.data import Data, Evidence, place
 from jbn._model.display import table_text
 from jbn._model.structure import Structure
 

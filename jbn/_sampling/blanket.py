@@ -9,7 +9,8 @@ from jbn._cpd.table import strides_of
 from jbn._errors import EvidenceError, listing
 from jbn._exact.answering import impossible
 from jbn._exact.question import domain_of
-from jbn._model.data import Evidence, encode, invalid_cases
+from jbn._model.conversion import encode
+from jbn._model.data import Evidence, invalid_cases
 from jbn._model.factor import Factor
 from jbn._model.network import Network
 

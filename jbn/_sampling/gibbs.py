@@ -11,7 +11,8 @@ from jbn._arrays import AnyArray, is_traced, to_device
 from jbn._errors import AccuracyWarning, ArgumentError, listing, warn
 from jbn._exact.question import MEMORY_BUDGET, domain_of
 from jbn._model.arguments import MAX_COUNT, check_key, whole_number
-from jbn._model.data import Evidence, encode
+from jbn._model.conversion import encode
+from jbn._model.data import Evidence
 from jbn._model.domain import Domain
 from jbn._model.network import Network
 from jbn._sampling import tally

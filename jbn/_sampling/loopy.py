@@ -14,7 +14,8 @@ from jbn._errors import AccuracyWarning, ArgumentError, warn
 from jbn._exact.answering import impossible
 from jbn._exact.question import domain_of, target_positions
 from jbn._model.arguments import whole_number
-from jbn._model.data import Evidence, encode
+from jbn._model.conversion import encode
+from jbn._model.data import Evidence
 from jbn._model.marginals import Marginals
 from jbn._model.network import Network
 from jbn._sampling.messages import FactorGraph, factor_graph, propagate

@@ -8,7 +8,8 @@ from jbn._arrays import is_traced, to_device
 from jbn._errors import AccuracyWarning, warn
 from jbn._exact.question import MEMORY_BUDGET, domain_of
 from jbn._model.arguments import MAX_COUNT, check_key, whole_number
-from jbn._model.data import Data, Evidence, encode
+from jbn._model.conversion import encode
+from jbn._model.data import Data, Evidence
 from jbn._model.network import Network
 from jbn._sampling.independent import posterior_draws, prior_draws
 from jbn._sampling.layout import layout_of

@@ -12,7 +12,8 @@ from jbn._arrays import AnyArray, Host, is_traced, namespace, to_device
 from jbn._errors import ArgumentError, ModelError, listing
 from jbn._exact.answering import impossible
 from jbn._exact.question import domain_of
-from jbn._model.data import Data, Evidence, encode, invalid_cases
+from jbn._model.conversion import encode
+from jbn._model.data import Data, Evidence, invalid_cases
 from jbn._model.marginals import Marginals
 from jbn._model.network import Network
 from jbn._model.structure import Structure

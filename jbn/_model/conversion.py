@@ -1,0 +1,84 @@
+"""Turning evidence of any form into `Data` over a network's variables."""
+
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from jbn._arrays import is_traced, namespace
+from jbn._errors import ArgumentError, EvidenceError, listing
+from jbn._model import frames
+from jbn._model.arguments import real_array
+from jbn._model.data import Data, Evidence, assemble, check_codes, invalid_codes
+from jbn._model.domain import Domain
+from jbn._model.encoding import frame_columns, mapping_columns
+from jbn._model.labels import MISSING
+
+
+def encode(domain: Domain, evidence: Evidence, lenient: Container[int] = ()) -> Data:
+    """Turn evidence of any form into checked `Data` over `domain`.
+
+    For the variables in `lenient`, a label that names no state is unobserved.
+    """
+    if isinstance(evidence, Data):
+        check_codes(evidence)
+        return evidence if evidence._domain is domain else _align(evidence, domain)
+    if evidence is None or isinstance(evidence, Mapping):
+        return assemble(domain, mapping_columns(domain, evidence or {}, lenient))
+    if kind := frames.frame_kind(evidence):
+        return replace(assemble(domain, frame_columns(domain, evidence, lenient)), _frame_kind=kind)
+    raise ArgumentError(
+        f"Evidence must be a mapping, a data frame (pandas, Polars or Arrow) or Data, "
+        f"not a {type(evidence).__name__}. For an array of positions, use net.from_codes(codes)."
+    )
+
+
+def from_codes(domain: Domain, codes: object, values: object, observed: str | Iterable[str] | None) -> Data:
+    """Check an array of positions, and wrap it."""
+    if isinstance(codes, np.ma.MaskedArray):
+        codes = np.where(codes.mask, np.int8(MISSING), codes.data)
+    if (array := real_array(codes)) is None:
+        raise EvidenceError("Codes must be a rectangular array of integers. For labels, use net.encode.")
+    if array.dtype.kind not in "iu" and array.size:
+        raise EvidenceError(f"Codes must be integers, not {array.dtype}. For labels, use net.encode.")
+    if array.shape[-1:] != (len(domain.variables),):
+        raise EvidenceError(
+            f"Codes of shape {array.shape} need a last axis of {len(domain.variables)}: one for each variable."
+        )
+    if values is not None and getattr(real_array(values), "shape", ())[-1:] != (0,):
+        raise EvidenceError("`values` holds continuous variables, and this network has none.")
+    coded = range(len(domain.variables)) if observed is None else sorted(domain.positions(observed))
+    data = Data(array, {}, domain, tuple(coded))
+    check_codes(data)
+    return data if is_traced(array) else replace(data, codes=array.astype(domain.code_dtype))
+
+
+def _align(data: Data, domain: Domain) -> Data:
+    """Re-express data that was encoded for another network, by name and label."""
+    width = max(data._domain.sizes)
+    sources = np.zeros(len(domain.variables), np.int32)
+    recode = np.full((len(domain.variables), width + 1), MISSING, np.int32)
+    coded, weights = [], {}
+    for source in sorted({*data._coded, *data._weights}):
+        name, labels = data.variables[source], data._domain.states[source]
+        if name not in domain:
+            raise EvidenceError(f"The data observes {name!r}, which is not a variable of this network.")
+        position = domain.position(name)
+        states = domain.states[position]
+        if not set(labels) <= set(states) or (source in data._weights and len(labels) < len(states)):
+            raise EvidenceError(
+                f"{name!r} has the states {listing(labels)} in the data but {listing(states)} in this network. "
+                "Encode the labels with this network."
+            )
+        if source in data._coded:
+            coded.append(position)
+            sources[position] = source
+            recode[position, : len(labels)] = [states.index(label) for label in labels]
+        if source in data._weights:
+            held = namespace(data._weights[source]).asarray(data._weights[source])
+            weights[position] = held[..., np.array([labels.index(state) for state in states])]
+    xp = namespace(data.codes)
+    codes = xp.asarray(recode)[np.arange(len(sources)), xp.asarray(data.codes)[..., sources]]
+    if is_traced(codes):  # an invalid code must stay invalid
+        codes = xp.where(invalid_codes(data).any(-1, keepdims=True), MISSING - 1, codes)
+    return Data(codes, dict(sorted(weights.items())), domain, tuple(sorted(coded)), data._frame_kind)
