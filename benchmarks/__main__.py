@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import jax
 
-from benchmarks import batches, latency, sampling, scaling
+from benchmarks import batches, latency, learning, sampling, scaling
 from benchmarks.measuring import Report
 
 SECTIONS = {
@@ -18,6 +18,9 @@ SECTIONS = {
     "scaling": scaling.measure,
     "sampling": sampling.speeds,
     "unlikely": sampling.unlikely_evidence,
+    "fit": learning.counting,
+    "em": learning.em_step,
+    "naive-bayes": learning.naive_bayes,
 }
 
 
@@ -26,7 +29,7 @@ def main() -> None:
     parser.add_argument("--section", action="append", choices=SECTIONS, help="run only this; repeat for more")
     parser.add_argument("--network", action="append", help="use only this network; repeat for more")
     arguments = parser.parse_args()
-    packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "pyagrum", "pgmpy"))
+    packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "pyagrum", "pgmpy", "scikit-learn"))
     print(f"{os.cpu_count()} {platform.machine()} cores, backend {jax.default_backend()}; {packages}")
     report = Report()
     for section in arguments.section or SECTIONS:

@@ -119,10 +119,10 @@ class TableFile:
 
     def _checked(self, cells: pa.RecordBatch, done: int) -> Rows:
         filled = np.array([_flags(pc.not_equal(pc.utf8_trim_whitespace(column), "")) for column in cells.columns])
-        rows = Rows(cells, ~filled.any(0), done, self.path)
+        rows = Rows(cells, np.asarray(~filled.any(0)), done, self.path)
         if (short := _flags(cells.column(self._width - 1).is_null()) & ~rows.blank).any():
             raise FormatError(f"The {rows.first(short)} has fewer cells than the header. Give every column a cell.")
-        if (long := filled[self._width :].any(0)).any():
+        if (long := np.asarray(filled[self._width :].any(0))).any():
             raise FormatError(
                 f"The {rows.first(long)} has more cells than the header. Quote cells that hold the delimiter."
             )

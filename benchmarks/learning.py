@@ -1,0 +1,143 @@
+"""Fitting tables, one step of EM, and naive Bayes, each beside its peers on the same data."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import jbn
+from benchmarks import peers
+from benchmarks.measuring import Report, chosen, in_new_process, median_seconds, timed
+from benchmarks.networks import draw_cases, network_file
+
+Tables = list[np.ndarray]
+
+
+def counting(report: Report, only: Sequence[str] | None) -> None:
+    header = "Network", "Columns", "jbn", "pyAgrum", "pgmpy", "Faster peer / jbn"
+    report.table("Seconds to fit 100,000 rows of a pandas frame", *header)
+    for name in chosen(["alarm", "andes"], only):
+        for dtype in ("str", "category"):
+            results = [in_new_process(_time_fit, fitter, name, dtype) for fitter in (_jbn, _pyagrum, _pgmpy)]
+            (ours, *theirs), tables = zip(*results, strict=True)
+            _require_agreement(f"the tables of {name}", *tables)
+            report.row(name, dtype, ours, *theirs, min(theirs) / ours)
+            report.at_least(f"fit on {name}, {dtype} columns, speed over the faster peer", min(theirs) / ours, 3)
+
+
+def em_step(report: Report, only: Sequence[str] | None) -> None:
+    if not chosen(["alarm"], only):
+        return
+    report.table("Seconds for one EM step on 10,000 rows", "Network", "jbn", "pyAgrum", "pyAgrum / jbn")
+    (ours, found), (theirs, expected) = in_new_process(_jbn_em), in_new_process(_pyagrum_em)
+    _require_agreement("the tables after one EM step", found, expected)
+    report.row("alarm", ours, theirs, theirs / ours)
+    report.at_least("One EM step on alarm, speed over pyAgrum", theirs / ours, 200)
+
+
+def naive_bayes(report: Report, only: Sequence[str] | None) -> None:
+    if only:
+        return
+    header = "Classes", "jbn", "CategoricalNB", "CategoricalNB / jbn"
+    report.table("Seconds to fit and predict 1,000,000 rows of 50 features", *header)
+    for classes in (2, 10):
+        ours, theirs = in_new_process(_time_classifiers, classes)
+        report.row(classes, ours, theirs, theirs / ours)
+        report.at_least(f"Naive Bayes with {classes} classes, speed over scikit-learn", theirs / ours, 3)
+
+
+def _require_agreement(what: str, ours: Tables, *others: Tables) -> None:
+    gap = max(np.abs(a - b).max() for theirs in others for a, b in zip(ours, theirs, strict=True))
+    if not gap <= peers.TOLERANCE:
+        raise SystemExit(f"jbn and a peer differ by {gap:.2g} in {what}.")
+
+
+def _frame(net: jbn.Network, rows: int, observed: float) -> Any:
+    return net.from_codes(draw_cases(np.random.default_rng(0), net, rows, observed)).to_frame()
+
+
+def _time_fit(fitter: Callable[..., tuple[float, Tables]], name: str, dtype: str) -> tuple[float, Tables]:
+    net = jbn.read(network_file(name))
+    return fitter(name, net, _frame(net, 100_000, 1).astype(dtype))
+
+
+def _warm(call: Callable[[Any], Any], frame: Any) -> tuple[float, Any]:
+    result = call(frame)
+    return median_seconds(call, (frame.copy() for _ in range(3))), result
+
+
+def _jbn(_: str, net: jbn.Network, frame: Any) -> tuple[float, Tables]:
+    seconds, fitted = _warm(partial(jbn.fit, net, prior=jbn.Dirichlet(1.0)), frame)
+    return seconds, [np.asarray(fitted.table(v)) for v in net.variables]
+
+
+def _pyagrum(name: str, net: jbn.Network, frame: Any) -> tuple[float, Tables]:
+    model = peers.read_pyagrum(name)
+
+    def fit(threads: int, frame: Any) -> Any:
+        return _learner(frame, model, threads).learnParameters(model.dag(), False)
+
+    seconds, fitted = min((_warm(partial(fit, threads), frame) for threads in (1, 2)), key=lambda run: run[0])
+    return seconds, _pyagrum_tables(fitted, net)
+
+
+def _learner(frame: Any, model: Any, threads: int) -> Any:
+    import pyagrum
+
+    learner = pyagrum.BNLearner(frame, model)
+    learner.useSmoothingPrior(1.0)
+    learner.setNumberOfThreads(threads)
+    return learner
+
+
+def _pyagrum_tables(model: Any, net: jbn.Network) -> Tables:
+    return [model.cpt(v).reorganize([v, *net.parents(v)[::-1]]).toarray() for v in net.variables]
+
+
+def _pgmpy(name: str, net: jbn.Network, frame: Any) -> tuple[float, Tables]:
+    model = peers.read_pgmpy(name)
+    from pgmpy.parameter_estimator import DiscreteBayesianEstimator
+
+    states = {v: list(net.states(v)) for v in net.variables}
+    model.cpds = []
+    seconds, fitted = _warm(partial(DiscreteBayesianEstimator(states, prior_type="K2").fit, model), frame)
+    cpds = {cpd.variable: cpd for cpd in fitted.parameters_}
+    axes = {v: [cpds[v].variables.index(member) for member in (*net.parents(v), v)] for v in net.variables}
+    return seconds, [cpds[v].values.transpose(axes[v]) for v in net.variables]
+
+
+def _jbn_em() -> tuple[float, Tables]:
+    """The whole call is timed: encoding, the step, and a second pass for the objective after it."""
+    net = jbn.read(network_file("alarm"))
+    seconds, found = _warm(partial(jbn.fit_em, net, prior=jbn.Dirichlet(1.0), max_steps=1), _frame(net, 10_000, 0.8))
+    return seconds, [np.asarray(found.network.table(v)) for v in net.variables]
+
+
+def _pyagrum_em() -> tuple[float, Tables]:
+    """Only the step is timed, with the data loaded."""
+    warnings.simplefilter("ignore")
+    net, model = jbn.read(network_file("alarm")), peers.read_pyagrum("alarm")
+    runs = []
+    for threads in (1, 2):
+        learner = _learner(_frame(net, 10_000, 0.8).fillna("?"), model, threads)
+        learner.useEMWithRateCriterion(1e-9, 0.0)
+        learner.EMsetMaxIter(1)
+        seconds, fitted = timed(learner.learnParameters, model, False)
+        runs.append((seconds / learner.EMnbrIterations(), _pyagrum_tables(fitted, net)))
+    return min(runs, key=lambda run: run[0])
+
+
+def _time_classifiers(classes: int) -> list[float]:
+    from sklearn.naive_bayes import CategoricalNB
+
+    rng = np.random.default_rng(0)
+    labels = rng.integers(classes, size=1_000_000)
+    cells = np.ascontiguousarray(rng.binomial(4, rng.uniform(0.4, 0.6, (classes, 50))[labels]))
+    results = [
+        _warm(lambda cells, kind=kind: kind().fit(cells, labels).predict_proba(cells), cells)
+        for kind in (jbn.sklearn.NaiveBayesClassifier, CategoricalNB)
+    ]
+    _require_agreement("the predictions", *([found] for _, found in results))
+    return [seconds for seconds, _ in results]
