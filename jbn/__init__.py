@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from jbn import examples, naive_bayes
+from jbn import causal, decision, examples, independence, information, naive_bayes, sensitivity
 from jbn._cpd.table import Table
 from jbn._errors import (
     AccuracyWarning,
@@ -13,6 +13,7 @@ from jbn._errors import (
     FitError,
     FitWarning,
     FormatError,
+    IdentificationError,
     ImpossibleEvidenceError,
     IntractableError,
     ModelError,
@@ -21,8 +22,11 @@ from jbn._errors import (
 )
 from jbn._exact.most_probable import Explanation, most_probable
 from jbn._exact.plan import Plan, plan
-from jbn._exact.posteriors import log_prob, marginals, query
+from jbn._exact.posteriors import joint, log_prob, marginals, query
+from jbn._exact.probability import probability
 from jbn._graph.dag import DAG
+from jbn._graph.pdag import PDAG
+from jbn._graph.undirected import Graph
 from jbn._io.files import read, write
 from jbn._learning.comparison import ModelPosterior, model_posterior
 from jbn._learning.conjugate import Posterior, fit, posterior
@@ -37,6 +41,8 @@ from jbn._model.encoding import Likelihood
 from jbn._model.factor import Factor
 from jbn._model.marginals import Marginals
 from jbn._model.network import Network, network
+from jbn._model.propositions import Is, Proposition
+from jbn._model.ranking import Ranking
 from jbn._sampling.blanket import blanket_posterior
 from jbn._sampling.estimates import Estimate, JointEstimate
 from jbn._sampling.gibbs import gibbs
@@ -53,6 +59,7 @@ from jbn._sampling.streaming import estimate
 
 __all__ = [
     "DAG",
+    "PDAG",
     "AccuracyWarning",
     "ArgumentError",
     "BDeu",
@@ -69,8 +76,11 @@ __all__ = [
     "FitError",
     "FitWarning",
     "FormatError",
+    "Graph",
+    "IdentificationError",
     "ImpossibleEvidenceError",
     "IntractableError",
+    "Is",
     "JointEstimate",
     "Likelihood",
     "Marginals",
@@ -80,11 +90,15 @@ __all__ = [
     "Node",
     "Plan",
     "Posterior",
+    "Proposition",
+    "Ranking",
     "Samples",
     "SamplingError",
     "Table",
     "UnknownVariableError",
     "blanket_posterior",
+    "causal",
+    "decision",
     "estimate",
     "examples",
     "fit",
@@ -93,6 +107,9 @@ __all__ = [
     "gibbs",
     "gradient_step",
     "importance_sampling",
+    "independence",
+    "information",
+    "joint",
     "likelihood_weighting",
     "log_prob",
     "loopy_propagation",
@@ -104,10 +121,12 @@ __all__ = [
     "plan",
     "posterior",
     "posterior_sampling",
+    "probability",
     "query",
     "read",
     "rejection_sampling",
     "sample",
+    "sensitivity",
     "write",
 ]
 

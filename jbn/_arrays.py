@@ -25,6 +25,17 @@ def namespace(*arrays: object) -> Any:
     return jnp if is_traced(*arrays) else np
 
 
+def held_constant(tree: Any) -> Any:
+    """Stop the gradient of a pytree, and leave its concrete leaves as they are."""
+    return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
+
+
+def safe_log(x: AnyArray) -> AnyArray:
+    """The logarithm, but 0 at 0, with a finite derivative. It is for a product with something that is 0 there."""
+    xp = namespace(x)
+    return xp.log(xp.where(x == 0, 1, x))
+
+
 def as_array(value: object) -> AnyArray:
     """Make one array of an array or of nested lists, which may hold tracers."""
     try:

@@ -54,6 +54,10 @@ class SamplingError(Error, RuntimeError):
     """A sampler found no draw that agrees with the evidence."""
 
 
+class IdentificationError(Error, ValueError):
+    """A causal question is not settled by the model or the data that was given."""
+
+
 class FitError(Error, FloatingPointError):
     """A fit by gradient has no finite loss."""
 

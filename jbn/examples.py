@@ -11,8 +11,9 @@ import numpy as np
 from jbn._cpd.table import Table
 from jbn._model.building import Node
 from jbn._model.network import Network, network
+from jbn.decision import Decision, InfluenceDiagram, Utility, influence_diagram
 
-__all__ = ["burglary", "dentist", "fever", "flu", "monty_hall", "sprinkler", "student"]
+__all__ = ["burglary", "dentist", "fever", "flu", "monty_hall", "oil", "sprinkler", "student"]
 
 
 def _binary(name: str, ones: object, *parents: str) -> Node:
@@ -95,3 +96,19 @@ def fever() -> Network:
 def flu() -> Network:
     """A naive Bayes model: Flu, with the symptoms Fever and Cough."""
     return network([_binary("Flu", 0.001), _binary("Fever", [0.01, 0.6], "Flu"), _binary("Cough", [0.02, 0.3], "Flu")])
+
+
+def oil() -> InfluenceDiagram:
+    """Raiffa's wildcatter decides whether to pay for a seismic Test and then, seeing its Reading, whether to Drill."""
+    untested, tested = [[0, 0, 0, 1]] * 3, [[0.1, 0.3, 0.6, 0], [0.3, 0.4, 0.3, 0], [0.5, 0.4, 0.1, 0]]
+    readings = ("closed", "open", "diffuse", "none")
+    return influence_diagram(
+        [
+            Node("Oil", Table([0.5, 0.3, 0.2]), states=("dry", "wet", "soaking")),
+            Decision("Test", ("no", "yes")),
+            Node("Reading", Table([untested, tested]), parents=("Test", "Oil"), states=readings),
+            Decision("Drill", ("no", "yes"), parents=("Reading",)),
+            Utility("Fee", [0, -10], parents=("Test",)),
+            Utility("Payoff", [[0, 0, 0], [-70, 50, 200]], parents=("Drill", "Oil")),
+        ]
+    )

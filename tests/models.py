@@ -69,3 +69,15 @@ def random_data(rng, net, cases):
     weights[rng.random(weights.shape) < 0.15] = 0
     soft = {weighted: jbn.Likelihood(weights), restricted: set(net.states(restricted)[-2:])}
     return net.from_codes(random_codes(rng, net, cases)).observe(soft)
+
+
+def random_dag(rng, size=6, density=0.4):
+    names = [f"V{i}" for i in rng.permutation(size)]
+    return jbn.DAG({v: [u for u in names[:i] if rng.random() < density] for i, v in enumerate(names)})
+
+
+def random_tables(rng, dag):
+    """Two-state variables with no zeros, which have no independence but those of the graph."""
+    return jbn.network(
+        [binary(v, rng.uniform(0.05, 0.95, 2 ** len(dag.parents(v))), *dag.parents(v)) for v in dag.variables]
+    )

@@ -14,7 +14,7 @@ from jbn._exact.enumeration import enumerate_batch
 from jbn._exact.question import Need, OverBudget, Question
 from jbn._exact.single_case import Case, answer_case
 from jbn._model.data import Data, check_range, invalid_cases
-from jbn._model.network import Network
+from jbn._model.expansion import Expansion
 
 Method: TypeAlias = Literal["elimination", "enumeration"]
 
@@ -27,22 +27,22 @@ class Answer(NamedTuple):
     """The posteriors end to end, or the best states. For a case with no answer, NaN or -1."""
 
 
-def answer(net: Network, data: Data, question: Question, method: Method) -> Answer:
-    """Answer a question about `data`, which has been encoded for `net`."""
+def answer(model: Expansion, data: Data, question: Question, method: Method) -> Answer:
+    """Answer a question about `data`, which has been encoded for `model`."""
     if method not in ("elimination", "enumeration"):
         raise ArgumentError(f"method must be 'elimination' or 'enumeration', not {method!r}.")
-    traced = is_traced(net._parameters, data.codes, *data._weights.values())
-    route: Callable[[Network, Data, Question], Answer] = _by_batch
+    traced = is_traced(model.entries, data.codes, *data._weights.values())
+    route: Callable[[Expansion, Data, Question], Answer] = _by_batch
     if method == "enumeration":
         route = _by_enumeration
     elif not traced and math.prod(data.shape) == 1:
         route = _by_case
     if route is not _by_case:
-        check_range(data, net._dtype if traced or route is _by_enumeration else np.dtype(np.float64))
+        check_range(data, model.dtype if traced or route is _by_enumeration else np.dtype(np.float64))
     try:
-        found = route(net, data, question)
+        found = route(model, data, question)
     except OverBudget as error:
-        raise error.refusal(question, _targets_fit(net, data, question)) from None
+        raise error.refusal(question, _targets_fit(model, data, question)) from None
     if not traced and not data.shape and question.variables and float(found.log_evidence) == -math.inf:
         raise impossible(data)
     return found
@@ -55,35 +55,35 @@ def impossible(data: Data) -> ImpossibleEvidenceError:
     )
 
 
-def _targets_fit(net: Network, data: Data, question: Question) -> bool:
+def _targets_fit(model: Expansion, data: Data, question: Question) -> bool:
     """Whether the question would fit its budget if the evidence went unchecked."""
     if not question.targets or not data.observed or question.need is Need.NOTHING:
         return False
     try:
-        choose_pattern(net, flatten(data), question._replace(need=Need.NOTHING))
+        choose_pattern(model, flatten(data), question._replace(need=Need.NOTHING))
     except OverBudget:
         return False
     return True
 
 
-def _by_case(net: Network, data: Data, question: Question) -> Answer:
+def _by_case(model: Expansion, data: Data, question: Question) -> Answer:
     codes = np.asarray(data.codes).ravel().tolist()
     weights = {v: np.asarray(w, np.float64).ravel() for v, w in data._weights.items()}
     case = Case({v: codes[v] for v in data._coded if codes[v] >= 0}, weights)
-    log_evidence, result = answer_case(net, case, question)
+    log_evidence, result = answer_case(model, case, question)
     if log_evidence == -math.inf:
         result[:] = _no_answer(question)
-    shape, dtype = data.shape, net._dtype
+    shape, dtype = data.shape, model.dtype
     result = result.astype(np.int32 if question.maximized else dtype)
     return Answer(np.array(log_evidence, dtype).reshape(shape), result.reshape((*shape, len(result))))
 
 
-def _by_batch(net: Network, data: Data, question: Question) -> Answer:
-    return _finish(data, question, *answer_batch(net, flatten(data), question))
+def _by_batch(model: Expansion, data: Data, question: Question) -> Answer:
+    return _finish(data, question, *answer_batch(model, flatten(data), question))
 
 
-def _by_enumeration(net: Network, data: Data, question: Question) -> Answer:
-    return _finish(data, question, *enumerate_batch(net, flatten(data), question))
+def _by_enumeration(model: Expansion, data: Data, question: Question) -> Answer:
+    return _finish(data, question, *enumerate_batch(model, flatten(data), question))
 
 
 def _finish(data: Data, question: Question, log_evidence: AnyArray, result: AnyArray) -> Answer:

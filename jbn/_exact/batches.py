@@ -6,7 +6,7 @@ is specialised to the observed columns is used where it saves more time than com
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from jbn._errors import IntractableError
 from jbn._exact.question import Need, OverBudget, Question, bytes_text, check_cost, check_order
 from jbn._graph.relevance import ancestral_set, requisite
 from jbn._model.data import Data
-from jbn._model.network import Network
+from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
 
 _OPERATIONS_PER_COMPILATION = 3 * 10**9
@@ -51,38 +51,39 @@ class Pattern(NamedTuple):
     coded: Scope
     """The variables that may have a code."""
     weighted: Scope
-    certain: Scope = ()
+    certain: Scope
     """The variables that have a code in every case."""
+    pinned: Scope
 
 
-def answer_batch(net: Network, cases: Cases, question: Question) -> tuple[AnyArray, AnyArray]:
+def answer_batch(model: Expansion, cases: Cases, question: Question) -> tuple[AnyArray, AnyArray]:
     """Return each case's log-probability of the evidence, and its posteriors end to end or else its best states."""
     if question.need is Need.POSSIBILITY:
-        behind_evidence = ancestral_set(net._structure.families, [*cases.coded, *cases.weights])
-        if is_traced(net._parameters) or net._with_zeros & behind_evidence:
+        behind_evidence = ancestral_set(model.structure.families, [*cases.coded, *cases.weights, *model.pinned])
+        if is_traced(model.entries) or model.with_zeros & behind_evidence:
             question = question._replace(need=Need.PROBABILITY)
-    problem = _problem(net._structure, question, choose_pattern(net, cases, question), net._support)
-    task = Task(problem, (), Source.INDICATORS if question.targets else None, net._dtype)
-    return evaluate(task, _inputs(net._entries, cases, np.ones(len(cases.codes), net._dtype)))
+    problem = _problem(model.structure, question, choose_pattern(model, cases, question), model.support)
+    task = Task(problem, (), Source.INDICATORS if question.targets else None, model.dtype)
+    return evaluate(task, _inputs(model.entries, cases, np.ones(len(cases.codes), model.dtype)))
 
 
 def expected_counts(
-    net: Network, entries: AnyArray, cases: Cases, scale: AnyArray, budget: int
+    model: Expansion, entries: AnyArray, cases: Cases, scale: AnyArray, budget: int
 ) -> tuple[AnyArray, AnyArray]:
     """Return each case's log-probability under `entries`, and how often the cases, times `scale`, use each entry.
 
-    `entries` must be zero wherever `net` is. Then one plan and one compiled function serve all steps of a fit.
+    `entries` must be zero wherever `model` is. Then one plan and one compiled function serve all steps of a fit.
     """
     question = Question((), (), Need.EVERY_TABLE, None, budget)
     try:
-        problem = _problem(net._structure, question, choose_pattern(net, cases, question), net._support)
+        problem = _problem(model.structure, question, choose_pattern(model, cases, question), model.support)
     except OverBudget as error:
         raise IntractableError(
             f"Summing out the unobserved cells needs {error}, and the budget is {bytes_text(budget)}. "
             "Fit a sparser graph, or raise memory_budget."
         ) from None
     traced = is_traced(entries, scale, cases.codes, *cases.weights.values())
-    task = Task(problem, (), Source.TABLES, net._dtype if traced else np.dtype(np.float64))
+    task = Task(problem, (), Source.TABLES, model.dtype if traced else np.dtype(np.float64))
     log_probs, gradient = evaluate(task, _inputs(entries, cases, scale))
     return log_probs, entries * gradient
 
@@ -93,14 +94,14 @@ def _inputs(entries: AnyArray, cases: Cases, scale: AnyArray) -> Inputs:
     return Inputs(entries, weights, cases.codes, scale)
 
 
-def choose_pattern(net: Network, cases: Cases, question: Question) -> Pattern:
+def choose_pattern(model: Expansion, cases: Cases, question: Question) -> Pattern:
     """Take the most general pattern that fits the budget, unless a narrower one pays for its compilation."""
-    traced = is_traced(net._parameters, cases.codes, *cases.weights.values())
+    traced = is_traced(model.entries, cases.codes, *cases.weights.values())
     best: tuple[int, Pattern] | None = None
     failure = None
-    for pattern in _patterns(net, cases, question, traced):
+    for pattern in _patterns(model, cases, question, traced):
         try:
-            cost = _planned(net._structure, question, pattern).cost
+            cost = _planned(model.structure, question, pattern).cost
             check_cost(cost, question.budget)
         except OverBudget as error:
             failure = error
@@ -117,22 +118,23 @@ def choose_pattern(net: Network, cases: Cases, question: Question) -> Pattern:
     return best[1]
 
 
-def _patterns(net: Network, cases: Cases, question: Question, traced: bool) -> Iterator[Pattern]:
+def _patterns(model: Expansion, cases: Cases, question: Question, traced: bool) -> Iterator[Pattern]:
     """Yield the patterns that fit the cases, from the one that most other batches fit to the one that prunes most."""
-    weighted, prune_fully = tuple(cases.weights), question.need is Need.NOTHING
+    prune_fully = question.need is Need.NOTHING
+    pattern = partial(Pattern, weighted=tuple(cases.weights), certain=(), pinned=model.pinned)
     if not traced and not prune_fully:
-        yield Pattern(tuple(range(len(net.variables))), weighted)
+        yield pattern(tuple(range(model.num_visible)))
     if is_traced(cases.codes) or (traced and not prune_fully):
-        yield Pattern(cases.coded, weighted)
+        yield pattern(cases.coded)
     if is_traced(cases.codes) and cases.certain:
-        yield Pattern(cases.coded, weighted, cases.certain)
+        yield pattern(cases.coded, certain=cases.certain)
     if not is_traced(cases.codes):
         seen = cases.codes >= 0
         some = seen.any(0)
         coded, certain = (tuple(np.flatnonzero(mask).tolist()) for mask in (some, some & seen.all(0)))
         if not prune_fully:
-            yield Pattern(coded, weighted)
-        yield Pattern(coded, weighted, certain)
+            yield pattern(coded)
+        yield pattern(coded, certain=certain)
 
 
 class _Planned(NamedTuple):
@@ -159,7 +161,7 @@ def _planned(structure: Structure, question: Question, pattern: Pattern) -> _Pla
 def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple[list[int], dict[Source, list[Leaf]]]:
     """The sizes of the engine's variables, and the factors that the question needs."""
     sizes, coded, certain = list(structure.domain.sizes), set(pattern.coded), set(pattern.certain)
-    indicators = [Leaf(scope, scope[0] if len(scope) == 1 else -1) for scope in question.targets]
+    indicators = [Leaf(scope, scope[0] if len(scope) == 1 and scope[0] in coded else -1) for scope in question.targets]
     indicators += [Leaf((v,), v) for v in sorted(coded - {leaf.start for leaf in indicators})]
     starts = np.cumsum([0, *(sizes[v] for v in pattern.weighted)]).tolist()
     weights = [Leaf((v,), start) for v, start in zip(pattern.weighted, starts, strict=False)]
@@ -170,7 +172,7 @@ def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple
         indicators.append(Leaf((len(sizes) - 1,), v))
         return len(sizes) - 1
 
-    relevant = ancestral_set(structure.families, [*question.variables, *coded, *pattern.weighted])
+    relevant = ancestral_set(structure.families, [*question.variables, *coded, *pattern.weighted, *pattern.pinned])
     if question.need is Need.EVERY_TABLE:
         relevant = set(range(len(structure.families)))
     elif question.need is not Need.PROBABILITY:

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, is_traced
+from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._engine.ordering import Scope
 from jbn._errors import IntractableError
 from jbn._exact.batches import Cases
 from jbn._exact.question import Need, Question
-from jbn._model.network import Network
+from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
 
 MAX_ASSIGNMENTS = 2**30
@@ -25,9 +25,11 @@ MAX_ASSIGNMENTS = 2**30
 _BLOCK = 2048
 
 
-def enumerate_batch(net: Network, cases: Cases, question: Question) -> tuple[AnyArray, AnyArray]:
+def enumerate_batch(model: Expansion, cases: Cases, question: Question) -> tuple[AnyArray, AnyArray]:
     """Answer as `answer_batch` does. Variables that are observed in every case are not enumerated."""
-    sizes = net._structure.domain.sizes
+    sizes = model.structure.domain.sizes
+    auxiliary = np.full((len(cases.codes), len(sizes) - model.num_visible), -1, np.int8)
+    cases = cases._replace(codes=namespace(cases.codes).concatenate([cases.codes, auxiliary], 1))
     certain = np.zeros(len(sizes), bool) if is_traced(cases.codes) else (cases.codes >= 0).all(0)
     free = tuple(np.flatnonzero(~certain).tolist())
     if (count := math.prod(sizes[v] for v in free)) > MAX_ASSIGNMENTS:
@@ -36,9 +38,9 @@ def enumerate_batch(net: Network, cases: Cases, question: Question) -> tuple[Any
             f"{MAX_ASSIGNMENTS:,}. Use method='elimination'."
         )
     question = question._replace(need=Need.PROBABILITY, order=None, budget=0)
-    weights = {v: w.astype(net._dtype) for v, w in cases.weights.items()}
-    arguments = net._structure, question, free, net._entries.astype(net._dtype), cases.codes, weights
-    if is_traced(net._parameters, cases.codes, *weights.values()):
+    weights = {v: w.astype(model.dtype) for v, w in cases.weights.items()}
+    arguments = model.structure, question, free, model.entries.astype(model.dtype), cases.codes, weights
+    if is_traced(model.entries, cases.codes, *weights.values()):
         value, result = _enumerate(*arguments)
         return value, result
     with jax.core.eval_context():

@@ -9,14 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import is_traced, namespace, to_device
+from jbn._arrays import held_constant, is_traced, namespace, to_device
 from jbn._exact.answering import Method, answer
-from jbn._exact.question import MEMORY_BUDGET, Need, Question, ask, domain_of, target_positions
+from jbn._exact.question import MEMORY_BUDGET, Model, Need, Question, ask, target_positions, variables_of
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence, invalid_codes, place
 from jbn._model.display import is_printable, table_text
 from jbn._model.labels import MISSING
-from jbn._model.network import Network
 
 
 @jax.tree_util.register_dataclass
@@ -36,7 +35,7 @@ class Explanation:
 
 
 def most_probable(
-    net: Network,
+    net: Model,
     evidence: Evidence = None,
     *,
     targets: str | Iterable[str] | None = None,
@@ -58,13 +57,13 @@ def most_probable(
     Rain       1
     Wet        1
     """
-    domain = domain_of(net)
+    domain = variables_of(net)
     positions = tuple(sorted(target_positions(domain, targets)))
     question = ask(domain, Need.PROBABILITY, elimination_order, memory_budget, maximized=positions)
     data = encode(domain, evidence)
-    differentiable = is_traced(net._parameters, *data._weights.values())
-    held_net, held_data = jax.tree.map(_constant, (net, data)) if differentiable else (net, data)
-    log_prob, states = answer(held_net, held_data, question, method)
+    differentiable = is_traced(*jax.tree.leaves(net), *data._weights.values())
+    held_net, held_data = held_constant((net, data)) if differentiable else (net, data)
+    log_prob, states = answer(held_net._expansion, held_data, question, method)
 
     xp = namespace(states)
     column_of = np.full(len(domain.variables), len(positions))
@@ -78,19 +77,15 @@ def most_probable(
     return Explanation(best, to_device(log_prob))
 
 
-def _constant(leaf: Any) -> Any:
-    return jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf
-
-
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _with_derivative(question: Question, method: Method, value: jax.Array, net: Network, best: Data) -> jax.Array:
+def _with_derivative(question: Question, method: Method, value: jax.Array, net: Model, best: Data) -> jax.Array:
     """The maximum has the derivative of the maximising assignment's own log-probability."""
     return value
 
 
 @_with_derivative.defjvp
 def _derivative(question: Question, method: Method, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    def log_prob(net: Network, best: Data) -> jax.Array:
-        return jnp.asarray(answer(net, best, question, method).log_evidence)
+    def log_prob(net: Model, best: Data) -> jax.Array:
+        return jnp.asarray(answer(net._expansion, best, question, method).log_evidence)
 
     return _with_derivative(question, method, *primals), jax.jvp(log_prob, primals[1:], tangents[1:])[1]

@@ -8,16 +8,15 @@ import numpy as np
 from jbn._arrays import to_device, to_device_quickly
 from jbn._errors import ArgumentError
 from jbn._exact.answering import Method, answer
-from jbn._exact.question import MEMORY_BUDGET, Need, ask, domain_of, target_positions
+from jbn._exact.question import MEMORY_BUDGET, Model, Need, ask, target_positions, variables_of
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.factor import Factor
 from jbn._model.marginals import Marginals
-from jbn._model.network import Network
 
 
 def marginals(
-    net: Network,
+    net: Model,
     evidence: Evidence = None,
     *,
     targets: str | Iterable[str] | None = None,
@@ -44,12 +43,12 @@ def marginals(
     Rain      0      0.679612
     Rain      1      0.320388
     """
-    domain = domain_of(net)
+    domain = variables_of(net)
     positions = target_positions(domain, targets)
     need = Need.PROBABILITY if check_evidence else Need.NOTHING
     question = ask(domain, need, elimination_order, memory_budget, targets=tuple([(v,) for v in positions]))
     data = encode(domain, evidence)
-    log_evidence, probabilities = answer(net, data, question, method)
+    log_evidence, probabilities = answer(net._expansion, data, question, method)
     if not check_evidence:
         log_evidence = np.full(data.shape, np.nan, net._dtype)
     asked = domain if targets is None else domain.select(positions)
@@ -57,7 +56,7 @@ def marginals(
 
 
 def query(
-    net: Network,
+    net: Model,
     targets: str | Iterable[str],
     evidence: Evidence = None,
     *,
@@ -76,19 +75,29 @@ def query(
     0         0.715828
     1         0.284172
     """
-    domain = domain_of(net)
+    domain = variables_of(net)
     if targets is None:
         raise ArgumentError("query needs targets. For every variable's own posterior, use marginals.")
     positions = target_positions(domain, targets)
     need = Need.POSSIBILITY if check_evidence else Need.NOTHING
     question = ask(domain, need, elimination_order, memory_budget, targets=(positions,))
     data, asked = encode(domain, evidence), domain.select(positions)
-    joint = answer(net, data, question, method).result.reshape(data.shape + asked.sizes)
+    joint = answer(net._expansion, data, question, method).result.reshape(data.shape + asked.sizes)
     return Factor.tree_unflatten((asked, data._frame_kind), (to_device_quickly(joint),))
 
 
+def joint(net: Model, *, memory_budget: float = MEMORY_BUDGET) -> Factor:
+    """Return the full joint table of a small network.
+
+    >>> import jbn
+    >>> joint(jbn.examples.dentist()).values.shape
+    (2, 2, 2)
+    """
+    return query(net, variables_of(net).variables, memory_budget=memory_budget)
+
+
 def log_prob(
-    net: Network,
+    net: Model,
     evidence: Evidence,
     *,
     method: Method = "elimination",
@@ -103,6 +112,6 @@ def log_prob(
     >>> print(f"{log_prob(jbn.examples.burglary(), {'JohnCalls': 1, 'MaryCalls': 1}):.4f}")
     -6.1734
     """
-    domain = domain_of(net)
+    domain = variables_of(net)
     question = ask(domain, Need.PROBABILITY, elimination_order, memory_budget)
-    return to_device(answer(net, encode(domain, evidence), question, method).log_evidence)
+    return to_device(answer(net._expansion, encode(domain, evidence), question, method).log_evidence)

@@ -4,14 +4,18 @@ import enum
 import math
 import numbers
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from jbn._engine.ordering import HOPELESS, Order, Scope
 from jbn._engine.planning import MAX_ENTRIES, Cost
 from jbn._engine.tree import size_of
 from jbn._errors import ArgumentError, IntractableError
 from jbn._model.domain import Domain
+from jbn._model.factor import Factor
 from jbn._model.network import Network
+
+Model: TypeAlias = Network | Factor
+"""A distribution. A factor stands for the one that it is proportional to."""
 
 MEMORY_BUDGET = 4 * 2**30
 """The bytes that an exact function may use, unless its `memory_budget` says otherwise."""
@@ -52,6 +56,12 @@ def domain_of(net: Network) -> Domain:
     if not isinstance(net, Network):
         raise ArgumentError(f"The first argument must be a Network, not a {type(net).__name__}.")
     return net._structure.domain
+
+
+def variables_of(model: Model) -> Domain:
+    if not isinstance(model, Model):
+        raise ArgumentError(f"The first argument must be a Network or a Factor, not a {type(model).__name__}.")
+    return model._domain
 
 
 def target_positions(domain: Domain, targets: str | Iterable[str] | None) -> Scope:

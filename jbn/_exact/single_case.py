@@ -16,7 +16,7 @@ from jbn._engine.program import Program, build_program
 from jbn._engine.tree import bucket_tree, operations, size_of
 from jbn._exact.question import Need, Question, check_cost, check_order
 from jbn._graph.relevance import ancestral_set, requisite
-from jbn._model.network import Network
+from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
 
 _WHOLE_AXES = repeat(slice(None))
@@ -32,14 +32,14 @@ class Case(NamedTuple):
     weights: dict[int, Host]
 
 
-def answer_case(net: Network, case: Case, question: Question) -> tuple[float, Host]:
+def answer_case(model: Expansion, case: Case, question: Question) -> tuple[float, Host]:
     """Return the log-probability of the evidence, and the posteriors end to end or else the best states.
 
     The log-probability covers only what `question.need` asks for. If it is -inf, the rest means nothing.
     """
-    sizes = net._structure.domain.sizes
-    codes = _one_state_codes(net._structure) | case.codes
-    factors, constants = _factors(net, case, codes, question)
+    sizes = model.structure.domain.sizes
+    codes = _one_state_codes(model.structure) | case.codes
+    factors, constants = _factors(model, case, codes, question)
     if not all(constants):
         length = len(question.maximized) + sum(size_of(scope, sizes) for scope in question.targets)
         return -math.inf, np.zeros(length)
@@ -49,14 +49,14 @@ def answer_case(net: Network, case: Case, question: Question) -> tuple[float, Ho
     if question.order is None:
         asked = set(question.variables)
         summed = set[int]().union(*[factor[0] for factor in factors]) - asked
-        factors = fold(factors, sorted(summed, key=_whole_order(net._structure)[1].__getitem__), asked, sizes)
+        factors = fold(factors, sorted(summed, key=whole_order(model.structure)[1].__getitem__), asked, sizes)
         joint = product(factors, probes[0]) if len(probes) == 1 else None
     if joint is not None and (total := float(joint.sum())):
         log_total, gradients, assignment = Result(math.log(total), [joint / total], {})
     else:
         # The derivative of the log total in a factor of ones is the posterior over that factor's scope.
         scopes = [(), *probes, *(factor[0] for factor in factors)]
-        program = _program(net._structure, scopes, len(probes), maximized, question)
+        program = _program(model.structure, scopes, len(probes), maximized, question)
         leaves = [np.ones([sizes[v] for v in scope]) for scope in ((), *probes)] + [factor[1] for factor in factors]
         log_total, gradients, assignment = run_directly(program, sizes, leaves, bool(maximized))
     log_total += math.fsum(map(math.log, constants))
@@ -71,9 +71,9 @@ def answer_case(net: Network, case: Case, question: Question) -> tuple[float, Ho
     return log_total, np.concatenate(posteriors or [np.empty(0)], axis=None)
 
 
-def _factors(net: Network, case: Case, codes: dict[int, int], question: Question) -> tuple[list[Term], list[float]]:
+def _factors(model: Expansion, case: Case, codes: dict[int, int], question: Question) -> tuple[list[Term], list[float]]:
     """The relevant tables and weights, sliced at `codes`. Those with nothing left unobserved are constants."""
-    families, tables, asked = net._structure.families, net._tables, question.variables
+    families, tables, asked = model.structure.families, model.tables, question.variables
     untouched, is_coded = codes.keys().isdisjoint, codes.__contains__
 
     def sliced(factor: Term) -> Term:
@@ -82,16 +82,16 @@ def _factors(net: Network, case: Case, codes: dict[int, int], question: Question
             return factor
         return (*filterfalse(is_coded, scope),), table[(*map(codes.get, scope, _WHOLE_AXES),)], floor
 
-    relevant = ancestral_set(families, [*asked, *case.codes, *case.weights])
+    relevant = ancestral_set(families, [*asked, *case.codes, *case.weights, *model.pinned])
     weighted = list(case.weights)
     if question.need is not Need.PROBABILITY:
         seeds, doubtful = list(asked), []
         if question.need is Need.POSSIBILITY:  # only a zero can make the evidence impossible
-            doubtful = [v for v in relevant & net._with_zeros if not sliced(tables[v])[1].all()]
+            doubtful = [v for v in relevant & model.with_zeros if not sliced(tables[v])[1].all()]
             seeds += [u for v in doubtful for u in families[v]]
             if not all(sliced(((v,), case.weights[v], 0.0))[1].any() for v in weighted):
                 return [], [0.0]
-        reached = requisite(families, net._structure.children, relevant, [v for v in seeds if v not in codes], codes)
+        reached = requisite(families, model.structure.children, relevant, [v for v in seeds if v not in codes], codes)
         relevant = reached.union(doubtful)
         weighted = [v for v in weighted if v in reached and v not in codes]
     factors = [sliced(tables[v]) for v in sorted(relevant)] + [sliced(((v,), case.weights[v], 0.0)) for v in weighted]
@@ -105,7 +105,7 @@ def _program(
     if not question.keeps_order:
         # An order for the whole network is at least as good for any part of it. One target goes last, which
         # leaves the downward pass nothing to do.
-        whole, ranks = _whole_order(structure)
+        whole, ranks = whole_order(structure)
         last = leaves[1] if num_probes == 1 else ()
         order = sorted({v for scope in leaves for v in scope}.difference(last), key=ranks.__getitem__)
         tree = bucket_tree(leaves, sizes, [*order, *last])
@@ -121,7 +121,7 @@ def _program(
 
 
 @lru_cache(maxsize=64)
-def _whole_order(structure: Structure) -> tuple[float, dict[int, int]]:
+def whole_order(structure: Structure) -> tuple[float, dict[int, int]]:
     order: Order = search_order(structure.families, structure.domain.sizes, runs=0)
     return order.cost, {v: rank for rank, v in enumerate(order.variables)}
 

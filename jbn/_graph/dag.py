@@ -1,20 +1,17 @@
 """A directed acyclic graph over named variables."""
 
 import graphlib
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any
 
 import jax
 
-from jbn._errors import ArgumentError, ModelError, listing, unknown_variable
-
-
-def as_names(names: str | Iterable[str]) -> tuple[str, ...]:
-    """Take one name, or several. A string is never split into letters, and a set is sorted."""
-    if isinstance(names, (set, frozenset)):  # its own order changes from one process to the next
-        return tuple(sorted(names, key=str))
-    return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+from jbn._errors import ArgumentError, ModelError, listing
+from jbn._graph.names import Names, as_names, disjoint, known
+from jbn._graph.pdag import PDAG, with_meek_rules
+from jbn._graph.trails import Visit, active_visits, reachable
+from jbn._graph.undirected import Graph
 
 
 @jax.tree_util.register_static
@@ -32,7 +29,7 @@ class DAG:
     False
     """
 
-    def __init__(self, parents: Mapping[str, str | Iterable[str]]) -> None:
+    def __init__(self, parents: Mapping[str, Names]) -> None:
         if not isinstance(parents, Mapping):
             raise ArgumentError(f"DAG takes a mapping {{child: parents}}, not a {type(parents).__name__}.")
         self._parents = {child: as_names(names) for child, names in parents.items()}
@@ -68,17 +65,19 @@ class DAG:
 
     def parents(self, variable: str) -> tuple[str, ...]:
         """The parents, in declared order."""
-        return self._parents[self._known(variable)]
+        return self._parents[known(self._parents, variable)]
 
     def children(self, variable: str) -> tuple[str, ...]:
         """The variables that have this one as a parent."""
-        return tuple(self._graph.successors(self._known(variable)))
+        return tuple(self._children[known(self._parents, variable)])
 
     def ancestors(self, variable: str) -> frozenset[str]:
         """The variables with a directed path to this one, which is not its own ancestor."""
-        import networkx
+        return frozenset(reachable(self._parents, self.parents(variable)))
 
-        return frozenset(networkx.ancestors(self._graph, self._known(variable)))
+    def descendants(self, variable: str) -> frozenset[str]:
+        """The variables that this one is an ancestor of."""
+        return frozenset(reachable(self._children, self.children(variable)))
 
     def markov_blanket(self, variable: str) -> frozenset[str]:
         """The parents, the children and the children's other parents."""
@@ -86,28 +85,71 @@ class DAG:
         spouses = (parent for child in children for parent in self._parents[child])
         return frozenset((*self._parents[variable], *children, *spouses)) - {variable}
 
-    def d_separated(self, x: str | Iterable[str], y: str | Iterable[str], given: str | Iterable[str] = ()) -> bool:
+    def d_separated(self, x: Names, y: Names, given: Names = ()) -> bool:
         """Whether `given` blocks every trail between `x` and `y`. Each is a name or several."""
-        import networkx
+        return self.active_trail(x, y, given) is None
 
-        xs, ys, zs = ({self._known(name) for name in as_names(names)} for names in (x, y, given))
-        if shared := (xs & ys) | (xs & zs) | (ys & zs):
-            raise ArgumentError(f"x, y and given must not overlap, but they share {listing(sorted(shared))}.")
-        return bool(networkx.is_d_separator(self._graph, xs, ys, zs))
+    def active_trail(self, x: Names, y: Names, given: Names = ()) -> tuple[str, ...] | None:
+        """A shortest trail from `x` to `y` that `given` leaves open, or None if they are d-separated.
 
-    def _known(self, variable: str) -> str:
-        if not isinstance(variable, str) or variable not in self._parents:
-            raise unknown_variable(variable, self.variables)
-        return variable
+        >>> DAG({"Grade": ["Intelligence", "Difficulty"], "Letter": "Grade"}).active_trail(
+        ...     "Intelligence", "Difficulty", given="Letter"
+        ... )
+        ('Intelligence', 'Grade', 'Difficulty')
+        """
+        xs, ys, zs = disjoint(self._parents, x=x, y=y, given=given)
+        ends = set(ys)
+        return next((visit.trail() for visit in self._visits(xs, zs) if visit.variable in ends), None)
+
+    def v_structures(self) -> tuple[tuple[str, str, str], ...]:
+        """Each `(a, child, b)` in which two parents, in alphabetical order, are not joined by an edge."""
+        return tuple(
+            (a, child, b)
+            for child, parents in self._parents.items()
+            for a, b in itertools.combinations(sorted(parents), 2)
+            if a not in self._parents[b] and b not in self._parents[a]
+        )
+
+    def moral_graph(self) -> Graph:
+        """The undirected graph that joins the members of each family."""
+        families = ((*parents, child) for child, parents in self._parents.items())
+        return Graph(
+            [pair for family in families for pair in itertools.combinations(family, 2)], variables=self.variables
+        )
+
+    def is_polytree(self) -> bool:
+        """Whether no two variables are joined by more than one trail. The graph need not be connected."""
+        linked = {v: (*parents, *self._children[v]) for v, parents in self._parents.items()}
+        unvisited, components = set(linked), 0
+        while unvisited:
+            unvisited -= reachable(linked, [unvisited.pop()])
+            components += 1
+        return len(self.edges) == len(linked) - components
+
+    def cpdag(self) -> PDAG:
+        """The class of Markov-equivalent graphs: an edge is directed if it points the same way in all of them.
+
+        >>> DAG({"B": "A", "D": ["B", "C"], "E": "D"}).cpdag()
+        PDAG(directed=[('B', 'D'), ('C', 'D'), ('D', 'E')], undirected=[('A', 'B')])
+        """
+        colliding = {(parent, child) for a, child, b in self.v_structures() for parent in (a, b)}
+        return with_meek_rules(PDAG(colliding, set(self.edges) - colliding, variables=self.variables))
+
+    def markov_equivalent(self, other: "DAG") -> bool:
+        """Whether both graphs have the same variables and the same d-separations."""
+        if not isinstance(other, DAG):
+            raise ArgumentError(f"A DAG can be compared only with a DAG, not with a {type(other).__name__}.")
+        return self.cpdag() == other.cpdag()
+
+    def _visits(self, starts: tuple[str, ...], given: Names) -> Iterator[Visit]:
+        return active_visits(self._parents, self._children, starts, set(given))
 
     @cached_property
-    def _graph(self) -> Any:
-        import networkx
-
-        graph = networkx.DiGraph()
-        graph.add_nodes_from(self._parents)
-        graph.add_edges_from(self.edges)
-        return graph
+    def _children(self) -> dict[str, list[str]]:
+        children: dict[str, list[str]] = {v: [] for v in self._parents}
+        for parent, child in self.edges:
+            children[parent].append(child)
+        return children
 
     # Order counts, since it fixes the axes of a network built on the graph.
     def __eq__(self, other: object) -> bool:

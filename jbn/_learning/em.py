@@ -145,7 +145,9 @@ class _Climb:
         objective, impossible, rows = iterative.log_prior(self.alpha, entries), list[AnyArray](), 0
         for batch in self.source():
             weights = batch.weights_or_ones()
-            log_probs, more = expected_counts(self.widest, entries, flatten(batch.data), weights, self.budget)
+            log_probs, more = expected_counts(
+                self.widest._expansion, entries, flatten(batch.data), weights, self.budget
+            )
             xp = namespace(log_probs)
             possible = log_probs != -np.inf
             counts, objective = counts + more, objective + (xp.where(possible, log_probs, 0) * weights).sum()

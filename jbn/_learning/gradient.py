@@ -169,7 +169,9 @@ def _descend(
 
 
 def _no_start(net: Network, data: Data, value: AnyArray) -> FitError:
-    impossible = np.flatnonzero(np.asarray(log_prob(net, data)) == -np.inf).tolist() if net._with_zeros else []
+    impossible = (
+        np.flatnonzero(np.asarray(log_prob(net, data)) == -np.inf).tolist() if net._expansion.with_zeros else []
+    )
     cause = f" These rows have probability zero: {listing(impossible)}. Return a loss for each row to leave them out."
     return FitError(f"The loss is {float(value)} before the first step.{cause if impossible else ''}")
 

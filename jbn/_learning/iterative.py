@@ -130,7 +130,7 @@ def warn_of_symmetry(net: Network, hidden: Iterable[int], fixed: Iterable[int], 
         children = structure.children[v]
         if held.issuperset(children):
             continue
-        tables = [np.moveaxis(net._tables[c][1], structure.families[c].index(v), 0) for c in children]
+        tables = [np.moveaxis(net._expansion.tables[c][1], structure.families[c].index(v), 0) for c in children]
         effects = np.concatenate([table.reshape(len(table), -1) for table in tables], 1)
         for state, effect in enumerate(effects[1:], 1):
             if (same := np.abs(effects[:state] - effect).max(1) < 1e-6).any():

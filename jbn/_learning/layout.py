@@ -12,7 +12,7 @@ from jbn._graph.dag import DAG
 from jbn._learning.batches import Batch, Reading
 from jbn._learning.states import StateFinder
 from jbn._model.arguments import require_mapping
-from jbn._model.columns import labels_of
+from jbn._model.columns import labels_of, labels_of_each
 from jbn._model.data import Data, Evidence
 from jbn._model.domain import domain
 from jbn._model.encoding import Likelihood, match_columns, match_headers
@@ -73,6 +73,9 @@ class Layout:
             return table._only(known)
         is_mapping = isinstance(table, Mapping)
         columns = match_headers(known, table.items(), strict=True) if is_mapping else match_columns(known, table)
+        if not is_mapping:
+            named = [(known.variables[v], column) for v, column in columns.items()]
+            columns = dict(zip(columns, labels_of_each(named), strict=True))
         for v in columns.keys() & self._finders.keys():
             name = known.variables[v]
             if isinstance(columns[v], Likelihood | set | frozenset):

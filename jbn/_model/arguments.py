@@ -10,6 +10,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, as_array, is_traced
 from jbn._errors import ArgumentError
+from jbn._graph.dag import DAG
 
 MAX_COUNT = 2 * 10**9
 """Compiled loops count in 32 bits."""
@@ -50,6 +51,13 @@ def real_array(value: object) -> AnyArray | None:
         return None
     real = array.dtype.kind in "fiub" or jnp.issubdtype(array.dtype, jnp.floating)
     return array if real else None
+
+
+def graph_of(model: object) -> DAG:
+    dag = getattr(model, "dag", model)
+    if not isinstance(dag, DAG):
+        raise ArgumentError(f"This needs a directed graph: a DAG or a Network, not a {type(model).__name__}.")
+    return dag
 
 
 def require_mapping(value: object, function: str, form: str) -> None:

@@ -56,7 +56,7 @@ def structure_of(nodes: Sequence[Node]) -> Structure:
     return structure(domain(tuple(parents), tuple(state_names(n.name, n.states) for n in nodes)), dag)
 
 
-def parameters_of(structure: Structure, cpds: Mapping[int, object], base: jax.Array | None = None) -> jax.Array:
+def parameters_of(structure: Structure, cpds: Mapping[int, object], base: AnyArray | None = None) -> jax.Array:
     """Check the tables of some variables, and lay them into a flat buffer. `base` supplies the other tables.
 
     Of a traced table only the shape can be checked.

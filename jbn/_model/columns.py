@@ -1,7 +1,11 @@
 """A column of cells as its distinct labels, so that each is looked at once however many rows hold it."""
 
-from collections.abc import Hashable
+import itertools
+import os
+from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,6 +16,9 @@ from jbn._model import frames
 from jbn._model.labels import scalar
 
 _SMALL_RANGE = 64
+_THREADED_ROWS = 20_000
+_AT_ONCE = 16
+"""Columns that are held with wide places, before they are encoded."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +58,16 @@ def labels_of(variable: str, column: object) -> Labels:
             f"The cells given for {variable!r} must each hold one label. For evidence that "
             "allows several states in each case, pass Likelihood(weights) with a row of 0s and 1s per case."
         ) from None
+
+
+def labels_of_each(columns: Sequence[tuple[str, Any]]) -> Iterator[Labels]:
+    """Take apart the named columns of a frame. Hashing text is most of encoding, and it lets other threads run."""
+    if len(columns) < 2 or len(columns[0][1]) < _THREADED_ROWS:
+        yield from itertools.starmap(labels_of, columns)
+        return
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _AT_ONCE)) as pool:
+        for start in range(0, len(columns), _AT_ONCE):
+            yield from pool.map(lambda named: labels_of(*named), columns[start : start + _AT_ONCE])
 
 
 def _factorize(column: object) -> tuple[list[object], Host]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jbn._arrays import Host
 from jbn._errors import ArgumentError, EvidenceError, listing, unknown_variable
-from jbn._graph.dag import as_names
+from jbn._graph.names import as_names
 from jbn._model.labels import MISSING, Matcher, is_missing
 
 _interned: "weakref.WeakValueDictionary[object, Domain]" = weakref.WeakValueDictionary()

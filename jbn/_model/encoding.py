@@ -12,7 +12,7 @@ from jbn._arrays import AnyArray, Host, is_traced
 from jbn._errors import EvidenceError, listing, unknown_variable, warn
 from jbn._model import frames
 from jbn._model.arguments import real_array
-from jbn._model.columns import labels_of
+from jbn._model.columns import labels_of, labels_of_each
 from jbn._model.domain import Domain
 from jbn._model.labels import MISSING, is_missing
 
@@ -63,7 +63,8 @@ def mapping_columns(domain: Domain, mapping: Mapping[Any, object], lenient: Cont
 def frame_columns(domain: Domain, frame: Any, lenient: Container[int] = ()) -> Columns:
     """Encode the columns of a frame that name variables, and ignore the others."""
     matched = match_columns(domain, frame)
-    return Columns({v: _column(domain, v, column, v in lenient) for v, column in matched.items()})
+    labels = labels_of_each([(domain.variables[v], column) for v, column in matched.items()])
+    return Columns({v: _column(domain, v, column, v in lenient) for v, column in zip(matched, labels, strict=True)})
 
 
 def match_columns(domain: Domain, frame: Any) -> dict[int, Any]:

@@ -10,13 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jbn._arrays import AnyArray, Host, float_dtype, is_traced, to_device
+from jbn._arrays import AnyArray, Host, float_dtype, is_traced, namespace, to_device
+from jbn._cpd.table import ROW_TOLERANCE
 from jbn._errors import ArgumentError, EvidenceError, ModelError, listing
-from jbn._graph.dag import as_names
+from jbn._graph.names import Names, as_names, disjoint
 from jbn._model import frames
 from jbn._model.arguments import real_array, require_mapping
 from jbn._model.display import MAX_ROWS, cases_text, is_printable, table_text
 from jbn._model.domain import Domain, domain
+from jbn._model.expansion import Expansion
 from jbn._model.labels import MISSING, scalar, state_names
 
 
@@ -117,6 +119,36 @@ class Factor:
         empty = total == 0
         return self._with(self._domain, jnp.where(empty, jnp.nan, self._values / jnp.where(empty, 1, total)))
 
+    def conditional(self, targets: Names, given: Names = ()) -> "Factor":
+        """Return the table of P(targets | given), with the axes of `given` first. An impossible row holds zeros.
+
+        >>> Factor({"X": [0, 1], "Y": [0, 1]}, [[1, 3], [2, 2]]).conditional("Y", given="X").values.tolist()
+        [[0.25, 0.75], [0.5, 0.5]]
+        """
+        children, parents = disjoint(self.variables, targets=targets, given=given, required="targets")
+        kept = self._domain.select(self._domain.positions([*parents, *children]))
+        both = self._with(kept, self.sum_out(v for v in self.variables if v not in kept)._spread(kept))
+        return both / both.sum_out(children)
+
+    def invert(self, prior: "Factor") -> "Factor":
+        """Apply Bayes' rule: from this table of P(effects | causes) and the prior of the causes, P(causes | effects).
+
+        >>> test = Factor({"Ill": [0, 1], "Positive": [0, 1]}, [[0.9, 0.1], [0.2, 0.8]])
+        >>> print(f"{test.invert(Factor({'Ill': [0, 1]}, [0.99, 0.01])).values[1, 1]:.4f}")
+        0.0748
+        """
+        if not isinstance(prior, Factor):
+            raise ArgumentError(f"The prior must be a Factor over the causes, not a {type(prior).__name__}.")
+        self._domain.positions(prior.variables)
+        effects = [v for v in self.variables if v not in prior._domain]
+        sums = self.sum_out(effects).values
+        if not is_traced(sums) and ((abs(sums - 1) > ROW_TOLERANCE) & (sums != 0)).any():
+            raise ModelError(
+                f"This factor is no table of P({', '.join(effects)} | {', '.join(prior.variables)}): its rows do not "
+                "sum to 1. The prior must cover all the variables that it is conditional on."
+            )
+        return (self * prior).conditional(prior.variables, effects)
+
     def to_frame(self) -> Any:
         """Return a frame with a row for each case, and a column such as `A=yes, B=no` for each entry."""
         return frames.numeric_frame(self._headers(), self._by_case(), self._frame_kind)
@@ -136,6 +168,31 @@ class Factor:
     @property
     def _batch_shape(self) -> tuple[int, ...]:
         return self._values.shape[: self._values.ndim - len(self.variables)]
+
+    @property
+    def _dtype(self) -> np.dtype[Any]:
+        return float_dtype(self._values.dtype)
+
+    @property
+    def _probabilities(self) -> AnyArray:
+        """The values as a distribution: float64 on the host, unless traced. A case that is none holds NaN."""
+        values = self._values if is_traced(self._values) else np.asarray(self._values, np.float64)
+        xp, axes = namespace(values), tuple(range(-len(self.variables), 0))
+        total = values.sum(axes, keepdims=True)
+        valid = (values >= 0).all(axes, keepdims=True) & (total > 0) & (total < np.inf)
+        if not self._batch_shape and not is_traced(valid) and not valid.all():
+            raise ModelError(
+                f"The factor over {listing(self.variables)} is no distribution: its values must be finite, "
+                "not negative, and not all zero."
+            )
+        return xp.where(valid, values / xp.where(valid, total, 1), np.nan)
+
+    @property
+    def _expansion(self) -> Expansion:
+        if self._batch_shape:
+            raise ArgumentError(f"This is a batch of factors of shape {self._batch_shape}. Map over it with jax.vmap.")
+        everything = tuple(range(len(self.variables)))
+        return Expansion.blank(self._domain, self._dtype).extended((), [(everything, self._probabilities)])
 
     def _by_case(self) -> Host:
         return np.asarray(self._values).reshape(-1, math.prod(self._domain.sizes))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jbn._arrays import AnyArray, Host, float_dtype, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, float_dtype, is_traced, namespace, to_device
 from jbn._cpd.table import Table
 from jbn._errors import ArgumentError
 from jbn._graph.dag import DAG
@@ -20,6 +20,8 @@ from jbn._model.building import Node, parameters_of, structure_of
 from jbn._model.conversion import encode, from_codes
 from jbn._model.data import Data, Evidence, place
 from jbn._model.display import table_text
+from jbn._model.domain import Domain
+from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
 
 
@@ -146,33 +148,25 @@ class Network:
         return self._parameters
 
     @property
+    def _domain(self) -> Domain:
+        return self._structure.domain
+
+    @property
     def _entries(self) -> AnyArray:
         """The flat buffer with each row divided by its sum: float64 on the host, unless it is traced."""
+        return self._expansion.entries
+
+    @property
+    def _expansion(self) -> Expansion:
         # A traced result is never cached: it may belong to an inner trace that this network outlives.
-        return self._structure.rows.normalize(self._single) if is_traced(self._parameters) else self._host_entries
+        return self._expand(self._single) if is_traced(self._parameters) else self._host_expansion
 
     @cached_property
-    def _host_entries(self) -> Host:
-        entries: Host = self._structure.rows.normalize(np.asarray(self._single, np.float64))
-        return entries
+    def _host_expansion(self) -> Expansion:
+        return self._expand(np.asarray(self._single, np.float64))
 
-    @cached_property
-    def _tables(self) -> list[tuple[tuple[int, ...], Host, float]]:
-        """For each variable: its family, a view of its concrete `_entries`, and the least of them but zero."""
-        structure = self._structure
-        views = [self._entries[structure.span(v)].reshape(shape) for v, shape in enumerate(structure.shapes)]
-        floors = np.minimum.reduceat(np.where(self._entries > 0, self._entries, 1), structure.offsets[:-1])
-        return list(zip(structure.families, views, floors.tolist(), strict=True))
-
-    @cached_property
-    def _with_zeros(self) -> frozenset[int]:
-        """The variables whose concrete tables hold a zero."""
-        return frozenset(v for v, (_, table, _) in enumerate(self._tables) if not table.all())
-
-    @cached_property
-    def _support(self) -> bytes | None:
-        """Which entries are not zero, as a key for caches. None when no entry is known to be zero."""
-        return None if is_traced(self._parameters) or self._entries.all() else bytes(self._entries != 0)
+    def _expand(self, parameters: AnyArray) -> Expansion:
+        return Expansion(self._structure, self._structure.rows.normalize(parameters), self._dtype, len(self.variables))
 
     @property
     def _dtype(self) -> np.dtype[Any]:

@@ -50,7 +50,7 @@ def posterior_tables(net: Network, data: Data, memory_budget: float) -> tuple[La
     except OverBudget as error:
         raise error.refusal(ask(structure.domain, Need.PROBABILITY, None, memory_budget), False) from None
     question = ask(structure.domain, Need.PROBABILITY, None, memory_budget, targets=found.clusters)
-    log_evidence, joints = answer(net, data, question, "elimination")
+    log_evidence, joints = answer(net._expansion, data, question, "elimination")
     xp = namespace(joints, net._parameters)
     padding = np.zeros(len(found.layout.row_of) - joints.shape[-1] - len(found.unchanged))
     shared = xp.concatenate([net._entries[found.unchanged], padding]).astype(net._dtype)

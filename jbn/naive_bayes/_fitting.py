@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._errors import ArgumentError, EvidenceError, listing
-from jbn._graph.dag import DAG, as_names
+from jbn._graph.dag import DAG
+from jbn._graph.names import as_names
 from jbn._learning import iterative
 from jbn._learning.batches import Observations, Weights, empty_data, find_header, is_stream, named_columns
 from jbn._learning.conjugate import estimate

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, Host, is_traced, namespace, safe_log, to_device
 from jbn._errors import ArgumentError, ModelError, listing
 from jbn._exact.answering import impossible
 from jbn._exact.question import domain_of
@@ -170,8 +170,7 @@ def _soft_terms(net: Network, data: Data) -> Iterator[tuple[int, AnyArray]]:
 
 def _log(probabilities: AnyArray) -> AnyArray:
     """The logarithm, with a gradient of 0 and not NaN at zero."""
-    xp, zero = namespace(probabilities), probabilities == 0
-    return xp.where(zero, -math.inf, xp.log(xp.where(zero, 1, probabilities)))
+    return namespace(probabilities).where(probabilities == 0, -math.inf, safe_log(probabilities))
 
 
 def _result(net: Network, array: AnyArray) -> jax.Array:

@@ -1,0 +1,96 @@
+"""A partly directed graph, which stands for a class of DAGs."""
+
+import itertools
+from collections.abc import Iterable
+
+import jax
+
+from jbn._errors import ModelError
+from jbn._graph.names import Names, as_names
+from jbn._graph.undirected import Edge, checked_edges
+
+
+@jax.tree_util.register_static
+class PDAG:
+    """An immutable graph with edges of both kinds. `variables` need name only those that are on no edge.
+
+    >>> import jbn
+    >>> jbn.DAG({"B": "A", "C": "B"}).cpdag() == PDAG(undirected=[("A", "B"), ("C", "B")])
+    True
+    """
+
+    def __init__(
+        self, directed: Iterable[Edge] = (), undirected: Iterable[Edge] = (), *, variables: Names = ()
+    ) -> None:
+        self._directed = tuple(sorted(set(checked_edges(directed))))
+        self._undirected = tuple(sorted({(min(edge), max(edge)) for edge in checked_edges(undirected)}))
+        edges = self._directed + self._undirected
+        self._variables = tuple(dict.fromkeys([*as_names(variables), *itertools.chain(*edges)]))
+        pairs: set[frozenset[str]] = set()
+        for a, b in edges:
+            if frozenset((a, b)) in pairs:
+                raise ModelError(f"{a!r} and {b!r} are joined twice. Keep one edge.", variable=a)
+            pairs.add(frozenset((a, b)))
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names."""
+        return self._variables
+
+    @property
+    def directed(self) -> tuple[Edge, ...]:
+        """The (parent, child) pairs."""
+        return self._directed
+
+    @property
+    def undirected(self) -> tuple[Edge, ...]:
+        """The edges that may point either way, each with its ends in alphabetical order."""
+        return self._undirected
+
+    def _key(self) -> object:
+        return frozenset(self._variables), self._directed, self._undirected
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PDAG) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __repr__(self) -> str:
+        linked = set(itertools.chain(*self._directed, *self._undirected))
+        lone = [v for v in self._variables if v not in linked]
+        rest = f", variables={lone!r}" * bool(lone)
+        return f"PDAG(directed={list(self._directed)!r}, undirected={list(self._undirected)!r}{rest})"
+
+
+def with_meek_rules(graph: PDAG) -> PDAG:
+    """Direct each edge whose other direction would make a cycle or a new v-structure (Meek, 1995)."""
+    parents, children, loose = ({v: set[str]() for v in graph.variables} for _ in range(3))
+    for a, b in graph.directed:
+        parents[b].add(a)
+        children[a].add(b)
+    for a, b in graph.undirected:
+        loose[a].add(b)
+        loose[b].add(a)
+    adjacent = {v: parents[v] | children[v] | loose[v] for v in graph.variables}
+
+    def is_forced(a: str, b: str) -> bool:
+        return (
+            not parents[a] <= adjacent[b]
+            or not children[a].isdisjoint(parents[b])
+            or any(d not in adjacent[c] for c, d in itertools.combinations(loose[a] & parents[b], 2))
+            or any((parents[d] & loose[a]) - adjacent[b] - {b} for d in parents[b] & adjacent[a])
+        )
+
+    changed = True
+    while changed:
+        changed = False
+        for a, b in sorted((a, b) for a in loose for b in loose[a]):
+            if b in loose[a] and is_forced(a, b):
+                loose[a].remove(b)
+                loose[b].remove(a)
+                parents[b].add(a)
+                children[a].add(b)
+                changed = True
+    directed, undirected = ([(a, b) for a in ends for b in ends[a]] for ends in (children, loose))
+    return PDAG(directed, undirected, variables=graph.variables)

@@ -1,0 +1,64 @@
+"""An undirected graph over named variables."""
+
+from collections.abc import Iterable
+
+import jax
+
+from jbn._errors import ModelError
+from jbn._graph.names import Names, as_names, disjoint, known
+from jbn._graph.trails import reachable
+
+Edge = tuple[str, str]
+
+
+def checked_edges(edges: Iterable[Edge]) -> list[Edge]:
+    pairs = [as_names(edge) for edge in edges]
+    for pair in pairs:
+        if len(pair) != 2 or not all(isinstance(name, str) for name in pair) or pair[0] == pair[1]:
+            raise ModelError(f"An edge is a pair of two different names, not {pair!r}.")
+    return [(pair[0], pair[1]) for pair in pairs]
+
+
+@jax.tree_util.register_static
+class Graph:
+    """An immutable undirected graph. `variables` need name only those that are on no edge.
+
+    >>> chain = Graph([("A", "B"), ("B", "C")])
+    >>> chain.separated("A", "C"), chain.separated("A", "C", given="B"), sorted(chain.markov_blanket("B"))
+    (False, True, ['A', 'C'])
+    """
+
+    def __init__(self, edges: Iterable[Edge], *, variables: Names = ()) -> None:
+        linked: dict[str, dict[str, None]] = {v: {} for v in as_names(variables)}
+        for a, b in checked_edges(edges):
+            linked.setdefault(a, {})[b] = linked.setdefault(b, {})[a] = None
+        self._neighbours = {v: tuple(others) for v, others in linked.items()}
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names."""
+        return tuple(self._neighbours)
+
+    @property
+    def edges(self) -> tuple[Edge, ...]:
+        """Each edge once, with its ends in alphabetical order."""
+        return tuple(sorted((a, b) for a, others in self._neighbours.items() for b in others if a < b))
+
+    def markov_blanket(self, variable: str) -> frozenset[str]:
+        """The neighbours."""
+        return frozenset(self._neighbours[known(self._neighbours, variable)])
+
+    def separated(self, x: Names, y: Names, given: Names = ()) -> bool:
+        """Whether every path between `x` and `y` passes through `given`. Each is a name or several."""
+        xs, ys, zs = disjoint(self._neighbours, x=x, y=y, given=given)
+        return reachable(self._neighbours, xs, set(zs)).isdisjoint(ys)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Graph) and (set(self.variables), self.edges) == (set(other.variables), other.edges)
+
+    def __hash__(self) -> int:
+        return hash(self.edges)
+
+    def __repr__(self) -> str:
+        lone = [v for v, others in self._neighbours.items() if not others]
+        return f"Graph({list(self.edges)!r}{f', variables={lone!r}' * bool(lone)})"

@@ -1,0 +1,84 @@
+"""What inference sees of a model of any kind: a directed graph of tables, in one flat buffer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._graph.dag import DAG
+from jbn._model.domain import Domain, domain
+from jbn._model.structure import Structure, structure
+
+Potential = tuple[tuple[int, ...], AnyArray]
+"""A scope, and numbers between 0 and 1 over it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """The model's own variables come first, and auxiliary ones, which users never see, follow.
+
+    A potential is the table of a *pinned* variable: a child that has one state and always counts as observed. So
+    undirected factors need no code of their own, in pruning or anywhere else.
+    """
+
+    structure: Structure
+    entries: AnyArray
+    """float64 on the host, unless they are traced. Only the table of a pinned variable's ancestor need not sum to 1."""
+    dtype: np.dtype[Any]
+    """That of the results."""
+    num_visible: int
+    pinned: tuple[int, ...] = ()
+
+    @classmethod
+    def blank(cls, over: Domain, dtype: np.dtype[Any]) -> "Expansion":
+        """Variables with tables of ones, each of which must still get a potential."""
+        roots = structure(over, DAG(dict.fromkeys(over.variables, ())))
+        return cls(roots, np.ones(roots.offsets[-1]), dtype, len(over.variables))
+
+    def extended(self, sizes: Sequence[int], potentials: Sequence[Potential]) -> "Expansion":
+        """Add auxiliary variables of these sizes, at the next positions, and multiply by potentials."""
+        if not sizes and not potentials:
+            return self
+        old = self.structure
+        scopes = [*[()] * len(sizes), *(scope for scope, _ in potentials)]
+        wider = with_auxiliaries(old, [*sizes, *[1] * len(potentials)], scopes)
+        pieces = [self.entries, np.ones(sum(sizes)), *(values.ravel() for _, values in potentials)]
+        entries = namespace(*pieces).concatenate(pieces, dtype=self.dtype if is_traced(*pieces) else np.float64)
+        pinned = range(len(old.families) + len(sizes), len(wider.families))
+        return replace(self, structure=wider, entries=entries, pinned=(*self.pinned, *pinned))
+
+    @cached_property
+    def precise(self) -> "Expansion":
+        """The same with results in float64, for concrete sums that cancel."""
+        return replace(self, dtype=np.dtype(np.float64))
+
+    @cached_property
+    def tables(self) -> list[tuple[tuple[int, ...], Host, float]]:
+        """For each variable: its family, a view of its concrete entries, and the least of them but zero."""
+        layout = self.structure
+        views = [self.entries[layout.span(v)].reshape(shape) for v, shape in enumerate(layout.shapes)]
+        floors = np.minimum.reduceat(np.where(self.entries > 0, self.entries, 1), layout.offsets[:-1])
+        return list(zip(layout.families, views, floors.tolist(), strict=True))
+
+    @cached_property
+    def with_zeros(self) -> frozenset[int]:
+        """The variables whose concrete tables hold a zero."""
+        least = np.minimum.reduceat(self.entries, self.structure.offsets[:-1])
+        return frozenset(np.flatnonzero(least == 0).tolist())
+
+    @cached_property
+    def support(self) -> bytes | None:
+        """Which entries are not zero, as a key for caches. None when no entry is known to be zero."""
+        return None if is_traced(self.entries) or self.entries.all() else bytes(self.entries != 0)
+
+
+def with_auxiliaries(old: Structure, sizes: Sequence[int], parents: Sequence[Sequence[int]]) -> Structure:
+    first = len(old.families)
+    names = (*old.domain.variables, *(f"\0{first + i}" for i in range(len(sizes))))
+    states = (*old.domain.states, *(tuple(map(str, range(size))) for size in sizes))
+    scopes = [*(family[:-1] for family in old.families), *parents]
+    graph = DAG({name: [names[p] for p in scope] for name, scope in zip(names, scopes, strict=True)})
+    return structure(domain(names, states), graph)

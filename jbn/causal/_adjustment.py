@@ -1,0 +1,99 @@
+"""Sets of observed variables through which an effect can be read from data."""
+
+from collections.abc import Collection
+
+from jbn._errors import IdentificationError, listing
+from jbn._graph.dag import DAG
+from jbn._graph.names import Names, disjoint
+from jbn._graph.trails import reachable
+from jbn._model.arguments import graph_of
+from jbn._model.network import Network
+
+_ENDS = ("treatment", "outcome")
+
+
+def back_door_set(model: DAG | Network, treatment: Names, outcome: Names, *, hidden: Names = ()) -> frozenset[str]:
+    """Return a minimal set that blocks every back-door trail, and holds nothing hidden or downstream of the treatment.
+
+    It is empty if the effect is not confounded. If there is no such set, that is an `IdentificationError`.
+
+    >>> back_door_set(DAG({"Drug": "Age", "Cured": ["Age", "Drug"]}), "Drug", "Cured")
+    frozenset({'Age'})
+    """
+    dag = graph_of(model)
+    xs, ys, unseen = disjoint(dag.variables, treatment=treatment, outcome=outcome, hidden=hidden, required=_ENDS)
+    # If any set of the allowed variables will do, then their part among the ancestors of the two ends will.
+    cut = _without_effects(dag, xs)
+    chosen = reachable(cut._parents, [*xs, *ys]) - reachable(dag._children, xs) - {*ys, *unseen}
+    if trail := cut.active_trail(xs, ys, chosen):
+        raise IdentificationError(
+            f"There is no back-door set for the effect of {listing(xs)} on {listing(ys)}: no observed variables close "
+            f"the trail {' - '.join(trail)} without opening another."
+        )
+    for ends in (xs, ys):  # keep only what each end can reach
+        chosen &= {visit.variable for visit in cut._visits(ends, chosen)}
+    return frozenset(chosen)
+
+
+def is_back_door_set(model: DAG | Network, treatment: Names, outcome: Names, variables: Names) -> bool:
+    """Whether some variables meet the back-door criterion.
+
+    >>> is_back_door_set(DAG({"Drug": "Age", "Cured": ["Age", "Drug"]}), "Drug", "Cured", [])
+    False
+    """
+    dag = graph_of(model)
+    xs, ys, zs = disjoint(dag.variables, treatment=treatment, outcome=outcome, variables=variables, required=_ENDS)
+    return reachable(dag._children, xs).isdisjoint(zs) and _without_effects(dag, xs).d_separated(xs, ys, zs)
+
+
+def front_door_set(model: DAG | Network, treatment: Names, outcome: Names, *, hidden: Names = ()) -> frozenset[str]:
+    """Return a minimal set of observed mediators that meets the front-door criterion, or raise `IdentificationError`.
+
+    >>> smoking = DAG({"Smokes": "Gene", "Tar": "Smokes", "Cancer": ["Gene", "Tar"]})
+    >>> front_door_set(smoking, "Smokes", "Cancer", hidden="Gene")
+    frozenset({'Tar'})
+    """
+    dag = graph_of(model)
+    xs, ys, unseen = disjoint(dag.variables, treatment=treatment, outcome=outcome, hidden=hidden, required=_ENDS)
+    chosen = _largest_mediators(dag, xs, ys, set(dag.variables) - {*xs, *ys, *unseen})
+    if not _intercepts(dag, xs, ys, chosen):
+        raise IdentificationError(
+            f"There is no front-door set for the effect of {listing(xs)} on {listing(ys)}: some directed path between "
+            "them has no observed variable that is free of confounding with both."
+        )
+    for v in dag.order:
+        if v in chosen and _intercepts(dag, xs, ys, fewer := _largest_mediators(dag, xs, ys, chosen - {v})):
+            chosen = fewer
+    return frozenset(chosen)
+
+
+def is_front_door_set(model: DAG | Network, treatment: Names, outcome: Names, variables: Names) -> bool:
+    """Whether some variables meet the front-door criterion.
+
+    >>> is_front_door_set(DAG({"Tar": "Smokes", "Cancer": ["Smokes", "Tar"]}), "Smokes", "Cancer", "Tar")
+    False
+    """
+    dag = graph_of(model)
+    xs, ys, zs = disjoint(dag.variables, treatment=treatment, outcome=outcome, variables=variables, required=_ENDS)
+    return _intercepts(dag, xs, ys, zs) and _largest_mediators(dag, xs, ys, set(zs)) == set(zs)
+
+
+def _without_effects(dag: DAG, causes: Collection[str]) -> DAG:
+    """The graph in which the only trails from these variables are back-door ones."""
+    return DAG({v: [parent for parent in dag.parents(v) if parent not in causes] for v in dag.variables})
+
+
+def _intercepts(dag: DAG, xs: tuple[str, ...], ys: tuple[str, ...], mediators: Collection[str]) -> bool:
+    return reachable(dag._children, xs, mediators).isdisjoint(ys)
+
+
+def _largest_mediators(dag: DAG, xs: tuple[str, ...], ys: tuple[str, ...], candidates: set[str]) -> set[str]:
+    """The largest subset with no open back door from the treatment, nor given the treatment to the outcome.
+
+    A variable that fails in a set fails in each of its subsets too, so it can be dropped for good.
+    """
+    confounded = {visit.variable for visit in _without_effects(dag, xs)._visits(xs, ())}
+    kept = candidates - confounded - reachable(dag._parents, xs)
+    while failing := kept & {visit.variable for visit in _without_effects(dag, kept)._visits(ys, xs)}:
+        kept -= failing
+    return kept

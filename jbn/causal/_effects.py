@@ -1,0 +1,183 @@
+"""The effect of a treatment on an outcome: in a network, or estimated from data."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbn._arrays import AnyArray, is_traced, namespace, to_device
+from jbn._errors import ArgumentError, EvidenceError, IdentificationError, listing
+from jbn._exact.joints import joints
+from jbn._exact.question import MEMORY_BUDGET, domain_of
+from jbn._graph.dag import DAG
+from jbn._graph.names import Names, disjoint
+from jbn._learning.batches import Weights, is_stream, named_columns
+from jbn._learning.counting import Counter
+from jbn._learning.priors import Prior, check_prior, prior_counts
+from jbn._model.arguments import graph_of, real_array
+from jbn._model.conversion import encode
+from jbn._model.data import Data, Evidence
+from jbn._model.domain import Domain, domain
+from jbn._model.editing import with_nodes
+from jbn._model.encoding import match_headers
+from jbn._model.factor import Factor
+from jbn._model.labels import MISSING
+from jbn._model.network import Network
+from jbn.causal._adjustment import back_door_set, front_door_set
+from jbn.causal._interventions import at_random
+
+_STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Effect:
+    """What `effect` and `estimate_effect` return."""
+
+    table: Factor
+    """P(outcome | do(treatment)), with the treatment's axis first."""
+    method: str = field(metadata=_STATIC)
+    """One of "network", "back door", "front door" and "no directed path"."""
+    adjusted: tuple[str, ...] = field(default=(), metadata=_STATIC)
+    """The variables of the back-door or front-door set."""
+
+    def average(self, treated: object, control: object, values: Mapping[Any, float] | Any = None) -> jax.Array:
+        """Return the average effect of one label of the treatment against another.
+
+        `values` gives a number for each state of the outcome, in order or as a mapping from labels. Without it the
+        result is the change in the probability of each state.
+        """
+        known, table = self.table._domain, namespace(self.table.values).asarray(self.table.values)
+        rows = [known.code(0, label) for label in (treated, control)]
+        if MISSING in rows:
+            raise ArgumentError(f"treated and control must each be a label of {known.variables[0]!r}.")
+        change = table[..., rows[0], :] - table[..., rows[1], :]
+        if values is None:
+            return to_device(change)
+        if isinstance(values, Mapping):
+            by_code = {known.code(1, label): value for label, value in values.items()}
+            values = [by_code.get(code) for code in range(known.sizes[1])]
+        if (numbers := real_array(values)) is None or numbers.shape != known.sizes[1:]:
+            raise ArgumentError(f"values must hold a number for each of {listing(known.states[1])}.")
+        return to_device(namespace(change, numbers).sum(change * numbers, -1).astype(change.dtype))
+
+    def __repr__(self) -> str:
+        treatment, outcome = self.table.variables
+        through = f" through {listing(self.adjusted)}" * bool(self.adjusted)
+        how = "" if self.method == "network" else f", by {self.method}{through}"
+        return f"P({outcome} | do({treatment})){how}\n{self.table!r}"
+
+
+def effect(
+    net: Network, treatment: str, outcome: str, evidence: Evidence = None, *, memory_budget: float = MEMORY_BUDGET
+) -> Effect:
+    """Return P(outcome | do(treatment), evidence) for every label of the treatment, from one pass.
+
+    The evidence is what is seen after the intervention. A label that it rules out gets NaN.
+
+    >>> import jbn
+    >>> print(f"{effect(jbn.examples.sprinkler(), 'Sprinkler', 'Wet').average(1, 0, values=[0, 1]):.3f}")
+    0.495
+    """
+    known = domain_of(net)
+    data = encode(known, evidence)
+    disjoint(net.variables, treatment=[treatment], outcome=[outcome])
+    disjoint(net.variables, treatment=[treatment], evidence=data.observed)
+    scope = known.positions([treatment, outcome])
+    found = joints(with_nodes(net, [at_random(net, treatment)])._expansion, [scope], data, memory_budget)
+    table = found.result(_given_the_rest(found.tables[0]))
+    return Effect(Factor.tree_unflatten((known.select(scope), data._frame_kind), [table]), "network")
+
+
+def estimate_effect(
+    model: DAG | Network,
+    data: Evidence,
+    treatment: str,
+    outcome: str,
+    *,
+    hidden: Names = (),
+    prior: Prior | None = None,
+    weights: Weights = None,
+) -> Effect:
+    """Estimate P(outcome | do(treatment)) from observed rows, through a back-door set or else a front-door one.
+
+    Only the model's graph and states are used. A variable without a column is hidden too. Every stratum needs rows
+    with each treatment, or a `prior`, which is laid over the joint table of the variables that are counted.
+
+    >>> rows = {"Age": [0, 0, 0, 1, 1, 1], "Drug": [0, 0, 1, 0, 1, 1], "Cured": [1, 0, 1, 0, 0, 1]}
+    >>> found = estimate_effect(DAG({"Drug": "Age", "Cured": ["Age", "Drug"]}), rows, "Drug", "Cured")
+    >>> found.method, found.adjusted, found.average(1, 0).tolist()
+    ('back door', ('Age',), [-0.5, 0.5])
+    """
+    dag = graph_of(model)
+    check_prior(prior)
+    if is_stream(data) or isinstance(prior, Mapping):
+        raise ArgumentError("estimate_effect takes one table, and one prior such as jbn.Dirichlet(1.0).")
+    _, _, unseen = disjoint(dag.variables, treatment=[treatment], outcome=[outcome], hidden=hidden)
+    headers = data.observed if isinstance(data, Data) else [header for header, _ in named_columns(data)]
+    names = domain(dag.variables, ((),) * len(dag.variables))
+    found = match_headers(names, zip(headers, headers, strict=True), strict=False)
+    columns = {dag.variables[v]: header for v, header in found.items()}
+    if absent := [v for v in (treatment, outcome) if v not in columns]:
+        raise EvidenceError(f"The data has no column for {listing(absent)}.")
+    method, adjusted = _identify(dag, treatment, outcome, {*unseen, *(set(dag.variables) - set(columns))})
+
+    counted = (*adjusted, treatment, outcome)
+    if isinstance(data, Mapping):
+        wanted = {*map(columns.get, counted), weights if isinstance(weights, str) else None}
+        data = {header: column for header, column in data.items() if header in wanted}
+    states = {v: model.states(v) for v in counted} if isinstance(model, Network) else None
+    family = DAG({**dict.fromkeys(counted[:-1], ()), outcome: counted[:-1]})
+    counter = Counter(family, states).add(data, weights).finish()
+    known = counter.structure.domain
+    amounts = (counter.counts + prior_counts(counter.structure, prior))[counter.structure.span(len(counted) - 1)]
+    table = _adjust(method, amounts.reshape(-1, *known.sizes[-2:]), known).astype(counter.layout.dtype)
+    ends = known.select(known.positions([treatment, outcome]))
+    return Effect(Factor.tree_unflatten((ends, "pandas"), [to_device(table)]), method, adjusted)
+
+
+def _identify(dag: DAG, treatment: str, outcome: str, hidden: set[str]) -> tuple[str, tuple[str, ...]]:
+    if outcome not in dag.descendants(treatment):
+        return "no directed path", ()
+    reasons = []
+    for method, find in (("back door", back_door_set), ("front door", front_door_set)):
+        try:
+            return method, tuple(sorted(find(dag, treatment, outcome, hidden=hidden)))
+        except IdentificationError as error:
+            reasons.append(str(error))
+    raise IdentificationError(f"{' '.join(reasons)} These are hidden or have no column: {listing(sorted(hidden))}.")
+
+
+def _adjust(method: str, counts: AnyArray, known: Domain) -> AnyArray:
+    """From counts `[stratum, treatment, outcome]`."""
+    xp, cells = namespace(counts), counts.sum(-1)
+    if method == "no directed path":
+        return xp.broadcast_to(_given_the_rest(counts.sum((0, 1))), counts.shape[1:])
+    needed = xp.broadcast_to(cells.sum(1, keepdims=True) > 0, cells.shape)
+    if not is_traced(counts) and (gaps := needed & (cells == 0)).any():
+        raise _no_overlap(known, np.unravel_index(gaps.argmax(), known.sizes[:-1]))
+    responses = xp.where(needed[..., None], _given_the_rest(counts), 0)
+    if method == "back door":
+        return (_given_the_rest(cells.sum(1))[:, None, None] * responses).sum(0)
+    by_stratum = (_given_the_rest(cells.sum(0))[:, None] * responses).sum(1)
+    return (_given_the_rest(cells.T)[..., None] * by_stratum).sum(1)
+
+
+def _no_overlap(known: Domain, codes: Sequence[Any]) -> IdentificationError:
+    cell = ", ".join(
+        f"{v}={states[code]}" for v, states, code in zip(known.variables, known.states, codes, strict=False)
+    )
+    strata = f" There are {math.prod(known.sizes[:-2]):,} strata." * (len(codes) > 1)
+    return IdentificationError(
+        f"No row has {cell}, so the data does not show what that treatment does there.{strata} "
+        "A prior, such as jbn.Dirichlet(1.0), says what to believe."
+    )
+
+
+def _given_the_rest(table: AnyArray) -> AnyArray:
+    """Normalise the last axis. A row of zeros gives NaN, but not in a gradient."""
+    xp, totals = namespace(table), table.sum(-1, keepdims=True)
+    return xp.where(totals == 0, np.nan, table / xp.where(totals == 0, 1, totals))

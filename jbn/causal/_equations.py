@@ -1,0 +1,183 @@
+"""Structural equation models, and counterfactuals through their twin networks."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbn._arrays import namespace
+from jbn._cpd.table import Table
+from jbn._errors import ArgumentError, EvidenceError, IdentificationError, IntractableError, ModelError
+from jbn._exact.posteriors import query
+from jbn._exact.question import MEMORY_BUDGET, target_positions
+from jbn._graph.names import Names, as_names
+from jbn._graph.trails import reachable
+from jbn._model.arguments import real_array
+from jbn._model.building import Node, structure_of
+from jbn._model.conversion import encode
+from jbn._model.data import Data, Evidence
+from jbn._model.domain import Domain
+from jbn._model.editing import fresh_name, with_nodes
+from jbn._model.encoding import match_headers
+from jbn._model.factor import Factor
+from jbn._model.labels import MISSING, scalar
+from jbn._model.network import Network, network
+from jbn.causal._interventions import Interventions, do
+
+MAX_CALLS = 2**22
+"""An equation is called once for each combination of its arguments."""
+
+
+@dataclass(frozen=True, eq=False)
+class Equation:
+    """A variable as `function(*parents, noise)`, which gets and returns labels as `states` spells them.
+
+    `noise` maps the noise's values to their probabilities, or lists the probabilities of 0, 1 and so on. Without it
+    the function takes only the parents. The noises of different equations are independent.
+
+    >>> flip = Equation("Y", lambda x, u: x ^ u, parents=["X"], states=[0, 1], noise=[0.9, 0.1])
+    """
+
+    name: str
+    function: Callable[..., object]
+    _: KW_ONLY
+    states: Sequence[object]
+    parents: Sequence[str] = ()
+    noise: Mapping[Any, Any] | Any = None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class StructuralModel:
+    """What `structural_model` builds. It is a pytree, differentiable in the probabilities of the noise."""
+
+    with_noise: Network
+    """The network in which each noise is a root, named like `X noise`, and every other table is deterministic."""
+    variables: tuple[str, ...] = field(metadata={"static": True})
+    """The names of the equations."""
+
+    @property
+    def network(self) -> Network:
+        """The network over `variables` alone, with the noise summed out."""
+        net, nodes = self.with_noise, []
+        for v in self.variables:
+            table, parents = net.table(v), net.parents(v)
+            if parents and parents[-1] not in self.variables:
+                *parents, noise = parents  # type: ignore[assignment]
+                xp = namespace(net._parameters)
+                table = (xp.asarray(table) * xp.asarray(net.table(noise))[:, None]).sum(-2)
+            nodes.append(Node(v, Table(table), parents=parents, states=net.states(v)))
+        return network(nodes)
+
+    def __repr__(self) -> str:
+        return f"StructuralModel with its noise\n{self.with_noise!r}"
+
+
+def structural_model(equations: Iterable[Equation]) -> StructuralModel:
+    """Validate equations, given in any order, and tabulate them.
+
+    >>> coin = Equation("X", lambda u: u, states=[0, 1], noise=[0.5, 0.5])
+    >>> flip = Equation("Y", lambda x, u: x ^ u, parents=["X"], states=[0, 1], noise=[0.75, 0.25])
+    >>> structural_model([coin, flip]).network.table("Y").tolist()
+    [[0.75, 0.25], [0.25, 0.75]]
+    """
+    listed = list(equations) if isinstance(equations, Iterable) else [equations]
+    if odd := [equation for equation in listed if not isinstance(equation, Equation)]:
+        raise ArgumentError(f"A structural model is built from Equation objects, not from {odd[0]!r}.")
+    known = structure_of([Node(e.name, Table(None), parents=e.parents, states=e.states) for e in listed]).domain
+    labels = {equation.name: list(equation.states) for equation in listed}
+    nodes, noises = [], []
+    for equation in listed:
+        parents = as_names(equation.parents)
+        if equation.noise is not None:
+            name = fresh_name(f"{equation.name} noise", labels)
+            labels[name], chances = _noise(equation)
+            noises.append(Node(name, Table(chances), states=labels[name]))
+            parents = (*parents, name)
+        table = _tabulate(equation, known, [labels[parent] for parent in parents])
+        nodes.append(Node(equation.name, table, parents=parents, states=equation.states))
+    return StructuralModel(network([*nodes, *noises]), known.variables)
+
+
+def counterfactual(
+    model: StructuralModel,
+    targets: Names,
+    evidence: Evidence,
+    interventions: Interventions,
+    *,
+    memory_budget: float = MEMORY_BUDGET,
+) -> Factor:
+    """Return what the targets would have been under the interventions, in a world where the evidence was seen.
+
+    The interventions are those of `do`. Both worlds share their noise.
+
+    >>> coin = Equation("X", lambda u: u, states=[0, 1], noise=[0.5, 0.5])
+    >>> flip = Equation("Y", lambda x, u: x ^ u, parents=["X"], states=[0, 1], noise=[0.75, 0.25])
+    >>> counterfactual(structural_model([coin, flip]), "Y", {"X": 1, "Y": 0}, {"X": 0}).values.tolist()
+    [0.0, 1.0]
+    """
+    if isinstance(model, Network):
+        raise IdentificationError(
+            "A network does not determine counterfactuals: different mechanisms have the same tables, and disagree on "
+            "what would have happened. Write them as equations with jbn.causal.structural_model. For the effect of an "
+            "intervention on new cases, use jbn.causal.do."
+        )
+    if not isinstance(model, StructuralModel):
+        raise ArgumentError(f"The first argument must be a StructuralModel, not a {type(model).__name__}.")
+    net = model.with_noise
+    known, changed = net._domain, do(net, interventions)
+    asked, data = known.select(target_positions(known, targets)), encode(known, evidence)
+    if isinstance(interventions, Data):
+        touched = interventions.observed
+    else:
+        touched = tuple(known.variables[v] for v in match_headers(known, interventions.items(), strict=True))
+    twins: dict[str, str] = {}
+    for v in sorted(reachable(changed.dag._children, touched)):
+        twins[v] = fresh_name(v, known, twins.values())
+    copies = (
+        Node(twin, changed[v], parents=[twins.get(p, p) for p in changed.parents(v)], states=net.states(v))
+        for v, twin in twins.items()
+    )
+    both = with_nodes(net, copies)
+    joint = query(both, [twins.get(v, v) for v in asked.variables], data, memory_budget=memory_budget)
+    return Factor.tree_unflatten((asked, data._frame_kind), [joint.values])
+
+
+def _noise(equation: Equation) -> tuple[list[Any], Any]:
+    if isinstance(equation.noise, Mapping):
+        return list(equation.noise), list(equation.noise.values())
+    if (chances := real_array(equation.noise)) is None or chances.ndim != 1:
+        problem = "must be a list of probabilities, or a mapping from values to probabilities"
+        raise ModelError(f"The noise of {equation.name!r} {problem}.", variable=equation.name)
+    return list(range(len(chances))), chances
+
+
+def _tabulate(equation: Equation, known: Domain, arguments: list[list[Any]]) -> Table:
+    name, shape = equation.name, tuple(map(len, arguments))
+    if not callable(equation.function):
+        raise ModelError(f"The equation of {name!r} needs a function, not {equation.function!r}.", variable=name)
+    if math.prod(shape) > MAX_CALLS:
+        raise IntractableError(
+            f"The equation of {name!r} has {math.prod(shape):,} combinations of arguments, and the limit is "
+            f"{MAX_CALLS:,}. Split it into smaller equations."
+        )
+    position, codes = known.position(name), []
+    for values in itertools.product(*arguments):
+        try:
+            label = scalar(equation.function(*values))
+        except Exception as error:
+            error.add_note(f"This is in the equation of {name!r}, called with {values!r}.")
+            raise
+        try:
+            # A comparison gives a bool where the states are 0 and 1.
+            is_number = isinstance(label, bool | np.bool_) and not known.matcher(position).matches(label)
+            codes.append(known.code(position, int(label) if is_number else label))  # type: ignore[call-overload]
+        except EvidenceError as error:
+            raise ModelError(f"The equation of {name!r} fails for {values!r}: {error}", variable=name) from None
+        if codes[-1] == MISSING:
+            raise ModelError(f"The equation of {name!r} returns no label for {values!r}.", variable=name)
+    return Table(np.reshape(codes, (*shape, 1)) == np.arange(known.sizes[position]))

@@ -1,0 +1,84 @@
+"""The network after an intervention."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from jbn._arrays import is_traced, namespace
+from jbn._cpd.table import Table
+from jbn._errors import ArgumentError, listing
+from jbn._exact.question import domain_of
+from jbn._model.arguments import real_array, require_mapping
+from jbn._model.building import Node
+from jbn._model.conversion import encode
+from jbn._model.data import Data, invalid_cases
+from jbn._model.editing import with_nodes
+from jbn._model.encoding import match_headers
+from jbn._model.labels import MISSING, scalar, state_names
+from jbn._model.network import Network
+
+Interventions = Mapping[str, object] | Data
+
+_BATCHES = "For a batch of interventions, map over net.encode(labels) or net.from_codes(codes) with jax.vmap."
+
+
+def do(net: Network, interventions: Interventions) -> Network:
+    """Return the network in which some variables are set from outside. It works in every function, with evidence too.
+
+    A variable's value in `interventions` is one of:
+
+    - a label, or a `Table` over its states alone, which cuts it from its parents;
+    - a CPD over its present parents;
+    - a `Node`, to give it other parents.
+
+    `interventions` may also be one case of `Data`, which can be traced. Its unobserved variables are left alone.
+
+    >>> import jbn
+    >>> print(f"{jbn.query(do(jbn.examples.sprinkler(), {'Sprinkler': 1}), 'Wet').values[1]:.3f}")
+    0.945
+    """
+    domain = domain_of(net)
+    if isinstance(interventions, Data):
+        return with_nodes(net, _from_codes(net, encode(domain, interventions)))
+    require_mapping(interventions, "do", "{variable: label or cpd}")
+    nodes = (_node(net, v, value) for v, value in match_headers(domain, interventions.items(), strict=True).items())
+    return with_nodes(net, [node for node in nodes if node is not None])
+
+
+def at_random(net: Network, variable: str) -> Node:
+    """A variable set to each of its states with equal chance."""
+    states = net.states(variable)
+    return Node(variable, Table(np.full(len(states), 1 / len(states))), states=states)
+
+
+def _node(net: Network, position: int, value: object) -> Node | None:
+    name = net.variables[position]
+    states = net.states(name)
+    if isinstance(value, Node):
+        if value.name != name or (value.states is not None and state_names(name, value.states) != states):
+            raise ArgumentError(f"The Node for {name!r} must have that name, and the states {listing(states)}.")
+        return replace(value, states=states)
+    if isinstance(value, Table):
+        alone = getattr(real_array(value.probs), "ndim", None) == 1
+        return Node(name, value, parents=() if alone else net.parents(name), states=states)
+    if is_traced(value):
+        raise ArgumentError(f"The label for {name!r} is traced, but labels must be concrete. {_BATCHES}")
+    if isinstance(value := scalar(value), list | tuple | set | frozenset) or np.ndim(value):  # type: ignore[arg-type]
+        raise ArgumentError(f"do takes one label for {name!r}, or probabilities as jbn.Table(probs). {_BATCHES}")
+    code = net._domain.code(position, value)
+    return None if code == MISSING else Node(name, Table(np.arange(len(states)) == code), states=states)
+
+
+def _from_codes(net: Network, data: Data) -> Iterator[Node]:
+    if data.shape or data._weights:
+        raise ArgumentError(f"The Data for do must be one case, of plain labels. {_BATCHES}")
+    codes, invalid = namespace(data.codes).asarray(data.codes), invalid_cases(data)
+    for v in data._coded:
+        name, xp = net.variables[v], namespace(codes)
+        chosen = np.arange(len(net.states(name))) == codes[v]
+        if is_traced(codes):  # whether it is set is not known, so its parents stay
+            table = xp.where(invalid, np.nan, xp.where(codes[v] == MISSING, net.table(name), chosen))
+            yield Node(name, Table(table), parents=net.parents(name), states=net.states(name))
+        elif codes[v] != MISSING:
+            yield Node(name, Table(chosen), states=net.states(name))

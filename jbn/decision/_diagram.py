@@ -1,0 +1,136 @@
+"""Influence diagrams: networks with decisions and utilities."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbn._arrays import AnyArray, is_traced, namespace, to_device
+from jbn._cpd.table import Table
+from jbn._errors import ArgumentError, ModelError, listing
+from jbn._graph.dag import DAG
+from jbn._graph.names import as_names
+from jbn._model.arguments import real_array
+from jbn._model.building import Node
+from jbn._model.display import table_text
+from jbn._model.labels import state_names
+from jbn._model.network import Network, network
+
+_STATIC = {"static": True}
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """A choice among `states`. Its `parents` are known by then, and so is all that earlier decisions knew and chose.
+
+    >>> drill = Decision("Drill", ["no", "yes"], parents=["Reading"])
+    """
+
+    name: str
+    states: Sequence[object]
+    _: KW_ONLY
+    parents: Sequence[str] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Utility:
+    """What an outcome is worth. `values` has an axis for each parent. Several utilities add up.
+
+    >>> payoff = Utility("Payoff", [[0, 0, 0], [-70, 50, 200]], parents=["Drill", "Oil"])
+    """
+
+    name: str
+    values: Any
+    _: KW_ONLY
+    parents: Sequence[str] = ()
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class InfluenceDiagram:
+    """What `influence_diagram` builds. It is a pytree of the tables and the utilities."""
+
+    network: Network
+    """The chance variables, with each decision made at random. It encodes evidence for the diagram."""
+    utilities: dict[str, jax.Array]
+    """The values of each utility."""
+    dag: DAG = field(metadata=_STATIC)
+    """The graph of all nodes."""
+    decisions: tuple[str, ...] = field(metadata=_STATIC)
+    """In the order in which they are made."""
+
+    def _known_at(self, decision: str) -> tuple[str, ...]:
+        so_far = self.decisions[: self.decisions.index(decision) + 1]
+        return tuple(dict.fromkeys(v for d in so_far for v in (*self.dag.parents(d), d)))[:-1]
+
+    def __repr__(self) -> str:
+        kinds = dict.fromkeys(self.decisions, "decision") | dict.fromkeys(self.utilities, "utility")
+        rows = ((v, kinds.get(v, "chance"), ", ".join(self.dag.parents(v))) for v in self.dag.variables)
+        return "InfluenceDiagram\n" + table_text(("node", "kind", "parents"), rows, len(self.dag.variables))
+
+
+def influence_diagram(nodes: Iterable[Node | Decision | Utility]) -> InfluenceDiagram:
+    """Validate nodes, given in any order. A directed path must lead from each decision to the next.
+
+    >>> import jbn
+    >>> oil = jbn.Node("Oil", jbn.Table([0.5, 0.3, 0.2]), states=["dry", "wet", "soaking"])
+    >>> payoff = Utility("Payoff", [[0, 0, 0], [-70, 50, 200]], parents=["Drill", "Oil"])
+    >>> influence_diagram([oil, Decision("Drill", ["no", "yes"]), payoff]).decisions
+    ('Drill',)
+    """
+    if not isinstance(nodes, Iterable):
+        raise ArgumentError(f"influence_diagram takes a list of nodes, not a {type(nodes).__name__}.")
+    named: dict[str, Node | Decision | Utility] = {}
+    for node in nodes:
+        if not isinstance(node, Node | Decision | Utility):
+            raise ArgumentError(f"A diagram is built from Node, Decision and Utility objects, not from {node!r}.")
+        if node.name in named:
+            raise ModelError(f"Two nodes are named {node.name!r}. Names must differ.", variable=node.name)
+        named[node.name] = node
+    dag = DAG({name: node.parents for name, node in named.items()})
+    for parent, child in dag.edges:
+        if parent not in named or isinstance(named[parent], Utility):
+            problem = "a utility cannot be a parent" if parent in named else "no node has that name"
+            raise ModelError(f"{child!r} has the parent {parent!r}, but {problem}.", variable=child)
+    if not (utilities := [node for node in named.values() if isinstance(node, Utility)]):
+        raise ModelError("An influence diagram needs at least one Utility.")
+    net = network(_as_chance(node) for node in named.values() if not isinstance(node, Utility))
+    values = {utility.name: to_device(values_of(utility, net).astype(net._dtype)) for utility in utilities}
+    return InfluenceDiagram(net, values, dag, in_order(dag, [v for v in named if isinstance(named[v], Decision)]))
+
+
+def in_order(dag: DAG, decisions: Sequence[str]) -> tuple[str, ...]:
+    ordered = tuple(v for v in dag.order if v in decisions)
+    for first, second in itertools.pairwise(ordered):
+        if first not in dag.ancestors(second):
+            raise ModelError(
+                f"Nothing says whether {first!r} or {second!r} is decided first, and so what each knows. "
+                "Make the earlier one a parent of the later.",
+                variable=second,
+            )
+    return ordered
+
+
+def values_of(utility: Utility, net: Network) -> AnyArray:
+    """A utility's checked values: float64, unless they are traced."""
+    name, parents = utility.name, as_names(utility.parents)
+    if isinstance(utility.parents, set | frozenset):
+        raise ModelError(f"The parents of {name!r} are the axes of its values, so give them as a list.", variable=name)
+    shape = tuple(net._domain.sizes[v] for v in net._domain.positions(parents))
+    if (values := real_array(utility.values)) is None or values.shape != shape:
+        raise ModelError(
+            f"The values of {name!r} must be numbers of shape {shape}, over {listing(parents)}.", variable=name
+        )
+    if not is_traced(values) and not (abs(values.astype(np.float64)) <= np.finfo(net._dtype).max).all():
+        raise ModelError(f"The values of {name!r} must be finite.", variable=name)
+    return namespace(values).asarray(values, net._dtype if is_traced(values) else np.float64)
+
+
+def _as_chance(node: Node | Decision) -> Node:
+    if isinstance(node, Node):
+        return node
+    states = state_names(node.name, node.states)
+    return Node(node.name, Table(np.full(len(states), 1 / len(states))), states=states)

@@ -1,0 +1,86 @@
+"""What to choose, given what is known."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import jax
+import numpy as np
+
+from jbn._arrays import namespace
+from jbn._cpd.table import Table
+from jbn._errors import ArgumentError, EvidenceError, listing
+from jbn._model.arguments import require_mapping
+from jbn._model.building import Node
+from jbn._model.display import is_printable, table_text
+from jbn._model.domain import Domain
+from jbn._model.encoding import match_headers
+from jbn._model.labels import MISSING
+from jbn._model.network import Network
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Policy:
+    """A choice for each combination of the observations that matter. Call it with a mapping of those for a label."""
+
+    choices: jax.Array
+    """Codes of the decision's states, `[..., *parents]`. A combination that cannot occur has the first."""
+    _domain: Domain = field(metadata={"static": True})
+
+    @property
+    def decision(self) -> str:
+        """The name of the decision."""
+        return self._domain.variables[-1]
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        """What the choice depends on. Whatever else is known by then makes no difference."""
+        return self._domain.variables[:-1]
+
+    def __call__(self, observations: Mapping[str, object] | None = None) -> str:
+        require_mapping(observations := observations or {}, "A policy", "{variable: label}")
+        if not self._is_single:
+            raise ArgumentError("This policy is traced or a batch, so it has no one label. Index `choices`.")
+        labels = match_headers(self._domain, observations.items(), strict=False)
+        codes = tuple(self._domain.code(v, labels.get(v)) for v in range(len(self.parents)))
+        if absent := [name for name, code in zip(self.parents, codes, strict=True) if code == MISSING]:
+            raise EvidenceError(
+                f"The choice of {self.decision!r} depends on {listing(absent)}, so give a label for it."
+            )
+        return self._domain.states[-1][int(np.asarray(self.choices)[codes])]
+
+    def __repr__(self) -> str:
+        if not self._is_single:
+            return f"Policy({self.decision!r}, {self.choices!r})"
+        *given, options = self._domain.states
+        rows = zip(itertools.product(*given), np.ravel(self.choices), strict=True)
+        return table_text(
+            self._domain.variables, ((*labels, options[code]) for labels, code in rows), self.choices.size
+        )
+
+    @property
+    def _is_single(self) -> bool:
+        return is_printable(self.choices) and self.choices.ndim == len(self.parents)
+
+    @property
+    def _node(self) -> Node:
+        table = namespace(self.choices).asarray(self.choices)[..., None] == np.arange(self._domain.sizes[-1])
+        return Node(self.decision, Table(table), parents=self.parents, states=self._domain.states[-1])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """What `solve` returns."""
+
+    expected_utility: jax.Array
+    policies: Mapping[str, Policy]
+    """One for each decision that was not fixed, in order."""
+    network: Network
+    """The network in which every decision follows its policy, for asking what will then happen."""
+
+    def __repr__(self) -> str:
+        value = self.expected_utility
+        shown = f"{value:.6g}" if is_printable(value) and not value.shape else repr(value)
+        return "\n\n".join([f"Expected utility {shown}", *map(repr, self.policies.values())])

@@ -1,0 +1,75 @@
+"""What can be seen and what can be done, for each variable."""
+
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jbn._arrays import is_traced
+from jbn._errors import ArgumentError
+from jbn._graph.names import Names, as_names, disjoint
+from jbn._model.arguments import require_mapping
+from jbn._model.conversion import encode
+from jbn._model.data import Data, Evidence
+from jbn._model.network import Network
+
+Priced = Names | Mapping[str, Any]
+"""Names, or a mapping from names to costs."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Roles:
+    """The state of a diagnosis: what has been seen, what can be tested or set and at what cost, and what cannot.
+
+    `testable` and `operable` are names, or mappings from names to costs. By default every variable that is not
+    hidden, observed or part of the goal can be tested, for free. A variable may be both testable and operable.
+
+    >>> Roles(evidence={"Flow": "slow"}, testable={"Noise": 1}, operable="Pump").observe({"Noise": "loud"}).evidence
+    {'Flow': 'slow', 'Noise': 'loud'}
+    """
+
+    evidence: Evidence = None
+    testable: Priced | None = None
+    operable: Priced = ()
+    hidden: Names = ()
+
+    def observe(self, results: Mapping[str, object]) -> "Roles":
+        """Return these roles with more evidence. A test whose result is known is ranked no more."""
+        require_mapping(results, "observe", "{variable: label}")
+        if isinstance(self.evidence, Data):
+            return replace(self, evidence=self.evidence.observe(results))
+        require_mapping({} if self.evidence is None else self.evidence, "observe, as the evidence so far,", "or Data")
+        return replace(self, evidence={**(self.evidence or {}), **results})
+
+
+class Situation(NamedTuple):
+    """Roles, checked against a network."""
+
+    data: Data
+    tests: dict[str, Any]
+    operations: dict[str, Any]
+
+
+def situation(net: Network, roles: Roles, goal: tuple[str, ...]) -> Situation:
+    if not isinstance(roles, Roles):
+        raise ArgumentError(f"The second argument must be jbn.decision.Roles, not a {type(roles).__name__}.")
+    data, operations = encode(net._domain, roles.evidence), _costs(roles.operable)
+    [hidden] = disjoint(net.variables, hidden=roles.hidden)
+    others = [v for v in net.variables if v not in hidden and v not in goal]
+    tests = _costs(others if roles.testable is None else roles.testable)
+    codes = None if is_traced(data.codes) else np.asarray(data.codes).reshape(-1, len(net.variables))
+    seen = [net.variables[v] for v in data._coded if codes is not None and (codes[:, v] >= 0).all()]
+    for role, names in (("evidence", seen), ("testable", list(tests)), ("operable", list(operations))):
+        disjoint(net.variables, hidden=hidden, **{role: names})
+    return Situation(data, {v: cost for v, cost in tests.items() if v not in seen}, operations)
+
+
+def _costs(priced: Priced) -> dict[str, Any]:
+    costs = dict(priced) if isinstance(priced, Mapping) else dict.fromkeys(as_names(priced), 0)
+    for name, cost in costs.items():
+        plain = cost.item() if getattr(cost, "shape", None) == () and not is_traced(cost) else cost
+        if not is_traced(cost) and not (isinstance(plain, numbers.Real) and 0 <= float(plain) < np.inf):
+            raise ArgumentError(f"The cost of {name!r} must be a number that is not negative, not {cost!r}.")
+    return costs

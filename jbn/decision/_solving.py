@@ -1,0 +1,209 @@
+"""Expected utilities and optimal policies, by backward induction on the exact engine."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbn._arrays import AnyArray, held_constant, namespace, to_device
+from jbn._cpd.table import Table
+from jbn._engine.ordering import Scope
+from jbn._errors import ArgumentError, EvidenceError, ModelError, listing
+from jbn._exact.joints import Joints, joints
+from jbn._exact.question import MEMORY_BUDGET
+from jbn._graph.dag import DAG
+from jbn._graph.names import Names, disjoint, known
+from jbn._graph.relevance import ancestral_set, requisite
+from jbn._graph.trails import reachable
+from jbn._model.arguments import real_array, require_mapping
+from jbn._model.building import Node
+from jbn._model.conversion import encode
+from jbn._model.data import Data, Evidence
+from jbn._model.editing import with_nodes
+from jbn._model.network import Network
+from jbn.causal import do
+from jbn.decision._diagram import InfluenceDiagram
+from jbn.decision._policies import Policy, Solution
+
+Payoff = tuple[Scope, AnyArray]
+"""A utility's parents and values."""
+
+
+def expected_utility(
+    diagram: InfluenceDiagram,
+    policies: Mapping[str, object],
+    evidence: Evidence = None,
+    *,
+    memory_budget: float = MEMORY_BUDGET,
+) -> jax.Array:
+    """Return the expected total utility, given evidence that is known before any decision.
+
+    Each decision needs a policy: a label, a `Policy`, a `Table` of chances over its states or over its parents and
+    its states, or a `Node` whose parents are known by then.
+
+    >>> import jbn
+    >>> print(f"{expected_utility(jbn.examples.oil(), {'Test': 'no', 'Drill': 'yes'}):.1f}")
+    20.0
+    """
+    data, net = _evidence(diagram, evidence), _following(diagram, policies)
+    if free := [decision for decision in diagram.decisions if decision not in policies]:
+        raise ArgumentError(f"There is no policy for {listing(free)}. To choose it optimally, use solve with `fixed`.")
+    found, [value] = expectations(net, [()], _payoffs(diagram), data, memory_budget)
+    return found.result(value)
+
+
+def solve(
+    diagram: InfluenceDiagram,
+    evidence: Evidence = None,
+    *,
+    fixed: Mapping[str, object] | None = None,
+    memory_budget: float = MEMORY_BUDGET,
+) -> Solution:
+    """Return the policies of the highest expected utility. `fixed` holds policies, as for `expected_utility`, to keep.
+
+    The expected utility is differentiable in the tables and the utilities.
+
+    >>> import jbn
+    >>> best = solve(jbn.examples.oil())
+    >>> print(f"{best.expected_utility:.1f}", best.policies["Test"]())
+    22.5 yes
+    >>> best.policies["Drill"]({"Test": "yes", "Reading": "diffuse"})
+    'no'
+    """
+    solution = _solve(diagram, _evidence(diagram, evidence), {} if fixed is None else fixed, memory_budget)
+    return replace(solution, expected_utility=to_device(solution.expected_utility.astype(diagram.network._dtype)))
+
+
+def value_of_information(
+    diagram: InfluenceDiagram,
+    observation: Names | Node,
+    evidence: Evidence = None,
+    *,
+    before: str | None = None,
+    fixed: Mapping[str, object] | None = None,
+    memory_budget: float = MEMORY_BUDGET,
+) -> jax.Array:
+    """Return how much the best expected utility rises if something is seen `before` a decision, by default the first.
+
+    `observation` names chance variables, for perfect information, or is a new `Node`, for a test that can err.
+
+    >>> import jbn
+    >>> print(f"{value_of_information(jbn.examples.oil(), 'Oil', fixed={'Test': 'no'}):.1f}")
+    35.0
+    """
+    data, fixed = _evidence(diagram, evidence), {} if fixed is None else fixed
+    if not diagram.decisions:
+        raise ArgumentError("Information has a value only for a decision, and this diagram has none.")
+    decision = diagram.decisions[0] if before is None else known(diagram.decisions, before)
+    net, parents = diagram.network, {v: diagram.dag.parents(v) for v in diagram.dag.variables}
+    # A fixed table is over the parents that its decision had before.
+    held = _policy_nodes(diagram, fixed)
+    if isinstance(observation, Node):
+        if observation.name in parents:
+            raise ArgumentError(f"The diagram already has a node {observation.name!r}. Give the test a new name.")
+        net, observation = with_nodes(net, [observation]), observation.name
+        parents[observation] = net.parents(observation)
+    seen, _ = disjoint(net.variables, observation=observation, decisions=diagram.decisions, required="observation")
+    if late := sorted(DAG(parents).descendants(decision).intersection(seen)):
+        raise ArgumentError(f"{listing(late)} depends on {decision!r}, so it cannot be seen before that is decided.")
+    parents[decision] = tuple(dict.fromkeys((*parents[decision], *seen)))
+    informed = replace(diagram, network=net, dag=DAG(parents))
+    better, plain = (_solve(d, encode(d.network._domain, data), held, memory_budget) for d in (informed, diagram))
+    gain = better.expected_utility - plain.expected_utility
+    return to_device(namespace(gain).where(gain < 0, 0, gain).astype(net._dtype))
+
+
+def expectations(
+    net: Network, groups: Sequence[Scope], payoffs: Sequence[Payoff], data: Data, budget: float
+) -> tuple[Joints, list[AnyArray]]:
+    """For each group of variables, the table of P(group) times the expected utility given it. It takes one pass."""
+    scopes = [tuple(dict.fromkeys((*group, *parents))) for group in groups for parents, _ in payoffs]
+    # With no variable among the targets, impossible evidence would not be refused.
+    found = joints(net._expansion, scopes if any(scopes) else [*scopes, (0,)], data, budget)
+    tables, totals = iter(zip(scopes, found.tables, strict=False)), []
+    for group in groups:
+        total: Any = 0
+        for (parents, values), (scope, table) in zip(payoffs, tables, strict=False):
+            places = [scope.index(v) for v in parents]
+            spread = namespace(values).asarray(values).transpose(np.argsort(places).tolist())
+            spread = spread.reshape([table.shape[len(data.shape) + i] if i in places else 1 for i in range(len(scope))])
+            total = total + (table * spread).sum(tuple(range(len(group) - len(scope), 0)))
+        totals.append(total)
+    return found, totals
+
+
+def _solve(diagram: InfluenceDiagram, data: Data, fixed: Mapping[str, object], budget: float) -> Solution:
+    """The expected utility is left in float64, unless it is traced."""
+    if data.shape:
+        solutions: Solution = jax.vmap(lambda case: _solve(diagram, case, fixed, budget))(data)
+        return solutions
+    net, payoffs, policies = _following(diagram, fixed), _payoffs(diagram), []
+    # Earlier decisions are still made at random, which does not matter: a later one knows all that they knew.
+    for decision in reversed([d for d in diagram.decisions if d not in fixed]):
+        affected = set(net._domain.positions(reachable(net.dag._children, [decision])))
+        relevant = [payoff for payoff in payoffs if not affected.isdisjoint(payoff[0])]
+        family = _requisite_family(net, diagram._known_at(decision), decision, relevant, data)
+        choices: AnyArray = np.zeros((), np.int32)
+        if relevant:
+            held_net, held_values, held_data = held_constant((net, [values for _, values in relevant], data))
+            held = [(parents, values) for (parents, _), values in zip(relevant, held_values, strict=True)]
+            choices = expectations(held_net, [family], held, held_data, budget)[1][0].argmax(-1).astype(np.int32)
+        policies.append(Policy(to_device(choices), net._domain.select(family)))
+        net = with_nodes(net, [policies[-1]._node])
+    found, [value] = expectations(net, [()], payoffs, data, budget)
+    return Solution(found.marked(value), OrderedDict((policy.decision, policy) for policy in reversed(policies)), net)
+
+
+def _requisite_family(net: Network, seen: Iterable[str], decision: str, payoffs: Sequence[Payoff], data: Data) -> Scope:
+    """The observations that are d-connected to the payoffs given the others, and then the decision."""
+    structure, family = net._structure, net._domain.positions([*seen, decision])
+    parents = {v for scope, _ in payoffs for v in scope}
+    among = ancestral_set(structure.families, [*parents, *family, *data._coded, *data._weights])
+    tables = requisite(structure.families, structure.children, among, parents.difference(family), family)
+    needed = parents.union(*(structure.families[v] for v in tables))
+    return (*(v for v in family[:-1] if v in needed), family[-1])
+
+
+def _payoffs(diagram: InfluenceDiagram) -> list[Payoff]:
+    positions = diagram.network._domain.positions
+    return [(positions(diagram.dag.parents(name)), values) for name, values in diagram.utilities.items()]
+
+
+def _evidence(diagram: InfluenceDiagram, evidence: Evidence) -> Data:
+    if not isinstance(diagram, InfluenceDiagram):
+        raise ArgumentError(f"The first argument must be an InfluenceDiagram, not a {type(diagram).__name__}.")
+    data = encode(diagram.network._domain, evidence)
+    if late := sorted(reachable(diagram.dag._children, diagram.decisions).intersection(data.observed)):
+        raise EvidenceError(
+            f"Evidence is what is known before any decision, but {listing(late)} is a decision or depends on one. "
+            "Fix a decision by its policy, and read later observations off the policies."
+        )
+    return data
+
+
+def _following(diagram: InfluenceDiagram, policies: Mapping[str, object]) -> Network:
+    return do(diagram.network, _policy_nodes(diagram, policies))
+
+
+def _policy_nodes(diagram: InfluenceDiagram, policies: Mapping[str, object]) -> dict[str, object]:
+    require_mapping(policies, "A set of policies", "{decision: policy}")
+    return {v: _policy_node(diagram, v, policy) for v, policy in policies.items()}
+
+
+def _policy_node(diagram: InfluenceDiagram, decision: str, policy: object) -> object:
+    known(diagram.decisions, decision)
+    if isinstance(policy, Policy):
+        policy = policy._node
+    elif isinstance(policy, Table) and getattr(real_array(policy.probs), "ndim", 1) > 1:
+        policy = Node(decision, policy, parents=diagram.dag.parents(decision))
+    elif policy is None:
+        raise ArgumentError(f"The policy for {decision!r} is None.")
+    if isinstance(policy, Node) and (unknown := set(policy.parents) - set(diagram._known_at(decision))):
+        raise ModelError(
+            f"The policy for {decision!r} uses {listing(sorted(unknown))}, which is not known by then.",
+            variable=decision,
+        )
+    return policy

@@ -1,0 +1,54 @@
+"""What a graph alone says."""
+
+from jbn._graph.dag import DAG
+from jbn._graph.names import Names, as_names, disjoint
+from jbn._graph.trails import reachable
+from jbn._model.arguments import graph_of
+from jbn._model.network import Network
+from jbn.independence._statements import Statement
+
+
+def local_independences(model: DAG | Network) -> dict[str, Statement]:
+    """Return, for each variable that has other non-descendants, that its parents separate it from them.
+
+    >>> local_independences(DAG({"B": "A", "C": "B"}))
+    {'C': Statement('C', 'A', given='B')}
+    """
+    dag = graph_of(model)
+    others = {v: set(dag.variables) - dag.descendants(v) - {v, *dag.parents(v)} for v in dag.variables}
+    return {v: Statement(v, rest, dag.parents(v)) for v, rest in others.items() if rest}
+
+
+def reasoning(model: DAG | Network, target: str, evidence: Names) -> dict[str, tuple[str, ...]]:
+    """Say how each observed variable bears on the target, given the others. `evidence` is names, or a mapping.
+
+    - "causal": an open directed path leads from it to the target.
+    - "evidential": one leads from the target to it.
+    - "common cause": open directed paths lead to both from a third variable.
+    - "explaining away": both are causes of an observed effect, or every active trail passes through a collider.
+
+    A variable that is d-separated from the target has none of these.
+
+    >>> import jbn
+    >>> reasoning(jbn.examples.student(), "Intelligence", {"Grade": "C", "Difficulty": 1})
+    {'Grade': ('evidential',), 'Difficulty': ('explaining away',)}
+    """
+    dag = graph_of(model)
+    _, observed = disjoint(dag.variables, target=[target], evidence=as_names(evidence))
+    return {v: _kinds(dag, v, target, set(observed) - {v}) for v in observed}
+
+
+def _kinds(dag: DAG, source: str, target: str, given: set[str]) -> tuple[str, ...]:
+    if dag.d_separated(source, target, given):
+        return ()
+    barred = given | {source, target}
+    above, below = ([reachable(step, [v], barred) for v in (source, target)] for step in (dag._parents, dag._children))
+    kinds = {
+        "causal": not below[0].isdisjoint(dag.parents(target)),
+        "evidential": not below[1].isdisjoint(dag.parents(source)),
+        "common cause": not above[0].isdisjoint(above[1]),
+    }
+    effects = [{child for v in side for child in dag.children(v)} for side in below]
+    colliders = (effects[0] & effects[1] & reachable(dag._parents, given, {source, target})) - {source, target}
+    kinds["explaining away"] = bool(colliders) or not any(kinds.values())
+    return tuple(kind for kind, applies in kinds.items() if applies)

@@ -1,0 +1,129 @@
+"""Graphs as maps of the independences of a distribution."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._cpd.table import Table
+from jbn._errors import ArgumentError, listing
+from jbn._exact.question import Model, variables_of
+from jbn._graph.dag import DAG
+from jbn._graph.names import as_names
+from jbn._model.arguments import graph_of, tolerance
+from jbn._model.building import Node
+from jbn._model.network import Network, network
+from jbn.independence._numerical import TOLERANCE, Tester, concrete_joint, largest_gap
+from jbn.independence._statements import (
+    Statement,
+    as_statements,
+    check_count,
+    elementary_triples,
+    from_elementary,
+    members,
+)
+
+Source: TypeAlias = DAG | Model
+"""What has independences."""
+
+_MAX_COMPARED = 12
+
+
+def independences(model: Source, *, tol: float = TOLERANCE) -> frozenset[Statement]:
+    """Return every independence of a small distribution, or for a `DAG` every d-separation.
+
+    >>> sorted(map(repr, independences(DAG({"B": "A", "C": "B"}))))
+    ["Statement('A', 'C', given='B')", "Statement('C', 'A', given='B')"]
+    """
+    variables = model.variables if isinstance(model, DAG) else variables_of(model).variables
+    check_count(variables, "Listing every independence")
+    holds = _test(model, variables, tol)
+    elementary = [triple for triple in elementary_triples(len(variables)) if holds(*triple)]
+    return as_statements(variables, from_elementary(len(variables), elementary))
+
+
+def is_i_map(dag: DAG, model: Model, *, tol: float = TOLERANCE) -> bool:
+    """Whether every d-separation of a graph is an independence of a distribution, so that the graph can hold it.
+
+    >>> import jbn
+    >>> is_i_map(DAG({"Cavity": "Toothache", "Catch": "Cavity"}), jbn.examples.dentist())
+    True
+    """
+    dag, tol = graph_of(dag), tolerance(tol)
+    _check_variables("The graph", dag.variables, model)
+    for place, v in enumerate(dag.order):
+        parents = dag.parents(v)
+        if others := [u for u in _candidates(model, v, dag.order[:place]) if u not in parents]:
+            table = concrete_joint(model, [*parents, *others, v])
+            if not _screens_off(table, range(len(parents)), tol):
+                return False
+    return True
+
+
+def is_perfect_map(dag: DAG, model: Model, *, tol: float = TOLERANCE) -> bool:
+    """Whether the d-separations of a graph are exactly the independences of a small distribution.
+
+    >>> import jbn
+    >>> is_perfect_map(DAG({"Catch": ["Cavity", "Toothache"], "Toothache": "Cavity"}), jbn.examples.dentist())
+    False
+    """
+    dag = graph_of(dag)
+    _check_variables("The graph", dag.variables, model)
+    check_count(dag.variables, "Comparing every independence", _MAX_COMPARED)
+    separated, holds = (_test(source, dag.variables, tol) for source in (dag, model))
+    return all(separated(*triple) == holds(*triple) for triple in elementary_triples(len(dag.variables)))
+
+
+def minimal_i_map(model: Model, order: Sequence[str], *, tol: float = TOLERANCE) -> Network:
+    """Return the network of a distribution in which each variable has as few of the earlier ones as parents as will do.
+
+    No parent can be dropped. With zeros there may be several such networks. A row that cannot occur is uniform.
+
+    >>> import jbn
+    >>> order = ["MaryCalls", "JohnCalls", "Alarm", "Burglary", "Earthquake"]
+    >>> minimal_i_map(jbn.examples.burglary(), order).num_parameters
+    13
+    """
+    order, tol, nodes = as_names(order), tolerance(tol), []
+    _check_variables("The order", order, model)
+    for place, v in enumerate(order):
+        candidates = _candidates(model, v, order[:place])
+        table, kept = concrete_joint(model, [*candidates, v]), list(range(len(candidates)))
+        # By weak union, a parent that cannot be dropped now cannot be dropped later.
+        for axis in reversed(range(len(candidates))):
+            if _screens_off(table, fewer := [other for other in kept if other != axis], tol):
+                kept = fewer
+        family = table.sum(tuple(axis for axis in range(len(candidates)) if axis not in kept))
+        family = np.where(family.any(-1, keepdims=True), family, 1)
+        cpd = Table((family / family.sum(-1, keepdims=True)).astype(model._dtype))
+        nodes.append(Node(v, cpd, parents=[candidates[axis] for axis in kept], states=model.states(v)))
+    return network(nodes)
+
+
+def _candidates(model: Model, variable: str, earlier: Sequence[str]) -> list[str]:
+    """The earlier variables, less those that a network's own graph shows to be needless."""
+    if not isinstance(model, Network):
+        return list(earlier)
+    reached = {visit.variable for visit in model.dag._visits((variable,), earlier)}
+    return [v for v in earlier if v in reached]
+
+
+def _screens_off(table: Host, axes: Sequence[int], tol: float) -> bool:
+    """Whether the last axis is independent of all others, given some of them."""
+    moved = np.moveaxis(table, axes, range(len(axes)))
+    return bool(largest_gap(moved.reshape(math.prod(moved.shape[: len(axes)]), -1, table.shape[-1])) <= tol)
+
+
+def _test(source: Source, variables: Sequence[str], tol: float) -> Callable[[int, int, int], bool]:
+    if isinstance(source, DAG):
+        return lambda *masks: source.d_separated(*(members(variables, mask) for mask in masks))
+    return Tester(source, variables, tol).holds
+
+
+def _check_variables(what: str, names: Sequence[str], model: Model) -> None:
+    domain = variables_of(model)
+    if len(domain.positions(names)) < len(domain.variables):
+        absent = [v for v in domain.variables if v not in names]
+        raise ArgumentError(f"{what} must have every variable of the model, and it lacks {listing(absent)}.")

@@ -1,0 +1,129 @@
+"""Testing independence in the numbers of a distribution."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import jax
+import numpy as np
+
+from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._errors import ArgumentError, IntractableError, listing
+from jbn._exact.joints import joints
+from jbn._exact.question import MEMORY_BUDGET, Model, variables_of
+from jbn._graph.names import Names, disjoint
+from jbn._model.arguments import tolerance
+from jbn._model.conversion import encode
+from jbn._model.data import Evidence
+from jbn._model.network import Network
+from jbn.independence._statements import check_count, subsets
+
+TOLERANCE = 1e-5
+"""Well above the rounding of float32 tables."""
+
+_MAX_SEARCHED = 16
+_MAX_ENTRIES = 2**25
+"""Of all the marginal tables of a joint together."""
+
+
+def dependence(
+    model: Model,
+    x: Names,
+    y: Names,
+    given: Names = (),
+    *,
+    context: Evidence = None,
+    memory_budget: float = MEMORY_BUDGET,
+) -> jax.Array:
+    """Return how far `x` and `y` are from independent given `given`, from 0 to 1.
+
+    It is the largest relative gap between P(x, y | z) and P(x | z) P(y | z), so rare events count in full. `context`
+    is evidence, for independence that holds only at some labels.
+
+    >>> import jbn
+    >>> print(f"{dependence(jbn.examples.dentist(), 'Toothache', 'Catch'):.2f}")
+    0.45
+    """
+    domain = variables_of(model)
+    groups = [*map(domain.positions, disjoint(domain.variables, given=given, x=x, y=y, required=("x", "y")))]
+    data = encode(domain, context)
+    if fixed := [domain.variables[v] for v in groups[1] + groups[2] if v in data._coded]:
+        raise ArgumentError(f"The context must not overlap x and y, but it fixes {listing(fixed)}.")
+    found = joints(model._expansion, [sum(groups, ())], data, memory_budget)
+    shape = [math.prod(domain.sizes[v] for v in group) for group in groups]
+    return found.result(largest_gap(found.flat.reshape(*data.shape, *shape)))
+
+
+def independent(
+    model: Model,
+    x: Names,
+    y: Names,
+    given: Names = (),
+    *,
+    context: Evidence = None,
+    tol: float = TOLERANCE,
+    memory_budget: float = MEMORY_BUDGET,
+) -> bool | jax.Array:
+    """Whether `dependence` is at most `tol`. It is an array for a batch of contexts, or under a trace.
+
+    >>> import jbn
+    >>> independent(jbn.examples.dentist(), "Toothache", "Catch", given="Cavity")
+    True
+    """
+    gap, tol = dependence(model, x, y, given, context=context, memory_budget=memory_budget), tolerance(tol)
+    return gap <= tol if is_traced(gap) or gap.shape else float(gap) <= tol
+
+
+def directly_dependent(model: Model, x: str, y: str, *, tol: float = TOLERANCE) -> bool:
+    """Whether no set of the other variables makes two variables independent.
+
+    >>> import jbn
+    >>> directly_dependent(jbn.joint(jbn.examples.dentist()), "Toothache", "Catch")
+    False
+    """
+    domain = variables_of(model)
+    disjoint(domain.variables, x=[x], y=[y])
+    if isinstance(model, Network) and x not in model.parents(y) and y not in model.parents(x):
+        return False
+    check_count(domain.variables, "Trying every set of other variables", _MAX_SEARCHED)
+    table, a, b = Tester(model, domain.variables, tol), *(1 << v for v in domain.positions([x, y]))
+    return not any(table.holds(a, b, z) for z in subsets((2 ** len(domain.variables) - 1) ^ a ^ b))
+
+
+def largest_gap(joint: AnyArray) -> AnyArray:
+    """From `[..., z, x, y]`."""
+    xp, totals = namespace(joint), joint.sum((-2, -1), keepdims=True)
+    together = joint / xp.where(totals == 0, 1, totals)
+    apart = together.sum(-1, keepdims=True) * together.sum(-2, keepdims=True)
+    larger = xp.maximum(together, apart)
+    return (abs(together - apart) / xp.where(larger == 0, 1, larger)).max((-3, -2, -1))
+
+
+def concrete_joint(model: Model, variables: Sequence[str]) -> Host:
+    if is_traced(*jax.tree.leaves(model)):
+        raise ArgumentError("The answer is no number, so the model must be concrete. Call this outside jit and grad.")
+    scope = model._domain.positions(variables)
+    table: Host = joints(model._expansion, [scope], encode(model._domain, None), MEMORY_BUDGET).tables[0]
+    return table
+
+
+class Tester:
+    """Many tests on one joint table. Sets of its variables are bit masks."""
+
+    def __init__(self, model: Model, variables: Sequence[str], tol: float) -> None:
+        if (entries := math.prod(len(model.states(v)) + 1 for v in variables)) > _MAX_ENTRIES:
+            raise IntractableError(
+                f"The tests need marginal tables of {entries:,} entries, and the limit is {_MAX_ENTRIES:,}. "
+                "Take a part of the model, such as jbn.query(net, variables)."
+            )
+        self._joint, self._tol = concrete_joint(model, variables), tolerance(tol)
+        self._marginal = cache(self._sum)
+
+    def _sum(self, mask: int) -> Host:
+        absent = next((axis for axis in range(self._joint.ndim) if not mask >> axis & 1), None)
+        return self._joint if absent is None else self._marginal(mask | 1 << absent).sum(absent, keepdims=True)
+
+    def holds(self, a: int, b: int, given: int) -> bool:
+        """For two single variables."""
+        table = np.moveaxis(self._marginal(a | b | given), [a.bit_length() - 1, b.bit_length() - 1], [-2, -1])
+        return bool(largest_gap(table.reshape(-1, *table.shape[-2:])) <= self._tol)

@@ -1,0 +1,103 @@
+"""Statements of independence, and sets of them as bit masks over a few variables."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from jbn._errors import ArgumentError, IntractableError
+from jbn._graph.names import Names, as_names, disjoint
+
+MAX_VARIABLES = 9
+"""There are about 4^n statements over n variables."""
+
+Triple = tuple[int, int, int]
+"""A statement's three sets. It is elementary if the first two have one member each."""
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Statement:
+    """That `x` is independent of `y` given `given`. Each is a name or several. The order of `x` and `y` counts.
+
+    >>> Statement("A", ["C", "B"], given="D")
+    Statement('A', ['B', 'C'], given='D')
+    """
+
+    x: frozenset[str]
+    y: frozenset[str]
+    given: frozenset[str]
+
+    def __init__(self, x: Names, y: Names, given: Names = ()) -> None:
+        x, y, given = (group if hasattr(group, "items") else as_names(group) for group in (x, y, given))
+        if odd := [name for name in (*x, *y, *given) if not isinstance(name, str)]:
+            raise ArgumentError(f"A statement is about the names of variables, not about {odd[0]!r}.")
+        self._fill(*map(frozenset, disjoint({*x, *y, *given}, x=x, y=y, given=given, required=("x", "y"))))
+
+    def _fill(self, x: frozenset[str], y: frozenset[str], given: frozenset[str]) -> "Statement":
+        vars(self).update(x=x, y=y, given=given)
+        return self
+
+    def __repr__(self) -> str:
+        x, y, given = (repr(min(names) if len(names) == 1 else sorted(names)) for names in (self.x, self.y, self.given))
+        return f"Statement({x}, {y}{f', given={given}' * bool(self.given)})"
+
+
+def check_count(variables: Sequence[str], work: str, most: int = MAX_VARIABLES) -> None:
+    if len(variables) > most:
+        raise IntractableError(
+            f"{work} takes time exponential in the number of variables. The limit is {most}, and there are "
+            f"{len(variables):,}. Take a part of the model, such as jbn.query(net, variables)."
+        )
+
+
+def as_triples(statements: Iterable[Statement], work: str) -> tuple[list[str], set[Triple]]:
+    listed = list(statements) if isinstance(statements, Iterable) else [statements]
+    if odd := [statement for statement in listed if not isinstance(statement, Statement)]:
+        raise ArgumentError(f"Expected statements, such as jbn.independence.Statement('A', 'B'), not {odd[0]!r}.")
+    groups = {group for s in listed for group in (s.x, s.y, s.given)}
+    variables = sorted(set[str]().union(*groups))
+    check_count(variables, work)
+    masks = {group: sum(1 << variables.index(name) for name in group) for group in groups}
+    return variables, {(masks[s.x], masks[s.y], masks[s.given]) for s in listed}
+
+
+def as_statements(variables: Sequence[str], triples: Iterable[Triple]) -> frozenset[Statement]:
+    named = [frozenset(members(variables, mask)) for mask in range(2 ** len(variables))]
+    return frozenset(object.__new__(Statement)._fill(named[x], named[y], named[z]) for x, y, z in triples)
+
+
+def members(variables: Sequence[str], mask: int) -> list[str]:
+    return [name for i, name in enumerate(variables) if mask >> i & 1]
+
+
+@cache
+def singles(mask: int) -> tuple[int, ...]:
+    return tuple(1 << i for i in range(mask.bit_length()) if mask >> i & 1)
+
+
+def subsets(mask: int) -> Iterator[int]:
+    """Every subset, each after its own subsets."""
+    subset = 0
+    while True:
+        yield subset
+        if not (subset := (subset - mask) & mask):
+            return
+
+
+def elementary_triples(count: int) -> Iterator[Triple]:
+    """Each elementary statement over so many variables, in one order of its two sides."""
+    everything = 2**count - 1
+    for a, b in itertools.combinations(singles(everything), 2):
+        yield from ((a, b, given) for given in subsets(everything ^ a ^ b))
+
+
+def from_elementary(count: int, elementary: Iterable[Triple]) -> set[Triple]:
+    """All statements of a semi-graphoid. By the chain rule, X, bY | Z holds just if X, b | Z and X, Y | bZ do."""
+    found = {triple for a, b, z in elementary for triple in ((a, b, z), (b, a, z))}
+    everything, queue = 2**count - 1, list(found)
+    for x, y, z in queue:  # smaller statements come first
+        for b in singles(everything & z):
+            if (b, x, z ^ b) in found and (x, y | b, z ^ b) not in found:
+                found.update(new := ((x, y | b, z ^ b), (y | b, x, z ^ b)))
+                queue += new
+    return found

@@ -1,0 +1,43 @@
+"""What each observation does to a posterior."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jbn._arrays import is_traced, namespace, to_device
+from jbn._errors import ArgumentError
+from jbn._exact.answering import impossible
+from jbn._exact.probability import probability
+from jbn._exact.question import MEMORY_BUDGET, Model, variables_of
+from jbn._model.conversion import encode
+from jbn._model.data import Evidence
+from jbn._model.labels import MISSING
+from jbn._model.propositions import Proposition
+from jbn._model.ranking import Ranking
+
+
+def rank_observations(
+    net: Model, proposition: Proposition, evidence: Evidence, *, memory_budget: float = MEMORY_BUDGET
+) -> Ranking:
+    """Rank the observed variables by how far each moves the posterior: its value with, less its value without.
+
+    >>> import jbn
+    >>> rank_observations(jbn.examples.flu(), jbn.Is("Flu", 1), {"Fever": 1, "Cough": 1}).best
+    'Fever'
+    """
+    domain = variables_of(net)
+    data = encode(domain, evidence)
+    if not data.observed:
+        raise ArgumentError("The evidence is empty, so there is no observation to rank.")
+    # One batch: the evidence in full, and then without each observation.
+    dropped = np.array([-1, *domain.positions(data.observed)])[:, None] == np.arange(len(domain.variables))
+    codes = namespace(data.codes).where(
+        dropped, np.int8(MISSING), namespace(data.codes).asarray(data.codes)[..., None, :]
+    )
+    weights = {v: namespace(w).where(dropped[:, v, None], 1, w[..., None, :]) for v, w in data._weights.items()}
+    variants = replace(data, codes=codes, _weights=weights, _certain=())
+    found = probability(net, proposition, variants, memory_budget=memory_budget)
+    found = namespace(found).asarray(found)
+    if not data.shape and not is_traced(found) and np.isnan(found[0]):
+        raise impossible(data)
+    return Ranking(to_device(found[..., :1] - found[..., 1:]), data.observed, ("observation", "influence"), True)

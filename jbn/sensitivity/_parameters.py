@@ -1,0 +1,160 @@
+"""The derivative of a posterior in every entry of every table."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._cpd.table import Rows
+from jbn._exact.answering import impossible
+from jbn._exact.probability import check_proposition, probability
+from jbn._exact.question import MEMORY_BUDGET, budget_bytes, domain_of
+from jbn._exact.single_case import whole_order
+from jbn._model.conversion import encode
+from jbn._model.data import Data, Evidence, check_range
+from jbn._model.network import Network
+from jbn._model.propositions import Proposition
+from jbn._model.ranking import Ranking
+from jbn._model.structure import Structure
+
+_SMALL_NETWORK = 10**6
+"""Up to this cost, pruning saves less time than compiling for a new set of observed variables would take."""
+
+
+class Parameter(NamedTuple):
+    """One entry of a table. `given` pairs each parent with its state."""
+
+    variable: str
+    state: str
+    given: tuple[tuple[str, str], ...] = ()
+
+    def __str__(self) -> str:
+        condition = ", ".join(map("=".join, self.given))
+        return f"P({self.variable}={self.state}{f' | {condition}' * bool(condition)})"
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity(Mapping[str, jax.Array]):
+    """A mapping from each variable to the derivatives in its table, `[..., *parents, states]`."""
+
+    probability: jax.Array
+    """The posterior that they are derivatives of."""
+    _slopes: Network
+
+    __eq__ = object.__eq__  # Mapping's would compare arrays for truth
+    __hash__ = object.__hash__
+
+    def __getitem__(self, variable: str) -> jax.Array:
+        return self._slopes.table(variable)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._slopes.variables)
+
+    def __len__(self) -> int:
+        return len(self._slopes.variables)
+
+    def __repr__(self) -> str:
+        return f"Sensitivity of the probability {self.probability}\n{self._ranking()!r}"
+
+    def _ranking(self) -> Ranking:
+        return Ranking(
+            self._slopes._parameters, parameters_of(self._slopes._structure), ("parameter", "derivative"), True
+        )
+
+
+def derivatives(
+    net: Network, proposition: Proposition, evidence: Evidence = None, *, memory_budget: float = MEMORY_BUDGET
+) -> Sensitivity:
+    """Return the derivative of P(proposition | evidence) in every entry of every table, from one backward pass.
+
+    As an entry moves, the rest of its row keeps its proportions. If the rest is all zero, it moves evenly.
+
+    >>> import jbn
+    >>> found = derivatives(jbn.examples.dentist(), jbn.Is("Cavity", 1), {"Toothache": 1})
+    >>> print(f"{found.probability:.2f}", np.array(found["Cavity"]).round(2))
+    0.60 [-1.5  1.5]
+    """
+    check_proposition(proposition)
+    data = encode(domain_of(net), evidence)
+    value, slopes = with_slopes(Posterior(proposition, budget_bytes(memory_budget)), net, data)
+    if not data.shape and not is_traced(value) and math.isnan(value):
+        raise impossible(data)
+    return Sensitivity(value, Network(slopes, net._structure))
+
+
+def rank_parameters(
+    net: Network, proposition: Proposition, evidence: Evidence = None, *, memory_budget: float = MEMORY_BUDGET
+) -> Ranking:
+    """Rank every `Parameter` by the size of its derivative. The scores keep their signs.
+
+    >>> import jbn
+    >>> rank_parameters(jbn.examples.burglary(), jbn.Is("Burglary", 1), {"JohnCalls": 1, "MaryCalls": 1}).best.variable
+    'Burglary'
+    """
+    return derivatives(net, proposition, evidence, memory_budget=memory_budget)._ranking()
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Equal ones share their compiled code."""
+
+    proposition: Proposition
+    budget: int
+
+    def __call__(self, net: Network, data: Data) -> jax.Array:
+        return probability(net, self.proposition, data, memory_budget=self.budget)
+
+
+def with_slopes(function: Callable[[Network, Data], jax.Array], net: Network, data: Data) -> tuple[Any, Any]:
+    """A function of each case, and its derivative in each entry while the rest of the row co-varies."""
+    check_range(data, net._dtype)
+    traced = is_traced(net._single, data.codes, *data._weights.values())
+    if not is_traced(data.codes):
+        if whole_order(net._structure)[0] <= _SMALL_NETWORK:
+            data = replace(data, _coded=tuple(range(len(net.variables))), _certain=())
+        else:
+            seen = np.asarray(data.codes).reshape(-1, len(net.variables)) >= 0
+            data = replace(data, _certain=tuple(np.flatnonzero(seen.all(0)).tolist()))
+    with contextlib.nullcontext() if traced else jax.core.eval_context():
+        found: tuple[Any, Any] = _with_slopes(function, net, data)
+    return found
+
+
+@partial(jax.jit, static_argnums=0)
+def _with_slopes(function: Callable[[Network, Data], jax.Array], net: Network, data: Data) -> Any:
+    if data.shape:
+        return jax.lax.map(partial(_with_slopes, function, net), data)
+    rows = net._structure.rows
+    entries = rows.normalize(net._parameters)
+    value, gradient = jax.value_and_grad(lambda x: function(Network(x, net._structure), data))(entries)
+    rest, others = sum_of_others(rows, entries, entries), np.repeat(rows.lengths - 1, rows.lengths)
+    in_proportion = sum_of_others(rows, entries, gradient * entries) / jnp.where(rest > 0, rest, 1)
+    evenly = sum_of_others(rows, entries, gradient) / np.maximum(others, 1)
+    slopes = jnp.where(others > 0, gradient - jnp.where(rest > 0, in_proportion, evenly), 0)
+    return value, jnp.where(jnp.isfinite(value), slopes, jnp.nan)
+
+
+def sum_of_others(rows: Rows, entries: AnyArray, terms: AnyArray) -> AnyArray:
+    """For each entry, the sum of the other terms of its row. A dominant one is left out, since subtracting it cancels."""
+    xp, dominant = namespace(entries, terms), entries > 0.75
+    return xp.where(dominant, rows.sums(xp.where(dominant, 0, terms)), rows.sums(terms) - terms)
+
+
+@lru_cache(maxsize=8)
+def parameters_of(structure: Structure) -> tuple[Parameter, ...]:
+    names, states = structure.domain.variables, structure.domain.states
+    return tuple(
+        Parameter(names[v], state, given)
+        for *parents, v in structure.families
+        for given in itertools.product(*([(names[p], label) for label in states[p]] for p in parents))
+        for state in states[v]
+    )

@@ -1,0 +1,119 @@
+"""Changing one parameter so that a posterior takes a wanted value."""
+
+import numbers
+from dataclasses import dataclass
+from typing import Literal
+
+import jax
+import numpy as np
+
+from jbn._arrays import is_traced, namespace, to_device
+from jbn._errors import ArgumentError
+from jbn._exact.posteriors import log_prob
+from jbn._exact.question import MEMORY_BUDGET, budget_bytes, domain_of, target_positions
+from jbn._graph.names import Names
+from jbn._model.conversion import encode
+from jbn._model.data import Data, Evidence
+from jbn._model.display import is_printable
+from jbn._model.network import Network
+from jbn._model.propositions import Proposition
+from jbn.sensitivity._parameters import Parameter, derivatives, parameters_of, sum_of_others, with_slopes
+
+_SLACK = 1e-5
+"""A change that rounding takes this far past 0 or 1 stops there."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Change:
+    """What `smallest_change` returns. Under a trace, `new` is NaN if no parameter will do."""
+
+    old: jax.Array
+    new: jax.Array
+    network: Network
+    """The network after the change."""
+    _entry: jax.Array
+
+    @property
+    def parameter(self) -> Parameter:
+        """The entry that is changed."""
+        return parameters_of(self.network._structure)[int(self._entry)]
+
+    def __repr__(self) -> str:
+        if not is_printable(self.new) or self.new.shape:
+            return f"Change(old={self.old!r}, new={self.new!r})"
+        return f"Change {self.parameter} from {self.old:.4g} to {self.new:.4g}"
+
+
+def smallest_change(
+    net: Network,
+    proposition: Proposition,
+    wanted: float,
+    evidence: Evidence = None,
+    *,
+    variables: Names | None = None,
+    measure: Literal["absolute", "log_odds"] = "absolute",
+    memory_budget: float = MEMORY_BUDGET,
+) -> Change:
+    """Find the smallest change of one entry, in the tables of `variables`, that makes a posterior `wanted`.
+
+    The rest of the row co-varies as in `derivatives`. `measure="log_odds"` counts a change from 0.001 to 0.01 as
+    larger than one from 0.5 to 0.6, and leaves zeros alone. It is an error if no one entry will do.
+
+    >>> import jbn
+    >>> smallest_change(jbn.examples.student(), jbn.Is("Grade", "A"), 0.4, {"Intelligence": 0, "Difficulty": 0})
+    Change P(Grade=A | Intelligence=0, Difficulty=0) from 0.3 to 0.4
+    """
+    domain = domain_of(net)
+    data, allowed = encode(domain, evidence), target_positions(domain, variables)
+    if data.shape:
+        raise ArgumentError("smallest_change takes one case. For a batch, map over it with jax.vmap.")
+    if measure not in ("absolute", "log_odds"):
+        raise ArgumentError(f"measure must be 'absolute' or 'log_odds', not {measure!r}.")
+    plain = wanted.item() if isinstance(wanted, jax.Array | np.ndarray) and not is_traced(wanted) else wanted
+    if not is_traced(plain) and not (isinstance(plain, numbers.Real) and 0 <= plain <= 1):
+        raise ArgumentError(f"wanted must be a probability, not {wanted!r}.")
+    found = derivatives(net, proposition, data, memory_budget=memory_budget)
+    growth = with_slopes(_LogEvidence(budget_bytes(memory_budget)), net, data)[1]
+    structure, old = net._structure, net._entries
+    xp, rows = namespace(found.probability, plain), structure.rows
+    gap, slopes, growth = (
+        plain - xp.asarray(found.probability),
+        xp.asarray(found._slopes._parameters),
+        xp.asarray(growth),
+    )
+    rest = sum_of_others(rows, old, old)
+
+    # Both P(proposition, evidence) and P(evidence) are linear in an entry, so a step t moves the posterior by
+    # slope * t / (1 + growth * t), where the divisor is the factor by which P(evidence) changes.
+    with np.errstate(all="ignore"):
+        steps = xp.where(gap == 0, 0, gap / (slopes - gap * growth))
+        feasible = (steps >= -old * (1 + _SLACK)) & (steps <= rest * (1 + _SLACK)) & (1 + growth * steps > _SLACK)
+        steps = xp.clip(steps, -old, rest)
+        sizes = abs(steps) if measure == "absolute" else abs(xp.log1p(steps / old) - xp.log1p(-steps / rest))
+    feasible &= np.repeat(np.isin(range(len(domain.variables)), allowed), np.diff(structure.offsets)) & xp.isfinite(
+        sizes
+    )
+    if not is_traced(feasible) and not feasible.any():
+        raise ArgumentError(
+            f"No change of one entry takes the probability from {found.probability:.6g} to {plain:.6g}. "
+            "Ask for a nearer value, or change several entries."
+        )
+    entry = xp.where(feasible, sizes, np.inf).argmin()
+    old, rest, row_of = (xp.asarray(x) for x in (old, rest, rows.row_of))
+    step = xp.where(feasible.any(), steps[entry], np.nan)
+    in_row = row_of == row_of[entry]
+    shares = xp.where(
+        rest[entry] > 0, old / xp.where(rest[entry] > 0, rest[entry], 1), 1 / xp.maximum(in_row.sum() - 1, 1)
+    )
+    moved = xp.where(np.arange(len(old)) == entry, old + step, xp.where(in_row, shares * (rest[entry] - step), old))
+    before, after, entries = (to_device(xp.asarray(x, net._dtype)) for x in (old[entry], moved[entry], moved))
+    return Change(before, after, Network(entries, structure), to_device(xp.asarray(entry, np.int32)))
+
+
+@dataclass(frozen=True)
+class _LogEvidence:
+    budget: int
+
+    def __call__(self, net: Network, data: Data) -> jax.Array:
+        return log_prob(net, data, memory_budget=self.budget)
