@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import jax
 
-from benchmarks import batches, latency, learning, sampling, scaling
+from benchmarks import batches, latency, learning, reasoning, sampling, scaling
 from benchmarks.measuring import Report
 
 SECTIONS = {
@@ -21,6 +21,7 @@ SECTIONS = {
     "fit": learning.counting,
     "em": learning.em_step,
     "naive-bayes": learning.naive_bayes,
+    "reasoning": reasoning.measure,
 }
 
 

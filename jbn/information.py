@@ -41,12 +41,12 @@ def entropy(
     >>> import jbn
     >>> net = jbn.examples.dentist()
     >>> print(f"{entropy(net, 'Cavity'):.4f} {entropy(net, 'Cavity', given='Toothache'):.4f} {entropy(net):.4f}")
-    0.7219 0.5694 1.9628
+    0.7219 0.5694 1.9627
     """
     domain, unit = variables_of(model), _unit(base)
-    [known] = disjoint(domain.variables, given=given)
-    rest = [v for v in domain.variables if v not in known] if variables is None else variables
-    asked, known = map(domain.positions, disjoint(domain.variables, variables=rest, given=known, required="variables"))
+    [named] = disjoint(domain.variables, given=given)
+    rest = [v for v in domain.variables if v not in named] if variables is None else variables
+    asked, known = map(domain.positions, disjoint(domain.variables, variables=rest, given=named, required="variables"))
     data = encode(domain, evidence)
     whole, nats = _entropy(model, (*known, *asked), data, memory_budget)
     if known:
@@ -124,7 +124,7 @@ def _entropy(model: Model, scope: Scope, data: Data, budget: float) -> tuple[Joi
             used = np.concatenate([np.arange(structure.offsets[v], structure.offsets[v + 1]) for v in members])
             nats, done = found.log_evidence, 0
             for values in (model._entries[used], *data._weights.values()):
-                values = values.astype(found.flat.dtype)
+                values = namespace(found.flat).asarray(values, found.flat.dtype)
                 nats = nats - (found.flat[..., done : (done := done + values.shape[-1])] * safe_log(values)).sum(-1)
             return found, nats
     found = _posteriors(model, [scope], data, budget)

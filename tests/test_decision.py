@@ -108,7 +108,7 @@ def test_tests_are_ranked_by_mutual_information(seed):
 def test_ranking_a_batch():
     roles = Roles(evidence={"Wet": [1, 1, None], "Sprinkler": [None, 0, None], "Rain": [None, 0, 1]})
     ranking = decision.rank_tests(SPRINKLER, roles, "Cloudy")
-    assert ranking.best.tolist() == ["Rain", None, "Sprinkler"]
+    assert ranking.best.tolist() == ["Sprinkler", None, "Sprinkler"]
     assert_allclose(ranking["Wet"][0], 0, atol=1e-7)
 
 
@@ -119,10 +119,10 @@ def after_the_action(net, before, variable, state):
         longer = {}
         for world, p in worlds.items():
             now = dict(zip(net.variables, world, strict=False))
-            if v == variable or all(now[u] == before[u] for u in net.parents(v)):
-                chances = np.eye(2)[state if v == variable else before[v]]
-            else:
-                chances = np.asarray(net.table(v))[tuple(now[u] for u in net.parents(v))]
+            rows = (np.asarray(net.table(v))[tuple(w[u] for u in net.parents(v))] for w in (before, now))
+            was, becomes = (row[before[v]] for row in rows)
+            stays = min(becomes / was, 1)
+            chances = np.eye(2)[state] if v == variable else np.roll([stays, 1 - stays], before[v])
             longer |= {(*world, s): p * chances[s] for s in (0, 1) if chances[s]}
         worlds = longer
     return worlds

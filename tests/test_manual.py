@@ -13,6 +13,7 @@ PAGES = [
 ]
 EXAMPLES = {
     "batch_posteriors.py": "T-102: scale none, pump worn, beans fresh",
+    "diagnosis.py": "the best action is Scale=none",
     "error_bars.py": "3,000 repairs: 0.",
     "neural_evidence.py": "It reads 0.9 of unseen digits right",
     "sampler_errors.py": "Wrote sampler_errors.png",

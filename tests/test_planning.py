@@ -244,3 +244,9 @@ def test_an_order_may_be_an_array_and_a_budget_any_number():
     net = jbn.examples.sprinkler()
     assert jbn.plan(net, elimination_order=np.array(["Wet", "Rain"])).order[:2] == ("Wet", "Rain")
     assert jbn.log_prob(net, {"Cloudy": 1}, memory_budget=10**400) == pytest.approx(np.log(0.5))
+
+
+def test_many_joint_posteriors_of_one_case_are_planned_together():
+    ranking = jbn.decision.rank_tests(chain(80, 0.1), jbn.decision.Roles(), "X80")
+    assert ranking.best == "X79"
+    assert_allclose(ranking["X79"], 0.531004, rtol=1e-5)

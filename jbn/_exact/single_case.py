@@ -110,7 +110,8 @@ def _program(
         order = sorted({v for scope in leaves for v in scope}.difference(last), key=ranks.__getitem__)
         tree = bucket_tree(leaves, sizes, [*order, *last])
         cheap = min(_OPERATIONS_PER_LEAF * len(leaves), question.budget / _MAX_BYTES_PER_OPERATION)
-        if whole * size_of(last, sizes) < cheap or operations(tree, sizes) < cheap:
+        adds_edges = num_probes > 1 and any(len(leaves[probe]) > 1 for probe in wanted)
+        if (whole * size_of(last, sizes) < cheap and not adds_edges) or operations(tree, sizes) < cheap:
             return build_program(tree, sizes, wanted)
     searched = search_order(leaves, sizes, first=question.order or (), last=maximized)
     check_order(searched)

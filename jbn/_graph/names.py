@@ -21,7 +21,7 @@ def known(variables: Collection[str], name: str) -> str:
     return name
 
 
-def disjoint(variables: Collection[str], *, required: Names = (), **groups: Names) -> list[tuple[str, ...]]:
+def disjoint(variables: Collection[str], /, *, required: Names = (), **groups: Names) -> list[tuple[str, ...]]:
     """Check arguments that each name some of the variables. Those in `required` must name at least one."""
     checked: list[tuple[str, ...]] = []
     for role, group in groups.items():

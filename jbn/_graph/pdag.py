@@ -85,7 +85,7 @@ def with_meek_rules(graph: PDAG) -> PDAG:
     changed = True
     while changed:
         changed = False
-        for a, b in sorted((a, b) for a in loose for b in loose[a]):
+        for a, b in sorted((v, u) for v in loose for u in loose[v]):
             if b in loose[a] and is_forced(a, b):
                 loose[a].remove(b)
                 loose[b].remove(a)

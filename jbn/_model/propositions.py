@@ -1,5 +1,6 @@
 """Statements about the states of variables, joined by and, or and not."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NoReturn
@@ -40,7 +41,7 @@ class Is(Proposition):
         if is_traced(*labels):
             raise ArgumentError(f"The label for {variable!r} is traced, but a proposition must be concrete.")
         self._variable, self._labels = variable, tuple(map(scalar, labels))
-        if not isinstance(variable, str) or any(not x.__hash__ or is_missing(x) for x in self._labels):
+        if not isinstance(variable, str) or any(not isinstance(x, Hashable) or is_missing(x) for x in self._labels):
             raise ArgumentError(f"Is takes a name, and a label or a set of labels, not {variable!r} and {label!r}.")
 
     # 1 == True, but they name different states, so the spelling is compared.

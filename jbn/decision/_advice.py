@@ -70,16 +70,16 @@ def rank_tests(net: Network, roles: Roles, goal: Names | Utilities, *, memory_bu
 def rank_actions(net: Network, roles: Roles, utility: Utilities, *, memory_budget: float = MEMORY_BUDGET) -> Ranking:
     """Rank doing nothing, and setting one operable variable to one state, by the expected utility less the cost.
 
-    The evidence is from before the action. Afterwards each variable keeps its state, unless one of its parents has
-    changed; it is then drawn anew from its table.
+    The evidence is from before the action. Afterwards each variable keeps its state as far as its table allows, given
+    what its parents have become.
 
     >>> import jbn
     >>> dry = Utility("Dry", [10, 0], parents=["Wet"])
     >>> rank_actions(jbn.examples.sprinkler(), Roles(evidence={"Wet": 1}, operable={"Sprinkler": 1}), dry)
     action       utility less cost
-    Sprinkler=0  2.05872
+    Sprinkler=0  2.0459
     (nothing)    0
-    Sprinkler=1  -0.942976
+    Sprinkler=1  -1
     """
     domain_of(net)
     found, actions, [table] = _worth(net, situation(net, roles, ()), as_names(utility), [], memory_budget)  # type: ignore[arg-type]

@@ -13,6 +13,7 @@ from jbn._graph.names import Names, as_names, disjoint
 from jbn._model.arguments import require_mapping
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
+from jbn._model.labels import scalar
 from jbn._model.network import Network
 
 Priced = Names | Mapping[str, Any]
@@ -69,7 +70,6 @@ def situation(net: Network, roles: Roles, goal: tuple[str, ...]) -> Situation:
 def _costs(priced: Priced) -> dict[str, Any]:
     costs = dict(priced) if isinstance(priced, Mapping) else dict.fromkeys(as_names(priced), 0)
     for name, cost in costs.items():
-        plain = cost.item() if getattr(cost, "shape", None) == () and not is_traced(cost) else cost
-        if not is_traced(cost) and not (isinstance(plain, numbers.Real) and 0 <= float(plain) < np.inf):
+        if not is_traced(cost) and not (isinstance(plain := scalar(cost), numbers.Real) and 0 <= float(plain) < np.inf):
             raise ArgumentError(f"The cost of {name!r} must be a number that is not negative, not {cost!r}.")
     return costs

@@ -144,7 +144,7 @@ def _with_slopes(function: Callable[[Network, Data], jax.Array], net: Network, d
 
 
 def sum_of_others(rows: Rows, entries: AnyArray, terms: AnyArray) -> AnyArray:
-    """For each entry, the sum of the other terms of its row. A dominant one is left out, since subtracting it cancels."""
+    """For each entry, the sum of the other terms of its row. Subtracting a dominant one would cancel."""
     xp, dominant = namespace(entries, terms), entries > 0.75
     return xp.where(dominant, rows.sums(xp.where(dominant, 0, terms)), rows.sums(terms) - terms)
 

@@ -2,7 +2,7 @@
 
 import numbers
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ from jbn._graph.names import Names
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
 from jbn._model.display import is_printable
+from jbn._model.labels import scalar
 from jbn._model.network import Network
 from jbn._model.propositions import Proposition
 from jbn.sensitivity._parameters import Parameter, derivatives, parameters_of, sum_of_others, with_slopes
@@ -70,8 +71,8 @@ def smallest_change(
         raise ArgumentError("smallest_change takes one case. For a batch, map over it with jax.vmap.")
     if measure not in ("absolute", "log_odds"):
         raise ArgumentError(f"measure must be 'absolute' or 'log_odds', not {measure!r}.")
-    plain = wanted.item() if isinstance(wanted, jax.Array | np.ndarray) and not is_traced(wanted) else wanted
-    if not is_traced(plain) and not (isinstance(plain, numbers.Real) and 0 <= plain <= 1):
+    plain: Any = wanted if is_traced(wanted) else scalar(wanted)
+    if not is_traced(plain) and not (isinstance(plain, numbers.Real) and 0 <= float(plain) <= 1):
         raise ArgumentError(f"wanted must be a probability, not {wanted!r}.")
     found = derivatives(net, proposition, data, memory_budget=memory_budget)
     growth = with_slopes(_LogEvidence(budget_bytes(memory_budget)), net, data)[1]
@@ -94,6 +95,8 @@ def smallest_change(
     feasible &= np.repeat(np.isin(range(len(domain.variables)), allowed), np.diff(structure.offsets)) & xp.isfinite(
         sizes
     )
+    # The entries of a pair make the same change, and the smaller one has more digits.
+    feasible &= (np.repeat(rows.lengths, rows.lengths) != 2) | (old <= rest)
     if not is_traced(feasible) and not feasible.any():
         raise ArgumentError(
             f"No change of one entry takes the probability from {found.probability:.6g} to {plain:.6g}. "
