@@ -4,7 +4,11 @@ import importlib
 from types import ModuleType
 
 from jbn import causal, decision, examples, independence, information, naive_bayes, sensitivity
+from jbn._cpd.base import CPD
+from jbn._cpd.deterministic import Deterministic
+from jbn._cpd.noisy import NoisyMax, NoisyOr
 from jbn._cpd.table import Table
+from jbn._cpd.tree import Tree
 from jbn._errors import (
     AccuracyWarning,
     ArgumentError,
@@ -22,12 +26,12 @@ from jbn._errors import (
 )
 from jbn._exact.most_probable import Explanation, most_probable
 from jbn._exact.plan import Plan, plan
-from jbn._exact.posteriors import joint, log_prob, marginals, query
+from jbn._exact.posteriors import joint, log_partition, log_prob, marginals, query
 from jbn._exact.probability import probability
 from jbn._graph.dag import DAG
 from jbn._graph.pdag import PDAG
 from jbn._graph.undirected import Graph
-from jbn._io.files import read, write
+from jbn._io.files import read, read_evidence, write, write_evidence
 from jbn._learning.comparison import ModelPosterior, model_posterior
 from jbn._learning.conjugate import Posterior, fit, posterior
 from jbn._learning.em import fit_em
@@ -35,11 +39,13 @@ from jbn._learning.gradient import fit_gradient
 from jbn._learning.iterative import Fit
 from jbn._learning.objective import gradient_step
 from jbn._learning.priors import BDeu, Beta, Dirichlet
+from jbn._learning.trees import fit_tree
 from jbn._model.building import Node
 from jbn._model.data import Data
 from jbn._model.encoding import Likelihood
 from jbn._model.factor import Factor
 from jbn._model.marginals import Marginals
+from jbn._model.markov import MarkovNetwork, markov_network
 from jbn._model.network import Network, network
 from jbn._model.propositions import Is, Proposition
 from jbn._model.ranking import Ranking
@@ -58,6 +64,7 @@ from jbn._sampling.samples import Samples
 from jbn._sampling.streaming import estimate
 
 __all__ = [
+    "CPD",
     "DAG",
     "PDAG",
     "AccuracyWarning",
@@ -66,6 +73,7 @@ __all__ = [
     "Beliefs",
     "Beta",
     "Data",
+    "Deterministic",
     "Dirichlet",
     "Error",
     "Estimate",
@@ -84,10 +92,13 @@ __all__ = [
     "JointEstimate",
     "Likelihood",
     "Marginals",
+    "MarkovNetwork",
     "ModelError",
     "ModelPosterior",
     "Network",
     "Node",
+    "NoisyMax",
+    "NoisyOr",
     "Plan",
     "Posterior",
     "Proposition",
@@ -95,6 +106,7 @@ __all__ = [
     "Samples",
     "SamplingError",
     "Table",
+    "Tree",
     "UnknownVariableError",
     "blanket_posterior",
     "causal",
@@ -104,6 +116,7 @@ __all__ = [
     "fit",
     "fit_em",
     "fit_gradient",
+    "fit_tree",
     "gibbs",
     "gradient_step",
     "importance_sampling",
@@ -111,9 +124,11 @@ __all__ = [
     "information",
     "joint",
     "likelihood_weighting",
+    "log_partition",
     "log_prob",
     "loopy_propagation",
     "marginals",
+    "markov_network",
     "model_posterior",
     "most_probable",
     "naive_bayes",
@@ -124,10 +139,12 @@ __all__ = [
     "probability",
     "query",
     "read",
+    "read_evidence",
     "rejection_sampling",
     "sample",
     "sensitivity",
     "write",
+    "write_evidence",
 ]
 
 

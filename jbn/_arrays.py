@@ -44,6 +44,16 @@ def as_array(value: object) -> AnyArray:
         return jnp.asarray(value)
 
 
+def real_array(value: object) -> AnyArray | None:
+    """Make an array of real numbers, or return None. A cast would turn None into NaN and drop imaginary parts."""
+    try:
+        array = as_array(value)
+    except (TypeError, ValueError):
+        return None
+    real = array.dtype.kind in "fiub" or jnp.issubdtype(array.dtype, jnp.floating)
+    return array if real else None
+
+
 def to_device(array: AnyArray) -> jax.Array:
     """Make a JAX array that stays concrete even while a caller's function is being traced."""
     if isinstance(array, jax.Array):

@@ -7,6 +7,11 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+NEEDS_DIRECTION = (
+    "This needs the directed edges of a Bayesian network, and a MarkovNetwork has none. What it does take is exact "
+    "inference, posterior_sampling, gibbs, loopy_propagation and fit_gradient."
+)
+
 
 class Error(Exception):
     """The base of every error that jbn raises."""

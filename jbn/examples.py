@@ -8,6 +8,7 @@ import itertools
 
 import numpy as np
 
+from jbn._cpd.noisy import NoisyOr
 from jbn._cpd.table import Table
 from jbn._model.building import Node
 from jbn._model.network import Network, network
@@ -84,13 +85,17 @@ def monty_hall() -> Network:
 
 
 def fever() -> Network:
-    """Cold, Flu and Malaria each cause Fever on their own, with chances 0.4, 0.8 and 0.9: a noisy-OR, as a table.
+    """Cold, Flu and Malaria each cause Fever on their own, with chances 0.4, 0.8 and 0.9: a noisy-OR.
 
     The textbook gives the causes no priors, so each has 0.5.
     """
-    no_fever = np.einsum("i,j,k->ijk", [1, 0.6], [1, 0.2], [1, 0.1])
     causes = ("Cold", "Flu", "Malaria")
-    return network([*(_binary(cause, 0.5) for cause in causes), _binary("Fever", 1 - no_fever, *causes)])
+    return network(
+        [
+            *(_binary(cause, 0.5) for cause in causes),
+            Node("Fever", NoisyOr([0.4, 0.8, 0.9]), parents=causes, states=("0", "1")),
+        ]
+    )
 
 
 def flu() -> Network:

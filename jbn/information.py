@@ -6,6 +6,7 @@
 import math
 import numbers
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,12 +15,14 @@ from jbn._arrays import AnyArray, namespace, safe_log, to_device
 from jbn._engine.ordering import Scope
 from jbn._errors import ArgumentError, ModelError, listing
 from jbn._exact.joints import Joints, joints
+from jbn._exact.posteriors import joint
 from jbn._exact.question import MEMORY_BUDGET, Model, Need, variables_of
 from jbn._graph.names import Names, disjoint
 from jbn._graph.relevance import ancestral_set
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
 from jbn._model.factor import Factor
+from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
 
 __all__ = ["entropy", "kl_divergence", "mutual_information"]
@@ -95,6 +98,7 @@ def kl_divergence(p: Model, q: Model, *, base: float = 2, memory_budget: float =
         if set(states) != set(p.states(name)):
             shown = f"{listing(p.states(name))} in one model and {listing(states)} in the other"
             raise ModelError(f"{name!r} has the states {shown}.", variable=name)
+    p, q = (joint(m, memory_budget=memory_budget) if isinstance(m, MarkovNetwork) else m for m in (p, q))
     (own_scopes, own), (scopes, theirs) = _parts(p, p), _parts(q, p)
     xp, alike = namespace(own, theirs), scopes == own_scopes
     found = _posteriors(p, scopes if alike else [*own_scopes, *scopes], encode(domain, None), memory_budget)
@@ -107,11 +111,11 @@ def kl_divergence(p: Model, q: Model, *, base: float = 2, memory_budget: float =
     return to_device(xp.where(found.answered, nats / unit, np.nan).astype(found.dtype))
 
 
-def shared_nats(joint: AnyArray) -> AnyArray:
+def shared_nats(table: AnyArray) -> AnyArray:
     """I(X; Y | Z) from `[..., z, x, y]`."""
-    with_x, with_y = joint.sum(-1, keepdims=True), joint.sum(-2, keepdims=True)
-    logs = (safe_log(joint) - safe_log(with_x)) - (safe_log(with_y) - safe_log(with_y.sum(-1, keepdims=True)))
-    return _not_negative((joint * logs).sum((-3, -2, -1)))
+    with_x, with_y = table.sum(-1, keepdims=True), table.sum(-2, keepdims=True)
+    logs = (safe_log(table) - safe_log(with_x)) - (safe_log(with_y) - safe_log(with_y.sum(-1, keepdims=True)))
+    return _not_negative((table * logs).sum((-3, -2, -1)))
 
 
 def _entropy(model: Model, scope: Scope, data: Data, budget: float) -> tuple[Joints, AnyArray]:
@@ -121,9 +125,8 @@ def _entropy(model: Model, scope: Scope, data: Data, budget: float) -> tuple[Joi
         if ancestral_set(structure.families, [*scope, *data._coded, *data._weights]) == set(scope):
             scopes = [*(structure.families[v] for v in members), *((v,) for v in data._weights)]
             found = joints(model._expansion, scopes, data, budget, Need.PROBABILITY)
-            used = np.concatenate([np.arange(structure.offsets[v], structure.offsets[v + 1]) for v in members])
             nats, done = found.log_evidence, 0
-            for values in (model._entries[used], *data._weights.values()):
+            for values in (_tables(model, members), *data._weights.values()):
                 values = namespace(found.flat).asarray(values, found.flat.dtype)
                 nats = nats - (found.flat[..., done : (done := done + values.shape[-1])] * safe_log(values)).sum(-1)
             return found, nats
@@ -144,14 +147,14 @@ def _posteriors(model: Model, scopes: Sequence[Scope], data: Data, budget: float
     return Joints(flat, [x.shape[len(batch) :] for x in sums], xp.zeros(batch), answered, model._dtype)
 
 
-def _parts(model: Model, like: Model) -> tuple[list[Scope], AnyArray]:
+def _parts(model: Any, like: Model) -> tuple[list[Scope], AnyArray]:
     """The tables whose product a model is, end to end, with the positions and the order of states of `like`."""
     own = model._domain
     if isinstance(model, Factor):
         scopes, entries = [tuple(range(len(own.variables)))], model._probabilities.reshape(*model._batch_shape, -1)
         entries = namespace(entries).nan_to_num(entries) if model is like else entries
     else:
-        scopes, entries = list(model._structure.families), model._entries
+        scopes, entries = list(model._structure.families), _tables(model, range(len(own.variables)))
     if own is like._domain:
         return scopes, entries
     codes = [[own.code(v, label) for label in like.states(name)] for v, name in enumerate(own.variables)]
@@ -162,6 +165,13 @@ def _parts(model: Model, like: Model) -> tuple[list[Scope], AnyArray]:
         done += len(places[-1])
     moved = [like._domain.positions([own.variables[v] for v in scope]) for scope in scopes]
     return moved, entries[..., np.concatenate(places)]
+
+
+def _tables(net: Network, variables: Sequence[int]) -> AnyArray:
+    """Some dense tables, end to end."""
+    if len(variables) == len(net.variables) and not net._structure.forms:
+        return net._entries
+    return namespace(net._entries).concatenate([net._dense(v).ravel() for v in variables])
 
 
 def _not_negative(nats: AnyArray) -> AnyArray:

@@ -59,7 +59,10 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         return self._learn(X, y, None, sample_weight, first=True)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from more rows. The first call needs all `classes`; features may bring new labels at any time."""
+        """Learn from more rows. The first call needs all `classes`; features may bring new labels at any time.
+
+        A feature that has no label in the first rows needs its `states`.
+        """
         first = not hasattr(self, "classes_")
         if first and classes is None:
             raise ArgumentError("classes must be passed on the first call to partial_fit.")

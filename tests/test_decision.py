@@ -187,3 +187,11 @@ def diagram_with(*nodes):
 def test_errors(call, message):
     with pytest.raises(jbn.Error, match=message):
         call()
+
+
+def test_utilities_whose_parents_come_in_every_order():
+    scopes = ["D", "C"], ["B", "D"], ["C", "B"]
+    chance = binary("B", [0.5, 0.1], "D"), binary("C", [0.8, 0.4, 0.6, 0.3], "D", "B")
+    utilities = [Utility(f"U{i}", [[0, 100], [0, 0]], parents=scope) for i, scope in enumerate(scopes)]
+    diagram = decision.influence_diagram([Decision("D", [0, 1]), *chance, *utilities])
+    assert_allclose(decision.solve(diagram).expected_utility, 97, rtol=1e-6)

@@ -133,3 +133,11 @@ def shrinking():
 def test_bad_input(model, data, options, message):
     with pytest.raises(jbn.Error, match=message):
         jbn.fit_em(model, data, **options)
+
+
+def test_a_restart_leaves_no_random_numbers_in_unused_rows():
+    rows = {"S": [0] * 4, "X1": [0, 0, 1, 1], "X2": [0, 0, 1, 1]}
+    graph = jbn.DAG({"X1": ["S", "H"], "X2": "H"})
+    found = jbn.fit_em(graph, rows, states={"H": [0, 1], "S": [0, 1]}, key=jax.random.key(0))
+    assert found.history[-1] > 4 * np.log(0.49)
+    assert_allclose(found.network.table("X1")[1], 0.5)

@@ -71,3 +71,16 @@ def test_a_count_below_one_has_no_mode():
 def test_bad_input(call, message):
     with pytest.raises(jbn.ArgumentError, match=message):
         call()
+
+
+def test_large_counts_keep_their_digits_under_a_trace():
+    assert_allclose(jax.jit(lambda a: jbn.Beta(a, a).predictive(1, 0))(1e6), 0.5, rtol=1e-5)
+    assert_allclose(jax.jit(lambda n: jbn.Beta(1, 1).predictive(n, 3 * n))(1e6), 1 / 4_000_001, rtol=1e-4)
+
+    def edge(weights):
+        rows = {"Y": [0, 0, 1, 1], "X": [0, 1, 0, 1]}
+        return jbn.naive_bayes.edge_posteriors(rows, "Y", prior=jbn.Dirichlet(1.0), weights=weights)["X"]
+
+    weights = np.array([250_900.0, 249_100, 249_200, 250_800])
+    assert 0.1 < edge(weights) < 0.9
+    assert_allclose(jax.jit(edge)(weights), edge(weights), atol=1e-3)

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 import jbn
 from jbn._engine import dense, program, tiling
 from jbn._exact import batches
+from jbn._exact.joints import joints
 
 
 def check_posteriors(net, data, targets, found, joint_found):
@@ -118,3 +119,13 @@ def test_dense_steps_with_long_sums(monkeypatch):
     net = jbn.network(jbn.Node(v, jbn.Table(tables[v]), parents=[*parents[v]], states=range(sizes[v])) for v in sizes)
     data = random_data(rng, net, 12)
     check_everything(rng, net, data, lambda function: function(net, data))
+
+
+def test_many_joints_of_one_case_keep_their_axes():
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        net = random_network(rng, 4)
+        scopes = [tuple(rng.permutation(4)[: rng.integers(2, 4)].tolist()) for _ in range(4)]
+        whole, nothing = oracle.joint(net, net.encode({})), net.encode({})
+        for scope, table in zip(scopes, joints(net._expansion, scopes, nothing, 2**30).tables, strict=True):
+            assert_allclose(table, np.einsum(whole, range(4), scope), atol=1e-9)

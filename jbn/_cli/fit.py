@@ -34,7 +34,7 @@ def fit(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A network's file, or edges such as 'A->B, C->B'.")],
     cases: Annotated[Path, typer.Argument(metavar="CASES", help="A table with a column for each variable.")],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A .bif or .bif.gz file. [default: standard output]")
+        Path | None, typer.Option("--output", "-o", help="A model file. [default: standard output]")
     ] = None,
     prior: Annotated[float | None, typer.Option(metavar="COUNT", help="A prior count for every cell.")] = None,
     bdeu: Annotated[float | None, typer.Option(metavar="SIZE", help="A BDeu prior worth this many rows.")] = None,
@@ -66,6 +66,8 @@ def fit(
         raise ArgumentError("--fixed and --restarts are for --em.")
     belief = jbn.Dirichlet(prior) if prior is not None else None if bdeu is None else jbn.BDeu(bdeu)
     start = _parse_edges(model) if "->" in model else jbn.read(model)
+    if isinstance(start, jbn.MarkovNetwork):
+        raise ArgumentError(f"{model} is a Markov network. Fit it in Python, with jbn.fit_gradient.")
     if isinstance(start, jbn.Network) and states:
         raise ArgumentError(f"{model} has its states. --states is for edges.")
     known = start._structure.domain if isinstance(start, jbn.Network) else _declared(start, states or ())

@@ -41,7 +41,7 @@ def infer(
     Example: jbn infer alarm.bif patients.csv --keep patient --output posteriors.csv
     """
     net = jbn.read(network)
-    domain = net._structure.domain
+    domain = net._domain
     targets = options.variable_names(domain, target or net.variables)
     table = TableFile(cases, domain, encoding=encoding, delimiter=delimiter)
     keep_columns, observed = (

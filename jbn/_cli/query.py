@@ -40,8 +40,8 @@ def query(
     Example: jbn query alarm.bif HYPOVOLEMIA --given BP=LOW --given CVP=HIGH
     """
     net, budget = jbn.read(network), memory_budget * options.GIB
-    evidence = options.parse_given(net._structure.domain, given or ())
-    names = options.variable_names(net._structure.domain, targets or ())
+    evidence = options.parse_given(net._domain, given or ())
+    names = options.variable_names(net._domain, targets or ())
     found: jbn.Factor | jbn.Marginals
     facts: dict[str, Any] = {}
     if method == "elimination" or method == "enumeration":

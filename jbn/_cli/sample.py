@@ -30,7 +30,7 @@ def sample(
     Example: jbn sample alarm.bif --num-samples 100000 --given BP=LOW --output patients.csv
     """
     net = jbn.read(network)
-    evidence = parse_given(net._structure.domain, given or ())
+    evidence = parse_given(net._domain, given or ())
     weighted = method in ("likelihood_weighting", "importance_sampling")
     # Chains are judged as a whole, so Gibbs sampling is not cut into batches.
     size = num_samples if method == "gibbs" else min(num_samples, max(BATCH_CELLS // len(net.variables), 1))

@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced
+from jbn._arrays import AnyArray, Host, is_traced, real_array
+from jbn._cpd.base import CPD, Bound, Family
+from jbn._errors import ModelError, listing
 
 ROW_TOLERANCE = 0.01
 """How far from 1 a row may sum and still count as rounded."""
@@ -17,7 +19,7 @@ ROW_TOLERANCE = 0.01
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Table:
+class Table(CPD):
     """P(child | parents) as an array. The axes are the parents in declared order, then the child.
 
     `network` checks the table, since only it knows the variable's name and shape.
@@ -26,6 +28,17 @@ class Table:
     """
 
     probs: Any
+
+    def _bind(self, family: Family) -> Bound:
+        table = real_array(self.probs)
+        if table is not None and table.shape == family.sizes:
+            return Bound(None, table)
+        found = "is not a rectangular array of real numbers" if table is None else f"has shape {table.shape}"
+        raise ModelError(
+            f"The table of {family.names[-1]!r} {found}. It must be numbers of shape {family.sizes}, "
+            f"with axes {listing(family.names)}.",
+            variable=family.names[-1],
+        )
 
 
 def strides_of(shape: Sequence[int]) -> list[int]:
@@ -39,7 +52,7 @@ class Rows:
     """
 
     def __init__(self, shapes: Sequence[tuple[int, ...]]) -> None:
-        counts = np.array([np.prod(shape[:-1], dtype=np.int64) for shape in shapes], np.int64)
+        counts = np.array([math.prod(shape[:-1]) for shape in shapes], np.int64)
         self.lengths = np.repeat(np.array([shape[-1] for shape in shapes], np.int64), counts)
         self.starts = np.cumsum(self.lengths) - self.lengths
         self.row_of = np.repeat(np.arange(len(self.lengths), dtype=np.int32), self.lengths)

@@ -23,7 +23,7 @@ _SMALL = 400
 class Result(NamedTuple):
     log_total: float
     gradients: list[Host]
-    """The derivative of `log_total` in each wanted leaf. Empty if the total is zero."""
+    """The derivative of `log_total` in each wanted leaf, with its adjoint's axes. Empty if the total is zero."""
     assignment: dict[int, int]
 
 

@@ -19,6 +19,9 @@ _MAX_SCORED_DEGREE = 40
 _MAX_DEGREE = 200
 """When every variable has more neighbours than this, a greedy run gives up."""
 
+_LARGE = 3_000
+"""From this many variables on, a lower bound is worth its time."""
+
 _MAX_RESTARTS = 24
 _VISIT_COST = 2_000
 """Scoring one variable takes about as long as this many multiplications."""
@@ -72,6 +75,8 @@ def search_order(
     for v in start:
         start_cost += _size(graph, sizes, v)
         eliminate(graph, v)
+    if len(graph) > _LARGE and _is_hopeless(graph, sizes):
+        return Order(start + sorted(graph, key=held.__contains__), math.inf)
     free = _greedy(graph, sizes, _fill, held, free_only=True)
     best = _greedy(_copy(graph), sizes, _weighted_fill, held)
     generator = random.Random(0)
@@ -84,6 +89,25 @@ def search_order(
         candidate = _greedy(_copy(graph), sizes, score, held, generator if restart > 1 else None, bound)
         best = candidate if candidate.cost < best.cost else best
     return Order(start + free.variables + best.variables, start_cost + free.cost + best.cost)
+
+
+def _is_hopeless(graph: Graph, sizes: Sequence[int]) -> bool:
+    """Merging neighbours never widens a graph, and no order is narrower than the least degree that this leaves."""
+    minor = {v: {u for u in others if sizes[u] > 1} for v, others in graph.items() if sizes[v] > 1}
+    heap = sorted((len(others), v) for v, others in minor.items())
+    while heap:
+        degree, v = heapq.heappop(heap)
+        if v not in minor or degree != len(minor[v]):
+            continue
+        if 2 ** (degree + 1) >= HOPELESS:
+            return True
+        others = minor.pop(v)
+        partner = min(others, key=lambda u: len(minor[u]), default=v)
+        for u in others:
+            minor[u].discard(v)
+            minor[u].update(others - {u} if u == partner else (partner,))
+            heapq.heappush(heap, (len(minor[u]), u))
+    return False
 
 
 def _copy(graph: Graph) -> Graph:

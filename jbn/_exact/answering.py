@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced
-from jbn._errors import ArgumentError, ImpossibleEvidenceError, listing
+from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._errors import ArgumentError, ImpossibleEvidenceError, IntractableError, listing
 from jbn._exact.batches import answer_batch, choose_pattern, flatten
 from jbn._exact.enumeration import enumerate_batch
 from jbn._exact.question import Need, OverBudget, Question
 from jbn._exact.single_case import Case, answer_case
+from jbn._model.conversion import encode
 from jbn._model.data import Data, check_range, invalid_cases
+from jbn._model.domain import Domain
 from jbn._model.expansion import Expansion
 
 Method: TypeAlias = Literal["elimination", "enumeration"]
@@ -29,6 +32,40 @@ class Answer(NamedTuple):
 
 def answer(model: Expansion, data: Data, question: Question, method: Method) -> Answer:
     """Answer a question about `data`, which has been encoded for `model`."""
+    if model.log_scale is None or question.need is not Need.PROBABILITY:
+        return unnormalized(model, data, question, method)
+    traced = is_traced(model.entries, data.codes, *data._weights.values())
+    weight, result = unnormalized(model if traced else model.precise, data, question, method)
+    total = weight
+    if data.observed or question.maximized:
+        total = log_total(model, data._domain, question.budget, method, required=not question.variables)
+    xp = namespace(weight, total)
+    log_evidence = xp.where(weight == -np.inf, weight, weight - xp.where(total == -np.inf, 0, total))
+    return Answer(log_evidence.astype(model.dtype), result if question.maximized else result.astype(model.dtype))
+
+
+def log_total(
+    model: Expansion, known: Domain, budget: int, method: Method = "elimination", required: bool = False
+) -> AnyArray:
+    """The log of the sum of a model's entries over all states. Unless it is required, it is NaN when over budget."""
+    if model.log_scale is None:
+        return 0.0
+    if (key := (budget, method, required)) not in model.memo:
+        question, traced = Question((), (), Need.PROBABILITY, None, budget), is_traced(model.entries)
+        try:
+            found = unnormalized(model if traced else model.precise, encode(known, None), question, method)[0]
+        except IntractableError:
+            if required:
+                raise
+            found = math.nan
+        if traced:
+            return found
+        model.memo[key] = float(found)
+    return model.memo[key]
+
+
+def unnormalized(model: Expansion, data: Data, question: Question, method: Method) -> Answer:
+    """The same, but for an undirected model with the log of a weight in place of the log-probability."""
     if method not in ("elimination", "enumeration"):
         raise ArgumentError(f"method must be 'elimination' or 'enumeration', not {method!r}.")
     traced = is_traced(model.entries, data.codes, *data._weights.values())
@@ -79,7 +116,19 @@ def _by_case(model: Expansion, data: Data, question: Question) -> Answer:
 
 
 def _by_batch(model: Expansion, data: Data, question: Question) -> Answer:
-    return _finish(data, question, *answer_batch(model, flatten(data), question))
+    cases = flatten(data)
+    try:
+        return _finish(data, question, *answer_batch(model, cases, question))
+    except OverBudget:
+        if not model.chains or not len(cases.codes) or is_traced(model.entries, data.codes, *data._weights.values()):
+            raise
+    # No one plan fits all the cases, but each may fit once its own negative findings are absorbed.
+    rows = (
+        replace(data, codes=codes, _weights={v: w[i] for v, w in cases.weights.items()})
+        for i, codes in enumerate(cases.codes)
+    )
+    answers = [_by_case(model, row, question) for row in rows]
+    return _finish(data, question, *map(np.stack, zip(*answers, strict=True)))
 
 
 def _by_enumeration(model: Expansion, data: Data, question: Question) -> Answer:

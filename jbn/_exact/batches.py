@@ -67,10 +67,10 @@ def answer_batch(model: Expansion, cases: Cases, question: Question) -> tuple[An
     return evaluate(task, _inputs(model.entries, cases, np.ones(len(cases.codes), model.dtype)))
 
 
-def expected_counts(
+def table_gradient(
     model: Expansion, entries: AnyArray, cases: Cases, scale: AnyArray, budget: int
 ) -> tuple[AnyArray, AnyArray]:
-    """Return each case's log-probability under `entries`, and how often the cases, times `scale`, use each entry.
+    """Return each case's log-probability under `entries`, and the gradient of their sum, each times `scale`.
 
     `entries` must be zero wherever `model` is. Then one plan and one compiled function serve all steps of a fit.
     """
@@ -85,7 +85,7 @@ def expected_counts(
     traced = is_traced(entries, scale, cases.codes, *cases.weights.values())
     task = Task(problem, (), Source.TABLES, model.dtype if traced else np.dtype(np.float64))
     log_probs, gradient = evaluate(task, _inputs(entries, cases, scale))
-    return log_probs, entries * gradient
+    return log_probs, gradient
 
 
 def _inputs(entries: AnyArray, cases: Cases, scale: AnyArray) -> Inputs:

@@ -9,10 +9,9 @@ from jbn._engine.clusters import junction_tree
 from jbn._engine.ordering import search_order
 from jbn._engine.planning import MANY_RUNS, contraction_tree, cost_of
 from jbn._engine.program import build_program
-from jbn._exact.question import bytes_text, domain_of, target_positions
+from jbn._exact.question import Model, bytes_text, target_positions, variables_of
 from jbn._graph.relevance import ancestral_set, requisite
 from jbn._model.display import table_text
-from jbn._model.network import Network
 
 
 @jax.tree_util.register_static
@@ -31,11 +30,8 @@ class Plan:
     """The multiplications of the upward and downward passes."""
     peak_bytes: int
     """An estimate of the memory that the plan needs."""
-
-    @property
-    def width(self) -> int:
-        """One less than the number of variables in the largest cluster."""
-        return max(map(len, self.clusters), default=1) - 1
+    width: int
+    """One less than the variables of the largest cluster. It counts the auxiliary ones, which are not listed."""
 
     def __repr__(self) -> str:
         links = {i: (j, ", ".join(shared)) for (i, j), shared in zip(self.edges, self.separators, strict=True)}
@@ -48,7 +44,7 @@ class Plan:
 
 
 def plan(
-    net: Network,
+    net: Model,
     targets: str | Iterable[str] | None = None,
     observed: str | Iterable[str] = (),
     *,
@@ -69,11 +65,13 @@ def plan(
     >>> plan(jbn.examples.burglary(), "JohnCalls", observed="Alarm").order
     ('JohnCalls',)
     """
-    domain = domain_of(net)
-    families, sizes = net._structure.families, domain.sizes
+    domain, model = variables_of(net), net._expansion
+    families, sizes = model.structure.families, model.structure.domain.sizes
     seen = set(domain.positions(observed))
     asked = [v for v in target_positions(domain, targets) if v not in seen]
-    kept = requisite(families, net._structure.children, ancestral_set(families, [*asked, *seen]), asked, seen)
+    relevant = ancestral_set(families, [*asked, *seen, *model.pinned])
+    kept = requisite(families, model.structure.children, relevant, asked, seen)
+    seen |= {v for v in model.pinned if v >= model.num_visible}
     probes = [tuple(asked)] if joint else [(v,) for v in asked]
     leaves = [(), *probes, *(tuple(u for u in families[v] if u not in seen) for v in sorted(kept))]
 
@@ -85,9 +83,8 @@ def plan(
     variables, clusters, edges = junction_tree(tree, order.variables if given else None)
 
     def names(positions: Iterable[int]) -> tuple[str, ...]:
-        return tuple(domain.variables[v] for v in positions)
+        return tuple(domain.variables[v] for v in positions if v < model.num_visible)
 
     separators = tuple(names(sorted({*clusters[i]} & {*clusters[j]})) for i, j in edges)
-    return Plan(
-        names(variables), tuple(map(names, clusters)), tuple(edges), separators, cost.operations, cost.peak_bytes
-    )
+    costs = cost.operations, cost.peak_bytes, max(map(len, clusters), default=1) - 1
+    return Plan(names(variables), tuple(map(names, clusters)), tuple(edges), separators, *costs)

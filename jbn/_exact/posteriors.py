@@ -5,14 +5,15 @@ from collections.abc import Iterable
 import jax
 import numpy as np
 
-from jbn._arrays import to_device, to_device_quickly
+from jbn._arrays import is_traced, to_device, to_device_quickly
 from jbn._errors import ArgumentError
-from jbn._exact.answering import Method, answer
+from jbn._exact.answering import Method, answer, unnormalized
 from jbn._exact.question import MEMORY_BUDGET, Model, Need, ask, target_positions, variables_of
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.factor import Factor
 from jbn._model.marginals import Marginals
+from jbn._model.markov import markov_network
 
 
 def marginals(
@@ -115,3 +116,24 @@ def log_prob(
     domain = variables_of(net)
     question = ask(domain, Need.PROBABILITY, elimination_order, memory_budget)
     return to_device(answer(net._expansion, encode(domain, evidence), question, method).log_evidence)
+
+
+def log_partition(
+    net: Model, evidence: Evidence = None, *, method: Method = "elimination", memory_budget: float = MEMORY_BUDGET
+) -> jax.Array:
+    """Return log Z: the log of the sum, over the states that agree with the evidence, of the product of the factors.
+
+    For a Bayesian network that is `log_prob`.
+
+    >>> import jbn
+    >>> pair = jbn.markov_network([jbn.Factor({"A": [0, 1], "B": [0, 1]}, [[2, 1], [1, 4]])])
+    >>> print(np.exp(log_partition(pair, {"A": [None, 0]})).round(3))
+    [8. 3.]
+    """
+    model = markov_network([net]) if isinstance(net, Factor) else net
+    domain, expansion = variables_of(model), model._expansion
+    data, question = encode(domain, evidence), ask(domain, Need.PROBABILITY, None, memory_budget)
+    traced = is_traced(expansion.entries, data.codes, *data._weights.values())
+    logs = unnormalized(expansion if traced else expansion.precise, data, question, method).log_evidence
+    scale = 0 if expansion.log_scale is None else expansion.log_scale
+    return to_device((logs + scale).astype(expansion.dtype))

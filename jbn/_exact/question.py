@@ -9,12 +9,13 @@ from typing import NamedTuple, TypeAlias
 from jbn._engine.ordering import HOPELESS, Order, Scope
 from jbn._engine.planning import MAX_ENTRIES, Cost
 from jbn._engine.tree import size_of
-from jbn._errors import ArgumentError, IntractableError
+from jbn._errors import NEEDS_DIRECTION, ArgumentError, IntractableError
 from jbn._model.domain import Domain
 from jbn._model.factor import Factor
+from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
 
-Model: TypeAlias = Network | Factor
+Model: TypeAlias = Network | MarkovNetwork | Factor
 """A distribution. A factor stands for the one that it is proportional to."""
 
 MEMORY_BUDGET = 4 * 2**30
@@ -52,7 +53,10 @@ class Question(NamedTuple):
         return self.order is not None or bool(self.maximized)
 
 
-def domain_of(net: Network) -> Domain:
+def domain_of(net: object) -> Domain:
+    """For the functions that need a directed model."""
+    if isinstance(net, MarkovNetwork):
+        raise ArgumentError(NEEDS_DIRECTION)
     if not isinstance(net, Network):
         raise ArgumentError(f"The first argument must be a Network, not a {type(net).__name__}.")
     return net._structure.domain
@@ -60,7 +64,9 @@ def domain_of(net: Network) -> Domain:
 
 def variables_of(model: Model) -> Domain:
     if not isinstance(model, Model):
-        raise ArgumentError(f"The first argument must be a Network or a Factor, not a {type(model).__name__}.")
+        raise ArgumentError(
+            f"The first argument must be a Network, a MarkovNetwork or a Factor, not a {type(model).__name__}."
+        )
     return model._domain
 
 

@@ -1,5 +1,6 @@
 """One concrete case: slice the tables at the evidence, prune, and contract in NumPy. Nothing is compiled."""
 
+import itertools
 import math
 from functools import lru_cache
 from itertools import filterfalse, repeat
@@ -26,6 +27,9 @@ _OPERATIONS_PER_LEAF = 5_000
 
 _MAX_BYTES_PER_OPERATION = 1_000
 
+_MAX_ORDERED = 3_000
+"""A larger network of compact CPDs is ordered only once the evidence has been absorbed."""
+
 
 class Case(NamedTuple):
     codes: dict[int, int]
@@ -39,6 +43,8 @@ def answer_case(model: Expansion, case: Case, question: Question) -> tuple[float
     """
     sizes = model.structure.domain.sizes
     codes = _one_state_codes(model.structure) | case.codes
+    if model.chains:
+        codes |= absorbed(model, case.codes)
     factors, constants = _factors(model, case, codes, question)
     if not all(constants):
         length = len(question.maximized) + sum(size_of(scope, sizes) for scope in question.targets)
@@ -46,7 +52,7 @@ def answer_case(model: Expansion, case: Case, question: Question) -> tuple[float
     probes = [tuple([v for v in scope if v not in codes]) for scope in question.targets]
     maximized = [v for v in question.maximized if v not in codes]
     joint = None
-    if question.order is None:
+    if question.order is None and _has_whole_order(model):
         asked = set(question.variables)
         summed = set[int]().union(*[factor[0] for factor in factors]) - asked
         factors = fold(factors, sorted(summed, key=whole_order(model.structure)[1].__getitem__), asked, sizes)
@@ -56,9 +62,14 @@ def answer_case(model: Expansion, case: Case, question: Question) -> tuple[float
     else:
         # The derivative of the log total in a factor of ones is the posterior over that factor's scope.
         scopes = [(), *probes, *(factor[0] for factor in factors)]
-        program = _program(model.structure, scopes, len(probes), maximized, question)
+        program = _program(model, scopes, len(probes), maximized, question)
         leaves = [np.ones([sizes[v] for v in scope]) for scope in ((), *probes)] + [factor[1] for factor in factors]
         log_total, gradients, assignment = run_directly(program, sizes, leaves, bool(maximized))
+        # An adjoint may be another tensor over again, with its axes in that one's order.
+        axes = [program.scopes[adjoint] for adjoint in program.adjoints]
+        gradients = [
+            x.transpose([*map(has.index, probe)]) for x, has, probe in zip(gradients, axes, probes, strict=False)
+        ]
     log_total += math.fsum(map(math.log, constants))
 
     if question.maximized:
@@ -69,6 +80,19 @@ def answer_case(model: Expansion, case: Case, question: Question) -> tuple[float
     for scope, posterior, gradient in zip(question.targets, posteriors, gradients, strict=False):
         posterior[(*map(codes.get, scope, _WHOLE_AXES),)] = gradient
     return log_total, np.concatenate(posteriors or [np.empty(0)], axis=None)
+
+
+def absorbed(model: Expansion, codes: dict[int, int]) -> dict[int, int]:
+    """The auxiliary variables that the evidence leaves one state. So a negative finding links none of its causes."""
+    found = {}
+    for child in codes.keys() & model.chain_of.keys():
+        state = codes[child]
+        for v, before in itertools.pairwise(reversed(model.chain_of[child])):
+            ways = model.tables[v][1][..., state]
+            if len(possible := np.flatnonzero(ways.reshape(len(ways), -1).any(1))) != 1:
+                break
+            found[before] = state = int(possible[0])
+    return found
 
 
 def _factors(model: Expansion, case: Case, codes: dict[int, int], question: Question) -> tuple[list[Term], list[float]]:
@@ -98,11 +122,16 @@ def _factors(model: Expansion, case: Case, codes: dict[int, int], question: Ques
     return [factor for factor in factors if factor[0]], [float(table) for scope, table, _ in factors if not scope]
 
 
+def _has_whole_order(model: Expansion) -> bool:
+    return not model.chains or len(model.structure.families) <= _MAX_ORDERED
+
+
 def _program(
-    structure: Structure, leaves: list[Scope], num_probes: int, maximized: list[int], question: Question
+    model: Expansion, leaves: list[Scope], num_probes: int, maximized: list[int], question: Question
 ) -> Program:
+    structure = model.structure
     sizes, wanted = structure.domain.sizes, range(1, 1 + num_probes)
-    if not question.keeps_order:
+    if not question.keeps_order and _has_whole_order(model):
         # An order for the whole network is at least as good for any part of it. One target goes last, which
         # leaves the downward pass nothing to do.
         whole, ranks = whole_order(structure)
@@ -113,6 +142,14 @@ def _program(
         adds_edges = num_probes > 1 and any(len(leaves[probe]) > 1 for probe in wanted)
         if (whole * size_of(last, sizes) < cheap and not adds_edges) or operations(tree, sizes) < cheap:
             return build_program(tree, sizes, wanted)
+    return _searched(structure, tuple(leaves), wanted, tuple(maximized), question)
+
+
+@lru_cache(maxsize=32)
+def _searched(
+    structure: Structure, leaves: tuple[Scope, ...], wanted: range, maximized: Scope, question: Question
+) -> Program:
+    sizes = structure.domain.sizes
     searched = search_order(leaves, sizes, first=question.order or (), last=maximized)
     check_order(searched)
     tree = contraction_tree(leaves, sizes, searched, runs=1, keep_order=question.keeps_order)

@@ -8,6 +8,7 @@ import numpy as np
 
 from jbn._errors import FormatError
 from jbn._model.building import check_rows
+from jbn._model.editing import tabulated
 from jbn._model.network import Network
 
 _BARE = re.compile(r"[A-Za-z0-9_.\-]+")
@@ -17,6 +18,9 @@ _UNWRITABLE = re.compile(r"[\n\r\ud800-\udfff\ufffd]")
 
 def format_bif(net: Network) -> Iterator[str]:
     """Yield the lines of a network's BIF text. Numbers have the fewest digits that read back exactly."""
+    if not isinstance(net, Network):
+        raise FormatError("BIF cannot hold a Markov network. Write it as .uai.")
+    net = tabulated(net)
     structure = net._structure
     # Arithmetic on the pytree may have left rows that do not sum to 1, or that are no distribution at all.
     with np.errstate(all="ignore"):

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._arrays import AnyArray, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, Error, EvidenceError, listing
 from jbn._model import frames
-from jbn._model.arguments import real_array
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
 from jbn._model.domain import Domain
@@ -64,6 +63,14 @@ def named_columns(table: Evidence) -> list[tuple[Any, Any]]:
     if not frames.frame_kind(table):
         raise ArgumentError(f"A batch must be a mapping, a data frame or a Data, not a {type(table).__name__}.")
     return list(frames.columns(table))
+
+
+def select(table: Evidence, variables: Iterable[str], weights: Weights) -> Evidence:
+    """A frame may have columns to spare, but in a mapping they would be errors."""
+    if not isinstance(table, Mapping):
+        return table
+    wanted = Matcher((*variables, *[weights] * isinstance(weights, str)))
+    return {header: column for header, column in table.items() if wanted.matches(header)}
 
 
 def find_header(headers: list[Any], name: object, role: str) -> int:

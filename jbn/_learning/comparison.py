@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, is_traced, namespace, real_array, to_device
 from jbn._errors import ArgumentError, ImpossibleEvidenceError, ModelError, listing
 from jbn._exact.answering import impossible
 from jbn._exact.posteriors import log_prob, marginals, query
@@ -17,7 +17,6 @@ from jbn._learning.batches import Observations, Weights, batches, empty_data, re
 from jbn._learning.conjugate import Posterior, posterior
 from jbn._learning.layout import States
 from jbn._learning.priors import Prior
-from jbn._model.arguments import real_array
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
 from jbn._model.display import table_text
@@ -136,9 +135,10 @@ class ModelPosterior:
         return namespace(self.log_probabilities).exp(self.log_probabilities)
 
     @property
-    def best(self) -> int:
+    def best(self) -> int | jax.Array:
         """The place of the most probable candidate, the MAP model."""
-        return int(self.log_probabilities.argmax())
+        place = self.log_probabilities.argmax(-1)
+        return place if is_traced(place) or place.shape else int(place)
 
     def log_prob(self, evidence: Evidence) -> jax.Array:
         """The predictive log-probability of each case."""

@@ -1,20 +1,24 @@
 """Fitting by counting: point estimates, and the whole posterior of the tables."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, to_device
-from jbn._errors import ArgumentError, FitWarning, warn
+from jbn._arrays import AnyArray, Host, is_traced, namespace, to_device
+from jbn._cpd.base import CPD
+from jbn._errors import ArgumentError, FitWarning, ImpossibleEvidenceError, listing, warn
 from jbn._graph.dag import DAG
 from jbn._learning import dirichlet
 from jbn._learning.batches import Observations, Weights
 from jbn._learning.counting import Counter
+from jbn._learning.inner import fit_own_kind, fit_rows
 from jbn._learning.layout import States
 from jbn._learning.priors import Dirichlet, Prior, check_prior, prior_counts
 from jbn._model.arguments import check_key
+from jbn._model.building import splice
 from jbn._model.network import Network
 from jbn._model.structure import Structure
 
@@ -30,7 +34,8 @@ def fit(
 ) -> Network:
     """Estimate every table from complete rows: by maximum likelihood, or with a prior as the posterior mean.
 
-    Of a `Network` only the graph and the states are used. A `DAG` gets its states from `states`, and otherwise from
+    Of a `Network` the graph, the states and the kinds of CPD are used.
+    A `DAG` gets its states from `states`, and otherwise from
     the data: in a categorical column's order, or else sorted. `data` may be a stream of batches. `weights` gives a
     number for each row, or names the column that holds them.
 
@@ -42,19 +47,40 @@ def fit(
      [0.33 0.67]]
     """
     check_prior(prior)
-    return estimate(Counter(model, states).add(data, weights, progress).finish(), prior)
+    counter = Counter(model, states).add(data, weights, progress).finish()
+    return estimate(counter, prior, model._own_kinds if isinstance(model, Network) else {})
 
 
-def estimate(counter: Counter, prior: Prior | None) -> Network:
-    structure = counter.structure
-    amounts = counter.counts + prior_counts(structure, prior)
+def estimate(counter: Counter, prior: Prior | None, own_kinds: Mapping[int, CPD] | None = None) -> Network:
+    structure, own = counter.structure, dict(own_kinds or {})
+    alpha = prior_counts(structure, prior)
+    amounts, dtype = counter.counts + alpha, counter.layout.dtype
+
+    def part(flat: AnyArray, v: int) -> AnyArray:
+        return flat[structure.span(v)].reshape(structure.shapes[v])
+
     if not is_traced(amounts):
-        _warn_of_unseen_rows(structure, amounts)
-    return network_of(structure, dirichlet.shares(structure.rows, amounts), counter.layout.dtype)
+        _warn_of_unseen_rows(structure, amounts + ~free_entries(structure, own))
+    if counter.impossible:
+        warn(f"These rows contradict a Deterministic CPD: {listing(sorted(set(counter.impossible)))}.", FitWarning)
+    entries = dirichlet.shares(structure.rows, amounts)
+    if rows := {v: fit_rows(structure.forms[v], part(alpha, v), *cases) for v, cases in counter.cases.items()}:
+        # Unsound traced data has made the counts NaN.
+        entries = splice(structure, entries, rows, dtype) + 0 * amounts
+    own = {v: fit_own_kind(cpd, part(amounts, v)) for v, cpd in own.items()}
+    return network_of(structure, entries, dtype, own)
 
 
-def network_of(structure: Structure, entries: AnyArray, dtype: np.dtype[Any]) -> Network:
-    return Network(to_device(entries.astype(dtype)), structure)
+def network_of(
+    structure: Structure, entries: AnyArray, dtype: np.dtype[Any], own: dict[int, CPD] | None = None
+) -> Network:
+    return Network(to_device(entries.astype(dtype)), structure, own or {})
+
+
+def free_entries(structure: Structure, fixed: Iterable[int]) -> Host:
+    free = np.ones(len(structure.families), bool)
+    free[list(fixed)] = False
+    return np.repeat(free, np.diff(structure.offsets))
 
 
 def _warn_of_unseen_rows(structure: Structure, amounts: AnyArray) -> None:
@@ -90,8 +116,13 @@ def posterior(
     """
     check_prior(prior, required=True)
     counter = Counter(model, states)
+    uncounted = [v for v, form in counter.structure.forms.items() if not form.countable]
+    if others := [model.variables[v] for v in (*uncounted, *getattr(model, "_own_kinds", ()))]:
+        raise ArgumentError(
+            f"A Dirichlet is not conjugate to the CPD of {listing(others)}. For an estimate, use jbn.fit."
+        )
     if data is not None:
-        counter.add(data, weights, progress).finish()
+        _require_possible(counter.add(data, weights, progress).finish())
     elif stateless := counter.layout.stateless():
         raise ArgumentError(f"With no data, the states of {stateless[0]!r} must come from a Network or from `states`.")
     alpha = prior_counts(counter.structure, prior, required=True)
@@ -176,4 +207,13 @@ class Posterior:
         return network_of(self._structure, entries, self._dtype)
 
     def _count(self, data: Observations, weights: Weights, progress: bool) -> AnyArray:
-        return Counter(Network(self._prior.astype(self._dtype), self._structure)).add(data, weights, progress).counts
+        counter = Counter(Network(self._prior.astype(self._dtype), self._structure))
+        return _require_possible(counter.add(data, weights, progress)).counts
+
+
+def _require_possible(counter: Counter) -> Counter:
+    if counter.impossible:
+        raise ImpossibleEvidenceError(
+            f"These rows contradict a Deterministic CPD: {listing(sorted(set(counter.impossible)))}."
+        )
+    return counter

@@ -26,16 +26,32 @@ class Counter:
     """Counts for the flat buffer of `structure`: integers, or float64 if rows have weights.
 
     With `skip_leaves`, the cell of a variable without children may be missing. Its table sums out of that row's
-    likelihood, so leaving the cell uncounted is exact.
+    likelihood, so leaving the cell uncounted is exact. With `keep`, the batches are kept as well.
+
+    A compact CPD whose rows cannot be counted gets its distinct cases, and in `counts` how often each row bears on one.
     """
 
-    def __init__(self, model: DAG | Network, states: States | None = None, *, skip_leaves: bool = False) -> None:
+    def __init__(
+        self,
+        model: DAG | Network,
+        states: States | None = None,
+        *,
+        skip_leaves: bool = False,
+        keep: bool = False,
+        advice: str = _ADVICE,
+    ) -> None:
         self.layout = Layout(model, states)
         self.structure = self.layout.structure
         self.counts: AnyArray = np.zeros(self.structure.offsets[-1], np.int64)
         self.rows = 0
+        self.cases: dict[int, tuple[AnyArray, AnyArray]] = {}
+        self.impossible: list[int] = []
+        """The rows that contradict a deterministic CPD."""
+        self.kept: list[Batch] = []
+        self._keep = keep
         self._skip_leaves = skip_leaves
-        self._advice = "Leave it out, or list its states." if skip_leaves else _ADVICE
+        self._advice = "Leave it out, or list its states." if skip_leaves else advice
+        self._for_gaps = advice
 
     def add(self, data: Observations, weights: Weights, progress: bool = False) -> "Counter":
         reading = Reading(data, weights, progress)
@@ -49,6 +65,7 @@ class Counter:
                 traced = is_traced(batch.data.codes, batch.weights)
                 self.counts = self.counts + (self._count_traced(batch) if traced else self._count(batch))
                 self.rows += len(batch.data)
+                self.kept += [batch] * self._keep
         return self
 
     def finish(self) -> "Counter":
@@ -68,19 +85,19 @@ class Counter:
             soft = listing([names[v] for v in data._weights])
             raise EvidenceError(f"The evidence on {soft} is soft, so it cannot be counted. Use jbn.fit_em.")
         if absent := sorted(set(range(len(names))) - set(data._coded)):
-            raise unobserved_columns([names[v] for v in absent], (), "" if self._skip_leaves else _ADVICE)
+            raise unobserved_columns([names[v] for v in absent], (), "" if self._skip_leaves else self._for_gaps)
         if is_traced(data.codes, batch.weights) or data.codes.min() >= 0:
             return
         required = np.flatnonzero(~self._may_be_missing())
         missing = data.codes[:, required] < 0
         if (empty := required[missing.all(0)]).size and len(missing) > 1 and not self.rows:
-            raise unobserved_columns((), [names[v] for v in empty], _ADVICE)
+            raise unobserved_columns((), [names[v] for v in empty], self._for_gaps)
         missing &= batch.weights_or_ones()[:, None] > 0
         if missing.any():
             row, column = np.unravel_index(missing.argmax(), missing.shape)
             raise EvidenceError(
                 f"{names[required[column]]!r} is missing in row {batch.first_row + row}. Counting needs complete rows, "
-                f"and {missing.any(1).sum():,} of these {len(missing):,} are not. {_ADVICE}"
+                f"and {missing.any(1).sum():,} of these {len(missing):,} are not. {self._for_gaps}"
             )
 
     def _count(self, batch: Batch) -> Host:
@@ -93,6 +110,8 @@ class Counter:
             gaps = (columns.min(1) < 0).tolist()
             amounts = None if weights is None else weights[start : start + size]
             for v, (family, shape) in enumerate(zip(structure.families, structure.shapes, strict=True)):
+                if v in structure.forms:
+                    continue
                 length = math.prod(shape)
                 cells = columns[family[0]].astype(np.int16 if length < 2**15 else np.int32)
                 for member, states in zip(family[1:], shape[1:], strict=True):
@@ -102,7 +121,27 @@ class Counter:
                     if gaps[member]:
                         cells = np.where(columns[member] < 0, length, cells)
                 counts[structure.span(v)] += np.bincount(cells, amounts, length + 1)[:length]
+        for v in structure.forms:
+            counts[structure.span(v)] = self._count_compact(v, batch)
         return counts
+
+    def _count_compact(self, v: int, batch: Batch) -> AnyArray:
+        form, size, weights = self.structure.forms[v], self.structure.domain.sizes[v], batch.weights_or_ones()
+        xp, length = namespace(batch.data.codes, weights), form.num_rows * size
+        cases = xp.maximum(xp.asarray(batch.data.codes)[:, np.array(self.structure.families[v])], 0)
+        if not form.num_rows and xp is np:
+            wrong = form.log_probs(None, cases[:, :-1])[np.arange(len(cases)), cases[:, -1]] < 0
+            self.impossible += (batch.first_row + np.flatnonzero(wrong & (weights > 0))).tolist()
+        if not form.countable:
+            self.cases[v] = _merged([*([self.cases[v]] if v in self.cases else []), (cases, weights)])
+        rows = form.rows_used(cases[:, :-1])
+        cells, amounts = (
+            xp.where(rows < 0, length, rows * size + cases[:, -1:]),
+            xp.broadcast_to(weights[:, None], rows.shape),
+        )
+        if xp is np:
+            return np.bincount(cells.ravel(), amounts.ravel(), length + 1)[:length]
+        return jnp.zeros(length, self.layout.dtype).at[cells].add(amounts.astype(self.layout.dtype), mode="drop")
 
     def _count_traced(self, batch: Batch) -> jax.Array:
         """What would be an error for concrete data makes every count NaN."""
@@ -111,22 +150,39 @@ class Counter:
         missing = ((codes < 0) & ~self._may_be_missing()).any(1) & (weights != 0)
         sound = ~(invalid_codes(batch.data).any() | missing.any()) & ((weights >= 0) & (weights < np.inf)).all()
         counts = _scatter(self.structure, codes, jnp.ones(len(codes), np.int32) if batch.weights is None else weights)
-        return jnp.where(sound, counts.astype(self.layout.dtype), jnp.nan)
+        counts = counts.astype(self.layout.dtype)
+        for v in self.structure.forms:
+            counts = counts.at[self.structure.span(v)].set(self._count_compact(v, batch))
+        return jnp.where(sound, counts, jnp.nan)
+
+
+def _merged(parts: list[tuple[AnyArray, AnyArray]]) -> tuple[AnyArray, AnyArray]:
+    xp = namespace(*jax.tree.leaves(parts))
+    cases, weights = map(xp.concatenate, zip(*parts, strict=True))
+    if xp is not np:
+        return cases, weights
+    whole_rows = np.ascontiguousarray(cases).view(f"V{cases.shape[1] * cases.itemsize}").ravel()
+    _, first, places = np.unique(whole_rows, return_index=True, return_inverse=True)
+    return cases[first], np.bincount(places, weights)
 
 
 @partial(jax.jit, static_argnums=0)
 def _scatter(structure: Structure, codes: jax.Array, weights: jax.Array) -> jax.Array:
     # Families are padded at the front with their own child, at a stride of zero.
-    width, total = max(map(len, structure.families)), structure.offsets[-1]
-    members = np.array([family[-1:] * (width - len(family)) + family for family in structure.families], np.int32)
-    strides = np.array([[0] * (width - len(shape)) + strides_of(shape) for shape in structure.shapes], np.int32)
+    tables, total = [v for v in range(len(structure.families)) if v not in structure.forms], structure.offsets[-1]
+    if not tables:
+        return jnp.zeros(total, weights.dtype)
+    families, shapes = ([by_variable[v] for v in tables] for by_variable in (structure.families, structure.shapes))
+    width = max(map(len, families))
+    members = np.array([family[-1:] * (width - len(family)) + family for family in families], np.int32)
+    strides = np.array([[0] * (width - len(shape)) + strides_of(shape) for shape in shapes], np.int32)
     # Summing by chunks bounds the memory, and the rounding of float32 weights.
     size = min(len(codes), max(_TRACED_CHUNK, total // len(members)))
     padding = -len(codes) % size
 
     def add_chunk(counts: jax.Array, chunk: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
         states = chunk[0][:, members].astype(np.int32)
-        cells = (states * strides).sum(-1) + np.array(structure.offsets[:-1], np.int32)
+        cells = (states * strides).sum(-1) + np.array(structure.offsets, np.int32)[tables]
         cells = jnp.where((states < 0).any(-1), total, cells)
         return counts + jnp.zeros_like(counts).at[cells].add(chunk[1][:, None], mode="drop"), None
 

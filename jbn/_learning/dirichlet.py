@@ -8,15 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._arrays import AnyArray, Host, is_traced, namespace, safe_log
 from jbn._cpd.table import Rows
 from jbn._errors import ArgumentError, FitWarning, warn
-
-
-def log_gamma(x: AnyArray) -> AnyArray:
-    from scipy import special
-
-    return jax.scipy.special.gammaln(x) if is_traced(x) else special.gammaln(x)
 
 
 def shares(rows: Rows, amounts: AnyArray, otherwise: AnyArray = 1.0) -> AnyArray:
@@ -35,13 +29,52 @@ def mode(rows: Rows, alpha: AnyArray) -> AnyArray:
     return shares(rows, namespace(alpha).maximum(alpha - 1, 0), alpha)
 
 
-def log_marginal_likelihoods(rows: Rows, alpha: AnyArray, counts: AnyArray) -> AnyArray:
-    """For each row: the log-probability of one sequence with these counts, with the parameters integrated out."""
+def log_marginal_likelihoods(rows: Rows, alpha: AnyArray, counts: AnyArray, against: AnyArray = None) -> AnyArray:
+    """For each row: the log-probability of one sequence with these counts, with the parameters integrated out.
 
-    def rise(start: AnyArray, steps: AnyArray) -> AnyArray:
-        return log_gamma(start + steps) - log_gamma(start)
+    With `against`, it is less the sequence's log-probability under those probabilities. Log-gamma functions of large
+    counts would cancel, which float32 cannot bear, so their leading terms are combined by hand.
+    """
+    xp, weight, seen = namespace(alpha, counts, against), rows.sums(alpha), rows.sums(counts)
+    before, after = alpha / weight, (alpha + counts) / (weight + seen)
+    if against is None:
+        fit = counts * xp.log(after)
+    else:
+        fit = _deviance(counts, seen * against) - _deviance(counts, seen * after)
+    change = (counts - seen * before) / ((weight + seen) * before)
+    shift = alpha * xp.where(change > -0.5, xp.log1p(xp.maximum(change, -0.5)), xp.log(after / before))
+    by_entry = fit + shift + (_gamma_rest(alpha + counts) - _gamma_rest(alpha))
+    return rows.totals(by_entry) - (_gamma_rest(rows.totals(alpha + counts)) - _gamma_rest(rows.totals(alpha)))
 
-    return rows.totals(rise(alpha, counts)) - rise(rows.totals(alpha), rows.totals(counts))
+
+def log_chances_of_counts(rows: Rows, alpha: AnyArray, counts: AnyArray) -> AnyArray:
+    """For each row: the log-probability of these counts in any order."""
+    xp = namespace(counts)
+
+    def factorial_rest(n: AnyArray) -> AnyArray:
+        return xp.where(n > 0, _gamma_rest(xp.where(n > 0, n, 1)) + safe_log(n), 0)
+
+    orders = factorial_rest(rows.totals(counts)) - rows.totals(factorial_rest(counts))
+    return log_marginal_likelihoods(rows, alpha, counts, shares(rows, counts)) + orders
+
+
+def _deviance(counts: AnyArray, expected: AnyArray) -> AnyArray:
+    """n log(n / m) - (n - m), which a rounding of m hardly changes."""
+    xp, gap = namespace(counts, expected), counts - expected
+    relative = gap / xp.where(expected > 0, expected, 1)
+    logs = xp.where(relative > -0.5, xp.log1p(xp.maximum(relative, -0.5)), safe_log(counts) - safe_log(expected))
+    return counts * logs - gap
+
+
+def _gamma_rest(x: AnyArray) -> AnyArray:
+    """log gamma(x) - (x log x - x), by Stirling's series where x is large."""
+    from scipy import special
+
+    xp = namespace(x)
+    small, y = xp.minimum(x, 21.0), 1 / xp.maximum(x, 19.0)
+    series = xp.log(2 * np.pi * y) / 2 + y * (1 / 12 - y**2 * (1 / 360 - y**2 * (1 / 1260 - y**2 / 1680)))
+    log_gamma = jax.scipy.special.gammaln if is_traced(x) else special.gammaln
+    return xp.where(x < 20, log_gamma(small) - small * (xp.log(small) - 1), series)
 
 
 def interval(rows: Rows, alpha: AnyArray, level: float) -> tuple[Host, Host]:

@@ -7,10 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._arrays import AnyArray, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, listing, unknown_variable
 from jbn._graph.dag import DAG
-from jbn._model.arguments import real_array
 
 
 @dataclass(frozen=True)

@@ -11,22 +11,27 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._cpd.base import CPD
 from jbn._errors import ArgumentError
-from jbn._exact.batches import expected_counts, flatten
+from jbn._exact.batches import flatten, table_gradient
 from jbn._exact.question import MEMORY_BUDGET, budget_bytes
 from jbn._graph.dag import DAG
 from jbn._learning import dirichlet, iterative
 from jbn._learning.batches import Batch, Observations, Weights, batches, require_repeatable
-from jbn._learning.conjugate import network_of
+from jbn._learning.conjugate import free_entries, network_of
 from jbn._learning.iterative import Fit
 from jbn._learning.layout import States
 from jbn._learning.priors import Prior, check_prior, prior_counts
 from jbn._model.arguments import check_key, tolerance, whole_number
 from jbn._model.data import invalid_cases
+from jbn._model.decomposition import expand
+from jbn._model.expansion import Expansion
 from jbn._model.network import Network
 from jbn._progress import progress_bar
 
 RESTARTS = 5
+
+_INNER_STEPS = 20
 
 
 def fit_em(
@@ -68,40 +73,41 @@ def fit_em(
     structure, dtype = found.start._structure, found.start._dtype
     held = iterative.fixed_positions(structure, fixed)
     iterative.check_informed(found, held)
-    free = iterative.free_entries(structure, held)
+    free = free_entries(structure, held)
     alpha = prior_counts(structure, prior) * free
     source: Any = partial(batches, structure.domain, data, weights) if found.batch is None else lambda: [found.batch]
+    own = {v: cpd for v, cpd in found.start._own_kinds.items() if v not in held}
     climb = _Climb(_widest(found.start, alpha), source, alpha, free, found, tol, budget_bytes(memory_budget))
-    starts = _starts(key, restarts, found.start, free)
+    starts = _starts(key, restarts, found.start, free & free_entries(structure, own))
 
     arrays = jax.tree.leaves((found.start, found.batch, alpha, found.total_weight, key))
     if is_traced(*arrays):
         if found.batch is None:
             raise ArgumentError("A stream cannot be read inside jit, vmap or grad. Pass one Data.")
-        entries, *outcome = climb.traced(jnp.stack([jnp.asarray(start, dtype) for start in starts]), max_steps)
-        return Fit(network_of(structure, entries, dtype), *outcome)
+        point, *outcome = climb.traced(jnp.stack([jnp.asarray(start, dtype) for start in starts]), own, max_steps)
+        return Fit(network_of(structure, point.entries, dtype, found.start._own_kinds | point.own_kinds), *outcome)
 
     with jax.core.eval_context(), progress_bar(progress, transient=True) as bar:
         task = bar.add_task("EM", total=(1 + restarts) * max_steps)
         best: _Run | None = None
         for number, start in enumerate(starts):
-            run = climb.concrete(np.asarray(start, np.float64), max_steps, partial(bar.advance, task))
+            run = climb.concrete(_Point(np.asarray(start, np.float64), own), max_steps, partial(bar.advance, task))
             bar.update(task, completed=(1 + number) * max_steps)
             # A restart has to win clearly, since it may have shuffled the states of a hidden variable.
             if best is None or run.history[-1] > best.history[-1] + 10 * tol * found.total_weight:
                 best = run
     assert best is not None
-    fitted = network_of(structure, best.entries, dtype)
+    fitted = network_of(structure, best.point.entries, dtype, found.start._own_kinds | best.point.own_kinds)
     iterative.report_impossible(best.impossible_rows, False)
     if not restarts:
         iterative.warn_of_symmetry(fitted, found.hidden, held, "Pass a key, for random restarts.")
     return Fit(fitted, *best[1:])
 
 
-def _widest(start: Network, alpha: AnyArray) -> Network:
-    """A network that is zero only where every step's is."""
-    xp = namespace(start._entries, alpha)
-    return network_of(start._structure, xp.where((start._entries > 0) | (alpha > 0), 1, 0), start._dtype)
+def _widest(start: Network, alpha: AnyArray) -> Expansion:
+    """A model that is zero only where every step's is."""
+    support = (start._entries > 0) | (alpha > 0) | ~free_entries(start._structure, start._own_kinds)
+    return expand(start._structure, support * 0.5, start._dtype)
 
 
 def _starts(key: jax.Array | None, restarts: int, net: Network, free: Host) -> Iterator[AnyArray]:
@@ -121,8 +127,14 @@ class _Expectation(NamedTuple):
     impossible_rows: AnyArray
 
 
-class _Run(NamedTuple):
+class _Point(NamedTuple):
     entries: AnyArray
+    own_kinds: dict[int, CPD]
+    """Those that are fitted. `entries` holds their tables."""
+
+
+class _Run(NamedTuple):
+    point: _Point
     history: AnyArray
     converged: AnyArray
     impossible_rows: AnyArray
@@ -132,7 +144,7 @@ class _Run(NamedTuple):
 class _Climb:
     """The steps of one fit, from any start."""
 
-    widest: Network
+    widest: Expansion
     source: Callable[[], Iterable[Batch]]
     alpha: AnyArray
     free: Host
@@ -143,14 +155,17 @@ class _Climb:
     def expect(self, entries: AnyArray) -> _Expectation:
         counts: AnyArray = 0
         objective, impossible, rows = iterative.log_prior(self.alpha, entries), list[AnyArray](), 0
+        structure = self.survey.start._structure
+        tables = expand(structure, entries, self.widest.dtype).entries
         for batch in self.source():
             weights = batch.weights_or_ones()
-            log_probs, more = expected_counts(
-                self.widest._expansion, entries, flatten(batch.data), weights, self.budget
-            )
+            log_probs, more = table_gradient(self.widest, tables, flatten(batch.data), weights, self.budget)
             xp = namespace(log_probs)
             possible = log_probs != -np.inf
-            counts, objective = counts + more, objective + (xp.where(possible, log_probs, 0) * weights).sum()
+            counts, objective = (
+                counts + entries * pull_back(structure, more),
+                objective + (xp.where(possible, log_probs, 0) * weights).sum(),
+            )
             if is_traced(log_probs):
                 impossible.append(jnp.flatnonzero(~possible & (weights > 0), size=len(weights), fill_value=-1))
                 sound = ~invalid_cases(batch.data).any() & (weights >= 0).all()
@@ -165,45 +180,50 @@ class _Climb:
             )
         return _Expectation(counts, objective, namespace(*impossible).concatenate(impossible))
 
-    def maximize(self, entries: AnyArray, counts: AnyArray) -> AnyArray:
-        """A row that no case uses keeps what it had."""
-        rows, amounts = self.widest._structure.rows, counts + self.alpha
-        xp = namespace(entries, amounts)
-        return xp.where(self.free, rows.normalize(xp.where(rows.sums(amounts) == 0, entries, amounts)), entries)
+    def maximize(self, point: _Point, counts: AnyArray) -> _Point:
+        """A row that no case uses is the given model's. A user's kind takes a few steps uphill, which is enough."""
+        structure, given, amounts = self.survey.start._structure, self.survey.start._entries, counts + self.alpha
+        rows, xp, own, tables = structure.rows, namespace(point.entries, amounts), {}, {}
+        entries = xp.where(self.free, dirichlet.shares(rows, amounts, given), point.entries).astype(point.entries.dtype)
+        for v, cpd in point.own_kinds.items():
+            own[v] = fit_own_kind(cpd, amounts[structure.span(v)].reshape(structure.shapes[v]), _INNER_STEPS)
+            tables[v] = tabulate(own[v], structure.shapes[v])
+        return _Point(rows.normalize(splice(structure, entries, tables, entries.dtype)) if own else entries, own)
 
     def has_settled(self, before: _Expectation, after: _Expectation) -> AnyArray:
         return after.objective - before.objective <= self.tol * self.survey.total_weight
 
-    def concrete(self, entries: Host, max_steps: int, advance: Callable[[], None]) -> _Run:
-        now, history, converged = self.expect(entries), list[float](), False
+    def concrete(self, point: _Point, max_steps: int, advance: Callable[[], None]) -> _Run:
+        now, history, converged = self.expect(point.entries), list[float](), False
         while len(history) < max_steps and not converged:
-            entries = self.maximize(entries, now.counts)
-            before, now = now, self.expect(entries)
+            point = self.maximize(point, now.counts)
+            before, now = now, self.expect(point.entries)
             if not now.counts.any():
                 iterative.report_impossible(now.impossible_rows, True)
             history.append(now.objective)
             converged = bool(self.has_settled(before, now))
             advance()
-        return _Run(entries, np.array(history), converged, now.impossible_rows)
+        return _Run(point, np.array(history), converged, now.impossible_rows)
 
-    def traced(self, starts: jax.Array, max_steps: int) -> _Run:
+    def traced(self, starts: jax.Array, own: dict[int, CPD], max_steps: int) -> _Run:
         """The history has `max_steps` values, and repeats its last one after convergence."""
 
-        def step(entries: jax.Array, now: _Expectation, _: jax.Array) -> Any:
-            entries = self.maximize(entries, now.counts)
-            after = self.expect(entries)
-            return entries, after, self.has_settled(now, after)
+        def step(point: _Point, now: _Expectation, _: jax.Array) -> Any:
+            point = self.maximize(point, now.counts)
+            after = self.expect(point.entries)
+            return point, after, self.has_settled(now, after)
 
         def step_unless_settled(carry: Any, _: None) -> Any:
             carry = lax.cond(carry[2], lambda *held: held, step, *carry)
             return carry, carry[1].objective
 
         def run(start: jax.Array) -> _Run:
-            first = start, self.expect(start), jnp.array(False)
-            (entries, last, converged), history = lax.scan(step_unless_settled, first, length=max_steps)
-            return _Run(entries, history, converged, last.impossible_rows)
+            first = _Point(start, own), self.expect(start), jnp.array(False)
+            (point, last, converged), history = lax.scan(step_unless_settled, first, length=max_steps)
+            return _Run(point, history, converged, last.impossible_rows)
 
         runs: _Run = lax.map(run, starts)
         margins = (np.arange(len(starts)) > 0) * 10 * self.tol * self.survey.total_weight
         best = jnp.argmax(runs.history[:, -1] - margins)
-        return _Run(*(x[best] for x in runs))
+        chosen: _Run = jax.tree.map(lambda x: x[best], runs)
+        return chosen

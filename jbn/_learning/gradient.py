@@ -18,10 +18,19 @@ from jbn._learning import iterative
 from jbn._learning.batches import Observations, Weights, is_stream
 from jbn._learning.iterative import Fit
 from jbn._learning.layout import States
-from jbn._learning.objective import Loss, Objective, check_optimizer, choose_loss, step, with_certainties
-from jbn._learning.priors import Prior, check_prior, prior_counts
+from jbn._learning.objective import (
+    Loss,
+    Objective,
+    check_optimizer,
+    choose_loss,
+    prior_and_fixed,
+    step,
+    with_certainties,
+)
+from jbn._learning.priors import Prior, check_prior
 from jbn._model.arguments import check_key, tolerance, whole_number
 from jbn._model.data import Data, check_range
+from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
 from jbn._progress import Pace, progress_bar
 
@@ -32,7 +41,7 @@ _STEPS_PER_CALL = 1024
 
 
 def fit_gradient(
-    net: Network | DAG,
+    net: Network | MarkovNetwork | DAG,
     data: Observations,
     optimizer: "GradientTransformation",
     *,
@@ -64,15 +73,16 @@ def fit_gradient(
     check_prior(prior)
     if is_stream(data):
         raise ArgumentError("fit_gradient takes one table. For a stream, call jbn.gradient_step on each batch.")
-    found = iterative.survey(net, data, weights, states, False)
+    undirected = isinstance(net, MarkovNetwork)
+    found = iterative.survey(net, data, weights, states, False, undirected)
     assert found.batch is not None
-    held = iterative.fixed_positions(found.start._structure, fixed)
+    alpha, held = prior_and_fixed(found.start, prior, fixed)
     chosen = choose_loss(found.start, found.batch.data, targets, loss, memory_budget)
-    if loss is None:
+    if loss is None and not undirected:
         iterative.check_informed(found, held)
-    objective = Objective(found.start, prior_counts(found.start._structure, prior), found.total_weight, chosen, held)
+    objective = Objective(found.start, alpha, found.total_weight, chosen, held)
     fit = descend(objective, found, optimizer, num_steps, key, batch_size, tol, progress, own_loss=loss is not None)
-    if not is_traced(fit.network._parameters):
+    if not undirected and not fit.network._is_traced:
         iterative.warn_of_symmetry(fit.network, found.hidden, held, "Start from random tables, or from fit_em's.")
     return fit
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -24,7 +24,8 @@ from jbn._model.structure import Structure
 class Fit:
     """What `fit_em` and `fit_gradient` return."""
 
-    network: Network
+    network: Any
+    """A `Network`, or a `MarkovNetwork` if that is what was fitted."""
     history: AnyArray
     """The objective after each step: the log-likelihood of all rows, plus a prior's sum of alpha * log(theta)."""
     converged: AnyArray
@@ -33,7 +34,7 @@ class Fit:
 
     def __repr__(self) -> str:
         if not is_printable(self.network._parameters) or not isinstance(self.history, np.ndarray):
-            return f"Fit({self.network._structure!r}, {self.history!r})"
+            return f"Fit({self.network._domain!r}, {self.history!r})"
         outcome = "converged" if self.converged else "not converged"
         left_out = f", {len(self.impossible_rows):,} impossible rows" if len(self.impossible_rows) else ""
         return f"Fit: {outcome} after {len(self.history):,} steps, objective {self.history[-1]:.8g}{left_out}"
@@ -42,7 +43,7 @@ class Fit:
 class Survey(NamedTuple):
     """What a first pass over the data shows."""
 
-    start: Network
+    start: Any
     batch: Batch | None
     """The encoded data, unless it is a stream."""
     total_weight: AnyArray
@@ -56,9 +57,19 @@ class Survey(NamedTuple):
         return [v for v in range(len(self.start.variables)) if v not in self.observed]
 
 
-def survey(model: DAG | Network, data: Observations, weights: Weights, states: States | None, progress: bool) -> Survey:
+def survey(
+    model: Any, data: Observations, weights: Weights, states: States | None, progress: bool, undirected: bool = False
+) -> Survey:
     """Read the data once. A bare graph starts from uniform tables."""
-    layout, reading = Layout(model, states), Reading(data, weights, progress)
+    graph = model
+    if undirected:
+        if states is not None:
+            raise ArgumentError("A MarkovNetwork has its states. `states` is for a DAG.")
+        graph, states = (
+            DAG(dict.fromkeys(model.variables, ())),
+            dict(zip(model.variables, model._domain.states, strict=True)),
+        )
+    layout, reading = Layout(graph, states), Reading(data, weights, progress)
     columns: set[int] = set()
     observed: set[int] = set()
     batch, total, rows = None, 0.0, 0
@@ -75,7 +86,7 @@ def survey(model: DAG | Network, data: Observations, weights: Weights, states: S
     if stateless := layout.stateless():
         absent = [name for name in stateless if structure.domain.position(name) not in columns]
         raise unobserved_columns(absent, stateless, "For a hidden variable, list its states in `states`.")
-    if not isinstance(model, Network):
+    if isinstance(model, DAG):
         model = network_of(structure, structure.rows.normalize(np.ones(structure.offsets[-1])), layout.dtype)
     return Survey(model, None if is_stream(data) else batch, total, rows, columns, observed)
 
@@ -87,17 +98,11 @@ def fixed_positions(structure: Structure, fixed: str | Iterable[str]) -> tuple[i
     return positions
 
 
-def free_entries(structure: Structure, fixed: Iterable[int]) -> Host:
-    free = np.ones(len(structure.families), bool)
-    free[list(fixed)] = False
-    return np.repeat(free, np.diff(structure.offsets))
-
-
 def check_informed(found: Survey, fixed: Iterable[int]) -> None:
     """Refuse to fit a table that the likelihood does not depend on. Most often, its column is misspelled."""
     structure = found.start._structure
     settled = ancestral_set(structure.families, found.observed) | set(fixed)
-    if blind := [v for v in range(len(structure.families)) if v not in settled]:
+    if blind := [v for v, shape in enumerate(structure.shapes) if v not in settled and shape[0]]:
         absent = [structure.domain.variables[v] for v in blind if v not in found.columns]
         advice = "No descendant is observed either, so there is nothing to learn. To keep a table, name it in `fixed`."
         raise unobserved_columns(absent, [structure.domain.variables[v] for v in blind], advice)
@@ -128,7 +133,7 @@ def warn_of_symmetry(net: Network, hidden: Iterable[int], fixed: Iterable[int], 
     structure, held = net._structure, set(fixed)
     for v in hidden:
         children = structure.children[v]
-        if held.issuperset(children):
+        if held.issuperset(children) or not structure.forms.keys().isdisjoint(children):
             continue
         tables = [np.moveaxis(net._expansion.tables[c][1], structure.families[c].index(v), 0) for c in children]
         effects = np.concatenate([table.reshape(len(table), -1) for table in tables], 1)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jbn._arrays import float_dtype
-from jbn._errors import ArgumentError, EvidenceError, IntractableError, listing
+from jbn._errors import NEEDS_DIRECTION, ArgumentError, EvidenceError, IntractableError, listing
 from jbn._graph.dag import DAG
 from jbn._learning.batches import Batch, Reading
 from jbn._learning.states import StateFinder
@@ -17,6 +17,7 @@ from jbn._model.data import Data, Evidence
 from jbn._model.domain import domain
 from jbn._model.encoding import Likelihood, match_columns, match_headers
 from jbn._model.labels import state_names
+from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
 from jbn._model.structure import Structure, structure
 
@@ -38,6 +39,8 @@ class Layout:
                 raise ArgumentError("A Network has its states. `states` is for a DAG, such as net.dag.")
             self.structure, self.dtype = model._structure, model._dtype
             return
+        if isinstance(model, MarkovNetwork):
+            raise ArgumentError(NEEDS_DIRECTION)
         if not isinstance(model, DAG):
             raise ArgumentError(
                 f"The model must be a Network or a jbn.DAG({{child: parents}}), not a {type(model).__name__}."

@@ -15,8 +15,10 @@ from jbn._exact.posteriors import log_prob
 from jbn._exact.question import MEMORY_BUDGET, budget_bytes, domain_of, target_positions
 from jbn._learning import iterative
 from jbn._learning.batches import Reading, Weights, empty_data, is_stream
+from jbn._learning.conjugate import free_entries
 from jbn._learning.priors import Prior, prior_counts
 from jbn._model.data import Data, Evidence
+from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
 
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ class RowLoss:
 
 
 def choose_loss(
-    net: Network, data: Data, targets: str | Iterable[str] | None, loss: Loss | None, budget: float
+    net: Network | MarkovNetwork, data: Data, targets: str | Iterable[str] | None, loss: Loss | None, budget: float
 ) -> Loss:
     if loss is not None:
         if targets is not None or not callable(loss):
@@ -59,15 +61,18 @@ def choose_loss(
 class Objective:
     """The mean loss of a row, less that row's share of the sum of alpha * log(theta)."""
 
-    net: Network
-    alpha: AnyArray
+    net: Any
+    alpha: AnyArray | None
     total_weight: AnyArray
     loss: Loss = field(metadata={"static": True})
     fixed: tuple[int, ...] = field(metadata={"static": True})
 
-    def network(self, params: jax.Array) -> Network:
-        entries = jnp.where(self._free, self.net.constrain(params)._parameters, self.net._parameters)
-        return Network(entries, self.net._structure)
+    def network(self, params: jax.Array) -> Any:
+        moved = self.net.constrain(params)
+        if not self.fixed:
+            return moved
+        own = {v: self.net._own_kinds[v] if v in self.fixed else cpd for v, cpd in moved._own_kinds.items()}
+        return Network(jnp.where(self._free, moved._parameters, self.net._parameters), moved._structure, own)
 
     def __call__(self, params: jax.Array, data: Data, weights: AnyArray | None) -> tuple[jax.Array, jax.Array]:
         """Return the value, and which rows are impossible. `weights` must average 1 over all the data."""
@@ -83,13 +88,28 @@ class Objective:
             counted = jnp.ones(data.shape, losses.dtype) if weights is None else weights
             impossible = (losses == np.inf) & (counted > 0)
             losses = (jnp.where(losses == np.inf, 0, losses) * jnp.where(counted < 0, np.nan, counted)).mean()
-        alpha = jnp.where(self._free & (self.net._parameters > 0), self.alpha, 0)
-        value = losses - iterative.log_prior(alpha, net._parameters) / self.total_weight
-        return value.astype(params.dtype), impossible
+        if self.alpha is not None:
+            alpha = jnp.where(self._free & (self.net._entries > 0), self.alpha, 0)
+            losses = losses - iterative.log_prior(alpha, net._entries) / self.total_weight
+        return losses.astype(params.dtype), impossible
 
     @property
     def _free(self) -> AnyArray:
-        return iterative.free_entries(self.net._structure, self.fixed)
+        return free_entries(self.net._structure, self.fixed)
+
+
+def prior_and_fixed(
+    net: Any, prior: Prior | None, fixed: str | Iterable[str]
+) -> tuple[AnyArray | None, tuple[int, ...]]:
+    if isinstance(net, MarkovNetwork):
+        if prior is not None or fixed:
+            raise ArgumentError(
+                "`prior` and `fixed` are for the tables of a Bayesian network. Put a penalty in `loss`."
+            )
+        return None, ()
+    return None if prior is None else prior_counts(net._structure, prior), iterative.fixed_positions(
+        net._structure, fixed
+    )
 
 
 def check_optimizer(optimizer: object) -> None:
@@ -121,7 +141,7 @@ def with_certainties(data: Data, loss: Loss) -> Data:
 
 
 def gradient_step(
-    net: Network,
+    net: Network | MarkovNetwork,
     optimizer: "GradientTransformation",
     params: jax.Array,
     state: Any,
@@ -149,7 +169,7 @@ def gradient_step(
     >>> print(np.array(net.constrain(params).table("Cloudy")).round(2))
     [0.25 0.75]
     """
-    domain = domain_of(net)
+    domain = net._domain if isinstance(net, MarkovNetwork) else domain_of(net)
     check_optimizer(optimizer)
     if is_stream(batch):
         raise ArgumentError("gradient_step takes one batch. Call it for each batch of the stream.")
@@ -160,12 +180,13 @@ def gradient_step(
         raise empty_data(len(data))
     if isinstance(num_rows, int | float) and not num_rows > 0:
         raise ArgumentError(f"num_rows must be positive, not {num_rows!r}.")
+    alpha, held = prior_and_fixed(net, prior, fixed)
     objective = Objective(
         net,
-        prior_counts(net._structure, prior),
+        alpha,
         total * 1.0 if num_rows is None else num_rows * 1.0,
         choose_loss(net, data, targets, loss, memory_budget),
-        iterative.fixed_positions(net._structure, fixed),
+        held,
     )
     relative = None if amounts is None else amounts * (len(data) / total)
     moved: tuple[jax.Array, Any, jax.Array] = step(objective, optimizer, params, state, data, relative)

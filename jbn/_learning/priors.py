@@ -8,11 +8,11 @@ from typing import Any, Self, TypeAlias
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, float_dtype, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, float_dtype, is_traced, namespace, real_array, to_device
 from jbn._cpd.table import Rows
 from jbn._errors import ArgumentError, listing
 from jbn._learning import dirichlet
-from jbn._model.arguments import check_key, real_array
+from jbn._model.arguments import check_key
 from jbn._model.structure import Structure
 
 
@@ -115,8 +115,8 @@ class Dirichlet(_Counts):
     def predictive(self, counts: Any) -> jax.Array:
         """The probability that the next draws have these counts, in any order (the Dirichlet-multinomial)."""
         alpha, seen = self._beside(counts)
-        log_orders = dirichlet.log_gamma(seen.sum(-1) + 1) - dirichlet.log_gamma(seen + 1).sum(-1)
-        return _result(namespace(alpha, seen).exp(log_orders + self._log_sequence(alpha, seen)))
+        logs = dirichlet.log_chances_of_counts(_rows(alpha.shape), alpha.ravel(), seen.ravel())
+        return _result(namespace(logs).exp(logs).reshape(alpha.shape[:-1]))
 
     def __repr__(self) -> str:
         return f"Dirichlet({self._shown(self._counts)})"
@@ -242,7 +242,7 @@ class BDeu(_Counts):
         return f"BDeu({self._shown(self._counts)})"
 
     def _cells(self, shape: tuple[int, ...]) -> AnyArray:
-        return super()._cells(shape) / math.prod(shape)
+        return super()._cells(shape) / max(math.prod(shape), 1)
 
 
 Prior: TypeAlias = Dirichlet | Beta | BDeu | Mapping[str, Dirichlet | Beta | BDeu]
@@ -280,8 +280,9 @@ def prior_counts(structure: Structure, prior: Prior | None, *, required: bool = 
         try:
             tables.append(prior[name]._cells(shape).ravel() if name in prior else np.zeros(math.prod(shape)))
         except ValueError:
+            axes = ["rows", name] if family[-1] in structure.forms else [names[v] for v in family]
             raise ArgumentError(
                 f"The prior {prior[name]!r} does not fit the table of {name!r}, which has shape {shape} and axes "
-                f"{listing([names[v] for v in family])}. To give each variable its own, pass a mapping."
+                f"{listing(axes)}. To give each variable its own, pass a mapping."
             ) from None
     return namespace(*tables).concatenate(tables)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, as_array, is_traced
+from jbn._arrays import is_traced
 from jbn._errors import ArgumentError
 from jbn._graph.dag import DAG
 
@@ -41,16 +41,6 @@ def tolerance(tol: object) -> float:
     if not isinstance(tol, numbers.Real) or not float(tol) >= 0:
         raise ArgumentError(f"tol must be a number that is not negative, not {tol!r}.")
     return float(tol)
-
-
-def real_array(value: object) -> AnyArray | None:
-    """Make an array of real numbers, or return None. A cast would turn None into NaN and drop imaginary parts."""
-    try:
-        array = as_array(value)
-    except (TypeError, ValueError):
-        return None
-    real = array.dtype.kind in "fiub" or jnp.issubdtype(array.dtype, jnp.floating)
-    return array if real else None
 
 
 def graph_of(model: object) -> DAG:

@@ -1,17 +1,16 @@
 """Validation: from a user's nodes and tables to a structure and a flat buffer of parameters."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, float_dtype, is_traced, namespace, to_device
-from jbn._cpd.table import Table
-from jbn._errors import ArgumentError, ModelError, listing
+from jbn._arrays import AnyArray, as_array, float_dtype, is_traced, namespace, to_device
+from jbn._cpd.base import CPD, Bound, Form
+from jbn._errors import ArgumentError, ModelError
 from jbn._graph.dag import DAG
-from jbn._model.arguments import real_array
 from jbn._model.domain import domain
 from jbn._model.labels import state_names
 from jbn._model.structure import Structure, structure
@@ -21,11 +20,12 @@ from jbn._model.structure import Structure, structure
 class Node:
     """One variable: its name, its distribution given its parents, and its states.
 
-    >>> wet = Node("Wet", Table([[0.9, 0.1], [0.2, 0.8]]), parents=["Rain"], states=["no", "yes"])
+    >>> import jbn
+    >>> wet = Node("Wet", jbn.Table([[0.9, 0.1], [0.2, 0.8]]), parents=["Rain"], states=["no", "yes"])
     """
 
     name: str
-    cpd: Table
+    cpd: CPD
     _: KW_ONLY
     parents: Sequence[str] = ()
     states: Sequence[object] | None = None
@@ -56,59 +56,73 @@ def structure_of(nodes: Sequence[Node]) -> Structure:
     return structure(domain(tuple(parents), tuple(state_names(n.name, n.states) for n in nodes)), dag)
 
 
-def parameters_of(structure: Structure, cpds: Mapping[int, object], base: AnyArray | None = None) -> jax.Array:
-    """Check the tables of some variables, and lay them into a flat buffer. `base` supplies the other tables.
+class Parts(NamedTuple):
+    """The fields of a network."""
 
-    Of a traced table only the shape can be checked.
+    parameters: jax.Array
+    structure: Structure
+    own_kinds: dict[int, CPD]
+
+
+def assemble(graph: Structure, cpds: Mapping[int, object], base: Parts | None = None) -> Parts:
+    """Check the CPDs of some variables of a graph, and lay them into a flat buffer. `base` supplies the others.
+
+    Of traced parameters only the shape can be checked.
     """
-    tables = {variable: _table(structure, variable, cpd) for variable, cpd in cpds.items()}
-    dtype = float_dtype(*(table.dtype for table in tables.values())) if base is None else base.dtype
-    traced = {variable: table for variable, table in tables.items() if is_traced(table)}
+    bound = {variable: _bind(graph, variable, cpd) for variable, cpd in cpds.items()}
+    forms = {v: form for v, form in (base.structure.forms if base else {}).items() if v not in bound}
+    own = {v: cpd for v, cpd in (base.own_kinds if base else {}).items() if v not in bound}
+    alike: dict[Form, Form] = {}  # equal forms share what they cache
+    forms |= {v: alike.setdefault(one.form, one.form) for v, one in bound.items() if one.form}
+    own |= {v: jax.tree.map(_leaf, one.own_kind) for v, one in bound.items() if one.own_kind is not None}
+    layout = structure(graph.domain, graph.dag, tuple(sorted(forms.items()))) if forms or graph.forms else graph
+    tables = {variable: one.rows for variable, one in bound.items()}
+    dtype = base.parameters.dtype if base else float_dtype(*(table.dtype for table in tables.values() if table.size))
+    traced = {variable: table for variable, table in tables.items() if is_traced(table) and variable not in own}
 
     # Uniform rows stand in for whatever is not checked here, so that one vectorised pass checks the rest.
-    entries = np.repeat(1 / structure.rows.lengths, structure.rows.lengths)
+    entries = np.repeat(1 / layout.rows.lengths, layout.rows.lengths)
     given = np.zeros(len(entries), bool)
     for variable, table in tables.items():
-        given[structure.span(variable)] = True
-        if variable not in traced:
-            entries[structure.span(variable)] = table.ravel()
-    check_rows(structure, entries)
+        given[layout.span(variable)] = True
+        if not is_traced(table):
+            entries[layout.span(variable)] = table.ravel()
+    check_rows(layout, entries)
+    for variable in own.keys() & bound.keys():
+        entries[layout.span(variable)] = 1 / layout.shapes[variable][-1]
 
-    flat: AnyArray = structure.rows.renormalize(entries, dtype)
-    if base is not None:
-        flat = namespace(base).where(given, flat, base)
-    if traced:
-        flat = jnp.concatenate(list(_splice(structure, flat, traced)), dtype=dtype)
-    return to_device(flat)
+    flat: AnyArray = layout.rows.renormalize(entries, dtype)
+    if base:
+        kept = namespace(base.parameters).asarray(base.parameters)
+        if layout.offsets != base.structure.offsets:
+            sources = np.zeros(len(entries), np.int32)
+            for v in set(range(len(base.structure.families))) - bound.keys():
+                sources[layout.span(v)] = np.arange(*base.structure.offsets[v : v + 2])
+            kept = kept[sources] if len(kept) else flat
+        flat = namespace(kept).where(given, flat, kept)
+    return Parts(to_device(splice(layout, flat, traced, dtype) if traced else flat), layout, dict(sorted(own.items())))
 
 
-def _splice(structure: Structure, flat: AnyArray, tables: Mapping[int, AnyArray]) -> Iterable[AnyArray]:
-    done = 0
+def splice(layout: Structure, flat: AnyArray, tables: Mapping[int, AnyArray], dtype: np.dtype[Any]) -> AnyArray:
+    """A flat buffer with other tables for some variables."""
+    pieces, done = [], 0
     for variable in sorted(tables):
-        span = structure.span(variable)
-        if span.start > done:
-            yield flat[done : span.start]
-        yield tables[variable].ravel()
+        span = layout.span(variable)
+        pieces += [flat[done : span.start]] * (span.start > done) + [tables[variable].ravel()]
         done = span.stop
-    yield flat[done:]
+    return namespace(flat, *pieces).concatenate([*pieces, flat[done:]], dtype=dtype)
 
 
-def _table(structure: Structure, variable: int, cpd: object) -> AnyArray:
-    names = [structure.domain.variables[v] for v in structure.families[variable]]
-    name, shape = names[-1], structure.shapes[variable]
-    if not isinstance(cpd, Table):
-        raise ModelError(
-            f"The CPD of {name!r} is a {type(cpd).__name__}. Wrap probabilities as jbn.Table(probs).",
-            variable=name,
-        )
-    table = real_array(cpd.probs)
-    if table is not None and table.shape == shape:
-        return table
-    found = "is not a rectangular array of real numbers" if table is None else f"has shape {table.shape}"
-    raise ModelError(
-        f"The table of {name!r} {found}. It must be numbers of shape {shape}, with axes {listing(names)}.",
-        variable=name,
-    )
+def _bind(graph: Structure, variable: int, cpd: object) -> Bound:
+    family = graph.family(variable)
+    if not isinstance(cpd, CPD):
+        raise family.fault(f"is a {type(cpd).__name__}. Wrap probabilities as jbn.Table(probs)")
+    return cpd._bind(family)
+
+
+def _leaf(value: object) -> jax.Array:
+    array = as_array(value)
+    return to_device(array.astype(float_dtype(array.dtype)))
 
 
 def check_rows(structure: Structure, entries: AnyArray) -> None:

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from jbn._arrays import is_traced, namespace
+from jbn._arrays import is_traced, namespace, real_array
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._model import frames
-from jbn._model.arguments import real_array
 from jbn._model.data import Data, Evidence, assemble, check_codes, invalid_codes
 from jbn._model.domain import Domain
 from jbn._model.encoding import frame_columns, mapping_columns

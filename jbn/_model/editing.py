@@ -2,24 +2,23 @@
 
 from collections.abc import Container, Iterable
 
-import numpy as np
-
-from jbn._arrays import namespace
-from jbn._model.building import Node, parameters_of, structure_of
+from jbn._cpd.base import CPD, Bound
+from jbn._model.building import Node, assemble, structure_of
 from jbn._model.network import Network
 
 
 def with_nodes(net: Network, nodes: Iterable[Node]) -> Network:
-    """A node takes the place of the variable of its name, or else goes last. The other tables move in one gather."""
-    given, old = {node.name: node for node in nodes}, net._structure
-    kept = {v: Node(v, None, parents=net.parents(v), states=net.states(v)) for v in net.variables}  # type: ignore[arg-type]
-    new = structure_of(list((kept | given).values()))
-    sources = np.zeros(new.offsets[-1], np.int32)
-    for v, name in enumerate(net.variables):
-        if name not in given:
-            sources[new.span(v)] = np.arange(old.offsets[v], old.offsets[v + 1])
-    base = namespace(net._single).asarray(net._single)[sources]
-    return Network(parameters_of(new, {new.domain.position(v): node.cpd for v, node in given.items()}, base), new)
+    """A node takes the place of the variable of its name, or else goes last."""
+    given = {node.name: node for node in nodes}
+    kept = {v: Node(v, CPD(), parents=net.parents(v), states=net.states(v)) for v in net.variables}
+    graph = structure_of(list((kept | given).values()))
+    return Network(*assemble(graph, {graph.domain.position(v): node.cpd for v, node in given.items()}, net._parts))
+
+
+def tabulated(net: Network, *, keep_compact: bool = False) -> Network:
+    """The same distribution with dense tables. One that is too large is refused."""
+    others = [*net._own_kinds, *(() if keep_compact else net._structure.forms)]
+    return net.replace({net.variables[v]: Bound(None, net._dense(v)) for v in others}) if others else net
 
 
 def fresh_name(wanted: str, *taken: Container[str]) -> str:

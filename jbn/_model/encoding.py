@@ -8,10 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced
+from jbn._arrays import AnyArray, Host, is_traced, real_array
 from jbn._errors import EvidenceError, listing, unknown_variable, warn
 from jbn._model import frames
-from jbn._model.arguments import real_array
 from jbn._model.columns import labels_of, labels_of_each
 from jbn._model.domain import Domain
 from jbn._model.labels import MISSING, is_missing

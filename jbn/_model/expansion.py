@@ -12,6 +12,8 @@ from jbn._graph.dag import DAG
 from jbn._model.domain import Domain, domain
 from jbn._model.structure import Structure, structure
 
+Chains = tuple[tuple[int, ...], ...]
+
 Potential = tuple[tuple[int, ...], AnyArray]
 """A scope, and numbers between 0 and 1 over it."""
 
@@ -20,8 +22,8 @@ Potential = tuple[tuple[int, ...], AnyArray]
 class Expansion:
     """The model's own variables come first, and auxiliary ones, which users never see, follow.
 
-    A potential is the table of a *pinned* variable: a child that has one state and always counts as observed. So
-    undirected factors need no code of their own, in pruning or anywhere else.
+    A potential is the table of a *pinned* variable, which as a rule is a child with one state. So undirected factors
+    need no code of their own, in pruning or anywhere else.
     """
 
     structure: Structure
@@ -31,6 +33,13 @@ class Expansion:
     """That of the results."""
     num_visible: int
     pinned: tuple[int, ...] = ()
+    """The variables that can never be pruned, since their tables do not sum to 1."""
+    chains: Chains = ()
+    """For each compact CPD that has auxiliary variables: those in order, and then the child."""
+    fixed_support: bytes | None = None
+    """The entries that are not zero for every value of the parameters."""
+    log_scale: AnyArray | None = None
+    """For a model whose product need not sum to 1, the log of what its entries have been divided by."""
 
     @classmethod
     def blank(cls, over: Domain, dtype: np.dtype[Any]) -> "Expansion":
@@ -43,17 +52,27 @@ class Expansion:
         if not sizes and not potentials:
             return self
         old = self.structure
-        scopes = [*[()] * len(sizes), *(scope for scope, _ in potentials)]
-        wider = with_auxiliaries(old, [*sizes, *[1] * len(potentials)], scopes)
+        scopes = [*(family[:-1] for family in old.families), *[()] * len(sizes), *(scope for scope, _ in potentials)]
+        wider = with_auxiliaries(old.domain, [*sizes, *[1] * len(potentials)], scopes)
         pieces = [self.entries, np.ones(sum(sizes)), *(values.ravel() for _, values in potentials)]
         entries = namespace(*pieces).concatenate(pieces, dtype=self.dtype if is_traced(*pieces) else np.float64)
         pinned = range(len(old.families) + len(sizes), len(wider.families))
-        return replace(self, structure=wider, entries=entries, pinned=(*self.pinned, *pinned))
+        support = self.fixed_support and self.fixed_support.ljust(len(entries), b"\1")
+        return replace(self, structure=wider, entries=entries, pinned=(*self.pinned, *pinned), fixed_support=support)
 
     @cached_property
     def precise(self) -> "Expansion":
         """The same with results in float64, for concrete sums that cancel."""
         return replace(self, dtype=np.dtype(np.float64))
+
+    @cached_property
+    def chain_of(self) -> dict[int, tuple[int, ...]]:
+        return {chain[-1]: chain for chain in self.chains}
+
+    @cached_property
+    def memo(self) -> dict[object, Any]:
+        """For answers that depend on concrete entries alone."""
+        return {}
 
     @cached_property
     def tables(self) -> list[tuple[tuple[int, ...], Host, float]]:
@@ -72,13 +91,14 @@ class Expansion:
     @cached_property
     def support(self) -> bytes | None:
         """Which entries are not zero, as a key for caches. None when no entry is known to be zero."""
-        return None if is_traced(self.entries) or self.entries.all() else bytes(self.entries != 0)
+        if is_traced(self.entries):
+            return self.fixed_support
+        return None if self.entries.all() else bytes(self.entries != 0)
 
 
-def with_auxiliaries(old: Structure, sizes: Sequence[int], parents: Sequence[Sequence[int]]) -> Structure:
-    first = len(old.families)
-    names = (*old.domain.variables, *(f"\0{first + i}" for i in range(len(sizes))))
-    states = (*old.domain.states, *(tuple(map(str, range(size))) for size in sizes))
-    scopes = [*(family[:-1] for family in old.families), *parents]
-    graph = DAG({name: [names[p] for p in scope] for name, scope in zip(names, scopes, strict=True)})
-    return structure(domain(names, states), graph)
+def with_auxiliaries(known: Domain, sizes: Sequence[int], parents: Sequence[Sequence[int]]) -> Structure:
+    """The structure of some variables and further ones of these sizes. `parents` has those of them all."""
+    labels = {size: tuple(map(str, range(size))) for size in set(sizes)}
+    names = (*known.variables, *(f"\0{len(known.variables) + i}" for i in range(len(sizes))))
+    graph = DAG({name: [names[p] for p in scope] for name, scope in zip(names, parents, strict=True)})
+    return structure(domain(names, (*known.states, *map(labels.__getitem__, sizes))), graph)

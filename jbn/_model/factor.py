@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jbn._arrays import AnyArray, Host, float_dtype, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, Host, float_dtype, is_traced, namespace, real_array, to_device
 from jbn._cpd.table import ROW_TOLERANCE
 from jbn._errors import ArgumentError, EvidenceError, ModelError, listing
 from jbn._graph.names import Names, as_names, disjoint
 from jbn._model import frames
-from jbn._model.arguments import real_array, require_mapping
+from jbn._model.arguments import require_mapping
 from jbn._model.display import MAX_ROWS, cases_text, is_printable, table_text
 from jbn._model.domain import Domain, domain
 from jbn._model.expansion import Expansion

@@ -4,25 +4,25 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from jax.flatten_util import ravel_pytree
 
-from jbn._arrays import AnyArray, float_dtype, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, is_traced, namespace, safe_log, to_device
+from jbn._cpd.base import CPD, Bound, tabulate
 from jbn._cpd.table import Table
 from jbn._errors import ArgumentError
 from jbn._graph.dag import DAG
 from jbn._model.arguments import require_mapping
-from jbn._model.building import Node, parameters_of, structure_of
-from jbn._model.conversion import encode, from_codes
-from jbn._model.data import Data, Evidence, place
+from jbn._model.building import Node, Parts, assemble, splice, structure_of
+from jbn._model.decomposition import expand
 from jbn._model.display import table_text
 from jbn._model.domain import Domain
 from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
+from jbn._model.variables import OverVariables
 
 
 def network(nodes: Iterable[Node]) -> "Network":
@@ -41,13 +41,12 @@ def network(nodes: Iterable[Node]) -> "Network":
     if not isinstance(nodes, Iterable):
         raise ArgumentError(f"network takes a list of Node objects, not a {type(nodes).__name__}.")
     listed = list(nodes)
-    structure = structure_of(listed)
-    return Network(parameters_of(structure, {i: node.cpd for i, node in enumerate(listed)}), structure)
+    return Network(*assemble(structure_of(listed), {i: node.cpd for i, node in enumerate(listed)}))
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
-class Network:
+class Network(OverVariables):
     """An immutable Bayesian network. Build one with `network` or `read`.
 
     It is a pytree whose tables are stacked in one array, so it passes through `jit`, `vmap` and `grad`,
@@ -56,11 +55,8 @@ class Network:
 
     _parameters: jax.Array
     _structure: Structure = field(metadata={"static": True})
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        """The names, in declared or file order."""
-        return self._structure.domain.variables
+    _own_kinds: dict[int, CPD] = field(default_factory=dict)
+    """The CPDs of users' own kinds. Their places in `_parameters` are not read."""
 
     @property
     def dag(self) -> DAG:
@@ -69,111 +65,116 @@ class Network:
 
     @property
     def num_parameters(self) -> int:
-        """The number of free parameters: one fewer than the states, for each row of each table."""
-        return sum(math.prod(shape[:-1]) * (shape[-1] - 1) for shape in self._structure.shapes)
-
-    def states(self, variable: str) -> tuple[str, ...]:
-        """The labels of a variable's states, in the order of its axis."""
-        domain = self._structure.domain
-        return domain.states[domain.position(variable)]
+        """The number of free parameters: one fewer than the states, for each row of a table, leaf or cause."""
+        shapes = (shape for v, shape in enumerate(self._structure.shapes) if v not in self._own_kinds)
+        own = sum(cpd.num_parameters for cpd in self._own_kinds.values())
+        return own + sum(math.prod(shape[:-1]) * (shape[-1] - 1) for shape in shapes)
 
     def parents(self, variable: str) -> tuple[str, ...]:
         """A variable's parents, in the order of its table's axes."""
         return self.dag.parents(variable)
 
     def table(self, variable: str) -> jax.Array:
-        """A variable's dense table, `[*parents, states]`."""
-        position = self._structure.domain.position(variable)
-        flat = namespace(self._parameters).asarray(self._parameters)
-        shape = (*flat.shape[:-1], *self._structure.shapes[position])
-        return to_device(flat[..., self._structure.span(position)].reshape(shape))
+        """A variable's dense table, `[*parents, states]`. One of over 2^26 entries is not made from a compact CPD."""
+        v = self._domain.position(variable)
+        if v not in self._structure.forms and v not in self._own_kinds:
+            return to_device(self._rows(v))
+        return to_device(self._dense(v).astype(self._dtype))
 
-    def __getitem__(self, variable: str) -> Table:
+    def __getitem__(self, variable: str) -> CPD:
         """A variable's CPD."""
-        return Table(self.table(variable))
-
-    def __contains__(self, variable: object) -> bool:
-        return variable in self._structure.domain
+        v = self._domain.position(variable)
+        if form := self._structure.forms.get(v):
+            return form.cpd(self._rows(v), self._structure.family(v))
+        return self._own_kinds[v] if v in self._own_kinds else Table(self.table(variable))
 
     __iter__ = None  # `__getitem__` takes names, so Python must not try it with 0, 1, 2
 
-    def replace(self, cpds: Mapping[str, Table]) -> "Network":
-        """Return a copy in which some variables have new CPDs, of the same shapes as before."""
+    def replace(self, cpds: Mapping[str, CPD]) -> "Network":
+        """Return a copy in which some variables have new CPDs, of any kind, over the same parents."""
         require_mapping(cpds, "replace", "{variable: cpd}")
-        changes = {self._structure.domain.position(variable): cpd for variable, cpd in cpds.items()}
-        return Network(parameters_of(self._structure, changes, self._single), self._structure)
+        changes = {self._domain.position(variable): cpd for variable, cpd in cpds.items()}
+        return Network(*assemble(self._structure, changes, self._parts))
 
     def unconstrain(self) -> jax.Array:
         """Return finite free parameters for an optimiser. Their layout is private; `constrain` reads them."""
-        xp = namespace(self._parameters)
-        flat = xp.asarray(self._parameters)
-        return to_device(xp.log(xp.where(flat > 0, flat, 1)))
+        logits = to_device(safe_log(self._structure.completed(self._parameters)))
+        if not self._own_kinds:
+            return logits
+        return ravel_pytree([logits, {v: cpd.unconstrain() for v, cpd in self._own_kinds.items()}])[0]
 
     def constrain(self, params: jax.Array) -> "Network":
         """Return the network that free parameters stand for. Entries that are zero in this one stay zero."""
-        if getattr(params, "shape", None) != self._single.shape:
+        count, own = len(self._single), {}
+        if self._own_kinds:
+            flat, unravel = ravel_pytree({v: cpd.unconstrain() for v, cpd in self._own_kinds.items()})
+        if getattr(params, "shape", None) != (count + (len(flat) if self._own_kinds else 0),):
             raise ArgumentError(
                 "These parameters do not fit the network. Pass what `unconstrain()` of the same network returned, "
                 "or an update of it."
             )
-        support = namespace(self._parameters).asarray(self._parameters) > 0
-        return Network(self._structure.rows.softmax(jnp.asarray(params), support), self._structure)
-
-    def encode(self, labels: Evidence) -> Data:
-        """Turn a mapping or a data frame of labels into `Data`, which can cross `jit`.
-
-        >>> import jbn
-        >>> jbn.examples.sprinkler().encode({"Rain": ["1", None, "0"]}).codes.tolist()
-        [[-1, -1, 1, -1], [-1, -1, -1, -1], [-1, -1, 0, -1]]
-        """
-        return place(encode(self._structure.domain, labels))
-
-    def from_codes(
-        self, codes: ArrayLike, values: ArrayLike | None = None, *, observed: str | Iterable[str] | None = None
-    ) -> Data:
-        """Make `Data` from positions: `codes` is `int[..., variables]`, with -1 for unobserved.
-
-        `observed` promises that only these variables hold codes, which lets traced inference prune.
-        `values` is for continuous variables, so for a discrete network it has no columns.
-        """
-        return place(from_codes(self._structure.domain, codes, values, observed))
-
-    @property
-    def _single(self) -> jax.Array:
-        """The parameters, provided that they are those of one network and not of a stack."""
-        if self._parameters.ndim != 1:
-            raise ArgumentError(
-                f"This is a stack of networks of shape {self._parameters.shape[:-1]}. Map over it with jax.vmap."
-            )
-        return self._parameters
+        if self._own_kinds:
+            free = unravel(params[count:].astype(flat.dtype))
+            params, own = params[:count], {v: cpd.constrain(free[v]) for v, cpd in self._own_kinds.items()}
+        support = self._structure.completed(self._parameters) > 0
+        return Network(self._structure.rows.softmax(jnp.asarray(params), support), self._structure, own)
 
     @property
     def _domain(self) -> Domain:
         return self._structure.domain
 
     @property
+    def _parts(self) -> Parts:
+        return Parts(self._single, self._structure, self._own_kinds)
+
+    @property
+    def _is_traced(self) -> bool:
+        return is_traced(self._parameters, *(jax.tree.leaves(self._own_kinds) if self._own_kinds else ()))
+
+    @property
     def _entries(self) -> AnyArray:
         """The flat buffer with each row divided by its sum: float64 on the host, unless it is traced."""
-        return self._expansion.entries
+        # A traced result is never cached: it may belong to an inner trace that this network outlives.
+        return self._normalized() if self._is_traced else self._host_entries
 
     @property
     def _expansion(self) -> Expansion:
-        # A traced result is never cached: it may belong to an inner trace that this network outlives.
-        return self._expand(self._single) if is_traced(self._parameters) else self._host_expansion
+        return expand(self._structure, self._entries, self._dtype) if self._is_traced else self._host_expansion
+
+    @cached_property
+    def _host_entries(self) -> AnyArray:
+        return self._normalized()
 
     @cached_property
     def _host_expansion(self) -> Expansion:
-        return self._expand(np.asarray(self._single, np.float64))
+        return expand(self._structure, self._entries, self._dtype)
 
-    def _expand(self, parameters: AnyArray) -> Expansion:
-        return Expansion(self._structure, self._structure.rows.normalize(parameters), self._dtype, len(self.variables))
+    def _normalized(self) -> AnyArray:
+        structure = self._structure
+        flat = structure.completed(self._single if is_traced(self._single) else np.asarray(self._single, np.float64))
+        if tables := {v: tabulate(cpd, structure.shapes[v]) for v, cpd in self._own_kinds.items()}:
+            flat = splice(structure, flat, tables, self._dtype if self._is_traced else flat.dtype)
+        return structure.rows.normalize(flat)
 
-    @property
-    def _dtype(self) -> np.dtype[Any]:
-        return float_dtype(self._parameters.dtype)
+    def _rows(self, v: int) -> AnyArray:
+        flat = namespace(self._parameters).asarray(self._parameters)
+        return flat[..., self._structure.span(v)].reshape(*flat.shape[:-1], *self._structure.shapes[v])
+
+    def _dense(self, v: int) -> AnyArray:
+        rows = self._entries[self._structure.span(v)].reshape(self._structure.shapes[v])
+        if not (form := self._structure.forms.get(v)):
+            return rows
+        self._structure.family(v).check_table()
+        return form.table(rows)
+
+    def _bound(self, variable: str) -> Bound:
+        """A variable's CPD in a form that fits renamed parents too."""
+        v = self._domain.position(variable)
+        rows = self._entries[self._structure.span(v)].reshape(self._structure.shapes[v]).astype(self._dtype)
+        return Bound(self._structure.forms.get(v), rows, self._own_kinds.get(v))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Network, (self._parameters, self._structure)
+        return Network, (self._parameters, self._structure, self._own_kinds)
 
     def __repr__(self) -> str:
         counts = f"{len(self.variables)} variables, {len(self.dag.edges)} edges, {self.num_parameters} parameters"

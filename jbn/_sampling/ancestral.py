@@ -1,6 +1,7 @@
 """Ancestral sampling of one tile: a loop over the variables, each step of which works on a row of samples."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from jax import lax
 from jbn._engine.machine import gather
 from jbn._sampling.bits import RANGE, random_bits
 from jbn._sampling.layout import Layout
+from jbn._sampling.wide import Wide, log_chance
 
 SCOUTS = 0.25
 """The share of the samples that are scouts, where a proposal has any."""
@@ -27,6 +29,8 @@ class Proposal(NamedTuple):
     """What to add to the log of the mean weight to get the log-probability of the evidence."""
     log_odds: jax.Array | None = None
     """If scouts draw from a second half of `thresholds`: for each entry, their probability over the others'."""
+    summed: tuple[Wide, jax.Array, jax.Array] | None = None
+    """Compact CPDs, the logs of all entries, and which of the CPDs add their child's own probability to a weight."""
 
 
 def thresholds_of(layout: Layout, probabilities: jax.Array) -> jax.Array:
@@ -44,8 +48,8 @@ def thresholds_of(layout: Layout, probabilities: jax.Array) -> jax.Array:
 
 
 def draw(key: jax.Array, proposal: Proposal, size: int, dtype: np.dtype[Any]) -> tuple[jax.Array, jax.Array | None]:
-    """Return `[variables, size]` codes, and their log weights if the proposal has any."""
-    layout, thresholds, log_ratios, _, log_odds = proposal
+    """Return `[visible variables, size]` codes, and their log weights if the proposal has any."""
+    layout, thresholds, log_ratios, _, log_odds, summed = proposal
     seed = jax.random.bits(key, (2,), np.uint32)
     half: Any = 0
     if log_odds is not None:
@@ -77,7 +81,15 @@ def draw(key: jax.Array, proposal: Proposal, size: int, dtype: np.dtype[Any]) ->
     codes, (log_weights, odds) = lax.scan(one_variable, start, layout.steps)[0]
     if odds is not None:  # whoever drew a sample, it is weighed against the mixture
         log_weights -= jnp.logaddexp(math.log(1 - SCOUTS), math.log(SCOUTS) + odds)
-    return codes, log_weights
+    if summed is not None:
+        wide, log_entries, flags = summed
+
+        def add_chance(chain: jax.Array, logs: jax.Array) -> Any:
+            chance = partial(log_chance, wide, log_entries, chain, lambda v: codes[v].astype(np.int32))
+            return lax.cond(flags[chain], lambda: logs + chance(), lambda: logs)
+
+        log_weights = lax.fori_loop(0, len(flags), add_chance, log_weights)
+    return codes[: len(layout.first_states)], log_weights
 
 
 def tile_size(num_variables: int) -> int:

@@ -12,8 +12,9 @@ from jbn._engine.machine import gather
 from jbn._sampling import tally
 from jbn._sampling.ancestral import draw
 from jbn._sampling.bits import RANGE, random_bits
-from jbn._sampling.proposals import Case, Model, guided_rows, weighted_proposal
+from jbn._sampling.proposals import Case, Model, guided_rows, weighted_proposal, with_chains_summed
 from jbn._sampling.schedule import Schedule
+from jbn._sampling.wide import Wide, log_chance
 
 _POOL = 4096
 
@@ -33,13 +34,13 @@ def start_chains(key: jax.Array, model: Model, case: Case, chains: int, dtype: n
     Zeros can cut the states into islands. Chains on different islands disagree, which shows the trap; the first
     half finds the heavy islands, and the second the wide ones.
     """
-    assert model.graph is not None
     guided = guided_rows(model, case)
     possible = (guided > 0).astype(guided.dtype)
     drawing, choosing = jax.random.split(key)
 
     def pool(arguments: tuple[jax.Array, jax.Array]) -> Any:
-        return draw(arguments[0], weighted_proposal(model, case, arguments[1]), _POOL, dtype)
+        proposal = with_chains_summed(model, case, weighted_proposal(model, case, arguments[1]))
+        return draw(arguments[0], proposal, _POOL, dtype)
 
     rows = jnp.stack([guided, possible / model.layout.row_sums(possible)])
     codes, log_weights = lax.map(pool, (jax.random.split(drawing), rows))
@@ -52,8 +53,8 @@ def start_chains(key: jax.Array, model: Model, case: Case, chains: int, dtype: n
     # Rounding could land on an impossible draw, which the best one then replaces.
     chosen = jnp.where(jnp.take_along_axis(logits, chosen, 1) > -jnp.inf, chosen, logits[0].argmax()).T.ravel()[:chains]
 
-    cells = codes[0] + model.graph.first_state_of_variable[:, None]
-    sums = tally.Weights.of(cells, log_weights[0], len(case.log_likelihoods))
+    cells = codes[0] + model.layout.first_states[:, None]
+    sums = tally.Weights.of(cells, log_weights[0], len(model.layout.owners))
     p, variances = sums.estimate()
     least = p - 4 * tally.standard_errors(variances, sums.ess, True)
     found = (log_weights > -jnp.inf).any() & ~jnp.isnan(case.log_likelihoods).any()
@@ -70,7 +71,7 @@ def run_chains(
     warmup, thin, draws = steps
     log_entries = jnp.append(jnp.log(model.entries), 0)
     log_likelihoods = jnp.append(case.log_likelihoods, 0)
-    states = jnp.pad(codes.astype(np.int32), ((0, 1), (0, 0)))
+    states = jnp.pad(codes.astype(np.int32), ((0, len(schedule.first_entries) - len(codes)), (0, 0)))
     tables, variables, strides = schedule.members
     entries = (
         jnp.broadcast_to(schedule.first_entries[:, None], states.shape)
@@ -81,11 +82,11 @@ def run_chains(
 
     def sweep(index: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         states, entries, kept = carry
-        numbers = random_bits(seed, index, states.size).reshape(states.shape)
-        update = partial(_update_block, schedule, log_entries, log_likelihoods, numbers)
+        numbers = random_bits(seed, index, codes.size + codes.shape[1]).reshape(-1, codes.shape[1])
+        update = partial(_update_block, schedule, model.wide, log_entries, log_likelihoods, numbers)
         states, entries = lax.fori_loop(0, len(schedule.blocks), update, (states, entries))
         slot = jnp.maximum(index - warmup, 0) // thin  # the last sweep to write a slot is the one that stays
-        return states, entries, lax.dynamic_update_index_in_dim(kept, states[:-1].astype(kept.dtype), slot, 0)
+        return states, entries, lax.dynamic_update_index_in_dim(kept, states[: len(codes)].astype(kept.dtype), slot, 0)
 
     blank = jnp.zeros((length, *codes.shape), codes.dtype)
     kept: jax.Array = lax.fori_loop(0, warmup + thin * draws, sweep, (states, entries, blank))[2]
@@ -94,6 +95,7 @@ def run_chains(
 
 def _update_block(
     schedule: Schedule,
+    wide: Wide | None,
     log_entries: jax.Array,
     log_likelihoods: jax.Array,
     numbers: jax.Array,
@@ -101,7 +103,7 @@ def _update_block(
     carry: tuple[jax.Array, jax.Array],
 ) -> tuple[jax.Array, jax.Array]:
     states, entries = carry
-    (variables, sizes, first_states), (kind, first, last) = schedule.blocks[block], schedule.headers[block]
+    (variables, sizes, first_states), (kind, first, last, *span) = schedule.blocks[block], schedule.headers[block]
     old = gather(states, variables)
 
     def redraw(padded: int) -> jax.Array:
@@ -114,7 +116,19 @@ def _update_block(
             return logs + gather(log_entries, gather(entries, tables) + (clipped[..., None] - old) * strides[:, None])
 
         logs = lax.fori_loop(first, last, add_table, jnp.broadcast_to(own[..., None], (padded, *old.shape)))
-        return _choose(logs, gather(numbers, variables), old)
+
+        def add_chain(row: jax.Array, logs: jax.Array) -> jax.Array:
+            assert wide is not None
+            slot, chain = schedule.chain_holders[row]
+
+            def trying(v: jax.Array) -> jax.Array:
+                return jnp.where(v == variables[slot], clipped[:, slot, None], states[v])
+
+            return logs.at[:, slot].add(log_chance(wide, log_entries, chain, trying))
+
+        if wide is not None:
+            logs = lax.fori_loop(span[0], span[1], add_chain, logs)
+        return _choose(logs, gather(numbers, jnp.minimum(variables, len(numbers) - 1)), old)
 
     new = lax.switch(kind, [partial(redraw, padded) for padded in schedule.kinds])
 

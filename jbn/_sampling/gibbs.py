@@ -9,12 +9,12 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, to_device
 from jbn._errors import AccuracyWarning, ArgumentError, listing, warn
-from jbn._exact.question import MEMORY_BUDGET, domain_of
+from jbn._exact.question import MEMORY_BUDGET, variables_of
+from jbn._exact.question import Model as Distribution
 from jbn._model.arguments import MAX_COUNT, check_key, whole_number
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.domain import Domain
-from jbn._model.network import Network
 from jbn._sampling import tally
 from jbn._sampling.chains import run_chains, start_chains
 from jbn._sampling.proposals import Case, Model, ingredients
@@ -29,7 +29,7 @@ MIN_LENGTH = 4
 
 def gibbs(
     key: jax.Array,
-    net: Network,
+    net: Distribution,
     evidence: Evidence,
     num_samples: int,
     *,
@@ -50,15 +50,15 @@ def gibbs(
     0.32 True
     """
     check_key(key)
-    domain = domain_of(net)
+    domain, tables = variables_of(net), net._expansion
     data = encode(domain, evidence)
     count = count_that_fits(net, data.shape, num_samples, memory_budget)
     run = chain_settings(count, num_chains, warmup, thin)
     if run.warmup + run.thin * run.length > MAX_COUNT:
         raise ArgumentError(f"A chain can make at most {MAX_COUNT:,} sweeps. Lower thin or warmup.")
-    model, cases = ingredients("gibbs", net, data, memory_budget)
-    sizes = count, run.chains, run.length, domain.code_dtype
-    found = _draws(key, schedule_of(net._structure), model, cases, *sizes, run.warmup, run.thin)
+    model, cases = ingredients("gibbs", tables, data, memory_budget)
+    sizes = count, run.chains, run.length, tables.structure.domain.code_dtype
+    found = _draws(key, schedule_of(tables), model, cases, *sizes, run.warmup, run.thin)
     codes, log_weights, ess, ok, nan, r_hat = found
     if not is_traced(ok):
         if not data.shape and log_weights[0] < 0:
@@ -95,9 +95,8 @@ def warn_of_disagreement(domain: Domain, r_hat: AnyArray) -> None:
 
 def visits_of(model: Model, kept: jax.Array, counted: jax.Array) -> jax.Array:
     """`int[chains, states]`, over the `[length, variables, chains]` draws within the span `counted`."""
-    assert model.graph is not None
-    first_states, chains = model.graph.first_state_of_variable[:, None], jnp.arange(kept.shape[2])
-    blank = jnp.zeros((len(chains), len(model.layout.variable_of)), np.int32)
+    first_states, chains = model.layout.first_states[:, None], jnp.arange(kept.shape[2])
+    blank = jnp.zeros((len(chains), len(model.layout.owners)), np.int32)
 
     def add(index: jax.Array, visits: jax.Array) -> jax.Array:
         return visits.at[chains, kept[index] + first_states].add(1, mode="promise_in_bounds")
@@ -127,7 +126,7 @@ def _draws(
         spans = np.array([[0, made // 2], [made // 2, made]], np.int32)
         halves = jax.lax.map(partial(visits_of, model, kept), spans).astype(real)
         by_state, ess = tally.chain_diagnostics(halves, np.diff(spans)[:, 0].astype(real), start.least)
-        r_hat = jnp.where(start.found, jax.ops.segment_max(by_state, model.layout.variable_of, len(kept[0])), jnp.nan)
+        r_hat = jnp.where(start.found, jax.ops.segment_max(by_state, model.layout.owners, len(kept[0])), jnp.nan)
         codes = jnp.where(start.found, kept[:length].transpose(2, 0, 1).reshape(chains * length, -1)[:count], -1)
         log_weights = jnp.full(count, jnp.where(start.found, 0, -jnp.inf), real)
         ess = jnp.where(start.found, ess * (count / (chains * made)), 0)

@@ -60,7 +60,7 @@ def _keep_all(key: jax.Array, proposal: Proposal, count: int, dtype: np.dtype[An
         )
 
     no_weights = None if proposal.log_ratios is None else jnp.zeros(count, proposal.log_ratios.dtype)
-    blank = jnp.zeros((count, len(proposal.layout.steps)), dtype), no_weights
+    blank = jnp.zeros((count, len(proposal.layout.first_states)), dtype), no_weights
     kept: tuple[jax.Array, Any] = lax.fori_loop(0, -(-count // size), add_tile, blank)
     return kept
 
@@ -116,7 +116,7 @@ def _keep_accepted(key: jax.Array, proposal: Proposal, count: int, dtype: np.dty
 
     assert proposal.log_ratios is not None
     valid = ~jnp.isnan(proposal.log_ratios).any()
-    start = jnp.full((count + piece, len(proposal.layout.steps)), -1, dtype), jnp.int32(0), jnp.int32(0)
+    start = jnp.full((count + piece, len(proposal.layout.first_states)), -1, dtype), jnp.int32(0), jnp.int32(0)
     kept, filled, tried = lax.while_loop(lambda c: (c[1] < count) & (c[2] < cap) & valid, add_tile, start)
     ess = filled.astype(proposal.log_scale.dtype)
     log_weights = jnp.where(jnp.arange(count) < filled, 0, -jnp.inf).astype(ess.dtype)

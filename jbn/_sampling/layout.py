@@ -29,6 +29,10 @@ class Layout(NamedTuple):
     """For each entry, the child's state, among the states of all variables end to end."""
     variable_of: jax.Array
     """For each of those states, its variable."""
+    first_states: jax.Array
+    """For each variable that users see, its first state."""
+    owners: jax.Array
+    """`variable_of`, for the states of those variables."""
 
     def row_sums(self, entries: jax.Array) -> jax.Array:
         """For every entry, the sum of its row."""
@@ -54,7 +58,7 @@ def segment_log_sums(logs: jax.Array, segments: jax.Array, count: int) -> jax.Ar
 
 
 def lay_out(
-    families: Sequence[Sequence[int]], sizes: Sequence[int], order: Sequence[int], *, padded: bool = False
+    families: Sequence[Sequence[int]], sizes: Sequence[int], order: Sequence[int], visible: int, *, padded: bool = False
 ) -> Layout:
     """Lay out tables in the order of `families`, each of which ends with its child. `order` is a topological one.
 
@@ -77,10 +81,11 @@ def lay_out(
         return np.concatenate([array, np.full((length - len(array), *array.shape[1:]), value)])
 
     arrays = pad(np.array(links), 0), pad(rows.row_of, len(rows.starts)), pad(rows.starts, offsets[-1])
-    states = pad(state_of, 0), np.repeat(np.arange(len(sizes)), sizes)
+    variable_of = np.repeat(np.arange(len(sizes)), sizes)
+    states = pad(state_of, 0), variable_of, np.cumsum([0, *sizes])[:visible], variable_of[variable_of < visible]
     return Layout(*(to_device(x.astype(np.int32)) for x in (np.array(steps), *arrays, *states)))
 
 
 @lru_cache(maxsize=32)
-def layout_of(structure: Structure) -> Layout:
-    return lay_out(structure.families, structure.domain.sizes, structure.domain.positions(structure.dag.order))
+def layout_of(structure: Structure, visible: int) -> Layout:
+    return lay_out(structure.families, structure.domain.sizes, structure.domain.positions(structure.dag.order), visible)

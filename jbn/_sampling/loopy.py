@@ -12,12 +12,11 @@ import numpy as np
 from jbn._arrays import is_traced, to_device
 from jbn._errors import AccuracyWarning, ArgumentError, warn
 from jbn._exact.answering import impossible
-from jbn._exact.question import domain_of, target_positions
+from jbn._exact.question import Model, target_positions, variables_of
 from jbn._model.arguments import whole_number
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.marginals import Marginals
-from jbn._model.network import Network
 from jbn._sampling.messages import FactorGraph, factor_graph, propagate
 from jbn._sampling.request import for_each_case, log_likelihoods
 
@@ -31,10 +30,12 @@ class Beliefs(Marginals):
     num_steps: jax.Array
     change: jax.Array
     """The most by which the last step would have moved a message, without damping, or did move a belief."""
+    log_partition: jax.Array
+    """The Bethe approximation of `jbn.log_partition`. A Markov network has only this, and no `log_evidence`."""
 
 
 def loopy_propagation(
-    net: Network,
+    net: Model,
     evidence: Evidence = None,
     *,
     targets: str | Iterable[str] | None = None,
@@ -52,22 +53,29 @@ def loopy_propagation(
     >>> print(f"{beliefs['Burglary'][1]:.4f}", beliefs.converged)
     0.2842 True
     """
-    domain = domain_of(net)
+    domain, model = variables_of(net), net._expansion
     positions, data = target_positions(domain, targets), encode(domain, evidence)
     for name, value in (("damping", damping), ("tol", tol)):
         if not is_traced(value) and not (isinstance(value, numbers.Real) and 0 <= float(value) < 1):
             raise ArgumentError(f"{name} must be at least 0 and below 1, not {value!r}.")
     settings = damping, whole_number("max_steps", max_steps), tol
-    graph, entries = factor_graph(net._structure), to_device(net._entries.astype(net._dtype))
+    graph, entries = factor_graph(model.structure), to_device(model.entries.astype(model.dtype))
     states = domain.state_positions(positions)
-    beliefs, log_evidence, converged, *rest = _beliefs(graph, entries, log_likelihoods(net, data), states, *settings)
+    beliefs, log_evidence, converged, steps, change = _beliefs(
+        graph, entries, log_likelihoods(model, data), states, *settings
+    )
     if not is_traced(log_evidence):
         if not data.shape and log_evidence == -np.inf:
             raise impossible(data)
         if (~np.asarray(converged) & np.isfinite(log_evidence)).any():
             advice = "Raise damping or max_steps, or use importance_sampling."
             warn(f"loopy_propagation did not converge in {max_steps:,} steps. {advice}", AccuracyWarning)
-    return Beliefs(beliefs, log_evidence, domain.select(positions), data._frame_kind, converged, *rest)
+    log_partition = log_evidence
+    if model.log_scale is not None:
+        log_partition, log_evidence = log_evidence + model.log_scale.astype(model.dtype), log_evidence * np.nan
+    return Beliefs(
+        beliefs, log_evidence, domain.select(positions), data._frame_kind, converged, steps, change, log_partition
+    )
 
 
 @jax.jit

@@ -14,11 +14,12 @@ from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._engine.ordering import Scope, eliminate, moral_graph, search_order
 from jbn._engine.planning import Cost
 from jbn._engine.tree import size_of
-from jbn._exact.answering import answer
+from jbn._exact.answering import unnormalized
 from jbn._exact.question import Need, OverBudget, ask, budget_bytes, check_cost, check_order
+from jbn._exact.single_case import absorbed
 from jbn._graph.relevance import ancestral_set
 from jbn._model.data import Data
-from jbn._model.network import Network
+from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
 from jbn._sampling.layout import Layout, lay_out
 
@@ -33,33 +34,37 @@ class _Reversed(NamedTuple):
     """The entries of the variables with no evidence below them, which keep their tables."""
 
 
-def posterior_tables(net: Network, data: Data, memory_budget: float) -> tuple[Layout, AnyArray, AnyArray]:
-    """Return the posterior network's layout and, for each case, its tables and the log-probability of the evidence.
+def posterior_tables(model: Expansion, data: Data, memory_budget: float) -> tuple[Layout, AnyArray, AnyArray]:
+    """Return the posterior network's layout and, for each case, its tables and the log of the evidence's weight.
 
     The rows of the tables are not normalised.
     """
-    structure, cases = net._structure, math.prod(data.shape)
+    structure, cases = model.structure, math.prod(data.shape)
     coded, certain = data._coded, [v for v, size in enumerate(structure.domain.sizes) if size == 1]
     if not is_traced(data.codes):
-        seen = np.asarray(data.codes).reshape(cases, len(net.variables)) >= 0
+        seen = np.asarray(data.codes).reshape(cases, model.num_visible) >= 0
         coded = tuple(np.flatnonzero(seen.any(0)).tolist())
         certain += np.flatnonzero(seen.all(0)).tolist()
-    relevant = frozenset(ancestral_set(structure.families, [*coded, *data._weights]))
+        if cases == 1 and not is_traced(model.entries, *data._weights.values()):
+            certain += absorbed(model, {v: int(np.ravel(data.codes)[v]) for v in coded})
+    relevant = frozenset(ancestral_set(structure.families, [*coded, *data._weights, *model.pinned]))
     try:
-        found = _reverse(structure, relevant, relevant.intersection(certain), cases, budget_bytes(memory_budget))
+        found = _reverse(
+            structure, relevant, relevant.intersection(certain), cases, budget_bytes(memory_budget), model.num_visible
+        )
     except OverBudget as error:
         raise error.refusal(ask(structure.domain, Need.PROBABILITY, None, memory_budget), False) from None
     question = ask(structure.domain, Need.PROBABILITY, None, memory_budget, targets=found.clusters)
-    log_evidence, joints = answer(net._expansion, data, question, "elimination")
-    xp = namespace(joints, net._parameters)
+    log_evidence, joints = unnormalized(model, data, question, "elimination")
+    xp = namespace(joints, model.entries)
     padding = np.zeros(len(found.layout.row_of) - joints.shape[-1] - len(found.unchanged))
-    shared = xp.concatenate([net._entries[found.unchanged], padding]).astype(net._dtype)
+    shared = xp.concatenate([model.entries[found.unchanged], padding]).astype(model.dtype)
     return found.layout, xp.concatenate([joints, xp.broadcast_to(shared, (*data.shape, len(shared)))], -1), log_evidence
 
 
 @lru_cache(maxsize=16)
 def _reverse(
-    structure: Structure, relevant: frozenset[int], certain: frozenset[int], cases: int, budget: int
+    structure: Structure, relevant: frozenset[int], certain: frozenset[int], cases: int, budget: int, visible: int
 ) -> _Reversed:
     sizes = structure.domain.sizes
     scopes = [tuple(u for u in structure.families[v] if u not in certain) for v in sorted(relevant)]
@@ -72,6 +77,6 @@ def _reverse(
 
     below = [v for v in structure.domain.positions(structure.dag.order) if v not in relevant]
     families = [*clusters, *(structure.families[v] for v in below)]
-    layout = lay_out(families, sizes, [*(cluster[-1] for cluster in reversed(clusters)), *below], padded=True)
+    layout = lay_out(families, sizes, [*(cluster[-1] for cluster in reversed(clusters)), *below], visible, padded=True)
     spans = [np.arange(structure.offsets[v], structure.offsets[v + 1]) for v in below]
     return _Reversed(tuple(clusters), layout, np.concatenate([np.empty(0, int), *spans]))

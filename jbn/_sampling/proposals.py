@@ -7,14 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, to_device
-from jbn._errors import ArgumentError
+from jbn._errors import NEEDS_DIRECTION, ArgumentError
 from jbn._model.data import Data
-from jbn._model.network import Network
+from jbn._model.expansion import Expansion
 from jbn._sampling.ancestral import Proposal, thresholds_of
 from jbn._sampling.layout import Layout, layout_of, segment_peaks
 from jbn._sampling.messages import FactorGraph, factor_graph, propagate
 from jbn._sampling.posterior import posterior_tables
 from jbn._sampling.request import log_likelihoods
+from jbn._sampling.wide import Wide, wide_of
 
 Independent: TypeAlias = Literal[
     "rejection_sampling", "likelihood_weighting", "importance_sampling", "posterior_sampling"
@@ -32,6 +33,7 @@ class Model(NamedTuple):
     layout: Layout
     entries: jax.Array
     graph: FactorGraph | None = None
+    wide: Wide | None = None
 
 
 class Case(NamedTuple):
@@ -42,16 +44,21 @@ class Case(NamedTuple):
     log_evidence: AnyArray = None
 
 
-def ingredients(method: str, net: Network, data: Data, memory_budget: float) -> tuple[Model, Case]:
+def ingredients(method: str, tables: Expansion, data: Data, memory_budget: float) -> tuple[Model, Case]:
     """Gather what a method needs. The leaves of the `Case` have the batch axes of `data`."""
-    entries, logs = to_device(net._entries.astype(net._dtype)), log_likelihoods(net, data)
+    if tables.pinned and method not in ("posterior_sampling", "gibbs"):
+        raise ArgumentError(NEEDS_DIRECTION)
+    entries, logs = to_device(tables.entries.astype(tables.dtype)), log_likelihoods(tables, data)
     if is_traced(entries, logs):
         entries, logs = _without_derivative((entries, jnp.where((entries >= 0).all(), logs, np.nan)))
     if method == "posterior_sampling":
-        layout, tables, log_evidence = posterior_tables(net, data, memory_budget)
-        return Model(layout, entries), Case(logs, tables, log_evidence)
-    graph = factor_graph(net._structure) if method in ("importance_sampling", "gibbs") else None
-    return Model(layout_of(net._structure), entries, graph), Case(logs)
+        layout, posterior, log_evidence = posterior_tables(tables, data, memory_budget)
+        return Model(layout, entries), Case(logs, posterior, log_evidence)
+    structure = tables.structure
+    graph = factor_graph(structure) if method in ("importance_sampling", "gibbs") else None
+    return Model(layout_of(structure, tables.num_visible), entries, graph, wide_of(structure, tables.chains)), Case(
+        logs
+    )
 
 
 @jax.custom_jvp
@@ -83,8 +90,24 @@ def proposal_for(method: Independent, model: Model, case: Case) -> Proposal:
         probabilities, log_sums = _tilted(model, case.log_likelihoods)
         # A variable without evidence adds exactly nothing.
         untouched = layout.row_maxima(abs(case.log_likelihoods[layout.state_of])) == 0
-        return Proposal(layout, thresholds_of(layout, probabilities), jnp.where(untouched, 0, log_sums), zero)
-    return _with_scouts(model, case, guided_rows(model, case))
+        proposal = Proposal(layout, thresholds_of(layout, probabilities), jnp.where(untouched, 0, log_sums), zero)
+    else:
+        proposal = _with_scouts(model, case, guided_rows(model, case))
+    return with_chains_summed(model, case, proposal)
+
+
+def with_chains_summed(model: Model, case: Case, proposal: Proposal) -> Proposal:
+    """Weigh the observed child of a compact CPD by its probability given its parents, as that of a table is."""
+    if (wide := model.wide) is None:
+        return proposal
+    layout, allowed = model.layout, (case.log_likelihoods > -np.inf).astype(np.int32)
+    observed = jax.ops.segment_sum(allowed, layout.variable_of, len(layout.steps))[wide.spans[:, 2]] == 1
+    replaced = jnp.append(observed, False)[wide.chain_of][layout.variable_of][layout.state_of]
+    return proposal._replace(
+        log_ratios=jnp.where(replaced, case.log_likelihoods[layout.state_of], proposal.log_ratios),  # type: ignore[arg-type]
+        log_odds=None if proposal.log_odds is None else jnp.where(replaced, 0, proposal.log_odds),
+        summed=(wide, jnp.log(model.entries), observed),
+    )
 
 
 def _with_scouts(model: Model, case: Case, guided: jax.Array) -> Proposal:

@@ -9,15 +9,15 @@ import numpy as np
 
 from jbn._arrays import AnyArray, namespace
 from jbn._errors import IntractableError, SamplingError, listing
-from jbn._exact.question import budget_bytes, bytes_text
+from jbn._exact.question import Model, budget_bytes, bytes_text
 from jbn._model.arguments import MAX_COUNT, whole_number
 from jbn._model.data import Data, invalid_cases
-from jbn._model.network import Network
+from jbn._model.expansion import Expansion
 
 
-def count_that_fits(net: Network, shape: tuple[int, ...], num_samples: object, memory_budget: float) -> int:
+def count_that_fits(net: Model, shape: tuple[int, ...], num_samples: object, memory_budget: float) -> int:
     """Check `num_samples`, and that so many draws for each case can be held."""
-    count, domain = whole_number("num_samples", num_samples, most=2**62), net._structure.domain
+    count, domain = whole_number("num_samples", num_samples, most=2**62), net._domain
     # The draws exist twice while they are put in order.
     needed = 2 * count * math.prod(shape) * (len(domain.variables) * domain.code_dtype.itemsize + net._dtype.itemsize)
     if needed > budget_bytes(memory_budget) or count > MAX_COUNT:
@@ -29,7 +29,7 @@ def count_that_fits(net: Network, shape: tuple[int, ...], num_samples: object, m
     return count
 
 
-def log_likelihoods(net: Network, data: Data) -> AnyArray:
+def log_likelihoods(model: Expansion, data: Data) -> AnyArray:
     """Evidence of every kind as `[..., states of all variables]`, so that no change of it compiles anything."""
     domain, xp = data._domain, namespace(data.codes, *data._weights.values())
     owners = np.repeat(np.arange(len(domain.sizes)), domain.sizes)
@@ -42,7 +42,9 @@ def log_likelihoods(net: Network, data: Data) -> AnyArray:
             pieces += np.zeros((*data.shape, domain.offsets[v] - done)), namespace(weights).log(weights)
             done = domain.offsets[v + 1]
     logs = xp.concatenate([*pieces, np.zeros((*data.shape, len(owners) - done))], axis=-1)
-    return xp.where(invalid_cases(data)[..., None], np.nan, xp.where(allowed, logs, -np.inf)).astype(net._dtype)
+    auxiliary = np.zeros((*data.shape, model.structure.domain.offsets[-1] - len(owners)))
+    logs = xp.concatenate([xp.where(allowed, logs, -np.inf), auxiliary], axis=-1)
+    return xp.where(invalid_cases(data)[..., None], np.nan, logs).astype(model.dtype)
 
 
 def for_each_case(function: Callable[..., Any], shape: tuple[int, ...], *by_case: Any) -> Any:

@@ -6,7 +6,8 @@ import numpy as np
 
 from jbn._arrays import is_traced, to_device
 from jbn._errors import AccuracyWarning, warn
-from jbn._exact.question import MEMORY_BUDGET, domain_of
+from jbn._exact.answering import log_total
+from jbn._exact.question import MEMORY_BUDGET, Model, budget_bytes, domain_of, variables_of
 from jbn._model.arguments import MAX_COUNT, check_key, whole_number
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
@@ -31,8 +32,9 @@ def sample(key: jax.Array, net: Network, num_samples: int, *, memory_budget: flo
     check_key(key)
     domain = domain_of(net)
     count = count_that_fits(net, (), num_samples, memory_budget)
-    entries = to_device(net._entries.astype(net._dtype))
-    codes = prior_draws(key, layout_of(net._structure), entries, count, domain.code_dtype)
+    model = net._expansion
+    entries, layout = to_device(model.entries.astype(model.dtype)), layout_of(model.structure, model.num_visible)
+    codes = prior_draws(key, layout, entries, count, model.structure.domain.code_dtype)
     # Traced tables cannot be checked, and a code of -2 gives NaN wherever it is used.
     return complete_cases(domain, jnp.where((entries >= 0).all(), codes, -2) if is_traced(entries) else codes)
 
@@ -99,7 +101,7 @@ def importance_sampling(
 
 
 def posterior_sampling(
-    key: jax.Array, net: Network, evidence: Evidence, num_samples: int, *, memory_budget: float = MEMORY_BUDGET
+    key: jax.Array, net: Model, evidence: Evidence, num_samples: int, *, memory_budget: float = MEMORY_BUDGET
 ) -> Samples:
     """Draw exact, independent samples from the posterior, however unlikely the evidence is.
 
@@ -121,16 +123,18 @@ def proposal_cap(count: int, max_proposals: int | None, most: int) -> int:
 
 
 def _draw(
-    method: Independent, key: jax.Array, net: Network, evidence: Evidence, num_samples: int, budget: float, cap: int = 0
+    method: Independent, key: jax.Array, net: Model, evidence: Evidence, num_samples: int, budget: float, cap: int = 0
 ) -> Samples:
     check_key(key)
-    domain = domain_of(net)
+    domain, tables = variables_of(net), net._expansion
     data = encode(domain, evidence)
     count = count_that_fits(net, data.shape, num_samples, budget)
-    model, cases = ingredients(method, net, data, budget)
-    codes, *fields, rate = posterior_draws(key, method, model, cases, count, domain.code_dtype, cap)
+    model, cases = ingredients(method, tables, data, budget)
+    codes, *fields, rate = posterior_draws(key, method, model, cases, count, tables.structure.domain.code_dtype, cap)
     log_weights, ess, ok, log_evidence, error = fields
     if not is_traced(ess) and not data.shape and not ess > 0:
         raise no_sample(method, data)
     drawn, allowed = complete_cases(domain, codes, data._frame_kind), to_device(cases.log_likelihoods > -np.inf)
+    if tables.log_scale is not None:
+        log_evidence = log_evidence - log_total(tables, domain, budget_bytes(budget))
     return Samples(drawn, log_weights, ess, ok, log_evidence, error, allowed, rate)

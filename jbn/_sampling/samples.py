@@ -145,4 +145,5 @@ def _estimate_case(
 
 
 def complete_cases(domain: Domain, codes: jax.Array, frame_kind: FrameKind = "pandas") -> Data:
-    return Data(codes, {}, domain, tuple(range(len(domain.variables))), frame_kind)
+    narrow = codes if codes.dtype == domain.code_dtype else codes.astype(domain.code_dtype)
+    return Data(narrow, {}, domain, tuple(range(len(domain.variables))), frame_kind)

@@ -10,6 +10,7 @@ import numpy as np
 from jbn._arrays import to_device
 from jbn._cpd.table import strides_of
 from jbn._engine.ordering import moral_graph
+from jbn._model.expansion import Chains, Expansion
 from jbn._model.structure import Structure
 
 _WIDTH = 4
@@ -29,27 +30,42 @@ class Schedule:
     blocks: jax.Array
     """`[blocks, 3, width]`: the variables, their sizes, and their first states among those of all variables."""
     headers: jax.Array
-    """`[blocks, 3]`: the place of the block's size among `kinds`, and its first and last row of `holders`."""
+    """`[blocks, 5]`: the place of the block's size among `kinds`, and its spans of `holders` and `chain_holders`."""
     holders: jax.Array
     """`[rows, 2, width]`: a table, and the stride."""
     members: jax.Array
     """`[3, members of all families]`: a table, a variable of it, and the stride."""
     first_entries: jax.Array
+    chain_holders: jax.Array
+    """`[rows, 2]`: a place in a block, and a compact CPD that holds the variable there."""
+
+
+def schedule_of(model: Expansion) -> Schedule:
+    return _schedule(model.structure, model.num_visible, model.chains)
 
 
 @lru_cache(maxsize=16)
-def schedule_of(structure: Structure) -> Schedule:
+def _schedule(structure: Structure, visible: int, chains: Chains) -> Schedule:
     import networkx
 
     sizes, offsets, spare = structure.domain.sizes, structure.domain.offsets, len(structure.families)
     holders: list[list[tuple[int, int]]] = [[] for _ in range(spare + 1)]
-    for table, (family, shape) in enumerate(zip(structure.families, structure.shapes, strict=True)):
-        for v, stride in zip(family, strides_of(shape), strict=True):
-            holders[v].append((table, stride))
-    colours = networkx.greedy_color(networkx.Graph(moral_graph(structure.families)))
+    links = {link for chain in chains for link in chain}
+    scopes = [family for table, family in enumerate(structure.families) if table not in links]
+    for family in scopes:
+        for v, stride in zip(family, strides_of(structure.shapes[family[-1]]), strict=True):
+            holders[v].append((family[-1], stride))
+    in_chains: list[list[int]] = [[] for _ in range(spare + 1)]
+    for number, chain in enumerate(chains):
+        scopes.append(tuple({v for link in chain for v in structure.families[link] if v < visible}))
+        for v in scopes[-1]:
+            in_chains[v].append(number)
+    graph = moral_graph(tuple(v for v in scope if v < visible) for scope in scopes)
+    colours = networkx.greedy_color(networkx.Graph(graph))
 
     # Variables that are alike share a block, which keeps the padding small.
-    order = sorted(range(spare), key=lambda v: (colours[v], _padded(sizes[v]), len(holders[v])))
+    order = sorted(range(visible), key=lambda v: (colours[v], _padded(sizes[v]), len(holders[v])))
+    chain_rows = [(0, 0)]
     blocks, headers = [], []
     rows: list[tuple[tuple[int, int], ...]] = []
     for _, group in itertools.groupby(order, colours.get):
@@ -57,16 +73,20 @@ def schedule_of(structure: Structure) -> Schedule:
         for start in range(0, len(alike), _WIDTH):
             block = [*alike[start : start + _WIDTH], *[spare] * _WIDTH][:_WIDTH]
             blocks.append([(v, 1, offsets[-1]) if v == spare else (v, sizes[v], offsets[v]) for v in block])
-            first = len(rows)
+            first, first_chain = len(rows), len(chain_rows)
+            chain_rows += [(slot, chain) for slot, v in enumerate(block) for chain in in_chains[v]]
             rows += itertools.zip_longest(*(holders[v] for v in block), fillvalue=(spare, 0))
-            headers.append([_padded(max(size for _, size, _ in blocks[-1])), first, len(rows)])
-    kinds = sorted({kind for kind, _, _ in headers})
+            headers.append(
+                [_padded(max(size for _, size, _ in blocks[-1])), first, len(rows), first_chain, len(chain_rows)]
+            )
+    kinds = sorted({kind for kind, *_ in headers})
     arrays = (
         np.swapaxes(blocks, 1, 2),
-        [(kinds.index(kind), first, last) for kind, first, last in headers],
+        [(kinds.index(kind), *spans) for kind, *spans in headers],
         np.swapaxes(rows, 1, 2),
         np.transpose([(table, v, stride) for v, held in enumerate(holders) for table, stride in held]),
         structure.offsets,
+        chain_rows,
     )
     return Schedule(tuple(kinds), *(to_device(np.array(array, np.int32)) for array in arrays))
 

@@ -12,12 +12,12 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, to_device
 from jbn._errors import AccuracyWarning, ArgumentError, listing, warn
-from jbn._exact.question import MEMORY_BUDGET, domain_of, target_positions
+from jbn._exact.answering import log_total
+from jbn._exact.question import MEMORY_BUDGET, Model, budget_bytes, target_positions, variables_of
 from jbn._model.arguments import MAX_COUNT, check_key
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.domain import Domain
-from jbn._model.network import Network
 from jbn._progress import progress_bar
 from jbn._sampling import tally
 from jbn._sampling.accuracy import Goal, goal_of
@@ -41,7 +41,7 @@ _propagate = jax.jit(propagate)
 
 def estimate(
     key: jax.Array,
-    net: Network,
+    net: Model,
     evidence: Evidence = None,
     num_samples: int | None = None,
     *,
@@ -72,9 +72,11 @@ def estimate(
     18445 0.7
     """
     check_key(key)
-    domain, name = domain_of(net), _sampler_name(method, max_proposals, (num_chains, warmup, thin))
+    domain, name = variables_of(net), _sampler_name(method, max_proposals, (num_chains, warmup, thin))
     positions, data = target_positions(domain, targets), encode(domain, evidence)
-    traced = is_traced(key, net._parameters, data.codes, *data._weights.values()) or not math.prod(data.shape)
+    tables = net._expansion
+    dtype = tables.structure.domain.code_dtype
+    traced = is_traced(key, tables.entries, data.codes, *data._weights.values()) or not math.prod(data.shape)
     most = MAX_COUNT if traced else 2**52
     goal = goal_of(num_samples, absolute_error, relative_error, failure_probability, most)
     asked, states = domain.select(positions), domain.state_positions(positions)
@@ -90,22 +92,20 @@ def estimate(
     def one_case(key: jax.Array, case: Case, report: Callable[[int, int], None] | None = None) -> Any:
         stream: GibbsStream | IndependentStream
         if name == "gibbs":
-            stream = GibbsStream(
-                key, schedule_of(net._structure), model, case, states, domain.sizes, domain.code_dtype, run
-            )
+            stream = GibbsStream(key, schedule_of(tables), model, case, states, domain.sizes, dtype, run)
         else:
             cells = np.array([positions, asked.offsets[:-1]], np.int32)
-            stream = IndependentStream(key, name, model, case, cells, len(states), domain.code_dtype, cap)
+            stream = IndependentStream(key, name, model, case, cells, len(states), dtype, cap)
         logs = case.log_likelihoods
         if goal.relative is not None:  # a probability that is provably zero needs no hits
-            logs = _propagate(factor_graph(net._structure), model.entries, logs).log_beliefs
+            logs = _propagate(factor_graph(tables.structure), model.entries, logs).log_beliefs
         uncertain = tally.uncertain_cells(namespace(logs).asarray(logs)[states] > -np.inf, asked.sizes)
         found, count, met = _run(stream, goal, uncertain, report)
         errors = tally.standard_errors(found.variances, found.ess, uncertain)
         return found._replace(variances=errors, ok=found.ok & met), count
 
     with np.errstate(all="ignore"), contextlib.nullcontext() if traced else jax.core.eval_context():
-        model, cases = ingredients(name, net, data, memory_budget)
+        model, cases = ingredients(name, tables, data, memory_budget)
         keys = case_keys(key, data.shape)
         if traced:
             found, count = for_each_case(one_case, data.shape, keys, jax.tree.map(jnp.asarray, cases))
@@ -122,6 +122,8 @@ def estimate(
                     + (_unreached(asked, found.probabilities) if goal.relative else ""),
                     AccuracyWarning,
                 )
+    if name == "posterior_sampling":
+        found = found._replace(log_evidence=found.log_evidence - log_total(tables, domain, budget_bytes(memory_budget)))
     found = jax.tree.map(lambda x: to_device(x if x.dtype == bool else x.astype(net._dtype)), found)
     r_hat = None if found.r_hat is None else found.r_hat[..., np.array(positions)]
     diagnostics = found.log_evidence_error, found.ess, found.ok, count, found.acceptance_rate, r_hat

@@ -8,16 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, is_traced, namespace, real_array, to_device
 from jbn._errors import ArgumentError, EvidenceError, IdentificationError, listing
 from jbn._exact.joints import joints
 from jbn._exact.question import MEMORY_BUDGET, domain_of
 from jbn._graph.dag import DAG
 from jbn._graph.names import Names, disjoint
-from jbn._learning.batches import Weights, is_stream, named_columns
+from jbn._learning.batches import Weights, is_stream, named_columns, select
 from jbn._learning.counting import Counter
 from jbn._learning.priors import Prior, check_prior, prior_counts
-from jbn._model.arguments import graph_of, real_array
+from jbn._model.arguments import graph_of
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
 from jbn._model.domain import Domain, domain
@@ -30,6 +30,7 @@ from jbn.causal._adjustment import back_door_set, front_door_set
 from jbn.causal._interventions import at_random
 
 _STATIC = {"static": True}
+_GAPS = "Name the variable in `hidden`, or fit a network with jbn.fit_em and use jbn.causal.effect."
 
 
 @jax.tree_util.register_dataclass
@@ -126,12 +127,9 @@ def estimate_effect(
     method, adjusted = _identify(dag, treatment, outcome, {*unseen, *(set(dag.variables) - set(columns))})
 
     counted = (*adjusted, treatment, outcome)
-    if isinstance(data, Mapping):
-        wanted = {*map(columns.get, counted), weights if isinstance(weights, str) else None}
-        data = {header: column for header, column in data.items() if header in wanted}
     states = {v: model.states(v) for v in counted} if isinstance(model, Network) else None
     family = DAG({**dict.fromkeys(counted[:-1], ()), outcome: counted[:-1]})
-    counter = Counter(family, states).add(data, weights).finish()
+    counter = Counter(family, states, advice=_GAPS).add(select(data, counted, weights), weights).finish()
     known = counter.structure.domain
     amounts = (counter.counts + prior_counts(counter.structure, prior))[counter.structure.span(len(counted) - 1)]
     table = _adjust(method, amounts.reshape(-1, *known.sizes[-2:]), known).astype(counter.layout.dtype)

@@ -9,14 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import namespace
+from jbn._arrays import namespace, real_array
+from jbn._cpd.deterministic import MAX_CALLS
 from jbn._cpd.table import Table
 from jbn._errors import ArgumentError, EvidenceError, IdentificationError, IntractableError, ModelError
 from jbn._exact.posteriors import query
 from jbn._exact.question import MEMORY_BUDGET, target_positions
 from jbn._graph.names import Names, as_names
 from jbn._graph.trails import reachable
-from jbn._model.arguments import real_array
 from jbn._model.building import Node, structure_of
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
@@ -27,9 +27,6 @@ from jbn._model.factor import Factor
 from jbn._model.labels import MISSING, scalar
 from jbn._model.network import Network, network
 from jbn.causal._interventions import Interventions, do
-
-MAX_CALLS = 2**22
-"""An equation is called once for each combination of its arguments."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +136,7 @@ def counterfactual(
     for v in sorted(reachable(changed.dag._children, touched)):
         twins[v] = fresh_name(v, known, twins.values())
     copies = (
-        Node(twin, changed[v], parents=[twins.get(p, p) for p in changed.parents(v)], states=net.states(v))
+        Node(twin, changed._bound(v), parents=[twins.get(p, p) for p in changed.parents(v)], states=net.states(v))
         for v, twin in twins.items()
     )
     both = with_nodes(net, copies)

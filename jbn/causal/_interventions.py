@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from jbn._arrays import is_traced, namespace
+from jbn._arrays import is_traced, namespace, real_array
+from jbn._cpd.base import CPD
 from jbn._cpd.table import Table
 from jbn._errors import ArgumentError, listing
 from jbn._exact.question import domain_of
-from jbn._model.arguments import real_array, require_mapping
+from jbn._model.arguments import require_mapping
 from jbn._model.building import Node
 from jbn._model.conversion import encode
 from jbn._model.data import Data, invalid_cases
@@ -59,8 +60,8 @@ def _node(net: Network, position: int, value: object) -> Node | None:
         if value.name != name or (value.states is not None and state_names(name, value.states) != states):
             raise ArgumentError(f"The Node for {name!r} must have that name, and the states {listing(states)}.")
         return replace(value, states=states)
-    if isinstance(value, Table):
-        alone = getattr(real_array(value.probs), "ndim", None) == 1
+    if isinstance(value, CPD):
+        alone = isinstance(value, Table) and getattr(real_array(value.probs), "ndim", None) == 1
         return Node(name, value, parents=() if alone else net.parents(name), states=states)
     if is_traced(value):
         raise ArgumentError(f"The label for {name!r} is traced, but labels must be concrete. {_BATCHES}")

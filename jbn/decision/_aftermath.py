@@ -38,7 +38,7 @@ def aftermath(
             table = Table(_least_change(net, v, moved))
             node = Node(v, table, parents=[*parents, *(later[parents[axis]] for axis in moved), v], states=states)
         else:
-            node = Node(v, net[v], parents=[later.get(parent, parent) for parent in parents], states=states)
+            node = Node(v, net._bound(v), parents=[later.get(parent, parent) for parent in parents], states=states)
         later[v] = fresh_name(v, net, nodes)
         nodes[later[v]] = replace(node, name=later[v])
     return with_nodes(net, nodes.values()), later

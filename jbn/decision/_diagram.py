@@ -8,12 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, is_traced, namespace, real_array, to_device
 from jbn._cpd.table import Table
 from jbn._errors import ArgumentError, ModelError, listing
 from jbn._graph.dag import DAG
 from jbn._graph.names import as_names
-from jbn._model.arguments import real_array
 from jbn._model.building import Node
 from jbn._model.display import table_text
 from jbn._model.labels import state_names

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, held_constant, namespace, to_device
+from jbn._arrays import AnyArray, held_constant, namespace, real_array, to_device
 from jbn._cpd.table import Table
 from jbn._engine.ordering import Scope
 from jbn._errors import ArgumentError, EvidenceError, ModelError, listing
@@ -18,7 +18,7 @@ from jbn._graph.dag import DAG
 from jbn._graph.names import Names, disjoint, known
 from jbn._graph.relevance import ancestral_set, requisite
 from jbn._graph.trails import reachable
-from jbn._model.arguments import real_array, require_mapping
+from jbn._model.arguments import require_mapping
 from jbn._model.building import Node
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence

@@ -85,8 +85,8 @@ def averaged(counter: Counter, prior: Prior, edge_prior: EdgePrior) -> Average:
     apart = structure(linked.domain, DAG(dict.fromkeys(linked.domain.variables, ())))
     variable_of = np.repeat(np.arange(len(linked.shapes)), np.diff(linked.offsets))
     state_of = np.take(apart.offsets, variable_of) + np.arange(len(counts)) - linked.rows.starts[linked.rows.row_of]
-    with_edge, score = _integrate(linked, prior, counts)
     without_edge, rival = _integrate(apart, prior, _sum_by(state_of, counts, apart.offsets[-1]))
+    with_edge, score = _integrate(linked, prior, counts, without_edge[state_of])
 
     log_odds = edge_log_odds(edge_prior, target, features) + (score - rival)[1:]
     xp = namespace(log_odds, with_edge)
@@ -96,12 +96,15 @@ def averaged(counter: Counter, prior: Prior, edge_prior: EdgePrior) -> Average:
     return Average(network_of(linked, entries, counter.layout.dtype), present[:-1])
 
 
-def _integrate(tables: Structure, prior: Prior, counts: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """The posterior mean of the tables, and each one's log marginal likelihood."""
+def _integrate(
+    tables: Structure, prior: Prior, counts: AnyArray, against: AnyArray = None
+) -> tuple[AnyArray, AnyArray]:
+    """The posterior mean of the tables, and each one's log marginal likelihood against some entries, or that mean."""
     alpha = prior_counts(tables, prior, required=True)
-    by_row = dirichlet.log_marginal_likelihoods(tables.rows, alpha, counts)
+    mean = tables.rows.normalize(alpha + counts)
+    by_row = dirichlet.log_marginal_likelihoods(tables.rows, alpha, counts, mean if against is None else against)
     variable_of_row = np.searchsorted(tables.offsets, tables.rows.starts, side="right") - 1
-    return tables.rows.normalize(alpha + counts), _sum_by(variable_of_row, by_row, len(tables.shapes))
+    return mean, _sum_by(variable_of_row, by_row, len(tables.shapes))
 
 
 def _sum_by(groups: AnyArray, values: AnyArray, num_groups: int) -> AnyArray:

@@ -1,7 +1,7 @@
 """Fitting a classifier, in closed form or by gradient."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._graph.dag import DAG
 from jbn._graph.names import as_names
 from jbn._learning import iterative
-from jbn._learning.batches import Observations, Weights, empty_data, find_header, is_stream, named_columns
+from jbn._learning.batches import Observations, Weights, empty_data, find_header, is_stream, named_columns, select
 from jbn._learning.conjugate import estimate
 from jbn._learning.counting import Counter
 from jbn._learning.gradient import descend
@@ -68,7 +68,11 @@ def count(
         data = itertools.chain([first], tables)
     dag = _graph(first, target, features, weights)
     if features is not None:
-        data = (_select(table, dag, weights) for table in data) if is_stream(data) else _select(data, dag, weights)
+        data = (
+            (select(table, dag.variables, weights) for table in data)
+            if is_stream(data)
+            else select(data, dag.variables, weights)
+        )
     return Counter(dag, states, skip_leaves=True).add(data, weights, progress).finish()
 
 
@@ -88,14 +92,6 @@ def _graph(table: Evidence, target: str, features: Features, weights: Weights) -
     if both := [names[place] for place in chosen if place in others]:
         raise ArgumentError(f"The features must not include the target or the weights, but they hold {listing(both)}.")
     return star(names[label], (names[place] for place in chosen))
-
-
-def _select(table: Evidence, dag: DAG, weights: Weights) -> Evidence:
-    """A frame may have columns to spare, but in a mapping they would be errors."""
-    if not isinstance(table, Mapping):
-        return table
-    wanted = {*dag.variables, weights if isinstance(weights, str) else None}
-    return {header: column for header, column in table.items() if spellings(header)[0] in wanted}
 
 
 def fit_gradient(
@@ -129,7 +125,9 @@ def fit_gradient(
     if is_stream(data):
         raise ArgumentError("fit_gradient takes one table. For a stream, call jbn.gradient_step on each batch.")
     dag = _graph(data, target, features, weights)
-    found = iterative.survey(dag, data if features is None else _select(data, dag, weights), weights, states, False)
+    found = iterative.survey(
+        dag, data if features is None else select(data, dag.variables, weights), weights, states, False
+    )
     if 0 not in found.observed:
         raise EvidenceError(f"Every cell is empty in the column of the target {dag.variables[0]!r}.")
     iterative.check_informed(found, ())

@@ -76,6 +76,8 @@ def contributions(net: Network, data: Evidence, *, unseen: Unseen = "error") -> 
 
 def class_position(net: Network) -> int:
     domain_of(net)
+    if net._structure.forms:
+        raise ModelError("The fast path is for tables. For a network with compact CPDs, use jbn.marginals.")
     return _class_position(net._structure)
 
 

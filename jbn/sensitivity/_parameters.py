@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._arrays import AnyArray, is_traced, namespace, to_device
 from jbn._cpd.table import Rows
 from jbn._exact.answering import impossible
 from jbn._exact.probability import check_proposition, probability
@@ -20,6 +20,7 @@ from jbn._exact.question import MEMORY_BUDGET, budget_bytes, domain_of
 from jbn._exact.single_case import whole_order
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence, check_range
+from jbn._model.editing import tabulated
 from jbn._model.network import Network
 from jbn._model.propositions import Proposition
 from jbn._model.ranking import Ranking
@@ -44,7 +45,10 @@ class Parameter(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Sensitivity(Mapping[str, jax.Array]):
-    """A mapping from each variable to the derivatives in its table, `[..., *parents, states]`."""
+    """A mapping from each variable to the derivatives in its table, `[..., *parents, states]`.
+
+    For a compact CPD they are in its rows, `[..., leaves or causes and then the leak, states]`.
+    """
 
     probability: jax.Array
     """The posterior that they are derivatives of."""
@@ -54,7 +58,7 @@ class Sensitivity(Mapping[str, jax.Array]):
     __hash__ = object.__hash__
 
     def __getitem__(self, variable: str) -> jax.Array:
-        return self._slopes.table(variable)
+        return to_device(self._slopes._rows(self._slopes._domain.position(variable)))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._slopes.variables)
@@ -84,7 +88,7 @@ def derivatives(
     0.60 [-1.5  1.5]
     """
     check_proposition(proposition)
-    data = encode(domain_of(net), evidence)
+    data, net = encode(domain_of(net), evidence), tabulated(net, keep_compact=True)
     value, slopes = with_slopes(Posterior(proposition, budget_bytes(memory_budget)), net, data)
     if not data.shape and not is_traced(value) and math.isnan(value):
         raise impossible(data)
@@ -119,7 +123,7 @@ def with_slopes(function: Callable[[Network, Data], jax.Array], net: Network, da
     check_range(data, net._dtype)
     traced = is_traced(net._single, data.codes, *data._weights.values())
     if not is_traced(data.codes):
-        if whole_order(net._structure)[0] <= _SMALL_NETWORK:
+        if not net._structure.forms and whole_order(net._structure)[0] <= _SMALL_NETWORK:
             data = replace(data, _coded=tuple(range(len(net.variables))), _certain=())
         else:
             seen = np.asarray(data.codes).reshape(-1, len(net.variables)) >= 0
@@ -134,7 +138,7 @@ def _with_slopes(function: Callable[[Network, Data], jax.Array], net: Network, d
     if data.shape:
         return jax.lax.map(partial(_with_slopes, function, net), data)
     rows = net._structure.rows
-    entries = rows.normalize(net._parameters)
+    entries = net._entries
     value, gradient = jax.value_and_grad(lambda x: function(Network(x, net._structure), data))(entries)
     rest, others = sum_of_others(rows, entries, entries), np.repeat(rows.lengths - 1, rows.lengths)
     in_proportion = sum_of_others(rows, entries, gradient * entries) / jnp.where(rest > 0, rest, 1)
@@ -155,6 +159,10 @@ def parameters_of(structure: Structure) -> tuple[Parameter, ...]:
     return tuple(
         Parameter(names[v], state, given)
         for *parents, v in structure.families
-        for given in itertools.product(*([(names[p], label) for label in states[p]] for p in parents))
+        for given in (
+            structure.forms[v].contexts(structure.family(v))
+            if v in structure.forms
+            else itertools.product(*([(names[p], label) for label in states[p]] for p in parents))
+        )
         for state in states[v]
     )

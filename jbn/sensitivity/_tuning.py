@@ -15,6 +15,7 @@ from jbn._graph.names import Names
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
 from jbn._model.display import is_printable
+from jbn._model.editing import tabulated
 from jbn._model.labels import scalar
 from jbn._model.network import Network
 from jbn._model.propositions import Proposition
@@ -74,6 +75,7 @@ def smallest_change(
     plain: Any = wanted if is_traced(wanted) else scalar(wanted)
     if not is_traced(plain) and not (isinstance(plain, numbers.Real) and 0 <= float(plain) <= 1):
         raise ArgumentError(f"wanted must be a probability, not {wanted!r}.")
+    net = tabulated(net, keep_compact=True)
     found = derivatives(net, proposition, data, memory_budget=memory_budget)
     growth = with_slopes(_LogEvidence(budget_bytes(memory_budget)), net, data)[1]
     structure, old = net._structure, net._entries

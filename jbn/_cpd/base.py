@@ -1,0 +1,191 @@
+"""What a conditional distribution is to the rest of jbn.
+
+The parameters of every built-in kind are rows of probabilities. So they share a network's flat buffer, and with it
+the code for priors, EM, gradients and sensitivity. The rest of a kind is its static `Form`.
+"""
+
+import abc
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, Host, is_traced, namespace, real_array
+from jbn._errors import IntractableError, ModelError
+
+MAX_TABLE = 2**26
+"""The most entries of a table that jbn makes from a compact form."""
+
+
+class Family(NamedTuple):
+    """What a CPD is checked against. The child comes last."""
+
+    names: tuple[str, ...]
+    states: tuple[tuple[str, ...], ...]
+    code: Callable[[int, object], int]
+    """The state that a label names, along an axis."""
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(map(len, self.states))
+
+    def fault(self, problem: str) -> ModelError:
+        return ModelError(f"The CPD of {self.names[-1]!r} {problem}.", variable=self.names[-1])
+
+    def array(self, value: object, shape: tuple[int, ...], what: str) -> AnyArray:
+        array = real_array(value)
+        if array is None or array.shape != shape:
+            found = "no rectangular array of real numbers" if array is None else f"shape {array.shape}"
+            raise self.fault(f"needs {what} of shape {shape}, and has {found}")
+        return array
+
+    def check_table(self, most: int = MAX_TABLE) -> None:
+        if (entries := math.prod(self.sizes)) > most or len(self.sizes) > 62:
+            raise IntractableError(
+                f"The table of {self.names[-1]!r}, with its {len(self.names) - 1:,} parents, would have "
+                f"2^{math.log2(entries):.4g} entries. The limit is {most:,}."
+            )
+
+
+class CPD:
+    """The base of every kind of conditional distribution. To add a kind, make a pytree that has `log_probs`.
+
+    Its leaves are its parameters, and must be floats. jbn tabulates it, so it is for a moderate number of parents.
+
+    >>> @jax.tree_util.register_dataclass
+    ... @dataclass
+    ... class Logistic(CPD):
+    ...     weights: jax.Array
+    ...
+    ...     def log_probs(self, parents):
+    ...         return jnp.stack([0.0, self.weights @ parents])
+    """
+
+    def log_probs(self, parents: jax.Array) -> jax.Array:
+        """From the parents' positions `int[parents]`, the log-probability of each state, up to a constant."""
+        raise NotImplementedError
+
+    def unconstrain(self) -> Any:
+        """Return a pytree of parameters that may take any real value. By default it is this CPD itself."""
+        return self
+
+    def constrain(self, params: Any) -> Self:
+        """Undo `unconstrain`."""
+        return params  # type: ignore[no-any-return]
+
+    @property
+    def num_parameters(self) -> int:
+        """The number of free parameters."""
+        return sum(np.size(leaf) for leaf in jax.tree.leaves(self.unconstrain()))
+
+    def _bind(self, family: Family) -> "Bound":
+        """Check this CPD against a family. The rows are checked later, all at once."""
+        kind = type(self).__name__
+        if type(self).log_probs is CPD.log_probs:
+            raise family.fault(f"is a {kind}, which has no method log_probs")
+        if any(leaf is self for leaf in jax.tree.leaves(self)):
+            raise family.fault(
+                f"is a {kind}, which is no pytree. Register it, as with jax.tree_util.register_dataclass"
+            )
+        family.check_table()
+        found = jax.eval_shape(type(self).log_probs, self, np.zeros(len(family.names) - 1, np.int32))
+        if getattr(found, "shape", None) != family.sizes[-1:]:
+            raise family.fault(f"must give {family.sizes[-1]} log-probabilities, but its log_probs gives {found}")
+        return Bound(None, tabulate(self, family.sizes), self)
+
+
+@dataclass(frozen=True, eq=False)
+class Bound(CPD):
+    """A checked CPD, with no names in it."""
+
+    form: "Form | None"
+    """None for a table, and for a user's kind, which stands as its table."""
+    rows: AnyArray
+    own_kind: CPD | None = None
+
+    def _bind(self, family: Family) -> "Bound":
+        return self
+
+
+def tabulate(cpd: CPD, sizes: tuple[int, ...]) -> AnyArray:
+    """The table of a user's kind: float64 on the host, unless it is traced."""
+    if is_traced(*jax.tree.leaves(cpd)):
+        return jnp.exp(log_table(cpd, sizes))
+    with jax.core.eval_context():
+        return np.exp(np.asarray(log_table(cpd, sizes), np.float64))
+
+
+@jax.jit(static_argnums=1)
+def log_table(cpd: CPD, sizes: tuple[int, ...]) -> jax.Array:
+    parents = jnp.indices(sizes[:-1], np.int32).reshape(len(sizes) - 1, math.prod(sizes[:-1])).T
+    return jax.nn.log_softmax(jax.vmap(cpd.log_probs)(parents) * 1.0).reshape(sizes)
+
+
+class Link(NamedTuple):
+    """One table of a chain, `[state so far, *parents, next state]`. The last link's next state is the child's.
+
+    Its entries are `constant`, plus the entries `sources` of the rows at the flat places `targets`. Unless it is the
+    only link, it has at most one parent.
+    """
+
+    axes: tuple[int, ...]
+    constant: Host
+    targets: Host = np.empty(0, np.int64)
+    sources: Host = np.empty(0, np.int64)
+
+
+def fill(constant: Host, targets: Host, sources: Host, entries: AnyArray) -> AnyArray:
+    if is_traced(entries):
+        return jnp.asarray(constant, entries.dtype).at[targets].add(entries[sources])
+    return constant + np.bincount(targets, entries[sources], len(constant))
+
+
+Context = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Form(abc.ABC):
+    """The static part of a compact CPD."""
+
+    sizes: tuple[int, ...]
+    countable: ClassVar[bool] = True
+    """Whether a complete case draws the child from one row, so that fitting is counting."""
+    complemented: ClassVar[bool] = False
+    """Whether only the second entry of a row is a parameter, and the first is what it leaves."""
+
+    @property
+    @abc.abstractmethod
+    def num_rows(self) -> int: ...
+
+    @abc.abstractmethod
+    def cpd(self, rows: AnyArray, family: Family) -> CPD:
+        """The CPD as users know it."""
+
+    @abc.abstractmethod
+    def contexts(self, family: Family) -> list[Context]:
+        """What each row is called."""
+
+    @abc.abstractmethod
+    def links(self, order: Sequence[int]) -> Sequence[Link]:
+        """A chain of small tables with this distribution. Where it is free to, it takes the parents in `order`."""
+
+    @abc.abstractmethod
+    def rows_used(self, parents: AnyArray) -> AnyArray:
+        """From codes `[cases, parents]`, the rows that each case draws from, `[cases, any]`, with -1 for none."""
+
+    @abc.abstractmethod
+    def log_probs(self, log_rows: AnyArray, parents: AnyArray) -> AnyArray:
+        """`[cases, states]`."""
+
+    def table(self, rows: AnyArray) -> AnyArray:
+        xp, count = namespace(rows), len(self.sizes) - 1
+        chances = xp.ones([1] * (count + 1), rows.dtype)
+        for link in self.links(range(count)):
+            step = fill(link.constant.ravel(), link.targets, link.sources, rows.ravel()).reshape(link.constant.shape)
+            spread = [size if axis in link.axes else 1 for axis, size in enumerate(self.sizes[:-1])]
+            chances = (chances[..., None] * xp.moveaxis(step, 0, -2).reshape(*spread, len(step), -1)).sum(-2)
+        return xp.broadcast_to(chances, self.sizes)

@@ -1,0 +1,134 @@
+"""Independent causes: each raises the child to some level on its own, and the highest level wins."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, float_dtype, is_traced, namespace, real_array, to_device
+from jbn._cpd.base import CPD, Bound, Context, Family, Form, Link
+from jbn._errors import listing
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class NoisyOr(CPD):
+    """`strengths[i]` is P(effect | cause i alone, and no leak), and `leak` is P(effect | no cause).
+
+    The child and its parents have two states, of which the second means present.
+
+    >>> fever = NoisyOr([0.4, 0.8, 0.9], leak=0.01)
+    """
+
+    strengths: Any
+    leak: Any = 0.0
+
+    def _bind(self, family: Family) -> Bound:
+        if odd := [name for name, size in zip(family.names, family.sizes, strict=True) if size != 2]:
+            raise family.fault(f"is a NoisyOr, so {listing(odd)} must have two states. For more, use NoisyMax")
+        strengths = family.array(self.strengths, (len(family.names) - 1,), "one strength for each parent, in an array")
+        leak = family.array(self.leak, (), "a leak")
+        for values, names in ((strengths, family.names), (leak[None], None)):
+            if not is_traced(values) and (bad := ~((values >= 0) & (values <= 1))).any():
+                what = f"for {names[bad.argmax()]!r} the strength" if names else "the leak"
+                raise family.fault(f"has {what} {values[bad.argmax()]:g}, which must be between 0 and 1")
+        xp = namespace(strengths, leak)
+        # A Python float for the leak must not widen narrow strengths.
+        chances = xp.append(strengths, leak).astype(float_dtype(strengths.dtype) if xp is jnp else np.float64)
+        rows = xp.stack([1 - chances, chances], -1)
+        return Bound(_OrForm(family.sizes), rows.astype(np.float32) if strengths.dtype == np.float32 else rows)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class NoisyMax(CPD):
+    """The child's states rise from the first, which means absent, and a parent's first state means off.
+
+    `effects[i]` has a row for each of parent i's other states: the child's distribution given that cause alone, and
+    no leak. `leak` is its distribution given no cause, which by default is the first state for certain.
+
+    >>> pain = NoisyMax([[[0.5, 0.4, 0.1]], [[0.6, 0.3, 0.1], [0.1, 0.3, 0.6]]], leak=[0.9, 0.1, 0])
+    """
+
+    effects: Sequence[Any]
+    leak: Any = None
+
+    def _bind(self, family: Family) -> Bound:
+        *parents, size = family.sizes
+        if not hasattr(self.effects, "__len__") or len(self.effects) != len(parents):
+            raise family.fault(f"needs a list of {len(parents)} effects, one for each parent")
+        blocks = []
+        for name, states, effect in zip(family.names, parents, self.effects, strict=False):
+            if (
+                (array := real_array(effect)) is not None
+                and array.ndim == 1
+                and array.size == (states - 1) * size <= size
+            ):
+                effect = array.reshape(states - 1, size)
+            blocks.append(family.array(effect, (states - 1, size), f"for {name!r} an effect"))
+        leak = np.arange(size) == 0 if self.leak is None else family.array(self.leak, (size,), "a leak")
+        return Bound(_MaxForm(family.sizes), namespace(*blocks, leak).concatenate([*blocks, leak[None]]))
+
+
+@dataclass(frozen=True)
+class _MaxForm(Form):
+    """The rows are those of each parent's states but the first, and then the leak."""
+
+    countable = False
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *itertools.accumulate(size - 1 for size in self.sizes[:-1])]
+
+    @property
+    def num_rows(self) -> int:
+        return self._starts[-1] + 1
+
+    def cpd(self, rows: AnyArray, family: Family) -> CPD:
+        effects = [to_device(rows[..., start:end, :]) for start, end in itertools.pairwise(self._starts)]
+        return NoisyMax(effects, to_device(rows[..., -1, :]))
+
+    def contexts(self, family: Family) -> list[Context]:
+        causes = zip(family.names[:-1], family.states, strict=False)
+        return [*((("only " + name, state),) for name, states in causes for state in states[1:]), (("cause", "none"),)]
+
+    def links(self, order: Sequence[int]) -> Sequence[Link]:
+        return [self._links[-1], *(self._links[axis] for axis in order)]
+
+    @cached_property
+    def _links(self) -> list[Link]:
+        """A running maximum. Every entry is a sum of parameters, so nothing cancels."""
+        size, links = self.sizes[-1], []
+        for axis, states in enumerate(self.sizes[:-1]):
+            constant = np.zeros((size, states, size))
+            constant[:, 0] = np.eye(size)
+            so_far, row, level = np.indices((size, states - 1, size)).reshape(3, -1)
+            targets = (so_far * states + row + 1) * size + np.maximum(so_far, level)
+            links.append(Link((axis,), constant, targets, (self._starts[axis] + row) * size + level))
+        return [*links, Link((), np.zeros((1, size)), np.arange(size), self._starts[-1] * size + np.arange(size))]
+
+    def rows_used(self, parents: AnyArray) -> AnyArray:
+        xp = namespace(parents)
+        rows = xp.where(parents > 0, parents + np.array(self._starts[:-1], np.int32) - 1, -1)
+        return xp.concatenate([rows, np.full((len(rows), 1), self._starts[-1], np.int32)], 1)
+
+    def log_probs(self, log_rows: AnyArray, parents: AnyArray) -> AnyArray:
+        """For rows with no zeros. P(y) is P(at most y) times the chance that some cause then reaches y."""
+        up_to = jax.lax.cumlogsumexp(log_rows, 1)
+        stays_below = -jax.nn.softplus(log_rows[:, 1:] - up_to[:, :-1])
+        terms = jnp.pad(jnp.concatenate([up_to, stays_below], 1), ((0, 1), (0, 0)))
+        at_most, below = jnp.split(terms[self.rows_used(parents)].sum(1), [self.sizes[-1]], 1)
+        return at_most.at[:, 1:].add(jnp.log(-jnp.expm1(below)))
+
+
+@dataclass(frozen=True)
+class _OrForm(_MaxForm):
+    complemented = True
+
+    def cpd(self, rows: AnyArray, family: Family) -> CPD:
+        return NoisyOr(to_device(rows[..., :-1, 1]), to_device(rows[..., -1, 1]))

@@ -1,0 +1,164 @@
+"""The format of the UAI inference competitions. Variables and states have no names there, only numbers."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._cpd.table import Table
+from jbn._errors import FormatError, ModelError
+from jbn._io.bif_reader import MAX_ENTRIES, MAX_PARENTS
+from jbn._model.building import Node
+from jbn._model.domain import Domain, domain
+from jbn._model.labels import MISSING
+from jbn._model.markov import MarkovNetwork, Scopes, from_tables, markov_network
+from jbn._model.network import Network, network
+
+_ROUNDING = 1e-5
+"""For each entry of a row. A BAYES file whose rows are further from summing to 1 is read as factors."""
+_MAX_STATES = 2**20
+"""Of all the variables together."""
+
+
+class _Tokens:
+    def __init__(self, text: str, source: str) -> None:
+        self._text, self._source = text, source
+        self._words, self._next = text.split(), 0
+
+    @property
+    def left(self) -> int:
+        return len(self._words) - self._next
+
+    def fault(self, problem: str, back: int = 1) -> FormatError:
+        words = (word.start() for i, word in enumerate(re.finditer(r"\S+", self._text)) if i == self._next - back)
+        return FormatError(f"{self._source}, line {self._text.count(chr(10), 0, next(words, 0)) + 1}: {problem}.")
+
+    def take(self, count: int, what: str) -> list[str]:
+        if count > self.left:
+            self._next = len(self._words)
+            raise self.fault(f"the file ends before {what}")
+        self._next += count
+        return self._words[self._next - count : self._next]
+
+    def whole(self, what: str, least: int, most: int) -> int:
+        [word] = self.take(1, what)
+        if not re.fullmatch("[0-9]{1,18}", word) or not least <= int(word) <= most:
+            wanted = f"from {least:,} to {most:,}" if least < most else f"{most:,}"
+            raise self.fault(f"{what} must be {wanted}, not {word[:40]!r}")
+        return int(word)
+
+    def numbers(self, count: int, what: str) -> Host:
+        words, values = self.take(count, f"the end of {what}"), np.full(count, np.nan)
+        for i, word in enumerate(words):
+            try:
+                values[i] = float(word)
+            except ValueError:
+                break
+        if (bad := ~((values >= 0) & (values < np.inf))).any():
+            problem = f"{what} holds {words[bad.argmax()][:40]!r}, where it needs a finite number that is not negative"
+            raise self.fault(problem, count - int(bad.argmax()))
+        return values
+
+    def finish(self) -> None:
+        if self.left:
+            raise self.fault(f"{self._words[self._next][:40]!r} comes after the end", 0)
+
+
+def parse_uai(text: str, source: str) -> Network | MarkovNetwork:
+    tokens = _Tokens(re.sub("#.*", "", text), source)
+    [kind] = tokens.take(1, "the word MARKOV or BAYES")
+    if kind.upper() not in ("MARKOV", "BAYES"):
+        raise tokens.fault(f"a UAI model starts with MARKOV or BAYES, not {kind[:40]!r}")
+    count, sizes, states = tokens.whole("the number of variables", 1, _MAX_STATES), list[int](), 0
+    for v in range(count):
+        sizes.append(tokens.whole(f"the number of states of variable {v}", 1, _MAX_STATES - states))
+        states += sizes[-1]
+    scopes = tuple(_scope(tokens, i, count) for i in range(tokens.whole("the number of factors", 1, MAX_ENTRIES)))
+    shapes = [[sizes[v] for v in scope] for scope in scopes]
+    if sum(map(math.prod, shapes)) > MAX_ENTRIES:
+        raise tokens.fault(f"the tables have more than the limit of {MAX_ENTRIES:,} entries")
+    tables = []
+    for i, shape in enumerate(shapes):
+        length = tokens.whole(f"the number of entries of factor {i}", math.prod(shape), math.prod(shape))
+        tables.append(tokens.numbers(length, f"factor {i}").reshape(shape))
+    tokens.finish()
+    known = domain(tuple(map(str, range(count))), tuple(tuple(map(str, range(size))) for size in sizes))
+    if kind.upper() == "BAYES" and "#" in text and (wide := [scope[-1] for scope in scopes if len(scope) > 2]):
+        raise FormatError(
+            f"{source} has # comments, as aGrUM writes them. aGrUM lists a table with the first parent fastest, "
+            f"against the format, so that of variable {wide[0]} would be misread. Save the network as BIF instead or, if "
+            "another tool wrote the file, remove the comments."
+        )
+    try:
+        return (kind.upper() == "BAYES" and _directed(known, scopes, tables)) or from_tables(known, scopes, tables)
+    except ModelError as error:
+        raise FormatError(f"{source}: {error}") from None
+
+
+def _scope(tokens: _Tokens, number: int, count: int) -> tuple[int, ...]:
+    length = tokens.whole(f"the number of variables of factor {number}", 0, MAX_PARENTS + 1)
+    scope = tuple(tokens.whole(f"a variable of factor {number}", 0, count - 1) for _ in range(length))
+    if len(set(scope)) < length:
+        raise tokens.fault(f"factor {number} names a variable twice")
+    return scope
+
+
+def _directed(known: Domain, scopes: Scopes, tables: Sequence[Host]) -> Network | None:
+    if sorted(scope[-1:] for scope in scopes) != [(v,) for v in range(len(known.variables))]:
+        return None
+    if any((abs(table.sum(-1) - 1) > min(_ROUNDING * table.shape[-1], 1e-3)).any() for table in tables):
+        return None
+    return network(
+        Node(known.variables[v], Table(table), parents=[known.variables[p] for p in parents], states=known.states[v])
+        for (*parents, v), table in sorted(zip(scopes, tables, strict=True), key=lambda pair: pair[0][-1])
+    )
+
+
+def format_uai(model: Network | MarkovNetwork) -> Iterator[str]:
+    undirected = markov_network(model) if isinstance(model, Network) else model
+    yield f"{'MARKOV' if undirected is model else 'BAYES'}\n{len(model.variables)}\n"
+    yield f"{_line(model._domain.sizes)}{len(undirected._scopes)}\n"
+    yield from (_line((len(scope), *scope)) for scope in undirected._scopes)
+    for factor in undirected.factors:
+        values = np.atleast_1d(factor.values)
+        yield f"\n{values.size}\n"
+        yield from map(_line, values.reshape(-1, values.shape[-1]).astype(str).tolist())
+
+
+def parse_evidence(text: str, source: str, known: Domain) -> Host:
+    """Return the codes of one case, or of several if the file starts with a count of them that is not 1."""
+    tokens, words = _Tokens(text, source), text.split()
+    # Nothing but the number of words tells a lone case from a count of cases.
+    lone = not words or (str(len(words) // 2) == words[0] and len(words) % 2 == 1)
+    cases = (
+        1 if lone else tokens.whole("the number of cases", 1, max(min(len(words), MAX_ENTRIES // len(known.sizes)), 1))
+    )
+    codes = np.full((cases, len(known.sizes)), MISSING, known.code_dtype)
+    for case in codes[: len(words)]:
+        for _ in range(tokens.whole("the number of observed variables", 0, len(case))):
+            v = tokens.whole("an observed variable", 0, len(case) - 1)
+            state = tokens.whole(f"the state of variable {v}", 0, known.sizes[v] - 1)
+            if case[v] not in (MISSING, state):
+                raise tokens.fault(f"variable {v} is given two states")
+            case[v] = state
+    tokens.finish()
+    return codes[0] if cases == 1 else codes
+
+
+def format_evidence(codes: Host) -> str:
+    cases = [
+        [x for v, code in enumerate(case) if code >= 0 for x in (v, code)] for case in np.atleast_2d(codes).tolist()
+    ]
+    lines = [_line((len(pairs) // 2, *pairs)) for pairs in cases]
+    if len(cases) != 1 and sum(map(len, cases)) == len(cases):
+        raise FormatError(
+            f"A file of these {len(cases)} cases would read as one case, since it holds {len(cases)} pairs of numbers "
+            "after the first. Write them to two files."
+        )
+    return "".join(lines if len(cases) == 1 else [f"{len(cases)}\n", *lines])
+
+
+def _line(values: Sequence[object]) -> str:
+    return " ".join(map(str, values)) + "\n"

@@ -1,0 +1,78 @@
+"""Fitting one CPD that has no closed form, by L-BFGS."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, is_traced, to_device
+from jbn._cpd.base import CPD, Form, log_table
+
+MAX_STEPS = 500
+_TOLERANCE = 1e-9
+"""For the largest derivative of the mean log-likelihood."""
+
+
+def fit_own_kind(cpd: CPD, amounts: AnyArray, max_steps: int = MAX_STEPS) -> CPD:
+    """Climb from `cpd` to the parameters that best explain a table of counts. The result is never worse."""
+    start = jax.tree.map(lambda x: np.asarray(x, np.float64) if not is_traced(x) else x, cpd)
+    found = _in_float64(_fit_own_kind, start, amounts, max_steps)
+    fitted: CPD = jax.tree.map(lambda new, old: to_device(new.astype(old.dtype)), found, cpd)
+    return fitted
+
+
+def fit_rows(form: Form, alpha: AnyArray, cases: AnyArray, weights: AnyArray) -> AnyArray:
+    """The rows that best explain weighted cases `[cases, family]`, with the sum of alpha * log(theta) as a prior."""
+    if not is_traced(cases, weights):  # similar sizes share their compiled code
+        spare = 4 ** -(-len(cases).bit_length() // 2) - len(cases)
+        cases, weights = np.pad(cases, ((0, spare), (0, 0))), np.pad(weights, (0, spare))
+    return _in_float64(partial(_fit_rows, form), alpha, cases, weights)
+
+
+def _in_float64(function: Callable[..., Any], *arguments: Any) -> Any:
+    if is_traced(*jax.tree.leaves(arguments)):
+        return function(*arguments)
+    with jax.core.eval_context(), jax.enable_x64(True):
+        return jax.tree.map(np.asarray, function(*arguments))
+
+
+@jax.jit
+def _fit_own_kind(cpd: CPD, amounts: jax.Array, max_steps: int) -> CPD:
+    def loss(params: Any) -> jax.Array:
+        logs = log_table(cpd.constrain(params), amounts.shape)
+        # What the kind rules out whatever its parameters is left out, as an impossible row is elsewhere.
+        return -(amounts * jnp.where(ruled_out | (amounts == 0), 0, logs)).sum() / jnp.maximum(amounts.sum(), 1e-30)
+
+    ruled_out = log_table(cpd, amounts.shape) == -np.inf
+    return cpd.constrain(_minimize(loss, cpd.unconstrain(), max_steps))
+
+
+@partial(jax.jit, static_argnums=0)
+def _fit_rows(form: Form, alpha: jax.Array, cases: jax.Array, weights: jax.Array) -> jax.Array:
+    def loss(logits: jax.Array) -> jax.Array:
+        log_rows = jax.nn.log_softmax(logits)
+        logs = jnp.take_along_axis(form.log_probs(log_rows, cases[:, :-1]), cases[:, -1:].astype(np.int32), 1)[:, 0]
+        return -((weights * logs).sum() + (alpha * log_rows).sum()) / (weights.sum() + alpha.sum())
+
+    return jax.nn.softmax(_minimize(loss, jnp.zeros(alpha.shape), MAX_STEPS))
+
+
+def _minimize(loss: Callable[[Any], jax.Array], start: Any, max_steps: int) -> Any:
+    import optax
+
+    optimizer = optax.lbfgs()
+
+    def step(carry: Any) -> Any:
+        params, state, count, _ = carry
+        value, gradient = jax.value_and_grad(loss)(params)
+        updates, state = optimizer.update(gradient, state, params, value=value, grad=gradient, value_fn=loss)
+        moved = optax.apply_updates(params, updates)
+        better = loss(moved) < value
+        steep = optax.tree.norm(gradient, ord="inf") > _TOLERANCE
+        return optax.tree.where(better, moved, params), state, count + 1, better & steep
+
+    first = start, optimizer.init(start), 0, True
+    return jax.lax.while_loop(lambda carry: carry[3] & (carry[2] < max_steps), step, first)[0]

@@ -1,0 +1,189 @@
+"""The Markov network: a distribution in proportion to a product of factors."""
+
+import graphlib
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, Host, float_dtype, held_constant, is_traced, namespace, safe_log, to_device
+from jbn._errors import ArgumentError, ModelError, listing
+from jbn._graph.undirected import Graph
+from jbn._model.display import table_text
+from jbn._model.domain import Domain, domain
+from jbn._model.expansion import Expansion, with_auxiliaries
+from jbn._model.factor import Factor
+from jbn._model.network import Network
+from jbn._model.structure import Structure
+from jbn._model.variables import OverVariables
+
+Scopes = tuple[tuple[int, ...], ...]
+
+
+def markov_network(factors: Iterable[Factor] | Network) -> "MarkovNetwork":
+    """Build the undirected model of some factors, whose states are matched by label, or of a Bayesian network.
+
+    >>> agree = [[2, 1], [1, 2]]
+    >>> markov_network([Factor({"A": [0, 1], "B": [0, 1]}, agree), Factor({"B": [0, 1], "C": [0, 1]}, agree)])
+    MarkovNetwork: 3 variables, 2 factors
+    factor  variables
+    0       A, B
+    1       B, C
+    """
+    if isinstance(factors, Network):
+        families = factors._structure.families
+        return from_tables(factors._domain, families, [factors.table(v) for v in factors.variables])
+    listed = list(factors) if isinstance(factors, Iterable) else [factors]
+    states: dict[str, tuple[str, ...]] = {}
+    for factor in listed:
+        if not isinstance(factor, Factor) or factor._batch_shape:
+            raise ArgumentError(f"A Markov network is built from Factor objects with no batch axes, not {factor!r}.")
+        for v in factor.variables:
+            if set(states.setdefault(v, factor.states(v))) != set(factor.states(v)):
+                shown = f"{listing(states[v])} in one factor and {listing(factor.states(v))} in another"
+                raise ModelError(f"{v!r} has the states {shown}.", variable=v)
+    known = domain(tuple(states), tuple(states.values()))
+    scopes = tuple(known.positions(factor.variables) for factor in listed)
+    tables = [
+        f.values if f._domain is (own := known.select(s)) else f._spread(own)
+        for f, s in zip(listed, scopes, strict=True)
+    ]
+    return from_tables(known, scopes, tables)
+
+
+def from_tables(known: Domain, scopes: Scopes, tables: list[AnyArray]) -> "MarkovNetwork":
+    if not known.variables or not scopes:
+        raise ModelError("A Markov network needs at least one variable and one factor.")
+    dtype = float_dtype(*(table.dtype for table in tables))
+    tables = [table if is_traced(table) else np.asarray(table) for table in tables]
+    for number, (scope, table) in enumerate(zip(scopes, tables, strict=True)):
+        if not is_traced(table) and (bad := ~((table >= 0) & (table <= np.finfo(dtype).max))).any():
+            names = [known.variables[v] for v in scope]
+            raise ModelError(
+                f"Factor {number}, over {listing(names)}, holds {table.flat[bad.argmax()]:g}. Potentials must not be "
+                f"negative, and must be finite in {dtype}.",
+                variable=names[-1] if names else None,
+            )
+    flat = namespace(*tables).concatenate([table.ravel() for table in tables]).astype(dtype)
+    return MarkovNetwork(to_device(flat), known, scopes)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class MarkovNetwork(OverVariables):
+    """An immutable undirected model, and a pytree. Build one with `markov_network` or `read`."""
+
+    _parameters: jax.Array
+    _variables: Domain = field(metadata={"static": True})
+    _scopes: Scopes = field(metadata={"static": True})
+
+    @property
+    def factors(self) -> tuple[Factor, ...]:
+        """The potentials. Of a gradient, they hold the derivatives."""
+        flat, found = namespace(self._parameters).asarray(self._parameters), []
+        for scope, (start, end) in zip(self._scopes, itertools.pairwise(self._layout.offsets), strict=True):
+            over = self._domain.select(scope)
+            values = flat[..., start:end].reshape((*flat.shape[:-1], *over.sizes))
+            found.append(Factor.tree_unflatten((over, "pandas"), [to_device(values)]))
+        return tuple(found)
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The graph that joins the variables of each factor, for separation and Markov blankets."""
+        names = ([self.variables[v] for v in scope] for scope in self._scopes)
+        return Graph([pair for scope in names for pair in itertools.combinations(scope, 2)], variables=self.variables)
+
+    @property
+    def num_parameters(self) -> int:
+        """The number of entries of the factors. Not all of them change the distribution."""
+        return self._layout.offsets[-1]
+
+    def unconstrain(self) -> jax.Array:
+        """Return finite free parameters for an optimiser. Their layout is private; `constrain` reads them."""
+        return to_device(safe_log(namespace(self._parameters).asarray(self._parameters)))
+
+    def constrain(self, params: jax.Array) -> "MarkovNetwork":
+        """Return the model that free parameters stand for. Entries that are zero in this one stay zero."""
+        if getattr(params, "shape", None) != self._single.shape:
+            raise ArgumentError(
+                "These parameters do not fit the model. Pass its `unconstrain()`, or an update of that."
+            )
+        return MarkovNetwork(jnp.where(self._parameters > 0, jnp.exp(params), 0), self._variables, self._scopes)
+
+    @property
+    def _domain(self) -> Domain:
+        return self._variables
+
+    @property
+    def _layout(self) -> "_Layout":
+        return _lay_out(self._variables, self._scopes)
+
+    @property
+    def _expansion(self) -> Expansion:
+        return self._expand(self._single) if is_traced(self._parameters) else self._host_expansion
+
+    @cached_property
+    def _host_expansion(self) -> Expansion:
+        return self._expand(np.asarray(self._single, np.float64))
+
+    def _expand(self, flat: AnyArray) -> Expansion:
+        """Each factor is divided by its largest entry, since the engine guards against underflow only."""
+        layout, xp = self._layout, namespace(flat)
+        peaks: AnyArray
+        if is_traced(flat):
+            flat = jnp.where(flat < 0, np.nan, flat)
+            peaks = jax.ops.segment_max(
+                held_constant(flat), layout.factor_of, len(self._scopes), indices_are_sorted=True
+            )
+        else:
+            peaks = np.maximum.reduceat(flat, layout.offsets[:-1])
+        peaks = xp.where(peaks > 0, peaks, 1)
+        entries = xp.append(flat / peaks[layout.factor_of], 1)[layout.sources]
+        everything = tuple(range(len(layout.structure.families)))
+        return Expansion(
+            layout.structure, entries, self._dtype, len(self.variables), everything, log_scale=xp.log(peaks).sum()
+        )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return MarkovNetwork, (self._parameters, self._variables, self._scopes)
+
+    def __repr__(self) -> str:
+        rows = ((i, ", ".join(self.variables[v] for v in scope)) for i, scope in enumerate(self._scopes))
+        title = f"MarkovNetwork: {len(self.variables)} variables, {len(self._scopes)} factors\n"
+        return title + table_text(("factor", "variables"), rows, len(self._scopes))
+
+
+class _Layout(NamedTuple):
+    offsets: list[int]
+    factor_of: Host
+    structure: Structure
+    sources: Host
+    """For each entry of the structure, the parameter that it is, or -1 for a one."""
+
+
+@lru_cache(maxsize=32)
+def _lay_out(known: Domain, scopes: Scopes) -> _Layout:
+    """Where it can be, a factor is the table of its last variable.
+
+    Many Markov networks are Bayesian ones in disguise, and Gibbs chains then find starts that obey their zeros.
+    """
+    lengths = [math.prod(known.sizes[v] for v in scope) for scope in scopes]
+    offsets = [0, *itertools.accumulate(lengths)]
+    owned = {scopes[i][-1]: i for i in sorted(range(len(scopes)), key=lengths.__getitem__) if scopes[i]}
+    try:
+        graphlib.TopologicalSorter({v: scopes[i][:-1] for v, i in owned.items()}).prepare()
+    except graphlib.CycleError:
+        owned = {v: i for v, i in owned.items() if v == max(scopes[i])}
+    loose = sorted(set(range(len(scopes))).difference(owned.values()))
+    parents = [scopes[owned[v]][:-1] if v in owned else () for v in range(len(known.variables))]
+    structure = with_auxiliaries(known, [1] * len(loose), [*parents, *(scopes[i] for i in loose)])
+    sources = np.full(structure.offsets[-1], -1, np.int32)
+    for v, i in (*owned.items(), *enumerate(loose, len(known.variables))):
+        sources[structure.span(v)] = np.arange(offsets[i], offsets[i + 1])
+    return _Layout(offsets, np.repeat(np.arange(len(scopes), dtype=np.int32), lengths), structure, sources)

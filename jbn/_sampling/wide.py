@@ -1,0 +1,64 @@
+"""The probability that a compact CPD gives its child, with the auxiliary variables of its chain summed out.
+
+A Gibbs chain that drew those variables would be trapped by their zeros, and a weight that did would be noisy.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jbn._arrays import to_device
+from jbn._model.expansion import Chains
+from jbn._model.structure import Structure
+
+
+class Wide(NamedTuple):
+    links: jax.Array
+    """`[links, 5]`: the first entry, the states before, the parent, its states, and the states after."""
+    spans: jax.Array
+    """`[chains, 3]`: the first and last link, and the child."""
+    chain_of: jax.Array
+    """For each variable, the chain that its table is a link of, or -1."""
+    levels: jax.Array
+    """The numbers up to the most states of any link."""
+
+
+@lru_cache(maxsize=16)
+def wide_of(structure: Structure, chains: Chains) -> Wide | None:
+    sizes, links, spans = structure.domain.sizes, list[tuple[int, ...]](), []
+    chain_of = np.full(len(sizes), -1)
+    for number, chain in enumerate(chains):
+        spans.append((len(links), len(links) + len(chain), chain[-1]))
+        chain_of[list(chain)] = number
+        for i, v in enumerate(chain):
+            parent = structure.families[v][bool(i) : -1]
+            before = sizes[chain[i - 1]] if i else 1
+            links.append((structure.offsets[v], before, *((*parent, sizes[parent[0]]) if parent else (0, 1)), sizes[v]))
+    if not links:
+        return None
+    arrays = links, spans, chain_of, range(max(link[-1] for link in links))
+    return Wide(*(to_device(np.array(array, np.int32)) for array in arrays))
+
+
+def log_chance(
+    wide: Wide, log_entries: jax.Array, chain: jax.Array, states: Callable[[jax.Array], jax.Array]
+) -> jax.Array:
+    """log P(child | parents), for the states of any shape that `states(variable)` gives."""
+    first, last, child = wide.spans[chain]
+    own = states(child)
+    after = wide.levels.reshape(-1, *[1] * own.ndim)
+    before = after[:, None]
+
+    def follow(link: jax.Array, logs: jax.Array) -> jax.Array:
+        start, inputs, parent, size, outputs = wide.links[link]
+        entries = start + (before * size + jnp.minimum(states(parent), size - 1)) * outputs + after
+        steps = jnp.where((before < inputs) & (after < outputs), log_entries.at[entries].get(mode="clip"), -jnp.inf)
+        return jax.nn.logsumexp(logs[:, None] + steps, 0)
+
+    start = jnp.broadcast_to(jnp.where(after == 0, 0, -jnp.inf), (len(after), *own.shape)).astype(log_entries.dtype)
+    return jnp.take_along_axis(lax.fori_loop(first, last, follow, start), own[None], 0)[0]
