@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import jax
 
-from benchmarks import batches, latency, learning, reasoning, sampling, scaling
+from benchmarks import batches, compact, latency, learning, reasoning, sampling, scaling
 from benchmarks.measuring import Report
 
 SECTIONS = {
@@ -22,6 +22,8 @@ SECTIONS = {
     "em": learning.em_step,
     "naive-bayes": learning.naive_bayes,
     "reasoning": reasoning.measure,
+    "noisy-or": compact.noisy_or,
+    "uai": compact.competition,
 }
 
 

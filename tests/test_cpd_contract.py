@@ -145,6 +145,7 @@ def test_prior_draws_streams_and_loopy_propagation():
 
 
 @EVERY_KIND
+@pytest.mark.filterwarnings("ignore:The data never shows 'Z'")
 def test_fit_finds_the_truth(kind):
     net, plain = pair(kind)
     rows, weights = every_row(plain)

@@ -15,6 +15,7 @@ EXAMPLES = {
     "batch_posteriors.py": "T-102: scale none, pump worn, beans fresh",
     "diagnosis.py": "the best action is Scale=none",
     "error_bars.py": "3,000 repairs: 0.",
+    "neural_cpd.py": "With 6 sensors on, the alarm is likely: 0.9",
     "neural_evidence.py": "It reads 0.9 of unseen digits right",
     "sampler_errors.py": "Wrote sampler_errors.png",
 }

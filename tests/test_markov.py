@@ -139,7 +139,7 @@ def test_the_competition(name):
     ],
 )
 def test_functions_that_need_a_direction(call):
-    with pytest.raises(jbn.ArgumentError, match="needs (the|a) directed"):
+    with pytest.raises(jbn.ArgumentError, match=r"needs (the|a) directed"):
         call(random_model(0)[0])
 
 

@@ -88,8 +88,8 @@ def parse_uai(text: str, source: str) -> Network | MarkovNetwork:
     if kind.upper() == "BAYES" and "#" in text and (wide := [scope[-1] for scope in scopes if len(scope) > 2]):
         raise FormatError(
             f"{source} has # comments, as aGrUM writes them. aGrUM lists a table with the first parent fastest, "
-            f"against the format, so that of variable {wide[0]} would be misread. Save the network as BIF instead or, if "
-            "another tool wrote the file, remove the comments."
+            f"against the format, so that of variable {wide[0]} would be misread. Save the network as BIF "
+            "instead or, if another tool wrote the file, remove the comments."
         )
     try:
         return (kind.upper() == "BAYES" and _directed(known, scopes, tables)) or from_tables(known, scopes, tables)

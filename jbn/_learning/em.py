@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace
-from jbn._cpd.base import CPD
+from jbn._cpd.base import CPD, tabulate
 from jbn._errors import ArgumentError
 from jbn._exact.batches import flatten, table_gradient
 from jbn._exact.question import MEMORY_BUDGET, budget_bytes
@@ -19,12 +19,14 @@ from jbn._graph.dag import DAG
 from jbn._learning import dirichlet, iterative
 from jbn._learning.batches import Batch, Observations, Weights, batches, require_repeatable
 from jbn._learning.conjugate import free_entries, network_of
+from jbn._learning.inner import fit_own_kind
 from jbn._learning.iterative import Fit
 from jbn._learning.layout import States
 from jbn._learning.priors import Prior, check_prior, prior_counts
 from jbn._model.arguments import check_key, tolerance, whole_number
+from jbn._model.building import splice
 from jbn._model.data import invalid_cases
-from jbn._model.decomposition import expand
+from jbn._model.decomposition import expand, pull_back
 from jbn._model.expansion import Expansion
 from jbn._model.network import Network
 from jbn._progress import progress_bar

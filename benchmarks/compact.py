@@ -1,0 +1,149 @@
+"""Noisy-OR networks that no table could hold, and the UAI competition's problems beside pyAgrum."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import jbn
+from benchmarks import peers
+from benchmarks.measuring import Report, in_new_process, median_seconds, timed
+from benchmarks.networks import labels_of
+
+_UAI = Path(os.environ.get("JBN_SHARED", "../shared"), "files", "uai")
+
+
+def noisy_or(report: Report, only: Sequence[str] | None) -> None:
+    if only:
+        return
+    report.table("All marginals given a noisy-OR, seconds", "Call", "100 parents", "1,000 parents", "Ratio")
+    for call, (small, large) in in_new_process(_growth).items():
+        report.row(call, small, large, large / small)
+        report.at_most(f"Noisy-OR with ten times the parents, {call}", large / small, 12)
+    report.table("600 diseases and 4,000 findings, seconds", "Build", "First case", "Each new case", "Largest error")
+    report.row(*(figures := in_new_process(_diagnose)))
+    report.at_most("Error of the diseases' posteriors", figures[-1], peers.TOLERANCE)
+
+
+def competition(report: Report, only: Sequence[str] | None) -> None:
+    names = [path.name.removesuffix(".uai.MAR") for path in sorted(_UAI.glob("*.uai.MAR"))]
+    if not names:
+        print(f"\nThe UAI problems are skipped: set JBN_SHARED, since {_UAI} holds none.")
+        return
+    report.table(
+        "UAI 2014, seconds for all marginals", "Problem", "jbn, first", "jbn, warm", "pyAgrum", "pyAgrum / jbn"
+    )
+    for name in names if not only else set(names).intersection(only):
+        first, warm, case, answer = in_new_process(_solve, name)
+        speed = in_new_process(partial(peers.fastest, patience=60), _pyagrum, name, [case] * 4, [answer] * 4)
+        report.row(name, first, warm, theirs := 1 / speed.cases_per_second, theirs / warm)
+        if np.isfinite(theirs):
+            report.at_least(f"{name}, speed over pyAgrum", theirs / warm, 1)
+
+
+def _cause(name: str, prior: float) -> jbn.Node:
+    return jbn.Node(name, jbn.Table([1 - prior, prior]), states=(0, 1))
+
+
+def _growth() -> dict[str, list[float]]:
+    times: dict[str, list[float]] = {"one case": [], "one case, jitted": [], "256 cases": []}
+    for count in (100, 1_000):
+        causes = [_cause(f"X{i}", 0.001) for i in range(count)]
+        cpd = jbn.NoisyOr(np.random.default_rng(0).uniform(0.05, 0.9, count), 0.001)
+        net = jbn.network([*causes, jbn.Node("Y", cpd, parents=[cause.name for cause in causes], states=(0, 1))])
+        calls = jbn.marginals, jax.jit(jbn.marginals), jbn.marginals
+        cases = {"Y": 1}, net.encode({"Y": 1}), net.encode({"Y": np.arange(256) % 2})
+        for found, call, case in zip(times.values(), calls, cases, strict=True):
+            call(net, case)
+            found.append(median_seconds(partial(call, net), [case] * 21))
+    return times
+
+
+def _diagnose() -> tuple[float, float, float, float]:
+    rng, diseases = np.random.default_rng(0), [f"D{i}" for i in range(600)]
+    priors, strengths = np.exp(rng.uniform(np.log(1e-4), np.log(1e-2), 600)), np.zeros((4_000, 600))
+    nodes = list(map(_cause, diseases, priors))
+    for i, row in enumerate(strengths):
+        row[parents := rng.permutation(600)[:20]] = rng.uniform(0.05, 0.9, 20)
+        nodes.append(
+            jbn.Node(f"F{i}", jbn.NoisyOr(row[parents], 0.001), parents=[diseases[p] for p in parents], states=(0, 1))
+        )
+    build, net = timed(jbn.network, nodes)
+    times, errors = [], []
+    for _ in range(6):
+        seen = rng.permutation(4_000)[:112]
+        evidence = {f"F{finding}": int(i < 12) for i, finding in enumerate(seen)}
+        seconds, found = timed(partial(jbn.marginals, targets=diseases), net, evidence)
+        right = _by_covering(priors, strengths[seen[:12]], strengths[seen[12:]])
+        times.append(seconds)
+        errors.append(np.abs(np.array([found[v][1] for v in diseases]) / right - 1).max().item())
+    return build, times[0], float(np.median(times[1:])), max(errors)
+
+
+def _by_covering(priors: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
+    """The posteriors by another route: a pass over the diseases that tracks which positive findings are on so far."""
+
+    def fire(chances: np.ndarray, strengths: np.ndarray, backwards: bool = False) -> np.ndarray:
+        for axis in np.flatnonzero(strengths):
+            step = np.array([[1 - strengths[axis], strengths[axis]], [0, 1]])
+            chances = np.moveaxis(np.tensordot(chances, step.T if backwards else step, (axis, 0)), -1, axis)
+        return chances
+
+    present, all_on = priors * np.prod(1 - negative, 0), np.zeros((2,) * len(positive))
+    all_on.flat[-1] = 1
+    before, after, posteriors = [fire(np.flip(all_on), np.full(len(positive), 0.001))], all_on, []
+    for d in range(len(priors)):
+        before.append((1 - priors[d]) * before[-1] + present[d] * fire(before[-1], positive[:, d]))
+    for d in reversed(range(len(priors))):
+        with_it = present[d] * fire(after, positive[:, d], backwards=True)
+        posteriors.append((before[d] * with_it).sum() / before[-1].flat[-1])
+        after = (1 - priors[d]) * after + with_it
+    return np.array(posteriors[::-1])
+
+
+def _solve(name: str) -> tuple[float, float, peers.Case, list[np.ndarray]]:
+    model = jbn.read(_UAI / f"{name}.uai")
+    evidence = labels_of(model, np.asarray(jbn.read_evidence(_UAI / f"{name}.uai.evid", model).codes))
+    first, found = timed(jbn.marginals, model, evidence)
+    warm = median_seconds(partial(jbn.marginals, model), [evidence] * 5)
+    return first, warm, (model.variables, evidence), [np.asarray(found[v]) for v in model.variables]
+
+
+def _pyagrum(name: str, _: bool) -> Iterator[tuple[str, peers.Engine]]:
+    """Its UAI reader has another order of axes, so it gets the factors directly, each scaled so as not to overflow."""
+    import pyagrum
+
+    model, field = jbn.read(_UAI / f"{name}.uai"), pyagrum.MarkovRandomField()
+    for v in model.variables:
+        field.add(pyagrum.LabelizedVariable(v, v, list(model.states(v))))
+    tensors = {}
+    for factor in model.factors:
+        tensor, values = pyagrum.Tensor(), np.asarray(factor, float)
+        for v in reversed(factor.variables):
+            tensor.add(field.variable(v))
+        tensor.fillWith((values / values.mean()).ravel().tolist())
+        scope = frozenset(factor.variables)
+        tensors[scope] = tensors[scope] * tensor if scope in tensors else tensor
+    for tensor in tensors.values():
+        field.addFactor(tensor)
+
+    def answer(engine: Any, targets: Sequence[str], evidence: Mapping[str, str]) -> list[np.ndarray]:
+        engine.setEvidence(dict(evidence))
+        engine.makeInference()
+        return [engine.posterior(v).toarray() for v in targets]
+
+    for threads in (1, 2):
+        yield f"Shafer-Shenoy, {threads}", lambda *case, threads=threads: answer(_engine(field, threads), *case)
+
+
+def _engine(field: Any, threads: int) -> Any:
+    """A new one for each call, since with unchanged evidence an old one would only hand back its last answer."""
+    import pyagrum
+
+    engine = pyagrum.ShaferShenoyMRFInference(field)
+    engine.setNumberOfThreads(threads)
+    return engine
