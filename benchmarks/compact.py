@@ -34,15 +34,14 @@ def competition(report: Report, only: Sequence[str] | None) -> None:
     if not names:
         print(f"\nThe UAI problems are skipped: set JBN_SHARED, since {_UAI} holds none.")
         return
-    report.table(
-        "UAI 2014, seconds for all marginals", "Problem", "jbn, first", "jbn, warm", "pyAgrum", "pyAgrum / jbn"
-    )
+    header = "Problem", "jbn, first call", "jbn", "jbn, jitted", "pyAgrum", "pyAgrum / faster jbn"
+    report.table("UAI 2014, seconds for all marginals", *header)
     for name in names if not only else set(names).intersection(only):
-        first, warm, case, answer = in_new_process(_solve, name)
+        first, *warm, case, answer = in_new_process(_solve, name)
         speed = in_new_process(partial(peers.fastest, patience=60), _pyagrum, name, [case] * 4, [answer] * 4)
-        report.row(name, first, warm, theirs := 1 / speed.cases_per_second, theirs / warm)
+        report.row(name, first, *warm, theirs := 1 / speed.cases_per_second, theirs / min(warm))
         if np.isfinite(theirs):
-            report.at_least(f"{name}, speed over pyAgrum", theirs / warm, 1)
+            report.at_least(f"{name}, speed over pyAgrum", theirs / min(warm), 1)
 
 
 def _cause(name: str, prior: float) -> jbn.Node:
@@ -105,12 +104,21 @@ def _by_covering(priors: np.ndarray, positive: np.ndarray, negative: np.ndarray)
     return np.array(posteriors[::-1])
 
 
-def _solve(name: str) -> tuple[float, float, peers.Case, list[np.ndarray]]:
+def _solve(name: str) -> tuple[float, float, float, peers.Case, list[np.ndarray]]:
     model = jbn.read(_UAI / f"{name}.uai")
-    evidence = labels_of(model, np.asarray(jbn.read_evidence(_UAI / f"{name}.uai.evid", model).codes))
+    evidence = _evidence(name, model)
     first, found = timed(jbn.marginals, model, evidence)
     warm = median_seconds(partial(jbn.marginals, model), [evidence] * 5)
-    return first, warm, (model.variables, evidence), [np.asarray(found[v]) for v in model.variables]
+    compiled, data = partial(jax.jit(jbn.marginals), model), model.encode(evidence)
+    if not all(np.allclose(answer, found[v], atol=1e-5) for v, answer in compiled(data).items()):
+        raise SystemExit(f"The jitted answer differs on {name}.")
+    return (
+        first,
+        warm,
+        median_seconds(compiled, [data] * 5),
+        (model.variables, evidence),
+        [np.asarray(found[v]) for v in model.variables],
+    )
 
 
 def _pyagrum(name: str, _: bool) -> Iterator[tuple[str, peers.Engine]]:
@@ -131,19 +139,20 @@ def _pyagrum(name: str, _: bool) -> Iterator[tuple[str, peers.Engine]]:
     for tensor in tensors.values():
         field.addFactor(tensor)
 
-    def answer(engine: Any, targets: Sequence[str], evidence: Mapping[str, str]) -> list[np.ndarray]:
-        engine.setEvidence(dict(evidence))
+    def answer(engines: list[Any], targets: Sequence[str], evidence: Mapping[str, str]) -> list[np.ndarray]:
+        engine = engines.pop()
         engine.makeInference()
         return [engine.posterior(v).toarray() for v in targets]
 
+    # An engine that has answered would only hand back that answer, so each call gets its own, with its tree made.
     for threads in (1, 2):
-        yield f"Shafer-Shenoy, {threads}", lambda *case, threads=threads: answer(_engine(field, threads), *case)
+        engines = [pyagrum.ShaferShenoyMRFInference(field) for _ in range(4)]
+        for engine in engines:
+            engine.setNumberOfThreads(threads)
+            engine.setEvidence(_evidence(name, model))
+            engine.junctionTree()
+        yield f"Shafer-Shenoy, {threads}", partial(answer, engines)
 
 
-def _engine(field: Any, threads: int) -> Any:
-    """A new one for each call, since with unchanged evidence an old one would only hand back its last answer."""
-    import pyagrum
-
-    engine = pyagrum.ShaferShenoyMRFInference(field)
-    engine.setNumberOfThreads(threads)
-    return engine
+def _evidence(name: str, model: Any) -> dict[str, str]:
+    return labels_of(model, np.asarray(jbn.read_evidence(_UAI / f"{name}.uai.evid", model).codes))

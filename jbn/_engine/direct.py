@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._engine.arithmetic import Arithmetic, Number, Plain, Wide, at
+from jbn._engine.arithmetic import SMALLEST, Arithmetic, Number, Plain, Wide, at
 from jbn._engine.backtracking import maximizing_steps
 from jbn._engine.ordering import Scope
 from jbn._engine.program import Op, Program, matrix_axes
@@ -77,9 +77,11 @@ def _contract(
 
         return jax.tree.map(one, number)
 
-    if arithmetic is _PLAIN and op is Op.SUM:
-        result = arrange(left, a, stack, rows, inner) @ arrange(right, b, stack, inner, columns)
-    else:
+    result = None
+    if op is Op.SUM:
+        matrices = arrange(left, a, stack, rows, inner), arrange(right, b, stack, inner, columns)
+        result = matrices[0] @ matrices[1] if arithmetic is _PLAIN else _wide_product(*matrices)
+    if result is None:
         combine = arithmetic.maximum if op is Op.MAX else arithmetic.add
         left, right = arrange(left, a, inner, stack, rows, ()), arrange(right, b, inner, stack, (), columns)
         result = arithmetic.multiply(at(left, 0), at(right, 0))
@@ -88,6 +90,18 @@ def _contract(
         result = arithmetic.settle(result)
     made = (*stack, *rows, *columns)
     return jax.tree.map(lambda x: x.reshape([sizes[v] for v in made]).transpose([*map(made.index, out)]), result)
+
+
+def _wide_product(left: Number, right: Number) -> Number | None:
+    """A matrix product in plain floats, if the numbers of each row and each column lie near enough to each other."""
+    matrices, scale = [], 0
+    for (mantissas, exponents), axis in ((left, -1), (right, -2)):
+        peaks = exponents.max(axis, keepdims=True)
+        matrices.append(np.ldexp(mantissas, exponents - peaks))
+        if ((matrices[-1] < SMALLEST) & (mantissas != 0)).any():
+            return None
+        scale = scale + peaks
+    return _WIDE.settle((matrices[0] @ matrices[1], scale))
 
 
 def _in_range(tensors: list[Host]) -> bool:

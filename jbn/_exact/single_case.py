@@ -62,7 +62,9 @@ def answer_case(model: Expansion, case: Case, question: Question) -> tuple[float
     else:
         # The derivative of the log total in a factor of ones is the posterior over that factor's scope.
         scopes = [(), *probes, *(factor[0] for factor in factors)]
-        program = _program(model, scopes, len(probes), maximized, question)
+        program = _program(
+            model.structure, _has_whole_order(model), tuple(scopes), len(probes), tuple(maximized), question
+        )
         leaves = [np.ones([sizes[v] for v in scope]) for scope in ((), *probes)] + [factor[1] for factor in factors]
         log_total, gradients, assignment = run_directly(program, sizes, leaves, bool(maximized))
         # An adjoint may be another tensor over again, with its axes in that one's order.
@@ -126,12 +128,17 @@ def _has_whole_order(model: Expansion) -> bool:
     return not model.chains or len(model.structure.families) <= _MAX_ORDERED
 
 
+@lru_cache(maxsize=32)
 def _program(
-    model: Expansion, leaves: list[Scope], num_probes: int, maximized: list[int], question: Question
+    structure: Structure,
+    ordered: bool,
+    leaves: tuple[Scope, ...],
+    num_probes: int,
+    maximized: Scope,
+    question: Question,
 ) -> Program:
-    structure = model.structure
     sizes, wanted = structure.domain.sizes, range(1, 1 + num_probes)
-    if not question.keeps_order and _has_whole_order(model):
+    if ordered and not question.keeps_order:
         # An order for the whole network is at least as good for any part of it. One target goes last, which
         # leaves the downward pass nothing to do.
         whole, ranks = whole_order(structure)
@@ -142,14 +149,6 @@ def _program(
         adds_edges = num_probes > 1 and any(len(leaves[probe]) > 1 for probe in wanted)
         if (whole * size_of(last, sizes) < cheap and not adds_edges) or operations(tree, sizes) < cheap:
             return build_program(tree, sizes, wanted)
-    return _searched(structure, tuple(leaves), wanted, tuple(maximized), question)
-
-
-@lru_cache(maxsize=32)
-def _searched(
-    structure: Structure, leaves: tuple[Scope, ...], wanted: range, maximized: Scope, question: Question
-) -> Program:
-    sizes = structure.domain.sizes
     searched = search_order(leaves, sizes, first=question.order or (), last=maximized)
     check_order(searched)
     tree = contraction_tree(leaves, sizes, searched, runs=1, keep_order=question.keeps_order)
