@@ -6,9 +6,11 @@ import pytest
 
 from jbn._cli.app import main
 
-# The suite's time is nearly all compiling, which these flags halve. `make test-big` runs it without them.
+# The suite's time is nearly all compiling, which these flags cut to a third. `make test-big` runs it without them.
+FLAGS = "--xla_backend_optimization_level=0"
 if jax.__version__.startswith("0.10."):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1")
+    FLAGS += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+os.environ.setdefault("XLA_FLAGS", FLAGS)
 
 
 @pytest.fixture

@@ -225,7 +225,7 @@ def with_state(state):
         (lambda net, path: jbn.write(jax.tree.map(lambda x: jnp.stack([x, x]), net), path), "stack of networks"),
         (lambda net, path: jax.jit(lambda net: jbn.write(net, path))(net), "traced"),
         (lambda net, path: jbn.write(path, net), "Network first"),
-        (lambda net, path: jbn.write(net, path.with_suffix(".txt")), "Use .bif or .bif.gz"),
+        (lambda net, path: jbn.write(net, path.with_suffix(".txt")), "Use .bif or .uai"),
         (lambda net, path: jbn.write(net, None), "string or a Path"),
     ],
 )

@@ -123,7 +123,7 @@ def test_a_zero_gets_no_random_number_and_a_tiny_entry_keeps_its_own():
     rows = np.array(
         [[0, 1 / 3, 0, 1 / 3, 1 / 3, 0], [0.1] * 3 + [0.7, 0, 0], [1, 0, 1e-8, 0, 0, 0], [0] * 5 + [1]], "f"
     )
-    thresholds = ancestral.thresholds_of(lay_out([(v,) for v in range(4)], [6] * 4, range(4)), rows.ravel())
+    thresholds = ancestral.thresholds_of(lay_out([(v,) for v in range(4)], [6] * 4, range(4), 4), rows.ravel())
     shares = np.diff(np.asarray(thresholds, np.int64).reshape(4, 6), append=bits.RANGE)
     assert_array_equal(shares == 0, rows == 0)
     assert_allclose(shares / bits.RANGE, rows, rtol=1e-6, atol=2**-31)
@@ -132,7 +132,7 @@ def test_a_zero_gets_no_random_number_and_a_tiny_entry_keeps_its_own():
 @pytest.mark.parametrize(("number", "state"), [(0, 1), (bits.RANGE - 1, 3)])
 def test_the_extreme_random_numbers_draw_no_impossible_state(monkeypatch, number, state):
     monkeypatch.setattr(ancestral, "random_bits", lambda seed, stream, size: jnp.full(size, number, np.uint32))
-    layout = lay_out([(0,)], [6], [0])
+    layout = lay_out([(0,)], [6], [0], 1)
     proposal = ancestral.Proposal(layout, ancestral.thresholds_of(layout, jnp.array([0, 0.3, 0, 0.7, 0, 0])), None, 0)
     assert (ancestral.draw(KEY, proposal, 8, np.int8)[0] == state).all()
 
