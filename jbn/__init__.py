@@ -3,12 +3,14 @@
 import importlib
 from types import ModuleType
 
-from jbn import causal, decision, examples, independence, information, naive_bayes, sensitivity
+from jbn import causal, decision, dynamic, examples, independence, information, naive_bayes, sensitivity
 from jbn._cpd.base import CPD
+from jbn._cpd.continuous import LinearGaussian, Probit, Softmax, Uniform
 from jbn._cpd.deterministic import Deterministic
 from jbn._cpd.noisy import NoisyMax, NoisyOr
 from jbn._cpd.table import Table
 from jbn._cpd.tree import Tree
+from jbn._discretization import discretize
 from jbn._errors import (
     AccuracyWarning,
     ArgumentError,
@@ -33,8 +35,10 @@ from jbn._graph.pdag import PDAG
 from jbn._graph.undirected import Graph
 from jbn._io.files import read, read_evidence, write, write_evidence
 from jbn._learning.comparison import ModelPosterior, model_posterior
-from jbn._learning.conjugate import Posterior, fit, posterior
+from jbn._learning.conjugate import Posterior, posterior
 from jbn._learning.em import fit_em
+from jbn._learning.estimates import fit
+from jbn._learning.gaussian import NormalInverseGamma
 from jbn._learning.gradient import fit_gradient
 from jbn._learning.iterative import Fit
 from jbn._learning.objective import gradient_step
@@ -42,11 +46,13 @@ from jbn._learning.priors import BDeu, Beta, Dirichlet
 from jbn._learning.trees import fit_tree
 from jbn._model.building import Node
 from jbn._model.data import Data
+from jbn._model.densities import JointMixture, JointMoments, Mixture, Moments
 from jbn._model.encoding import Likelihood
 from jbn._model.factor import Factor
 from jbn._model.marginals import Marginals
 from jbn._model.markov import MarkovNetwork, markov_network
-from jbn._model.network import Network, network
+from jbn._model.network import Network
+from jbn._model.nodes import network
 from jbn._model.propositions import Is, Proposition
 from jbn._model.ranking import Ranking
 from jbn._sampling.blanket import blanket_posterior
@@ -90,27 +96,38 @@ __all__ = [
     "IntractableError",
     "Is",
     "JointEstimate",
+    "JointMixture",
+    "JointMoments",
     "Likelihood",
+    "LinearGaussian",
     "Marginals",
     "MarkovNetwork",
+    "Mixture",
     "ModelError",
     "ModelPosterior",
+    "Moments",
     "Network",
     "Node",
     "NoisyMax",
     "NoisyOr",
+    "NormalInverseGamma",
     "Plan",
     "Posterior",
+    "Probit",
     "Proposition",
     "Ranking",
     "Samples",
     "SamplingError",
+    "Softmax",
     "Table",
     "Tree",
+    "Uniform",
     "UnknownVariableError",
     "blanket_posterior",
     "causal",
     "decision",
+    "discretize",
+    "dynamic",
     "estimate",
     "examples",
     "fit",

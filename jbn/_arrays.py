@@ -36,6 +36,11 @@ def safe_log(x: AnyArray) -> AnyArray:
     return xp.log(xp.where(x == 0, 1, x))
 
 
+def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
+    """A matrix product at full precision, which is not the default of a GPU."""
+    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST) if is_traced(a, b) else a @ b
+
+
 def as_array(value: object) -> AnyArray:
     """Make one array of an array or of nested lists, which may hold tracers."""
     try:

@@ -8,13 +8,16 @@ import itertools
 
 import numpy as np
 
+from jbn import dynamic
+from jbn._cpd.continuous import LinearGaussian, Probit
 from jbn._cpd.noisy import NoisyOr
 from jbn._cpd.table import Table
 from jbn._model.building import Node
-from jbn._model.network import Network, network
+from jbn._model.network import Network
+from jbn._model.nodes import network
 from jbn.decision import Decision, InfluenceDiagram, Utility, influence_diagram
 
-__all__ = ["burglary", "dentist", "fever", "flu", "monty_hall", "oil", "sprinkler", "student"]
+__all__ = ["burglary", "dentist", "fever", "flu", "harvest", "monty_hall", "oil", "sprinkler", "student", "umbrella"]
 
 
 def _binary(name: str, ones: object, *parents: str) -> Node:
@@ -101,6 +104,24 @@ def fever() -> Network:
 def flu() -> Network:
     """A naive Bayes model: Flu, with the symptoms Fever and Cough."""
     return network([_binary("Flu", 0.001), _binary("Fever", [0.01, 0.6], "Flu"), _binary("Cough", [0.02, 0.3], "Flu")])
+
+
+def harvest() -> Network:
+    """Russell and Norvig's market: Subsidy and the continuous Harvest set the Cost, at which a customer Buys or not."""
+    return network(
+        [
+            _binary("Subsidy", 0.3),
+            Node("Harvest", LinearGaussian([], 5, 1)),
+            Node("Cost", LinearGaussian([-0.5], [10, 5], [1, 0.5]), parents=("Subsidy", "Harvest")),
+            Node("Buys", Probit([-1], 6), parents=("Cost",), states=("0", "1")),
+        ]
+    )
+
+
+def umbrella() -> dynamic.DynamicNetwork:
+    """Russell and Norvig's guard, who knows of each day's Rain only from the director's Umbrella."""
+    tomorrow = _binary("Rain", [0.3, 0.7], dynamic.Previous("Rain"))
+    return dynamic.network([_binary("Rain", 0.5)], [tomorrow, _binary("Umbrella", [0.2, 0.9], "Rain")])
 
 
 def oil() -> InfluenceDiagram:

@@ -11,9 +11,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jbn._arrays import Host
 from jbn._errors import ArgumentError, EvidenceError, ImpossibleEvidenceError, listing
-from jbn._learning.conjugate import estimate
+from jbn._learning.coefficients import unconditional
 from jbn._learning.counting import Counter
 from jbn._learning.edge_priors import EdgePrior
+from jbn._learning.estimates import estimate
 from jbn._learning.layout import States
 from jbn._learning.priors import Dirichlet
 from jbn._model import frames
@@ -29,8 +30,10 @@ _CHUNK_CELLS = 2**16
 
 
 class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Naive Bayes on categorical features, whose cells are labels of any type and may be missing.
+    """Naive Bayes on labels of any type and on measurements, any of which may be missing.
 
+    A feature with a fractional number is continuous, and so is one whose `states` are None. It is normal in each class,
+    and `var_smoothing` times the largest variance of a feature is added to its variances, as in `GaussianNB`.
     `alpha` is the prior count in each cell of a feature's table. The class frequencies are not smoothed, as in
     scikit-learn's `CategoricalNB`. With an `edge_prior` it averages over which features depend on the class, as
     `jbn.naive_bayes.average` does. A label that training never saw is an error, or with `unseen="missing"` left out.
@@ -48,11 +51,13 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         edge_prior: EdgePrior | None = None,
         unseen: Unseen = "error",
         states: States | None = None,
+        var_smoothing: float = 1e-9,
     ) -> None:
         self.alpha = alpha
         self.edge_prior = edge_prior
         self.unseen = unseen
         self.states = states
+        self.var_smoothing = var_smoothing
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from these rows alone."""
@@ -120,8 +125,11 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         )
         labels = Labels(list(counter.structure.domain.states[0]), places)
         counter.add({target: labels, **columns}, None if sample_weight is None else np.asarray(sample_weight)).finish()
-        prior = dict.fromkeys(columns, smoothing)
-        net = estimate(counter, prior)
+        prior = dict.fromkeys(counter.structure.domain.variables[1:], smoothing)
+        if not self.var_smoothing >= 0:
+            raise ArgumentError(f"var_smoothing must not be negative, and is {self.var_smoothing!r}.")
+        largest = max((unconditional(found)[0, -1] ** 2 for found in counter.statistics.values()), default=0)
+        net = estimate(counter, prior, smoothing=self.var_smoothing * largest)
         if self.edge_prior is not None:
             mixed = averaged(counter, {**prior, target: Dirichlet(1.0)}, self.edge_prior)
             net, self.edge_posteriors_ = mixed.network.replace({target: net[target]}), mixed.edge_posteriors

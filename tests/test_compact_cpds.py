@@ -206,3 +206,37 @@ def test_other_errors():
             with_causes(cpd, 40)
     with pytest.raises(jbn.ArgumentError, match="not conjugate to the CPD of 'Fever'"):
         jbn.posterior(jbn.examples.fever(), None, prior=jbn.Dirichlet(1.0))
+
+
+@pytest.mark.parametrize("kind", ["tree", "or", "xor"])
+def test_the_explanation_of_a_wide_tree_or_gate_is_cheap(kind):
+    tree, names = jbn.Tree.leaf([0.5, 0.5]), [f"X{i}" for i in range(40)]
+    for name in names:
+        tree = jbn.Tree(name, {0: tree, 1: [0.2, 0.8]})
+    child = jbn.Node("Y", tree if kind == "tree" else jbn.Deterministic(kind), parents=names, states=(0, 1))
+    net = jbn.network([*(binary(name, 0.3 if name == "X7" else 0.1) for name in names), child])
+    best = jbn.most_probable(net, {"Y": 1})
+    on = [] if kind == "tree" else [7]
+    assert np.flatnonzero(best.data.codes[:40]).tolist() == on
+    assert best.log_prob == pytest.approx(np.log(0.9**39 * (0.7 * 0.5 if kind == "tree" else 0.3)), abs=1e-5)
+
+
+def test_a_parent_that_is_tested_again_below_the_other_labels():
+    inner = jbn.Tree("A", {"no": [0.5, 0.5], "yes": [0.2, 0.8]})
+    tree = jbn.Tree("A", {"no": jbn.Tree("B", {"no": [1, 0], "yes": [0, 1]}), ...: inner})
+    assert [tuple(found) for found in tree.independences()] == [({"A": "yes"}, ("B",))]
+
+
+def test_a_gradient_has_no_table_for_a_compact_cpd():
+    gradient = jax.grad(lambda net: jbn.log_prob(net, {"Fever": 1}))(jbn.examples.fever())
+    with pytest.raises(jbn.ArgumentError, match=r"gradient\['Fever'\]"):
+        gradient.table("Fever")
+
+
+@pytest.mark.parametrize(
+    "cpd",
+    [jbn.NoisyMax(np.array(0.5)), jbn.Deterministic(lambda a: a), jbn.Deterministic(lambda a, b: jax.numpy.ones(2))],
+)
+def test_misshapen_cpds_name_their_node(cpd):
+    with pytest.raises(jbn.ModelError, match="'Y'"):
+        jbn.network([binary("A", 0.5), binary("B", 0.5), jbn.Node("Y", cpd, parents=["A", "B"], states=(0, 1))])

@@ -156,3 +156,11 @@ def test_functions_that_need_a_direction(call):
 def test_errors(factors, message):
     with pytest.raises(jbn.Error, match=message):
         jbn.markov_network(factors)
+
+
+def test_potentials_beyond_the_range_of_float32_are_not_lost_in_silence():
+    with pytest.warns(jbn.AccuracyWarning, match="factor 0 runs from.*x64"):
+        jbn.markov_network([jbn.Factor({"A": [0, 1]}, np.exp([-44.0, 44.0]))])
+    for values in ([1e-50, 2e-50], [1e50, 1]):
+        with pytest.raises(jbn.ModelError, match="beyond float32"):
+            jbn.Factor({"A": [0, 1]}, values)

@@ -19,18 +19,7 @@ Y = RNG.integers(0, 3, 300)
 X = (RNG.integers(0, 3, (300, 5)) + Y[:, None] * (RNG.random((300, 5)) < 0.6)) % [3, 4, 5, 4, 2]
 
 
-# These checks fit fractions although the estimator's tags ask for categories. The next test has them on labels.
-ON_MEASUREMENTS = [
-    "check_positive_only_tag_during_fit",
-    "check_sample_weight_equivalence_on_dense_data",
-    "check_classifiers_one_label_sample_weights",
-]
-
-
-@parametrize_with_checks(
-    [NaiveBayesClassifier(unseen="missing")],
-    expected_failed_checks=lambda _: dict.fromkeys(ON_MEASUREMENTS, "a measurement is no label"),
-)
+@parametrize_with_checks([NaiveBayesClassifier(unseen="missing")])
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -92,7 +92,10 @@ class CPD:
                 f"is a {kind}, which is no pytree. Register it, as with jax.tree_util.register_dataclass"
             )
         family.check_table()
-        found = jax.eval_shape(type(self).log_probs, self, np.zeros(len(family.names) - 1, np.int32))
+        try:
+            found = jax.eval_shape(type(self).log_probs, self, np.zeros(len(family.names) - 1, np.int32))
+        except (TypeError, ValueError) as error:
+            raise family.fault(f"fails on the positions of its {len(family.names) - 1} parents: {error}") from error
         if getattr(found, "shape", None) != family.sizes[-1:]:
             raise family.fault(f"must give {family.sizes[-1]} log-probabilities, but its log_probs gives {found}")
         return Bound(None, tabulate(self, family.sizes), self)

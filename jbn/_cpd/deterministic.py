@@ -12,7 +12,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace, real_array
 from jbn._cpd.base import CPD, Bound, Context, Family, Form, Link
-from jbn._errors import ArgumentError, listing
+from jbn._errors import ArgumentError, Error, listing
 
 MAX_CALLS = 2**22
 """A function is called once for each combination of its arguments."""
@@ -43,7 +43,8 @@ class Deterministic(CPD):
         if isinstance(self.function, str):
             return Bound(_Gate(family.sizes, _checked_gate(self.function, family)), rows)
         family.check_table(MAX_CALLS)
-        outcomes = _call(self.function, family) if callable(self.function) else self.function
+        with jax.core.eval_context():
+            outcomes = _call(self.function, family) if callable(self.function) else self.function
         if is_traced(real_array(outcomes)):
             raise family.fault("is Deterministic, so it cannot be traced. Use a Table")
         outcomes = family.array(outcomes, family.sizes[:-1], "positions")
@@ -88,9 +89,14 @@ def _call(function: Callable[..., Any], family: Family) -> Host:
         try:
             outcomes.append(function(*parents))
         except Exception as error:
+            if isinstance(error, TypeError) and not isinstance(error, Error):
+                raise family.fault(f"has a function that cannot take the positions {parents}: {error}") from error
             error.add_note(f"This is in the function of {family.names[-1]!r}, called with {parents}.")
             raise
-        if not isinstance(outcomes[-1], numbers.Real | np.bool_ | jax.Array):
+        if (
+            not isinstance(outcomes[-1], numbers.Real | np.bool_ | jax.Array)
+            or getattr(outcomes[-1], "shape", ()) != ()
+        ):
             raise family.fault(f"must give a position, and gives {outcomes[-1]!r} for {parents}")
     return np.reshape(outcomes, family.sizes[:-1])
 

@@ -1,7 +1,7 @@
 """Independent causes: each raises the child to some level on its own, and the highest level wins."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -60,7 +60,11 @@ class NoisyMax(CPD):
 
     def _bind(self, family: Family) -> Bound:
         *parents, size = family.sizes
-        if not hasattr(self.effects, "__len__") or len(self.effects) != len(parents):
+        if (
+            not isinstance(self.effects, Sized)
+            or getattr(self.effects, "ndim", 1) == 0
+            or len(self.effects) != len(parents)
+        ):
             raise family.fault(f"needs a list of {len(parents)} effects, one for each parent")
         blocks = []
         for name, states, effect in zip(family.names, parents, self.effects, strict=False):

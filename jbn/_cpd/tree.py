@@ -76,20 +76,25 @@ class Tree(CPD):
     def independences(self) -> Iterator[ContextIndependence]:
         """Yield, for each path to a leaf, its context and the parents that it never tests.
 
+        `...` in a context stands for the labels that no other branch names. The tree of a network lists them instead.
+
         >>> job = Tree("Applied", {"no": [1, 0], "yes": Tree("Grade", {"A": [0.1, 0.9], "B": [0.5, 0.5]})})
         >>> list(job.independences())
         [ContextIndependence(context={'Applied': 'no'}, parents=('Grade',))]
         """
         parents = self._parents or tuple(dict.fromkeys(split.parent for split in reversed(self._splits.values())))
-        stack: list[tuple[object, dict[str, set[object]]]] = [(self._root, {})]
+        stack: list[tuple[object, dict[str, set[object]], set[tuple[str, object]]]] = [(self._root, {}, set())]
         while stack:
-            key, context = stack.pop()
+            key, context, excluded = stack.pop()
             if key in self._splits:
                 parent, branches = self._splits[key]
+                named = {label for labels, _ in branches for label in labels} - {...}
                 for labels, below in reversed(branches):
-                    before = context.get(parent, {...})
-                    if allowed := set(labels) if ... in before or ... in labels else before & set(labels):
-                        stack.append((below, {**context, parent: allowed}))
+                    others = named.difference(labels) if ... in labels else set()
+                    before, now = context.get(parent, {...}), excluded | {(parent, label) for label in others}
+                    allowed = before if ... in labels else set(labels) if ... in before else before & set(labels)
+                    if allowed := {label for label in allowed if (parent, label) not in now}:
+                        stack.append((below, {**context, parent: allowed}, now))
             elif untested := tuple(parent for parent in parents if parent not in context):
                 yield ContextIndependence(
                     {v: next(iter(s)) if len(s) == 1 else s for v, s in context.items()}, untested

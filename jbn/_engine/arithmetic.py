@@ -31,6 +31,9 @@ class Arithmetic(Protocol):
     def lift(self, x: AnyArray) -> Number:
         """Convert floats."""
 
+    def exp(self, x: AnyArray) -> Number:
+        """Convert logarithms."""
+
     def multiply(self, a: Number, b: Number) -> Number: ...
 
     def add(self, a: Number, b: Number) -> Number: ...
@@ -61,6 +64,9 @@ class Plain:
     def lift(self, x: AnyArray) -> Number:
         return self.settle(x)
 
+    def exp(self, x: AnyArray) -> Number:
+        return self.xp.where(x == -np.inf, 0, self.settle(self.xp.maximum(self.xp.exp(x), SMALLEST / 2)))
+
     def multiply(self, a: Number, b: Number) -> Number:
         return a * b
 
@@ -85,12 +91,21 @@ class Plain:
 
 @dataclass(frozen=True)
 class Wide:
-    """A mantissa, and an integer exponent of its own. Unlike a logarithm it keeps a sign and all its digits."""
+    """A mantissa, and an integer exponent of its own. Unlike a logarithm it keeps a sign and all its digits.
+
+    With `unbounded` the exponent is held in a float, since the logarithm of a density can be of any size.
+    """
 
     xp: Any
+    unbounded: bool = False
 
     def lift(self, x: AnyArray) -> Number:
-        return self.settle((x, np.int32(0)))
+        return self.settle((x, np.float64(0) if self.unbounded else np.int32(0)))
+
+    def exp(self, x: AnyArray) -> Number:
+        bits = self.xp.where(x == -np.inf, 0, self.xp.maximum(x, -1e280) / math.log(2))
+        whole = self.xp.floor(bits)
+        return self.settle((self.xp.where(x == -np.inf, 0, self.xp.exp2(bits - whole)), whole))
 
     def multiply(self, a: Number, b: Number) -> Number:
         return a[0] * b[0], a[1] + b[1]
@@ -106,7 +121,7 @@ class Wide:
     def settle(self, a: Number) -> Number:
         mantissa, shift = self.xp.frexp(a[0])
         # Zero takes an exponent below any other, so that it never sets the scale of a sum.
-        return mantissa, self.xp.where(mantissa == 0, np.int32(-(2**29)), a[1] + shift)
+        return mantissa, self.xp.where(mantissa == 0, -1e300 if self.unbounded else np.int32(-(2**29)), a[1] + shift)
 
     def rescaler(self, a: Number) -> Number:
         return self.lift(self.xp.ones_like(a[0]))
@@ -150,6 +165,14 @@ class Jet:
         """Convert floats, with their tangents along some of the directions."""
         parts = {0: x} | {1 << direction: tangent for direction, tangent in (tangents or {}).items()}
         return tuple(self.base.lift(parts.get(s, self.xp.zeros_like(x))) for s in range(2**self.order))
+
+    def exp(self, x: AnyArray, tangents: dict[int, AnyArray] | None = None) -> Number:
+        """Convert logarithms, with their tangents along some of the directions."""
+        base, parts = self.base, [self.base.exp(x)]
+        for direction in range(self.order):
+            tangent = base.lift((tangents or {}).get(direction, self.xp.zeros_like(x)))
+            parts += [base.settle(base.multiply(part, tangent)) for part in parts]
+        return tuple(parts)
 
     def multiply(self, a: Number, b: Number, product: Any = None) -> Number:
         """Apply the product rule to `product`, which is the base's multiplication unless given."""

@@ -10,7 +10,7 @@ from jax import lax
 
 from jbn._arrays import AnyArray
 from jbn._engine import machine
-from jbn._engine.arithmetic import Jet, Number, Plain, Wide
+from jbn._engine.arithmetic import Jet, Number, Plain, Wide, at
 from jbn._engine.backtracking import backtrack
 from jbn._engine.lowering import Lowered, Tables
 from jbn._engine.machine import gather, store
@@ -76,7 +76,7 @@ class Kernel:
 
     @property
     def jet(self) -> Jet:
-        return Jet(Wide(jnp) if self.wide else Plain(jnp), len(self.task.along))
+        return Jet(Wide(jnp, bool(self.task.problem.num_logs)) if self.wide else Plain(jnp), len(self.task.along))
 
     def blank(self, inputs: Inputs, pending: AnyArray) -> Outputs:
         gradient = self.task.gradient_type(inputs)
@@ -140,8 +140,12 @@ class Kernel:
         padding = ((0, len(columns) - problem.num_target_entries), (0, 0))
         tangents = {i: allowed * jnp.pad(x, padding) for i, x in self._tangents(tile, Source.INDICATORS).items()}
         workspace = store(workspace, self.jet.lift(allowed, tangents), ONE_SLOT + 1)
-        weights = self.jet.lift(tile.weights.astype(np.float64), self._tangents(tile, Source.WEIGHTS))
-        return store(workspace, weights, ONE_SLOT + 1 + len(columns))
+        weights = tile.weights.astype(np.float64), self._tangents(tile, Source.WEIGHTS)
+        first, linear = ONE_SLOT + 1 + len(columns), len(tile.weights) - problem.num_logs
+        workspace = store(workspace, self.jet.lift(*at(weights, np.s_[:linear])), first)
+        if problem.num_logs:
+            workspace = store(workspace, self.jet.exp(*at(weights, np.s_[linear:])), first + linear)
+        return workspace
 
     def _read(self, tables: Tables, tile: Inputs, workspace: Number) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Return a tile's values and gradients, and which cases stayed within the arithmetic's range."""
@@ -163,7 +167,13 @@ class Kernel:
 
             gradient = backtrack(tables.choices, task.problem, score, self.tile)
         else:
-            gradient = jet.ratio(gather(workspace, tables.adjoints), root)
+            adjoints = gather(workspace, tables.adjoints)
+            if task.wrt is Source.WEIGHTS and task.problem.num_logs:
+                places = np.arange(len(tile.weights))
+                slots = ONE_SLOT + 1 + task.problem.lengths(Source.INDICATORS).sum() + places
+                factors = gather(workspace, np.where(places < len(places) - task.problem.num_logs, ONE_SLOT, slots))
+                adjoints = jet.settle(jet.multiply(adjoints, factors))
+            gradient = jet.ratio(adjoints, root)
             if task.wrt is Source.INDICATORS:
                 indicators = jax.tree.leaves(workspace)[0][ONE_SLOT + 1 : ONE_SLOT + 1 + len(gradient)]
                 gradient = jnp.where(indicators == 0, 0, gradient)

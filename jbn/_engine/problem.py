@@ -48,6 +48,8 @@ class Problem:
     """Which entries of the tables can be other than zero. None when they may be differentiated."""
     budget: int
     """The bytes that tiles may take."""
+    num_logs: int = 0
+    """So many of the last entries of the weights are given as logarithms, and are differentiated as such."""
 
     def numbers(self, source: Source) -> range:
         """Where the leaves of one source stand in the tree."""

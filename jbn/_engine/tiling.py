@@ -66,12 +66,12 @@ def run_concrete(task: Task, inputs: Inputs) -> tuple[Host, Host]:
     """Compute a batch of NumPy inputs now."""
     cases, gradient_type = len(inputs.codes), task.gradient_type(inputs)
     summed = task.wrt is Source.TABLES
-    value = _aligned_zeros((cases,), task.dtype)
-    gradient = _aligned_zeros(gradient_type.shape, gradient_type.dtype)
+    value = aligned_zeros((cases,), task.dtype)
+    gradient = aligned_zeros(gradient_type.shape, gradient_type.dtype)
     if not cases:
         return value, gradient
     on_cpu = jax.default_backend() == "cpu"
-    cores = _cores() if on_cpu else 1
+    cores = num_cores() if on_cpu else 1
     kernel = _kernel(task, cases, on_cpu)
     per_worker = 32 * kernel.lowered.num_slots * kernel.tile * 2 ** len(task.along)
     tiles = -(-cases // kernel.tile)
@@ -152,11 +152,11 @@ def _compiled(kernel: Kernel) -> tuple[Any, Any]:
     return jax.jit(kernel.workspace), jax.jit(sweep, donate_argnames="workspace")
 
 
-def _cores() -> int:
+def num_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Host:
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Host:
     """Zeros on a 64-byte boundary, which JAX takes over on a CPU without a copy."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)

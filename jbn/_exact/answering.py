@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ from jbn._errors import ArgumentError, ImpossibleEvidenceError, IntractableError
 from jbn._exact.batches import answer_batch, choose_pattern, flatten
 from jbn._exact.enumeration import enumerate_batch
 from jbn._exact.question import Need, OverBudget, Question
-from jbn._exact.single_case import Case, answer_case
+from jbn._exact.single_case import Case, answer_case, is_moderate
 from jbn._model.conversion import encode
 from jbn._model.data import Data, check_range, invalid_cases
 from jbn._model.domain import Domain
@@ -34,7 +33,7 @@ def answer(model: Expansion, data: Data, question: Question, method: Method) -> 
     """Answer a question about `data`, which has been encoded for `model`."""
     if model.log_scale is None or question.need is not Need.PROBABILITY:
         return unnormalized(model, data, question, method)
-    traced = is_traced(model.entries, data.codes, *data._weights.values())
+    traced = is_traced(model.entries) or data._is_traced
     weight, result = unnormalized(model if traced else model.precise, data, question, method)
     total = weight
     if data.observed or question.maximized:
@@ -68,11 +67,11 @@ def unnormalized(model: Expansion, data: Data, question: Question, method: Metho
     """The same, but for an undirected model with the log of a weight in place of the log-probability."""
     if method not in ("elimination", "enumeration"):
         raise ArgumentError(f"method must be 'elimination' or 'enumeration', not {method!r}.")
-    traced = is_traced(model.entries, data.codes, *data._weights.values())
+    traced = is_traced(model.entries) or data._is_traced
     route: Callable[[Expansion, Data, Question], Answer] = _by_batch
     if method == "enumeration":
         route = _by_enumeration
-    elif not traced and math.prod(data.shape) == 1:
+    elif not traced and math.prod(data.shape) == 1 and all(map(is_moderate, data._logs.values())):
         route = _by_case
     if route is not _by_case:
         check_range(data, model.dtype if traced or route is _by_enumeration else np.dtype(np.float64))
@@ -86,9 +85,12 @@ def unnormalized(model: Expansion, data: Data, question: Question, method: Metho
 
 
 def impossible(data: Data) -> ImpossibleEvidenceError:
+    if not data.observed:
+        return ImpossibleEvidenceError("Every assignment has weight zero, so this model is no distribution.")
+    others = ", zero scales and uniform ranges" * bool(data._measured)
     return ImpossibleEvidenceError(
         f"The evidence on {listing(data.observed)} has probability zero in this network, so it has no "
-        "posterior. Check it against the zeros in the tables."
+        f"posterior. Check it against the zeros in the tables{others}."
     )
 
 
@@ -106,7 +108,10 @@ def _targets_fit(model: Expansion, data: Data, question: Question) -> bool:
 def _by_case(model: Expansion, data: Data, question: Question) -> Answer:
     codes = np.asarray(data.codes).ravel().tolist()
     weights = {v: np.asarray(w, np.float64).ravel() for v, w in data._weights.items()}
-    case = Case({v: codes[v] for v in data._coded if codes[v] >= 0}, weights)
+    logs = {scope: np.asarray(x, np.float64).ravel() for scope, x in data._logs.items()}
+    # A likelihood that allows one state prunes and absorbs as a label does.
+    settled = {v: int(w.argmax()) for v, w in weights.items() if np.count_nonzero(w) == 1}
+    case = Case(settled | {v: codes[v] for v in data._coded if codes[v] >= 0}, weights, logs)
     log_evidence, result = answer_case(model, case, question)
     if log_evidence == -math.inf:
         result[:] = _no_answer(question)
@@ -120,14 +125,12 @@ def _by_batch(model: Expansion, data: Data, question: Question) -> Answer:
     try:
         return _finish(data, question, *answer_batch(model, cases, question))
     except OverBudget:
-        if not model.chains or not len(cases.codes) or is_traced(model.entries, data.codes, *data._weights.values()):
+        concrete = not (is_traced(model.entries) or data._is_traced)
+        if not (model.chains and len(cases.codes) and concrete and all(map(is_moderate, cases.logs.values()))):
             raise
     # No one plan fits all the cases, but each may fit once its own negative findings are absorbed.
-    rows = (
-        replace(data, codes=codes, _weights={v: w[i] for v, w in cases.weights.items()})
-        for i, codes in enumerate(cases.codes)
-    )
-    answers = [_by_case(model, row, question) for row in rows]
+    flat = data._flat()
+    answers = [_by_case(model, flat._rows(i), question) for i in range(len(flat))]
     return _finish(data, question, *map(np.stack, zip(*answers, strict=True)))
 
 

@@ -4,7 +4,6 @@ Evidence enters as indicators, so which cells are observed is data, and changing
 is specialised to the observed columns is used where it saves more time than compiling it takes.
 """
 
-import math
 from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -18,7 +17,7 @@ from jbn._engine.planning import MANY_RUNS, Cost, contraction_tree, cost_of
 from jbn._engine.primitive import evaluate
 from jbn._engine.problem import Leaf, Problem, Source
 from jbn._engine.program import build_program
-from jbn._engine.tree import Tree
+from jbn._engine.tree import Tree, size_of
 from jbn._errors import IntractableError
 from jbn._exact.question import Need, OverBudget, Question, bytes_text, check_cost, check_order
 from jbn._graph.relevance import ancestral_set, requisite
@@ -30,19 +29,22 @@ _OPERATIONS_PER_COMPILATION = 3 * 10**9
 
 
 class Cases(NamedTuple):
-    """A flat batch: `codes` is `[cases, variables]`, and each of `weights` is `[cases, states]`."""
+    """A flat batch: `codes` is `[cases, variables]`, and each of `weights` and `logs` is `[cases, entries]`."""
 
     codes: AnyArray
     weights: dict[int, AnyArray]
     coded: Scope
-    certain: Scope = ()
+    certain: Scope
+    logs: dict[Scope, AnyArray]
+
+    @property
+    def is_traced(self) -> bool:
+        return is_traced(self.codes, *self.weights.values(), *self.logs.values())
 
 
 def flatten(data: Data) -> Cases:
-    def rows(array: AnyArray) -> AnyArray:
-        return namespace(array).asarray(array).reshape(math.prod(data.shape), array.shape[-1])
-
-    return Cases(rows(data.codes), {v: rows(w) for v, w in data._weights.items()}, data._coded, data._certain)
+    flat = data._flat()
+    return Cases(flat.codes, flat._weights, data._coded, data._certain, flat._logs)
 
 
 class Pattern(NamedTuple):
@@ -54,6 +56,8 @@ class Pattern(NamedTuple):
     certain: Scope
     """The variables that have a code in every case."""
     pinned: Scope
+    logged: tuple[Scope, ...]
+    """The scopes of the log-likelihoods. With any, the question must need the probability of the evidence."""
 
 
 def answer_batch(model: Expansion, cases: Cases, question: Question) -> tuple[AnyArray, AnyArray]:
@@ -82,21 +86,21 @@ def table_gradient(
             f"Summing out the unobserved cells needs {error}, and the budget is {bytes_text(budget)}. "
             "Fit a sparser graph, or raise memory_budget."
         ) from None
-    traced = is_traced(entries, scale, cases.codes, *cases.weights.values())
+    traced = is_traced(entries, scale) or cases.is_traced
     task = Task(problem, (), Source.TABLES, model.dtype if traced else np.dtype(np.float64))
     log_probs, gradient = evaluate(task, _inputs(entries, cases, scale))
     return log_probs, gradient
 
 
 def _inputs(entries: AnyArray, cases: Cases, scale: AnyArray) -> Inputs:
-    xp = namespace(*cases.weights.values())
-    weights = xp.concatenate([np.empty((len(cases.codes), 0), np.float32), *cases.weights.values()], axis=1)
+    pieces = *cases.weights.values(), *cases.logs.values()
+    weights = namespace(*pieces).concatenate([np.empty((len(cases.codes), 0), np.float32), *pieces], axis=1)
     return Inputs(entries, weights, cases.codes, scale)
 
 
 def choose_pattern(model: Expansion, cases: Cases, question: Question) -> Pattern:
     """Take the most general pattern that fits the budget, unless a narrower one pays for its compilation."""
-    traced = is_traced(model.entries, cases.codes, *cases.weights.values())
+    traced = is_traced(model.entries) or cases.is_traced
     best: tuple[int, Pattern] | None = None
     failure = None
     for pattern in _patterns(model, cases, question, traced):
@@ -121,7 +125,7 @@ def choose_pattern(model: Expansion, cases: Cases, question: Question) -> Patter
 def _patterns(model: Expansion, cases: Cases, question: Question, traced: bool) -> Iterator[Pattern]:
     """Yield the patterns that fit the cases, from the one that most other batches fit to the one that prunes most."""
     prune_fully = question.need is Need.NOTHING
-    pattern = partial(Pattern, weighted=tuple(cases.weights), certain=(), pinned=model.pinned)
+    pattern = partial(Pattern, weighted=tuple(cases.weights), certain=(), pinned=model.pinned, logged=tuple(cases.logs))
     if not traced and not prune_fully:
         yield pattern(tuple(range(model.num_visible)))
     if is_traced(cases.codes) or (traced and not prune_fully):
@@ -163,8 +167,9 @@ def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple
     sizes, coded, certain = list(structure.domain.sizes), set(pattern.coded), set(pattern.certain)
     indicators = [Leaf(scope, scope[0] if len(scope) == 1 and scope[0] in coded else -1) for scope in question.targets]
     indicators += [Leaf((v,), v) for v in sorted(coded - {leaf.start for leaf in indicators})]
-    starts = np.cumsum([0, *(sizes[v] for v in pattern.weighted)]).tolist()
-    weights = [Leaf((v,), start) for v, start in zip(pattern.weighted, starts, strict=False)]
+    scopes = [*((v,) for v in pattern.weighted), *pattern.logged]
+    starts = np.cumsum([0, *(size_of(scope, sizes) for scope in scopes)]).tolist()
+    weights = [Leaf(scope, start) for scope, start in zip(scopes, starts, strict=False)]
 
     def copy(v: int) -> int:
         """A variable with a code in every case links nothing, so each child can have a private copy of it."""
@@ -172,7 +177,8 @@ def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple
         indicators.append(Leaf((len(sizes) - 1,), v))
         return len(sizes) - 1
 
-    relevant = ancestral_set(structure.families, [*question.variables, *coded, *pattern.weighted, *pattern.pinned])
+    evidence = [*coded, *(v for scope in scopes for v in scope), *pattern.pinned]
+    relevant = ancestral_set(structure.families, [*question.variables, *evidence])
     if question.need is Need.EVERY_TABLE:
         relevant = set(range(len(structure.families)))
     elif question.need is not Need.PROBABILITY:
@@ -192,4 +198,5 @@ def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple
 def _problem(structure: Structure, question: Question, pattern: Pattern, support: bytes | None) -> Problem:
     sizes, leaves, tree, _ = _planned(structure, question, pattern)
     nonzero = None if support is None else np.frombuffer(support, bool)
-    return Problem(sizes, leaves, tree, len(question.targets), question.maximized, nonzero, question.budget)
+    num_logs = sum(size_of(scope, sizes) for scope in pattern.logged)
+    return Problem(sizes, leaves, tree, len(question.targets), question.maximized, nonzero, question.budget, num_logs)

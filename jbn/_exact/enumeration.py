@@ -38,9 +38,9 @@ def enumerate_batch(model: Expansion, cases: Cases, question: Question) -> tuple
             f"{MAX_ASSIGNMENTS:,}. Use method='elimination'."
         )
     question = question._replace(need=Need.PROBABILITY, order=None, budget=0)
-    weights = {v: w.astype(model.dtype) for v, w in cases.weights.items()}
+    weights = jax.tree.map(lambda x: x.astype(model.dtype), (cases.weights, cases.logs))
     arguments = model.structure, question, free, model.entries.astype(model.dtype), cases.codes, weights
-    if is_traced(model.entries, cases.codes, *weights.values()):
+    if is_traced(model.entries) or cases.is_traced:
         value, result = _enumerate(*arguments)
         return value, result
     with jax.core.eval_context():
@@ -52,8 +52,8 @@ def enumerate_batch(model: Expansion, cases: Cases, question: Question) -> tuple
 def _enumerate(
     structure: Structure, question: Question, free: Scope, entries: AnyArray, codes: AnyArray, weights: AnyArray
 ) -> tuple[jax.Array, jax.Array]:
-    def one_case(case: tuple[jax.Array, dict[int, jax.Array]]) -> tuple[jax.Array, jax.Array]:
-        joint = _Joint(structure, entries, case[0].astype(jnp.int32), case[1])
+    def one_case(case: AnyArray) -> tuple[jax.Array, jax.Array]:
+        joint = _Joint(structure, entries, case[0].astype(jnp.int32), *case[1])
         chosen = tuple(v for v in free if v in question.maximized)
         summed = tuple(v for v in free if v not in question.maximized)
         log_total, best = lax.stop_gradient(joint.best(chosen, summed))
@@ -69,9 +69,14 @@ class _Joint:
     """The joint distribution times one case's evidence. An assignment is `int[..., variables]`."""
 
     def __init__(
-        self, structure: Structure, entries: jax.Array, codes: jax.Array, weights: dict[int, jax.Array]
+        self,
+        structure: Structure,
+        entries: jax.Array,
+        codes: jax.Array,
+        weights: dict[int, jax.Array],
+        logs: dict[Scope, jax.Array],
     ) -> None:
-        self.structure, self.entries, self.codes, self.weights = structure, entries, codes, weights
+        self.structure, self.entries, self.codes, self.weights, self.logs = structure, entries, codes, weights, logs
         self.sizes = structure.domain.sizes
 
     def count(self, variables: Scope) -> int:
@@ -101,8 +106,10 @@ class _Joint:
         weights = [w[assignment[..., v, None]] for v, w in self.weights.items()]
         factors = jnp.concatenate([self.entries[self.cells(assignment, self.structure.families)], *weights], -1)
         agrees = counted & ((self.codes < 0) | (self.codes == assignment)).all(-1)
-        zero = factors == 0
-        return jnp.log(jnp.where(zero, 1, factors)).sum(-1), jnp.where(zero, factors, 1).prod(-1) * agrees
+        zero, given = factors == 0, jnp.zeros((), factors.dtype)
+        for scope, logs in self.logs.items():
+            given = given + logs[self.cells(assignment, (scope,))[..., 0]]
+        return jnp.log(jnp.where(zero, 1, factors)).sum(-1) + given, jnp.where(zero, factors, 1).prod(-1) * agrees
 
     def fold(self, variables: Scope, block: int, visit: Callable[..., AnyArray], start: AnyArray) -> AnyArray:
         """Call `visit(carry, numbers, counted)` on each block of the assignments of `variables`."""

@@ -48,7 +48,7 @@ def joints(
 ) -> Joints:
     """The posterior over each scope. `log_evidence` is complete only with `Need.PROBABILITY`."""
     known = model.structure.domain
-    traced = is_traced(model.entries, data.codes, *data._weights.values())
+    traced = is_traced(model.entries) or data._is_traced
     question = ask(known, need, None, budget, targets=tuple(scopes))
     log_evidence, flat = answer(model if traced else model.precise, data, question, "elimination")
     xp = namespace(log_evidence)

@@ -10,12 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import held_constant, is_traced, namespace, to_device
-from jbn._exact.answering import Method, answer
+from jbn._errors import ArgumentError
+from jbn._exact.answering import Method
+from jbn._exact.hybrid import infer
 from jbn._exact.question import MEMORY_BUDGET, Model, Need, Question, ask, target_positions, variables_of
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence, invalid_codes, place
+from jbn._model.decomposition import chains_of
 from jbn._model.display import is_printable, table_text
+from jbn._model.hybrid import as_hybrid
 from jbn._model.labels import MISSING
+from jbn._model.network import Network
 
 
 @jax.tree_util.register_dataclass
@@ -29,7 +34,7 @@ class Explanation:
     def __repr__(self) -> str:
         if not is_printable(self.data.codes, self.log_prob) or self.data.shape:
             return f"Explanation with log_prob {self.log_prob}\n{self.data!r}"
-        codes = zip(self.data.variables, self.data.codes.tolist(), strict=True)
+        codes = zip(self.data._domain.variables, self.data.codes.tolist(), strict=True)
         rows = [(v, self.data.states(v)[code]) for v, code in codes if code != MISSING]
         return f"Explanation with log_prob {self.log_prob:.6g}\n" + table_text(("variable", "state"), rows, len(rows))
 
@@ -43,7 +48,7 @@ def most_probable(
     elimination_order: Iterable[str] | None = None,
     memory_budget: float = MEMORY_BUDGET,
 ) -> Explanation:
-    """Return the most probable joint state of all variables, or of `targets` with the others summed out.
+    """Return the most probable joint state of all discrete variables, or of `targets`, with the others summed out.
 
     Among ties it returns one. An impossible case in a batch keeps its unobserved cells, and has a `log_prob` of
     -inf. The other arguments are those of `marginals`.
@@ -59,11 +64,15 @@ def most_probable(
     """
     domain = variables_of(net)
     positions = tuple(sorted(target_positions(domain, targets)))
+    if not positions:
+        raise ArgumentError("most_probable is for discrete variables. Continuous ones have their means in marginals.")
     question = ask(domain, Need.PROBABILITY, elimination_order, memory_budget, maximized=positions)
     data = encode(domain, evidence)
-    differentiable = is_traced(*jax.tree.leaves(net), *data._weights.values())
+    differentiable = is_traced(*jax.tree.leaves(net), data._values, *data._weights.values())
     held_net, held_data = held_constant((net, data)) if differentiable else (net, data)
-    log_prob, states = answer(held_net._expansion, held_data, question, method)
+    longer = question._replace(maximized=(*positions, *_determined(net, positions)))
+    log_prob, states = infer(held_net, held_data, longer, method)[:2]
+    states = states[..., : len(positions)]
 
     xp = namespace(states)
     column_of = np.full(len(domain.variables), len(positions))
@@ -77,6 +86,19 @@ def most_probable(
     return Explanation(best, to_device(log_prob))
 
 
+def _determined(net: Model, maximized: tuple[int, ...]) -> list[int]:
+    """The auxiliary variables that follow from maximised ones. Maximising them too is exact, and much cheaper."""
+    if not isinstance(net, Network) or not (tables := as_hybrid(net)._discrete._structure).forms:
+        return []
+    chosen, chains = set(maximized), chains_of(tables)
+    return [
+        v
+        for *auxiliaries, child in chains
+        if tables.forms[child].countable and chosen.issuperset(tables.families[child])
+        for v in auxiliaries
+    ]
+
+
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _with_derivative(question: Question, method: Method, value: jax.Array, net: Model, best: Data) -> jax.Array:
     """The maximum has the derivative of the maximising assignment's own log-probability."""
@@ -86,6 +108,6 @@ def _with_derivative(question: Question, method: Method, value: jax.Array, net: 
 @_with_derivative.defjvp
 def _derivative(question: Question, method: Method, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     def log_prob(net: Model, best: Data) -> jax.Array:
-        return jnp.asarray(answer(net._expansion, best, question, method).log_evidence)
+        return jnp.asarray(infer(net, best, question, method).log_evidence)
 
     return _with_derivative(question, method, *primals), jax.jvp(log_prob, primals[1:], tangents[1:])[1]

@@ -1,17 +1,19 @@
 """The probability of evidence, and posteriors given it."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import jax
 import numpy as np
 
 from jbn._arrays import is_traced, to_device, to_device_quickly
-from jbn._errors import ArgumentError
-from jbn._exact.answering import Method, answer, unnormalized
-from jbn._exact.question import MEMORY_BUDGET, Model, Need, ask, target_positions, variables_of
+from jbn._exact.answering import Method, unnormalized
+from jbn._exact.hybrid import infer
+from jbn._exact.question import MEMORY_BUDGET, Model, Need, ask, joint_positions, target_positions, variables_of
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.factor import Factor
+from jbn._model.hybrid import HybridNetwork
 from jbn._model.marginals import Marginals
 from jbn._model.markov import markov_network
 
@@ -45,15 +47,17 @@ def marginals(
     Rain      1      0.320388
     """
     domain = variables_of(net)
-    positions = target_positions(domain, targets)
+    chosen = target_positions(domain, targets, continuous=True)
+    positions, columns = domain.split(chosen)
     need = Need.PROBABILITY if check_evidence else Need.NOTHING
     question = ask(domain, need, elimination_order, memory_budget, targets=tuple([(v,) for v in positions]))
     data = encode(domain, evidence)
-    log_evidence, probabilities = answer(net._expansion, data, question, method)
+    log_evidence, probabilities, mixtures = infer(net, data, question, method, columns)
     if not check_evidence:
         log_evidence = np.full(data.shape, np.nan, net._dtype)
-    asked = domain if targets is None else domain.select(positions)
-    return Marginals(to_device(probabilities), to_device(log_evidence), asked, data._frame_kind)
+    asked = domain if targets is None else domain.select(chosen)
+    mixtures = jax.tree.map(to_device, mixtures)
+    return Marginals(to_device(probabilities), to_device(log_evidence), asked, data._frame_kind, _continuous=mixtures)
 
 
 def query(
@@ -65,10 +69,10 @@ def query(
     elimination_order: Iterable[str] | None = None,
     check_evidence: bool = True,
     memory_budget: float = MEMORY_BUDGET,
-) -> Factor:
+) -> Any:
     """Return the exact joint posterior of one variable or several, with axes in the order given.
 
-    The other arguments are those of `marginals`.
+    It is a `Factor`, or for continuous targets a `JointMixture`. The other arguments are those of `marginals`.
 
     >>> import jbn
     >>> query(jbn.examples.burglary(), "Burglary", {"JohnCalls": 1, "MaryCalls": 1})
@@ -77,24 +81,24 @@ def query(
     1         0.284172
     """
     domain = variables_of(net)
-    if targets is None:
-        raise ArgumentError("query needs targets. For every variable's own posterior, use marginals.")
-    positions = target_positions(domain, targets)
+    positions, columns = joint_positions(domain, targets)
     need = Need.POSSIBILITY if check_evidence else Need.NOTHING
-    question = ask(domain, need, elimination_order, memory_budget, targets=(positions,))
+    question = ask(domain, need, elimination_order, memory_budget, targets=(positions,) * (not columns))
+    if columns:
+        return jax.tree.map(to_device, infer(net, encode(domain, evidence), question, method, columns, True).continuous)
     data, asked = encode(domain, evidence), domain.select(positions)
-    joint = answer(net._expansion, data, question, method).result.reshape(data.shape + asked.sizes)
+    joint = infer(net, data, question, method).result.reshape(data.shape + asked.sizes)
     return Factor.tree_unflatten((asked, data._frame_kind), (to_device_quickly(joint),))
 
 
-def joint(net: Model, *, memory_budget: float = MEMORY_BUDGET) -> Factor:
-    """Return the full joint table of a small network.
+def joint(net: Model, *, memory_budget: float = MEMORY_BUDGET) -> Any:
+    """Return the full joint table of a small network, or the joint normal of a linear Gaussian one.
 
     >>> import jbn
     >>> joint(jbn.examples.dentist()).values.shape
     (2, 2, 2)
     """
-    return query(net, variables_of(net).variables, memory_budget=memory_budget)
+    return query(net, variables_of(net).names, memory_budget=memory_budget)
 
 
 def log_prob(
@@ -107,7 +111,7 @@ def log_prob(
 ) -> jax.Array:
     """Return log P(evidence) for each case, summing out what is unobserved. An impossible case gives -inf.
 
-    The other arguments are those of `marginals`.
+    In continuous variables it is a density. The other arguments are those of `marginals`.
 
     >>> import jbn
     >>> print(f"{log_prob(jbn.examples.burglary(), {'JohnCalls': 1, 'MaryCalls': 1}):.4f}")
@@ -115,7 +119,7 @@ def log_prob(
     """
     domain = variables_of(net)
     question = ask(domain, Need.PROBABILITY, elimination_order, memory_budget)
-    return to_device(answer(net._expansion, encode(domain, evidence), question, method).log_evidence)
+    return to_device(infer(net, encode(domain, evidence), question, method).log_evidence)
 
 
 def log_partition(
@@ -130,10 +134,12 @@ def log_partition(
     >>> print(np.exp(log_partition(pair, {"A": [None, 0]})).round(3))
     [8. 3.]
     """
+    if isinstance(net, HybridNetwork):
+        return log_prob(net, evidence, method=method, memory_budget=memory_budget)
     model = markov_network([net]) if isinstance(net, Factor) else net
     domain, expansion = variables_of(model), model._expansion
     data, question = encode(domain, evidence), ask(domain, Need.PROBABILITY, None, memory_budget)
-    traced = is_traced(expansion.entries, data.codes, *data._weights.values())
+    traced = is_traced(expansion.entries) or data._is_traced
     logs = unnormalized(expansion if traced else expansion.precise, data, question, method).log_evidence
     scale = 0 if expansion.log_scale is None else expansion.log_scale
     return to_device((logs + scale).astype(expansion.dtype))

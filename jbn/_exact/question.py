@@ -53,32 +53,49 @@ class Question(NamedTuple):
         return self.order is not None or bool(self.maximized)
 
 
-def domain_of(net: object) -> Domain:
-    """For the functions that need a directed model."""
+def domain_of(net: object, *, continuous: bool = False) -> Domain:
+    """For the functions that need a directed model, and as a rule a discrete one."""
     if isinstance(net, MarkovNetwork):
         raise ArgumentError(NEEDS_DIRECTION)
     if not isinstance(net, Network):
-        raise ArgumentError(f"The first argument must be a Network, not a {type(net).__name__}.")
-    return net._structure.domain
+        raise ArgumentError(
+            f"The first argument must be a Network, not a {type(net).__name__}.{getattr(net, '_advice', '')}"
+        )
+    return net._domain if continuous else net._structure.domain
 
 
 def variables_of(model: Model) -> Domain:
     if not isinstance(model, Model):
         raise ArgumentError(
             f"The first argument must be a Network, a MarkovNetwork or a Factor, not a {type(model).__name__}."
+            + getattr(model, "_advice", "")
         )
     return model._domain
 
 
-def target_positions(domain: Domain, targets: str | Iterable[str] | None) -> Scope:
-    """The positions of the targets, which are all the variables if none are given."""
+def target_positions(domain: Domain, targets: str | Iterable[str] | None, *, continuous: bool = False) -> Scope:
+    """The positions of the targets, which are all the variables if none are given. Only discrete ones by default."""
     if targets is None:
-        return tuple(range(len(domain.variables)))
+        mixed = continuous and domain.continuous
+        return domain.positions(domain.names, continuous=True) if mixed else tuple(range(len(domain.variables)))
     if isinstance(targets, Mapping):
         raise ArgumentError("The targets must be names, but they are a mapping. Are targets and evidence swapped?")
-    if not (positions := domain.positions(targets)):
+    if not (positions := domain.positions(targets, continuous=continuous)):
         raise ArgumentError("The targets are empty. Name at least one variable.")
     return tuple(sorted(positions)) if isinstance(targets, (set, frozenset)) else positions
+
+
+def joint_positions(domain: Domain, targets: str | Iterable[str]) -> tuple[Scope, Scope]:
+    """The targets of a joint: either the positions of discrete variables, or the columns of continuous ones."""
+    if targets is None:
+        raise ArgumentError("query needs targets. For every variable's own posterior, use marginals.")
+    positions, columns = domain.split(target_positions(domain, targets, continuous=True))
+    if positions and columns:
+        raise ArgumentError(
+            f"A joint is over discrete or over continuous variables, and {domain.variables[positions[0]]!r} and "
+            f"{domain.continuous[columns[0]]!r} are one of each. Ask for the continuous ones given each state."
+        )
+    return positions, columns
 
 
 def ask(
@@ -91,7 +108,7 @@ def ask(
     maximized: Scope = (),
 ) -> Question:
     """Check the arguments that all exact functions share."""
-    order = None if elimination_order is None else domain.positions(elimination_order)
+    order = None if elimination_order is None else domain.split(domain.positions(elimination_order, continuous=True))[0]
     budget = budget_bytes(memory_budget)
     for scope in targets:
         if len(scope) > 1 and (8 * size_of(scope, domain.sizes) > budget or len(scope) > _MAX_AXES):

@@ -30,10 +30,23 @@ _MAX_BYTES_PER_OPERATION = 1_000
 _MAX_ORDERED = 3_000
 """A larger network of compact CPDs is ordered only once the evidence has been absorbed."""
 
+_LOG_RANGE = 300
+_MAX_PIECES = 200
+
 
 class Case(NamedTuple):
     codes: dict[int, int]
     weights: dict[int, Host]
+    logs: dict[Scope, Host]
+
+
+def is_moderate(logs: Host) -> bool:
+    """Whether log-likelihoods whose largest is 0 can be written as a product of a few ordinary factors."""
+    return _pieces(logs) <= _MAX_PIECES
+
+
+def _pieces(logs: Host) -> float:
+    return float(np.min(logs, initial=0, where=np.isfinite(logs)) // -_LOG_RANGE + 1)
 
 
 def answer_case(model: Expansion, case: Case, question: Question) -> tuple[float, Host]:
@@ -108,7 +121,9 @@ def _factors(model: Expansion, case: Case, codes: dict[int, int], question: Ques
             return factor
         return (*filterfalse(is_coded, scope),), table[(*map(codes.get, scope, _WHOLE_AXES),)], floor
 
-    relevant = ancestral_set(families, [*asked, *case.codes, *case.weights, *model.pinned])
+    relevant = ancestral_set(
+        families, [*asked, *case.codes, *case.weights, *model.pinned, *itertools.chain(*case.logs)]
+    )
     weighted = list(case.weights)
     if question.need is not Need.PROBABILITY:
         seeds, doubtful = list(asked), []
@@ -121,6 +136,9 @@ def _factors(model: Expansion, case: Case, codes: dict[int, int], question: Ques
         relevant = reached.union(doubtful)
         weighted = [v for v in weighted if v in reached and v not in codes]
     factors = [sliced(tables[v]) for v in sorted(relevant)] + [sliced(((v,), case.weights[v], 0.0)) for v in weighted]
+    for scope, logs in case.logs.items():
+        piece = np.exp(logs / (count := int(_pieces(logs)))).reshape([model.structure.domain.sizes[v] for v in scope])
+        factors += [sliced((scope, piece, 0.0))] * count
     return [factor for factor in factors if factor[0]], [float(table) for scope, table, _ in factors if not scope]
 
 

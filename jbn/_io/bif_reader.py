@@ -12,7 +12,8 @@ from jbn._errors import ModelError, listing
 from jbn._io.bif_scanner import Scanner
 from jbn._model.building import Node
 from jbn._model.labels import state_names
-from jbn._model.network import Network, network
+from jbn._model.network import Network
+from jbn._model.nodes import network
 
 MAX_ENTRIES = 2**27
 """The most table entries that a file may declare. A `default` row can make a short file declare any number."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from jbn._errors import FormatError
 from jbn._model.building import check_rows
-from jbn._model.editing import tabulated
 from jbn._model.network import Network
+from jbn._model.nodes import tabulated
 
 _BARE = re.compile(r"[A-Za-z0-9_.\-]+")
 # Line breaks end a quoted name, surrogates have no UTF-8, and the reader takes U+FFFD for a wrong encoding.

@@ -14,7 +14,8 @@ from jbn._model.building import Node
 from jbn._model.domain import Domain, domain
 from jbn._model.labels import MISSING
 from jbn._model.markov import MarkovNetwork, Scopes, from_tables, markov_network
-from jbn._model.network import Network, network
+from jbn._model.network import Network
+from jbn._model.nodes import network
 
 _ROUNDING = 1e-5
 """For each entry of a row. A BAYES file whose rows are further from summing to 1 is read as factors."""

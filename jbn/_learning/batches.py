@@ -122,8 +122,7 @@ class Reading:
                 raise self._mismatch(f"{rows:,}")
             weights = weights.ravel()
             _check_weights(weights, first)
-        flat = jax.tree.map(lambda x: namespace(x).asarray(x).reshape(rows, x.shape[-1]), data)
-        return Batch(flat, weights, first)
+        return Batch(data._flat(), weights, first)
 
     @contextmanager
     def locating(self) -> Iterator[None]:

@@ -69,6 +69,11 @@ def model_posterior(
 
     _check_comparable(models)
     judged, scores = zip(*map(judge, models), strict=True)
+    if any(isinstance(model, Posterior) and model._beliefs for model in judged):
+        raise ArgumentError(
+            "Predictions are averaged over discrete models only. To compare hybrid ones, use the "
+            "log_marginal_likelihood of each one's jbn.posterior."
+        )
     xp = namespace(*scores, log_priors)
     joint = xp.stack(scores) + log_priors
     if not is_traced(joint) and joint.max() == -np.inf:

@@ -1,4 +1,4 @@
-"""Fitting by counting: point estimates, and the whole posterior of the tables."""
+"""The whole posterior of the parameters, from complete rows."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,93 +7,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace, to_device
-from jbn._cpd.base import CPD
-from jbn._errors import ArgumentError, FitWarning, ImpossibleEvidenceError, listing, warn
+from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._cpd.continuous import Kind, cpd_of
+from jbn._errors import ArgumentError, ImpossibleEvidenceError, listing
 from jbn._graph.dag import DAG
 from jbn._learning import dirichlet
 from jbn._learning.batches import Observations, Weights
+from jbn._learning.coefficients import estimated
 from jbn._learning.counting import Counter
-from jbn._learning.inner import fit_own_kind, fit_rows
+from jbn._learning.estimates import network_of
+from jbn._learning.gaussian import Belief
 from jbn._learning.layout import States
-from jbn._learning.priors import Dirichlet, Prior, check_prior, prior_counts
+from jbn._learning.priors import Dirichlet, Prior, check_prior, gaussian_priors, prior_counts
+from jbn._learning.statistics import Scatter
 from jbn._model.arguments import check_key
-from jbn._model.building import splice
+from jbn._model.hybrid import as_hybrid, with_regressions
 from jbn._model.network import Network
+from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
-
-
-def fit(
-    model: DAG | Network,
-    data: Observations,
-    *,
-    prior: Prior | None = None,
-    weights: Weights = None,
-    states: States | None = None,
-    progress: bool = True,
-) -> Network:
-    """Estimate every table from complete rows: by maximum likelihood, or with a prior as the posterior mean.
-
-    Of a `Network` the graph, the states and the kinds of CPD are used.
-    A `DAG` gets its states from `states`, and otherwise from
-    the data: in a categorical column's order, or else sorted. `data` may be a stream of batches. `weights` gives a
-    number for each row, or names the column that holds them.
-
-    >>> import jbn
-    >>> days = {"Rain": ["no", "no", "no", "yes"], "Wet": ["no", "no", "yes", "yes"]}
-    >>> net = fit(jbn.DAG({"Wet": ["Rain"]}), days, prior=jbn.Dirichlet(1.0))
-    >>> print(np.array(net.table("Wet")).round(2))
-    [[0.6  0.4 ]
-     [0.33 0.67]]
-    """
-    check_prior(prior)
-    counter = Counter(model, states).add(data, weights, progress).finish()
-    return estimate(counter, prior, model._own_kinds if isinstance(model, Network) else {})
-
-
-def estimate(counter: Counter, prior: Prior | None, own_kinds: Mapping[int, CPD] | None = None) -> Network:
-    structure, own = counter.structure, dict(own_kinds or {})
-    alpha = prior_counts(structure, prior)
-    amounts, dtype = counter.counts + alpha, counter.layout.dtype
-
-    def part(flat: AnyArray, v: int) -> AnyArray:
-        return flat[structure.span(v)].reshape(structure.shapes[v])
-
-    if not is_traced(amounts):
-        _warn_of_unseen_rows(structure, amounts + ~free_entries(structure, own))
-    if counter.impossible:
-        warn(f"These rows contradict a Deterministic CPD: {listing(sorted(set(counter.impossible)))}.", FitWarning)
-    entries = dirichlet.shares(structure.rows, amounts)
-    if rows := {v: fit_rows(structure.forms[v], part(alpha, v), *cases) for v, cases in counter.cases.items()}:
-        # Unsound traced data has made the counts NaN.
-        entries = splice(structure, entries, rows, dtype) + 0 * amounts
-    own = {v: fit_own_kind(cpd, part(amounts, v)) for v, cpd in own.items()}
-    return network_of(structure, entries, dtype, own)
-
-
-def network_of(
-    structure: Structure, entries: AnyArray, dtype: np.dtype[Any], own: dict[int, CPD] | None = None
-) -> Network:
-    return Network(to_device(entries.astype(dtype)), structure, own or {})
-
-
-def free_entries(structure: Structure, fixed: Iterable[int]) -> Host:
-    free = np.ones(len(structure.families), bool)
-    free[list(fixed)] = False
-    return np.repeat(free, np.diff(structure.offsets))
-
-
-def _warn_of_unseen_rows(structure: Structure, amounts: AnyArray) -> None:
-    rows = structure.rows
-    if (unseen := rows.starts[(rows.totals(amounts) == 0) & (rows.lengths > 1)]).size:
-        variable, parents = structure.locate(int(unseen[0]))
-        given = ", ".join(f"{parent}={state}" for parent, state in parents.items())
-        others = f", and likewise {len(unseen) - 1:,} other rows of the tables" if len(unseen) > 1 else ""
-        warn(
-            f"The data never shows {structure.domain.variables[variable]!r} given {given}{others}. Such a row is "
-            "uniform. A prior, such as jbn.Dirichlet(1.0), says what to believe there.",
-            FitWarning,
-        )
 
 
 def posterior(
@@ -117,35 +48,52 @@ def posterior(
     check_prior(prior, required=True)
     counter = Counter(model, states)
     uncounted = [v for v, form in counter.structure.forms.items() if not form.countable]
-    if others := [model.variables[v] for v in (*uncounted, *getattr(model, "_own_kinds", ()))]:
-        raise ArgumentError(
-            f"A Dirichlet is not conjugate to the CPD of {listing(others)}. For an estimate, use jbn.fit."
-        )
+    own = as_hybrid(model)._discrete._own_kinds if isinstance(model, Network) else ()
+    _require_conjugate([counter.structure.domain.variables[v] for v in (*uncounted, *own)])
     if data is not None:
         _require_possible(counter.add(data, weights, progress).finish())
     elif stateless := counter.layout.stateless():
         raise ArgumentError(f"With no data, the states of {stateless[0]!r} must come from a Network or from `states`.")
+    layout = counter.layout.regressions
+    _require_conjugate([layout.name(one) for one in layout if one.kind is not Kind.GAUSSIAN])
+    beliefs = {
+        v: Belief(one, counter.statistics.get(v) or Scatter.none(len(one.mean), len(layout.of[v].inputs) + 1))
+        for v, one in gaussian_priors(layout, prior, required=True).items()
+    }
     alpha = prior_counts(counter.structure, prior, required=True)
-    return Posterior(alpha, counter.counts, counter.structure, counter.layout.dtype)
+    return Posterior(alpha, counter.counts, beliefs, counter.structure, layout, counter.layout.dtype)
+
+
+def _require_conjugate(others: list[str]) -> None:
+    if others:
+        raise ArgumentError(
+            f"No prior here is conjugate to the CPD of {listing(others)}. For an estimate, use jbn.fit."
+        )
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior:
-    """A belief about a network's tables: an independent Dirichlet for each row. Make one with `posterior`."""
+    """A belief about a network's parameters, with each row of each CPD independent. Make one with `posterior`."""
 
     _prior: AnyArray
     _counts: AnyArray
+    _beliefs: dict[int, Belief]
     _structure: Structure = field(metadata={"static": True})
+    _layout: Regressions = field(metadata={"static": True})
     _dtype: np.dtype[Any] = field(metadata={"static": True})
 
     def mean(self) -> Network:
-        """The expected tables. This network is also the predictive distribution of one more case."""
-        return self._network(self._structure.rows.normalize(self._alpha))
+        """The expected tables, coefficients and variances. If discrete, it is also the predictive of one more case."""
+        statistics = {v: belief.data for v, belief in self._gaussians.items()}
+        coefficients = estimated(self._layout, statistics, {v: belief.prior for v, belief in self._gaussians.items()})
+        return self._network(self._structure.rows.normalize(self._alpha), [coefficients])
 
     def mode(self) -> Network:
-        """The most probable tables."""
-        return self._network(dirichlet.mode(self._structure.rows, self._alpha))
+        """The most probable parameters."""
+        return self._network(
+            dirichlet.mode(self._structure.rows, self._alpha), map(Belief.mode, self._gaussians.values())
+        )
 
     def sample(self, key: jax.Array) -> Network:
         """Draw a network. Mapping a query over keys gives its error bars.
@@ -157,39 +105,51 @@ class Posterior:
         0.5
         """
         check_key(key)
-        return self._network(dirichlet.draw(key, self._structure.rows, self._alpha, self._dtype))
+        rows = [belief.draw(jax.random.fold_in(key, v)) for v, belief in self._gaussians.items()]
+        tables = jax.random.fold_in(key, len(self._layout.families)) if rows else key
+        return self._network(dirichlet.draw(tables, self._structure.rows, self._alpha, self._dtype), rows)
 
-    def interval(self, variable: str, level: float = 0.95) -> tuple[jax.Array, jax.Array]:
-        """The ends of the central credible interval of each entry of a variable's table."""
-        return self[variable].interval(level)
+    def interval(self, variable: str, level: float = 0.95) -> tuple[Any, Any]:
+        """The ends of the central credible interval of each entry of a table, or as two `LinearGaussian`."""
+        if (v := self._layout.domain.position(variable, continuous=True)) not in self._beliefs:
+            return self[variable].interval(level)
+        if not 0 <= level <= 1 or is_traced(*jax.tree.leaves(self._beliefs[v])):
+            raise ArgumentError(f"The interval of {variable!r} needs a concrete posterior, and a level from 0 to 1.")
+        ends = (rows.reshape(*self._layout.of[v].shape, -1) for rows in self._gaussians[v].interval(level))
+        low, high = (cpd_of(Kind.GAUSSIAN, rows.astype(self._dtype), 0) for rows in ends)
+        return low, high
 
     def update(self, data: Observations, *, weights: Weights = None, progress: bool = True) -> "Posterior":
         """The belief after more rows. They must use the same states."""
-        return replace(self, _counts=self._parts[1] + self._count(data, weights, progress))
+        counter = self._count(data, weights, progress)
+        return replace(self, _counts=self._parts[1] + counter.counts, _beliefs=self._after(counter))
 
     @property
     def log_marginal_likelihood(self) -> Any:
-        """The log-probability of all rows so far, with the tables integrated out. It is float64 unless traced."""
-        return dirichlet.log_marginal_likelihoods(self._structure.rows, *self._parts).sum()
+        """The log-probability of all rows so far, with the parameters integrated out. It is float64 unless traced."""
+        return dirichlet.log_marginal_likelihoods(self._structure.rows, *self._parts).sum() + _evidence(self._gaussians)
 
     def log_predictive(self, data: Observations, *, weights: Weights = None) -> Any:
-        """The log-probability of more complete rows, all together, with the tables integrated out."""
-        counts = self._count(data, weights, False)
-        return dirichlet.log_marginal_likelihoods(self._structure.rows, self._alpha, counts).sum()
+        """The log-probability of more complete rows, all together, with the parameters integrated out."""
+        counter = self._count(data, weights, False)
+        gained = _evidence(self._after(counter)) - _evidence(self._gaussians)
+        return dirichlet.log_marginal_likelihoods(self._structure.rows, self._alpha, counter.counts).sum() + gained
 
     def __getitem__(self, variable: str) -> Dirichlet:
         """The belief about one variable's table."""
-        position = self._structure.domain.position(variable)
+        position = self._layout.domain.position(variable)
         table = self._alpha[self._structure.span(position)].reshape(self._structure.shapes[position])
         return Dirichlet.tree_unflatten(None, [table])
 
     __iter__ = None  # `__getitem__` takes names, so Python must not try it with 0, 1, 2
 
     def __repr__(self) -> str:
-        over = f"Posterior over the tables of {len(self._structure.families)} variables"
+        over = f"Posterior over the {'CPDs' if self._beliefs else 'tables'} of {len(self._layout.families)} variables"
         if not isinstance(self._counts, np.ndarray):
             return over
-        rows = self._counts[self._structure.span(0)].sum()
+        rows = (
+            next(iter(self._beliefs.values())).data.count if self._beliefs else self._counts[self._structure.span(0)]
+        ).sum()
         return f"{over}, after {rows:,.12g} rows; log marginal likelihood {self.log_marginal_likelihood:.6g}"
 
     @property
@@ -203,12 +163,29 @@ class Posterior:
     def _alpha(self) -> AnyArray:
         return namespace(*self._parts).add(*self._parts)
 
-    def _network(self, entries: AnyArray) -> Network:
-        return network_of(self._structure, entries, self._dtype)
+    @property
+    def _gaussians(self) -> dict[int, Belief]:
+        wide: dict[int, Belief] = jax.tree.map(
+            lambda x: x if is_traced(x) else np.asarray(x, np.float64), self._beliefs
+        )
+        return wide
 
-    def _count(self, data: Observations, weights: Weights, progress: bool) -> AnyArray:
-        counter = Counter(Network(self._prior.astype(self._dtype), self._structure))
-        return _require_possible(counter.add(data, weights, progress)).counts
+    def _after(self, counter: Counter) -> dict[int, Belief]:
+        more = counter.statistics
+        return {v: x._replace(data=x.data.plus(more[v])) if v in more else x for v, x in self._gaussians.items()}
+
+    def _network(self, entries: AnyArray, rows: Iterable[AnyArray]) -> Network:
+        pieces = [np.zeros(0, self._dtype), *(x.ravel() for x in rows)]
+        coefficients = namespace(*pieces).concatenate(pieces).astype(self._dtype)
+        return with_regressions(network_of(self._structure, entries, self._dtype), coefficients, self._layout)
+
+    def _count(self, data: Observations, weights: Weights, progress: bool) -> Counter:
+        counter = Counter(self._network(self._prior, [np.zeros(self._layout.length)]))
+        return _require_possible(counter.add(data, weights, progress))
+
+
+def _evidence(beliefs: Mapping[int, Belief]) -> AnyArray:
+    return sum(belief.log_marginal_likelihood() for belief in beliefs.values())
 
 
 def _require_possible(counter: Counter) -> Counter:

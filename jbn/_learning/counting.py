@@ -10,11 +10,14 @@ import numpy as np
 from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._cpd.table import strides_of
 from jbn._errors import EvidenceError, listing
+from jbn._exact.reach import seen_in
 from jbn._graph.dag import DAG
 from jbn._learning.batches import Batch, Observations, Reading, Weights, empty_data
 from jbn._learning.layout import Layout, States, unobserved_columns
-from jbn._model.data import invalid_codes
+from jbn._learning.statistics import Scatter, Statistics, added, statistics_of, widened
+from jbn._model.data import Data, invalid_cases
 from jbn._model.network import Network
+from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
 
 _CHUNK = 2**16
@@ -43,7 +46,9 @@ class Counter:
         self.layout = Layout(model, states)
         self.structure = self.layout.structure
         self.counts: AnyArray = np.zeros(self.structure.offsets[-1], np.int64)
+        self.statistics: Statistics = {}
         self.rows = 0
+        self._weighed = False
         self.cases: dict[int, tuple[AnyArray, AnyArray]] = {}
         self.impossible: list[int] = []
         """The rows that contradict a deterministic CPD."""
@@ -56,40 +61,70 @@ class Counter:
     def add(self, data: Observations, weights: Weights, progress: bool = False) -> "Counter":
         reading = Reading(data, weights, progress)
         for table in reading:
-            batch = self.layout.read(reading, table)
-            if self.layout.structure is not self.structure:
-                self.counts = _widen(self.counts, self.structure, self.layout.structure)
-                self.structure = self.layout.structure
+            before, batch = self.layout.regressions, self.layout.read(reading, table)
+            if self.layout.regressions is not before:
+                self._widen(before)
             if len(batch.data):
                 self._check(batch)
-                traced = is_traced(batch.data.codes, batch.weights)
-                self.counts = self.counts + (self._count_traced(batch) if traced else self._count(batch))
+                self._tally(batch)
                 self.rows += len(batch.data)
                 self.kept += [batch] * self._keep
         return self
 
     def finish(self) -> "Counter":
         """Refuse data that has nothing to say about some variable."""
-        if not self.rows or not (is_traced(self.counts) or self.counts.any()):
+        if not self._weighed:
             raise empty_data(self.rows)
         if stateless := self.layout.stateless():
             raise unobserved_columns((), stateless, self._advice)
+        scatters = (
+            (v, x.count) for v, x in self.statistics.items() if isinstance(x, Scatter) and not is_traced(x.count)
+        )
+        if empty := [self.layout.domain.by_position[v] for v, count in scatters if not count.any()]:
+            raise unobserved_columns((), empty, "Leave it out.")
         return self
 
-    def _may_be_missing(self) -> Host:
-        return np.array([self._skip_leaves and not children for children in self.structure.children])
+    def _widen(self, before: Regressions) -> None:
+        old, new = self.structure, self.layout.structure
+        self.structure = new
+        if not self.rows:
+            self.counts = np.zeros(new.offsets[-1], np.int64)
+            return
+        places = [
+            np.array([new.domain.matcher(v).matches(state)[0] for state in states], np.int64)
+            for v, states in enumerate(old.domain.states)
+        ]
+        self.counts = _moved(self.counts, old, new, places)
+        self.statistics = widened(self.statistics, before, self.layout.regressions, places)
+
+    def _tally(self, batch: Batch) -> None:
+        """What would be an error for concrete data makes everything NaN for traced data."""
+        weights, traced = batch.weights_or_ones(), batch.data._is_traced or is_traced(batch.weights)
+        self._weighed |= traced or bool(weights.any())
+        if traced:
+            missing = self._missing(batch.data)[1].any(1) & (weights != 0)
+            sound = ~(missing | invalid_cases(batch.data) | ~((weights >= 0) & (weights < np.inf))).any()
+            weights = jnp.where(sound, weights, jnp.nan).astype(self.layout.dtype)
+        if self.structure.families:
+            counts = jnp.where(sound, self._count_traced(batch), jnp.nan) if traced else self._count(batch)
+            self.counts = self.counts + counts
+        self.statistics = added(self.statistics, statistics_of(self.layout.regressions, batch.data, weights))
+
+    def _missing(self, data: Data) -> tuple[Host, AnyArray]:
+        """The positions that every row must observe, and where they are missing."""
+        required = np.flatnonzero([not self._skip_leaves or bool(below) for below in self.layout.regressions.children])
+        return required, ~seen_in(data)[:, required]
 
     def _check(self, batch: Batch) -> None:
-        data, names = batch.data, self.structure.domain.variables
+        data, names = batch.data, self.layout.domain.by_position
         if data._weights:
             soft = listing([names[v] for v in data._weights])
             raise EvidenceError(f"The evidence on {soft} is soft, so it cannot be counted. Use jbn.fit_em.")
-        if absent := sorted(set(range(len(names))) - set(data._coded)):
+        if absent := sorted(set(range(len(names))) - data._observed):
             raise unobserved_columns([names[v] for v in absent], (), "" if self._skip_leaves else self._for_gaps)
-        if is_traced(data.codes, batch.weights) or data.codes.min() >= 0:
+        if data._is_traced or is_traced(batch.weights) or (data._values is None and data.codes.min() >= 0):
             return
-        required = np.flatnonzero(~self._may_be_missing())
-        missing = data.codes[:, required] < 0
+        required, missing = self._missing(data)
         if (empty := required[missing.all(0)]).size and len(missing) > 1 and not self.rows:
             raise unobserved_columns((), [names[v] for v in empty], self._for_gaps)
         missing &= batch.weights_or_ones()[:, None] > 0
@@ -143,17 +178,13 @@ class Counter:
             return np.bincount(cells.ravel(), amounts.ravel(), length + 1)[:length]
         return jnp.zeros(length, self.layout.dtype).at[cells].add(amounts.astype(self.layout.dtype), mode="drop")
 
-    def _count_traced(self, batch: Batch) -> jax.Array:
-        """What would be an error for concrete data makes every count NaN."""
-        codes = batch.data.codes
-        weights = jnp.asarray(batch.weights_or_ones(), self.layout.dtype)
-        missing = ((codes < 0) & ~self._may_be_missing()).any(1) & (weights != 0)
-        sound = ~(invalid_codes(batch.data).any() | missing.any()) & ((weights >= 0) & (weights < np.inf)).all()
+    def _count_traced(self, batch: Batch) -> AnyArray:
+        codes, weights = batch.data.codes, jnp.asarray(batch.weights_or_ones(), self.layout.dtype)
         counts = _scatter(self.structure, codes, jnp.ones(len(codes), np.int32) if batch.weights is None else weights)
         counts = counts.astype(self.layout.dtype)
         for v in self.structure.forms:
             counts = counts.at[self.structure.span(v)].set(self._count_compact(v, batch))
-        return jnp.where(sound, counts, jnp.nan)
+        return counts
 
 
 def _merged(parts: list[tuple[AnyArray, AnyArray]]) -> tuple[AnyArray, AnyArray]:
@@ -192,12 +223,8 @@ def _scatter(structure: Structure, codes: jax.Array, weights: jax.Array) -> jax.
     return jax.lax.scan(add_chunk, jnp.zeros(total, weights.dtype), chunks)[0]
 
 
-def _widen(counts: AnyArray, old: Structure, new: Structure) -> AnyArray:
+def _moved(counts: AnyArray, old: Structure, new: Structure, places: list[Host]) -> AnyArray:
     """Move counts to the tables of a structure that has more states."""
-    places = [
-        np.array([new.domain.matcher(v).matches(state)[0] for state in states], np.int64)
-        for v, states in enumerate(old.domain.states)
-    ]
     sources = np.full(new.offsets[-1], len(counts))
     for v, family in enumerate(old.families):
         if math.prod(old.shapes[v]):

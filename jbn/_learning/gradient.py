@@ -13,6 +13,7 @@ from jbn._arrays import AnyArray, is_traced
 from jbn._errors import ArgumentError, FitError, listing
 from jbn._exact.posteriors import log_prob
 from jbn._exact.question import MEMORY_BUDGET
+from jbn._exact.reach import inexact_cases
 from jbn._graph.dag import DAG
 from jbn._learning import iterative
 from jbn._learning.batches import Observations, Weights, is_stream
@@ -30,6 +31,7 @@ from jbn._learning.objective import (
 from jbn._learning.priors import Prior, check_prior
 from jbn._model.arguments import check_key, tolerance, whole_number
 from jbn._model.data import Data, check_range
+from jbn._model.hybrid import HybridNetwork
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
 from jbn._progress import Pace, progress_bar
@@ -76,15 +78,23 @@ def fit_gradient(
     undirected = isinstance(net, MarkovNetwork)
     found = iterative.survey(net, data, weights, states, False, undirected)
     assert found.batch is not None
-    alpha, held = prior_and_fixed(found.start, prior, fixed)
+    penalty, held = prior_and_fixed(found.start, prior, fixed)
     chosen = choose_loss(found.start, found.batch.data, targets, loss, memory_budget)
     if loss is None and not undirected:
         iterative.check_informed(found, held)
-    objective = Objective(found.start, alpha, found.total_weight, chosen, held)
+        require_exact(found.start, found.batch.data, chosen.targets)  # type: ignore[attr-defined]
+    objective = Objective(found.start, penalty, found.total_weight, chosen, held)
     fit = descend(objective, found, optimizer, num_steps, key, batch_size, tol, progress, own_loss=loss is not None)
     if not undirected and not fit.network._is_traced:
         iterative.warn_of_symmetry(fit.network, found.hidden, held, "Start from random tables, or from fit_em's.")
     return fit
+
+
+def require_exact(net: Network, data: Data, targets: tuple[int, ...]) -> None:
+    """Inside the compiled loop, a row with no closed form would only be NaN."""
+    if isinstance(net, HybridNetwork) and not data._is_traced:
+        for rows in (data, data._without(targets)):
+            inexact_cases(net._layout, range(len(net.variables)), rows, (), True)
 
 
 def descend(
@@ -109,7 +119,7 @@ def descend(
             raise ArgumentError("Minibatches are random, so they need a key, such as key=jax.random.key(0).")
     assert found.batch is not None
     data, weights, _ = found.batch
-    check_range(data, found.start._dtype)
+    check_range(getattr(data, "data", data), found.start._dtype)
     weights = None if weights is None else weights * (found.rows / found.total_weight)
     rows = jax.tree.map(jnp.asarray, (with_certainties(data, objective.loss), weights))
     size = None if batch_size is None or batch_size >= found.rows else batch_size
@@ -127,7 +137,7 @@ def descend(
     left_out = np.flatnonzero(impossible)
     iterative.report_impossible(left_out, len(left_out) == np.count_nonzero(found.batch.weights_or_ones()))
     if not np.isfinite(first):
-        raise _no_start(found.start, data, first)
+        raise _no_start(found.start if own_loss else None, data, first)
     history: list[float] = []
     with progress_bar(progress, transient=True) as bar:
         task, pace = bar.add_task("Steps", total=num_steps), Pace(_STEPS_PER_CALL)
@@ -178,10 +188,9 @@ def _descend(
     return after
 
 
-def _no_start(net: Network, data: Data, value: AnyArray) -> FitError:
-    impossible = (
-        np.flatnonzero(np.asarray(log_prob(net, data)) == -np.inf).tolist() if net._expansion.with_zeros else []
-    )
+def _no_start(net: Network | None, data: Data, value: AnyArray) -> FitError:
+    suspect = net is not None and (isinstance(net, HybridNetwork) or net._expansion.with_zeros)
+    impossible = np.flatnonzero(np.asarray(log_prob(net, data)) == -np.inf).tolist() if net and suspect else []
     cause = f" These rows have probability zero: {listing(impossible)}. Return a loss for each row to leave them out."
     return FitError(f"The loss is {float(value)} before the first step.{cause if impossible else ''}")
 

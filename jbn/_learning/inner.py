@@ -10,6 +10,9 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, to_device
 from jbn._cpd.base import CPD, Form, log_table
+from jbn._cpd.continuous import Kind, state_log_probs
+from jbn._learning.statistics import Choices
+from jbn._model.regressions import Regression
 
 MAX_STEPS = 500
 _TOLERANCE = 1e-9
@@ -26,10 +29,21 @@ def fit_own_kind(cpd: CPD, amounts: AnyArray, max_steps: int = MAX_STEPS) -> CPD
 
 def fit_rows(form: Form, alpha: AnyArray, cases: AnyArray, weights: AnyArray) -> AnyArray:
     """The rows that best explain weighted cases `[cases, family]`, with the sum of alpha * log(theta) as a prior."""
-    if not is_traced(cases, weights):  # similar sizes share their compiled code
-        spare = 4 ** -(-len(cases).bit_length() // 2) - len(cases)
-        cases, weights = np.pad(cases, ((0, spare), (0, 0))), np.pad(weights, (0, spare))
-    return _in_float64(partial(_fit_rows, form), alpha, cases, weights)
+    return _in_float64(partial(_fit_rows, form), alpha, *_padded(cases, weights))
+
+
+def fit_threshold(one: Regression, rows: AnyArray, choices: Choices, max_steps: int) -> AnyArray:
+    """Climb from `rows` to those that best explain some choices."""
+    start = rows.reshape(len(rows), one.predictors, -1)
+    return _in_float64(partial(_fit_threshold, one.kind), start, *_padded(*choices), max_steps).reshape(rows.shape)
+
+
+def _padded(*arrays: AnyArray) -> tuple[AnyArray, ...]:
+    """Add rows of zeros, so that similar sizes share their compiled code."""
+    if is_traced(*arrays):
+        return arrays
+    spare = 4 ** -(-len(arrays[0]).bit_length() // 2) - len(arrays[0])
+    return tuple(np.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1)) for x in arrays)
 
 
 def _in_float64(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -58,6 +72,27 @@ def _fit_rows(form: Form, alpha: jax.Array, cases: jax.Array, weights: jax.Array
         return -((weights * logs).sum() + (alpha * log_rows).sum()) / (weights.sum() + alpha.sum())
 
     return jax.nn.softmax(_minimize(loss, jnp.zeros(alpha.shape), MAX_STEPS))
+
+
+@partial(jax.jit, static_argnums=0)
+def _fit_threshold(
+    kind: Kind, start: jax.Array, inputs: jax.Array, cells: jax.Array, weights: jax.Array, max_steps: int
+) -> jax.Array:
+    """The climb is on standardised inputs, so that their units do not matter."""
+    shares, states = weights / jnp.maximum(weights.sum(), 1e-30), start.shape[1] if kind is Kind.SOFTMAX else 2
+    mean = (shares[:, None] * inputs).sum(0)
+    spread = jnp.sqrt((shares[:, None] * (inputs - mean) ** 2).sum(0))
+    spread = jnp.where(spread > 64 * jnp.finfo(spread.dtype).eps * abs(mean), spread, 1)
+    standard = jnp.where(shares[:, None] > 0, (inputs - mean) / spread, 0)[:, None]
+
+    def loss(params: Any) -> jax.Array:
+        slopes, bias = (x[cells // states] for x in params)
+        logs = state_log_probs(kind, ((slopes * standard).sum(-1) + bias).T)
+        return -(shares * jnp.take_along_axis(logs, cells[None] % states, 0)[0]).sum()
+
+    first = start[..., :-1] * spread, start[..., -1] + (start[..., :-1] * mean).sum(-1)
+    slopes, bias = _minimize(loss, first, max_steps)
+    return jnp.concatenate([slopes / spread, (bias - (slopes / spread * mean).sum(-1))[..., None]], -1)
 
 
 def _minimize(loss: Callable[[Any], jax.Array], start: Any, max_steps: int) -> Any:

@@ -9,14 +9,17 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._errors import ArgumentError, FitWarning, ImpossibleEvidenceError, listing, warn
+from jbn._exact.reach import seen_in
 from jbn._graph.dag import DAG
 from jbn._graph.relevance import ancestral_set
 from jbn._learning.batches import Batch, Observations, Reading, Weights, empty_data, is_stream
-from jbn._learning.conjugate import network_of
+from jbn._learning.estimates import network_of
 from jbn._learning.layout import Layout, States, unobserved_columns
+from jbn._learning.starts import column_scatter, column_sizes, starting_coefficients
+from jbn._model.data import Data
 from jbn._model.display import is_printable
+from jbn._model.hybrid import as_hybrid, with_regressions
 from jbn._model.network import Network
-from jbn._model.structure import Structure
 
 
 @jax.tree_util.register_dataclass
@@ -25,7 +28,7 @@ class Fit:
     """What `fit_em` and `fit_gradient` return."""
 
     network: Any
-    """A `Network`, or a `MarkovNetwork` if that is what was fitted."""
+    """A model of the kind that was fitted."""
     history: AnyArray
     """The objective after each step: the log-likelihood of all rows, plus a prior's sum of alpha * log(theta)."""
     converged: AnyArray
@@ -33,7 +36,7 @@ class Fit:
     """The rows that have probability zero, and were left out. Under a trace the array is padded with -1."""
 
     def __repr__(self) -> str:
-        if not is_printable(self.network._parameters) or not isinstance(self.history, np.ndarray):
+        if not is_printable(*jax.tree.leaves(self.network)) or not isinstance(self.history, np.ndarray):
             return f"Fit({self.network._domain!r}, {self.history!r})"
         outcome = "converged" if self.converged else "not converged"
         left_out = f", {len(self.impossible_rows):,} impossible rows" if len(self.impossible_rows) else ""
@@ -51,6 +54,8 @@ class Survey(NamedTuple):
     columns: set[int]
     observed: set[int]
     """The variables about which some row says something."""
+    sizes: tuple[AnyArray, AnyArray]
+    """The mean and the standard deviation of each continuous column."""
 
     @property
     def hidden(self) -> list[int]:
@@ -72,40 +77,50 @@ def survey(
     layout, reading = Layout(graph, states), Reading(data, weights, progress)
     columns: set[int] = set()
     observed: set[int] = set()
-    batch, total, rows = None, 0.0, 0
+    batch, total, rows, scatter = None, 0.0, 0, None
     for table in reading:
         batch = layout.read(reading, table)
-        codes = batch.data.codes
-        columns.update(batch.data._coded, batch.data._weights)
-        seen = batch.data._coded if is_traced(codes) else np.flatnonzero((codes >= 0).any(0)).tolist()
-        observed.update(seen, batch.data._weights)
-        total, rows = total + batch.weights_or_ones().sum(), rows + len(codes)
+        columns.update(batch.data._observed)
+        observed.update(observed_in(batch.data))
+        total, rows = total + batch.weights_or_ones().sum(), rows + len(batch.data)
+        more = column_scatter(batch.data, batch.weights_or_ones())
+        scatter = scatter.plus(more) if scatter else more
     if not rows or (not is_traced(total) and not total):
         raise empty_data(rows)
     structure = layout.structure
     if stateless := layout.stateless():
         absent = [name for name in stateless if structure.domain.position(name) not in columns]
         raise unobserved_columns(absent, stateless, "For a hidden variable, list its states in `states`.")
+    sizes = column_sizes(scatter)
     if isinstance(model, DAG):
-        model = network_of(structure, structure.rows.normalize(np.ones(structure.offsets[-1])), layout.dtype)
-    return Survey(model, None if is_stream(data) else batch, total, rows, columns, observed)
+        tables = network_of(structure, structure.rows.normalize(np.ones(structure.offsets[-1])), layout.dtype)
+        flat = starting_coefficients(layout.regressions, sizes, np.zeros(layout.regressions.length))
+        model = with_regressions(tables, flat.astype(layout.dtype), layout.regressions)
+    return Survey(model, None if is_stream(data) else batch, total, rows, columns, observed, sizes)
 
 
-def fixed_positions(structure: Structure, fixed: str | Iterable[str]) -> tuple[int, ...]:
-    positions = tuple(sorted(structure.domain.positions(fixed)))
-    if len(positions) == len(structure.families):
+def observed_in(data: Data) -> set[int]:
+    if data._is_traced:
+        return data._observed
+    return {*np.flatnonzero(seen_in(data).any(0)).tolist(), *data._weights}
+
+
+def fixed_positions(net: Network, fixed: str | Iterable[str]) -> tuple[int, ...]:
+    positions = tuple(sorted(net._domain.positions(fixed, continuous=True)))
+    if len(positions) == len(net.variables):
         raise ArgumentError("Every variable is fixed, so there is nothing to fit.")
     return positions
 
 
 def check_informed(found: Survey, fixed: Iterable[int]) -> None:
     """Refuse to fit a table that the likelihood does not depend on. Most often, its column is misspelled."""
-    structure = found.start._structure
-    settled = ancestral_set(structure.families, found.observed) | set(fixed)
-    if blind := [v for v, shape in enumerate(structure.shapes) if v not in settled and shape[0]]:
-        absent = [structure.domain.variables[v] for v in blind if v not in found.columns]
+    net = as_hybrid(found.start)
+    names, settled = net._domain.by_position, ancestral_set(net._layout.families, found.observed) | set(fixed)
+    settled |= {v for v, shape in enumerate(net._discrete._structure.shapes) if not shape[0]}
+    if blind := [v for v in range(len(names)) if v not in settled]:
+        absent = [names[v] for v in blind if v not in found.columns]
         advice = "No descendant is observed either, so there is nothing to learn. To keep a table, name it in `fixed`."
-        raise unobserved_columns(absent, [structure.domain.variables[v] for v in blind], advice)
+        raise unobserved_columns(absent, [names[v] for v in blind], advice)
 
 
 def log_prior(alpha: AnyArray, entries: AnyArray) -> AnyArray:
@@ -130,12 +145,28 @@ def report_impossible(rows: Host, nothing_left: bool) -> None:
 
 def warn_of_symmetry(net: Network, hidden: Iterable[int], fixed: Iterable[int], advice: str) -> None:
     """Two states of a hidden variable that its children do not tell apart are a saddle, which no step leaves."""
-    structure, held = net._structure, set(fixed)
+    hybrid, held = as_hybrid(net), set(fixed)
+    layout, structure = hybrid._layout, hybrid._discrete._structure
     for v in hidden:
-        children = structure.children[v]
+        children = layout.children[v]
         if held.issuperset(children) or not structure.forms.keys().isdisjoint(children):
             continue
-        tables = [np.moveaxis(net._expansion.tables[c][1], structure.families[c].index(v), 0) for c in children]
+        if v >= len(structure.families):
+            rows = [(layout.of[c], layout.of[c].rows(hybrid._flat)) for c in children]
+            if not any(x[..., one.inputs.index(layout.column(layout.of[v]))].any() for one, x in rows):
+                name = layout.domain.by_position[v]
+                warn(
+                    f"The hidden {name!r} starts with weights of 0, and the fit has not moved them. {advice}",
+                    FitWarning,
+                )
+                return
+            continue
+        tables = [
+            np.moveaxis(one.rows(hybrid._flat), one.given.index(v), 0)
+            if (one := layout.of.get(c))
+            else np.moveaxis(hybrid._tables.tables[c][1], structure.families[c].index(v), 0)
+            for c in children
+        ]
         effects = np.concatenate([table.reshape(len(table), -1) for table in tables], 1)
         for state, effect in enumerate(effects[1:], 1):
             if (same := np.abs(effects[:state] - effect).max(1) < 1e-6).any():

@@ -1,5 +1,6 @@
 """What is to be fitted: the structure of a network, or of a bare graph once the data has shown its states."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -7,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jbn._arrays import float_dtype
+from jbn._cpd.continuous import Kind
 from jbn._errors import NEEDS_DIRECTION, ArgumentError, EvidenceError, IntractableError, listing
 from jbn._graph.dag import DAG
 from jbn._learning.batches import Batch, Reading
@@ -14,81 +16,117 @@ from jbn._learning.states import StateFinder
 from jbn._model.arguments import require_mapping
 from jbn._model.columns import labels_of, labels_of_each
 from jbn._model.data import Data, Evidence
-from jbn._model.domain import domain
+from jbn._model.domain import Domain, domain, mixed_domain
 from jbn._model.encoding import Likelihood, match_columns, match_headers
+from jbn._model.hybrid import as_hybrid
 from jbn._model.labels import state_names
 from jbn._model.markov import MarkovNetwork
+from jbn._model.measurements import has_fractions
 from jbn._model.network import Network
+from jbn._model.regressions import discrete_part, regressions
 from jbn._model.structure import Structure, structure
 
 MAX_CELLS = 2**26
 """The most table entries that a fit lays out, in all."""
 
-States: TypeAlias = Mapping[str, Sequence[object]]
+States: TypeAlias = Mapping[str, Sequence[object] | None]
+"""The states of some variables. None makes a variable continuous."""
 
 
 class Layout:
-    """A model's `structure`. That of a bare graph grows as `read` meets new labels."""
+    """A model's `regressions`, and the `structure` of its discrete part.
+
+    Those of a bare graph grow as `read` meets new labels. The first table decides which variables are continuous.
+    """
 
     def __init__(self, model: DAG | Network, states: States | None) -> None:
-        self._finders: dict[int, StateFinder] = {}
-        self._is_graph = isinstance(model, DAG)
+        self._is_graph, self._is_first = isinstance(model, DAG), True
         self.dtype: np.dtype[Any] = float_dtype()
         if isinstance(model, Network):
             if states is not None:
                 raise ArgumentError("A Network has its states. `states` is for a DAG, such as net.dag.")
-            self.structure, self.dtype = model._structure, model._dtype
+            net = as_hybrid(model)
+            self.structure, self.regressions, self.dtype = net._discrete._structure, net._layout, model._dtype
             return
         if isinstance(model, MarkovNetwork):
             raise ArgumentError(NEEDS_DIRECTION)
         if not isinstance(model, DAG):
             raise ArgumentError(
                 f"The model must be a Network or a jbn.DAG({{child: parents}}), not a {type(model).__name__}."
+                + getattr(model, "_advice", "")
             )
         if not model.variables:
             raise ArgumentError("The graph has no variables.")
         require_mapping({} if states is None else states, "states", "{variable: states}")
         names = domain(model.variables, ((),) * len(model.variables))
-        given = {names.position(name): state_names(name, labels) for name, labels in (states or {}).items()}
-        self._finders = {v: StateFinder(name) for v, name in enumerate(model.variables) if v not in given}
-        self.structure = _checked(model, [given.get(v, ()) for v in range(len(model.variables))])
+        names.positions(states or ())
+        given = {name: None if x is None else state_names(name, x) for name, x in (states or {}).items()}
+        self._finders = {name: StateFinder(name) for name in model.variables if name not in given}
+        self._lay_out(model, {name: given.get(name, ()) for name in model.variables})
+
+    @property
+    def domain(self) -> Domain:
+        return self.regressions.domain
 
     def read(self, reading: Reading, table: Evidence) -> Batch:
         if self._is_graph:
             with reading.locating():
                 table = self._learn_states(table)
-        return reading.batch(self.structure.domain, table)
+        return reading.batch(self.domain, table)
 
     def stateless(self) -> list[str]:
         known = self.structure.domain
         return [name for name, size in zip(known.variables, known.sizes, strict=True) if not size]
 
+    def _lay_out(self, dag: DAG, states: dict[str, tuple[str, ...] | None]) -> None:
+        known = mixed_domain(states)
+        kinds = dict.fromkeys(range(len(known.variables), len(known.names)), Kind.GAUSSIAN)
+        for v, name in enumerate(known.variables if known.continuous else ()):
+            if any(states[parent] is None for parent in dag.parents(name)):
+                kinds[v] = Kind.SIGMOID if known.sizes[v] == 2 else Kind.SOFTMAX
+        self._states, self.regressions = states, regressions(known, dag, tuple(sorted(kinds.items())))
+        self.structure = _checked(discrete_part(known, dag) if kinds else dag, known.states)
+        if self.regressions.length > MAX_CELLS:
+            worst = max(self.regressions, key=lambda one: one.span.stop - one.start)
+            raise IntractableError(
+                f"{self.regressions.name(worst)!r} would have a regression for each of {math.prod(worst.shape):,} "
+                f"configurations of its discrete parents, and the limit is {MAX_CELLS:,} coefficients in all."
+            )
+
     def _learn_states(self, table: Evidence) -> Evidence:
         """Returns the table, with the columns that have been taken apart left so for the encoder."""
-        known = self.structure.domain
-        states = list(known.states)
+        known, states = self.domain, dict(self._states)
         if isinstance(table, Data):
-            for v, finder in self._finders.items():
-                if known.variables[v] in table._domain:
-                    finder.declare(table.states(known.variables[v]))
-                    states[v] = finder.states
-            self.structure = _checked(self.structure.dag, states)
-            return table._only(known)
-        is_mapping = isinstance(table, Mapping)
-        columns = match_headers(known, table.items(), strict=True) if is_mapping else match_columns(known, table)
-        if not is_mapping:
-            named = [(known.variables[v], column) for v, column in columns.items()]
-            columns = dict(zip(columns, labels_of_each(named), strict=True))
-        for v in columns.keys() & self._finders.keys():
-            name = known.variables[v]
-            if isinstance(columns[v], Likelihood | set | frozenset):
+            for name in (name for name in self._finders if name in table._domain and states[name] is not None):
+                self._finders[name].declare(table.states(name))
+                states[name] = None if self._is_first and not table.states(name) else self._finders[name].states
+            table = table._only(known)
+        else:
+            is_mapping = isinstance(table, Mapping)
+            found = match_headers(known, table.items(), strict=True) if is_mapping else match_columns(known, table)
+            table = {known.by_position[v]: column for v, column in found.items()}
+            self._find_states(table, states, is_mapping)
+        self._is_first = False
+        if states != self._states:
+            self._lay_out(self.regressions.dag, states)
+        return table
+
+    def _find_states(self, columns: dict[str, Any], states: dict[str, Any], is_mapping: bool) -> None:
+        unlisted = [name for name in columns if name in self._finders and states[name] is not None]
+        for name in unlisted:
+            if isinstance(columns[name], Likelihood | set | frozenset):
                 raise EvidenceError(f"Soft evidence does not show the states of {name!r}. List them in `states`.")
-            columns[v] = labels_of(name, columns[v])
-            self._finders[v].add(columns[v])
-            states[v] = self._finders[v].states
-        if tuple(states) != known.states:
-            self.structure = _checked(self.structure.dag, states)
-        return {known.variables[v]: column for v, column in columns.items()}
+            if self._is_first and has_fractions(columns[name]):
+                states[name] = None
+        named = [(name, columns[name]) for name in unlisted if states[name] is not None]
+        apart = itertools.starmap(labels_of, named) if is_mapping else labels_of_each(named)
+        for (name, _), labels in zip(named, apart, strict=True):
+            columns[name] = labels
+            if self._is_first and has_fractions(labels):
+                states[name] = None
+            else:
+                self._finders[name].add(labels)
+                states[name] = self._finders[name].states
 
 
 def _checked(dag: DAG, states: Sequence[tuple[str, ...]]) -> Structure:

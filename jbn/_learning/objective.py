@@ -13,11 +13,14 @@ from jbn._arrays import AnyArray
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._exact.posteriors import log_prob
 from jbn._exact.question import MEMORY_BUDGET, budget_bytes, domain_of, target_positions
+from jbn._exact.reach import seen_in
 from jbn._learning import iterative
 from jbn._learning.batches import Reading, Weights, empty_data, is_stream
-from jbn._learning.conjugate import free_entries
-from jbn._learning.priors import Prior, prior_counts
+from jbn._learning.coefficients import Priors, log_penalties
+from jbn._learning.estimates import free_entries
+from jbn._learning.priors import Prior, gaussian_priors, prior_counts
 from jbn._model.data import Data, Evidence
+from jbn._model.hybrid import as_hybrid, with_regressions
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
 
@@ -50,8 +53,8 @@ def choose_loss(
         if targets is not None or not callable(loss):
             raise ArgumentError("loss must be a function of (network, data), and cannot be combined with targets.")
         return loss
-    positions = () if targets is None else target_positions(data._domain, targets)
-    if absent := [net.variables[v] for v in positions if net.variables[v] not in data.observed]:
+    positions = () if targets is None else target_positions(data._domain, targets, continuous=True)
+    if absent := [data._domain.by_position[v] for v in positions if v not in data._observed]:
         raise EvidenceError(f"The data has no column for the targets {listing(absent)}.")
     return RowLoss(tuple(sorted(positions)), budget_bytes(budget))
 
@@ -59,10 +62,11 @@ def choose_loss(
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """The mean loss of a row, less that row's share of the sum of alpha * log(theta)."""
+    """The mean loss of a row, less that row's share of the prior's term."""
 
     net: Any
-    alpha: AnyArray | None
+    prior: tuple[AnyArray, Priors] | None
+    """The counts of the tables, and the priors of the Gaussians."""
     total_weight: AnyArray
     loss: Loss = field(metadata={"static": True})
     fixed: tuple[int, ...] = field(metadata={"static": True})
@@ -71,8 +75,12 @@ class Objective:
         moved = self.net.constrain(params)
         if not self.fixed:
             return moved
-        own = {v: self.net._own_kinds[v] if v in self.fixed else cpd for v, cpd in moved._own_kinds.items()}
-        return Network(jnp.where(self._free, moved._parameters, self.net._parameters), moved._structure, own)
+        start, moved = as_hybrid(self.net), as_hybrid(moved)
+        old, new = start._discrete, moved._discrete
+        own = {v: old._own_kinds[v] if v in self.fixed else cpd for v, cpd in new._own_kinds.items()}
+        tables = Network(jnp.where(self._free, new._parameters, old._parameters), new._structure, own)
+        flat = jnp.where(start._layout.entries_of(self.fixed), start._coefficients, moved._coefficients)
+        return with_regressions(tables, flat, start._layout)
 
     def __call__(self, params: jax.Array, data: Data, weights: AnyArray | None) -> tuple[jax.Array, jax.Array]:
         """Return the value, and which rows are impossible. `weights` must average 1 over all the data."""
@@ -88,28 +96,33 @@ class Objective:
             counted = jnp.ones(data.shape, losses.dtype) if weights is None else weights
             impossible = (losses == np.inf) & (counted > 0)
             losses = (jnp.where(losses == np.inf, 0, losses) * jnp.where(counted < 0, np.nan, counted)).mean()
-        if self.alpha is not None:
-            alpha = jnp.where(self._free & (self.net._entries > 0), self.alpha, 0)
-            losses = losses - iterative.log_prior(alpha, net._entries) / self.total_weight
+        if self.prior is not None:
+            (alpha, priors), now = self.prior, as_hybrid(net)
+            alpha = jnp.where(self._free & (as_hybrid(self.net)._discrete._entries > 0), alpha, 0)
+            term = iterative.log_prior(alpha, now._discrete._entries) + log_penalties(now._layout, priors, now._flat)
+            losses = losses - term / self.total_weight
         return losses.astype(params.dtype), impossible
 
     @property
     def _free(self) -> AnyArray:
-        return free_entries(self.net._structure, self.fixed)
+        net = as_hybrid(self.net)
+        return free_entries(net._discrete._structure, (*self.fixed, *net._layout.thresholds))
 
 
 def prior_and_fixed(
     net: Any, prior: Prior | None, fixed: str | Iterable[str]
-) -> tuple[AnyArray | None, tuple[int, ...]]:
+) -> tuple[tuple[AnyArray, Priors] | None, tuple[int, ...]]:
     if isinstance(net, MarkovNetwork):
         if prior is not None or fixed:
             raise ArgumentError(
                 "`prior` and `fixed` are for the tables of a Bayesian network. Put a penalty in `loss`."
             )
         return None, ()
-    return None if prior is None else prior_counts(net._structure, prior), iterative.fixed_positions(
-        net._structure, fixed
-    )
+    held, whole = iterative.fixed_positions(net, fixed), as_hybrid(net)
+    if prior is None:
+        return None, held
+    priors = {v: one for v, one in gaussian_priors(whole._layout, prior).items() if v not in held}
+    return (prior_counts(whole._discrete._structure, prior), priors), held
 
 
 def check_optimizer(optimizer: object) -> None:
@@ -135,9 +148,9 @@ def step(
 
 def with_certainties(data: Data, loss: Loss) -> Data:
     """Mark the complete columns, which cut the graph. A user's loss might hide cells, so it gets no such promise."""
-    if not isinstance(loss, RowLoss) or not isinstance(data.codes, np.ndarray):
+    if not isinstance(loss, RowLoss) or data._is_traced:
         return data
-    return replace(data, _certain=tuple(np.flatnonzero((data.codes >= 0).all(0)).tolist()))
+    return replace(data, _certain=tuple(np.flatnonzero(seen_in(data).all(0)).tolist()))
 
 
 def gradient_step(
@@ -169,7 +182,7 @@ def gradient_step(
     >>> print(np.array(net.constrain(params).table("Cloudy")).round(2))
     [0.25 0.75]
     """
-    domain = net._domain if isinstance(net, MarkovNetwork) else domain_of(net)
+    domain = net._domain if isinstance(net, MarkovNetwork) else domain_of(net, continuous=True)
     check_optimizer(optimizer)
     if is_stream(batch):
         raise ArgumentError("gradient_step takes one batch. Call it for each batch of the stream.")
@@ -180,10 +193,10 @@ def gradient_step(
         raise empty_data(len(data))
     if isinstance(num_rows, int | float) and not num_rows > 0:
         raise ArgumentError(f"num_rows must be positive, not {num_rows!r}.")
-    alpha, held = prior_and_fixed(net, prior, fixed)
+    penalty, held = prior_and_fixed(net, prior, fixed)
     objective = Objective(
         net,
-        alpha,
+        penalty,
         total * 1.0 if num_rows is None else num_rows * 1.0,
         choose_loss(net, data, targets, loss, memory_budget),
         held,

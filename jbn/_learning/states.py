@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from jbn._errors import EvidenceError, FitWarning, listing, warn
+from jbn._model.bins import lower_edge
 from jbn._model.columns import Labels
-from jbn._model.labels import is_missing, spellings
+from jbn._model.labels import is_fraction, is_missing, spellings
 
 
 class StateFinder:
@@ -16,7 +17,7 @@ class StateFinder:
         self.states: tuple[str, ...] = ()
         self._variable = variable
         self._ranks: dict[str, tuple[bool, Any]] = {}
-        """Each state's place in sorted order: numbers by value, and then text."""
+        """Each state's place in sorted order: numbers and intervals by value, and then text."""
         self._categories: list[str] = []
 
     def add(self, labels: Labels) -> None:
@@ -31,7 +32,8 @@ class StateFinder:
             present = [label for label in labels.used() if not is_missing(label)]
             self._refuse_measurements(present)
         for label in present:
-            self._ranks.setdefault(_name(label), (False, label) if _is_number(label) else (True, _name(label)))
+            value = label if isinstance(label, numbers.Real) else lower_edge(_name(label))
+            self._ranks.setdefault(_name(label), (True, _name(label)) if value is None else (False, value))
         # Categories give the order only while they cover every state.
         covered = len(self._categories) == len(self._ranks)
         self.states = tuple(self._categories if covered else sorted(self._ranks, key=self._ranks.__getitem__))
@@ -44,10 +46,10 @@ class StateFinder:
 
     def _refuse_measurements(self, labels: Sequence[Any]) -> None:
         for label in labels:
-            if _is_number(label) and not isinstance(label, numbers.Integral) and not float(label).is_integer():
+            if is_fraction(label):
                 raise EvidenceError(
-                    f"The column {self._variable!r} holds {label}, which looks like a measurement and not a label. "
-                    "Cut it into bins, make it categorical, or list its states in `states`."
+                    f"The column {self._variable!r} holds {label}, which looks like a measurement and not a label, but "
+                    "its first rows did not. In `states`, give it None to make it continuous, or list its states."
                 )
 
     def _warn_of_twins(self, new: Sequence[str]) -> None:
@@ -64,7 +66,3 @@ class StateFinder:
 
 def _name(label: object) -> str:
     return spellings(label)[0].strip()
-
-
-def _is_number(label: object) -> bool:
-    return isinstance(label, numbers.Real)

@@ -18,7 +18,7 @@ from jbn._model.structure import Structure, structure
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """One variable: its name, its distribution given its parents, and its states.
+    """One variable: its name, its distribution given its parents, and its states. With none it is continuous.
 
     >>> import jbn
     >>> wet = Node("Wet", jbn.Table([[0.9, 0.1], [0.2, 0.8]]), parents=["Rain"], states=["no", "yes"])
@@ -32,7 +32,12 @@ class Node:
 
 
 def structure_of(nodes: Sequence[Node]) -> Structure:
-    """Check the names, states and edges of `nodes`."""
+    """Check the names, edges and states of discrete nodes."""
+    dag = graph_of_nodes(nodes)
+    return structure(domain(dag.variables, tuple(state_names(n.name, n.states) for n in nodes)), dag)
+
+
+def graph_of_nodes(nodes: Sequence[Node]) -> DAG:
     parents: dict[str, Sequence[str]] = {}
     for node in nodes:
         if not isinstance(node, Node):
@@ -53,7 +58,7 @@ def structure_of(nodes: Sequence[Node]) -> Structure:
     for child in parents:
         if unknown := [parent for parent in dag.parents(child) if parent not in parents]:
             raise ModelError(f"{child!r} has the parent {unknown[0]!r}, but no node has that name.", variable=child)
-    return structure(domain(tuple(parents), tuple(state_names(n.name, n.states) for n in nodes)), dag)
+    return dag
 
 
 class Parts(NamedTuple):

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from jbn._arrays import is_traced, namespace, real_array
+from jbn._arrays import AnyArray, float_dtype, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._model import frames
-from jbn._model.data import Data, Evidence, assemble, check_codes, invalid_codes
+from jbn._model.data import Data, Evidence, assemble, check_codes, invalid_codes, stacked
 from jbn._model.domain import Domain
-from jbn._model.encoding import frame_columns, mapping_columns
+from jbn._model.encoding import Columns, binned, frame_columns, mapping_columns
 from jbn._model.labels import MISSING
+from jbn._model.measurements import plain_numbers
 
 
 def encode(domain: Domain, evidence: Evidence, lenient: Container[int] = ()) -> Data:
@@ -33,35 +34,76 @@ def encode(domain: Domain, evidence: Evidence, lenient: Container[int] = ()) -> 
 
 
 def from_codes(domain: Domain, codes: object, values: object, observed: str | Iterable[str] | None) -> Data:
-    """Check an array of positions, and wrap it."""
+    """Check an array of positions and one of values, and wrap them."""
     if isinstance(codes, np.ma.MaskedArray):
         codes = np.where(codes.mask, np.int8(MISSING), codes.data)
-    if (array := real_array(codes)) is None:
+    array: AnyArray = np.full(len(domain.variables), MISSING) if codes is None else real_array(codes)
+    if array is None:
         raise EvidenceError("Codes must be a rectangular array of integers. For labels, use net.encode.")
     if array.dtype.kind not in "iu" and array.size:
         raise EvidenceError(f"Codes must be integers, not {array.dtype}. For labels, use net.encode.")
     if array.shape[-1:] != (len(domain.variables),):
         raise EvidenceError(
-            f"Codes of shape {array.shape} need a last axis of {len(domain.variables)}: one for each variable."
+            f"Codes of shape {array.shape} need a last axis of {len(domain.variables)}: one for each discrete variable."
         )
-    if values is not None and getattr(real_array(values), "shape", ())[-1:] != (0,):
-        raise EvidenceError("`values` holds continuous variables, and this network has none.")
-    coded = range(len(domain.variables)) if observed is None else sorted(domain.positions(observed))
-    data = Data(array, {}, domain, tuple(coded))
+    numbers = np.full(len(domain.continuous), np.nan) if values is None else plain_numbers(values)
+    if numbers is None or numbers.shape[-1:] != (len(domain.continuous),):
+        raise EvidenceError(
+            f"`values` must be numbers with a last axis for the continuous variables, {listing(domain.continuous)}."
+            if domain.continuous
+            else "`values` holds continuous variables, and this network has none."
+        )
+    given = [*domain.variables * (codes is not None), *domain.continuous * (values is not None)]
+    coded, measured = domain.split(sorted(domain.positions(given if observed is None else observed, continuous=True)))
+    data = Data(array, {}, domain, coded)
+    if domain.continuous:
+        try:
+            shape = np.broadcast_shapes(array.shape[:-1], numbers.shape[:-1])
+        except ValueError:
+            raise EvidenceError(f"Codes of shape {array.shape} and values of {numbers.shape} differ in rows.") from None
+        numbers = numbers.astype(float_dtype(numbers.dtype) if is_traced(numbers) else np.float64)
+        array, numbers = (namespace(x).broadcast_to(x, (*shape, x.shape[-1])) for x in (array, numbers))
+        data = Data(array, {}, domain, coded, _values=numbers, _measured=measured)
     check_codes(data)
-    return data if is_traced(array) else replace(data, codes=array.astype(domain.code_dtype))
+    return data if is_traced(array) and array.size else replace(data, codes=array.astype(domain.code_dtype))
 
 
 def _align(data: Data, domain: Domain) -> Data:
     """Re-express data that was encoded for another network, by name and label."""
+    if strange := [name for name in data.observed if name not in domain]:
+        raise EvidenceError(f"The data observes {strange[0]!r}, which is not a variable of this network.")
+    aligned, columns = _align_codes(data, domain), Columns()
+    for source in data._measured:
+        name, numbers = data._domain.continuous[source], namespace(data._values).asarray(data._values)[..., source]
+        if (column := domain.column(name)) is not None:
+            columns.values[column] = numbers
+        elif domain.matcher(position := domain.position(name)).bins:
+            codes = binned(domain, position, numbers)[..., None]
+            codes = namespace(codes, aligned.codes).where(
+                np.arange(len(domain.sizes)) == position, codes, aligned.codes
+            )
+            aligned = replace(aligned, codes=codes, _coded=tuple(sorted({*aligned._coded, position})))
+        else:
+            raise EvidenceError(f"{name!r} is continuous in the data, and discrete in this network.")
+    if not domain.continuous:
+        return aligned
+    return replace(
+        aligned, _values=stacked(domain, columns.values, data.shape), _measured=tuple(sorted(columns.values))
+    )
+
+
+def _align_codes(data: Data, domain: Domain) -> Data:
+    if not data._coded and not data._weights:
+        blank: AnyArray = np.full((*data.shape, len(domain.variables)), MISSING, domain.code_dtype)
+        return Data(blank, {}, domain, (), data._frame_kind)
     width = max(data._domain.sizes)
     sources = np.zeros(len(domain.variables), np.int32)
     recode = np.full((len(domain.variables), width + 1), MISSING, np.int32)
     coded, weights = [], {}
     for source in sorted({*data._coded, *data._weights}):
-        name, labels = data.variables[source], data._domain.states[source]
-        if name not in domain:
-            raise EvidenceError(f"The data observes {name!r}, which is not a variable of this network.")
+        name, labels = data._domain.variables[source], data._domain.states[source]
+        if domain.column(name) is not None:
+            raise EvidenceError(f"{name!r} is discrete in the data, and continuous in this network.")
         position = domain.position(name)
         states = domain.states[position]
         if not set(labels) <= set(states) or (source in data._weights and len(labels) < len(states)):

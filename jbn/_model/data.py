@@ -1,7 +1,8 @@
 """Encoded cases: the form of evidence that crosses `jit`."""
 
 import math
-from collections.abc import Mapping
+import operator
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -15,7 +16,8 @@ from jbn._model.arguments import require_mapping
 from jbn._model.display import MAX_ROWS, cases_text, is_printable
 from jbn._model.domain import Domain
 from jbn._model.encoding import Columns, mapping_columns
-from jbn._model.labels import MISSING
+from jbn._model.labels import MISSING, is_missing
+from jbn._model.measurements import first_row
 
 Evidence: TypeAlias = Any
 """A mapping from variables to labels, a data frame (pandas, Polars or Arrow), a `Data`, or None."""
@@ -28,8 +30,8 @@ _STATIC = {"static": True}
 class Data:
     """Cases, as positions. Make it with `net.encode(labels)` or `net.from_codes(codes)`.
 
-    `codes` is `int[..., variables]` with -1 for unobserved. The leading axes are batch axes. Set-valued and
-    virtual evidence is carried beside the codes.
+    `codes` is `int[..., discrete variables]` with -1 for unobserved, and `values` is `float[..., continuous variables]`
+    with NaN. The leading axes are batch axes. Set-valued and virtual evidence is carried beside the codes.
 
     >>> import jbn
     >>> data = jbn.examples.sprinkler().encode({"Rain": [1, None], "Wet": 1})
@@ -49,12 +51,17 @@ class Data:
     """The positions of the variables whose codes may be other than -1."""
     _frame_kind: frames.FrameKind = field(default="pandas", metadata=_STATIC)
     _certain: tuple[int, ...] = field(default=(), metadata=_STATIC)
-    """The positions of variables that are known to have a code in every case, which a traced plan can exploit."""
+    """The positions of variables that are known to be observed in every case, which a traced plan can exploit."""
+    _values: AnyArray = None
+    _measured: tuple[int, ...] = field(default=(), metadata=_STATIC)
+    """The columns whose values may be other than NaN."""
+    _logs: dict[tuple[int, ...], AnyArray] = field(default_factory=dict)
+    """Log-likelihoods `[..., entries]` over several discrete variables: what is left of continuous evidence."""
 
     @property
     def values(self) -> jax.Array:
         """`float[..., continuous variables]`, which for discrete data has no columns."""
-        return to_device(np.zeros((*self.shape, 0), float_dtype()))
+        return to_device(np.zeros((*self.shape, 0), float_dtype()) if self._values is None else self._values)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -63,17 +70,18 @@ class Data:
 
     @property
     def variables(self) -> tuple[str, ...]:
-        """The names of the columns of `codes`."""
-        return self._domain.variables
+        """The names. The discrete ones are the columns of `codes`, in this order, and the others those of `values`."""
+        return self._domain.names
 
     @property
     def observed(self) -> tuple[str, ...]:
         """The variables that may carry evidence of any kind. It is static under `jit`."""
-        return tuple(self.variables[position] for position in sorted({*self._coded, *self._weights}))
+        seen = {self._domain.by_position[v] for v in self._observed}
+        return tuple(name for name in self.variables if name in seen)
 
     def states(self, variable: str) -> tuple[str, ...]:
         """The labels that a variable's codes stand for."""
-        return self._domain.states[self._domain.position(variable)]
+        return self._domain.states_of(variable)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -84,15 +92,20 @@ class Data:
         return True
 
     def __getitem__(self, key: Any) -> Any:
-        """Given a name, that variable's codes. Given anything else, the cases at that index of the first axis."""
+        """Given a name, that variable's codes or values. Given anything else, those cases along the first axis."""
         if isinstance(key, str):
+            if (column := self._domain.column(key)) is not None:
+                return to_device(namespace(self._values).asarray(self._values)[..., column])
             return to_device(namespace(self.codes).asarray(self.codes)[..., self._domain.position(key)])
         if not self.shape or isinstance(key, tuple) or key is Ellipsis:
             raise ArgumentError("Index Data with a variable's name, or along its first batch axis.")
         return jax.tree.map(lambda leaf: to_device(namespace(leaf, key).asarray(leaf)[key]), self)
 
     def observe(self, evidence: Mapping[str, object]) -> "Data":
-        """Return these cases with more evidence, of any kind. A case that contradicts it becomes impossible."""
+        """Return these cases with more evidence, of any kind. A case that contradicts it becomes impossible.
+
+        Two different values of a continuous variable are an error.
+        """
         require_mapping(evidence, "observe", "{variable: evidence}")
         return place(_merge(self, mapping_columns(self._domain, evidence)))
 
@@ -102,43 +115,75 @@ class Data:
         Unobserved cells are null. Set-valued and virtual evidence has no label, and is left out.
         """
         check_codes(self)
-        labels = {name: self._labels(position) for position, name in enumerate(self.variables)}
-        return frames.label_frame(labels, self._frame_kind)
+        return frames.label_frame({name: self._cells(name) for name in self.variables}, self._frame_kind)
 
-    def _only(self, variables: Domain) -> "Data":
+    @property
+    def _observed(self) -> set[int]:
+        """The positions of the variables that may carry evidence."""
+        return {*self._coded, *self._weights, *(len(self._domain.variables) + column for column in self._measured)}
+
+    @property
+    def _is_traced(self) -> bool:
+        return is_traced(self.codes, self._values, *self._weights.values(), *self._logs.values())
+
+    def _flat(self) -> "Data":
+        """These cases along one axis, in NumPy arrays where they are concrete."""
+        rows = math.prod(self.shape)
+        flat: Data = jax.tree.map(lambda x: namespace(x).asarray(x).reshape(rows, x.shape[-1]), self)
+        return flat
+
+    def _rows(self, rows: Any) -> "Data":
+        """Index the first axis, and leave NumPy arrays as they are."""
+        chosen: Data = jax.tree.map(operator.itemgetter(rows), self)
+        return chosen
+
+    def _discrete(self, logs: dict[tuple[int, ...], AnyArray] | None = None) -> "Data":
+        """These cases without the continuous variables, and with the log-likelihoods that stand for those."""
+        certain = self._domain.split(self._certain)[0]
+        return replace(
+            self, _domain=self._domain.discrete, _certain=certain, _values=None, _measured=(), _logs=logs or {}
+        )
+
+    def _only(self, variables: Container[str]) -> "Data":
         """These cases, without the variables that are not among the given ones."""
-        kept = [position for position, name in enumerate(self.variables) if name in variables]
-        if len(kept) == len(self.variables):
+        names = [name for name in self.variables if name in variables]
+        if len(names) == len(self.variables):
             return self
-        if not kept:
+        if not names:
             raise EvidenceError(f"The data has none of the model's variables. It has {listing(self.variables)}.")
-        places = {old: new for new, old in enumerate(kept)}
-        weights = {places[v]: w for v, w in self._weights.items() if v in places}
-        codes = namespace(self.codes).asarray(self.codes)[..., np.array(kept)]
-        coded = tuple(places[v] for v in self._coded if v in places)
-        return Data(codes, weights, self._domain.select(kept), coded, self._frame_kind)
+        positions = self._domain.positions(names, continuous=True)
+        kept, columns = ({old: new for new, old in enumerate(group)} for group in self._domain.split(positions))
+        weights = {kept[v]: w for v, w in self._weights.items() if v in kept}
+        codes = namespace(self.codes).asarray(self.codes)[..., np.array([*kept], int)]
+        values = namespace(self._values).asarray(self._values)[..., np.array([*columns])] if columns else None
+        coded = tuple(kept[v] for v in self._coded if v in kept)
+        measured = tuple(columns[v] for v in self._measured if v in columns)
+        return Data(codes, weights, self._domain.select(positions), coded, self._frame_kind, (), values, measured)
 
     def _without(self, positions: tuple[int, ...]) -> "Data":
         """These cases, with nothing observed about some variables."""
-        hidden = np.isin(np.arange(len(self.variables)), positions)
-        codes = namespace(self.codes).where(hidden, np.int8(MISSING), self.codes)
+        hidden, count = np.isin(np.arange(len(self.variables)), positions), len(self._domain.variables)
+        codes = namespace(self.codes).where(hidden[:count], np.int8(MISSING), self.codes)
         coded, certain = (tuple(v for v in group if not hidden[v]) for group in (self._coded, self._certain))
         weights = {v: w for v, w in self._weights.items() if not hidden[v]}
-        return replace(self, codes=codes, _weights=weights, _coded=coded, _certain=certain)
+        rest = replace(self, codes=codes, _weights=weights, _coded=coded, _certain=certain)
+        if not hidden[count:].any():
+            return rest
+        values = namespace(self._values).where(hidden[count:], np.nan, self._values)
+        return replace(rest, _values=values, _measured=tuple(v for v in self._measured if not hidden[count + v]))
 
-    def _labels(self, position: int, limit: int | None = None) -> Host:
-        codes = np.asarray(self.codes).reshape(-1, len(self.variables))[:limit, position]
-        labels: Host = np.array([*self._domain.states[position], None], object)[codes]
-        return labels
+    def _cells(self, variable: str, limit: int | None = None) -> Host:
+        cells = np.ravel(self[variable])[:limit]
+        return np.array([*states, None], object)[cells] if (states := self.states(variable)) else cells
 
     def __repr__(self) -> str:
         if not is_printable(self.codes) or invalid_codes(self).any():
-            return f"Data({self.codes!r})"
-        columns = [[label or "" for label in self._labels(position, MAX_ROWS)] for position in self._coded]
-        header = [self.variables[position] for position in self._coded]
-        soft = f", with likelihoods on {listing([self.variables[v] for v in self._weights])}"
+            return f"Data({self.codes!r}{'' if self._values is None else f', {self._values!r}'})"
+        soft = [self._domain.variables[v] for v in self._weights]
+        header = [v for v in self.observed if v not in soft or self._domain.position(v) in self._coded]
+        columns = [["" if is_missing(x) else x for x in self._cells(v, MAX_ROWS).tolist()] for v in header]
         table = cases_text(header, zip(*columns, strict=True), math.prod(self.shape))
-        return f"Data of shape {self.shape}{soft if self._weights else ''}\n{table}"
+        return f"Data of shape {self.shape}{f', with likelihoods on {listing(soft)}' * bool(soft)}\n{table}"
 
 
 def place(data: Data) -> Data:
@@ -149,25 +194,30 @@ def place(data: Data) -> Data:
 
 
 def check_range(data: Data, dtype: np.dtype[Any]) -> None:
-    """Refuse concrete likelihoods that JAX, computing in `dtype`, would turn into zeros or infinities."""
+    """Refuse concrete likelihoods and values that JAX, computing in `dtype`, would turn into zeros or infinities."""
     limits = np.finfo(dtype)
+    if isinstance(data._values, np.ndarray) and (huge := abs(data._values) > limits.max).any():
+        name = data._domain.continuous[huge.argmax() % huge.shape[-1]]
+        raise EvidenceError(
+            f"{name!r} is beyond the range of {limits.dtype}{first_row(huge.any(-1))}. Change its unit."
+        )
     for position, weights in data._weights.items():
         if not is_traced(weights):
             peaks = np.asarray(weights, np.float64).max(-1)
             if ((peaks > limits.max) | ((peaks > 0) & (peaks < limits.tiny))).any():
                 raise EvidenceError(
-                    f"The likelihood of {data.variables[position]!r} is beyond the range of {limits.dtype}. "
+                    f"The likelihood of {data._domain.variables[position]!r} is beyond the range of {limits.dtype}. "
                     "Divide each case's weights by their largest, which leaves the posteriors as they are."
                 )
 
 
 def invalid_codes(data: Data) -> AnyArray:
     """Mark the codes that name no state, or that break the promise made by `observed`."""
-    limits = np.zeros(len(data.variables), np.int32)
+    limits = np.zeros(len(data._domain.variables), np.int32)
     limits[list(data._coded)] = [data._domain.sizes[position] for position in data._coded]
     xp = namespace(data.codes)
     codes = xp.asarray(data.codes)
-    too_large = codes >= limits.astype(np.min_scalar_type(-1 - int(limits.max())))
+    too_large = codes >= limits.astype(np.min_scalar_type(-1 - int(limits.max(initial=0))))
     return too_large | (codes < MISSING) if codes.dtype.kind == "i" else too_large
 
 
@@ -177,16 +227,27 @@ def invalid_cases(data: Data) -> AnyArray:
     for weights in data._weights.values():
         if is_traced(weights):
             invalid = ~((weights >= 0) & (weights < np.inf)).all(-1) | invalid
-    return invalid
+    return _invalid_values(data).any(-1) | invalid if is_traced(data._values) else invalid
+
+
+def _invalid_values(data: Data) -> AnyArray:
+    xp, measured = namespace(data._values), np.isin(np.arange(len(data._domain.continuous)), data._measured)
+    return xp.isinf(data._values) | ~(measured | xp.isnan(data._values))
 
 
 def check_codes(data: Data) -> None:
-    """Refuse concrete codes that are invalid. Traced ones give NaN results instead."""
+    """Refuse concrete codes and values that are invalid. Traced ones give NaN results instead."""
+    if data._values is not None and not is_traced(data._values) and (wrong := _invalid_values(data)).any():
+        column = int(wrong.argmax() % wrong.shape[-1])
+        must = "finite, or NaN" if column in data._measured else "NaN, since that variable is not among `observed`"
+        raise EvidenceError(
+            f"The value of {data._domain.continuous[column]!r}{first_row(wrong.any(-1))} must be {must}."
+        )
     if is_traced(data.codes) or not (invalid := invalid_codes(data)).any():
         return
     *row, position = (int(i) for i in np.unravel_index(invalid.argmax(), invalid.shape))
     where = f" in row {', '.join(map(str, row))}" if row else ""
-    code = f"The code {np.asarray(data.codes)[*row, position]} for {data.variables[position]!r}{where}"
+    code = f"The code {np.asarray(data.codes)[*row, position]} for {data._domain.variables[position]!r}{where}"
     if position not in data._coded:
         raise EvidenceError(f"{code} must be -1, since that variable is not among `observed`.")
     raise EvidenceError(f"{code} is out of range: use 0 to {data._domain.sizes[position] - 1}, or -1.")
@@ -195,12 +256,13 @@ def check_codes(data: Data) -> None:
 def _batch_shape(domain: Domain, columns: Columns, base: tuple[int, ...] = ()) -> tuple[int, ...]:
     shapes = {v: codes.shape for v, codes in columns.codes.items() if not isinstance(codes, int)}
     shapes |= {v: weights.shape[:-1] for v, weights in columns.weights.items()}
+    shapes |= {len(domain.variables) + column: values.shape for column, values in columns.values.items()}
     for position, shape in shapes.items():
         try:
             base = base if shape == base else np.broadcast_shapes(base, shape)
         except ValueError:
             raise EvidenceError(
-                f"The evidence on {domain.variables[position]!r} has batch shape {shape}, "
+                f"The evidence on {domain.by_position[position]!r} has batch shape {shape}, "
                 f"which does not fit the {base} of the rest."
             ) from None
     return base
@@ -219,7 +281,16 @@ def assemble(domain: Domain, columns: Columns) -> Data:
         codes[position] = column
     if shape:
         codes = np.moveaxis(codes, 0, -1)
-    return Data(codes, _spread(columns.weights, shape), domain, tuple(sorted(columns.codes)))
+    data = Data(codes, _spread(columns.weights, shape), domain, tuple(sorted(columns.codes)))
+    if not domain.continuous:
+        return data
+    return replace(data, _values=stacked(domain, columns.values, shape), _measured=tuple(sorted(columns.values)))
+
+
+def stacked(domain: Domain, values: Mapping[int, AnyArray], shape: tuple[int, ...]) -> AnyArray:
+    xp = namespace(*values.values())
+    columns = [xp.broadcast_to(values.get(column, np.nan), shape) for column in range(len(domain.continuous))]
+    return xp.moveaxis(xp.stack(columns), 0, -1)
 
 
 def _merge(data: Data, columns: Columns) -> Data:
@@ -238,4 +309,15 @@ def _merge(data: Data, columns: Columns) -> Data:
         weights[position] = namespace(held, factor).multiply(held, factor)
     codes = xp.broadcast_to(xp.where(old == MISSING, new, old), (*shape, len(domain.variables)))
     coded = tuple(sorted({*data._coded, *columns.codes}))
-    return Data(codes, _spread(weights, shape), domain, coded, data._frame_kind)
+    merged = Data(codes, _spread(weights, shape), domain, coded, data._frame_kind)
+    if not domain.continuous:
+        return merged
+    old, new = data._values, stacked(domain, columns.values, shape)
+    xp = namespace(old, new)
+    new = xp.asarray(new).astype(old.dtype)
+    clash = abs(xp.asarray(old) - new) > 0
+    if not is_traced(clash) and clash.any():
+        name = domain.continuous[clash.argmax() % clash.shape[-1]]
+        raise EvidenceError(f"{name!r} already has another value{first_row(clash.any(-1))}.")
+    values = xp.where(clash, np.inf, xp.where(xp.isnan(old), new, old))
+    return replace(merged, _values=values, _measured=tuple(sorted({*data._measured, *columns.values})))

@@ -30,6 +30,10 @@ def expand(structure: Structure, entries: AnyArray, dtype: np.dtype[Any]) -> Exp
     return Expansion(found.structure, tables, dtype, len(structure.families), (), found.chains, found.support)
 
 
+def chains_of(structure: Structure) -> tuple[tuple[int, ...], ...]:
+    return _decompose(structure).chains
+
+
 def pull_back(structure: Structure, gradient: AnyArray) -> AnyArray:
     """From a gradient in the entries of the expansion, that in the network's own."""
     if not structure.forms:

@@ -1,5 +1,6 @@
 """From the labels in mappings and frames to codes and likelihood weights."""
 
+import itertools
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ from jbn._model import frames
 from jbn._model.columns import labels_of, labels_of_each
 from jbn._model.domain import Domain
 from jbn._model.labels import MISSING, is_missing
+from jbn._model.measurements import first_row, measurements, plain_numbers
 
 _READ_AS_NULL = frozenset({"None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "<NA>", "#N/A", "#NA"})
 _INVALID = -2
@@ -38,17 +40,20 @@ class Likelihood:
 
 @dataclass
 class Columns:
-    """Evidence by variable position: codes of any batch shape, and `[..., states]` weights."""
+    """Evidence by position: codes of any batch shape, and `[..., states]` weights. By column: values."""
 
     codes: dict[int, int | Host] = field(default_factory=dict)
     weights: dict[int, AnyArray] = field(default_factory=dict)
+    values: dict[int, AnyArray] = field(default_factory=dict)
 
 
 def mapping_columns(domain: Domain, mapping: Mapping[Any, object], lenient: Container[int] = ()) -> Columns:
     """Encode a mapping, every key of which must name a variable."""
     encoded = Columns()
     for position, value in match_headers(domain, mapping.items(), strict=True).items():
-        if isinstance(value, (str, int, float)) and position not in lenient:
+        if position >= len(domain.variables):
+            encoded.values[position - len(domain.variables)] = _values(domain.by_position[position], value)
+        elif isinstance(value, (str, int, float)) and position not in lenient:
             encoded.codes[position] = domain.code(position, value)
         elif isinstance(value, Likelihood):
             encoded.weights[position] = _likelihood(domain, position, value)
@@ -62,8 +67,13 @@ def mapping_columns(domain: Domain, mapping: Mapping[Any, object], lenient: Cont
 def frame_columns(domain: Domain, frame: Any, lenient: Container[int] = ()) -> Columns:
     """Encode the columns of a frame that name variables, and ignore the others."""
     matched = match_columns(domain, frame)
-    labels = labels_of_each([(domain.variables[v], column) for v, column in matched.items()])
-    return Columns({v: _column(domain, v, column, v in lenient) for v, column in zip(matched, labels, strict=True)})
+    count = len(domain.variables)
+    values = {v - count: _values(domain.by_position[v], column) for v, column in matched.items() if v >= count}
+    by_number = {v: column for v, column in matched.items() if v < count and domain.matcher(v).bins}
+    labelled = [v for v in matched if v < count and v not in by_number]
+    labels = zip(labelled, labels_of_each([(domain.variables[v], matched[v]) for v in labelled]), strict=True)
+    cells = itertools.chain(by_number.items(), labels)
+    return Columns({v: _column(domain, v, column, v in lenient) for v, column in cells}, {}, values)
 
 
 def match_columns(domain: Domain, frame: Any) -> dict[int, Any]:
@@ -72,7 +82,7 @@ def match_columns(domain: Domain, frame: Any) -> dict[int, Any]:
     if not matched:
         raise EvidenceError(
             f"No column names a variable. The columns are {listing([header for header, _ in named])}; "
-            f"the variables are {listing(domain.variables)}."
+            f"the variables are {listing(domain.names)}."
         )
     return matched
 
@@ -83,21 +93,39 @@ def match_headers(domain: Domain, items: Iterable[tuple[object, Any]], *, strict
     for header, value in items:
         found = domain.headers.matches(header)
         if len(found) > 1:
-            names = listing([domain.variables[position] for position in found])
+            names = listing([domain.by_position[position] for position in found])
             raise EvidenceError(f"{header!r} could name any of the variables {names}. Spell it exactly.")
         if not found and strict:
-            raise unknown_variable(header, domain.variables)
+            raise unknown_variable(header, domain.names)
         for position in found:
             if position in matched:
                 raise EvidenceError(
                     f"Both {headers[position]!r} and {header!r} name the variable "
-                    f"{domain.variables[position]!r}. Keep one."
+                    f"{domain.by_position[position]!r}. Keep one."
                 )
             matched[position], headers[position] = value, header
     return matched
 
 
+def _values(variable: str, column: object) -> AnyArray:
+    if isinstance(column, Likelihood | set | frozenset):
+        raise EvidenceError(f"{variable!r} is continuous, so it takes numbers, and no set or Likelihood.")
+    return measurements(variable, column)
+
+
+def binned(domain: Domain, position: int, numbers: AnyArray, lenient: bool = False) -> AnyArray:
+    """The codes of numbers, for a variable whose states are intervals."""
+    bins = domain.matcher(position).bins
+    assert bins is not None
+    codes = bins.codes(numbers, MISSING if lenient else _INVALID).astype(domain.code_dtype)
+    if not is_traced(codes) and (invalid := codes == _INVALID).any():
+        domain.code(position, numbers.flat[invalid.argmax()], first_row(invalid))
+    return codes
+
+
 def _column(domain: Domain, position: int, column: object, lenient: bool) -> Host:
+    if domain.matcher(position).bins and isinstance(numbers := plain_numbers(column), np.ndarray):
+        return np.asarray(binned(domain, position, numbers, lenient))
     labels = labels_of(domain.variables[position], column)
     distinct, places, labelled = labels.distinct, labels.places, labels.from_frame
     lookup = np.full(len(distinct) + 1, MISSING, domain.code_dtype)
@@ -108,9 +136,7 @@ def _column(domain: Domain, position: int, column: object, lenient: bool) -> Hos
             lookup[place] = MISSING if lenient else _INVALID
     codes = np.asarray(lookup.take(places))
     if _INVALID in lookup and (invalid := codes == _INVALID).any():
-        first = invalid.argmax()
-        row = ", ".join(map(str, np.unravel_index(first, places.shape)))
-        domain.code(position, distinct[places.flat[first]], f" in row {row}" if row else "")
+        domain.code(position, distinct[places.flat[invalid.argmax()]], first_row(invalid))
     if codes.ndim and not _READ_AS_NULL.isdisjoint(domain.states[position]):
         # A None in a list is the caller's own word for unobserved. A NaN there may well come from pandas.
         nulls = [

@@ -53,7 +53,12 @@ class Factor:
             raise ModelError(f"{over} needs a rectangular array of real numbers.")
         if array.shape[max(array.ndim - len(states), 0) :] != self._domain.sizes:
             raise ModelError(f"{over} needs values of shape {self._domain.sizes}, not {array.shape}.")
-        self._values = to_device(array.astype(float_dtype(array.dtype)))
+        dtype = float_dtype(array.dtype)
+        if not is_traced(array) and array.dtype.itemsize > dtype.itemsize:
+            peak = abs(array[np.isfinite(array)]).max(initial=0)
+            if peak > np.finfo(dtype).max or 0 < peak < np.finfo(dtype).tiny:
+                raise ModelError(f"{over} reaches {peak:g}, which is beyond {dtype}. Rescale it, or turn on x64.")
+        self._values = to_device(array.astype(dtype))
 
     def tree_flatten(self) -> tuple[tuple[jax.Array], tuple[Domain, frames.FrameKind]]:
         return (self._values,), (self._domain, self._frame_kind)

@@ -69,6 +69,18 @@ def factorize(column: Any) -> tuple[list[object], Host]:
     return list(distinct.to_numpy()), places.fill_null(-1).to_numpy()
 
 
+def numbers(column: Any, integers: bool = True) -> Host | None:
+    """A column of floats, or of `integers`, as floats with NaN for a null. None for one of any other type."""
+    if _is_arrow(column, "Array"):
+        column = _library("pyarrow").chunked_array([column])
+    if nw.dependencies.is_pandas_series(column) and column.dtype.kind == "O":
+        return None
+    series = nw.from_native(column, series_only=True)
+    if not series.dtype.is_numeric() or (series.dtype.is_integer() and not integers):
+        return None
+    return np.asarray((series if series.dtype.is_float() else series.cast(nw.Float64)).to_numpy())
+
+
 def categories(column: Any) -> list[object] | None:
     """The labels that a categorical column declares, in their order. A Polars `Categorical` declares none."""
     if nw.dependencies.is_pandas_series(column):
@@ -87,12 +99,15 @@ def numeric_frame(headers: Sequence[str], numbers: Host, kind: FrameKind) -> Any
     return nw.from_numpy(numbers, schema=list(headers), backend=_library(kind)).to_native()
 
 
-def label_frame(labels: Mapping[str, Host], kind: FrameKind) -> Any:
-    """Build a frame of text columns from object arrays of strings and None."""
-    cells = {header: column.tolist() for header, column in labels.items()}
+def label_frame(columns: Mapping[str, Host], kind: FrameKind) -> Any:
+    """Build a frame from object arrays of strings and None, and from arrays of floats."""
+    cells = {header: column.tolist() if column.dtype == object else column for header, column in columns.items()}
     # pandas 2 would turn None into the text "None" when told that the column holds strings.
-    schema = None if kind == "pandas" else {header: nw.String() for header in labels}
-    return nw.from_dict(cells, schema=schema, backend=_library(kind)).to_native()
+    if kind == "pandas":
+        return nw.from_dict(cells, backend=_library(kind)).to_native()
+    schema = {header: nw.String() if column.dtype == object else None for header, column in columns.items()}
+    frame = nw.from_dict(cells, schema=schema, backend=_library(kind))
+    return frame.with_columns(frame[h].fill_nan(None) for h, dtype in schema.items() if dtype is None).to_native()
 
 
 def _library(kind: FrameKind) -> Any:

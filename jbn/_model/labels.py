@@ -1,5 +1,6 @@
 """How a user's value names a state, and a header a variable."""
 
+import decimal
 import numbers
 from collections.abc import Iterable
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 
 from jbn._errors import ModelError
+from jbn._model.bins import bins_of
 
 MISSING = -1
 """The code of an unobserved cell."""
@@ -37,6 +39,22 @@ def is_missing(value: object) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
+def as_number(value: object) -> float | None:
+    try:
+        return float(value) if isinstance(value, str | numbers.Real | decimal.Decimal) else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def is_fraction(value: object) -> bool:
+    return (
+        isinstance(value, numbers.Real | decimal.Decimal)
+        and not isinstance(value, numbers.Integral)
+        and value == value
+        and not float(value).is_integer()
+    )
+
+
 def state_names(variable: str, states: object) -> tuple[str, ...]:
     """Check a variable's declared states, and return them as strings."""
 
@@ -60,6 +78,7 @@ class Matcher:
     """Finds a value among names: exactly, or else ignoring case and surrounding space."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
+        self.bins = bins_of(names)
         self._exact = {name: position for position, name in enumerate(names)}
         self._loose: dict[str, list[int]] = {}
         for position, name in enumerate(names):

@@ -1,5 +1,6 @@
 """The posterior of each of several variables."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,16 +10,17 @@ import numpy as np
 
 from jbn._arrays import Host, namespace, to_device
 from jbn._model import frames
+from jbn._model.densities import Mixtures, Moments
 from jbn._model.display import MAX_ROWS, cases_text, is_printable, table_text
 from jbn._model.domain import Domain
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
-class Marginals(Mapping[str, jax.Array]):
+class Marginals(Mapping[str, Any]):
     """A mapping from each variable to its posterior, `[..., states]`. The leading axes are those of the evidence.
 
-    `log_evidence` is log P(evidence) for each case.
+    That of a continuous variable has a `mean` and a `variance`. `log_evidence` is log P(evidence) for each case.
     """
 
     _probabilities: jax.Array
@@ -26,6 +28,7 @@ class Marginals(Mapping[str, jax.Array]):
     log_evidence: jax.Array
     _domain: Domain = field(metadata={"static": True})
     _frame_kind: frames.FrameKind = field(metadata={"static": True})
+    _continuous: Mixtures | Moments | None = field(default=None, kw_only=True)
 
     __eq__ = object.__eq__  # Mapping's would compare arrays for truth
     __hash__ = object.__hash__
@@ -33,13 +36,15 @@ class Marginals(Mapping[str, jax.Array]):
     @property
     def variables(self) -> tuple[str, ...]:
         """The names, in the order asked for."""
-        return self._domain.variables
+        return self._domain.names
 
     def states(self, variable: str) -> tuple[str, ...]:
         """The labels along the last axis of a variable's posterior."""
-        return self._domain.states[self._domain.position(variable)]
+        return self._domain.states_of(variable)
 
-    def __getitem__(self, variable: str) -> jax.Array:
+    def __getitem__(self, variable: str) -> Any:
+        if self._continuous is not None and (column := self._domain.column(variable)) is not None:
+            return self._continuous._column(column)
         position, offsets = self._domain.position(variable), self._domain.offsets
         stacked = namespace(self._probabilities).asarray(self._probabilities)
         return to_device(stacked[..., offsets[position] : offsets[position + 1]])
@@ -56,7 +61,8 @@ class Marginals(Mapping[str, jax.Array]):
     def to_frame(self) -> Any:
         """Return a row for each case and a column such as `Rain=yes` for each state.
 
-        The frame is of the kind that came in, and pandas when none did.
+        A continuous variable has `Cost.mean` and `Cost.variance`. The frame is of the kind that came in, and pandas
+        when none did.
         """
         return frames.numeric_frame(self._headers(), self._by_case(), self._frame_kind)
 
@@ -66,12 +72,22 @@ class Marginals(Mapping[str, jax.Array]):
         table = self._by_case()
         if self._probabilities.ndim > 1:
             return cases_text(self._headers(), table[:MAX_ROWS].tolist(), len(table))
-        labels = ((v, state) for v in self.variables for state in self.states(v))
-        rows = ((*label, p) for label, p in zip(labels, table[0].tolist(), strict=True))
-        return table_text(("variable", "state", "probability"), rows, table.size)
+        rows = ((*label, p) for label, p in zip(self._labels(), table[0].tolist(), strict=True))
+        return table_text(("variable", "state", self._title), rows, table.size)
+
+    @property
+    def _title(self) -> str:
+        return "value" if self._domain.continuous else "probability"
 
     def _by_case(self) -> Host:
-        return np.asarray(self._probabilities).reshape(self.log_evidence.size, self._domain.offsets[-1])
+        cases = math.prod(self._probabilities.shape[:-1])
+        if not self._domain.continuous:
+            return np.asarray(self._probabilities).reshape(cases, self._domain.offsets[-1])
+        parts = (x if self.states(v) else np.stack([x.mean, x.variance], -1) for v, x in self.items())
+        return np.concatenate([np.asarray(part).reshape(cases, part.shape[-1]) for part in parts], 1)
+
+    def _labels(self) -> list[tuple[str, str]]:
+        return [(v, label) for v in self.variables for label in self.states(v) or ("mean", "variance")]
 
     def _headers(self) -> list[str]:
-        return [f"{v}={state}" for v in self.variables for state in self.states(v)]
+        return [f"{v}{'=' if self.states(v) else '.'}{label}" for v, label in self._labels()]

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, Host, float_dtype, held_constant, is_traced, namespace, safe_log, to_device
-from jbn._errors import ArgumentError, ModelError, listing
+from jbn._errors import AccuracyWarning, ArgumentError, ModelError, listing, warn
 from jbn._graph.undirected import Graph
 from jbn._model.display import table_text
 from jbn._model.domain import Domain, domain
@@ -62,6 +62,7 @@ def from_tables(known: Domain, scopes: Scopes, tables: list[AnyArray]) -> "Marko
         raise ModelError("A Markov network needs at least one variable and one factor.")
     dtype = float_dtype(*(table.dtype for table in tables))
     tables = [table if is_traced(table) else np.asarray(table) for table in tables]
+    narrow = []
     for number, (scope, table) in enumerate(zip(scopes, tables, strict=True)):
         if not is_traced(table) and (bad := ~((table >= 0) & (table <= np.finfo(dtype).max))).any():
             names = [known.variables[v] for v in scope]
@@ -70,6 +71,16 @@ def from_tables(known: Domain, scopes: Scopes, tables: list[AnyArray]) -> "Marko
                 f"negative, and must be finite in {dtype}.",
                 variable=names[-1] if names else None,
             )
+        if not is_traced(table) and table.any():
+            least, most = float(table[table > 0].min()), float(table.max())
+            if least < float(np.finfo(dtype).tiny) * max(most, 1):
+                narrow.append(f"factor {number} runs from {least:g} to {most:g}")
+    if narrow:
+        warn(
+            f"The potentials exceed the range of {dtype}, so the smallest may count as zero: {narrow[0]}. "
+            "Turn on JAX's x64 setting.",
+            AccuracyWarning,
+        )
     flat = namespace(*tables).concatenate([table.ravel() for table in tables]).astype(dtype)
     return MarkovNetwork(to_device(flat), known, scopes)
 

@@ -1,7 +1,7 @@
 """The Bayesian network."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -16,7 +16,7 @@ from jbn._cpd.table import Table
 from jbn._errors import ArgumentError
 from jbn._graph.dag import DAG
 from jbn._model.arguments import require_mapping
-from jbn._model.building import Node, Parts, assemble, splice, structure_of
+from jbn._model.building import Node, Parts, assemble, splice
 from jbn._model.decomposition import expand
 from jbn._model.display import table_text
 from jbn._model.domain import Domain
@@ -24,24 +24,10 @@ from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
 from jbn._model.variables import OverVariables
 
-
-def network(nodes: Iterable[Node]) -> "Network":
-    """Validate nodes, given in any order, and build their network.
-
-    Rows that sum to within 0.01 of 1 are renormalised. Of traced tables only the shape is checked.
-
-    >>> rain = Node("Rain", Table([0.8, 0.2]), states=["no", "yes"])
-    >>> wet = Node("Wet", Table([[0.9, 0.1], [0.2, 0.8]]), parents=["Rain"], states=["no", "yes"])
-    >>> network([rain, wet])
-    Network: 2 variables, 1 edges, 3 parameters
-    variable  states   parents
-    Rain      no, yes
-    Wet       no, yes  Rain
-    """
-    if not isinstance(nodes, Iterable):
-        raise ArgumentError(f"network takes a list of Node objects, not a {type(nodes).__name__}.")
-    listed = list(nodes)
-    return Network(*assemble(structure_of(listed), {i: node.cpd for i, node in enumerate(listed)}))
+MISFIT = (
+    "These parameters do not fit the network. Pass what `unconstrain()` of the same network returned, "
+    "or an update of it."
+)
 
 
 @jax.tree_util.register_dataclass
@@ -79,6 +65,13 @@ class Network(OverVariables):
         v = self._domain.position(variable)
         if v not in self._structure.forms and v not in self._own_kinds:
             return to_device(self._rows(v))
+        if not self._is_traced:
+            flat = self._structure.completed(self._single)
+            if (flat < 0).any() or not self._structure.rows.totals(flat).all():
+                raise ArgumentError(
+                    f"This is a gradient, and {variable!r} has a compact CPD with no table of derivatives. "
+                    f"Those in its parameters are gradient[{variable!r}]."
+                )
         return to_device(self._dense(v).astype(self._dtype))
 
     def __getitem__(self, variable: str) -> CPD:
@@ -104,15 +97,12 @@ class Network(OverVariables):
         return ravel_pytree([logits, {v: cpd.unconstrain() for v, cpd in self._own_kinds.items()}])[0]
 
     def constrain(self, params: jax.Array) -> "Network":
-        """Return the network that free parameters stand for. Entries that are zero in this one stay zero."""
+        """Return the network that free parameters stand for. Entries and scales that are zero here stay zero."""
         count, own = len(self._single), {}
         if self._own_kinds:
             flat, unravel = ravel_pytree({v: cpd.unconstrain() for v, cpd in self._own_kinds.items()})
         if getattr(params, "shape", None) != (count + (len(flat) if self._own_kinds else 0),):
-            raise ArgumentError(
-                "These parameters do not fit the network. Pass what `unconstrain()` of the same network returned, "
-                "or an update of it."
-            )
+            raise ArgumentError(MISFIT)
         if self._own_kinds:
             free = unravel(params[count:].astype(flat.dtype))
             params, own = params[:count], {v: cpd.constrain(free[v]) for v, cpd in self._own_kinds.items()}
@@ -167,16 +157,19 @@ class Network(OverVariables):
         self._structure.family(v).check_table()
         return form.table(rows)
 
-    def _bound(self, variable: str) -> Bound:
+    def _bound(self, variable: str) -> CPD:
         """A variable's CPD in a form that fits renamed parents too."""
         v = self._domain.position(variable)
         rows = self._entries[self._structure.span(v)].reshape(self._structure.shapes[v]).astype(self._dtype)
         return Bound(self._structure.forms.get(v), rows, self._own_kinds.get(v))
+
+    def _nodes(self) -> list[Node]:
+        return [Node(v, self._bound(v), parents=self.parents(v), states=self.states(v) or None) for v in self.variables]
 
     def __reduce__(self) -> tuple[object, ...]:
         return Network, (self._parameters, self._structure, self._own_kinds)
 
     def __repr__(self) -> str:
         counts = f"{len(self.variables)} variables, {len(self.dag.edges)} edges, {self.num_parameters} parameters"
-        rows = ((v, ", ".join(self.states(v)), ", ".join(self.parents(v))) for v in self.variables)
+        rows = ((v, ", ".join(self.states(v)) or "(continuous)", ", ".join(self.parents(v))) for v in self.variables)
         return f"Network: {counts}\n" + table_text(("variable", "states", "parents"), rows, len(self.variables))

@@ -26,11 +26,11 @@ class OverVariables:
     @property
     def variables(self) -> tuple[str, ...]:
         """The names, in declared or file order."""
-        return self._domain.variables
+        return self._domain.names
 
     def states(self, variable: str) -> tuple[str, ...]:
-        """The labels of a variable's states, in the order of its axis."""
-        return self._domain.states[self._domain.position(variable)]
+        """The labels of a variable's states, in the order of its axis. A continuous variable has none."""
+        return self._domain.states_of(variable)
 
     def __contains__(self, variable: object) -> bool:
         return variable in self._domain
@@ -45,12 +45,12 @@ class OverVariables:
         return place(encode(self._domain, labels))
 
     def from_codes(
-        self, codes: ArrayLike, values: ArrayLike | None = None, *, observed: str | Iterable[str] | None = None
+        self, codes: ArrayLike | None, values: ArrayLike | None = None, *, observed: str | Iterable[str] | None = None
     ) -> Data:
-        """Make `Data` from positions: `codes` is `int[..., variables]`, with -1 for unobserved.
+        """Make `Data` from positions: `codes` is `int[..., discrete variables]`, with -1 for unobserved.
 
-        `observed` promises that only these variables hold codes, which lets traced inference prune.
-        `values` is for continuous variables, so for a discrete network it has no columns.
+        `values` is `float[..., continuous variables]`, with NaN. Either may be None, for nothing observed.
+        `observed` promises that only these variables are, which lets traced inference prune.
         """
         return place(from_codes(self._domain, codes, values, observed))
 

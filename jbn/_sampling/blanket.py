@@ -41,7 +41,7 @@ def blanket_posterior(net: Network | MarkovNetwork, variable: str, evidence: Evi
         )
     local = data._without(tuple(set(range(len(domain.variables))).difference(blanket)))
     own = {u: weights for u, weights in data._weights.items() if u == v}
-    found = query(net, variable, replace(local, _weights=own, _certain=local._coded), check_evidence=False)
+    found: Factor = query(net, variable, replace(local, _weights=own, _certain=local._coded), check_evidence=False)
     unusable = (codes < 0).any(-1) | invalid_cases(data)
     xp = namespace(found.values, unusable)
     return found._with(found._domain, to_device(xp.where(unusable[..., None], np.nan, found.values)))

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbn._model.densities import Moments
 from jbn._model.display import is_printable, table_text
 from jbn._model.factor import Factor
 from jbn._model.marginals import Marginals
@@ -29,17 +30,22 @@ class Estimate(Marginals):
     """How many draws were counted. It is a NumPy integer where it may not fit 32 bits."""
     acceptance_rate: jax.Array | None = None
     r_hat: jax.Array | None = None
+    _spread: Moments | None = None
+    """The standard errors of the continuous variables' moments."""
 
     @property
     def standard_errors(self) -> Marginals:
-        """A mapping like this one, of the standard error of each probability."""
-        return Marginals(self._errors, self.log_evidence_error, self._domain, self._frame_kind)
+        """A mapping like this one, of the standard error of each probability, mean and variance."""
+        return Marginals(
+            self._errors, self.log_evidence_error, self._domain, self._frame_kind, _continuous=self._spread
+        )
 
     def __repr__(self) -> str:
         if not is_printable(self._probabilities) or self._probabilities.ndim > 1:
             return super().__repr__()
-        labels = [(v, state) for v in self.variables for state in self.states(v)]
-        return _with_errors(("variable", "state"), labels, self._probabilities, self._errors)
+        return _with_errors(
+            ("variable", "state", self._title), self._labels(), self._by_case(), self.standard_errors._by_case()
+        )
 
 
 @jax.tree_util.register_pytree_node_class
@@ -67,10 +73,12 @@ class JointEstimate(Factor):
     def __repr__(self) -> str:
         if not is_printable(self._values) or self._batch_shape:
             return super().__repr__()
-        return _with_errors(self.variables, itertools.product(*self._domain.states), self._values, self._errors)
+        return _with_errors(
+            (*self.variables, "probability"), itertools.product(*self._domain.states), self._values, self._errors
+        )
 
 
-def _with_errors(header: Sequence[str], labels: Iterable[Sequence[str]], values: jax.Array, errors: jax.Array) -> str:
+def _with_errors(header: Sequence[str], labels: Iterable[Sequence[str]], values: Any, errors: Any) -> str:
     cells = zip(labels, np.ravel(values), np.ravel(errors), strict=True)
     rows = ((*label, float(value), f"{error:.2g}") for label, value, error in cells)
-    return table_text((*header, "probability", "standard error"), rows, values.size)
+    return table_text((*header, "standard error"), rows, values.size)

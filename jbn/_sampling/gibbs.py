@@ -15,12 +15,16 @@ from jbn._model.arguments import MAX_COUNT, check_key, whole_number
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.domain import Domain
+from jbn._model.hybrid import HybridNetwork
 from jbn._sampling import tally
 from jbn._sampling.chains import run_chains, start_chains
+from jbn._sampling.hybrid import require_draws
+from jbn._sampling.hybrid_chains import chain_samples
 from jbn._sampling.proposals import Case, Model, ingredients
 from jbn._sampling.request import case_keys, count_that_fits, for_each_case, no_sample
 from jbn._sampling.samples import Samples, complete_cases
 from jbn._sampling.schedule import Schedule, schedule_of
+from jbn._sampling.walk import seen_of, walk_of
 
 NUM_CHAINS = 64
 MIN_LENGTH = 4
@@ -50,12 +54,19 @@ def gibbs(
     0.32 True
     """
     check_key(key)
-    domain, tables = variables_of(net), net._expansion
-    data = encode(domain, evidence)
+    data = encode(domain := variables_of(net), evidence)
     count = count_that_fits(net, data.shape, num_samples, memory_budget)
     run = chain_settings(count, num_chains, warmup, thin)
     if run.warmup + run.thin * run.length > MAX_COUNT:
         raise ArgumentError(f"A chain can make at most {MAX_COUNT:,} sweeps. Lower thin or warmup.")
+    if isinstance(net, HybridNetwork):
+        lengths = count, run.chains, max(run.length, MIN_LENGTH), run.length, run.warmup, run.thin
+        samples: Samples = chain_samples(key, walk_of(net), seen_of(net, data), domain, data._frame_kind, *lengths)
+        if not is_traced(samples.ok):
+            require_draws("gibbs", data, np.exp(samples.log_weights[..., 0]))
+            warn_of_disagreement(domain, samples.r_hat)
+        return samples
+    tables = net._expansion
     model, cases = ingredients("gibbs", tables, data, memory_budget)
     sizes = count, run.chains, run.length, tables.structure.domain.code_dtype
     found = _draws(key, schedule_of(tables), model, cases, *sizes, run.warmup, run.thin)
@@ -83,12 +94,13 @@ def chain_settings(count: int, num_chains: int, warmup: int | None, thin: int) -
 
 
 def warn_of_disagreement(domain: Domain, r_hat: AnyArray) -> None:
-    worst = np.nan_to_num(np.asarray(r_hat), nan=0, posinf=np.inf).reshape(-1, len(domain.variables)).max(0, initial=0)
-    if names := [domain.variables[v] for v in np.argsort(-worst, kind="stable") if worst[v] > tally.MAX_R_HAT]:
+    worst = np.nan_to_num(np.asarray(r_hat), nan=0, posinf=np.inf).reshape(-1, len(domain.names)).max(0, initial=0)
+    if names := [domain.names[v] for v in np.argsort(-worst, kind="stable") if worst[v] > tally.MAX_R_HAT]:
         cause = "Zeros in the tables may have trapped them" if np.isinf(worst).any() else "They may need more sweeps"
+        others = "likelihood_weighting" if domain.continuous else "importance_sampling or posterior_sampling"
         warn(
             f"The Gibbs chains have not mixed on {listing(names, 5)}: R-hat reaches {worst.max():.3g}, so do not trust "
-            f"the estimates. {cause}. Raise num_samples or thin, or use importance_sampling or posterior_sampling.",
+            f"the estimates. {cause}. Raise num_samples or thin, or use {others}.",
             AccuracyWarning,
         )
 

@@ -41,7 +41,7 @@ def posterior_draws(
         proposal = proposal_for(method, model, case)
         if method == "rejection_sampling":
             return _keep_accepted(key, proposal, count, dtype, cap)
-        return _weigh(*_keep_all(key, proposal, count, dtype), proposal.log_scale)
+        return weigh(*_keep_all(key, proposal, count, dtype), proposal.log_scale)
 
     shape = cases.log_likelihoods.shape[:-1]
     draws: Draws = for_each_case(one_case, shape, case_keys(key, shape), cases)
@@ -65,7 +65,7 @@ def _keep_all(key: jax.Array, proposal: Proposal, count: int, dtype: np.dtype[An
     return kept
 
 
-def _weigh(codes: jax.Array, log_weights: jax.Array | None, log_scale: jax.Array) -> Draws:
+def weigh(codes: jax.Array, log_weights: jax.Array | None, log_scale: jax.Array) -> Draws:
     if log_weights is None:  # exact draws
         ok = jnp.isfinite(log_scale)
         log_weights = jnp.full(len(codes), jnp.where(ok, 0, log_scale))

@@ -1,6 +1,6 @@
 """The proposal of each method that draws independent samples."""
 
-from typing import Literal, NamedTuple, NoReturn, TypeAlias
+from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -50,7 +50,7 @@ def ingredients(method: str, tables: Expansion, data: Data, memory_budget: float
         raise ArgumentError(NEEDS_DIRECTION)
     entries, logs = to_device(tables.entries.astype(tables.dtype)), log_likelihoods(tables, data)
     if is_traced(entries, logs):
-        entries, logs = _without_derivative((entries, jnp.where((entries >= 0).all(), logs, np.nan)))
+        entries, logs = without_derivative((entries, jnp.where((entries >= 0).all(), logs, np.nan)))
     if method == "posterior_sampling":
         layout, posterior, log_evidence = posterior_tables(tables, data, memory_budget)
         return Model(layout, entries), Case(logs, posterior, log_evidence)
@@ -62,11 +62,11 @@ def ingredients(method: str, tables: Expansion, data: Data, memory_budget: float
 
 
 @jax.custom_jvp
-def _without_derivative(arrays: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+def without_derivative(arrays: Any) -> Any:
     return arrays
 
 
-@_without_derivative.defjvp
+@without_derivative.defjvp
 def _refuse_derivative(*_: object) -> NoReturn:
     raise ArgumentError(
         "Samples have no derivative, since draws are discrete. Differentiate log_prob, marginals or query, "

@@ -19,7 +19,8 @@ def count_that_fits(net: Model, shape: tuple[int, ...], num_samples: object, mem
     """Check `num_samples`, and that so many draws for each case can be held."""
     count, domain = whole_number("num_samples", num_samples, most=2**62), net._domain
     # The draws exist twice while they are put in order.
-    needed = 2 * count * math.prod(shape) * (len(domain.variables) * domain.code_dtype.itemsize + net._dtype.itemsize)
+    row = len(domain.variables) * domain.code_dtype.itemsize + (1 + len(domain.continuous)) * net._dtype.itemsize
+    needed = 2 * count * math.prod(shape) * row
     if needed > budget_bytes(memory_budget) or count > MAX_COUNT:
         raise IntractableError(
             f"Keeping {count:,} samples needs about {bytes_text(needed)}, and the limits are "
@@ -32,7 +33,7 @@ def count_that_fits(net: Model, shape: tuple[int, ...], num_samples: object, mem
 def log_likelihoods(model: Expansion, data: Data) -> AnyArray:
     """Evidence of every kind as `[..., states of all variables]`, so that no change of it compiles anything."""
     domain, xp = data._domain, namespace(data.codes, *data._weights.values())
-    owners = np.repeat(np.arange(len(domain.sizes)), domain.sizes)
+    owners = np.repeat(np.arange(len(domain.sizes)), np.array(domain.sizes, int))
     codes = xp.asarray(data.codes)[..., owners]
     allowed = (codes < 0) | (codes == np.arange(len(owners)) - np.take(domain.offsets, owners))
     pieces: list[AnyArray] = []
@@ -44,7 +45,8 @@ def log_likelihoods(model: Expansion, data: Data) -> AnyArray:
     logs = xp.concatenate([*pieces, np.zeros((*data.shape, len(owners) - done))], axis=-1)
     auxiliary = np.zeros((*data.shape, model.structure.domain.offsets[-1] - len(owners)))
     logs = xp.concatenate([xp.where(allowed, logs, -np.inf), auxiliary], axis=-1)
-    return xp.where(invalid_cases(data)[..., None], np.nan, logs).astype(model.dtype)
+    invalid = invalid_cases(data)
+    return namespace(invalid, logs).where(invalid[..., None], np.nan, logs).astype(model.dtype)
 
 
 def for_each_case(function: Callable[..., Any], shape: tuple[int, ...], *by_case: Any) -> Any:
@@ -66,6 +68,6 @@ def no_sample(method: str, data: Data) -> SamplingError:
         "likelihood_weighting": "use importance_sampling or posterior_sampling",
     }.get(method, "use posterior_sampling, which is exact")
     return SamplingError(
-        f"{method} found no sample that agrees with the evidence on {listing(data.observed)}. "
+        f"{method} found no sample that agrees with the evidence on {listing(data.observed) or 'no variable'}. "
         f"Either it is impossible, which log_prob would show, or it is too unlikely for this method: {better}."
     )

@@ -1,5 +1,7 @@
 """The samplers whose draws are independent."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +13,9 @@ from jbn._exact.question import MEMORY_BUDGET, Model, budget_bytes, domain_of, v
 from jbn._model.arguments import MAX_COUNT, check_key, whole_number
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
+from jbn._model.hybrid import HybridNetwork
 from jbn._model.network import Network
+from jbn._sampling.hybrid import require_draws, require_hybrid_method, weighted_samples
 from jbn._sampling.independent import posterior_draws, prior_draws
 from jbn._sampling.layout import layout_of
 from jbn._sampling.proposals import Independent, ingredients
@@ -30,8 +34,17 @@ def sample(key: jax.Array, net: Network, num_samples: int, *, memory_budget: flo
     (100000, 4) 0.65
     """
     check_key(key)
-    domain = domain_of(net)
+    domain = domain_of(net, continuous=True)
     count = count_that_fits(net, (), num_samples, memory_budget)
+    if isinstance(net, HybridNetwork):
+        samples = weighted_samples(key, net, encode(domain, None), count)[0]
+        if not net._is_traced:
+            return samples.data
+        codes, values = (
+            jnp.where(samples.ok, samples.data.codes, -2),
+            jnp.where(samples.ok, samples.data.values, np.inf),
+        )
+        return replace(samples.data, codes=codes, _values=values)
     model = net._expansion
     entries, layout = to_device(model.entries.astype(model.dtype)), layout_of(model.structure, model.num_visible)
     codes = prior_draws(key, layout, entries, count, model.structure.domain.code_dtype)
@@ -126,9 +139,14 @@ def _draw(
     method: Independent, key: jax.Array, net: Model, evidence: Evidence, num_samples: int, budget: float, cap: int = 0
 ) -> Samples:
     check_key(key)
-    domain, tables = variables_of(net), net._expansion
-    data = encode(domain, evidence)
+    data = encode(domain := variables_of(net), evidence)
     count = count_that_fits(net, data.shape, num_samples, budget)
+    if isinstance(net, HybridNetwork):
+        require_hybrid_method(method, "likelihood_weighting or gibbs")
+        samples = weighted_samples(key, net, data, count)[0]
+        require_draws(method, data, samples.ess)
+        return samples
+    tables = net._expansion
     model, cases = ingredients(method, tables, data, budget)
     codes, *fields, rate = posterior_draws(key, method, model, cases, count, tables.structure.domain.code_dtype, cap)
     log_weights, ess, ok, log_evidence, error = fields

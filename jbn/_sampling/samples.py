@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +14,16 @@ from jax import lax
 from jbn._arrays import to_device
 from jbn._cpd.table import strides_of
 from jbn._engine.ordering import Scope
-from jbn._errors import ArgumentError, IntractableError
-from jbn._exact.question import target_positions
+from jbn._errors import IntractableError
+from jbn._exact.question import joint_positions, target_positions
 from jbn._model.data import Data
+from jbn._model.densities import JointMoments
 from jbn._model.display import is_printable
 from jbn._model.domain import Domain
 from jbn._model.frames import FrameKind
 from jbn._sampling import tally
 from jbn._sampling.estimates import Estimate, JointEstimate
+from jbn._sampling.moments import joint_moments, moments_of
 from jbn._sampling.request import for_each_case
 
 MAX_JOINT_CELLS = 2**20
@@ -62,21 +65,31 @@ class Samples:
 
     def marginals(self, *, targets: str | Iterable[str] | None = None) -> Estimate:
         """Estimate the posterior of each target, or of every variable, with standard errors."""
-        positions = target_positions(self.data._domain, targets)
-        probabilities, errors = _estimate(self, positions, False)
+        domain = self.data._domain
+        chosen = target_positions(domain, targets, continuous=True)
+        positions, columns = domain.split(chosen)
+        nothing = to_device(np.zeros((*self.ok.shape, 0), self.log_weights.dtype))
+        probabilities, errors = _estimate(self, positions, False) if positions else (nothing, nothing)
+        moments = spread = None
+        if columns:
+            moments, spread = moments_of(self.data.values[..., np.array(columns)], self.log_weights, self._chain_length)
         count = to_device(np.full(self.ok.shape, self.log_weights.shape[-1], np.int32))
         if self.acceptance_rate is not None:
             count = (self.log_weights == 0).sum(-1)
-        asked = self.data._domain.select(positions)
-        r_hat = None if self.r_hat is None else self.r_hat[..., np.array(positions)]
-        diagnostics = self.log_evidence_error, self.ess, self.ok, count, self.acceptance_rate, r_hat
-        return Estimate(probabilities, self.log_evidence, asked, self.data._frame_kind, errors, *diagnostics)
+        asked, places = domain.select(chosen), {name: i for i, name in enumerate(domain.names)}
+        r_hat = None if self.r_hat is None else self.r_hat[..., np.array([places[name] for name in asked.names])]
+        diagnostics = self.log_evidence_error, self.ess, self.ok, count, self.acceptance_rate, r_hat, spread
+        kind = self.data._frame_kind
+        return Estimate(probabilities, self.log_evidence, asked, kind, errors, *diagnostics, _continuous=moments)
 
-    def query(self, targets: str | Iterable[str]) -> JointEstimate:
-        """Estimate the joint posterior of one variable or several, with standard errors."""
-        if targets is None:
-            raise ArgumentError("query needs targets. For every variable's own posterior, use marginals.")
-        positions = target_positions(self.data._domain, targets)
+    def query(self, targets: str | Iterable[str]) -> Any:
+        """Estimate a joint posterior: a table with standard errors, or for continuous targets a mean and covariance."""
+        positions, columns = joint_positions(self.data._domain, targets)
+        if columns:
+            names = tuple(self.data._domain.continuous[column] for column in columns)
+            return JointMoments(
+                *joint_moments(self.data.values[..., np.array(columns)], self.log_weights), variables=names
+            )  # type: ignore[misc]
         asked = self.data._domain.select(positions)
         if math.prod(asked.sizes) > MAX_JOINT_CELLS or len(positions) > 32:
             raise IntractableError(

@@ -14,15 +14,17 @@ from jbn._arrays import AnyArray, is_traced, namespace, to_device
 from jbn._errors import AccuracyWarning, ArgumentError, listing, warn
 from jbn._exact.answering import log_total
 from jbn._exact.question import MEMORY_BUDGET, Model, budget_bytes, target_positions, variables_of
-from jbn._model.arguments import MAX_COUNT, check_key
+from jbn._model.arguments import MAX_COUNT, check_key, whole_number
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.domain import Domain
+from jbn._model.hybrid import HybridNetwork
 from jbn._progress import progress_bar
 from jbn._sampling import tally
 from jbn._sampling.accuracy import Goal, goal_of
 from jbn._sampling.estimates import Estimate
 from jbn._sampling.gibbs import MIN_LENGTH, NUM_CHAINS, chain_settings, warn_of_disagreement
+from jbn._sampling.hybrid import require_hybrid_method, streamed
 from jbn._sampling.messages import factor_graph, propagate
 from jbn._sampling.proposals import Case, ingredients
 from jbn._sampling.request import case_keys, for_each_case, no_sample
@@ -73,8 +75,13 @@ def estimate(
     """
     check_key(key)
     domain, name = variables_of(net), _sampler_name(method, max_proposals, (num_chains, warmup, thin))
-    positions, data = target_positions(domain, targets), encode(domain, evidence)
-    tables = net._expansion
+    data = encode(domain, evidence)
+    if isinstance(net, HybridNetwork):
+        require_hybrid_method(name, "method='likelihood_weighting'")
+        if absolute_error is not None or relative_error is not None:
+            raise ArgumentError("The bounds on the error are for probabilities. On a hybrid network, give num_samples.")
+        return streamed(key, net, data, whole_number("num_samples", num_samples, most=2**52), targets, progress)
+    positions, tables = target_positions(domain, targets), net._expansion
     dtype = tables.structure.domain.code_dtype
     traced = is_traced(key, tables.entries, data.codes, *data._weights.values()) or not math.prod(data.shape)
     most = MAX_COUNT if traced else 2**52

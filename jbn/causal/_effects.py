@@ -21,11 +21,11 @@ from jbn._model.arguments import graph_of
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
 from jbn._model.domain import Domain, domain
-from jbn._model.editing import with_nodes
 from jbn._model.encoding import match_headers
 from jbn._model.factor import Factor
 from jbn._model.labels import MISSING
 from jbn._model.network import Network
+from jbn._model.nodes import with_nodes
 from jbn.causal._adjustment import back_door_set, front_door_set
 from jbn.causal._interventions import at_random
 

@@ -21,11 +21,11 @@ from jbn._model.building import Node, structure_of
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
 from jbn._model.domain import Domain
-from jbn._model.editing import fresh_name, with_nodes
 from jbn._model.encoding import match_headers
 from jbn._model.factor import Factor
 from jbn._model.labels import MISSING, scalar
-from jbn._model.network import Network, network
+from jbn._model.network import Network
+from jbn._model.nodes import fresh_name, network, with_nodes
 from jbn.causal._interventions import Interventions, do
 
 

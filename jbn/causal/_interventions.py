@@ -7,6 +7,7 @@ import numpy as np
 
 from jbn._arrays import is_traced, namespace, real_array
 from jbn._cpd.base import CPD
+from jbn._cpd.continuous import LinearGaussian
 from jbn._cpd.table import Table
 from jbn._errors import ArgumentError, listing
 from jbn._exact.question import domain_of
@@ -14,10 +15,12 @@ from jbn._model.arguments import require_mapping
 from jbn._model.building import Node
 from jbn._model.conversion import encode
 from jbn._model.data import Data, invalid_cases
-from jbn._model.editing import with_nodes
 from jbn._model.encoding import match_headers
+from jbn._model.hybrid import is_continuous
 from jbn._model.labels import MISSING, scalar, state_names
+from jbn._model.measurements import measurements
 from jbn._model.network import Network
+from jbn._model.nodes import with_nodes
 
 Interventions = Mapping[str, object] | Data
 
@@ -29,17 +32,18 @@ def do(net: Network, interventions: Interventions) -> Network:
 
     A variable's value in `interventions` is one of:
 
-    - a label, or a `Table` over its states alone, which cuts it from its parents;
+    - a label or a number, or a CPD with no parents, which cuts it from its parents;
     - a CPD over its present parents;
     - a `Node`, to give it other parents.
 
-    `interventions` may also be one case of `Data`, which can be traced. Its unobserved variables are left alone.
+    `interventions` may also be one case of `Data`, which can be traced. Its unobserved variables are left alone,
+    but a traced value always sets its variable.
 
     >>> import jbn
     >>> print(f"{jbn.query(do(jbn.examples.sprinkler(), {'Sprinkler': 1}), 'Wet').values[1]:.3f}")
     0.945
     """
-    domain = domain_of(net)
+    domain = domain_of(net, continuous=True)
     if isinstance(interventions, Data):
         return with_nodes(net, _from_codes(net, encode(domain, interventions)))
     require_mapping(interventions, "do", "{variable: label or cpd}")
@@ -54,8 +58,9 @@ def at_random(net: Network, variable: str) -> Node:
 
 
 def _node(net: Network, position: int, value: object) -> Node | None:
-    name = net.variables[position]
-    states = net.states(name)
+    name = net._domain.by_position[position]
+    if not (states := net.states(name)):
+        return _continuous_node(net, name, value)
     if isinstance(value, Node):
         if value.name != name or (value.states is not None and state_names(name, value.states) != states):
             raise ArgumentError(f"The Node for {name!r} must have that name, and the states {listing(states)}.")
@@ -71,12 +76,36 @@ def _node(net: Network, position: int, value: object) -> Node | None:
     return None if code == MISSING else Node(name, Table(np.arange(len(states)) == code), states=states)
 
 
+def _continuous_node(net: Network, name: str, value: object) -> Node | None:
+    if isinstance(value, Node | CPD):
+        node = (
+            value
+            if isinstance(value, Node)
+            else Node(name, value, parents=() if _is_root(value) else net.parents(name))
+        )
+        if node.name != name or not is_continuous(node):
+            raise ArgumentError(f"{name!r} is continuous, so it takes a number, a LinearGaussian or a Uniform.")
+        return node
+    if (number := measurements(name, value)).ndim:
+        raise ArgumentError(f"do takes one number for {name!r}. For a batch, map over the numbers with jax.vmap.")
+    return None if not is_traced(number) and np.isnan(number) else Node(name, LinearGaussian([], number, 0))
+
+
+def _is_root(cpd: CPD) -> bool:
+    """Whether a continuous CPD has no weights and no axes."""
+    fields = vars(cpd).items()
+    return all(getattr(real_array(x), "shape", None) == ((0,) if name == "weights" else ()) for name, x in fields)
+
+
 def _from_codes(net: Network, data: Data) -> Iterator[Node]:
     if data.shape or data._weights:
         raise ArgumentError(f"The Data for do must be one case, of plain labels. {_BATCHES}")
     codes, invalid = namespace(data.codes).asarray(data.codes), invalid_cases(data)
+    for name in (data._domain.continuous[column] for column in data._measured):
+        if node := _continuous_node(net, name, data[name]):
+            yield node
     for v in data._coded:
-        name, xp = net.variables[v], namespace(codes)
+        name, xp = data._domain.variables[v], namespace(codes)
         chosen = np.arange(len(net.states(name))) == codes[v]
         if is_traced(codes):  # whether it is set is not known, so its parents stay
             table = xp.where(invalid, np.nan, xp.where(codes[v] == MISSING, net.table(name), chosen))

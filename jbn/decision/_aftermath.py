@@ -11,8 +11,8 @@ from jbn._cpd.table import Table
 from jbn._errors import IntractableError
 from jbn._graph.trails import reachable
 from jbn._model.building import Node
-from jbn._model.editing import fresh_name, with_nodes
 from jbn._model.network import Network
+from jbn._model.nodes import fresh_name, with_nodes
 from jbn.causal._interventions import at_random
 
 _MAX_ENTRIES = 2**24

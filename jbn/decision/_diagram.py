@@ -16,7 +16,8 @@ from jbn._graph.names import as_names
 from jbn._model.building import Node
 from jbn._model.display import table_text
 from jbn._model.labels import state_names
-from jbn._model.network import Network, network
+from jbn._model.network import Network
+from jbn._model.nodes import network
 
 _STATIC = {"static": True}
 

@@ -22,8 +22,8 @@ from jbn._model.arguments import require_mapping
 from jbn._model.building import Node
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
-from jbn._model.editing import with_nodes
 from jbn._model.network import Network
+from jbn._model.nodes import with_nodes
 from jbn.causal import do
 from jbn.decision._diagram import InfluenceDiagram
 from jbn.decision._policies import Policy, Solution

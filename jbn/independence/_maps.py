@@ -14,7 +14,8 @@ from jbn._graph.dag import DAG
 from jbn._graph.names import as_names
 from jbn._model.arguments import graph_of, tolerance
 from jbn._model.building import Node
-from jbn._model.network import Network, network
+from jbn._model.network import Network
+from jbn._model.nodes import network
 from jbn.independence._numerical import TOLERANCE, Tester, concrete_joint, largest_gap
 from jbn.independence._statements import (
     Statement,

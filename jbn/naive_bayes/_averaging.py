@@ -10,12 +10,13 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, to_device
+from jbn._errors import ArgumentError
 from jbn._graph.dag import DAG
 from jbn._learning import dirichlet
 from jbn._learning.batches import Observations, Weights
-from jbn._learning.conjugate import network_of
 from jbn._learning.counting import Counter
 from jbn._learning.edge_priors import EdgePrior, edge_log_odds
+from jbn._learning.estimates import network_of
 from jbn._learning.layout import States
 from jbn._learning.priors import Prior, check_prior, prior_counts
 from jbn._model.network import Network
@@ -80,6 +81,10 @@ class Average(NamedTuple):
 
 def averaged(counter: Counter, prior: Prior, edge_prior: EdgePrior) -> Average:
     """The class is the first variable of the counts."""
+    if continuous := counter.layout.domain.continuous:
+        raise ArgumentError(
+            f"Averaging is for discrete features, and {continuous[0]!r} is continuous. Use jbn.discretize."
+        )
     linked, counts = counter.structure, counter.counts
     target, *features = linked.domain.variables
     apart = structure(linked.domain, DAG(dict.fromkeys(linked.domain.variables, ())))

@@ -14,14 +14,15 @@ from jbn._graph.dag import DAG
 from jbn._graph.names import as_names
 from jbn._learning import iterative
 from jbn._learning.batches import Observations, Weights, empty_data, find_header, is_stream, named_columns, select
-from jbn._learning.conjugate import estimate
 from jbn._learning.counting import Counter
+from jbn._learning.estimates import estimate
 from jbn._learning.gradient import descend
 from jbn._learning.iterative import Fit
 from jbn._learning.layout import States
-from jbn._learning.objective import Objective
-from jbn._learning.priors import Prior, check_prior, prior_counts
+from jbn._learning.objective import Objective, prior_and_fixed
+from jbn._learning.priors import Prior, check_prior
 from jbn._model.data import Data, Evidence
+from jbn._model.domain import Domain
 from jbn._model.labels import spellings
 from jbn._model.network import Network
 from jbn.naive_bayes._prediction import class_position, log_joint
@@ -44,7 +45,8 @@ def fit(
 ) -> Network:
     """Fit a classifier of `target` from the other columns, or from `features`, by counting.
 
-    A feature's cell may be missing. The other arguments are those of `jbn.fit`.
+    A feature's cell may be missing, and a continuous one is normal in each class. The other arguments are those of
+    `jbn.fit`.
 
     >>> import jbn
     >>> mail = {"spam": ["yes", "yes", "no", "no"], "offer": [1, 1, 0, None], "agenda": [0, 0, 1, 1]}
@@ -73,7 +75,16 @@ def count(
             if is_stream(data)
             else select(data, dag.variables, weights)
         )
-    return Counter(dag, states, skip_leaves=True).add(data, weights, progress).finish()
+    counter = Counter(dag, states, skip_leaves=True).add(data, weights, progress)
+    require_labels(counter.layout.domain)
+    return counter.finish()
+
+
+def require_labels(known: Domain) -> None:
+    if (target := known.names[0]) in known.continuous:
+        raise EvidenceError(
+            f"The target {target!r} holds measurements, and a class must be a label. List its `states`."
+        )
 
 
 def star(target: str, features: Iterable[str]) -> DAG:
@@ -128,11 +139,12 @@ def fit_gradient(
     found = iterative.survey(
         dag, data if features is None else select(data, dag.variables, weights), weights, states, False
     )
+    require_labels(found.start._domain)
     if 0 not in found.observed:
         raise EvidenceError(f"Every cell is empty in the column of the target {dag.variables[0]!r}.")
     iterative.check_informed(found, ())
-    alpha = prior_counts(found.start._structure, prior)
-    objective = Objective(found.start, alpha, found.total_weight, _RowLoss(bool(discriminative)), ())
+    penalty = prior_and_fixed(found.start, prior, ())[0]
+    objective = Objective(found.start, penalty, found.total_weight, _RowLoss(bool(discriminative)), ())
     return descend(objective, found, optimizer, num_steps, key, batch_size, tol, progress)
 
 

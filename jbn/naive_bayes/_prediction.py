@@ -11,11 +11,16 @@ import numpy as np
 from jbn._arrays import AnyArray, Host, is_traced, namespace, safe_log, to_device
 from jbn._errors import ArgumentError, ModelError, listing
 from jbn._exact.answering import impossible
-from jbn._exact.question import domain_of
+from jbn._exact.components import evaluate, ranked
+from jbn._exact.groups import Block, Selection, blocks_of
+from jbn._exact.hybrid import chunks
+from jbn._exact.question import MEMORY_BUDGET, domain_of
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence, invalid_cases
+from jbn._model.hybrid import HybridNetwork
 from jbn._model.marginals import Marginals
 from jbn._model.network import Network
+from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
 
 Unseen: TypeAlias = Literal["error", "missing"]
@@ -63,11 +68,13 @@ def contributions(net: Network, data: Evidence, *, unseen: Unseen = "error") -> 
     {'Flu': -6.91, 'Fever': -0.91, 'Cough': 2.71}
     """
     encoded = features_of(net, data, unseen)
-    table, (_, starts) = _log_table(net), _layout(net._structure)
-    xp = namespace(table, encoded.codes, *encoded._weights.values())
+    tables = _tables_of(net)
+    table, (_, starts) = _log_table(tables), _layout(tables._structure)
+    xp = namespace(table, *jax.tree.leaves((net, encoded)))
     terms = xp.asarray(table)[xp.asarray(_hard_codes(encoded)) + starts]
-    soft = dict(_soft_terms(net, encoded))
-    by_variable = [soft[v] if v in soft else terms[..., v, :] for v in range(len(net.variables))]
+    soft = dict(_soft_terms(tables, encoded)) | dict(_measured_terms(net, encoded))
+    positions = net._domain.positions(net.variables, continuous=True)
+    by_variable = [soft[v] if v in soft else terms[..., v, :] for v in positions]
     invalid = invalid_cases(encoded)[..., None]
     with np.errstate(invalid="ignore"):
         odds = [xp.where(invalid, np.nan, xp.where(np.arange(t.shape[-1]), t - t[..., :1], 0)) for t in by_variable]
@@ -75,15 +82,15 @@ def contributions(net: Network, data: Evidence, *, unseen: Unseen = "error") -> 
 
 
 def class_position(net: Network) -> int:
-    domain_of(net)
-    if net._structure.forms:
+    domain_of(net, continuous=True)
+    if _tables_of(net)._structure.forms:
         raise ModelError("The fast path is for tables. For a network with compact CPDs, use jbn.marginals.")
-    return _class_position(net._structure)
+    return _class_position(net._layout if isinstance(net, HybridNetwork) else net._structure)
 
 
 @lru_cache(maxsize=32)
-def _class_position(structure: Structure) -> int:
-    names, root = structure.domain.variables, structure.domain.position(structure.dag.order[0])
+def _class_position(structure: Structure | Regressions) -> int:
+    names, root = structure.domain.by_position, structure.domain.position(structure.dag.order[0])
     for v, family in enumerate(structure.families):
         if v != root and family != (root, v):
             parents = listing([names[parent] for parent in family[:-1]]) or "none"
@@ -99,7 +106,7 @@ def features_of(net: Network, data: Evidence, unseen: Unseen) -> Data:
     if unseen not in ("error", "missing"):
         raise ArgumentError(f"unseen must be 'error' or 'missing', not {unseen!r}.")
     label = class_position(net)
-    encoded = encode(domain_of(net), data, range(len(net.variables)) if unseen == "missing" else [label])
+    encoded = encode(net._domain, data, range(len(net.variables)) if unseen == "missing" else [label])
     return encoded._without((label,)) if label in encoded._coded or label in encoded._weights else encoded
 
 
@@ -118,6 +125,10 @@ def normalized(net: Network, data: Data) -> tuple[AnyArray, AnyArray]:
 
 def log_joint(net: Network, data: Data) -> AnyArray:
     """log P(class, features) for every class. Evidence on the class is not looked at."""
+    if isinstance(net, HybridNetwork):
+        measured, invalid = _log_densities(net, data._flat()), invalid_cases(data)[..., None]
+        total = log_joint(net._discrete, data._discrete()) + measured.reshape(*data.shape, measured.shape[1])
+        return namespace(total, invalid).where(invalid, np.nan, total)
     table, (_, starts) = _log_table(net), _layout(net._structure)
     codes = _hard_codes(data).reshape(-1, len(starts)).T
     starts = starts[:, None]
@@ -134,6 +145,34 @@ def log_joint(net: Network, data: Data) -> AnyArray:
             logs = namespace(logs, term).add(logs, term)
     invalid = invalid_cases(data)
     return jax.numpy.where(invalid[..., None], np.nan, logs) if is_traced(invalid) else logs
+
+
+def _tables_of(net: Network) -> Network:
+    return net._discrete if isinstance(net, HybridNetwork) else net
+
+
+def _blocks(net: HybridNetwork) -> list[Block]:
+    return blocks_of(net._layout, Selection(frozenset(net._layout.of), frozenset()), MEMORY_BUDGET)
+
+
+def _log_densities(net: HybridNetwork, cases: Data) -> AnyArray:
+    """`[cases, classes]`, of all the continuous features together."""
+    label, flat, pieces = class_position(net), net._flat, []
+    for rows in [slice(None)] if net._is_traced or cases._is_traced else chunks(_blocks(net), len(cases), "nothing"):
+        chunk = cases._rows(rows)._without((label,))
+        logs = evaluate(_blocks(net), (), flat, chunk, "nothing", net._dtype).logs
+        pieces.append(logs.get((label,), np.zeros((net._domain.sizes[label], len(chunk)), net._dtype)).T)
+    return namespace(*pieces).concatenate(pieces)
+
+
+def _measured_terms(net: Network, data: Data) -> Iterator[tuple[int, AnyArray]]:
+    if not isinstance(net, HybridNetwork):
+        return
+    cases, scope = data._flat(), (class_position(net),)
+    [part] = evaluate(_blocks(net), (), net._flat, cases, "nothing", net._dtype).parts
+    for g, column in enumerate(part.block.columns[:, 0].tolist()):
+        logs = ranked(part.logs[g], None if part.masses is None else part.masses[g], scope, cases)
+        yield len(net._domain.variables) + column, logs.T.reshape(*data.shape, len(logs))
 
 
 @lru_cache(maxsize=32)

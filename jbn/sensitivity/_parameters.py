@@ -20,8 +20,8 @@ from jbn._exact.question import MEMORY_BUDGET, budget_bytes, domain_of
 from jbn._exact.single_case import whole_order
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence, check_range
-from jbn._model.editing import tabulated
 from jbn._model.network import Network
+from jbn._model.nodes import tabulated
 from jbn._model.propositions import Proposition
 from jbn._model.ranking import Ranking
 from jbn._model.structure import Structure

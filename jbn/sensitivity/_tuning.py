@@ -15,9 +15,9 @@ from jbn._graph.names import Names
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
 from jbn._model.display import is_printable
-from jbn._model.editing import tabulated
 from jbn._model.labels import scalar
 from jbn._model.network import Network
+from jbn._model.nodes import tabulated
 from jbn._model.propositions import Proposition
 from jbn.sensitivity._parameters import Parameter, derivatives, parameters_of, sum_of_others, with_slopes
 

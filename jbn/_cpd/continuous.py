@@ -1,0 +1,224 @@
+"""The CPDs that have a continuous child or continuous parents.
+
+Each is a regression with one row of coefficients for each configuration of its discrete parents. A row holds, for each
+linear predictor, the weights and then the bias. A Gaussian's ends with its scale, and a uniform's is its two ends.
+"""
+
+import enum
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+
+from jbn._arrays import AnyArray, is_traced, namespace, real_array, to_device
+from jbn._cpd.base import CPD, Bound, Family
+from jbn._errors import listing
+
+
+class Kind(enum.IntEnum):
+    GAUSSIAN = 0
+    UNIFORM = 1
+    PROBIT = 2
+    SIGMOID = 3
+    SOFTMAX = 4
+
+    @property
+    def is_threshold(self) -> bool:
+        """Whether the child is discrete."""
+        return self >= Kind.PROBIT
+
+
+class Coefficients(NamedTuple):
+    kind: Kind
+    rows: AnyArray
+    """`[*discrete parents, width]`."""
+
+
+class Regressive(CPD):
+    _continuous: ClassVar[bool]
+    """Whether the child is."""
+
+    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Coefficients:
+        """Check this CPD. `family` has the discrete parents and the child, and `inputs` the continuous parents."""
+        raise NotImplementedError
+
+    def _bind(self, family: Family) -> Bound:
+        kind = type(self).__name__
+        if self._continuous:
+            raise family.fault(f"is a {kind}, which is for a continuous variable. Leave `states` out")
+        raise family.fault(f"is a {kind}, which needs a continuous parent. With none, use a Table")
+
+
+@dataclass(frozen=True, eq=False)
+class Regressed(Regressive):
+    """A checked CPD, with no names in it."""
+
+    coefficients: Coefficients
+
+    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Coefficients:
+        return self.coefficients
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class LinearGaussian(Regressive):
+    """A continuous child that is normal around `weights @ x + bias`, with the standard deviation `scale`.
+
+    `x` holds the continuous parents in declared order. `weights` is `[*discrete parents, continuous parents]`, and the
+    others are `[*discrete parents]`. Each may leave out the discrete axes, to be the same for all of them.
+
+    >>> harvest, cost = LinearGaussian([], 5, 1), LinearGaussian([-0.5], bias=[10, 5], scale=[1, 0.5])
+    """
+
+    weights: Any
+    bias: Any
+    scale: Any
+    _continuous = True
+
+    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Coefficients:
+        scale = _checked(family, self.scale, "scale")
+        if not is_traced(scale) and (scale < 0).any():
+            raise family.fault(f"has the scale {scale.min():g}. A standard deviation cannot be negative")
+        weights = _weights(family, self.weights, inputs)
+        return _joined(Kind.GAUSSIAN, weights, _checked(family, self.bias, "bias")[..., None], scale[..., None])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Uniform(Regressive):
+    """A continuous child that is uniform from `low` to `high`, which may have an axis for each discrete parent.
+
+    >>> angle = Uniform(0, 360)
+    """
+
+    low: Any
+    high: Any
+    _continuous = True
+
+    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Coefficients:
+        if inputs:
+            raise family.fault(f"is a Uniform, which takes no continuous parent such as {inputs[0]!r}")
+        low, high = _checked(family, self.low, "low"), _checked(family, self.high, "high")
+        if not is_traced(low, high) and (empty := low >= high).any():
+            raise family.fault(f"runs from {low[empty][0]:g} to {high[empty][0]:g}, but `low` must be below `high`")
+        return _joined(Kind.UNIFORM, low[..., None], high[..., None])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Probit(Regressive):
+    """A child of two states, with P(second state) = Φ(weights @ x + bias). The shapes are those of `LinearGaussian`.
+
+    >>> buys = Probit([-1], 6)
+    """
+
+    weights: Any
+    bias: Any
+    _continuous = False
+
+    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Coefficients:
+        if family.sizes[-1] != 2:
+            raise family.fault(f"is a Probit, which needs two states and has {family.sizes[-1]}. For more, use Softmax")
+        return _joined(
+            Kind.PROBIT, _weights(family, self.weights, inputs), _checked(family, self.bias, "bias")[..., None]
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Softmax(Regressive):
+    """A discrete child with probabilities in proportion to exp(x @ weights + bias).
+
+    `weights` is `[*discrete parents, continuous parents, states]`, and `bias` is `[*discrete parents, states]`. Each
+    may leave out the discrete axes. With two states, both may leave out the last axis: P(second state) is then a
+    sigmoid.
+
+    >>> grade, passes = Softmax([[-1, 0, 1]], [0, 1, 0]), Softmax([2], -1)
+    """
+
+    weights: Any
+    bias: Any
+    _continuous = False
+
+    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Coefficients:
+        *given, size = family.sizes
+        shapes = [getattr(real_array(x), "shape", None) for x in (self.weights, self.bias)]
+        by_state = shapes[0] in [(*lead, len(inputs), size) for lead in ((), given)]
+        lone = shapes[0] in [(len(inputs),), (*given, len(inputs)), ()] and shapes[1] in [(), tuple(given)]
+        if size == 2 and lone:
+            if by_state and shapes[1] == (size,):
+                raise family.fault(
+                    "has shapes that fit both a sigmoid for each state of its discrete parent and one softmax for "
+                    "both. Give weights of shape (2, 2, 2) and a bias of shape (2, 2)"
+                )
+            bias = _checked(family, self.bias, "bias")
+            return _joined(Kind.SIGMOID, _weights(family, self.weights, inputs), bias[..., None])
+        weights = _checked(family, self.weights, "weights", (len(inputs), size), f"{listing(inputs)}, and its states")
+        bias = _checked(family, self.bias, "bias", (size,), "its states")
+        rows = _joined(Kind.SOFTMAX, weights.swapaxes(-1, -2), bias[..., None]).rows
+        return Coefficients(Kind.SOFTMAX, rows.reshape(*given, -1))
+
+
+def _checked(family: Family, value: object, what: str, tail: tuple[int, ...] = (), of: str = "") -> AnyArray:
+    """Spread an array over the discrete parents."""
+    array, shape = real_array(value), (*family.sizes[:-1], *tail)
+    if array is None or array.shape not in (shape, tail):
+        axes = " and then ".join(filter(None, (listing(family.names[:-1]), of)))
+        found = "no rectangular array of real numbers" if array is None else f"shape {array.shape}"
+        raise family.fault(f"needs `{what}` of shape {shape}{f', over {axes}' * bool(axes)}, and has {found}")
+    if not is_traced(array) and not np.isfinite(array).all():
+        raise family.fault(f"has {array[~np.isfinite(array)][0]} in `{what}`, which must be finite")
+    return namespace(array).broadcast_to(array, shape)
+
+
+def _weights(family: Family, value: object, inputs: tuple[str, ...]) -> AnyArray:
+    array = real_array(value)
+    if array is not None and (array.shape, len(inputs)) == ((), 1):
+        value = array[None]
+    return _checked(family, value, "weights", (len(inputs),), f"its continuous parents {listing(inputs)}".strip())
+
+
+def _joined(kind: Kind, *pieces: AnyArray) -> Coefficients:
+    return Coefficients(kind, namespace(*pieces).concatenate([piece for piece in pieces if piece.size], -1))
+
+
+def cpd_of(kind: Kind, rows: AnyArray, size: int) -> CPD:
+    """The CPD as users know it. `size` is the number of the child's states."""
+    if kind is Kind.SOFTMAX:
+        by_state = rows.reshape(*rows.shape[:-1], size, -1)
+        return Softmax(to_device(by_state[..., :-1].swapaxes(-1, -2)), to_device(by_state[..., -1]))
+    if kind is Kind.UNIFORM:
+        return Uniform(to_device(rows[..., 0]), to_device(rows[..., 1]))
+    if kind is Kind.GAUSSIAN:
+        return LinearGaussian(to_device(rows[..., :-2]), to_device(rows[..., -2]), to_device(rows[..., -1]))
+    return (Probit if kind is Kind.PROBIT else Softmax)(to_device(rows[..., :-1]), to_device(rows[..., -1]))
+
+
+def state_log_probs(kind: Kind, predictors: AnyArray) -> AnyArray:
+    """From a threshold's `[predictors, ...]`, the log-probabilities `[states, ...]`."""
+    xp = namespace(predictors)
+    if kind is Kind.SOFTMAX:
+        return (jax.nn if xp is jnp else scipy.special).log_softmax(predictors, 0)
+    both = xp.concatenate([-predictors, predictors])
+    if kind is Kind.SIGMOID:
+        return -xp.logaddexp(0, -both)
+    return (jax.scipy.special if xp is jnp else scipy.special).log_ndtr(both)
+
+
+def normal_log_density(deviations: AnyArray, scales: AnyArray) -> AnyArray:
+    xp = namespace(deviations, scales)
+    return -0.5 * (deviations / scales) ** 2 - (xp.log(scales) + 0.5 * math.log(2 * math.pi))
+
+
+def uniform_log_density(values: AnyArray, low: AnyArray, high: AnyArray) -> AnyArray:
+    xp = namespace(values, low, high)
+    return xp.where((low <= values) & (values <= high), -xp.log(xp.where(high > low, high - low, 1)), -np.inf)
+
+
+def rounding(dtype: Any) -> float:
+    """How far a value may lie from a point mass and still be on it, as a share of the terms that add up to it."""
+    return 32 * float(np.finfo(dtype).eps)

@@ -1,0 +1,178 @@
+"""Cutting continuous variables into bins, in data and in networks."""
+
+import math
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import jax
+import numpy as np
+from scipy.special import ndtr
+
+from jbn._arrays import Host, real_array
+from jbn._cpd.base import Family
+from jbn._cpd.continuous import Kind, state_log_probs
+from jbn._cpd.table import Table
+from jbn._errors import ArgumentError, EvidenceError
+from jbn._graph.dag import DAG
+from jbn._learning.batches import Reading, is_stream, named_columns
+from jbn._learning.layout import Layout
+from jbn._model import frames
+from jbn._model.arguments import check_key, whole_number
+from jbn._model.bins import Bins
+from jbn._model.building import Node
+from jbn._model.conversion import encode
+from jbn._model.data import Data, Evidence, place
+from jbn._model.domain import Domain, mixed_domain
+from jbn._model.hybrid import HybridNetwork
+from jbn._model.labels import spellings
+from jbn._model.network import Network
+from jbn._model.nodes import network
+from jbn._model.regressions import Regression
+from jbn._sampling.samplers import sample
+
+MAX_BINS = 10_000
+
+_POINTS = 64
+"""How many values stand for one bin of a parent."""
+_DIGITS = 4
+_TAIL = 1e-3
+"""The share of a network's samples at each end that equal widths ignore, since a normal has no ends."""
+
+
+def discretize(
+    source: Network | Evidence,
+    bins: int | Mapping[str, int | Sequence[float]] = 5,
+    *,
+    method: Literal["quantile", "width"] = "quantile",
+    key: jax.Array | None = None,
+    num_samples: int = 100_000,
+) -> Any:
+    """Cut the continuous variables of a table or of a network into bins, and return `Data` or a `Network`.
+
+    `bins` is a count, or for some variables a count or the edges between the bins; the others then get 5. `method`
+    gives the bins equal shares or equal widths. The outer two have no ends, and a bin holds its lower edge. The states
+    are named after the edges, such as "[1.5, 3)", so raw numbers still work as evidence, also after fitting or saving.
+
+    A network needs a `key`, for `num_samples` draws that show where its variables lie.
+
+    >>> import jbn
+    >>> data = discretize({"Age": [3.5, 17, 40, 71], "Votes": ["no", "no", "yes", "yes"]}, {"Age": [18]})
+    >>> data.states("Age")
+    ('[-inf, 18)', '[18, inf)')
+    >>> jbn.query(jbn.fit(jbn.DAG({"Votes": "Age"}), data), "Votes", {"Age": 25.0}).values.tolist()
+    [0.0, 1.0]
+    """
+    if method not in ("quantile", "width"):
+        raise ArgumentError(f"method must be 'quantile' or 'width', not {method!r}.")
+    named = dict(bins) if isinstance(bins, Mapping) else {}
+    if isinstance(source, Network):
+        check_key(key, "To discretise a network, `key`")
+        assert key is not None
+        data = sample(key, source, num_samples)
+    else:
+        data = _table(source, named)
+    if data._is_traced:
+        raise ArgumentError("The bins depend on the numbers, so those must be concrete.")
+    known, values = data._domain, np.asarray(data._flat()._values, np.float64)
+    if discrete := [name for name in named if known.column(name) is None]:
+        raise ArgumentError(f"{discrete[0]!r} is discrete already, so it takes no bins.")
+    tail = _TAIL * isinstance(source, Network)
+    found = {
+        name: _bins(name, values[:, i], named.get(name, 5 if isinstance(bins, Mapping) else bins), method, tail)
+        for i, name in enumerate(known.continuous)
+    }
+    binned = mixed_domain(
+        {name: found[name].labels if name in found else known.states_of(name) for name in known.names}
+    )
+    if not isinstance(source, Network):
+        return place(encode(binned, data))
+    if not isinstance(source, HybridNetwork):
+        return source
+    points = [_points(values[:, i], found[name]) for i, name in enumerate(known.continuous)]
+    return network(_nodes(source, binned, points))
+
+
+def _table(source: Evidence, continuous: Mapping[str, object]) -> Data:
+    if isinstance(source, Data):
+        return source
+    if is_stream(source):
+        raise ArgumentError("discretize takes one table, or a network.")
+    names = [spellings(header)[0] for header, _ in named_columns(source)]
+    layout, reading = Layout(DAG(dict.fromkeys(names, ())), dict.fromkeys(continuous)), Reading(source, None)
+    data = layout.read(reading, next(iter(reading))).data
+    if stateless := layout.stateless():
+        raise EvidenceError(f"Every cell is empty in the column of {stateless[0]!r}. Leave it out.")
+    return replace(data, _frame_kind=frames.frame_kind(source) or "pandas")
+
+
+def _bins(name: str, values: Host, wanted: object, method: str, tail: float) -> Bins:
+    if not isinstance(wanted, numbers.Real):
+        edges = real_array(wanted)
+        if (
+            edges is None
+            or edges.ndim != 1
+            or len(edges) >= MAX_BINS
+            or not (np.diff(edges) > 0).all()
+            or np.isnan(edges).any()
+        ):
+            raise ArgumentError(
+                f"The bins of {name!r} must be a count, or fewer than {MAX_BINS:,} rising edges, not {wanted!r}."
+            )
+        return Bins((-math.inf, *(float(str(edge)) for edge in edges[np.isfinite(edges)]), math.inf))
+    count, values = whole_number(f"The number of bins of {name!r}", wanted, most=MAX_BINS), values[~np.isnan(values)]
+    if not len(values):
+        raise EvidenceError(f"Every cell is empty in the column of {name!r}, so its edges must be given.")
+    shares, (low, high) = np.arange(1, count) / count, np.quantile(values, [tail, 1 - tail])
+    edges = np.quantile(values, shares) if method == "quantile" else low + shares * (high - low)
+    # Many equal values can make two quantiles the same. Their bins are merged.
+    edges = np.unique(edges[edges > values.min()])
+    nearest = np.diff([values.min(), *edges, values.max()])
+    digits = _DIGITS - 1 - math.floor(math.log10(nearest[nearest > 0].min())) if len(edges) else 0
+    return Bins((-math.inf, *(round(edge, digits) for edge in edges.tolist()), math.inf))
+
+
+def _points(values: Host, bins: Bins) -> Host:
+    """`[bins, points]`: quantiles within each bin, or for one that no draw fell in its finite edges."""
+    codes, shares, rows = bins.codes(values, -1), (np.arange(_POINTS) + 0.5) / _POINTS, []
+    for code in range(len(bins.edges) - 1):
+        inside, edges = values[codes == code], np.array(bins.edges[code : code + 2])
+        rows.append(np.quantile(inside if len(inside) else edges[np.isfinite(edges)], shares))
+    return np.stack(rows)
+
+
+def _nodes(net: HybridNetwork, binned: Domain, points: Sequence[Host]) -> Iterator[Node]:
+    for node in net._nodes():
+        if not (one := net._layout.of.get(net._domain.position(node.name, continuous=True))):
+            yield node
+            continue
+        names = (*node.parents, node.name)
+        Family(names, tuple(map(binned.states_of, names)), binned.code).check_table()
+        bins = binned.matcher(binned.position(node.name)).bins
+        table = _tabulated(one, one.rows(net._flat), [points[column] for column in one.inputs], bins)
+        # Its axes are the discrete parents and then the continuous ones.
+        axes = sorted(range(len(node.parents)), key=lambda i: not net.states(node.parents[i]))
+        table = np.moveaxis(table, range(len(axes)), axes).astype(net._dtype)
+        yield Node(node.name, Table(table), parents=node.parents, states=binned.states_of(node.name))
+
+
+def _tabulated(one: Regression, rows: Host, points: Sequence[Host], bins: Bins | None) -> Host:
+    """Average the child's distribution over values of the parents, each taken independently within its bin."""
+    rows, total = rows.reshape(*one.shape, *[1] * len(points), one.predictors, -1), np.zeros(())
+    for i in range(count := _POINTS if points else 1):
+        # Each parent goes through its points with a stride of its own, which makes a lattice.
+        parents = np.ix_(*(x[:, i * pow(27, k, _POINTS) % _POINTS] for k, x in enumerate(points)))
+        predictors = rows[..., len(points)] + sum(rows[..., k] * x[..., None] for k, x in enumerate(parents))
+        if one.kind.is_threshold:
+            total = total + np.moveaxis(np.exp(state_log_probs(one.kind, np.moveaxis(predictors, -1, 0))), 0, -1)
+            continue
+        assert bins is not None
+        above, last = np.array(bins.edges) - predictors, rows[..., -1]
+        if one.kind is Kind.UNIFORM:
+            below = np.clip(above / (last - predictors), 0, 1)
+        else:
+            below = np.where(last == 0, above > 0, ndtr(above / np.where(last == 0, 1, last)))
+        total = total + np.diff(below)
+    table: Host = total / count
+    return table

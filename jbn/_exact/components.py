@@ -1,0 +1,176 @@
+"""Continuous evidence as log-likelihoods over discrete variables, and each group's posterior in each component."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jbn._arrays import AnyArray, held_constant, is_traced, matmul, namespace
+from jbn._cpd.continuous import normal_log_density, rounding, state_log_probs, uniform_log_density
+from jbn._engine.gaussian import Spread, condition, floors_of
+from jbn._engine.ordering import Scope
+from jbn._exact.groups import Block
+from jbn._model.data import Data
+from jbn._model.densities import Mixture, Mixtures
+from jbn._model.regressions import Regression
+
+
+class Part(NamedTuple):
+    """The posterior of a block, `[groups, components, cases, ...]`. The spread may have one case for all."""
+
+    block: Block
+    means: AnyArray
+    spread: AnyArray
+    logs: AnyArray
+    """The log density of what is observed."""
+    masses: AnyArray
+    """How many of its terms are point masses, or None if no scale is 0."""
+
+
+class Evaluated(NamedTuple):
+    logs: dict[Scope, AnyArray]
+    """`[entries, cases]`."""
+    parts: list[Part]
+
+
+def evaluate(
+    blocks: Sequence[Block], thresholds: Sequence[Regression], flat: AnyArray, data: Data, spread: Spread, dtype: Any
+) -> Evaluated:
+    """`data` has one batch axis. A threshold says nothing in the cases that miss one of its parents."""
+    found = Evaluated({}, [])
+    if data._values is None:
+        return found
+    xp = namespace(flat, data._values)
+    dtypes = np.dtype(np.float64) if xp is np else dtype, min(dtype, data._values.dtype, key=lambda x: x.itemsize)
+    flat = xp.append(xp.asarray(flat, dtypes[0]), np.zeros(1, dtypes[0]))
+    values = namespace(data._values).asarray(data._values).T
+    # NaN is masked before any arithmetic, or it would reach the gradient.
+    seen = ~namespace(values).isnan(values)
+    values = xp.where(xp.isfinite(values), values, 0).astype(dtypes[0])
+
+    def add(scope: Scope, logs: AnyArray) -> None:
+        found.logs[scope] = found.logs[scope] + logs if scope in found.logs else logs
+
+    for block in blocks:
+        found.parts.append(_condition(block, flat, values, seen, spread, rounding(dtypes[1])))
+        logs, masses = found.parts[-1][-2:]
+        measured, start = np.isin(block.columns, data._measured), 0
+        for scope, run in itertools.groupby(block.scopes):
+            span = slice(start, start := start + len(list(run)))
+            if measured[span].any():
+                add(scope, ranked(logs[span].sum(0), None if masses is None else masses[span].sum(0), scope, data))
+    for one in thresholds:
+        inputs, states = np.array(one.inputs), data._domain.sizes[one.child]
+        rows = one.rows(flat).reshape(-1, one.predictors, len(inputs) + 1)
+        logs = state_log_probs(one.kind, (matmul(rows[..., :-1], values[inputs]) + rows[..., -1:]).swapaxes(0, 1))
+        # The discrete network holds a uniform table in its place, which this undoes.
+        logs = xp.where(seen[inputs].all(0), logs + math.log(states), 0)
+        add((*one.given, one.child), logs.swapaxes(0, 1).reshape(len(rows) * states, len(data)))
+    return found
+
+
+def solved(inner: AnyArray) -> AnyArray:
+    """How each variable depends on each one's bias and noise, given the weights `[..., child, parent]`."""
+    # Transposed it is upper triangular, so the inversion swaps no rows and its zeros stay exact.
+    identity = np.eye(inner.shape[-1], dtype=inner.dtype)
+    return namespace(inner).linalg.inv(identity - inner.swapaxes(-1, -2)).swapaxes(-1, -2)
+
+
+def log_densities(residuals: AnyArray, pivots: AnyArray, seen: AnyArray, slack: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Each observed variable's term, and whether that is a point mass. A residual up to `slack` lies on one."""
+    xp, sharp = namespace(residuals, pivots, seen), seen & (pivots == 0)
+    smooth = seen & ~sharp
+    logs = xp.where(smooth, normal_log_density(xp.where(smooth, residuals, 0), xp.where(smooth, pivots, 1)), 0)
+    if slack is None:
+        return logs, None
+    return xp.where(sharp & (abs(residuals) > slack), -np.inf, logs), sharp
+
+
+def _condition(
+    block: Block, flat: AnyArray, values: AnyArray, seen: AnyArray, spread: Spread, tolerance: float
+) -> Part:
+    xp, uniform = namespace(flat, values), block.is_uniform[:, None, None]
+    x, seen = values[block.columns].swapaxes(1, 2)[:, None], seen[block.columns].swapaxes(1, 2)[:, None]
+    first, second = flat[block.bias_at][:, :, None], flat[block.bias_at + 1][:, :, None]
+    # A uniform is observed wherever it matters, so any normal can stand in for it.
+    bias, scale = xp.where(uniform, 0, first), xp.where(uniform, 1, second)
+    inputs, outer, inner = values[block.inputs].swapaxes(1, 2)[:, None], flat[block.outer_at], flat[block.inner_at]
+    prior = bias + matmul(inputs, outer) if block.inputs.size else bias
+    if block.columns.shape[1] == 1:
+        residuals, pivots, left = xp.where(seen, x - prior, 0), scale, xp.where(seen, 0, scale**2)
+        spreads = {"nothing": None, "variances": left, "covariances": left[..., None]}[spread]
+    else:
+        effects = solved(inner)
+        prior, root = matmul(prior, effects.swapaxes(-1, -2)), effects * scale
+        floors = xp.where(scale[:, :, 0] == 0, floors_of(root), 0)
+        residuals, pivots, spreads = condition(root, floors, seen[:, 0], xp.where(seen, x - prior, 0), spread)
+    may_be_sharp = is_traced(flat) or not scale.all()
+    means = xp.where(seen, x, prior - residuals) if may_be_sharp or spread != "nothing" else None
+    slack = None
+    if may_be_sharp:
+        assert means is not None
+        terms = abs(x) + abs(bias) + (matmul(abs(inputs), abs(outer)) if block.inputs.size else 0)
+        slack = tolerance * (terms + matmul(abs(means), abs(inner).swapaxes(-1, -2)) if x.shape[-1] > 1 else terms)
+    logs, masses = log_densities(residuals, pivots, seen, slack)
+    if block.is_uniform.any():
+        logs = xp.where(uniform & seen, uniform_log_density(x, first, second), logs)
+    return Part(block, means, spreads, logs.sum(-1), None if masses is None else masses.sum(-1))
+
+
+def ranked(logs: AnyArray, masses: AnyArray | None, scope: Scope, data: Data) -> AnyArray:
+    """A point mass outweighs any density, so the components that meet the most of them take all the weight."""
+    if masses is None or not scope:
+        return logs
+    xp, sizes = namespace(logs, masses, data.codes), [data._domain.sizes[v] for v in scope]
+    allowed = logs > -np.inf
+    for axis, v in enumerate(scope):
+        if v in data._coded:
+            states, codes = np.indices(sizes, sparse=True)[axis], xp.asarray(data.codes)[:, v]
+            allowed = allowed & ((codes < 0) | (codes == np.broadcast_to(states, sizes).reshape(-1, 1)))
+    return xp.where(masses < xp.where(allowed, masses, 0).max(0), -np.inf, logs)
+
+
+def rescaled(logs: Mapping[Scope, AnyArray]) -> tuple[dict[Scope, AnyArray], AnyArray]:
+    """Move each case's largest log of each scope to 0, and return the sum of what was taken out."""
+    moved, total = {}, 0.0
+    for scope, x in logs.items():
+        xp, peak = namespace(x), held_constant(x).max(0) if scope else x[0]
+        if scope:
+            peak = xp.where(peak == -np.inf, 0, peak)
+            moved[scope] = x - peak
+        total = total + peak
+    return moved, total
+
+
+def weights_of(part: Part, posteriors: Mapping[Scope, AnyArray]) -> AnyArray:
+    """`[groups, components, cases]`, from posteriors `[cases, entries]`."""
+    distinct = {scope: i for i, scope in enumerate(dict.fromkeys(part.block.scopes))}
+    stack = [posteriors[scope].T for scope in distinct]
+    return namespace(*stack).stack(stack)[np.array([distinct[scope] for scope in part.block.scopes])]
+
+
+def scopes_of(blocks: Sequence[Block], columns: Sequence[int]) -> list[Scope]:
+    """The discrete parents of the groups that hold some columns."""
+    holding = (block.scopes[g] for block in blocks for g in np.nonzero(np.isin(block.columns, columns))[0])
+    return list(dict.fromkeys(holding))
+
+
+def mixtures_of(parts: Sequence[Part], posteriors: Mapping[Scope, AnyArray], columns: Sequence[int]) -> Mixtures:
+    """The posteriors of some columns, `[cases, components of all]`."""
+    pieces, spans, done = [], {}, 0
+    for part in parts:
+        groups, members = np.nonzero(np.isin(part.block.columns, columns))
+        if not len(groups):
+            continue
+        chosen = part.block._replace(scopes=[part.block.scopes[g] for g in groups])
+        weights = weights_of(part._replace(block=chosen), posteriors)
+        fields = weights, part.means[groups, :, :, members], part.spread[groups, :, :, members]
+        count, components, cases = weights.shape
+        pieces.append([namespace(x).broadcast_to(x, weights.shape).reshape(count * components, cases) for x in fields])
+        for column in part.block.columns[groups, members].tolist():
+            spans[column], done = range(done, done + components), done + components
+    order = np.concatenate([spans[column] for column in columns])
+    joined = (namespace(*field).concatenate(field)[order].T for field in zip(*pieces, strict=True))
+    return Mixtures(Mixture(*joined), (0, *itertools.accumulate(len(spans[column]) for column in columns)))

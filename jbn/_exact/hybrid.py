@@ -1,0 +1,167 @@
+"""Exact inference in a conditional Gaussian network.
+
+Each group of continuous variables is conditioned in each of its components. That leaves a likelihood over the group's
+discrete parents, which goes to the one engine. Its posteriors are then the weights of the mixtures.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._engine.gaussian import Spread
+from jbn._engine.ordering import Scope
+from jbn._engine.tree import size_of
+from jbn._errors import IntractableError
+from jbn._exact.answering import Method, answer, impossible
+from jbn._exact.components import Evaluated, Part, evaluate, mixtures_of, rescaled, scopes_of
+from jbn._exact.groups import Block, Selection, blocks_of, check_size, groups_of
+from jbn._exact.question import Model, Need, Question
+from jbn._exact.reach import inexact_cases
+from jbn._graph.relevance import ancestral_set
+from jbn._model.data import Data, check_range, invalid_cases
+from jbn._model.densities import JointMixture
+from jbn._model.expansion import Expansion
+from jbn._model.hybrid import HybridNetwork
+from jbn._model.regressions import Regression
+
+_CHUNK_ENTRIES = 2**19
+_WORK_PER_COMPILATION = 10**6
+
+
+class Found(NamedTuple):
+    log_evidence: AnyArray
+    result: AnyArray
+    continuous: Any = None
+    """The `Mixtures` of the continuous targets, or their `JointMixture`."""
+
+
+def infer(
+    net: Model, data: Data, question: Question, method: Method, columns: Scope = (), joint: bool = False
+) -> Found:
+    """Answer a question about any model. `columns` are the continuous targets."""
+    if not isinstance(net, HybridNetwork):
+        return Found(*answer(net._expansion, data, question, method))
+    first, cases = len(net._domain.variables), data._flat()
+    targets = [*(v for v in question.variables if v < first), *(first + column for column in columns)]
+    posed = pose(net, cases, targets, question.budget, tuple(targets) if joint and columns else ())
+    need_evidence = bool(question.maximized) or not targets
+    lost, partial = inexact_cases(net._layout, posed.selection.relevant, cases, targets, need_evidence)
+    spread: Spread = "nothing" if not columns else "covariances" if joint else "variances"
+    if columns:
+        groups = groups_of(net._layout, posed.selection)
+        entries = sum(
+            group.components * len(set(targets).intersection(group.members)) ** (1 + joint) for group in groups
+        )
+        check_size(net._layout, groups, 8 * entries * len(cases) * any(g.scope for g in groups), question.budget)
+
+    def one_chunk(chunk: Data, lost: AnyArray, partial: AnyArray) -> Found:
+        evaluated = evaluate(posed.blocks, posed.thresholds, net._flat, chunk, spread, net._dtype)
+        scopes = scopes_of(posed.blocks, columns)
+        log_evidence, result, posteriors = weigh(tables, chunk, evaluated, question, scopes, method)
+        xp = namespace(log_evidence, lost, invalid := invalid_cases(chunk))
+        log_evidence = xp.where(lost | invalid, np.nan, log_evidence)
+        answered = xp.isfinite(log_evidence)
+        continuous: Any = None
+        if columns:
+            continuous = (
+                _joint(net, evaluated.parts, posteriors, columns)
+                if joint
+                else mixtures_of(evaluated.parts, posteriors, columns)
+            )
+
+        def marked(x: AnyArray) -> AnyArray:
+            if x.dtype.kind == "i":
+                return xp.where(answered[:, None], x, -1)
+            return xp.where(answered.reshape(-1, *[1] * (x.ndim - 1)), x, np.nan).astype(net._dtype)
+
+        log_evidence = xp.where(partial & answered, np.nan, log_evidence).astype(net._dtype)
+        return Found(log_evidence, *jax.tree.map(marked, (result, continuous)))
+
+    traced, tables = net._is_traced or data._is_traced, net._tables
+    if traced:
+        check_range(data, net._dtype)
+    spans = [slice(None)] if traced else chunks(posed.blocks, len(cases), spread)
+    found = [one_chunk(cases._rows(rows), lost[rows], partial[rows]) for rows in spans]
+    if not traced and not data.shape and targets and found[0].log_evidence[0] == -np.inf:
+        raise impossible(data)
+    whole = found[0] if len(found) == 1 else jax.tree.map(lambda *pieces: np.concatenate(pieces), *found)
+    shaped: Found = jax.tree.map(lambda x: x.reshape(data.shape + x.shape[1:]), whole)
+    return shaped
+
+
+class Posed(NamedTuple):
+    selection: Selection
+    blocks: list[Block]
+    thresholds: list[Regression]
+
+
+def pose(net: HybridNetwork, cases: Data, targets: Sequence[int], budget: int, joined: Scope = ()) -> Posed:
+    """Prune, and form the groups. A small batch gets the plan that fits any other, which spares it a compilation."""
+    layout, first = net._layout, len(net._domain.variables)
+
+    def posed(observed: set[int], certain: Sequence[int]) -> Posed:
+        relevant = frozenset(ancestral_set(layout.families, [*targets, *observed]))
+        selection = Selection(relevant, frozenset(v for v in certain if v >= first), joined)
+        thresholds = [layout.of[v] for v in layout.thresholds if v in relevant]
+        return Posed(selection, blocks_of(layout, selection, budget), thresholds)
+
+    if is_traced(cases._values):
+        return posed(cases._observed, cases._certain)
+    if first and len(cases) > 1 and not net._is_traced and not cases._is_traced:
+        try:
+            general = posed(cases._observed, ())
+            if len(cases) * sum(block.inner_at.size for block in general.blocks) < _WORK_PER_COMPILATION:
+                return general
+        except IntractableError:
+            pass
+    missing = np.isnan(np.asarray(cases._values))
+    empty, complete = ((first + np.flatnonzero(marks.all(0))).tolist() for marks in (missing, ~missing))
+    return posed(cases._observed.difference(empty), complete)
+
+
+def chunks(blocks: Sequence[Block], cases: int, spread: Spread) -> Iterator[slice]:
+    """Runs of cases whose temporaries stay small."""
+    entries = sum((block.inner_at if spread == "covariances" else block.bias_at).size for block in blocks)
+    widest = max((block.columns.shape[1] for block in blocks), default=1)
+    size = max(1, _CHUNK_ENTRIES * max(1, widest // 32) // max(entries, 8))
+    return (slice(start, start + size) for start in range(0, max(cases, 1), size))
+
+
+def weigh(
+    tables: Expansion, cases: Data, evaluated: Evaluated, question: Question, scopes: Sequence[Scope], method: Method
+) -> tuple[AnyArray, AnyArray, dict[Scope, AnyArray]]:
+    """The log-probability of all the evidence, the question's result, and the posteriors of further scopes.
+
+    A case with no answer has posteriors of zero, which spoil no gradient.
+    """
+    logs, log_evidence = rescaled(evaluated.logs)
+    sizes, more = cases._domain.sizes, [scope for scope in scopes if scope and scope not in question.targets]
+    asked, posteriors = (*question.targets, *more), {Scope(): np.ones((len(cases), 1), tables.dtype)}
+    if not sizes:
+        return log_evidence + np.zeros(len(cases), tables.dtype), np.zeros((len(cases), 0)), posteriors
+    discrete = cases._discrete({scope: x.T for scope, x in logs.items()})
+    model = tables if is_traced(tables.entries) or discrete._is_traced else tables.precise
+    found, result = answer(model, discrete, question._replace(targets=asked, need=Need.PROBABILITY), method)
+    if asked:
+        xp, ends = namespace(result), [0, *itertools.accumulate(size_of(scope, sizes) for scope in asked)]
+        result = xp.where(xp.isfinite(found)[:, None], result, 0)
+        posteriors |= {
+            scope: result[:, slice(*span)] for scope, span in zip(asked, itertools.pairwise(ends), strict=True)
+        }
+        result = result[:, : ends[len(question.targets)]]
+    xp = namespace(found, log_evidence)
+    return xp.where((found == -np.inf) | (log_evidence == -np.inf), -np.inf, found + log_evidence), result, posteriors
+
+
+def _joint(net: HybridNetwork, parts: Sequence[Part], posteriors: Mapping[Scope, AnyArray], columns: Scope) -> Any:
+    part = next(part for part in parts if columns[0] in part.block.columns)
+    group = int(np.argmax((part.block.columns == columns[0]).any(1)))
+    members = np.array([part.block.columns[group].tolist().index(column) for column in columns])
+    means, covariances = part.means[group][..., members], part.spread[group][..., members[:, None], members]
+    covariances = namespace(covariances).broadcast_to(covariances, (*means.shape, len(columns)))
+    names = tuple(net._domain.continuous[column] for column in columns)
+    return JointMixture(posteriors[part.block.scopes[group]], means.swapaxes(0, 1), covariances.swapaxes(0, 1), names)

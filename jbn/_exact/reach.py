@@ -1,0 +1,84 @@
+"""Which cases have an exact answer although the network holds thresholds or uniforms.
+
+Such a CPD is no obstacle where its continuous variables are observed, or where the answer does not depend on it.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+
+import numpy as np
+
+from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._cpd.continuous import Kind
+from jbn._errors import IntractableError
+from jbn._graph.relevance import ancestral_set, requisite
+from jbn._model.data import Data
+from jbn._model.measurements import first_row
+from jbn._model.regressions import Regression, Regressions
+
+_ADVICE = (
+    "Observe it, leave out of `targets` what depends on it, use jbn.likelihood_weighting or jbn.gibbs, or "
+    "jbn.discretize the network."
+)
+
+
+def seen_in(data: Data) -> AnyArray:
+    """`bool[cases, positions]`: the cells that have a code or a value."""
+    xp = namespace(data.codes, data._values)
+    values = np.zeros((len(data), 0)) if data._values is None else data._values
+    return xp.concatenate([xp.asarray(data.codes) >= 0, ~xp.isnan(values)], 1)
+
+
+def inexact_cases(
+    layout: Regressions,
+    relevant: Collection[int],
+    data: Data,
+    targets: Collection[int],
+    need_evidence: bool,
+    counted: AnyArray = True,
+    advice: str = _ADVICE,
+) -> tuple[AnyArray, AnyArray]:
+    """Mark the cases with no exact posterior, and those with no exact log-probability. If concrete, refuse them."""
+    lost: AnyArray = np.zeros(len(data), bool)
+    partial: AnyArray = np.zeros(len(data), bool)
+    hard = [one for one in layout if one.kind is not Kind.GAUSSIAN and one.child in relevant]
+    if not hard:
+        return lost, partial
+    first, seen = len(layout.domain.variables), seen_in(data)
+    for one in hard:
+        below = ancestral_set(layout.children, [one.child])
+        needed = np.array([first + p for p in one.inputs] if one.kind.is_threshold else [one.child])
+        stuck = ~seen[:, needed].all(1) & counted
+        if below.isdisjoint([*targets, *data._weights]):
+            stuck = stuck & seen[:, np.array([*below])].any(1)
+        partial = partial | stuck
+        if is_traced(stuck):
+            if need_evidence or _matters(layout, one, relevant, targets, data._certain):
+                if not data._observed.issuperset(needed.tolist()) and not below.isdisjoint(targets):
+                    raise _refusal(layout, one, min(set(needed.tolist()) - data._observed), "", advice)
+                lost = lost | stuck
+            continue
+        for row, observed in _patterns(seen, stuck):
+            behind = ancestral_set(layout.families, [*targets, *observed, *data._weights])
+            if need_evidence or _matters(layout, one, behind, targets, observed):
+                where = first_row(np.arange(len(seen)) == row) * (len(seen) > 1)
+                raise _refusal(layout, one, needed[seen[row, needed].argmin()], where, advice)
+    return lost, partial
+
+
+def _patterns(seen: AnyArray, chosen: AnyArray) -> Iterator[tuple[int, list[int]]]:
+    rows = np.flatnonzero(chosen)
+    for row in np.sort(rows[np.unique(seen[rows], axis=0, return_index=True)[1]]).tolist():
+        yield row, np.flatnonzero(seen[row]).tolist()
+
+
+def _matters(
+    layout: Regressions, one: Regression, among: Collection[int], targets: Iterable[int], observed: Collection[int]
+) -> bool:
+    given = set(observed)
+    return one.child in requisite(layout.families, layout.children, among, set(targets) - given, given)
+
+
+def _refusal(layout: Regressions, one: Regression, hidden: int, where: str, advice: str) -> IntractableError:
+    name = layout.domain.by_position[hidden]
+    cause = f"{layout.name(one)!r} is a discrete child of {name!r}, which" if one.inputs else f"The uniform {name!r}"
+    return IntractableError(f"{cause} is unobserved{where}, so the answer has no closed form. {advice}")

@@ -1,0 +1,200 @@
+"""The loop of EM, with its restarts, for any E step."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._cpd.base import tabulate
+from jbn._errors import ArgumentError, FitError
+from jbn._learning import dirichlet, iterative
+from jbn._learning.coefficients import Priors, improved, log_penalties
+from jbn._learning.estimates import free_entries, network_of
+from jbn._learning.expectation import Expected, Point
+from jbn._learning.inner import fit_own_kind
+from jbn._learning.iterative import Fit
+from jbn._learning.priors import Prior, gaussian_priors, prior_counts
+from jbn._learning.starts import starts
+from jbn._learning.statistics import Statistics, added
+from jbn._model.building import splice
+from jbn._model.decomposition import expand
+from jbn._model.expansion import Expansion
+from jbn._model.hybrid import HybridNetwork, as_hybrid, with_regressions
+from jbn._model.network import Network
+from jbn._progress import progress_bar
+
+_INNER_STEPS = 20
+
+
+class Settings(NamedTuple):
+    max_steps: int
+    tol: float
+    key: jax.Array | None
+    restarts: int
+    progress: bool
+
+
+def climb(
+    found: iterative.Survey,
+    expect: Callable[[Expansion, Point], Iterable[Expected]],
+    held: tuple[int, ...],
+    prior: Prior | None,
+    settings: Settings,
+) -> Fit:
+    """`expect` gets a model that is zero only where every step's is, and goes through the data."""
+    net, (max_steps, tol, key, restarts, progress) = as_hybrid(found.start), settings
+    tables, layout = net._discrete, net._layout
+    priors = {v: one for v, one in gaussian_priors(layout, prior).items() if v not in held}
+    free = free_entries(tables._structure, (*held, *layout.thresholds))
+    alpha = prior_counts(tables._structure, prior) * free
+    own = {v: cpd for v, cpd in tables._own_kinds.items() if v not in held}
+    steps = _Steps(net, partial(expect, _widest(tables, alpha)), alpha, priors, free, held, found, tol)
+    points = starts(
+        key, restarts, net, free & free_entries(tables._structure, own), layout.entries_of(held), found.sizes
+    )
+
+    def network(point: Point) -> Network:
+        discrete = network_of(tables._structure, point.entries, net._dtype, tables._own_kinds | point.own_kinds)
+        return with_regressions(discrete, point.coefficients.astype(net._dtype), layout)
+
+    if is_traced(*jax.tree.leaves((net, found.batch, alpha, priors, found.total_weight, key))):
+        stacked = (jnp.stack([jnp.asarray(x, net._dtype) for x in each]) for each in zip(*points, strict=True))
+        point, *outcome = steps.traced(tuple(stacked), own, max_steps)
+        return Fit(network(point), *outcome)
+
+    best: _Run | None = None
+    failures = []
+    with jax.core.eval_context(), progress_bar(progress, transient=True) as bar:
+        task = bar.add_task("EM", total=(1 + restarts) * max_steps)
+        for number, (entries, flat) in enumerate(points):
+            bar.update(task, completed=number * max_steps)
+            try:
+                run = steps.concrete(
+                    Point(np.asarray(entries, np.float64), own, flat), max_steps, partial(bar.advance, task)
+                )
+            except FitError as error:
+                failures.append(error)
+                continue
+            # A restart has to win clearly, since it may have shuffled the states of a hidden variable.
+            if best is None or run.history[-1] > best.history[-1] + 10 * tol * found.total_weight:
+                best = run
+    if best is None:
+        raise failures[0]
+    iterative.report_impossible(best.impossible_rows, False)
+    return Fit(network(best.point), *best[1:])
+
+
+def _widest(start: Network, alpha: AnyArray) -> Expansion:
+    support = (start._entries > 0) | (alpha > 0) | ~free_entries(start._structure, start._own_kinds)
+    return expand(start._structure, support * 0.5, start._dtype)
+
+
+class _Expectation(NamedTuple):
+    counts: AnyArray
+    statistics: Statistics
+    objective: AnyArray
+    impossible_rows: AnyArray
+    possible: AnyArray
+    """Whether any row is."""
+
+
+class _Run(NamedTuple):
+    point: Point
+    history: AnyArray
+    converged: AnyArray
+    impossible_rows: AnyArray
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """The steps of one fit, from any start."""
+
+    net: HybridNetwork
+    source: Callable[[Point], Iterable[Expected]]
+    alpha: AnyArray
+    priors: Priors
+    free: Host
+    held: tuple[int, ...]
+    survey: iterative.Survey
+    tol: float
+
+    def expect(self, point: Point) -> _Expectation:
+        counts: AnyArray = 0
+        objective = iterative.log_prior(self.alpha, point.entries)
+        objective = objective + log_penalties(self.net._layout, self.priors, point.coefficients)
+        statistics, impossible, rows, any_possible = Statistics(), list[AnyArray](), 0, False
+        for more, of_regressions, log_probs, weights in self.source(point):
+            xp, possible = namespace(log_probs, weights), log_probs != -np.inf
+            counts, objective = counts + more, objective + (xp.where(possible, log_probs, 0) * weights).sum()
+            statistics = added(statistics, {v: x for v, x in of_regressions.items() if v not in self.held})
+            any_possible |= (possible & (weights > 0)).any()
+            if xp is jnp:
+                impossible.append(jnp.flatnonzero(~possible & (weights > 0), size=len(weights), fill_value=-1))
+                sound = ~jnp.isnan(log_probs).any() & (weights >= 0).all()
+                counts, objective = (jnp.where(sound, x, jnp.nan) for x in (counts, objective))
+            else:
+                impossible.append(rows + np.flatnonzero(~possible & (weights > 0)))
+            rows += len(weights)
+        if rows != self.survey.rows:
+            raise ArgumentError(
+                f"The stream gave {self.survey.rows:,} rows on one pass and {rows:,} on another. "
+                "It must give the same rows each time that it is started."
+            )
+        return _Expectation(counts, statistics, objective, namespace(*impossible).concatenate(impossible), any_possible)
+
+    def maximize(self, point: Point, now: _Expectation) -> Point:
+        """A row that no case uses is the given model's. A CPD with no closed form takes a few steps uphill."""
+        structure, given, amounts = self.net._discrete._structure, self.net._discrete._entries, now.counts + self.alpha
+        rows, xp, own, tables = structure.rows, namespace(point.entries, amounts), {}, {}
+        entries = xp.where(self.free, dirichlet.shares(rows, amounts, given), point.entries).astype(point.entries.dtype)
+        for v, cpd in point.own_kinds.items():
+            own[v] = fit_own_kind(cpd, amounts[structure.span(v)].reshape(structure.shapes[v]), _INNER_STEPS)
+            tables[v] = tabulate(own[v], structure.shapes[v])
+        flat = improved(self.net._layout, now.statistics, self.priors, point.coefficients, _INNER_STEPS)
+        flat = jnp.where(jnp.isnan(now.objective), jnp.nan, flat) if xp is jnp else flat
+        return Point(rows.normalize(splice(structure, entries, tables, entries.dtype)) if own else entries, own, flat)
+
+    def has_settled(self, before: _Expectation, after: _Expectation) -> AnyArray:
+        return after.objective - before.objective <= self.tol * self.survey.total_weight
+
+    def concrete(self, point: Point, max_steps: int, advance: Callable[[], None]) -> _Run:
+        now, history, converged = self.expect(point), list[float](), False
+        while len(history) < max_steps and not converged:
+            point = self.maximize(point, now)
+            before, now = now, self.expect(point)
+            if not now.possible:
+                iterative.report_impossible(now.impossible_rows, True)
+            history.append(now.objective)
+            converged = bool(self.has_settled(before, now))
+            advance()
+        return _Run(point, np.array(history), converged, now.impossible_rows)
+
+    def traced(self, points: tuple[jax.Array, ...], own: Any, max_steps: int) -> _Run:
+        """The history has `max_steps` values, and repeats its last one after convergence."""
+
+        def step(point: Point, now: _Expectation, _: jax.Array) -> Any:
+            point = self.maximize(point, now)
+            after = self.expect(point)
+            return point, after, self.has_settled(now, after)
+
+        def step_unless_settled(carry: Any, _: None) -> Any:
+            carry = lax.cond(carry[2], lambda *held: held, step, *carry)
+            return carry, carry[1].objective
+
+        def run(start: tuple[jax.Array, ...]) -> _Run:
+            first = Point(start[0], own, start[1])
+            carry = first, self.expect(first), jnp.array(False)
+            (point, last, converged), history = lax.scan(step_unless_settled, carry, length=max_steps)
+            return _Run(point, history, converged, last.impossible_rows)
+
+        runs: _Run = lax.map(run, points)
+        margins = (np.arange(len(points[0])) > 0) * 10 * self.tol * self.survey.total_weight
+        best = jnp.argmax(jnp.nan_to_num(runs.history[:, -1] - margins, nan=-jnp.inf))
+        chosen: _Run = jax.tree.map(lambda x: x[best], runs)
+        return chosen

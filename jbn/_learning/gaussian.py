@@ -1,0 +1,155 @@
+"""Least squares, and the conjugate belief about a linear Gaussian CPD."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+
+from jbn._arrays import AnyArray, is_traced, matmul, namespace, real_array
+from jbn._errors import ArgumentError
+from jbn._learning.statistics import Scatter
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class NormalInverseGamma:
+    """The conjugate prior of a `LinearGaussian`. Each field broadcasts over the discrete parents.
+
+    The variance is inverse-gamma with `shape` and `rate`, so its mean is `rate / (shape - 1)`. Given it, the bias is
+    normal around `mean` and each weight around `weights`, all with that variance divided by `count`.
+
+    >>> near_ten = NormalInverseGamma(mean=10, count=1, shape=2, rate=4)
+    """
+
+    mean: Any = 0.0
+    count: Any = 0.01
+    shape: Any = 2.0
+    rate: Any = 1.0
+    weights: Any = 0.0
+
+    def _spread(self, variable: str, given: tuple[int, ...], inputs: int) -> "NormalInverseGamma":
+        """Check the fields, and give each a first axis for the configurations."""
+        fields = []
+        for name, least in {"mean": -np.inf, "count": 0, "shape": 0, "rate": 0, "weights": -np.inf}.items():
+            tail, array = (inputs,) * (name == "weights"), real_array(getattr(self, name))
+            what = f"In the prior of {variable!r}, `{name}` must"
+            if array is None or not (is_traced(array) or ((array > least) & (array < np.inf)).all()):
+                raise ArgumentError(f"{what} be finite{' and positive' * (not least)}, not {getattr(self, name)!r}.")
+            try:
+                spread = namespace(array).broadcast_to(array * 1.0, given + tail)
+            except ValueError:
+                raise ArgumentError(f"{what} broadcast to {given + tail}, and has shape {array.shape}.") from None
+            fields.append(spread.reshape(math.prod(given), *tail))
+        return NormalInverseGamma(*fields)
+
+
+class Line(NamedTuple):
+    """The least-squares fit in each configuration."""
+
+    weights: AnyArray
+    bias: AnyArray
+    residual: AnyArray
+    """The sum of squares that is left. It is 0 where only rounding is."""
+    singular: AnyArray
+
+    def rows(self, variance: AnyArray) -> AnyArray:
+        xp = namespace(*self, variance)
+        return xp.concatenate([self.weights, self.bias[:, None], xp.sqrt(variance)[:, None]], 1)
+
+
+def least_squares(scatter: Scatter, regularized: bool = False) -> Line:
+    xp, (count, mean, squares) = namespace(*scatter), scatter
+    precision, identity = float(np.finfo(squares.dtype).eps), np.eye(mean.shape[1] - 1, dtype=squares.dtype)
+    negligible, own = 1e-12 if precision < 1e-12 else 8 * precision, xp.diagonal(squares, 0, 1, 2)
+    constant = own <= count[:, None] * (64 * precision * mean) ** 2 * (not regularized)
+    # In units of each parent's spread, the size of an eigenvalue means the same whatever the data's units.
+    units = xp.sqrt(xp.where(constant, 1, own))[:, :-1]
+    correlations = squares[:, :-1, :-1] / units[:, :, None] / units[:, None]
+    singular = constant[:, :-1].any(1)
+    if len(identity) > 1 and not regularized:
+        singular = singular | (xp.linalg.eigvalsh(correlations)[:, 0] <= 10 * negligible)
+    shared = squares[:, :-1, -1] / units
+    solved = xp.linalg.solve(xp.where(singular[:, None, None], identity, correlations), shared[..., None])[..., 0]
+    residual = own[:, -1] - (solved * shared).sum(1)
+    residual = xp.where(constant[:, -1] | (residual <= negligible * own[:, -1] * (not regularized)), 0, residual)
+    return Line(solved / units, mean[:, -1] - (solved / units * mean[:, :-1]).sum(1), residual, singular)
+
+
+class Belief(NamedTuple):
+    """A normal-inverse-gamma prior, spread over the configurations, and the data so far."""
+
+    prior: NormalInverseGamma
+    data: Scatter
+
+    @property
+    def pooled(self) -> Scatter:
+        """The prior is worth `count` rows at the origin, and a ridge on the weights."""
+        prior, xp = self.prior, namespace(*jax.tree.leaves(self.prior))
+        ones = np.broadcast_to(np.eye(inputs := prior.weights.shape[1]), (len(prior.weights), inputs, inputs))
+        ridge = xp.concatenate([ones, prior.weights[:, :, None]], 2)
+        mean = xp.concatenate([0 * prior.weights, prior.mean[:, None]], 1)
+        return Scatter(prior.count, mean, prior.count[:, None, None] * matmul(ridge.swapaxes(1, 2), ridge)).plus(
+            self.data
+        )
+
+    def parameters(self) -> tuple[Line, AnyArray, AnyArray]:
+        """The mean of the coefficients, and the shape and rate of the variance."""
+        line = least_squares(self.pooled, regularized=True)
+        return line, self.prior.shape + self.data.count / 2, self.prior.rate + line.residual / 2
+
+    def mean(self) -> AnyArray:
+        """Rows with the expected variance, which is infinite where the shape is at most 1."""
+        line, shape, rate = self.parameters()
+        xp = namespace(shape, rate)
+        return line.rows(xp.where(shape > 1, rate / xp.where(shape > 1, shape - 1, 1), np.inf))
+
+    def mode(self) -> AnyArray:
+        line, shape, rate = self.parameters()
+        return line.rows(rate / (shape + 1 + (line.weights.shape[1] + 1) / 2))
+
+    def draw(self, key: jax.Array) -> jax.Array:
+        (line, shape, rate), (count, mean, squares) = self.parameters(), self.pooled
+        first, second = jax.random.split(key)
+        variance = rate / jax.random.gamma(first, shape)
+        noise = jnp.sqrt(variance)[:, None] * jax.random.normal(second, mean.shape)
+        xp = namespace(squares)
+        moved = (xp.linalg.inv(xp.linalg.cholesky(squares[:, :-1, :-1])) * noise[:, :-1, None]).sum(1)
+        bias = line.bias + noise[:, -1] / jnp.sqrt(count) - (moved * mean[:, :-1]).sum(1)
+        return jnp.concatenate([line.weights + moved, bias[:, None], jnp.sqrt(variance)[:, None]], 1)
+
+    def interval(self, level: float) -> list[AnyArray]:
+        """The lower and the upper ends, as rows. The coefficients have Student's distribution."""
+        (line, shape, rate), (count, mean, squares) = self.parameters(), self.pooled
+        inverse, x = np.linalg.inv(squares[:, :-1, :-1]), mean[:, :-1]
+        own = np.column_stack([np.diagonal(inverse, 0, 1, 2), 1 / count + np.einsum("ci,cij,cj->c", x, inverse, x)])
+        ends = []
+        for tail in ((1 - level) / 2, (1 + level) / 2):
+            rows = line.rows(rate / scipy.special.gammainccinv(shape, tail))
+            rows[:, :-1] += (scipy.special.stdtrit(2 * shape, tail) * np.sqrt(rate / shape))[:, None] * np.sqrt(own)
+            ends.append(rows)
+        return ends
+
+    def log_marginal_likelihood(self) -> AnyArray:
+        (line, shape, rate), (count, _, squares), prior = self.parameters(), self.pooled, self.prior
+        xp = namespace(shape, rate)
+        gammaln = (jax.scipy.special if xp is jnp else scipy.special).gammaln
+        volume = (
+            (line.weights.shape[1] + 1) * xp.log(prior.count)
+            - xp.linalg.slogdet(squares[:, :-1, :-1])[1]
+            - xp.log(count)
+        )
+        variance = prior.shape * xp.log(prior.rate) - shape * xp.log(rate) + gammaln(shape) - gammaln(prior.shape)
+        return ((volume - self.data.count * math.log(2 * math.pi)) / 2 + variance).sum()
+
+
+def log_penalty(prior: NormalInverseGamma, rows: AnyArray) -> AnyArray:
+    """The term that moves the maximum of the likelihood to the posterior mean. A scale of 0 is fixed, and has none."""
+    xp, rows = namespace(rows, *jax.tree.leaves(prior)), rows.reshape(len(prior.mean), -1)
+    distance = ((rows[:, :-2] - prior.weights) ** 2).sum(1) + (rows[:, -2] - prior.mean) ** 2
+    variance = xp.where(rows[:, -1] == 0, 1, rows[:, -1] ** 2)
+    terms = (1 - prior.shape) * xp.log(variance) - (prior.rate + prior.count * distance / 2) / variance
+    return xp.where(rows[:, -1] == 0, 0, terms).sum()

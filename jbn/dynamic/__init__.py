@@ -1,0 +1,36 @@
+"""Dynamic networks: one slice of variables that repeats over time.
+
+>>> import jbn
+>>> filter(jbn.examples.umbrella(), {"Umbrella": [1, 1]}, targets="Rain")
+case  Rain=0    Rain=1
+0     0.181818  0.818182
+1     0.116643  0.883357
+"""
+
+from jbn.dynamic._building import hidden_markov, network, unroll
+from jbn.dynamic._fitting import fit_em, fit_gradient
+from jbn.dynamic._inference import Belief, filter, filter_step, log_prob, most_probable, predict, smooth
+from jbn.dynamic._particles import ParticleEstimate, particle_filter, sample
+from jbn.dynamic._sequences import Sequences
+from jbn.dynamic._template import DynamicNetwork, Previous
+
+__all__ = [
+    "Belief",
+    "DynamicNetwork",
+    "ParticleEstimate",
+    "Previous",
+    "Sequences",
+    "filter",
+    "filter_step",
+    "fit_em",
+    "fit_gradient",
+    "hidden_markov",
+    "log_prob",
+    "most_probable",
+    "network",
+    "particle_filter",
+    "predict",
+    "sample",
+    "smooth",
+    "unroll",
+]

@@ -1,0 +1,166 @@
+"""From nodes to a dynamic network, and from that to an ordinary one."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbn._arrays import is_traced, real_array
+from jbn._cpd.base import CPD
+from jbn._cpd.continuous import LinearGaussian
+from jbn._cpd.table import Table
+from jbn._errors import ArgumentError, ModelError, listing
+from jbn._graph.names import as_names
+from jbn._model import nodes
+from jbn._model.arguments import whole_number
+from jbn._model.building import Node
+from jbn._model.hybrid import is_continuous
+from jbn._model.labels import state_names
+from jbn._model.network import Network
+from jbn.dynamic._template import DynamicNetwork, Previous, Template, earlier, require_dynamic
+
+
+def network(initial: Iterable[Node], transition: Iterable[Node]) -> DynamicNetwork:
+    """Build a dynamic network from the nodes of the first step, and those of each later one.
+
+    A parent `Previous(v)` is `v` one step earlier. A variable with no such parent may be listed once, and then has
+    that CPD in every step. So does one with the same parents and numbers in both lists.
+
+    >>> from jbn import Node, Table
+    >>> first = Node("Rain", Table([0.5, 0.5]), states=["no", "yes"])
+    >>> later = Node("Rain", Table([[0.7, 0.3], [0.3, 0.7]]), parents=[Previous("Rain")], states=["no", "yes"])
+    >>> network([first], [later])
+    DynamicNetwork: 1 variables, 3 parameters
+    variable  states   parents
+    Rain      no, yes  Rain[t-1]
+    """
+    first, later = _by_name(initial, "initial"), _by_name(transition, "transition")
+    names = tuple(first | later)
+    lagged = {earlier(name): name for name in names}
+    for name in names:
+        _check_listing(name, first.get(name), later.get(name), lagged)
+    first, later = ({name: (other | own)[name] for name in names} for own, other in ((first, later), (later, first)))
+    used = {parent for node in later.values() for parent in as_names(node.parents)}
+    carried = tuple(name for name in names if earlier(name) in used)
+    start = nodes.network(first.values())
+    step = nodes.network([*later.values(), *(_stand_in(start, name) for name in carried)])
+    for name in names:
+        if start.states(name) != step.states(name):
+            shown = (listing(net.states(name)) or "none" for net in (start, step))
+            raise ModelError(
+                "{!r} has the states {} in the first step, but {} later.".format(name, *shown), variable=name
+            )
+    stored = {name: name if _same(first[name], later[name], start, step) else f"{name}[0]" for name in names}
+    if taken := [name for name in names if name in lagged or (name.endswith("[0]") and name[:-3] in stored)]:
+        raise ModelError(
+            f"{taken[0]!r} is also the name of another variable at some step. Rename it.", variable=taken[0]
+        )
+    own = [_renamed(node, stored) for node in start._nodes() if stored[node.name] != node.name]
+    template = Template(names, carried, tuple(stored.values()), tuple(map(start.parents, names)))
+    return DynamicNetwork(nodes.network([*step._nodes(), *own]), template)
+
+
+def _by_name(given: Iterable[Node], which: str) -> dict[str, Node]:
+    found: dict[str, Node] = {}
+    for node in given if isinstance(given, Iterable) else [None]:
+        if not isinstance(node, Node) or not isinstance(node.name, str):
+            raise ArgumentError(f"`{which}` must be a list of Node objects with names, not {given!r}.")
+        if node.name in found:
+            raise ModelError(f"Two nodes of `{which}` are named {node.name!r}.", variable=node.name)
+        found[node.name] = node
+    return found
+
+
+def _check_listing(name: str, first: Node | None, later: Node | None, lagged: Mapping[str, str]) -> None:
+    def looks_back(node: Node) -> bool:
+        return any(isinstance(parent, Previous) or parent in lagged for parent in as_names(node.parents))
+
+    problem = None
+    if first and looks_back(first):
+        problem = "has a Previous parent in the first step, which has no step before it"
+    elif later and not first and looks_back(later):
+        problem = "depends on the step before, so `initial` needs a node for it too"
+    elif first and not later and not as_names(first.parents):
+        problem = (
+            "is only in `initial`. List it in `transition` too: as it is to draw it anew, or with a Previous parent"
+        )
+    if problem:
+        raise ModelError(f"{name!r} {problem}.", variable=name)
+
+
+def _stand_in(start: Network, name: str) -> Node:
+    zero, states = np.zeros((), start._dtype), start.states(name)
+    cpd = (
+        Table(np.full(len(states), 1 / len(states), start._dtype))
+        if states
+        else LinearGaussian(zero[None][:0], zero, zero + 1)
+    )
+    return Node(earlier(name), cpd, states=states or None)
+
+
+def _same(first: Node, later: Node, start: Network, step: Network) -> bool:
+    if start.parents(first.name) != step.parents(first.name):
+        return False
+    if first.cpd is later.cpd:
+        return True
+    flattened: Any = [jax.tree.flatten(net[first.name]) for net in (start, step)]
+    (a, shape), (b, other) = flattened
+    return bool(shape == other) and not is_traced(*a, *b) and all(map(np.array_equal, a, b))
+
+
+def _renamed(node: Node, names: Mapping[str, str]) -> Node:
+    return replace(node, name=names[node.name], parents=[names[parent] for parent in node.parents])
+
+
+def hidden_markov(
+    initial: Any,
+    transition: Any,
+    emission: Any,
+    *,
+    states: Sequence[object] | None = None,
+    symbols: Sequence[object] | None = None,
+) -> DynamicNetwork:
+    """Build a hidden Markov model, with the variables "State" and "Observation".
+
+    `initial` is `[states]`, and `transition` is `[from, to]`. `emission` is `[states, symbols]`, or a continuous CPD
+    such as `LinearGaussian([], means, scales)`, or a mapping from names to several of those, which are then independent
+    given the state. Labels count from 0 unless they are given.
+
+    >>> hidden_markov([1, 0], [[0.9, 0.1], [0, 1]], LinearGaussian([], [0, 5], 1), states=["sound", "broken"])
+    DynamicNetwork: 2 variables, 7 parameters
+    variable     states         parents
+    State        sound, broken  State[t-1]
+    Observation  (continuous)   State
+    """
+
+    def labels(name: str, cpd: CPD, given: Sequence[object] | None) -> Sequence[object] | None:
+        if is_continuous(Node(name, cpd)):
+            return None
+        shape = getattr(real_array(getattr(cpd, "probs", None)), "shape", ())
+        return state_names(name, range(shape[-1]) if given is None and shape else given)
+
+    def as_cpd(value: Any) -> CPD:
+        return value if isinstance(value, CPD) else Table(value)
+
+    states = labels("State", as_cpd(initial), states)
+    emissions = emission if isinstance(emission, Mapping) else {"Observation": emission}
+    seen = [Node(v, as_cpd(x), parents=["State"], states=labels(v, as_cpd(x), symbols)) for v, x in emissions.items()]
+    later = Node("State", as_cpd(transition), parents=[Previous("State")], states=states)
+    return network([Node("State", as_cpd(initial), states=states)], [later, *seen])
+
+
+def unroll(dbn: DynamicNetwork, num_steps: int) -> Network:
+    """Return the ordinary network of so many steps, in which "Rain" is "Rain[0]", "Rain[1]" and so on.
+
+    >>> import jbn
+    >>> unroll(jbn.examples.umbrella(), 2).dag.parents("Rain[1]")
+    ('Rain[0]',)
+    """
+    variables = require_dynamic(dbn).names
+    first, later, unrolled = dbn.initial._nodes(), dbn.transition._nodes()[: len(variables)], list[Node]()
+    for t in range(whole_number("num_steps", num_steps)):
+        names = {v: f"{v}[{t}]" for v in variables} | {earlier(v): f"{v}[{t - 1}]" for v in variables}
+        unrolled += [_renamed(node, names) for node in (later if t else first)]
+    return nodes.network(unrolled)

@@ -1,0 +1,164 @@
+"""Networks that carry discrete states, as stages of the engine's chain."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, matmul
+from jbn._engine.chain import Slice, Stage
+from jbn._engine.gaussian import Spread
+from jbn._engine.logarithms import log_of
+from jbn._engine.ordering import Scope
+from jbn._engine.planning import cost_of
+from jbn._engine.tree import size_of
+from jbn._errors import IntractableError
+from jbn._exact.components import Evaluated, evaluate, mixtures_of, rescaled, scopes_of
+from jbn._exact.groups import Block, Selection, blocks_of
+from jbn._exact.question import OverBudget, bytes_text, check_order
+from jbn._model.data import Data
+from jbn._model.decomposition import expand
+from jbn._model.expansion import Expansion
+from jbn._model.regressions import Regression, Regressions
+from jbn._model.structure import Structure
+from jbn.dynamic._slices import Steps, lagged, needed
+from jbn.dynamic._template import DynamicNetwork, Template
+
+
+class Request(NamedTuple):
+    targets: tuple[str, ...]
+    budget: int
+    maximize: bool = False
+    """Whether the targets' best states are wanted, and not their posteriors."""
+    complete: tuple[str, ...] = ()
+    """Targets to maximise that every step is known to observe."""
+    spread: Spread = "variances"
+    dtype: Any = None
+    """The network's own, where it has been widened for the work."""
+
+
+class SlicePlan(NamedTuple):
+    slice: Slice
+    blocks: list[Block]
+    thresholds: list[Regression]
+    tables: list[int]
+    folded: list[int]
+    """Leaves, which are summed out or looked up outside the slice."""
+    coded: list[int]
+    """The variables that have a look-up."""
+    logs: list[Scope]
+
+
+def plan_of(dbn: DynamicNetwork, which: int, cases: Data, request: Request) -> SlicePlan:
+    view, count = dbn._views[which], len(dbn._domain.variables)
+    evidence = tuple(v for v in cases._coded if v < count), tuple(cases._weights), cases._measured
+    return _plan(dbn._template, view.structure, view.layout, request, *evidence)
+
+
+@lru_cache(maxsize=64)
+def _plan(
+    template: Template,
+    tables: Structure,
+    layout: Regressions,
+    request: Request,
+    coded: Scope,
+    soft: Scope,
+    measured: Scope,
+) -> SlicePlan:
+    known, structure = layout.domain, expand(tables, np.zeros(tables.offsets[-1]), np.dtype(float)).structure
+    first, past = len(known.variables), lagged(template, layout)
+    relevant = needed(template, layout, request.targets, {*coded, *soft, *(first + column for column in measured)})
+    blocks = blocks_of(layout, Selection(relevant, frozenset(past)), request.budget)
+    thresholds = [layout.of[v] for v in layout.thresholds if v in relevant]
+    before, after = known.split(past)[0], known.split(known.positions(template.carried, continuous=True))[0]
+    logs = [scope for scope in scopes_of(blocks, measured) if scope] + [(*one.given, one.child) for one in thresholds]
+    logs = list(dict.fromkeys([*logs, *((v,) for v in soft)]))
+    targets, columns = known.split(known.positions(request.targets, continuous=True))
+    groups = scopes_of(blocks, columns)
+    hidden = {v for v in targets if request.maximize and known.variables[v] not in request.complete}
+    busy = {*before, *after, *hidden, *(v for scope in (*logs, *groups) for v in scope)}
+    folded = [v for v in range(first) if not structure.children[v] and v not in busy]
+    own = [v for v in range(len(structure.families)) if v not in before and v not in folded]
+    scopes = [structure.families[v] for v in own] + [structure.families[v][:-1] if v in folded else (v,) for v in coded]
+    wanted = dict.fromkeys([*(structure.families[v][:-1] if v in folded else (v,) for v in targets), *groups])
+    maximized = tuple(sorted({*before, *after, *targets}.difference(folded)))
+    ends = ((), maximized) if request.maximize else (tuple(wanted), ())
+    plan = Slice(structure.domain.sizes, before, after, (*scopes, *logs), *ends)
+    try:
+        check_order(plan.order)
+    except OverBudget as error:
+        raise too_large(f"{error}", request.budget) from None
+    return SlicePlan(plan, blocks, thresholds, own, folded, list(coded), logs)
+
+
+def bytes_per_sequence(plan: SlicePlan, steps: int) -> int:
+    """A rough figure, in float64: one step's terms, and what is kept of every step."""
+    sizes, groups = plan.slice.sizes, sum(block.inner_at.size for block in plan.blocks)
+    kept = sum(size_of(scope, sizes) for scope in (plan.slice.after, *plan.logs, *plan.slice.wanted))
+    return 8 * (cost_of(plan.slice.program, sizes).operations + steps * (2 * kept + 4 * groups + 1))
+
+
+def too_large(size: str, budget: int) -> IntractableError:
+    return IntractableError(
+        f"An exact answer needs {size} for one sequence, and the budget is {bytes_text(budget)}. The cost is "
+        "exponential in the discrete variables that are carried over. Raise memory_budget, or use jbn.dynamic.particle_filter."
+    )
+
+
+class Prepared(NamedTuple):
+    stage: Stage
+    constants: AnyArray
+    """`[steps, sequences]`: what the stage's logs leave out."""
+    evaluated: Evaluated
+
+
+def prepare(plan: SlicePlan, tables: Expansion, flat: AnyArray, steps: Steps, spread: Spread, dtype: Any) -> Prepared:
+    """`dtype` is the network's own, which may be narrower than the work's."""
+    cases, shape, sizes, real = steps.cases, steps.active.shape, plan.slice.sizes, tables.dtype
+    evaluated = evaluate(plan.blocks, plan.thresholds, jnp.asarray(flat, real), cases, spread, dtype)
+    logs = dict(evaluated.logs)
+    for v, weights in cases._weights.items():
+        logs[v,] = logs.get((v,), 0) + log_of(weights.astype(real)).T
+    logs, constants = rescaled(logs)
+    stacked = [jnp.moveaxis(logs[scope].reshape(*(sizes[v] for v in scope), *shape), -2, 0) for scope in plan.logs]
+    # The last symbol stands for a missing cell.
+    lookups = [_table(tables, v) if v in plan.folded else jnp.eye(sizes[v], dtype=real) for v in plan.coded]
+    lookups = [jnp.concatenate([x, x.sum(-1, keepdims=True)], -1) for x in lookups]
+    columns = (cases.codes[:, v].astype(np.int32).reshape(shape) for v in plan.coded)
+    codes = [jnp.where(x < 0, sizes[v], x) for v, x in zip(plan.coded, columns, strict=True)]
+    stage = Stage(plan.slice, [_table(tables, v) for v in plan.tables], lookups, stacked, codes, steps.active)
+    return Prepared(
+        stage, jnp.where(steps.active, jnp.broadcast_to(constants, len(cases)).reshape(shape), 0), evaluated
+    )
+
+
+def _table(tables: Expansion, v: int) -> jax.Array:
+    return jnp.asarray(tables.entries, tables.dtype)[tables.structure.span(v)].reshape(tables.structure.shapes[v])
+
+
+def posteriors_of(
+    plan: SlicePlan,
+    tables: Expansion,
+    prepared: Prepared,
+    cases: Data,
+    found: Sequence[jax.Array],
+    targets: Sequence[str],
+) -> tuple[jax.Array, Any]:
+    """From the posteriors `[steps, entries, sequences]` of the wanted scopes, those of the targets for each case."""
+    by_scope: Mapping[Scope, jax.Array] = {
+        scope: x.swapaxes(1, 2).reshape(len(cases), x.shape[1])
+        for scope, x in zip(plan.slice.wanted, found, strict=True)
+    }
+    positions, columns = cases._domain.split(cases._domain.positions(targets, continuous=True))
+    pieces = [jnp.zeros((len(cases), 0), tables.dtype)]
+    for v in positions:
+        if v not in plan.folded:
+            pieces.append(by_scope[v,])
+            continue
+        table, codes = _table(tables, v), cases.codes[:, v, None]
+        expected = matmul(by_scope[tables.structure.families[v][:-1]], table.reshape(-1, table.shape[-1]))
+        pieces.append(jnp.where(codes < 0, expected, codes == np.arange(table.shape[-1])))
+    return jnp.concatenate(pieces, 1), mixtures_of(prepared.evaluated.parts, by_scope, columns) if columns else None

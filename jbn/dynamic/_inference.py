@@ -1,0 +1,208 @@
+"""Exact inference over time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbn._arrays import AnyArray, held_constant, is_traced, namespace, to_device
+from jbn._errors import ArgumentError, ImpossibleEvidenceError, listing
+from jbn._exact.most_probable import Explanation
+from jbn._exact.question import MEMORY_BUDGET, budget_bytes, target_positions
+from jbn._model.arguments import whole_number
+from jbn._model.conversion import encode
+from jbn._model.data import Evidence, check_range, place
+from jbn._model.domain import Domain
+from jbn._model.marginals import Marginals
+from jbn.dynamic import _passes
+from jbn.dynamic._discrete import Request
+from jbn.dynamic._passes import Carry, Passed, run_exact, total
+from jbn.dynamic._sequences import Sequences, blanked, encode_sequences, padded
+from jbn.dynamic._slices import is_linear_gaussian, unanswered
+from jbn.dynamic._template import DynamicNetwork, require_dynamic
+
+Targets = str | Iterable[str] | None
+
+
+def filter(
+    dbn: DynamicNetwork, sequence: Any, *, targets: Targets = None, memory_budget: float = MEMORY_BUDGET
+) -> Marginals:
+    """Return each step's posteriors given the evidence so far, as `[..., steps, states]`.
+
+    `sequence` has a row for each step: it is a mapping of columns, a frame, or `Data` whose last batch axis is time.
+    Sequences of unequal length are a list of those, or `Sequences`; results past an end are NaN. `log_evidence` has
+    one number for each sequence. From an impossible step on, a sequence in a batch has NaN.
+
+    >>> import jbn
+    >>> print(np.array(filter(jbn.examples.umbrella(), {"Umbrella": [1, 1]})["Rain"][:, 1]).round(3))
+    [0.818 0.883]
+    """
+    return _marginals(dbn, encode_sequences(require_dynamic(dbn), sequence), targets, memory_budget, False)
+
+
+def smooth(
+    dbn: DynamicNetwork, sequence: Any, *, targets: Targets = None, memory_budget: float = MEMORY_BUDGET
+) -> Marginals:
+    """Return each step's posteriors given the whole sequence. The arguments are those of `filter`.
+
+    >>> import jbn
+    >>> print(np.array(smooth(jbn.examples.umbrella(), {"Umbrella": [1, 1]})["Rain"][:, 1]).round(3))
+    [0.883 0.883]
+    """
+    return _marginals(dbn, encode_sequences(require_dynamic(dbn), sequence), targets, memory_budget, True)
+
+
+def predict(
+    dbn: DynamicNetwork, sequence: Any, num_steps: int, *, targets: Targets = None, memory_budget: float = MEMORY_BUDGET
+) -> Marginals:
+    """Return the posteriors of the `num_steps` steps that follow each sequence, or with None of the first ones.
+
+    >>> import jbn
+    >>> print(np.array(predict(jbn.examples.umbrella(), {"Umbrella": [1, 1]}, 2)["Rain"][:, 1]).round(3))
+    [0.653 0.561]
+    """
+    known, ahead = require_dynamic(dbn), whole_number("num_steps", num_steps)
+    if sequence is None:
+        nothing = jax.tree.map(lambda x: x[None], encode(known, None))
+        return filter(dbn, padded(nothing, ahead), targets=targets, memory_budget=memory_budget)
+    given = encode_sequences(known, sequence)
+    longer = Sequences(padded(blanked(given.data, given._active), given._steps + ahead), given.lengths + ahead)
+    found = _marginals(dbn, longer, targets, memory_budget, False)
+    steps = (given.lengths[..., None] + np.arange(ahead))[..., None]
+
+    def future(x: AnyArray) -> jax.Array:
+        return to_device(namespace(x, steps).take_along_axis(namespace(x).asarray(x), steps, -2))
+
+    probabilities, continuous = jax.tree.map(future, (found._probabilities, found._continuous))
+    return replace(found, _probabilities=probabilities, _continuous=continuous)
+
+
+def log_prob(dbn: DynamicNetwork, sequence: Any, *, memory_budget: float = MEMORY_BUDGET) -> jax.Array:
+    """Return the log-probability of each sequence, summing out what is unobserved. It is differentiable.
+
+    >>> import jbn
+    >>> print(f"{log_prob(jbn.examples.umbrella(), {'Umbrella': [1, 1]}):.4f}")
+    -1.0455
+    """
+    given, request = encode_sequences(require_dynamic(dbn), sequence), Request((), budget_bytes(memory_budget))
+    if dbn._is_traced or given._is_traced:
+        return to_device(run_exact(_passes.log_probs, dbn, given._flat(), request).reshape(given.shape))
+    found = run_exact(partial(_passes.posteriors, smooth=False), dbn, given._flat(), request)
+    return to_device(total(found.increments).reshape(given.shape))
+
+
+def most_probable(
+    dbn: DynamicNetwork, sequence: Any, *, targets: Targets = None, memory_budget: float = MEMORY_BUDGET
+) -> Explanation:
+    """Return the most probable path of the discrete variables (Viterbi), or of `targets` with the others summed out.
+
+    The targets must include those that are carried between steps. The result has no derivative. In a linear Gaussian
+    network the most probable path is the means of `smooth`.
+
+    >>> import jbn
+    >>> most_probable(jbn.examples.umbrella(), {"Umbrella": [1, 1, 0, 1, 1]}).data["Rain"].tolist()
+    [1, 1, 0, 1, 1]
+    """
+    given = encode_sequences(known := require_dynamic(dbn), sequence)
+    dbn, batch = held_constant((dbn, given._flat()))
+    if is_linear_gaussian(dbn):
+        return _best_line(dbn, given, targets, memory_budget)
+    positions = target_positions(known, targets)
+    names = tuple(known.variables[v] for v in positions)
+    if left := [v for v in dbn._template.carried if dbn.states(v) and v not in names]:
+        raise ArgumentError(f"The targets must include {listing(left)}, since a path cannot sum over what is carried.")
+    if not names:
+        raise ArgumentError("This network has no discrete variable, so it has no path. Use smooth.")
+    seen = np.zeros(len(known.sizes), bool) if batch._is_traced else (batch.data.codes >= 0)[batch._active].all(0)
+    request = Request(names, budget_bytes(memory_budget), True, tuple(known.variables[v] for v in positions if seen[v]))
+    found = _shaped(given, run_exact(_passes.best_states, dbn, batch, request))
+    xp = namespace(found.result, given.data.codes)
+    codes = xp.where(found.result < 0, given.data.codes, found.result)
+    best = replace(given.data, codes=codes, _coded=tuple(sorted({*given.data._coded, *positions})))
+    return Explanation(place(best), to_device(total(found.increments)))
+
+
+def _best_line(dbn: DynamicNetwork, given: Sequences, targets: Targets, budget: float) -> Explanation:
+    """A normal distribution has its mode at its mean."""
+    known, found = dbn._domain, _marginals(dbn, held_constant(given), targets, budget, True)
+    xp = namespace(*jax.tree.leaves(found))
+    columns = [found[name].mean if name in found else given.data[name] for name in known.continuous]
+    measured = tuple(i for i, name in enumerate(known.continuous) if name in found or i in given.data._measured)
+    best = place(replace(given.data, _values=xp.stack(columns, -1), _measured=measured))
+    return Explanation(best, log_prob(dbn, Sequences(best, given.lengths), memory_budget=budget))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Belief(Marginals):
+    """What `filter_step` returns: the `Marginals` of the latest step, with `log_evidence` for all the steps so far."""
+
+    _carry: Carry
+
+
+def filter_step(
+    dbn: DynamicNetwork, belief: Belief | None, observation: Evidence, *, targets: Targets = None
+) -> Belief:
+    """Filter one more step, given the belief after the last one, or None for the first. It suits `jit` and `lax.scan`.
+
+    >>> import jbn
+    >>> dbn, belief = jbn.examples.umbrella(), None
+    >>> for seen in (1, 1):
+    ...     belief = filter_step(dbn, belief, {"Umbrella": seen})
+    >>> print(f"{belief['Rain'][1]:.3f} {belief.log_evidence:.4f}")
+    0.883 -1.0455
+    """
+    data, (asked, request) = encode(known := require_dynamic(dbn), observation), _request(known, targets, MEMORY_BUDGET)
+    if belief is not None and not (isinstance(belief, Belief) and belief._carry.last._domain is known):
+        raise ArgumentError("`belief` must be what filter_step last returned for this network, or None to begin.")
+    shape = data.shape if belief is None else belief.log_evidence.shape
+    if data.shape not in ((), shape):
+        raise ArgumentError(f"The observation has batch shape {data.shape}, but the belief has {shape}.")
+    check_range(data, dbn._dtype)
+    # Marking every variable as observable gives all beliefs one form, whatever each step sees.
+    every: Any = {"_coded": tuple(range(len(known.variables))), "_measured": tuple(range(len(known.continuous)))}
+    cases = jax.tree.map(lambda x: namespace(x).broadcast_to(x, (*shape, x.shape[-1])), replace(data, **every))._flat()
+    batch = Sequences(jax.tree.map(lambda x: x[:, None], cases), np.ones(len(cases), np.int32))
+    carry: Carry | None = None
+    if belief is not None:
+        carry = jax.tree.map(
+            lambda x: namespace(x).asarray(x).reshape(len(cases), *x.shape[len(shape) :]), belief._carry
+        )
+    _passes.sequences_that_fit(dbn, batch, request)
+    lost = unanswered(dbn, batch, request.targets, carry.last if carry else None)
+    found, message = _passes.one_step(dbn, batch, lost, request, carry)
+    so_far = found.increments[:, 0].reshape(shape) + (0 if belief is None else belief.log_evidence)
+    if not shape and not is_traced(so_far) and so_far == -np.inf:
+        raise ImpossibleEvidenceError(f"The evidence on {listing(data.observed)} has probability zero in this step.")
+    last = replace(cases, _weights={}, _frame_kind="pandas")
+    results, kept = jax.tree.map(lambda x: x[:, 0], found[1:]), Carry(message, last)
+    (probabilities, continuous), kept = jax.tree.map(
+        lambda x: to_device(x.reshape(shape + x.shape[1:])), (results, kept)
+    )
+    return Belief(probabilities, so_far, asked, data._frame_kind, kept, _continuous=continuous)
+
+
+def _request(known: Domain, targets: Targets, budget: float) -> tuple[Domain, Request]:
+    asked = known.select(target_positions(known, targets, continuous=True))
+    return asked, Request(asked.names, budget_bytes(budget))
+
+
+def _marginals(dbn: DynamicNetwork, given: Sequences, targets: Targets, budget: float, smoothed: bool) -> Marginals:
+    asked, request = _request(dbn._domain, targets, budget)
+    found = run_exact(partial(_passes.posteriors, smooth=smoothed), dbn, given._flat(), request)
+    increments, probabilities, continuous = _shaped(given, found)
+    probabilities, log_evidence, continuous = jax.tree.map(to_device, (probabilities, total(increments), continuous))
+    return Marginals(probabilities, log_evidence, asked, given.data._frame_kind, _continuous=continuous)
+
+
+def _shaped(given: Sequences, found: Passed) -> Passed:
+    if not given.shape and not is_traced(found.increments) and (ruled_out := found.increments[0] == -np.inf).any():
+        raise ImpossibleEvidenceError(
+            f"The evidence has probability zero from step {ruled_out.argmax()} on, so it has no posterior. Check it "
+            "against the zeros in the network."
+        )
+    shaped: Passed = jax.tree.map(lambda x: x.reshape(given.shape + x.shape[1:]), found)
+    return shaped

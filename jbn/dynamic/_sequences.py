@@ -1,0 +1,166 @@
+"""Sequences as one padded array, and taking a batch of them through a compiled function."""
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbn._arrays import AnyArray, is_traced, namespace, real_array
+from jbn._engine.tiling import aligned_zeros, num_cores
+from jbn._errors import ArgumentError, Error, EvidenceError
+from jbn._model.conversion import encode
+from jbn._model.data import Data
+from jbn._model.domain import Domain
+from jbn._model.labels import MISSING
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Sequences:
+    """Sequences of unequal length: `data` of shape `[..., steps]`, of which each has the first `lengths[...]`.
+
+    >>> import jbn
+    >>> jbn.examples.umbrella().encode([{"Umbrella": [1, 1, 0]}, {"Umbrella": [0]}]).lengths.tolist()
+    [3, 1]
+    """
+
+    data: Data
+    lengths: AnyArray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The batch axes."""
+        return self.data.shape[:-1]
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def _steps(self) -> int:
+        return self.data.shape[-1]
+
+    @property
+    def _is_traced(self) -> bool:
+        return self.data._is_traced or is_traced(self.lengths)
+
+    @property
+    def _active(self) -> AnyArray:
+        """`bool[..., steps]`."""
+        return np.arange(self._steps) < namespace(self.lengths).asarray(self.lengths)[..., None]
+
+    def _flat(self) -> "Sequences":
+        """Along one batch axis, with nothing observed past the ends."""
+        count, active = math.prod(self.shape), self._active
+        data = self.data if not is_traced(active) and active.all() else blanked(self.data, active)
+        data = jax.tree.map(lambda x: namespace(x).asarray(x).reshape(count, *x.shape[-2:]), data)
+        return Sequences(data, namespace(self.lengths).reshape(self.lengths, count))
+
+
+def _filled(data: Data, fill: Callable[[AnyArray, Any], AnyArray]) -> Data:
+    """Apply a function to each array and what means unobserved in it."""
+    values = None if data._values is None else fill(data._values, np.nan)
+    weights = {v: fill(w, 1) for v, w in data._weights.items()}
+    return replace(data, codes=fill(data.codes, MISSING), _weights=weights, _values=values, _certain=())
+
+
+def blanked(data: Data, kept: AnyArray) -> Data:
+    return _filled(data, lambda x, blank: namespace(x, kept).where(kept[..., None], x, np.array(blank, x.dtype)))
+
+
+def padded(data: Data, *shape: int) -> Data:
+    """Lengthen the last batch axes with cases that observe nothing."""
+    if data.shape[-len(shape) :] == shape:
+        return data
+    widths = [(0, 0)] * (len(data.shape) - len(shape))
+    widths += [(0, new - old) for new, old in zip(shape, data.shape[-len(shape) :], strict=True)]
+    return _filled(data, lambda x, blank: namespace(x).pad(x, [*widths, (0, 0)], constant_values=blank))
+
+
+def encode_sequences(domain: Domain, given: Any) -> Sequences:
+    if isinstance(given, list | tuple):
+        return _joined(domain, given)
+    data = encode(domain, given.data if isinstance(given, Sequences) else given)
+    if not data.shape or not data.shape[-1]:
+        raise EvidenceError(
+            "A sequence has a row for each step, and at least one: give each variable a list. For one step at a time, "
+            "use filter_step."
+        )
+    if not isinstance(given, Sequences):
+        return Sequences(data, np.full(data.shape[:-1], data.shape[-1], np.int32))
+    lengths = real_array(given.lengths)
+    if lengths is None or lengths.shape != data.shape[:-1] or lengths.dtype.kind not in "iu":
+        raise ArgumentError(f"The lengths must be integers of shape {data.shape[:-1]}, one for each sequence.")
+    if not is_traced(lengths) and ((lengths < 1) | (lengths > data.shape[-1])).any():
+        raise ArgumentError(f"The lengths must be from 1 to {data.shape[-1]}, the steps that the data has.")
+    return Sequences(data, lengths.astype(np.int32))
+
+
+def _joined(domain: Domain, sequences: Sequence[Any]) -> Sequences:
+    parts = []
+    for number, sequence in enumerate(sequences):
+        try:
+            if isinstance(sequence, list | tuple) or (part := encode_sequences(domain, sequence)).shape:
+                raise ArgumentError("Each item of a list is one sequence: a mapping of columns, a frame or a Data.")
+            parts.append(part)
+        except Error as error:
+            error.add_note(f"This is in sequence {number} of the list.")
+            raise
+    if not parts:
+        raise EvidenceError("The list of sequences is empty.")
+    steps, every = max(part._steps for part in parts), [part.data for part in parts]
+    coded, measured, soft = (
+        tuple(sorted({v for x in every for v in getattr(x, name)})) for name in ("_coded", "_measured", "_weights")
+    )
+
+    def alike(data: Data) -> Data:
+        weights: Any = {v: data._weights.get(v, np.ones((len(data), domain.sizes[v]))) for v in soft}
+        return padded(
+            replace(data, _weights=weights, _coded=coded, _measured=measured, _frame_kind=every[0]._frame_kind), steps
+        )
+
+    stacked = jax.tree.map(
+        lambda *x: namespace(*x).stack(x), *(Sequences(alike(part.data), part.lengths) for part in parts)
+    )
+    return Sequences(stacked.data, stacked.lengths)
+
+
+def in_tiles(function: Callable[[Sequences], Any], batch: Sequences, most: int, wide: bool, dtype: Any) -> Any:
+    """Apply a compiled function, whose results are `[sequences, steps, ...]`, to concrete sequences.
+
+    Sizes are rounded up, so that similar batches share their compiled code. With `wide` the work is in float64.
+    """
+    count, steps, cores = len(batch), batch._steps, num_cores() if jax.default_backend() == "cpu" else 1
+    size = min(rounded(-(-count // cores)) if count * steps > 2**14 else rounded(count), most)
+    results: Any = None
+
+    def work(start: int) -> Any:
+        rows = slice(start, start + size)
+        lengths = batch.lengths[rows]
+        tile = Sequences(
+            padded(batch.data._rows(rows), size, rounded(steps, 16)),
+            np.pad(lengths, (0, size - len(lengths)), "edge" if count else "empty"),
+        )
+        with jax.core.eval_context(), jax.enable_x64(wide or dtype == np.float64):
+            if results is None:
+                return jax.eval_shape(function, tile)
+            found = function(tile)
+        for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(found), strict=True):
+            whole[rows] = np.asarray(part)[: len(lengths), :steps]
+        return None
+
+    results = jax.tree.map(
+        lambda x: aligned_zeros((count, steps, *x.shape[2:]), dtype if x.dtype.kind == "f" else x.dtype), work(0)
+    )
+    with ThreadPoolExecutor(cores) as pool:
+        list(pool.map(work, range(0, count, size)))
+    return results
+
+
+def rounded(count: int, least: int = 1) -> int:
+    """Round up to three significant bits."""
+    unit = 1 << max(count.bit_length() - 3, 0)
+    return max(-(-count // unit) * unit, least)

@@ -1,0 +1,106 @@
+"""A batch of sequences as the cases of the two slices, and which exact method suits a network."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._cpd.continuous import Kind
+from jbn._errors import IntractableError
+from jbn._exact.reach import inexact_cases
+from jbn._graph.relevance import ancestral_set
+from jbn._model.data import Data, invalid_cases
+from jbn._model.domain import Domain
+from jbn._model.regressions import Regressions
+from jbn.dynamic._sequences import Sequences
+from jbn.dynamic._template import DynamicNetwork, Template, earlier
+
+_ADVICE = "Use jbn.dynamic.particle_filter."
+
+
+def is_linear_gaussian(dbn: DynamicNetwork) -> bool:
+    return not dbn._domain.variables and all(one.kind is Kind.GAUSSIAN for view in dbn._views for one in view.layout)
+
+
+def with_previous(template: Template, known: Domain, now: Data, before: Data) -> Data:
+    """Cases of the transition, whose domain is `known`, from those of a step and of the step before."""
+    positions, columns = now._domain.split(now._domain.positions(template.carried, continuous=True))
+
+    def joined(own: AnyArray, old: AnyArray, chosen: tuple[int, ...]) -> AnyArray:
+        return namespace(own, old).concatenate([own, old[..., np.array(chosen, int)]], -1)
+
+    coded = (len(now._domain.variables) + i for i, v in enumerate(positions) if v in before._coded)
+    measured = (len(now._domain.continuous) + i for i, column in enumerate(columns) if column in before._measured)
+    return replace(
+        now,
+        codes=joined(now.codes, before.codes, positions),
+        _values=None if now._values is None else joined(now._values, before._values, columns),
+        _domain=known,
+        _coded=(*now._coded, *coded),
+        _measured=(*now._measured, *measured),
+        _certain=(),
+    )
+
+
+class Steps(NamedTuple):
+    """Some steps of a batch that share a slice."""
+
+    which: int
+    """0 for the first slice, and 1 for the transition."""
+    cases: Data
+    """Along one axis, with the sequences varying fastest."""
+    active: AnyArray
+    """`[steps, sequences]`."""
+
+
+def split_steps(dbn: DynamicNetwork, batch: Sequences, last: Data | None = None) -> list[Steps]:
+    """`last` is the step before, if the batch is one step that continues a sequence."""
+    data, active = jax.tree.map(lambda x: x.swapaxes(0, 1), (batch.data, batch._active))
+    known = dbn._views[1].layout.domain
+    if last is not None:
+        return [Steps(1, with_previous(dbn._template, known, data._rows(0), last), active)]
+    later = with_previous(dbn._template, known, data._rows(np.s_[1:]), data._rows(np.s_[:-1]))
+    return [Steps(0, data._rows(0), active[:1]), Steps(1, later._flat(), active[1:])][: batch._steps]
+
+
+def needed(template: Template, layout: Regressions, targets: Sequence[str], observed: set[int]) -> frozenset[int]:
+    """The positions in a slice that the targets, the evidence or the next step depend on, but for the earlier ones."""
+    seeds = layout.domain.positions(dict.fromkeys((*targets, *template.carried)), continuous=True)
+    return frozenset(ancestral_set(layout.families, [*seeds, *observed]) - set(lagged(template, layout)))
+
+
+def lagged(template: Template, layout: Regressions) -> tuple[int, ...]:
+    names = [name for name in map(earlier, template.carried) if name in layout.domain]
+    return layout.domain.positions(names, continuous=True)
+
+
+def unanswered(dbn: DynamicNetwork, batch: Sequences, targets: Sequence[str], last: Data | None = None) -> Any:
+    """`bool[sequences, steps]`: where traced data is invalid, or has no exact answer. Concrete data is refused."""
+    lost = invalid_cases(batch.data) | ((batch.lengths < 1) | (batch.lengths > batch._steps))[:, None]
+    if is_linear_gaussian(dbn) or not dbn._domain.continuous:
+        return lost
+    carried = [name for name in dbn._template.carried if not dbn.states(name)]
+    if not carried and all(one.kind is Kind.GAUSSIAN for view in dbn._views for one in view.layout):
+        return lost
+    marks = []
+    for which, cases, active in split_steps(dbn, batch, last):
+        layout, stuck = dbn._views[which].layout, np.zeros(active.size, bool)
+        for name in carried * which:
+            gaps = (
+                namespace(cases._values).isnan(cases._values[:, layout.domain.column(earlier(name))]) & active.ravel()
+            )
+            if earlier(name) not in cases.observed if is_traced(gaps) else gaps.any():
+                where = "" if is_traced(gaps) or last else f" in step {gaps.argmax() // len(batch)}"
+                raise IntractableError(
+                    f"{name!r} is continuous, unobserved{where} and carried to the next step, in a network that is not "
+                    f"linear Gaussian. That has no exact answer. {_ADVICE}"
+                )
+            stuck = stuck | gaps
+        relevant = needed(dbn._template, layout, targets, cases._observed)
+        wanted = layout.domain.positions(dict.fromkeys((*targets, *dbn._template.carried)), continuous=True)
+        stuck = stuck | inexact_cases(layout, relevant, cases, wanted, True, active.ravel(), _ADVICE)[0]
+        marks.append(stuck.reshape(active.shape))
+    return lost | namespace(*marks).concatenate(marks).T

@@ -1,0 +1,198 @@
+"""The dynamic network. Every CPD is held once, in one ordinary network, and the two slices are views of that."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jbn._arrays import AnyArray, Host, namespace, to_device
+from jbn._cpd.base import CPD
+from jbn._errors import ArgumentError
+from jbn._graph.dag import DAG
+from jbn._model.data import place
+from jbn._model.display import table_text
+from jbn._model.domain import Domain, mixed_domain
+from jbn._model.hybrid import HybridNetwork, as_hybrid, with_regressions
+from jbn._model.network import Network
+from jbn._model.regressions import Regressions, discrete_part, regressions
+from jbn._model.structure import Structure, structure
+from jbn._model.variables import OverVariables
+from jbn.dynamic._sequences import encode_sequences
+
+
+class Previous(str):
+    """A variable one step earlier, as a parent in the transition. It is the name `"Rain[t-1]"`.
+
+    >>> Previous("Rain").variable
+    'Rain'
+    """
+
+    variable: str
+
+    def __new__(cls, variable: str) -> Self:
+        if not isinstance(variable, str) or isinstance(variable, Previous):
+            raise ArgumentError(
+                f"Previous takes the name of a variable, not {variable!r}. To look back further, copy the earlier "
+                "value into a variable of its own."
+            )
+        name = super().__new__(cls, f"{variable}[t-1]")
+        name.variable = variable
+        return name
+
+    def __getnewargs__(self) -> tuple[str]:
+        return (self.variable,)
+
+
+def earlier(variable: str) -> str:
+    return str(Previous(variable))
+
+
+class Template(NamedTuple):
+    variables: tuple[str, ...]
+    carried: tuple[str, ...]
+    """Those that the next step depends on."""
+    first_names: tuple[str, ...]
+    """What each one's CPD for the first step is stored as."""
+    first_parents: tuple[tuple[str, ...], ...]
+
+
+class View(NamedTuple):
+    """A slice. The step's own variables come first, among the discrete ones and among the continuous."""
+
+    structure: Structure
+    layout: Regressions
+    stored: tuple[int, ...]
+    """For each position, that in the store."""
+    entries: Host
+    coefficients: Host
+    """Where the slice's numbers are in the store's buffers."""
+
+    def of(self, entries: AnyArray, flat: AnyArray, own_kinds: dict[int, CPD] | None = None) -> HybridNetwork:
+        own = {v: own_kinds[u] for v, u in enumerate(self.stored) if own_kinds and u in own_kinds}
+        tables, rows = (
+            to_device(namespace(x).asarray(x)[..., at])
+            for x, at in ((entries, self.entries), (flat, self.coefficients))
+        )
+        return HybridNetwork(Network(tables, self.structure, own), rows, self.layout)
+
+
+@lru_cache(maxsize=64)
+def views(template: Template, tables: Structure, layout: Regressions) -> tuple[View, View]:
+    def view(names: tuple[str, ...], stored_as: tuple[str, ...], parents: tuple[tuple[str, ...], ...]) -> View:
+        source, dag = dict(zip(names, stored_as, strict=True)), DAG(dict(zip(names, parents, strict=True)))
+        known = mixed_domain({name: layout.domain.states_of(source[name]) or None for name in names})
+        stored = layout.domain.positions([source[name] for name in known.by_position], continuous=True)
+        forms = tuple((v, tables.forms[u]) for v, u in enumerate(stored) if u in tables.forms)
+        kinds = tuple((v, layout.of[u].kind) for v, u in enumerate(stored) if u in layout.of)
+        spans = (
+            [*map(tables.span, stored[: len(known.variables)])],
+            [layout.of[u].span for u in stored if u in layout.of],
+        )
+        entries, coefficients = (np.r_[0:0, *group].astype(np.int32) for group in spans)
+        discrete = structure(known.discrete, discrete_part(known, dag), forms)
+        return View(discrete, regressions(known, dag, kinds), stored, entries, coefficients)
+
+    later = (*template.variables, *map(earlier, template.carried))
+    first = view(template.variables, template.first_names, template.first_parents)
+    return first, view(later, later, tuple(map(layout.dag.parents, later)))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class DynamicNetwork(OverVariables):
+    """An immutable dynamic Bayesian network, and a pytree. Build one with `network` or `hidden_markov`."""
+
+    _store: Network
+    _template: Template = field(metadata={"static": True})
+
+    _advice = " For sequences, use the functions of jbn.dynamic, or unroll it."
+
+    @property
+    def initial(self) -> Network:
+        """The first step."""
+        return self._public(0)
+
+    @property
+    def transition(self) -> Network:
+        """A later step. In it each `Previous` is a root, with a distribution that means nothing."""
+        return self._public(1)
+
+    @property
+    def num_parameters(self) -> int:
+        """The number of free parameters. A CPD that both slices share counts once."""
+        return self._store.num_parameters - sum(
+            len(states) - 1 if states else 2 for states in map(self.states, self._template.carried)
+        )
+
+    def parents(self, variable: str) -> tuple[str, ...]:
+        """A variable's parents in the transition."""
+        self._domain.position(variable, continuous=True)
+        lagged = {earlier(v): Previous(v) for v in self._template.carried}
+        return tuple(lagged.get(parent, parent) for parent in self._store.parents(variable))
+
+    def __getitem__(self, variable: str) -> CPD:
+        """A variable's CPD in the transition."""
+        self._domain.position(variable, continuous=True)
+        return self._store[variable]
+
+    __iter__ = None  # `__getitem__` takes names, so Python must not try it with 0, 1, 2
+
+    def encode(self, labels: Any) -> Any:
+        """Turn a sequence into `Data`, or a list of sequences of any lengths into `Sequences`. Both can cross `jit`."""
+        if not isinstance(labels, list | tuple):
+            return super().encode(labels)
+        found = encode_sequences(self._domain, labels)
+        return type(found)(place(found.data), to_device(found.lengths))
+
+    def unconstrain(self) -> jax.Array:
+        """Return finite free parameters for an optimiser. Their layout is private; `constrain` reads them."""
+        return self._store.unconstrain()
+
+    def constrain(self, params: jax.Array) -> "DynamicNetwork":
+        """Return the network that free parameters stand for. Entries and scales that are zero here stay zero."""
+        return DynamicNetwork(self._store.constrain(params), self._template)
+
+    @cached_property
+    def _views(self) -> tuple[View, View]:
+        store = as_hybrid(self._store)
+        return views(self._template, store._discrete._structure, store._layout)
+
+    @property
+    def _slices(self) -> list[HybridNetwork]:
+        store = as_hybrid(self._store)
+        return [
+            view.of(store._discrete._parameters, store._coefficients, store._discrete._own_kinds)
+            for view in self._views
+        ]
+
+    @property
+    def _domain(self) -> Domain:
+        return self._views[0].layout.domain
+
+    @property
+    def _dtype(self) -> np.dtype[Any]:
+        return self._store._dtype
+
+    @property
+    def _is_traced(self) -> bool:
+        return self._store._is_traced
+
+    def _public(self, which: int) -> Network:
+        net = self._slices[which]
+        return with_regressions(net._discrete, net._coefficients, net._layout)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return DynamicNetwork, (self._store, self._template)
+
+    def __repr__(self) -> str:
+        rows = ((v, ", ".join(self.states(v)) or "(continuous)", ", ".join(self.parents(v))) for v in self.variables)
+        title = f"DynamicNetwork: {len(self.variables)} variables, {self.num_parameters} parameters\n"
+        return title + table_text(("variable", "states", "parents"), rows, len(self.variables))
+
+
+def require_dynamic(dbn: object) -> Domain:
+    if not isinstance(dbn, DynamicNetwork):
+        raise ArgumentError(f"This needs a DynamicNetwork, from jbn.dynamic.network, not a {type(dbn).__name__}.")
+    return dbn._domain
