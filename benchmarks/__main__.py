@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import jax
 
-from benchmarks import batches, compact, latency, learning, reasoning, sampling, scaling
+from benchmarks import batches, compact, gaussian, latency, learning, reasoning, sampling, scaling, temporal
 from benchmarks.measuring import Report
 
 SECTIONS = {
@@ -24,6 +24,9 @@ SECTIONS = {
     "reasoning": reasoning.measure,
     "noisy-or": compact.noisy_or,
     "uai": compact.competition,
+    "hmm": temporal.smoothing,
+    "length": temporal.growth,
+    "gaussian": gaussian.prediction,
 }
 
 

@@ -3,7 +3,6 @@
 import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
 import jax
@@ -18,7 +17,6 @@ from jbn._errors import ArgumentError, EvidenceError
 from jbn._graph.dag import DAG
 from jbn._learning.batches import Reading, is_stream, named_columns
 from jbn._learning.layout import Layout
-from jbn._model import frames
 from jbn._model.arguments import check_key, whole_number
 from jbn._model.bins import Bins
 from jbn._model.building import Node
@@ -87,7 +85,7 @@ def discretize(
         {name: found[name].labels if name in found else known.states_of(name) for name in known.names}
     )
     if not isinstance(source, Network):
-        return place(encode(binned, data))
+        return place(encode(binned, source))
     if not isinstance(source, HybridNetwork):
         return source
     points = [_points(values[:, i], found[name]) for i, name in enumerate(known.continuous)]
@@ -104,7 +102,7 @@ def _table(source: Evidence, continuous: Mapping[str, object]) -> Data:
     data = layout.read(reading, next(iter(reading))).data
     if stateless := layout.stateless():
         raise EvidenceError(f"Every cell is empty in the column of {stateless[0]!r}. Leave it out.")
-    return replace(data, _frame_kind=frames.frame_kind(source) or "pandas")
+    return data
 
 
 def _bins(name: str, values: Host, wanted: object, method: str, tail: float) -> Bins:

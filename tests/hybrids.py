@@ -133,7 +133,7 @@ def bnlearn_gaussian(name):
             row = {key: listed(value)[0] for key, value in cpd["coefficients"].items()}
             return normal(v, [row[p] for p in inputs], row["(Intercept)"], listed(cpd["variance"])[0] ** 0.5, *parents)
         keys = np.arange(np.prod(shape)).reshape(shape, order="F")
-        rows = np.array([[cpd["coefficients"][str(k)][p] for p in (*inputs, "(Intercept)")] for k in range(keys.size)])
+        rows = np.array([[cpd["coefficients"][p][str(k)] for p in (*inputs, "(Intercept)")] for k in range(keys.size)])
         scales = np.array([cpd["sd"][str(k)] for k in range(keys.size)])
         return normal(v, rows[keys, :-1], rows[keys, -1], scales[keys], *parents)
 

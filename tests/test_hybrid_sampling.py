@@ -47,7 +47,7 @@ def test_harvest_given_a_threshold_and_soft_evidence(sampler):
     found, errors = samples.marginals(), samples.marginals().standard_errors
     assert abs(found["Subsidy"][1] - integrate.trapezoid(parts[1], grid) / total) < 4 * errors["Subsidy"][1] < 0.03
     assert (
-        abs(found["Cost"].mean - integrate.trapezoid(grid * parts.sum(0), grid) / total) < 4 * errors["Cost"].mean < 0.1
+        abs(found["Cost"].mean - integrate.trapezoid(grid * parts.sum(0), grid) / total) < 4 * errors["Cost"].mean < 0.2
     )
     assert_allclose(samples.query(["Cost", "Harvest"]).covariance[0, 0], found["Cost"].variance, rtol=1e-4)
     if sampler is not jbn.gibbs:

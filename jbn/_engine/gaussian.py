@@ -135,7 +135,7 @@ def _in_tiles(root: AnyArray, floors: AnyArray, seen: AnyArray, deviations: AnyA
     def join(x: jax.Array) -> jax.Array:
         return jnp.moveaxis(x, 0, 2).reshape(*x.shape[1:3], -1, *x.shape[4:])[:, :, :cases]
 
-    one = jax.checkpoint(lambda pair: _each(root, floors, *pair, spread))
+    one = jax.checkpoint(lambda pair: _each(root, floors, pair[0], pair[1], spread))
     found: Conditioned = jax.tree.map(join, lax.map(one, (cut(seen), cut(deviations))))
     return found
 

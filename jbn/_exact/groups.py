@@ -74,7 +74,10 @@ def check_size(layout: Regressions, groups: list[Group], needed: float, budget: 
 
 
 class Block(NamedTuple):
-    """Groups of one shape, stacked. The arrays ending in `_at` are places among the coefficients, or -1 for a zero."""
+    """Groups of one shape, stacked. The arrays ending in `_at` are places among the coefficients, or -1 for a zero.
+
+    All indices are 32-bit. JAX remembers how it converted a cached array, which for 64 bits depends on x64.
+    """
 
     scopes: list[Scope]
     """Each group's. Equal ones are neighbours."""
@@ -120,5 +123,5 @@ def _block(layout: Regressions, groups: list[Group], certain: frozenset[int]) ->
                 else:
                     inner_at[g, :, i, places[parent]] = starts + k
     is_uniform = np.array([[layout.of[v].kind is Kind.UNIFORM for v in group.members] for group in groups])
-    columns = np.array([group.members for group in groups]) - first
+    columns = np.array([group.members for group in groups], np.int32) - first
     return Block([group.scope for group in groups], columns, is_uniform, bias_at, inner_at, inputs, outer_at)

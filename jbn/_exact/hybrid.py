@@ -6,12 +6,14 @@ discrete parents, which goes to the one engine. Its posteriors are then the weig
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._cpd.continuous import Kind
 from jbn._engine.gaussian import Spread
 from jbn._engine.ordering import Scope
 from jbn._engine.tree import size_of
@@ -45,7 +47,7 @@ def infer(
     """Answer a question about any model. `columns` are the continuous targets."""
     if not isinstance(net, HybridNetwork):
         return Found(*answer(net._expansion, data, question, method))
-    first, cases = len(net._domain.variables), data._flat()
+    first, cases = len(net._domain.variables), _with_constants(net, data._flat())
     targets = [*(v for v in question.variables if v < first), *(first + column for column in columns)]
     posed = pose(net, cases, targets, question.budget, tuple(targets) if joint and columns else ())
     need_evidence = bool(question.maximized) or not targets
@@ -74,6 +76,7 @@ def infer(
             )
 
         def marked(x: AnyArray) -> AnyArray:
+            xp = namespace(x, answered)
             if x.dtype.kind == "i":
                 return xp.where(answered[:, None], x, -1)
             return xp.where(answered.reshape(-1, *[1] * (x.ndim - 1)), x, np.nan).astype(net._dtype)
@@ -81,7 +84,7 @@ def infer(
         log_evidence = xp.where(partial & answered, np.nan, log_evidence).astype(net._dtype)
         return Found(log_evidence, *jax.tree.map(marked, (result, continuous)))
 
-    traced, tables = net._is_traced or data._is_traced, net._tables
+    traced, tables = net._is_traced or cases._is_traced, net._tables
     if traced:
         check_range(data, net._dtype)
     spans = [slice(None)] if traced else chunks(posed.blocks, len(cases), spread)
@@ -91,6 +94,21 @@ def infer(
     whole = found[0] if len(found) == 1 else jax.tree.map(lambda *pieces: np.concatenate(pieces), *found)
     shaped: Found = jax.tree.map(lambda x: x.reshape(data.shape + x.shape[1:]), whole)
     return shaped
+
+
+def _with_constants(net: HybridNetwork, cases: Data) -> Data:
+    """A root of scale 0, as `do` makes it, counts as observed. That matters only to a threshold below it."""
+    layout, first = net._layout, len(net._domain.variables)
+    parents = {layout.of[first + column] for v in layout.thresholds for column in layout.of[v].inputs}
+    roots = [one for one in parents if one.kind is Kind.GAUSSIAN and not one.given and not one.inputs]
+    if not (roots := [one for one in roots if net._is_traced or net._flat[one.start + 1] == 0]):
+        return cases
+    places = np.full(len(net._domain.continuous), -1)
+    places[[*map(layout.column, roots)]] = [one.start for one in roots]
+    flat, xp = net._flat, namespace(net._flat, cases._values)
+    values = xp.where(xp.isnan(cases._values) & (places >= 0) & (flat[places + 1] == 0), flat[places], cases._values)
+    measured = tuple(sorted({*cases._measured, *map(layout.column, roots)}))
+    return replace(cases, _values=values.astype(cases._values.dtype if xp is np else net._dtype), _measured=measured)
 
 
 class Posed(NamedTuple):

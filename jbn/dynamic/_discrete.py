@@ -104,7 +104,8 @@ def bytes_per_sequence(plan: SlicePlan, steps: int) -> int:
 def too_large(size: str, budget: int) -> IntractableError:
     return IntractableError(
         f"An exact answer needs {size} for one sequence, and the budget is {bytes_text(budget)}. The cost is "
-        "exponential in the discrete variables that are carried over. Raise memory_budget, or use jbn.dynamic.particle_filter."
+        "exponential in the discrete variables that are carried over. Raise memory_budget, or use "
+        "jbn.dynamic.particle_filter."
     )
 
 
