@@ -17,9 +17,9 @@ from benchmarks.networks import network_file
 def prediction(report: Report, only: Sequence[str] | None) -> None:
     if only and "ecoli70" not in only:
         return
-    report.table("ecoli70 with half the variables missing, rows per second", "Rows", "jbn", "pgmpy", "jbn / pgmpy")
-    for rows, (ours, theirs) in in_new_process(_measure).items():
-        report.row(rows, ours, theirs, ours / theirs)
+    report.table("ecoli70 with half the variables missing, rows per second", "Rows", "jbn", "jbn, jitted", "pgmpy")
+    for rows, speeds in in_new_process(_measure).items():
+        report.row(rows, *speeds)
 
 
 def _models() -> tuple[jbn.Network, Any]:
@@ -39,7 +39,7 @@ def _models() -> tuple[jbn.Network, Any]:
     return jbn.network(nodes), peer
 
 
-def _measure() -> dict[str, tuple[float, float]]:
+def _measure() -> dict[str, list[float]]:
     """pgmpy takes one set of missing columns in a call, so where they differ it gets a call for each row."""
     (net, peer), rng = _models(), np.random.default_rng(0)
     frame = jbn.sample(jax.random.key(0), net, 100_000).to_frame().astype(float)
@@ -54,14 +54,14 @@ def _measure() -> dict[str, tuple[float, float]]:
         ):
             raise SystemExit("The answer of pgmpy differs on ecoli70.")
 
-    ours, speeds = partial(jbn.marginals, net, targets=list(map(str, hidden))), {}
-    for rows in (same[:1], same[:1_000], same):
-        check(ours(rows), peer.predict(rows))
-        times = [median_seconds(call, [rows] * 7) for call in (ours, peer.predict)]
-        speeds[f"{len(rows):,}, the same columns missing"] = len(rows) / times[0], len(rows) / times[1]
-    found = jbn.marginals(net, own)
-    for row in singles:
-        check(found, peer.predict(row))
-    seconds = median_seconds(partial(jbn.marginals, net), [own] * 3)
-    speeds[f"{len(own):,}, each with its own gaps"] = len(own) / seconds, 1 / median_seconds(peer.predict, singles)
-    return speeds
+    def speeds(rows: Any, targets: list[str] | None, checked: list[Any]) -> list[float]:
+        plain, data = partial(jbn.marginals, net, targets=targets), net.encode(rows)
+        for found in (plain(rows), (compiled := jax.jit(plain))(data)):
+            for part in checked:
+                check(found, peer.predict(part))
+        ours = [len(rows) / median_seconds(call, [given] * 7) for call, given in ((plain, rows), (compiled, data))]
+        return [*ours, len(checked[0]) / median_seconds(peer.predict, checked * 7)]
+
+    tables = same[:1], same[:1_000], same
+    found = {f"{len(rows):,}, the same columns missing": speeds(rows, [*map(str, hidden)], [rows]) for rows in tables}
+    return found | {f"{len(own):,}, each with its own gaps": speeds(own, None, singles)}

@@ -62,11 +62,16 @@ class Stage(NamedTuple):
     tables: list[jax.Array]
     lookups: list[jax.Array]
     """`[*scope, symbols]`, of which each step and case takes the one that `codes` names."""
-    logs: list[jax.Array]
-    """`[steps, *scope, cases]`."""
+    logs: Any
+    """Arrays `[steps, *scope, cases]`."""
     codes: list[jax.Array]
     active: jax.Array
     """`[steps, cases]`. A case's messages pass unchanged through the steps after its end."""
+    make_logs: jax.tree_util.Partial | None = None
+    """If given, it makes a step's logs from that step's part of `logs`, along with a constant to add to the total.
+
+    Logs for all steps at once would take longer to store than to compute twice.
+    """
 
 
 class _Contraction:
@@ -75,6 +80,8 @@ class _Contraction:
     def __init__(self, stage: Stage, logs: Any, codes: Any, before: jax.Array, after: jax.Array | None) -> None:
         plan = self.plan = stage.slice
         self.cases = before.shape[-1]
+        self.constant: Any
+        logs, self.constant = stage.make_logs(logs) if stage.make_logs else (logs, 0)
 
         def ones(scope: Scope) -> jax.Array:
             return jnp.zeros((*(plan.sizes[v] for v in scope), 1), before.dtype)
@@ -129,7 +136,7 @@ class Forward(NamedTuple):
 
     before: jax.Array
     increments: jax.Array
-    """log P(this step's evidence | the earlier)."""
+    """They sum to the log total. The first that is -inf is the step at which the evidence becomes impossible."""
     posteriors: list[jax.Array]
 
 
@@ -139,14 +146,18 @@ def forward(stages: Sequence[Stage], message: jax.Array) -> tuple[jax.Array, lis
     def step(stage: Stage, before: jax.Array, logs: Any, codes: Any, active: jax.Array) -> Any:
         contraction = _Contraction(stage, logs, codes, before, None)
         joint = contraction.adjoint(_AFTER)
-        total = joint.max(_states(joint)) if stage.slice.maximized else log_sum(joint, _states(joint))
-        after = _kept(stage, active, joint - jnp.where(total == -jnp.inf, 0, total), before)
-        return after, Forward(before, jnp.where(active, total, 0), contraction.posteriors(joint))
+        peak = lax.stop_gradient(joint).max(_states(joint))
+        after = _kept(stage, active, joint - jnp.where(peak == -jnp.inf, 0, peak), before)
+        return after, Forward(before, jnp.where(active, peak + contraction.constant, 0), contraction.posteriors(joint))
 
     passes = []
     for stage in stages:
         message, done = _over(step, stage, message)
         passes.append(done)
+    if not stages[0].slice.maximized:
+        rest = log_sum(message, _states(message))
+        rest = jnp.where(jnp.isfinite(rest), rest, 0)
+        message, passes[0] = message - rest, passes[0]._replace(increments=passes[0].increments.at[0].add(rest))
     return message, passes
 
 
@@ -206,7 +217,8 @@ def _derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
 
 def nothing_before(stages: Sequence[Stage]) -> jax.Array:
     first = stages[0]
-    return jnp.zeros(first.active.shape[1], jnp.result_type(*first.tables, *first.lookups, *first.logs, np.float32))
+    dtype = jnp.result_type(*(x for x in jax.tree.leaves(first) if x.dtype.kind == "f"))
+    return jnp.zeros(first.active.shape[1], dtype)
 
 
 def best_paths(stages: Sequence[Stage]) -> list[tuple[jax.Array, dict[int, jax.Array]]]:

@@ -90,18 +90,18 @@ class Conditioned(NamedTuple):
 
 
 def condition(root: AnyArray, floors: AnyArray, seen: AnyArray, deviations: AnyArray, spread: Spread) -> Conditioned:
-    """Sweep `root[groups, components, n, n]` for each case, given `seen[groups, cases, n]`.
+    """Sweep `root[groups, components, n, n]` for each case, given `seen[groups, cases or 1, n]`.
 
     `deviations` is `[groups, components, cases, n]`, and 0 where nothing is seen.
     """
-    cases, arrays = seen.shape[1], (root, floors, seen, deviations)
+    cases, arrays = deviations.shape[2], (root, floors, seen, deviations)
     if cases <= 1:
         return _each(root, floors, seen, deviations, spread)
     if is_traced(seen):
         routes = partial(_alike, spread=spread, full=True), partial(_in_tiles, spread=spread)
         found: Conditioned = lax.cond((seen == seen[:, :1]).all(), *routes, *arrays)
         return found
-    if (seen == seen[:, :1]).all():
+    if seen.shape[1] == 1:
         return _alike(*arrays, spread)
     return _in_tiles(*arrays, spread) if is_traced(root, deviations) else _on_host(*arrays, spread)
 

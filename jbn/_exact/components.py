@@ -36,9 +36,18 @@ class Evaluated(NamedTuple):
 
 
 def evaluate(
-    blocks: Sequence[Block], thresholds: Sequence[Regression], flat: AnyArray, data: Data, spread: Spread, dtype: Any
+    blocks: Sequence[Block],
+    thresholds: Sequence[Regression],
+    flat: AnyArray,
+    data: Data,
+    spread: Spread,
+    dtype: Any,
+    sharp: bool = True,
 ) -> Evaluated:
-    """`data` has one batch axis. A threshold says nothing in the cases that miss one of its parents."""
+    """`data` has one batch axis. A threshold says nothing in the cases that miss one of its parents.
+
+    `sharp` says whether a traced scale may be 0.
+    """
     found = Evaluated({}, [])
     if data._values is None:
         return found
@@ -54,7 +63,7 @@ def evaluate(
         found.logs[scope] = found.logs[scope] + logs if scope in found.logs else logs
 
     for block in blocks:
-        found.parts.append(_condition(block, flat, values, seen, spread, rounding(dtypes[1])))
+        found.parts.append(_condition(block, flat, values, seen, spread, rounding(dtypes[1]) * sharp))
         logs, masses = found.parts[-1][-2:]
         measured, start = np.isin(block.columns, data._measured), 0
         for scope, run in itertools.groupby(block.scopes):
@@ -78,14 +87,22 @@ def solved(inner: AnyArray) -> AnyArray:
     return namespace(inner).linalg.inv(identity - inner.swapaxes(-1, -2)).swapaxes(-1, -2)
 
 
-def log_densities(residuals: AnyArray, pivots: AnyArray, seen: AnyArray, slack: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """Each observed variable's term, and whether that is a point mass. A residual up to `slack` lies on one."""
-    xp, sharp = namespace(residuals, pivots, seen), seen & (pivots == 0)
-    smooth = seen & ~sharp
-    logs = xp.where(smooth, normal_log_density(xp.where(smooth, residuals, 0), xp.where(smooth, pivots, 1)), 0)
+def log_density(residuals: AnyArray, pivots: AnyArray, seen: AnyArray, slack: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """That of the observed variables along the last axis, and how many of them are point masses.
+
+    A residual up to `slack` lies on its point mass. With None there are none.
+    """
+    xp, smooth = namespace(residuals, pivots, seen), seen & (pivots != 0)
+    scales = namespace(pivots).where(pivots == 0, 1, pivots)
+    standard = residuals * xp.where(smooth, 1 / scales, 0)
+    squares = np.einsum("...i,...i->...", standard, standard) if xp is np else (standard**2).sum(-1)
+    logs = xp.where(smooth, normal_log_density(0, scales), 0).sum(-1) - squares / 2
     if slack is None:
         return logs, None
-    return xp.where(sharp & (abs(residuals) > slack), -np.inf, logs), sharp
+    sharp = seen & ~smooth
+    return xp.where((sharp & (abs(residuals) > slack)).any(-1), -np.inf, logs), xp.broadcast_to(
+        sharp.sum(-1), logs.shape
+    )
 
 
 def _condition(
@@ -93,6 +110,8 @@ def _condition(
 ) -> Part:
     xp, uniform = namespace(flat, values), block.is_uniform[:, None, None]
     x, seen = values[block.columns].swapaxes(1, 2)[:, None], seen[block.columns].swapaxes(1, 2)[:, None]
+    if not is_traced(seen) and (seen == seen[:, :, :1]).all():
+        seen = seen[:, :, :1]
     first, second = flat[block.bias_at][:, :, None], flat[block.bias_at + 1][:, :, None]
     # A uniform is observed wherever it matters, so any normal can stand in for it.
     bias, scale = xp.where(uniform, 0, first), xp.where(uniform, 1, second)
@@ -106,17 +125,17 @@ def _condition(
         prior, root = matmul(prior, effects.swapaxes(-1, -2)), effects * scale
         floors = xp.where(scale[:, :, 0] == 0, floors_of(root), 0)
         residuals, pivots, spreads = condition(root, floors, seen[:, 0], xp.where(seen, x - prior, 0), spread)
-    may_be_sharp = is_traced(flat) or not scale.all()
+    may_be_sharp = bool(tolerance) and (is_traced(flat) or not scale.all())
     means = xp.where(seen, x, prior - residuals) if may_be_sharp or spread != "nothing" else None
     slack = None
     if may_be_sharp:
         assert means is not None
         terms = abs(x) + abs(bias) + (matmul(abs(inputs), abs(outer)) if block.inputs.size else 0)
         slack = tolerance * (terms + matmul(abs(means), abs(inner).swapaxes(-1, -2)) if x.shape[-1] > 1 else terms)
-    logs, masses = log_densities(residuals, pivots, seen, slack)
+    logs, masses = log_density(residuals, pivots, seen & ~uniform, slack)
     if block.is_uniform.any():
-        logs = xp.where(uniform & seen, uniform_log_density(x, first, second), logs)
-    return Part(block, means, spreads, logs.sum(-1), None if masses is None else masses.sum(-1))
+        logs = logs + xp.where(uniform & seen, uniform_log_density(x, first, second), 0).sum(-1)
+    return Part(block, means, spreads, logs, masses)
 
 
 def ranked(logs: AnyArray, masses: AnyArray | None, scope: Scope, data: Data) -> AnyArray:

@@ -51,7 +51,7 @@ def infer(
     targets = [*(v for v in question.variables if v < first), *(first + column for column in columns)]
     posed = pose(net, cases, targets, question.budget, tuple(targets) if joint and columns else ())
     need_evidence = bool(question.maximized) or not targets
-    lost, partial = inexact_cases(net._layout, posed.selection.relevant, cases, targets, need_evidence)
+    inexact = inexact_cases(net._layout, posed.selection.relevant, cases, targets, need_evidence)
     spread: Spread = "nothing" if not columns else "covariances" if joint else "variances"
     if columns:
         groups = groups_of(net._layout, posed.selection)
@@ -60,7 +60,8 @@ def infer(
         )
         check_size(net._layout, groups, 8 * entries * len(cases) * any(g.scope for g in groups), question.budget)
 
-    def one_chunk(chunk: Data, lost: AnyArray, partial: AnyArray) -> Found:
+    def one_chunk(rows: slice) -> Found:
+        chunk, lost, unweighed = cases._rows(rows), inexact[0][rows], inexact[1][rows]
         evaluated = evaluate(posed.blocks, posed.thresholds, net._flat, chunk, spread, net._dtype)
         scopes = scopes_of(posed.blocks, columns)
         log_evidence, result, posteriors = weigh(tables, chunk, evaluated, question, scopes, method)
@@ -81,14 +82,13 @@ def infer(
                 return xp.where(answered[:, None], x, -1)
             return xp.where(answered.reshape(-1, *[1] * (x.ndim - 1)), x, np.nan).astype(net._dtype)
 
-        log_evidence = xp.where(partial & answered, np.nan, log_evidence).astype(net._dtype)
+        log_evidence = xp.where(unweighed & answered, np.nan, log_evidence).astype(net._dtype)
         return Found(log_evidence, *jax.tree.map(marked, (result, continuous)))
 
     traced, tables = net._is_traced or cases._is_traced, net._tables
     if traced:
         check_range(data, net._dtype)
-    spans = [slice(None)] if traced else chunks(posed.blocks, len(cases), spread)
-    found = [one_chunk(cases._rows(rows), lost[rows], partial[rows]) for rows in spans]
+    found = [one_chunk(rows) for rows in ([slice(None)] if traced else chunks(posed.blocks, len(cases), spread))]
     if not traced and not data.shape and targets and found[0].log_evidence[0] == -np.inf:
         raise impossible(data)
     whole = found[0] if len(found) == 1 else jax.tree.map(lambda *pieces: np.concatenate(pieces), *found)

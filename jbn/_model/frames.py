@@ -73,7 +73,12 @@ def numbers(column: Any, integers: bool = True) -> Host | None:
     """A column of floats, or of `integers`, as floats with NaN for a null. None for one of any other type."""
     if _is_arrow(column, "Array"):
         column = _library("pyarrow").chunked_array([column])
-    if nw.dependencies.is_pandas_series(column) and column.dtype.kind == "O":
+    if nw.dependencies.is_pandas_series(column):  # Narwhals takes many times as long over a short column
+        kind = column.dtype.kind
+        if kind == "f" and isinstance(column.dtype, np.dtype):
+            return np.asarray(column.to_numpy())
+        if kind == "f" or (integers and kind in "iu"):
+            return np.asarray(column.to_numpy(float, na_value=np.nan))
         return None
     series = nw.from_native(column, series_only=True)
     if not series.dtype.is_numeric() or (series.dtype.is_integer() and not integers):

@@ -38,6 +38,8 @@ class Request(NamedTuple):
     spread: Spread = "variances"
     dtype: Any = None
     """The network's own, where it has been widened for the work."""
+    sharp: bool = True
+    """Whether a scale may be 0."""
 
 
 class SlicePlan(NamedTuple):
@@ -55,7 +57,7 @@ class SlicePlan(NamedTuple):
 def plan_of(dbn: DynamicNetwork, which: int, cases: Data, request: Request) -> SlicePlan:
     view, count = dbn._views[which], len(dbn._domain.variables)
     evidence = tuple(v for v in cases._coded if v < count), tuple(cases._weights), cases._measured
-    return _plan(dbn._template, view.structure, view.layout, request, *evidence)
+    return _plan(dbn._template, view.structure, view.layout, Request(*request[:4]), *evidence)
 
 
 @lru_cache(maxsize=64)
@@ -116,24 +118,36 @@ class Prepared(NamedTuple):
     evaluated: Evaluated
 
 
-def prepare(plan: SlicePlan, tables: Expansion, flat: AnyArray, steps: Steps, spread: Spread, dtype: Any) -> Prepared:
-    """`dtype` is the network's own, which may be narrower than the work's."""
+def prepare(plan: SlicePlan, tables: Expansion, flat: AnyArray, steps: Steps, request: Request, lazy: bool) -> Prepared:
+    """With `lazy`, each step makes its own logs, and adds the constants itself."""
     cases, shape, sizes, real = steps.cases, steps.active.shape, plan.slice.sizes, tables.dtype
-    evaluated = evaluate(plan.blocks, plan.thresholds, jnp.asarray(flat, real), cases, spread, dtype)
-    logs = dict(evaluated.logs)
-    for v, weights in cases._weights.items():
-        logs[v,] = logs.get((v,), 0) + log_of(weights.astype(real)).T
-    logs, constants = rescaled(logs)
-    stacked = [jnp.moveaxis(logs[scope].reshape(*(sizes[v] for v in scope), *shape), -2, 0) for scope in plan.logs]
+
+    def evaluated(flat: jax.Array, cases: Data) -> Evaluated:
+        return evaluate(plan.blocks, plan.thresholds, flat, cases, request.spread, request.dtype, request.sharp)
+
+    def logs_of(found: Evaluated, cases: Data, *shape: int) -> tuple[list[jax.Array], jax.Array]:
+        logs = dict(found.logs)
+        for v, weights in cases._weights.items():
+            logs[v,] = logs.get((v,), 0) + log_of(weights.astype(real)).T
+        logs, constants = rescaled(logs)
+        shaped = [logs[scope].reshape(*(sizes[v] for v in scope), *shape) for scope in plan.logs]
+        return shaped, jnp.broadcast_to(constants, len(cases)).reshape(shape).astype(real)
+
+    whole = evaluated(flat := jnp.asarray(flat, real), cases)
+    logs: Any
+    if lazy:
+        make = jax.tree_util.Partial(lambda flat, rows: logs_of(evaluated(flat, rows), rows, shape[1]), flat)
+        logs, constants = jax.tree.map(lambda x: x.reshape(*shape, x.shape[1]), cases), jnp.zeros(shape, real)
+    else:
+        logs, constants = logs_of(whole, cases, *shape)
+        logs, make = [jnp.moveaxis(x, -2, 0) for x in logs], None
     # The last symbol stands for a missing cell.
     lookups = [_table(tables, v) if v in plan.folded else jnp.eye(sizes[v], dtype=real) for v in plan.coded]
     lookups = [jnp.concatenate([x, x.sum(-1, keepdims=True)], -1) for x in lookups]
     columns = (cases.codes[:, v].astype(np.int32).reshape(shape) for v in plan.coded)
     codes = [jnp.where(x < 0, sizes[v], x) for v, x in zip(plan.coded, columns, strict=True)]
-    stage = Stage(plan.slice, [_table(tables, v) for v in plan.tables], lookups, stacked, codes, steps.active)
-    return Prepared(
-        stage, jnp.where(steps.active, jnp.broadcast_to(constants, len(cases)).reshape(shape), 0), evaluated
-    )
+    stage = Stage(plan.slice, [_table(tables, v) for v in plan.tables], lookups, logs, codes, steps.active, make)
+    return Prepared(stage, jnp.where(steps.active, constants, 0), whole)
 
 
 def _table(tables: Expansion, v: int) -> jax.Array:

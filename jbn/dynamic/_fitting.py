@@ -188,7 +188,7 @@ def _chained(dbn: DynamicNetwork, nets: Any, entries: jax.Array, stages: Any, re
         for plan, steps, nudge in zip(plans, stages, nudges, strict=True):
             net = nets[steps.which]
             tables = net._expanded(entries[dbn._views[steps.which].entries])
-            prepared.append(_discrete.prepare(plan, tables, net._flat, steps, request.spread, request.dtype))
+            prepared.append(_discrete.prepare(plan, tables, net._flat, steps, request, False))
             links.append(prepared[-1].stage._replace(logs=[*map(jnp.add, prepared[-1].stage.logs, nudge)]))
         log_probs = _passes.total(jnp.stack([chain.log_totals(links), *(x.constants.sum(0) for x in prepared)], 1))
         return jnp.where(log_probs == -np.inf, 0, log_probs).sum(), (

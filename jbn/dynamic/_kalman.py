@@ -15,7 +15,7 @@ from jax import lax
 from jbn._arrays import AnyArray, matmul
 from jbn._cpd.continuous import rounding
 from jbn._engine.gaussian import floors_of, spread_of, sweep
-from jbn._exact.components import log_densities, solved
+from jbn._exact.components import log_density, solved
 from jbn._exact.groups import Block, Selection, blocks_of
 from jbn._exact.question import MEMORY_BUDGET
 from jbn._model.regressions import Regressions
@@ -119,7 +119,7 @@ def _forward(model: Linear, turns: list[int], tolerance: float) -> Callable[[Nor
         means = jnp.where(seen, values, prior - residuals)
         terms = jnp.pad(abs(model.bias) + (abs(model.weights) * abs(means)[:, None]).sum(-1), ((0, 0), (past, 0)))
         slack = tolerance * (abs(values) + terms)
-        logs = log_densities(residuals[:, observed], given.pivots, seen[:, observed], slack[:, observed])[0].sum(1)
+        logs = log_density(residuals[:, observed], given.pivots, seen[:, observed], slack[:, observed])[0]
         onward = sweep(given.root, selector.any(1), floors, selector, model.carried)
         handed_on = Normal(means[:, carried], onward.gains[:, carried] * onward.pivots[:, None])
         link = (

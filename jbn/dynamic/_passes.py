@@ -13,7 +13,7 @@ from jbn._engine import chain
 from jbn._exact.question import bytes_text
 from jbn._model.data import Data, check_range
 from jbn._model.densities import Mixture, Mixtures
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.hybrid import HybridNetwork, as_hybrid
 from jbn.dynamic import _discrete, _kalman
 from jbn.dynamic._discrete import Request
 from jbn.dynamic._sequences import Sequences, in_tiles
@@ -26,7 +26,7 @@ _TILE = {True: 256, False: 2**14}
 
 class Passed(NamedTuple):
     increments: AnyArray
-    """log P(a step's evidence | the earlier)."""
+    """They sum to the log-probability, and are -inf from the step at which the evidence becomes impossible."""
     result: AnyArray
     """The discrete targets' posteriors, or best states."""
     continuous: Any
@@ -42,13 +42,14 @@ def run_exact(function: Callable[..., Any], dbn: DynamicNetwork, batch: Sequence
     check_range(batch.data, dbn._dtype)
     most = sequences_that_fit(dbn, batch, request)
     lost = unanswered(dbn, batch, request.targets)
+    if not dbn._is_traced:
+        store = as_hybrid(dbn._store)
+        request = request._replace(dtype=dbn._dtype, sharp=not store._flat[store._layout.is_scale].all())
     if dbn._is_traced or batch._is_traced:
         return function(dbn, batch, lost, request)
     wide = is_linear_gaussian(dbn)
     model = jax.tree.map(lambda x: np.asarray(x, np.float64), dbn) if wide else dbn
-    return in_tiles(
-        lambda tile: function(model, tile, None, request._replace(dtype=dbn._dtype)), batch, most, wide, dbn._dtype
-    )
+    return in_tiles(lambda tile: function(model, tile, None, request), batch, most, wide, dbn._dtype)
 
 
 def sequences_that_fit(dbn: DynamicNetwork, batch: Sequences, request: Request) -> int:
@@ -71,12 +72,18 @@ def _real(dbn: DynamicNetwork, batch: Sequences, request: Request) -> tuple[Sequ
 
 
 def prepare_all(
-    dbn: DynamicNetwork, nets: list[HybridNetwork], stages: list[Steps], request: Request, dtype: Any
+    dbn: DynamicNetwork, nets: list[HybridNetwork], stages: list[Steps], request: Request, dtype: Any, lazy: bool = True
 ) -> list[tuple[_discrete.SlicePlan, _discrete.Prepared]]:
-    spread = request.spread if any(not dbn.states(name) for name in request.targets) else "nothing"
+    if all(map(dbn.states, request.targets)):
+        request = request._replace(spread="nothing")
     plans = [_discrete.plan_of(dbn, *steps[:2], request) for steps in stages]
     return [
-        (plan, _discrete.prepare(plan, nets[steps.which]._tables, nets[steps.which]._flat, steps, spread, dtype))
+        (
+            plan,
+            _discrete.prepare(
+                plan, nets[steps.which]._tables, nets[steps.which]._flat, steps, request._replace(dtype=dtype), lazy
+            ),
+        )
         for plan, steps in zip(plans, stages, strict=True)
     ]
 
@@ -161,7 +168,7 @@ def log_probs(dbn: DynamicNetwork, batch: Sequences, lost: AnyArray, request: Re
     if is_linear_gaussian(dbn):
         return total(posteriors(dbn, batch, lost, request, False).increments)
     batch, dtype = _real(dbn, batch, request)
-    prepared = [ready for _, ready in prepare_all(dbn, dbn._slices, split_steps(dbn, batch), request, dtype)]
+    prepared = [ready for _, ready in prepare_all(dbn, dbn._slices, split_steps(dbn, batch), request, dtype, False)]
     terms = [chain.log_totals([ready.stage for ready in prepared]), *(ready.constants.sum(0) for ready in prepared)]
     return jnp.where(lost.any(1), np.nan, total(jnp.stack(terms, 1)))
 

@@ -161,6 +161,6 @@ def in_tiles(function: Callable[[Sequences], Any], batch: Sequences, most: int, 
 
 
 def rounded(count: int, least: int = 1) -> int:
-    """Round up to three significant bits."""
-    unit = 1 << max(count.bit_length() - 3, 0)
+    """Round up to three significant bits, or five where the waste would cost more than compiling."""
+    unit = 1 << max(count.bit_length() - (3 if count < 2**12 else 5), 0)
     return max(-(-count // unit) * unit, least)
