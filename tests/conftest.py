@@ -6,11 +6,17 @@ import pytest
 
 from jbn._cli.app import main
 
-# The suite's time is nearly all compiling, which these flags cut to a third. `make test-big` runs it without them.
-FLAGS = "--xla_backend_optimization_level=0"
-if jax.__version__.startswith("0.10."):
-    FLAGS += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-os.environ.setdefault("XLA_FLAGS", FLAGS)
+
+def pytest_addoption(parser):
+    parser.addoption("--optimize", action="store_true", help="let XLA optimise, which pays for tests marked `draws`")
+
+
+def pytest_configure(config):
+    """The suite's time is nearly all compiling, which these flags cut. `make test-big` runs it without them."""
+    flags = [] if config.getoption("--optimize") else ["--xla_backend_optimization_level=0"]
+    if jax.__version__.startswith("0.10."):
+        flags += "--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", " ".join(flags))
 
 
 @pytest.fixture

@@ -15,6 +15,8 @@ EXAMPLES = {
     "batch_posteriors.py": "T-102: scale none, pump worn, beans fresh",
     "diagnosis.py": "the best action is Scale=none",
     "error_bars.py": "3,000 repairs: 0.",
+    "harvest.py": "A customer buys with probability 0.41",
+    "tracking.py": "Wrote tracking.png",
     "neural_cpd.py": "With 6 sensors on, the alarm is likely: 0.9",
     "neural_evidence.py": "It reads 0.9 of unseen digits right",
     "sampler_errors.py": "Wrote sampler_errors.png",
@@ -29,6 +31,7 @@ def test_pages(page, monkeypatch):
     assert doctest.DocTestRunner(verbose=False).run(session).failed == 0
 
 
+@pytest.mark.draws
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda example: example.name)
 def test_examples(example, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)

@@ -50,7 +50,7 @@ def sweep(
     def observe(carry: Any, i: Any) -> Any:
         root, residuals = carry
         row, is_chosen = root[..., i, None, :], xp.asarray(chosen)[..., i, None, None]
-        products = (root * row).sum(-1, keepdims=True)
+        products = matmul(root, row.swapaxes(-1, -2))
         variance = products[..., i, None, :]
         live = is_chosen & ~(variance <= xp.asarray(floors)[..., i, None, None])
         gain = xp.where(live, products / xp.where(live, variance, 1), 0)
