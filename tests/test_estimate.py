@@ -10,6 +10,8 @@ from sampling import KEY, SAMPLERS, assert_marginals_near, assert_near, name_of
 import jbn
 from jbn._sampling import streams
 
+pytestmark = pytest.mark.draws
+
 every_sampler = pytest.mark.parametrize("sampler", SAMPLERS, ids=name_of)
 guaranteed = pytest.mark.parametrize("sampler", [jbn.rejection_sampling, jbn.posterior_sampling], ids=name_of)
 NET = jbn.examples.student()
