@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from jbn import causal, decision, dynamic, examples, independence, information, naive_bayes, sensitivity
+from jbn import causal, decision, dynamic, examples, independence, information, naive_bayes, sensitivity, structure
 from jbn._cpd.base import CPD
 from jbn._cpd.continuous import LinearGaussian, Probit, Softmax, Uniform
 from jbn._cpd.deterministic import Deterministic
@@ -160,6 +160,7 @@ __all__ = [
     "rejection_sampling",
     "sample",
     "sensitivity",
+    "structure",
     "write",
     "write_evidence",
 ]

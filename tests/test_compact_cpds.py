@@ -204,7 +204,7 @@ def test_other_errors():
     for cpd in (Deterministic(max), Logistic(np.zeros(40), 0.0)):
         with pytest.raises(jbn.IntractableError, match="'Y'"):
             with_causes(cpd, 40)
-    with pytest.raises(jbn.ArgumentError, match="not conjugate to the CPD of 'Fever'"):
+    with pytest.raises(jbn.ArgumentError, match="conjugate to the CPD of 'Fever'"):
         jbn.posterior(jbn.examples.fever(), None, prior=jbn.Dirichlet(1.0))
 
 

@@ -143,7 +143,7 @@ def test_a_table_too_large_to_exist_is_refused():
         ([], {}, "no rows"),
         (pd.DataFrame({"A": ["x"], "b2": [0]}), {}, "no column for 'B'"),
         (pd.DataFrame({"A": ["x", "y"], "B": [None, None]}), {}, "empty in the column of 'B'"),
-        ({"A": ["x", "y"], "B": [0.5, 1]}, {}, "'B' holds 0.5"),
+        ([{"A": ["x"], "B": [1]}, {"A": ["y"], "B": [0.5]}], {}, "'B' holds 0.5"),
         ({"A": "x", "B": {0, 1}}, {"states": {"B": [0, 1]}}, "soft.*fit_em"),
         (ROWS, {"weights": [1, 1, -2, 1]}, "weight of row 2 is -2"),
         (ROWS, {"weights": [1, np.nan, 1, 1]}, "weight of row 1 is nan"),

@@ -110,7 +110,9 @@ def _by_case(model: Expansion, data: Data, question: Question) -> Answer:
     weights = {v: np.asarray(w, np.float64).ravel() for v, w in data._weights.items()}
     logs = {scope: np.asarray(x, np.float64).ravel() for scope, x in data._logs.items()}
     # A likelihood that allows one state prunes and absorbs as a label does.
-    settled = {v: int(w.argmax()) for v, w in weights.items() if np.count_nonzero(w) == 1}
+    settled = {
+        v: int(w.argmax()) for v, w in weights.items() if np.count_nonzero(w) == 1 and question.need is not Need.NOTHING
+    }
     case = Case(settled | {v: codes[v] for v in data._coded if codes[v] >= 0}, weights, logs)
     log_evidence, result = answer_case(model, case, question)
     if log_evidence == -math.inf:

@@ -2,12 +2,16 @@
 
 import itertools
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import jax
 
-from jbn._errors import ModelError
+from jbn._errors import ModelError, listing
 from jbn._graph.names import Names, as_names
 from jbn._graph.undirected import Edge, checked_edges
+
+if TYPE_CHECKING:
+    from jbn._graph.dag import DAG
 
 
 @jax.tree_util.register_static
@@ -47,6 +51,42 @@ class PDAG:
         """The edges that may point either way, each with its ends in alphabetical order."""
         return self._undirected
 
+    def to_dag(self, *, force: bool = False) -> "DAG":
+        """Direct the other edges with no cycle and no new v-structure (Dor and Tarsi, 1992), or say why that fails.
+
+        With `force` it never fails: it adds v-structures, and reverses edges to break cycles, where it has to.
+
+        >>> PDAG([("A", "B")], [("B", "C")]).to_dag().edges
+        (('A', 'B'), ('B', 'C'))
+        """
+        from jbn._graph.dag import DAG
+
+        parents, children, loose = _ends(self)
+        if not force:
+            DAG({v: sorted(parents[v]) for v in sorted(parents)})
+        adjacent, found = {v: parents[v] | children[v] | loose[v] for v in sorted(parents, reverse=True)}, {}
+
+        def harm(v: str) -> tuple[int, int]:
+            """What it takes to make this variable the last of those that are left."""
+            strangers = sum(len(adjacent[v] - adjacent[u]) - 1 for u in loose[v] & adjacent[v])
+            return len(children[v] & adjacent[v]), strangers
+
+        while adjacent:
+            last = next((v for v in adjacent if harm(v) == (0, 0)), None)
+            if last is None and not force:
+                stuck = sorted(v for v in adjacent if not harm(v)[0])
+                raise ModelError(
+                    f"No DAG has these edges and just these v-structures: directing the edges at {listing(stuck)} "
+                    "makes a new v-structure or a cycle. Tests on limited data can contradict each other, and so can a "
+                    "hidden cause. force=True accepts new v-structures.",
+                    variable=stuck[0],
+                )
+            last = last or min(adjacent, key=harm)
+            found[last] = adjacent.pop(last)
+            for u in found[last]:
+                adjacent[u].remove(last)
+        return DAG({v: [u for u in self._variables if u in found[v]] for v in self._variables})
+
     def _key(self) -> object:
         return frozenset(self._variables), self._directed, self._undirected
 
@@ -63,8 +103,8 @@ class PDAG:
         return f"PDAG(directed={list(self._directed)!r}, undirected={list(self._undirected)!r}{rest})"
 
 
-def with_meek_rules(graph: PDAG) -> PDAG:
-    """Direct each edge whose other direction would make a cycle or a new v-structure (Meek, 1995)."""
+def _ends(graph: PDAG) -> tuple[dict[str, set[str]], ...]:
+    """Each variable's parents, children and other neighbours."""
     parents, children, loose = ({v: set[str]() for v in graph.variables} for _ in range(3))
     for a, b in graph.directed:
         parents[b].add(a)
@@ -72,6 +112,12 @@ def with_meek_rules(graph: PDAG) -> PDAG:
     for a, b in graph.undirected:
         loose[a].add(b)
         loose[b].add(a)
+    return parents, children, loose
+
+
+def with_meek_rules(graph: PDAG) -> PDAG:
+    """Direct each edge whose other direction would make a cycle or a new v-structure (Meek, 1995)."""
+    parents, children, loose = _ends(graph)
     adjacent = {v: parents[v] | children[v] | loose[v] for v in graph.variables}
 
     def is_forced(a: str, b: str) -> bool:

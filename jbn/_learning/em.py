@@ -44,7 +44,7 @@ def fit_em(
     each row. With a `key` it also makes `restarts` runs from random tables, 5 by default, and returns the best.
     The tables of `fixed` stay as they are. Zeros stay zero, except in a table that has a prior.
 
-    >>> import jbn
+    >>> import jbn, numpy as np
     >>> rows = {"A": [0, 0, 0, 0, 1, 1, 1, 1, None, None, None, None], "B": [0, 0, 0, 1, 0, 1, 1, 1, 1, 1, 1, 1]}
     >>> found = fit_em(jbn.DAG({"B": "A"}), rows)
     >>> print(found.converged, np.array(found.network.table("A")).round(2))

@@ -48,8 +48,8 @@ class StateFinder:
         for label in labels:
             if is_fraction(label):
                 raise EvidenceError(
-                    f"The column {self._variable!r} holds {label}, which looks like a measurement and not a label, but "
-                    "its first rows did not. In `states`, give it None to make it continuous, or list its states."
+                    f"The column {self._variable!r} holds {label}, which looks like a measurement and not a label. "
+                    "List its states. Or in Python make it continuous from the first row on, with states={name: None}."
                 )
 
     def _warn_of_twins(self, new: Sequence[str]) -> None:

@@ -1,0 +1,119 @@
+"""How sure the data is of each edge."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._errors import ArgumentError, unknown_variable
+from jbn._graph.dag import DAG
+from jbn._graph.pdag import PDAG
+from jbn._model import frames
+from jbn._model.arguments import check_key, whole_number
+from jbn._model.data import Evidence
+from jbn._model.display import table_text
+from jbn._progress import progress_bar
+from jbn.structure._climbing import generator, hill_climb
+from jbn.structure._comparison import partly_directed
+from jbn.structure._knowledge import edge_matrix
+from jbn.structure._table import Table, read_table
+
+Method = Callable[..., DAG | PDAG]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EdgeStrengths:
+    """`shares[a, b]` is the share of the graphs with the edge a -> b. An undirected edge counts half each way."""
+
+    variables: tuple[str, ...]
+    shares: Host
+
+    def strength(self, a: str, b: str) -> float:
+        """The share of the graphs that join two variables, either way."""
+        return self._share(a, b) + self._share(b, a)
+
+    def direction(self, parent: str, child: str) -> float:
+        """Among the graphs that join them, the share in which the edge points this way. NaN if none does."""
+        return self._share(parent, child) / (self.strength(parent, child) or np.nan)
+
+    def consensus(self, threshold: float = 0.5) -> DAG:
+        """The edges that are at least this strong, each pointing as in most graphs unless that makes a cycle."""
+        if not 0 < threshold <= 1:
+            raise ArgumentError(f"threshold must be above 0 and at most 1, not {threshold!r}.")
+        import networkx as nx
+
+        arrows, loose = nx.DiGraph(), []
+        arrows.add_nodes_from(self.variables)
+        for a, b, strength, direction in sorted(self._rows(), key=lambda row: (-row[3], -row[2])):
+            if strength >= threshold - 1e-12 and (direction == 0.5 or nx.has_path(arrows, b, a)):
+                loose.append((a, b))
+            elif strength >= threshold - 1e-12:
+                arrows.add_edge(a, b)
+        return PDAG(arrows.edges, loose, variables=self.variables).to_dag(force=True)
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each pair that some graph joins, strongest first."""
+        columns = [*zip(*self._rows(), strict=True)] or [()] * 4
+        named = zip(("parent", "child", "strength", "direction"), columns, (object, object, float, float), strict=True)
+        return frames.label_frame({name: np.array(column, dtype) for name, column, dtype in named}, "pandas")
+
+    def _share(self, a: str, b: str) -> float:
+        if unknown := [name for name in (a, b) if name not in self.variables]:
+            raise unknown_variable(unknown[0], self.variables)
+        return float(self.shares[self.variables.index(a), self.variables.index(b)])
+
+    def _rows(self) -> list[tuple[str, str, float, float]]:
+        pairs = [
+            (self.variables[u], self.variables[v])
+            for u, v in np.argwhere((self.shares >= self.shares.T) & (self.shares > 0))
+        ]
+        rows = [(a, b, self.strength(a, b), self.direction(a, b)) for a, b in sorted(pairs)]
+        return sorted((row for row in rows if row[3] > 0.5 or row[0] < row[1]), key=lambda row: -row[2])
+
+    def __repr__(self) -> str:
+        return table_text(("parent", "child", "strength", "direction"), rows := self._rows(), len(rows))
+
+
+def bootstrap(
+    key: jax.Array, data: Evidence, num_samples: int = 100, *, method: Method = hill_climb, **options: Any
+) -> EdgeStrengths:
+    """Learn a graph from each of `num_samples` resamplings of the rows, and count the edges.
+
+    The options go to `method`. A weight counts as that many rows. A direction that the data cannot show counts half
+    each way, unless there are interventions, tiers, or required or forbidden edges.
+
+    >>> rows = {"Rain": [0, 0, 1, 1] * 9, "Wet": [0, 0, 1, 1] * 9}
+    >>> bootstrap(jax.random.key(0), rows, 10)
+    parent  child  strength  direction
+    Rain    Wet    1         0.5
+    """
+    check_key(key)
+    table, count, rng = taken_table(data, options), whole_number("num_samples", num_samples), generator(key, 0)
+    names, total = table.require_complete().data.variables, table.weights.sum()
+    informed = table.intervened or any(options.get(name) for name in ("required", "forbidden", "tiers"))
+    halves = np.zeros((len(names),) * 2, int)
+    with progress_bar(options.pop("progress", True), transient=True) as bar:
+        for _ in bar.track(range(count), description="Resamplings"):
+            weights = rng.multinomial(max(round(total), 1), table.weights / total)
+            found = partly_directed(
+                learned(method, Table(table.data, weights, table.intervened), options), not informed
+            )
+            loose = edge_matrix(names, found.undirected)
+            halves += 2 * edge_matrix(names, found.directed) + loose + loose.T
+    return EdgeStrengths(names, halves / (2 * count))
+
+
+def taken_table(data: Evidence, options: dict[str, Any]) -> Table:
+    """Read the table, and remove the options about it. Edges are listed, since they will be read more than once."""
+    options |= {name: list(options[name]) for name in ("required", "forbidden") if name in options}
+    return read_table(data, *(options.pop(name, None) for name in ("variables", "weights", "states", "interventions")))
+
+
+def learned(method: Method, table: Table, options: dict[str, Any]) -> DAG | PDAG:
+    states = {name: table.data.states(name) or None for name in table.names}
+    return method(
+        table.data, weights=table.weights, interventions=table.intervened, states=states, progress=False, **options
+    )

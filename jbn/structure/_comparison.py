@@ -1,0 +1,81 @@
+"""How a learned graph differs from another."""
+
+from dataclasses import dataclass
+
+from jbn._errors import ArgumentError, listing
+from jbn._graph.dag import DAG
+from jbn._graph.pdag import PDAG
+from jbn._graph.undirected import Edge
+from jbn._model.arguments import graph_of
+from jbn._model.network import Network
+
+AnyGraph = DAG | PDAG | Network
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Each pair of variables is in alphabetical order. A share of no edges at all is 1."""
+
+    missing: tuple[Edge, ...]
+    """The pairs that only the reference joins."""
+    extra: tuple[Edge, ...]
+    misdirected: tuple[Edge, ...]
+    """The pairs that both join, with different marks."""
+    precision: float
+    """The share of the graph's edges that the reference has too, whichever way they point."""
+    recall: float
+    arrow_precision: float
+    """The share of the graph's directed edges that the reference has too, pointing the same way."""
+    arrow_recall: float
+
+    @property
+    def distance(self) -> int:
+        """The structural Hamming distance: the number of pairs whose marks differ."""
+        return len(self.missing) + len(self.extra) + len(self.misdirected)
+
+    def __repr__(self) -> str:
+        return (
+            f"Comparison: distance {self.distance} ({len(self.missing)} missing, {len(self.extra)} extra, "
+            f"{len(self.misdirected)} misdirected), precision {self.precision:.3g}, recall {self.recall:.3g}"
+        )
+
+
+def compare(graph: AnyGraph, reference: AnyGraph, *, equivalence: bool = True) -> Comparison:
+    """Compare two graphs over the same variables.
+
+    A DAG stands for its equivalence class (its CPDAG), which is all that observed data can show. With
+    `equivalence=False` every direction counts, which suits a graph learned from interventions.
+
+    >>> compare(DAG({"B": "A", "C": "B"}), DAG({"B": ["A", "C"]}))
+    Comparison: distance 2 (0 missing, 0 extra, 2 misdirected), precision 1, recall 1
+    """
+    first, second = (partly_directed(one, equivalence) for one in (graph, reference))
+    if odd := sorted(set(first.variables) ^ set(second.variables)):
+        raise ArgumentError(f"The graphs must have the same variables, but only one has {listing(odd)}.")
+    ours, theirs = (
+        {(min(e), max(e)): e for e in x.directed} | dict.fromkeys(x.undirected, ()) for x in (first, second)
+    )
+    both, arrows = ours.keys() & theirs.keys(), set(first.directed) & set(second.directed)
+    pairs = (both, ours), (both, theirs), (arrows, first.directed), (arrows, second.directed)
+    return Comparison(
+        tuple(sorted(theirs.keys() - both)),
+        tuple(sorted(ours.keys() - both)),
+        tuple(sorted(pair for pair in both if ours[pair] != theirs[pair])),
+        *(len(part) / len(whole) if whole else 1.0 for part, whole in pairs),
+    )
+
+
+def hamming_distance(graph: AnyGraph, reference: AnyGraph) -> int:
+    """Return the number of pairs of variables whose marks differ between the two CPDAGs.
+
+    >>> hamming_distance(DAG({"B": "A"}), DAG({"A": "B"}))
+    0
+    """
+    return compare(graph, reference).distance
+
+
+def partly_directed(graph: AnyGraph, equivalence: bool) -> PDAG:
+    if isinstance(graph, PDAG):
+        return graph
+    dag = graph_of(graph)
+    return dag.cpdag() if equivalence else PDAG(dag.edges, variables=dag.variables)

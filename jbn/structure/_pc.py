@@ -1,0 +1,124 @@
+"""The PC algorithm, in the order-independent form of Colombo and Maathuis (2014)."""
+
+import itertools
+import numbers
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack
+
+import jax
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._errors import ArgumentError, EvidenceError
+from jbn._graph.pdag import PDAG, with_meek_rules
+from jbn._model.data import Evidence
+from jbn._progress import progress_bar
+from jbn.structure._independence import Tester, TestName, tester_of
+from jbn.structure._knowledge import Knowledge, Options, knowledge_of, split_options
+from jbn.structure._problem import impossible_edges
+from jbn.structure._table import read_table
+
+Separations = dict[tuple[int, int], dict[tuple[int, ...], float]]
+"""For a pair, in rising order: the smallest sets that separate it, with their p-values."""
+
+
+def pc(
+    data: Evidence | Sequence[str],
+    *,
+    test: TestName | Callable[[str, str, tuple[str, ...]], float | bool] | None = None,
+    alpha: float = 0.01,
+    **options: Unpack[Options],
+) -> PDAG:
+    """Remove the edge between two variables wherever some set makes them independent, and direct what that implies.
+
+    `test` is a name from `independence_test`, or a function of `(x, y, given)` that returns a p-value, or True for
+    independent. With a function, `data` may be just the names. A p-value above `alpha` counts as independent. The
+    options are those of `hill_climb`. `max_parents` limits the size of the sets, and rows from interventions are left
+    out.
+
+    >>> import jbn
+    >>> dag = jbn.examples.sprinkler().dag
+    >>> pc(dag.variables, test=dag.d_separated).directed
+    (('Rain', 'Wet'), ('Sprinkler', 'Wet'))
+    """
+    if not isinstance(alpha, numbers.Real) or not 0 < alpha < 1:
+        raise ArgumentError(f"alpha must lie between 0 and 1, such as 0.01, not {alpha!r}.")
+    of_table, known = split_options(options)
+    impossible: dict[str, Host] = {}
+    if callable(test) and isinstance(data, list | tuple):
+        if of_table or len(set(data)) < len(data) or not data or not all(isinstance(name, str) for name in data):
+            raise ArgumentError("In place of a table, pc takes distinct names, and no option about the table.")
+        listed, names = tuple(data), tuple(sorted(data))
+    else:
+        table = read_table(data, **of_table)
+        listed, names = table.data.variables, table.names
+        if not callable(test):
+            table = table.require_complete()
+            if not (watched := ~np.any([np.zeros(len(table.weights), bool), *table.intervened.values()], 0)).any():
+                raise EvidenceError("Every row is from an intervention, and pc uses only the others. Use order_search.")
+            table = table if watched.all() else table.rows(watched)
+            impossible = dict([*impossible_edges(table).items()][:1])
+    knowledge = knowledge_of(names, impossible, **known)
+    tester = _own(test, names) if callable(test) else tester_of(table, test)
+    adjacent, separations = _skeleton(tester, knowledge, alpha, options.get("progress", True))
+    arrows = _arrows(adjacent, separations, knowledge)
+    directed, undirected = (
+        [(names[u], names[v]) for u, v in np.argwhere(x)] for x in (arrows, adjacent & ~arrows & ~arrows.T)
+    )
+    return with_meek_rules(PDAG(directed, undirected, variables=listed))
+
+
+def _own(test: Callable[..., Any], names: Sequence[str]) -> Tester:
+    def one(x: int, y: int, given: Sequence[int]) -> float:
+        arguments = names[min(x, y)], names[max(x, y)], tuple(names[u] for u in given)
+        if not isinstance(found := test(*arguments), numbers.Real | np.bool_ | jax.Array) or not 0 <= float(found) <= 1:
+            raise ArgumentError(
+                f"The test must return a p-value, or True or False, but gave {found!r} for {arguments}."
+            )
+        return float(found)
+
+    return lambda x, given, others: np.array([one(x, y, given) for y in others])
+
+
+def _skeleton(tester: Tester, knowledge: Knowledge, alpha: float, progress: bool) -> tuple[Host, Separations]:
+    """Within a level, every test sees the neighbours that the level began with."""
+    adjacent, kept = knowledge.allowed | knowledge.allowed.T, knowledge.required | knowledge.required.T
+    separations: Separations = defaultdict(dict)
+    with progress_bar(progress, transient=True) as bar:
+        task = bar.add_task("Tests")
+        for level in itertools.takewhile(lambda k: k < adjacent.sum(0).max(), range(knowledge.max_parents + 1)):
+            bar.reset(task, total=len(adjacent), description=f"Tests given {level}")
+            before = adjacent.copy()
+            for x, neighbours in enumerate(map(np.flatnonzero, before)):
+                for given in itertools.combinations(neighbours.tolist(), level):
+                    # A test that the other end has made already is not made again.
+                    fresh = (neighbours > x) | ~before[neighbours[:, None], np.array(given, int)].all(1)
+                    others = neighbours[fresh & ~kept[x, neighbours] & (neighbours[:, None] != given).all(1)]
+                    p_values = tester(x, given, others) if len(others) else np.empty(0)
+                    for y, p in zip(
+                        others[p_values > alpha].tolist(), p_values[p_values > alpha].tolist(), strict=True
+                    ):
+                        separations[min(x, y), max(x, y)][given] = p
+                        adjacent[x, y] = adjacent[y, x] = False
+                bar.advance(task)
+    return adjacent, separations
+
+
+def _arrows(adjacent: Host, separations: Separations, knowledge: Knowledge) -> Host:
+    """The known directions, and the v-structures from the surest on. One that contradicts those before is left out."""
+    arrows, colliders = adjacent & ~knowledge.allowed.T, []
+    for (x, y), sets in separations.items():
+        for z in np.flatnonzero(adjacent[x] & adjacent[y]).tolist():
+            with_it, without = (
+                max((p for s, p in sets.items() if (z in s) == side), default=0) for side in (True, False)
+            )
+            if without > with_it:
+                colliders.append((round(with_it - without, 9), x, y, z))
+    for _, x, y, z in sorted(colliders):
+        below, frontier = np.zeros(len(arrows), bool), arrows[z]
+        while frontier.any():
+            below, frontier = below | frontier, arrows[frontier].any(0) & ~below & ~frontier
+        if not below[[x, y]].any():
+            arrows[[x, y], z] = True
+    return arrows

@@ -1,0 +1,160 @@
+"""The rows to learn from, with their weights and interventions."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jbn._arrays import Host, is_traced, real_array
+from jbn._errors import ArgumentError, EvidenceError, listing
+from jbn._exact.reach import seen_in
+from jbn._graph.dag import DAG
+from jbn._graph.names import Names, as_names
+from jbn._learning.batches import Reading, Weights, empty_data, find_header, is_stream, named_columns
+from jbn._learning.layout import Layout, States
+from jbn._model.columns import labels_of
+from jbn._model.data import Data, Evidence
+from jbn._model.domain import Domain
+from jbn._model.labels import is_missing, spellings
+
+Interventions: TypeAlias = str | Mapping[str, Any] | None
+
+_MANY_STATES = 20
+"""With more states than this, and than half its rows, a column looks like an identifier."""
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Variables are numbered in alphabetical order, so that no result depends on the order of the columns."""
+
+    data: Data
+    weights: Host
+    intervened: dict[str, Host]
+    """For some variables, the rows in which they were set from outside."""
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(sorted(self.data.variables))
+
+    @cached_property
+    def sizes(self) -> Host:
+        """The number of states, or 0 for a continuous variable."""
+        return np.array([len(self.data.states(name)) for name in self.names])
+
+    @cached_property
+    def columns(self) -> list[Host]:
+        known, codes, values = self.data._domain, np.asarray(self.data.codes), self.data._values
+        return [
+            np.ascontiguousarray(codes[:, known.position(name)])
+            if (column := known.column(name)) is None
+            else np.array(values[:, column], np.float64)
+            for name in self.names
+        ]
+
+    @cached_property
+    def constant(self) -> Host:
+        return np.array([column.min() == column.max() for column in self.columns])
+
+    def weights_for(self, v: int) -> Host:
+        """A row in which a variable was set says nothing about its parents."""
+        return self.weights * ~self.intervened[name] if (name := self.names[v]) in self.intervened else self.weights
+
+    def require_complete(self) -> "Table":
+        """Also leave out the rows of weight zero."""
+        if (missing := ~seen_in(self.data) & (self.weights > 0)[:, None]).any():
+            row, position = np.unravel_index(missing.argmax(), missing.shape)
+            raise EvidenceError(
+                f"{self.data._domain.by_position[position]!r} is missing in row {row}. This method needs complete "
+                f"rows, and {missing.any(1).sum():,} of {len(missing):,} are not. Use jbn.structure.structural_em."
+            )
+        return self if self.weights.all() else self.rows(self.weights > 0)
+
+    def rows(self, chosen: Host) -> "Table":
+        return Table(self.data._rows(chosen), self.weights[chosen], {v: x[chosen] for v, x in self.intervened.items()})
+
+    def graph(self, parents: Iterable[Iterable[int]]) -> DAG:
+        """With the variables, and each one's parents, in the order of the columns."""
+        places, found = (
+            {name: i for i, name in enumerate(self.data.variables)},
+            dict(zip(self.names, parents, strict=True)),
+        )
+        return DAG({name: sorted((self.names[u] for u in found[name]), key=places.__getitem__) for name in places})
+
+
+def read_table(
+    data: Evidence,
+    variables: Names | None = None,
+    weights: Weights = None,
+    states: States | None = None,
+    interventions: Interventions = None,
+) -> Table:
+    if is_stream(data):
+        raise ArgumentError("Structure learning takes one table, not a stream of them.")
+    named = [(name, None) for name in data.observed] if isinstance(data, Data) else named_columns(data)
+    headers = [header for header, _ in named]
+    roles = {"the weights": weights, "the interventions": interventions}
+    used = {role: find_header(headers, name, role) for role, name in roles.items() if isinstance(name, str)}
+    if variables is None:
+        chosen = [i for i in range(len(headers)) if i not in used.values()]
+    else:
+        chosen = [find_header(headers, name, "a variable") for name in as_names(variables)]
+    names = [spellings(headers[i])[0] for i in chosen]
+    if not names or len(set(names)) < len(names) or not all(map(str.strip, names)):
+        raise EvidenceError(f"The columns need names of their own, and there must be some. They are {listing(names)}.")
+    if isinstance(data, Mapping):
+        data = dict(named[i] for i in (*chosen, *[used.get("the weights", 0)] * isinstance(weights, str)))
+    layout, reading = Layout(DAG(dict.fromkeys(names, ())), states), Reading(data, weights)
+    batch = layout.read(reading, next(iter(reading)))
+    rows, amounts = batch.data, batch.weights_or_ones()
+    if rows._is_traced or is_traced(amounts) or rows._weights:
+        raise ArgumentError(
+            "A graph is learned from concrete labels and numbers: not traced ones, and no soft evidence."
+        )
+    if not amounts.any():
+        raise empty_data(len(amounts))
+    if empty := [name for name, seen in zip(layout.domain.by_position, seen_in(rows).any(0), strict=True) if not seen]:
+        raise EvidenceError(f"Every cell is empty in the column of {listing(empty)}. Leave it out with `variables`.")
+    _refuse_identifiers(rows, amounts, states or {})
+    if isinstance(interventions, str):
+        interventions = _by_variable(layout.domain, interventions, named[used["the interventions"]][1])
+    return Table(rows, amounts, _masks(layout.domain, interventions or {}, len(rows)))
+
+
+def _refuse_identifiers(rows: Data, weights: Host, listed: States) -> None:
+    known, count = rows._domain, max(len(rows), weights.sum())
+    for v, (name, size) in enumerate(zip(known.variables, known.sizes, strict=True)):
+        suspect = size > (most := max(_MANY_STATES, count / 2)) and name not in listed
+        if suspect and (distinct := len(np.unique(rows.codes[:, v]))) > most:
+            raise EvidenceError(
+                f"The column {name!r} has {distinct:,} different labels in {len(rows):,} rows, as an identifier does. "
+                f"Leave it out with `variables`, or if it is a measurement pass states={{{name!r}: None}}."
+            )
+
+
+def _by_variable(known: Domain, header: str, column: object) -> dict[str, Host]:
+    if column is None:
+        raise ArgumentError("A Data has no column of interventions. Pass {variable: a flag for each row}.")
+    labels, masks = labels_of(header, column), dict[str, Host]()
+    for place, label in enumerate(labels.distinct):
+        if is_missing(label) or not (rows := labels.places == place).any():
+            continue
+        if len(found := known.headers.matches(label)) != 1:
+            raise EvidenceError(
+                f"The column {header!r} holds {label!r} in row {rows.argmax()}. Each cell must name the variable that "
+                f"was set, one of {listing(known.names)}, or be empty."
+            )
+        masks[known.by_position[found[0]]] = masks.get(known.by_position[found[0]], False) | rows
+    return masks
+
+
+def _masks(known: Domain, interventions: object, count: int) -> dict[str, Host]:
+    if not isinstance(interventions, Mapping):
+        raise ArgumentError("interventions must name a column, or be a mapping {variable: a flag for each row}.")
+    known.positions(interventions, continuous=True)
+    masks = {name: real_array(flags) for name, flags in interventions.items()}
+    for name, flags in masks.items():
+        if flags is None or flags.shape != (count,) or not np.isin(flags, (0, 1)).all():
+            raise ArgumentError(f"The interventions on {name!r} must be True or False for each of the {count:,} rows.")
+    return {name: np.asarray(flags, bool) for name, flags in masks.items() if np.any(flags)}
