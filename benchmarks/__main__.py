@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import jax
 
-from benchmarks import batches, compact, gaussian, latency, learning, reasoning, sampling, scaling, temporal
+from benchmarks import batches, compact, gaussian, latency, learning, reasoning, sampling, scaling, structure, temporal
 from benchmarks.measuring import Report
 
 SECTIONS = {
@@ -27,6 +27,8 @@ SECTIONS = {
     "hmm": temporal.smoothing,
     "length": temporal.growth,
     "gaussian": gaussian.prediction,
+    "structure": structure.recovery,
+    "sachs": structure.signalling,
 }
 
 

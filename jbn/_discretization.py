@@ -73,6 +73,8 @@ def discretize(
         data = _table(source, named)
     if data._is_traced:
         raise ArgumentError("The bins depend on the numbers, so those must be concrete.")
+    if not data._domain.continuous and not isinstance(source, Network):
+        raise ArgumentError("No column has a fractional number. Name those to cut, as in bins={'Age': 5}.")
     known, values = data._domain, np.asarray(data._flat()._values, np.float64)
     if discrete := [name for name in named if known.column(name) is None]:
         raise ArgumentError(f"{discrete[0]!r} is discrete already, so it takes no bins.")
@@ -124,11 +126,19 @@ def _bins(name: str, values: Host, wanted: object, method: str, tail: float) -> 
         raise EvidenceError(f"Every cell is empty in the column of {name!r}, so its edges must be given.")
     shares, (low, high) = np.arange(1, count) / count, np.quantile(values, [tail, 1 - tail])
     edges = np.quantile(values, shares) if method == "quantile" else low + shares * (high - low)
-    # Many equal values can make two quantiles the same. Their bins are merged.
-    edges = np.unique(edges[edges > values.min()])
+    # Many equal values can make two quantiles the same. Their bins are merged, but the least value keeps its own.
+    if not len(above := np.sort(values[values > values.min()])):
+        return Bins((-math.inf, math.inf))
+    edges = np.unique(np.where(edges > values.min(), edges, above[0]))
     nearest = np.diff([values.min(), *edges, values.max()])
-    digits = _DIGITS - 1 - math.floor(math.log10(nearest[nearest > 0].min())) if len(edges) else 0
-    return Bins((-math.inf, *(round(edge, digits) for edge in edges.tolist()), math.inf))
+    digits = _DIGITS - 1 - math.floor(math.log10(nearest[nearest > 0].min()))
+    # An edge is rounded for its label, but never up past a value.
+    rounded = [round(edge, digits) for edge in edges.tolist()]
+    passed = np.searchsorted(above, rounded) > np.searchsorted(above, edges)
+    kept = (
+        round(edge - 10.0**-digits, digits) if too_far else edge for edge, too_far in zip(rounded, passed, strict=True)
+    )
+    return Bins((-math.inf, *kept, math.inf))
 
 
 def _points(values: Host, bins: Bins) -> Host:

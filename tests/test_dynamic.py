@@ -297,6 +297,7 @@ def test_faults_in_a_call():
         (lambda: dynamic.filter(UMBRELLA, {"Umbrella": 1}), jbn.EvidenceError, "filter_step"),
         (lambda: dynamic.filter(UMBRELLA, [{"Umbrella": [1]}, {"Umbrella": [2]}]), jbn.EvidenceError, "sequence 1"),
         (lambda: dynamic.filter(jbn.examples.flu(), {}), jbn.ArgumentError, "DynamicNetwork"),
+        (lambda: dynamic.fit_em(UMBRELLA, {"Umbrella": np.zeros((0, 3), int)}), jbn.EvidenceError, "empty"),
         (lambda: jbn.marginals(UMBRELLA), jbn.ArgumentError, "jbn.dynamic"),
         (lambda: dynamic.most_probable(UMBRELLA, {"Rain": [1]}, targets="Umbrella"), jbn.ArgumentError, "'Rain'"),
     ):
@@ -306,3 +307,9 @@ def test_faults_in_a_call():
     wide = dynamic.network([binary(v, 0.5) for v in names], [binary(v, [0.1, 0.9], Previous(v)) for v in names])
     with pytest.raises(jbn.IntractableError, match="particle_filter"):
         dynamic.filter(wide, {"X0": [1, 0]})
+
+
+def test_an_impossible_line_is_not_the_most_probable():
+    dbn = dynamic.network([normal("X", [], 0, 1)], [normal("X", [1], 0.1, 0, Previous("X"))])
+    found = dynamic.most_probable(dbn, {"X": [[0, np.nan, 0.2], [0, np.nan, 0.3]]})
+    assert_allclose(found.log_prob, [-0.918939, -np.inf], rtol=1e-5)

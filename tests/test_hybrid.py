@@ -316,3 +316,12 @@ def test_faults_in_a_cpd_name_the_variable(cpd, states, message):
 def test_what_needs_discrete_variables_says_so(call, tmp_path):
     with pytest.raises(jbn.ArgumentError, match="continuous"):
         call(HARVEST, tmp_path)
+
+
+def test_a_point_mass_in_a_state_that_is_ruled_out_does_not_count():
+    net = jbn.network([binary("A", 0.3), normal("Days", [], [0, 3], [0, 1], "A")])
+    found = (
+        jbn.log_prob(jbn.causal.do(net, {"A": 1}), {"Days": 0}),
+        jbn.log_prob(net, {"Days": 0, "A": {1}}) - np.log(0.3),
+    )
+    assert_allclose(found, stats.norm.logpdf(3), rtol=1e-6)

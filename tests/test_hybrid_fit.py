@@ -214,7 +214,11 @@ def test_discretising_data(tmp_path):
     assert (data["Q"].tolist(), data["N"].tolist()) == ([0, 0, 1, 1, 2, 2, 3, 3], [0, 0, 1, 1, 1, 2, 2, 2])
     assert jbn.discretize(table, 2, method="width").states("Q") == ("[-inf, 5.7)", "[5.7, inf)")
     assert jbn.discretize(table, {"Q": [0.7]})["Q"].tolist() == [1] * 8
-    assert jbn.discretize({"Z": [0, 0, 0, 0, 0, 0, 0.5, 1]}, 4).states("Z") == ("[-inf, 0.125)", "[0.125, inf)")
+    assert jbn.discretize({"Z": [0, 0, 0, 0, 0, 0, 0.5, 1]}, 4).states("Z") == (
+        "[-inf, 0.125)",
+        "[0.125, 0.5)",
+        "[0.5, inf)",
+    )
     jbn.write(jbn.fit(jbn.DAG({"N": "Q"}), data.to_frame()), tmp_path / "net.bif")
     net = jbn.read(tmp_path / "net.bif")
     assert net.states("Q") == data.states("Q")
@@ -238,3 +242,26 @@ def test_discretising_a_network():
     assert jbn.query(net, "Buys").values[1] == pytest.approx(0.410419, abs=1e-3)
     assert_allclose(net.table("Harvest"), 0.05, atol=0.003)
     assert net.encode(HARVEST.encode({"Cost": [0.1, None]}))["Cost"].tolist() == [1, -1]
+
+
+def test_tied_values_keep_their_bins():
+    assert np.bincount(jbn.discretize({"X": [1 / 3] * 45 + [2 / 3] * 55}, 2)["X"]).tolist() == [45, 55]
+    assert np.bincount(jbn.discretize({"X": [0] * 80 + [1.5, 7] * 10}, 4)["X"]).tolist() == [80, 20]
+    with pytest.raises(jbn.ArgumentError, match="Name those to cut"):
+        jbn.discretize({"Age": [3, 17, 40]}, [18])
+
+
+def test_numbers_as_text_and_numbers_far_from_zero():
+    assert_same(jbn.fit(GRAPH, ROWS.astype(str)), jbn.fit(GRAPH, ROWS), rtol=1e-6)
+    with pytest.warns(jbn.FitWarning, match="mean of 'A' is too coarse"):
+        jbn.fit(jbn.DAG({"A": []}), ROWS[["A"]] + 1.7e9)
+
+
+def test_what_counts_cells_refuses_measurements():
+    for call in (
+        lambda: jbn.causal.estimate_effect(jbn.DAG({"Y": "G"}), ROWS, "G", "Y"),
+        lambda: jbn.fit_tree(ROWS, "G", ["Y"]),
+        lambda: jbn.naive_bayes.average(ROWS[["G", "Y"]], "G", prior=PRIOR),
+    ):
+        with pytest.raises(jbn.ArgumentError, match="'Y' is continuous"):
+            call()

@@ -9,6 +9,7 @@ import typer
 
 from jbn._cli.fit import fit
 from jbn._cli.infer import infer
+from jbn._cli.learn import learn
 from jbn._cli.query import query
 from jbn._cli.sample import sample
 from jbn._cli.terminal import note
@@ -19,6 +20,7 @@ app.command()(query)
 app.command()(infer)
 app.command()(sample)
 app.command()(fit)
+app.command()(learn)
 
 
 def _show_version(asked: bool) -> None:

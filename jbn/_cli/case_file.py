@@ -40,11 +40,13 @@ class CaseFile:
             (texts, places), distinct = rows.distinct(column), []
             for place, text in enumerate(texts):
                 label = self._label(domain, variable, text)
-                fits = label is None or len(domain.matcher(variable).matches(label)) == 1
                 try:
-                    distinct.append(domain.code(variable, label, "" if fits else f" in {rows.first(places == place)}"))
-                except EvidenceError as error:
-                    raise EvidenceError(f"{error} If it marks an unobserved cell, pass it to --missing.") from None
+                    distinct.append(domain.code(variable, label))
+                except EvidenceError:
+                    try:
+                        domain.code(variable, label, f" in {rows.first(places == place)}")
+                    except EvidenceError as error:
+                        raise EvidenceError(f"{error} If it marks an unobserved cell, pass it to --missing.") from None
             codes[variable] = np.array(distinct, codes.dtype)[places]
         return codes.T
 

@@ -33,12 +33,10 @@ _WEIGHTS = "\0weights"  # a header that no variable has
 def fit(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A network's file, or edges such as 'A->B, C->B'.")],
     cases: Annotated[Path, typer.Argument(metavar="CASES", help="A table with a column for each variable.")],
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A model file. [default: standard output]")
-    ] = None,
+    output: options.ModelOutput = None,
     prior: Annotated[float | None, typer.Option(metavar="COUNT", help="A prior count for every cell.")] = None,
     bdeu: Annotated[float | None, typer.Option(metavar="SIZE", help="A BDeu prior worth this many rows.")] = None,
-    weights: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of row weights.")] = None,
+    weights: options.WeightColumn = None,
     states: Annotated[
         list[str] | None, typer.Option(metavar="X=a,b", help="With edges, a variable's states. Repeat for more.")
     ] = None,
@@ -65,7 +63,7 @@ def fit(
     if not em and (fixed or restarts):
         raise ArgumentError("--fixed and --restarts are for --em.")
     belief = jbn.Dirichlet(prior) if prior is not None else None if bdeu is None else jbn.BDeu(bdeu)
-    start = _parse_edges(model) if "->" in model else jbn.read(model)
+    start = parse_edges(model) if "->" in model else jbn.read(model)
     if isinstance(start, jbn.MarkovNetwork):
         raise ArgumentError(f"{model} is a Markov network. Fit it in Python, with jbn.fit_gradient.")
     if isinstance(start, jbn.Network) and states:
@@ -103,6 +101,10 @@ def fit(
         net = found.network
     else:
         net = jbn.fit(start, stream, prior=belief, weights=_WEIGHTS, states=declared)
+    write_model(net, output)
+
+
+def write_model(net: jbn.Network, output: Path | None) -> None:
     if output:
         jbn.write(net, output)
     else:
@@ -110,7 +112,7 @@ def fit(
         sys.stdout.buffer.flush()
 
 
-def _parse_edges(text: str) -> jbn.DAG:
+def parse_edges(text: str) -> jbn.DAG:
     """Commas or lines separate chains such as A->B->C. A chain may be one name."""
     parents: dict[str, dict[str, None]] = {}
     for chain in filter(str.strip, text.replace("\n", ",").split(",")):

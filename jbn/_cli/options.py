@@ -15,7 +15,7 @@ from jbn._model.encoding import match_headers
 GIB = 2**30
 DEFAULT_BUDGET = MEMORY_BUDGET / GIB
 
-NetworkFile = Annotated[Path, typer.Argument(metavar="NETWORK", help="A .bif or .bif.gz file.")]
+NetworkFile = Annotated[Path, typer.Argument(metavar="NETWORK", help="A .bif or .uai file, or either with .gz.")]
 Given = Annotated[
     list[str] | None,
     typer.Option("--given", "-g", metavar="X=x", help="Evidence. X=a,b means one of these. Repeat for more."),
@@ -24,6 +24,8 @@ Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", help="A .csv or .tsv file, with .gz to compress it. [default: standard output]"),
 ]
+ModelOutput = Annotated[Path | None, typer.Option("--output", "-o", help="A model file. [default: standard output]")]
+WeightColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of row weights.")]
 Missing = Annotated[
     list[str] | None, typer.Option(metavar="MARK", help="A mark for an unobserved cell, such as ? or NA.")
 ]

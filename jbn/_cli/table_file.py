@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from jbn._arrays import Host
 from jbn._errors import FormatError, listing
-from jbn._model.domain import Domain
+from jbn._model.domain import Domain, mixed_domain
 from jbn._model.encoding import match_headers
 from jbn._model.labels import Matcher
 
@@ -49,9 +49,12 @@ class Rows(NamedTuple):
 
 
 class TableFile:
-    """A table whose header names variables. The header is the first row that names one, unless that is a title."""
+    """A table whose header names variables. The header is the first row that names one, unless that is a title.
 
-    def __init__(self, path: Path, domain: Domain, *, encoding: Encoding, delimiter: str | None) -> None:
+    With no domain, the header is the first row of more than one cell, and every cell of it names a variable.
+    """
+
+    def __init__(self, path: Path, domain: Domain | None, *, encoding: Encoding, delimiter: str | None) -> None:
         path.open("rb").close()  # the system's own words for a file that cannot be opened are the clearest
         if not path.is_file():
             raise FormatError(f"{path} is not a regular file. It is read twice, so save the cases to a file first.")
@@ -65,6 +68,16 @@ class TableFile:
                 self._set(null="")  # here an empty line is an empty cell, and must not be passed over
             [(num_rows,)] = self._select("count(*)").fetchall()
             top = [[cell or "" for cell in row] for row in self._select("*").limit(_TOP_ROWS).fetchall()]
+        if domain is None:
+            top = [[re.sub(r"^'(?=\s*[=+\-@])", "", cell) for cell in row] for row in top]
+            filled = [[cell.strip() for cell in row if cell.strip()] for row in top]
+            if not (header := next((row for row in filled if len(row) > 1), None) or next(filter(None, filled), None)):
+                raise FormatError(f"{path} is empty.")
+            if len(set(header)) < len(header):
+                raise FormatError(
+                    f"{path} needs a header with a different name for each column, and has {listing(header)}."
+                )
+            domain = mixed_domain(dict.fromkeys(header, ()))
         top = [[unguarded(domain.headers, cell) for cell in row] for row in top]
         counts = [sum(bool(domain.headers.matches(cell)) for cell in row) for row in top]
         if not any(counts):

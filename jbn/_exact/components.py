@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, held_constant, is_traced, matmul, namespace
@@ -14,6 +15,7 @@ from jbn._engine.ordering import Scope
 from jbn._exact.groups import Block
 from jbn._model.data import Data
 from jbn._model.densities import Mixture, Mixtures
+from jbn._model.expansion import Expansion
 from jbn._model.regressions import Regression
 
 
@@ -36,6 +38,7 @@ class Evaluated(NamedTuple):
 
 
 def evaluate(
+    tables: Expansion,
     blocks: Sequence[Block],
     thresholds: Sequence[Regression],
     flat: AnyArray,
@@ -69,7 +72,10 @@ def evaluate(
         for scope, run in itertools.groupby(block.scopes):
             span = slice(start, start := start + len(list(run)))
             if measured[span].any():
-                add(scope, ranked(logs[span].sum(0), None if masses is None else masses[span].sum(0), scope, data))
+                add(
+                    scope,
+                    ranked(logs[span].sum(0), None if masses is None else masses[span].sum(0), scope, tables, data),
+                )
     for one in thresholds:
         inputs, states = np.array(one.inputs), data._domain.sizes[one.child]
         rows = one.rows(flat).reshape(-1, one.predictors, len(inputs) + 1)
@@ -138,16 +144,23 @@ def _condition(
     return Part(block, means, spreads, logs, masses)
 
 
-def ranked(logs: AnyArray, masses: AnyArray | None, scope: Scope, data: Data) -> AnyArray:
-    """A point mass outweighs any density, so the components that meet the most of them take all the weight."""
+def ranked(logs: AnyArray, masses: AnyArray | None, scope: Scope, tables: Expansion, data: Data) -> AnyArray:
+    """A point mass outweighs any density, so the components that meet the most of them take all the weight.
+
+    A component does not count if one of its states is ruled out by its own table or by evidence on it.
+    """
     if masses is None or not scope:
         return logs
-    xp, sizes = namespace(logs, masses, data.codes), [data._domain.sizes[v] for v in scope]
+    xp, sizes = namespace(logs, masses, tables.entries, *jax.tree.leaves(data)), [data._domain.sizes[v] for v in scope]
     allowed = logs > -np.inf
-    for axis, v in enumerate(scope):
+    for states, v, size in zip(np.indices(sizes).reshape(len(sizes), -1), scope, sizes, strict=True):
+        possible = (tables.entries[tables.structure.span(v)].reshape(-1, size) > 0).any(0)[:, None]
         if v in data._coded:
-            states, codes = np.indices(sizes, sparse=True)[axis], xp.asarray(data.codes)[:, v]
-            allowed = allowed & ((codes < 0) | (codes == np.broadcast_to(states, sizes).reshape(-1, 1)))
+            codes = xp.asarray(data.codes)[:, v]
+            possible = possible & ((codes < 0) | (codes == np.arange(size)[:, None]))
+        if v in data._weights:
+            possible = possible & (data._weights[v] > 0).T
+        allowed = allowed & possible[states]
     return xp.where(masses < xp.where(allowed, masses, 0).max(0), -np.inf, logs)
 
 

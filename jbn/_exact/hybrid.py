@@ -62,7 +62,7 @@ def infer(
 
     def one_chunk(rows: slice) -> Found:
         chunk, lost, unweighed = cases._rows(rows), inexact[0][rows], inexact[1][rows]
-        evaluated = evaluate(posed.blocks, posed.thresholds, net._flat, chunk, spread, net._dtype)
+        evaluated = evaluate(tables, posed.blocks, posed.thresholds, net._flat, chunk, spread, net._dtype)
         scopes = scopes_of(posed.blocks, columns)
         log_evidence, result, posteriors = weigh(tables, chunk, evaluated, question, scopes, method)
         xp = namespace(log_evidence, lost, invalid := invalid_cases(chunk))
@@ -82,7 +82,7 @@ def infer(
                 return xp.where(answered[:, None], x, -1)
             return xp.where(answered.reshape(-1, *[1] * (x.ndim - 1)), x, np.nan).astype(net._dtype)
 
-        log_evidence = xp.where(unweighed & answered, np.nan, log_evidence).astype(net._dtype)
+        log_evidence = xp.where(unweighed & answered, np.nan, log_evidence)
         return Found(log_evidence, *jax.tree.map(marked, (result, continuous)))
 
     traced, tables = net._is_traced or cases._is_traced, net._tables
@@ -92,6 +92,8 @@ def infer(
     if not traced and not data.shape and targets and found[0].log_evidence[0] == -np.inf:
         raise impossible(data)
     whole = found[0] if len(found) == 1 else jax.tree.map(lambda *pieces: np.concatenate(pieces), *found)
+    with np.errstate(over="ignore"):
+        whole = whole._replace(log_evidence=whole.log_evidence.astype(net._dtype))
     shaped: Found = jax.tree.map(lambda x: x.reshape(data.shape + x.shape[1:]), whole)
     return shaped
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,21 @@ def estimated(layout: Regressions, statistics: Statistics, priors: Priors, smoot
         others = f", and likewise {len(doubts) - 1:,} other variables" * (len(doubts) > 1)
         warn(f"The data {doubts[0]}{others}. {_USE_A_PRIOR}", FitWarning)
     return namespace(*pieces).concatenate(pieces)
+
+
+def warn_of_rounding(layout: Regressions, statistics: Statistics, flat: AnyArray, dtype: np.dtype[Any]) -> None:
+    """Far from the origin, a narrow float cannot place a mean to within its scale."""
+    for one in layout if not is_traced(flat) else ():
+        if one.kind is Kind.GAUSSIAN:
+            rows, means = flat[one.span].reshape(-1, one.width), statistics[one.child].mean
+            error = np.finfo(dtype).eps * (abs(rows[:, -2]) + abs(rows[:, :-2] * means[:, :-1]).sum(1))
+            if (coarse := (error > rows[:, -1] / 20) & (rows[:, -1] > 0)).any():
+                warn(
+                    f"In {dtype}, the mean of {layout.context(one, coarse.argmax())} is too coarse for its scale. "
+                    "Subtract an offset from it or its parents, or turn on JAX's x64 setting.",
+                    FitWarning,
+                )
+                return
 
 
 def improved(layout: Regressions, statistics: Statistics, priors: Priors, flat: AnyArray, max_steps: int) -> AnyArray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._cpd.table import strides_of
-from jbn._errors import EvidenceError, listing
+from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._exact.reach import seen_in
 from jbn._graph.dag import DAG
 from jbn._learning.batches import Batch, Observations, Reading, Weights, empty_data
@@ -82,6 +82,13 @@ class Counter:
         )
         if empty := [self.layout.domain.by_position[v] for v, count in scatters if not count.any()]:
             raise unobserved_columns((), empty, "Leave it out.")
+        return self
+
+    def discrete(self, function: str) -> "Counter":
+        if continuous := self.layout.domain.continuous:
+            raise ArgumentError(
+                f"{function} is for discrete variables, and {continuous[0]!r} is continuous. Use jbn.discretize."
+            )
         return self
 
     def _widen(self, before: Regressions) -> None:

@@ -11,7 +11,7 @@ from jbn._errors import FitWarning, listing, warn
 from jbn._graph.dag import DAG
 from jbn._learning import dirichlet
 from jbn._learning.batches import Observations, Weights
-from jbn._learning.coefficients import estimated
+from jbn._learning.coefficients import estimated, warn_of_rounding
 from jbn._learning.counting import Counter
 from jbn._learning.inner import fit_own_kind, fit_rows
 from jbn._learning.layout import States
@@ -55,6 +55,7 @@ def estimate(
 ) -> Network:
     layout = counter.layout.regressions
     coefficients = estimated(layout, counter.statistics, gaussian_priors(layout, prior), smoothing)
+    warn_of_rounding(layout, counter.statistics, coefficients, counter.layout.dtype)
     structure, own = counter.structure, dict(own_kinds or {})
     alpha = prior_counts(structure, prior)
     amounts, dtype = counter.counts + alpha, counter.layout.dtype

@@ -59,7 +59,7 @@ def expected(net: HybridNetwork, widest: Expansion, budget: int, point: Point, b
     counts, statistics, pieces = 0 * point.entries, Statistics(), []
     for rows in [slice(None)] if traced else chunks(posed.blocks, len(data), "covariances"):
         chunk = data._rows(rows)
-        found = evaluate(posed.blocks, posed.thresholds, point.coefficients, chunk, "covariances", net._dtype)
+        found = evaluate(tables, posed.blocks, posed.thresholds, point.coefficients, chunk, "covariances", net._dtype)
         log_probs, _, posteriors = weigh(tables, chunk, found, question, list(dict.fromkeys(scopes)), "elimination")
         amounts = namespace(log_probs, weights).where(log_probs == -np.inf, 0, weights[rows])
         if len(point.entries):

@@ -50,7 +50,8 @@ def fit_tree(
     if not isinstance(prior, Dirichlet | Beta | None):
         raise ArgumentError(f"The prior of a leaf must be a Dirichlet or a Beta, not {prior!r}.")
     apart = DAG(dict.fromkeys(names, ()))
-    counter = Counter(apart, states, keep=True).add(select(data, names, weights), weights).finish()
+    counter = Counter(apart, states, keep=True).add(select(data, names, weights), weights)
+    counter.finish().discrete("fit_tree")
     [batch], known = counter.kept, counter.structure.domain
     if is_traced(batch.data.codes, batch.weights):
         raise ArgumentError("The shape of a tree depends on the data, so the data must be concrete.")

@@ -9,6 +9,8 @@ from jbn._model import frames
 from jbn._model.columns import Labels, labels_of
 from jbn._model.labels import as_number, is_fraction, is_missing
 
+_MANY = 20
+
 
 def plain_numbers(column: object) -> AnyArray | None:
     """The cells, if their type says that all are numbers or null."""
@@ -22,11 +24,16 @@ def plain_numbers(column: object) -> AnyArray | None:
 
 
 def has_fractions(column: object) -> bool:
-    """Whether the cells look like measurements: some number is not whole. Traced ones do."""
+    """Whether the cells look like measurements: some number is not whole. Traced ones do.
+
+    Text does only if it all spells numbers, and many different ones: a few may be labels, such as versions.
+    """
     if isinstance(column, Labels):
-        return not column.categories and any(
-            map(is_fraction, column.used() if any(map(is_fraction, column.distinct)) else ())
-        )
+        cells = column.distinct
+        if len(cells) > _MANY and all(isinstance(cell, str) for cell in cells) and not column.categories:
+            spelled = [as_number(cell) for cell in cells if not is_missing(cell)]
+            return None not in spelled and any(map(is_fraction, spelled))
+        return not column.categories and any(map(is_fraction, cells)) and any(map(is_fraction, column.used()))
     numbers = frames.numbers(column, integers=False) if frames.is_series(column) else plain_numbers(column)
     if numbers is None or not jnp.issubdtype(numbers.dtype, jnp.floating):
         return False

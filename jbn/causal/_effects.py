@@ -127,9 +127,10 @@ def estimate_effect(
     method, adjusted = _identify(dag, treatment, outcome, {*unseen, *(set(dag.variables) - set(columns))})
 
     counted = (*adjusted, treatment, outcome)
-    states = {v: model.states(v) for v in counted} if isinstance(model, Network) else None
+    states = {v: model.states(v) or None for v in counted} if isinstance(model, Network) else None
     family = DAG({**dict.fromkeys(counted[:-1], ()), outcome: counted[:-1]})
-    counter = Counter(family, states, advice=_GAPS).add(select(data, counted, weights), weights).finish()
+    counter = Counter(family, states, advice=_GAPS).add(select(data, counted, weights), weights)
+    counter.finish().discrete("estimate_effect")
     known = counter.structure.domain
     amounts = (counter.counts + prior_counts(counter.structure, prior))[counter.structure.span(len(counted) - 1)]
     table = _adjust(method, amounts.reshape(-1, *known.sizes[-2:]), known).astype(counter.layout.dtype)

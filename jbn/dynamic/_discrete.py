@@ -123,7 +123,7 @@ def prepare(plan: SlicePlan, tables: Expansion, flat: AnyArray, steps: Steps, re
     cases, shape, sizes, real = steps.cases, steps.active.shape, plan.slice.sizes, tables.dtype
 
     def evaluated(flat: jax.Array, cases: Data) -> Evaluated:
-        return evaluate(plan.blocks, plan.thresholds, flat, cases, request.spread, request.dtype, request.sharp)
+        return evaluate(tables, plan.blocks, plan.thresholds, flat, cases, request.spread, request.dtype, request.sharp)
 
     def logs_of(found: Evaluated, cases: Data, *shape: int) -> tuple[list[jax.Array], jax.Array]:
         logs = dict(found.logs)

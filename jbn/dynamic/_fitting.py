@@ -15,7 +15,7 @@ from jbn._exact.components import Part
 from jbn._exact.question import MEMORY_BUDGET, budget_bytes
 from jbn._graph.names import as_names
 from jbn._learning import iterative
-from jbn._learning.batches import Batch
+from jbn._learning.batches import Batch, empty_data
 from jbn._learning.climbing import climb
 from jbn._learning.em import em_settings
 from jbn._learning.expectation import Expected, Point, expected_scatter, expected_statistics
@@ -137,6 +137,8 @@ def _with_stand_ins(dbn: DynamicNetwork, fixed: str | Iterable[str]) -> list[str
 def _survey(dbn: DynamicNetwork, sequences: Any) -> tuple[Sequences, iterative.Survey]:
     """The store is the model, and a sequence is a row."""
     batch = encode_sequences(known := require_dynamic(dbn), sequences)._flat()
+    if not len(batch):
+        raise empty_data(0)
     cases, store = batch.data._flat(), dbn._store._domain
     base = {earlier(v): v for v in known.names} | dict(zip(dbn._template.first_names, known.names, strict=True))
     sources = [known.position(base.get(name, name), continuous=True) for name in store.by_position]

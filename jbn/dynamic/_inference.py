@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, held_constant, is_traced, namespace, to_device
-from jbn._errors import ArgumentError, ImpossibleEvidenceError, listing
+from jbn._errors import ArgumentError, EvidenceError, ImpossibleEvidenceError, listing
 from jbn._exact.most_probable import Explanation
 from jbn._exact.question import MEMORY_BUDGET, budget_bytes, target_positions
 from jbn._model.arguments import whole_number
@@ -131,8 +131,9 @@ def _best_line(dbn: DynamicNetwork, given: Sequences, targets: Targets, budget: 
     xp = namespace(*jax.tree.leaves(found))
     columns = [found[name].mean if name in found else given.data[name] for name in known.continuous]
     measured = tuple(i for i, name in enumerate(known.continuous) if name in found or i in given.data._measured)
-    best = place(replace(given.data, _values=xp.stack(columns, -1), _measured=measured))
-    return Explanation(best, log_prob(dbn, Sequences(best, given.lengths), memory_budget=budget))
+    values = xp.where(xp.isnan(given.data._values), xp.stack(columns, -1), given.data._values)
+    best = replace(given.data, _values=values, _measured=measured)
+    return Explanation(place(best), log_prob(dbn, Sequences(best, given.lengths), memory_budget=budget))
 
 
 @jax.tree_util.register_dataclass
@@ -161,6 +162,8 @@ def filter_step(
     shape = data.shape if belief is None else belief.log_evidence.shape
     if data.shape not in ((), shape):
         raise ArgumentError(f"The observation has batch shape {data.shape}, but the belief has {shape}.")
+    if 0 in shape:
+        raise EvidenceError("The batch is empty, so there is nothing to filter.")
     check_range(data, dbn._dtype)
     # Marking every variable as observable gives all beliefs one form, whatever each step sees.
     every: Any = {"_coded": tuple(range(len(known.variables))), "_measured": tuple(range(len(known.continuous)))}

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, to_device
-from jbn._errors import ArgumentError
 from jbn._graph.dag import DAG
 from jbn._learning import dirichlet
 from jbn._learning.batches import Observations, Weights
@@ -81,11 +80,7 @@ class Average(NamedTuple):
 
 def averaged(counter: Counter, prior: Prior, edge_prior: EdgePrior) -> Average:
     """The class is the first variable of the counts."""
-    if continuous := counter.layout.domain.continuous:
-        raise ArgumentError(
-            f"Averaging is for discrete features, and {continuous[0]!r} is continuous. Use jbn.discretize."
-        )
-    linked, counts = counter.structure, counter.counts
+    linked, counts = counter.discrete("Averaging").structure, counter.counts
     target, *features = linked.domain.variables
     apart = structure(linked.domain, DAG(dict.fromkeys(linked.domain.variables, ())))
     variable_of = np.repeat(np.arange(len(linked.shapes)), np.diff(linked.offsets))

@@ -160,7 +160,7 @@ def _log_densities(net: HybridNetwork, cases: Data) -> AnyArray:
     label, flat, pieces = class_position(net), net._flat, []
     for rows in [slice(None)] if net._is_traced or cases._is_traced else chunks(_blocks(net), len(cases), "nothing"):
         chunk = cases._rows(rows)._without((label,))
-        logs = evaluate(_blocks(net), (), flat, chunk, "nothing", net._dtype).logs
+        logs = evaluate(net._tables, _blocks(net), (), flat, chunk, "nothing", net._dtype).logs
         pieces.append(logs.get((label,), np.zeros((net._domain.sizes[label], len(chunk)), net._dtype)).T)
     return namespace(*pieces).concatenate(pieces)
 
@@ -169,9 +169,9 @@ def _measured_terms(net: Network, data: Data) -> Iterator[tuple[int, AnyArray]]:
     if not isinstance(net, HybridNetwork):
         return
     cases, scope = data._flat(), (class_position(net),)
-    [part] = evaluate(_blocks(net), (), net._flat, cases, "nothing", net._dtype).parts
+    [part] = evaluate(net._tables, _blocks(net), (), net._flat, cases, "nothing", net._dtype).parts
     for g, column in enumerate(part.block.columns[:, 0].tolist()):
-        logs = ranked(part.logs[g], None if part.masses is None else part.masses[g], scope, cases)
+        logs = ranked(part.logs[g], None if part.masses is None else part.masses[g], scope, net._tables, cases)
         yield len(net._domain.variables) + column, logs.T.reshape(*data.shape, len(logs))
 
 

@@ -11,6 +11,7 @@ from jbn.structure._bootstrap import EdgeStrengths, bootstrap
 from jbn.structure._climbing import hill_climb
 from jbn.structure._comparison import Comparison, compare, hamming_distance
 from jbn.structure._exact import exact_search
+from jbn.structure._fitting import fit
 from jbn.structure._independence import independence_test
 from jbn.structure._missing import structural_em
 from jbn.structure._orders import order_search
@@ -26,6 +27,7 @@ __all__ = [
     "chow_liu",
     "compare",
     "exact_search",
+    "fit",
     "hamming_distance",
     "hill_climb",
     "independence_test",
