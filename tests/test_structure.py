@@ -45,7 +45,11 @@ def direct_score(frame, dag, score):
             if frame[v].dtype.kind == "f":
                 x = np.c_[rows[[p for p in dag.parents(v) if p not in given]], np.ones(len(rows))]
                 left = rows[v] - x @ np.linalg.lstsq(x, rows[v])[0]
-                total += stats.norm.logpdf(left, 0, left.std(ddof=0)).sum()
+                total += (
+                    stats.norm.logpdf(left, 0, left.std(ddof=0)).sum()
+                    if len(x) > x.shape[1]
+                    else -len(x) * stats.norm.entropy(0, frame[v].std(ddof=0))
+                )
             elif score in ("k2", "bdeu"):
                 alpha, counts = 1 if score == "k2" else 1 / (q * r), rows[v].value_counts().to_numpy()
                 total += (special.gammaln(counts + alpha) - special.gammaln(alpha)).sum()
@@ -68,6 +72,7 @@ def test_scores_equal_their_formulas(kinds, score):
     rng = np.random.default_rng(1)
     frame = draw(rng, dag := random_dag(rng), kinds=kinds)
     assert structure.score(dag, frame, score=score) == pytest.approx(direct_score(frame, dag, score), abs=1e-8)
+    frame = frame if kinds != "mixed" else frame.loc[frame.index.repeat(9)].reset_index(drop=True)
     repeats = rng.integers(0, 4, len(frame))
     expected = structure.score(dag, frame.loc[frame.index.repeat(repeats)], score=score)
     assert structure.score(dag, frame, score=score, weights=repeats) == pytest.approx(expected, abs=1e-8)
@@ -243,7 +248,8 @@ def test_interventions_show_the_direction():
         y = np.where(forced, 1, x ^ (rng.random(2000) < 0.1))
         frame = pd.DataFrame({cause: x, effect: y, "Set": np.where(forced, effect, None)})
         for search in SEARCHES:
-            assert (dag := search(frame, interventions="Set")).edges == ((cause, effect),)
+            dag = search(frame, interventions="Set")
+            assert dag.edges == ((cause, effect),)
         table = structure.fit(dag, frame, interventions="Set").table(effect)
         np.testing.assert_allclose(table, [[0.9, 0.1], [0.1, 0.9]], atol=0.03)
 
@@ -339,10 +345,13 @@ def test_bootstrap(method):
     assert found.to_frame().equals(structure.bootstrap(KEY, frame[frame.columns[::-1]], 20, method=method).to_frame())
 
 
-@pytest.mark.parametrize("kinds", ["discrete", pytest.param("mixed", marks=pytest.mark.big)])
-def test_structural_em(kinds):
-    rng, dag = np.random.default_rng(1), DAG({"C": ["A", "B"], "D": "C"})
-    frame = draw(rng, dag, 3000, kinds)
+@pytest.mark.parametrize("make", [jbn.examples.sprinkler, pytest.param(jbn.examples.harvest, marks=pytest.mark.big)])
+def test_structural_em(make):
+    rng, frame = (
+        np.random.default_rng(1),
+        jbn.sample(KEY, make(), 3000).to_frame().drop(columns="Buys", errors="ignore"),
+    )
+    dag = DAG({v: make().parents(v) for v in frame})
     gappy = frame.mask(rng.random(frame.shape) < 0.2)
     found = structure.structural_em(KEY, gappy, method=structure.order_search)
     assert (found.converged, structure.hamming_distance(found.network, dag)) == (True, 0)

@@ -127,8 +127,10 @@ class GaussianScores:
             constant = gammaln(degrees + rows / 2) - gammaln(degrees) + (size + 1.5) * math.log(_BGE_RIDGE)
             constant -= (rows * math.log(math.pi) + math.log(rows + 1)) / 2
             return np.asarray(constant - (degrees + rows / 2) * np.log(residuals[0]) - log_volumes / 2)
-        if (counts <= size + 1).any() and (given or size):  # so few rows are fitted exactly, whatever they are
-            return np.full(residuals.shape[1], -np.inf)
-        variances = np.maximum(residuals / counts[:, None], _FLOOR * self._variances[self._places[child]])
+        # Too few rows are fitted exactly, whatever they are, so they get no credit: they count as the column at large.
+        overall = self._variances[self._places[child]]
+        variances = np.where(
+            counts[:, None] <= size + 1, overall, np.maximum(residuals / counts[:, None], _FLOOR * overall)
+        )
         parameters = math.prod(map(float, self._table.sizes[list(given)])) * (size + 2)
         return np.asarray(-(counts @ (np.log(2 * math.pi * variances) + 1)) / 2 - self._rule.cost(rows) * parameters)
