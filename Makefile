@@ -7,8 +7,8 @@ run: .venv/has-jbn
 	$(BIN)/jbn infer examples/espresso.bif examples/espresso_cases.csv --keep ticket --target Scale --target Pump
 
 test: .venv/has-test
-	$(BIN)/pytest -n 2 -m 'not big and not draws'
-	$(BIN)/pytest -n 2 -m 'not big and draws' --optimize
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not big and not draws'
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not big and draws' --optimize
 
 test-big: .venv/has-test
 	XLA_FLAGS= $(BIN)/pytest -m 'big or not big'

@@ -1,5 +1,7 @@
 import os
+import re
 import sys
+from pathlib import Path
 
 import jax
 import pytest
@@ -17,6 +19,14 @@ def pytest_configure(config):
     if jax.__version__.startswith("0.10."):
         flags += "--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"
     os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    slow = re.compile("|".join(Path(__file__).with_name("slow.txt").read_text("utf-8").splitlines()[1:]))
+    for item in items:
+        if slow.search(item.nodeid):
+            item.add_marker(pytest.mark.big)
 
 
 @pytest.fixture
