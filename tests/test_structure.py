@@ -406,3 +406,32 @@ def test_faults_of_scores_and_tests():
     ):
         with pytest.raises(jbn.Error, match=message):
             call()
+
+
+def test_pc_obeys_knowledge_that_contradicts_the_tests():
+    names = [f"V{i}" for i in range(6)]
+    for rng in map(np.random.default_rng, range(60)):
+        required = random_dag(rng, 6, 0.15).edges
+        forbidden = [edge for edge in itertools.permutations(names, 2) if rng.random() < 0.25 and edge not in required]
+        found = structure.pc(names, test=random_dag(rng, 6, 0.6).d_separated, required=required, forbidden=forbidden)
+        edges = set(found.to_dag(force=True).edges)
+        assert edges >= {*required, *found.directed}
+        assert edges.isdisjoint(forbidden)
+
+
+def test_a_pair_that_may_have_no_edge_still_shows_its_v_structure():
+    dag = DAG({"C": ["A", "B"]})
+    assert (
+        structure.pc(dag.variables, test=dag.d_separated, forbidden=[("A", "B"), ("B", "A")], tiers=None) == dag.cpdag()
+    )
+
+
+def test_a_consensus_obeys_the_knowledge():
+    for rng in map(np.random.default_rng, (89, 1, 2)):
+        cause = rng.normal(size=30)
+        rows, forbidden = {v: cause + rng.normal(size=30) for v in "ABCDE"}, [("B", "E"), ("D", "E"), ("E", "C")]
+        assert set(structure.bootstrap(KEY, rows, 6, forbidden=forbidden).consensus().edges).isdisjoint(forbidden)
+        dag = structure.bootstrap(KEY, rows, 6, max_parents=1).consensus(0.1)
+        assert max(len(dag.parents(v)) for v in rows) == 1
+    rare = structure.bootstrap(KEY, {"A": [0] * 7 + [1], "B": [0, 1] * 4}, 20, required=[("A", "B")])
+    assert rare.strength("A", "B") == 1

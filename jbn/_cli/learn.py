@@ -46,7 +46,9 @@ def learn(
     tier: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="No edge leads to an earlier tier. Repeat, in order.")
     ] = None,
-    max_parents: Annotated[int | None, typer.Option(min=0, help="The most parents of a variable.")] = None,
+    max_parents: Annotated[
+        int | None, typer.Option(min=0, help="The most parents, or for pc the most variables that a test is given.")
+    ] = None,
     ignore: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave it out. Repeat for more.")] = None,
     continuous: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Cut it into bins, though its numbers are whole.")

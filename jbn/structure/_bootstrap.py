@@ -30,6 +30,7 @@ class EdgeStrengths:
 
     variables: tuple[str, ...]
     shares: Host
+    _max_parents: int | None = None
 
     def strength(self, a: str, b: str) -> float:
         """The share of the graphs that join two variables, either way."""
@@ -40,19 +41,30 @@ class EdgeStrengths:
         return self._share(parent, child) / (self.strength(parent, child) or np.nan)
 
     def consensus(self, threshold: float = 0.5) -> DAG:
-        """The edges that are at least this strong, each pointing as in most graphs unless that makes a cycle."""
+        """The edges that are at least this strong, each pointing as in most graphs.
+
+        One that would close a cycle is reversed if some graph has it so, and else left out. So are the weakest parents
+        past `max_parents`.
+        """
         if not 0 < threshold <= 1:
             raise ArgumentError(f"threshold must be above 0 and at most 1, not {threshold!r}.")
         import networkx as nx
 
         arrows, loose = nx.DiGraph(), []
         arrows.add_nodes_from(self.variables)
-        for a, b, strength, direction in sorted(self._rows(), key=lambda row: (-row[3], -row[2])):
-            if strength >= threshold - 1e-12 and (direction == 0.5 or nx.has_path(arrows, b, a)):
-                loose.append((a, b))
-            elif strength >= threshold - 1e-12:
+        strong = [row for row in self._rows() if row[2] >= threshold - 1e-12]
+        for a, b, _, direction in sorted(strong, key=lambda row: (-row[3], -row[2])):
+            if direction > 0.5 and not nx.has_path(arrows, b, a):
                 arrows.add_edge(a, b)
-        return PDAG(arrows.edges, loose, variables=self.variables).to_dag(force=True)
+            elif direction < 1:
+                loose.append((a, b))
+        dag = PDAG(arrows.edges, loose, variables=self.variables).to_dag(force=True)
+
+        def strongest(v: str) -> list[str]:
+            kept = sorted(dag.parents(v), key=lambda u: (-self._share(u, v), u))[: self._max_parents]
+            return [u for u in dag.parents(v) if u in kept]
+
+        return DAG({v: strongest(v) for v in self.variables})
 
     def to_frame(self) -> Any:
         """A pandas frame with a row for each pair that some graph joins, strongest first."""
@@ -83,7 +95,7 @@ def bootstrap(
     """Learn a graph from each of `num_samples` resamplings of the rows, and count the edges.
 
     The options go to `method`. A weight counts as that many rows. A direction that the data cannot show counts half
-    each way, unless there are interventions, tiers, or required or forbidden edges.
+    each way, unless interventions or the options settle directions.
 
     >>> rows = {"Rain": [0, 0, 1, 1] * 9, "Wet": [0, 0, 1, 1] * 9}
     >>> bootstrap(jax.random.key(0), rows, 10)
@@ -93,7 +105,9 @@ def bootstrap(
     check_key(key)
     table, count, rng = taken_table(data, options), whole_number("num_samples", num_samples), generator(key, 0)
     names, total = table.require_complete().data.variables, table.weights.sum()
-    informed = table.intervened or any(options.get(name) for name in ("required", "forbidden", "tiers"))
+    informed = table.intervened or any(
+        len(options.get(name, ())) for name in ("required", "forbidden", "tiers", "target", "root")
+    )
     halves = np.zeros((len(names),) * 2, int)
     with progress_bar(options.pop("progress", True), transient=True) as bar:
         for _ in bar.track(range(count), description="Resamplings"):
@@ -103,11 +117,13 @@ def bootstrap(
             )
             loose = edge_matrix(names, found.undirected)
             halves += 2 * edge_matrix(names, found.directed) + loose + loose.T
-    return EdgeStrengths(names, halves / (2 * count))
+    return EdgeStrengths(names, halves / (2 * count), options.get("max_parents"))
 
 
 def taken_table(data: Evidence, options: dict[str, Any]) -> Table:
     """Read the table, and remove the options about it. Edges are listed, since they will be read more than once."""
+    for name in [name for name, value in options.items() if value is None]:
+        del options[name]
     options |= {name: list(options[name]) for name in ("required", "forbidden") if name in options}
     return read_table(data, *(options.pop(name, None) for name in ("variables", "weights", "states", "interventions")))
 

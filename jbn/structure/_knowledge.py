@@ -42,7 +42,9 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
             f"There is no option {unknown[0]!r}. The shared ones are {', '.join(Options.__annotations__)}."
         )
     of_table = {name: options[name] for name in ("variables", "states", "weights", "interventions") if name in options}
-    return of_table, {name: value for name, value in options.items() if name not in (*of_table, "progress")}
+    return of_table, {
+        name: value for name, value in options.items() if name not in (*of_table, "progress") and value is not None
+    }
 
 
 class Knowledge(NamedTuple):
@@ -62,13 +64,14 @@ def edge_matrix(names: Sequence[str], edges: Iterable[Edge]) -> Host:
 
 def knowledge_of(
     names: Sequence[str],
+    constant: Host,
     impossible: Mapping[str, Host],
     required: Iterable[Edge] = (),
     forbidden: Iterable[Edge] = (),
     tiers: Sequence[Names] = (),
     max_parents: int | None = None,
 ) -> Knowledge:
-    """`impossible` has the edges that the data rules out, by the reason."""
+    """A `constant` variable gets no edge that is not required. `impossible` has edges that cannot be, by the reason."""
     needed, ranks = edge_matrix(names, required), np.full(len(names), np.nan)
     for rank, tier in enumerate([tiers] if isinstance(tiers, str) else tiers):
         for name in as_names(tier):
@@ -78,7 +81,7 @@ def knowledge_of(
                 raise ArgumentError(f"{name!r} is listed twice in the tiers.")
             ranks[names.index(name)] = rank
     reasons = {"is also forbidden": edge_matrix(names, forbidden), "leads to an earlier tier": ranks[:, None] > ranks}
-    allowed = ~np.eye(len(names), dtype=bool)
+    allowed = ~np.eye(len(names), dtype=bool) & (needed | ~(constant[:, None] | constant))
     for reason, marks in {**reasons, **impossible}.items():
         for u, v in np.argwhere(marks & needed)[:1]:
             raise ArgumentError(f"The required edge {names[u]!r} -> {names[v]!r} {reason}.")

@@ -1,5 +1,6 @@
 """Structural EM (Friedman, 1998), with the expected counts taken from draws of the missing cells."""
 
+import itertools
 import math
 import warnings
 from dataclasses import replace
@@ -66,7 +67,9 @@ def structural_em(
         raise ArgumentError("structural_em takes no interventions.")
     table = table.rows(table.weights > 0)
     prior, names = weak_prior(table) if prior is None else prior, table.data.variables
-    dag = DAG(dict.fromkeys(names, ()))
+    # A discrete child of a continuous variable would have no exact E step.
+    known, dag = table.data._domain, DAG(dict.fromkeys(names, ()))
+    options["forbidden"] = [*options.get("forbidden", ()), *itertools.product(known.continuous, known.variables)]
     net = fit_em(dag, table.data, prior=prior, weights=table.weights, progress=False).network
     history, networks = list[float](), list[Network]()
     with progress_bar(options.pop("progress", True), transient=True) as bar:

@@ -15,7 +15,7 @@ from jbn._graph.pdag import PDAG, with_meek_rules
 from jbn._model.data import Evidence
 from jbn._progress import progress_bar
 from jbn.structure._independence import Tester, TestName, tester_of
-from jbn.structure._knowledge import Knowledge, Options, knowledge_of, split_options
+from jbn.structure._knowledge import Knowledge, Options, edge_matrix, knowledge_of, split_options
 from jbn.structure._problem import impossible_edges
 from jbn.structure._table import read_table
 
@@ -46,6 +46,7 @@ def pc(
         raise ArgumentError(f"alpha must lie between 0 and 1, such as 0.01, not {alpha!r}.")
     of_table, known = split_options(options)
     impossible: dict[str, Host] = {}
+    constant: Host | None = None
     if callable(test) and isinstance(data, list | tuple):
         if of_table or len(set(data)) < len(data) or not data or not all(isinstance(name, str) for name in data):
             raise ArgumentError("In place of a table, pc takes distinct names, and no option about the table.")
@@ -58,15 +59,26 @@ def pc(
             if not (watched := ~np.any([np.zeros(len(table.weights), bool), *table.intervened.values()], 0)).any():
                 raise EvidenceError("Every row is from an intervention, and pc uses only the others. Use order_search.")
             table = table if watched.all() else table.rows(watched)
-            impossible = dict([*impossible_edges(table).items()][:1])
-    knowledge = knowledge_of(names, impossible, **known)
+            constant, impossible = table.constant, dict([*impossible_edges(table).items()][:1])
+    constant = np.zeros(len(names), bool) if constant is None else constant
+    knowledge = knowledge_of(names, constant, impossible, **known)
     tester = _own(test, names) if callable(test) else tester_of(table, test)
-    adjacent, separations = _skeleton(tester, knowledge, alpha, options.get("progress", True))
-    arrows = _arrows(adjacent, separations, knowledge)
-    directed, undirected = (
-        [(names[u], names[v]) for u, v in np.argwhere(x)] for x in (arrows, adjacent & ~arrows & ~arrows.T)
-    )
-    return with_meek_rules(PDAG(directed, undirected, variables=listed))
+    adjacent, separations = _skeleton(tester, knowledge, constant, alpha, options.get("progress", True))
+
+    def graph(arrows: Host) -> PDAG:
+        directed, undirected = (
+            [(names[u], names[v]) for u, v in np.argwhere(x)] for x in (arrows, adjacent & ~arrows & ~arrows.T)
+        )
+        return PDAG(directed, undirected, variables=listed)
+
+    # A pair that may have no edge stays joined until the end, so that no rule takes it for independent.
+    arrows, banned = _known_arrows(adjacent, knowledge)
+    _add_colliders(arrows, adjacent & ~banned, separations)
+    implied = edge_matrix(names, with_meek_rules(graph(arrows)).directed)
+    for u, v in np.argwhere(implied & ~arrows & ~banned):
+        arrows[(v, u) if _below(arrows, v)[u] else (u, v)] = True
+    adjacent &= ~banned
+    return graph(arrows)
 
 
 def _own(test: Callable[..., Any], names: Sequence[str]) -> Tester:
@@ -81,9 +93,12 @@ def _own(test: Callable[..., Any], names: Sequence[str]) -> Tester:
     return lambda x, given, others: np.array([one(x, y, given) for y in others])
 
 
-def _skeleton(tester: Tester, knowledge: Knowledge, alpha: float, progress: bool) -> tuple[Host, Separations]:
+def _skeleton(
+    tester: Tester, knowledge: Knowledge, constant: Host, alpha: float, progress: bool
+) -> tuple[Host, Separations]:
     """Within a level, every test sees the neighbours that the level began with."""
-    adjacent, kept = knowledge.allowed | knowledge.allowed.T, knowledge.required | knowledge.required.T
+    kept = knowledge.required | knowledge.required.T
+    adjacent = kept | ~(constant[:, None] | constant | np.eye(len(kept), dtype=bool))
     separations: Separations = defaultdict(dict)
     with progress_bar(progress, transient=True) as bar:
         task = bar.add_task("Tests")
@@ -105,9 +120,25 @@ def _skeleton(tester: Tester, knowledge: Knowledge, alpha: float, progress: bool
     return adjacent, separations
 
 
-def _arrows(adjacent: Host, separations: Separations, knowledge: Knowledge) -> Host:
-    """The known directions, and the v-structures from the surest on. One that contradicts those before is left out."""
-    arrows, colliders = adjacent & ~knowledge.allowed.T, []
+def _below(arrows: Host, v: int) -> Host:
+    found, frontier = np.zeros(len(arrows), bool), arrows[v]
+    while frontier.any():
+        found, frontier = found | frontier, arrows[frontier].any(0) & ~found & ~frontier
+    return found
+
+
+def _known_arrows(adjacent: Host, knowledge: Knowledge) -> tuple[Host, Host]:
+    """The edges that can point one way only, and the pairs that can have none, be it for making a cycle."""
+    arrows, banned = knowledge.required.copy(), ~(knowledge.allowed | knowledge.allowed.T)
+    for u, v in np.argwhere(adjacent & knowledge.allowed & ~knowledge.allowed.T & ~arrows):
+        banned[u, v] = banned[v, u] = _below(arrows, v)[u]
+        arrows[u, v] = not banned[u, v]
+    return arrows, banned
+
+
+def _add_colliders(arrows: Host, adjacent: Host, separations: Separations) -> None:
+    """From the surest on. One that contradicts the arrows so far is left out."""
+    colliders = []
     for (x, y), sets in separations.items():
         for z in np.flatnonzero(adjacent[x] & adjacent[y]).tolist():
             with_it, without = (
@@ -116,9 +147,5 @@ def _arrows(adjacent: Host, separations: Separations, knowledge: Knowledge) -> H
             if without > with_it:
                 colliders.append((round(with_it - without, 9), x, y, z))
     for _, x, y, z in sorted(colliders):
-        below, frontier = np.zeros(len(arrows), bool), arrows[z]
-        while frontier.any():
-            below, frontier = below | frontier, arrows[frontier].any(0) & ~below & ~frontier
-        if not below[[x, y]].any():
+        if not _below(arrows, z)[[x, y]].any():
             arrows[[x, y], z] = True
-    return arrows

@@ -61,9 +61,9 @@ def rule_of(score: Score, table: Table) -> Rule:
 
 
 def impossible_edges(table: Table) -> dict[str, Host]:
-    continuous = table.sizes == 0
+    continuous, single = table.sizes == 0, table.constant & (table.sizes <= 1)
     return {
-        "has a constant column at one end": table.constant[:, None] | table.constant,
+        "has a constant column at one end": single[:, None] | single,
         "leads from a continuous variable to a discrete one, which no score covers": continuous[:, None] & ~continuous,
     }
 
@@ -75,7 +75,9 @@ class Problem:
         of_table, known = split_options(options)
         self.table = table = read_table(data, **of_table).require_complete()
         self.rule, self.size, self.progress = rule_of(score, table), len(table.names), options.get("progress", True)
-        self.allowed, self.required, self.max_parents = knowledge_of(table.names, impossible_edges(table), **known)
+        self.allowed, self.required, self.max_parents = knowledge_of(
+            table.names, table.constant, impossible_edges(table), **known
+        )
         self.log_odds, self.offset = edge_prior_of(table.names, edge_prior)
         counts = Counts(table)
         self.discrete, self.gaussian = (
