@@ -14,9 +14,10 @@ from jbn._exact.enumeration import enumerate_batch
 from jbn._exact.question import Need, OverBudget, Question
 from jbn._exact.single_case import Case, answer_case, is_moderate
 from jbn._model.conversion import encode
-from jbn._model.data import Data, check_range, invalid_cases
+from jbn._model.data import Data
 from jbn._model.domain import Domain
 from jbn._model.expansion import Expansion
+from jbn._model.validity import check_range, invalid_cases
 
 Method: TypeAlias = Literal["elimination", "enumeration"]
 

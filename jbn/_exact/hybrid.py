@@ -24,11 +24,12 @@ from jbn._exact.groups import Block, Selection, blocks_of, check_size, groups_of
 from jbn._exact.question import Model, Need, Question
 from jbn._exact.reach import inexact_cases
 from jbn._graph.relevance import ancestral_set
-from jbn._model.data import Data, check_range, invalid_cases
+from jbn._model.data import Data
 from jbn._model.densities import JointMixture
 from jbn._model.expansion import Expansion
 from jbn._model.hybrid import HybridNetwork
 from jbn._model.regressions import Regression
+from jbn._model.validity import check_range, invalid_cases
 
 _CHUNK_ENTRIES = 2**19
 _WORK_PER_COMPILATION = 10**6

@@ -15,12 +15,13 @@ from jbn._exact.answering import Method
 from jbn._exact.hybrid import infer
 from jbn._exact.question import MEMORY_BUDGET, Model, Need, Question, ask, target_positions, variables_of
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence, invalid_codes, place
+from jbn._model.data import Data, Evidence, place
 from jbn._model.decomposition import chains_of
 from jbn._model.display import is_printable, table_text
 from jbn._model.hybrid import as_hybrid
 from jbn._model.labels import MISSING
 from jbn._model.network import Network
+from jbn._model.validity import invalid_codes
 
 
 @jax.tree_util.register_dataclass

@@ -16,9 +16,10 @@ from jbn._io.atomic import replacing
 from jbn._io.bif_reader import parse_bif
 from jbn._io.bif_writer import format_bif
 from jbn._io.uai import format_evidence, format_uai, parse_evidence, parse_uai
-from jbn._model.data import Data, check_codes
+from jbn._model.data import Data
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
+from jbn._model.validity import check_codes
 
 MAX_CHARACTERS = 2**28
 """The longest model file that is read, after decompression."""

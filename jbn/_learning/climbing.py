@@ -19,7 +19,7 @@ from jbn._learning.estimates import free_entries, network_of
 from jbn._learning.expectation import Expected, Point
 from jbn._learning.inner import fit_own_kind
 from jbn._learning.iterative import Fit
-from jbn._learning.priors import Prior, gaussian_priors, prior_counts
+from jbn._learning.prior_layout import Prior, gaussian_priors, prior_counts
 from jbn._learning.starts import starts
 from jbn._learning.statistics import Statistics, added
 from jbn._model.building import splice

@@ -16,7 +16,7 @@ from jbn._graph.dag import DAG
 from jbn._learning.batches import Observations, Weights, batches, empty_data, require_repeatable
 from jbn._learning.conjugate import Posterior, posterior
 from jbn._learning.layout import States
-from jbn._learning.priors import Prior
+from jbn._learning.prior_layout import Prior
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
 from jbn._model.display import table_text

@@ -18,7 +18,8 @@ from jbn._learning.counting import Counter
 from jbn._learning.estimates import network_of
 from jbn._learning.gaussian import Belief
 from jbn._learning.layout import States
-from jbn._learning.priors import Dirichlet, Prior, check_prior, gaussian_priors, prior_counts
+from jbn._learning.prior_layout import Prior, check_prior, gaussian_priors, prior_counts
+from jbn._learning.priors import Dirichlet
 from jbn._learning.statistics import Scatter
 from jbn._model.arguments import check_key
 from jbn._model.hybrid import as_hybrid, with_regressions

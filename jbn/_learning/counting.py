@@ -15,10 +15,11 @@ from jbn._graph.dag import DAG
 from jbn._learning.batches import Batch, Observations, Reading, Weights, empty_data
 from jbn._learning.layout import Layout, States, unobserved_columns
 from jbn._learning.statistics import Scatter, Statistics, added, statistics_of, widened
-from jbn._model.data import Data, invalid_cases
+from jbn._model.data import Data
 from jbn._model.network import Network
 from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
+from jbn._model.validity import invalid_cases
 
 _CHUNK = 2**16
 _TRACED_CHUNK = 2**12

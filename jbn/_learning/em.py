@@ -14,7 +14,7 @@ from jbn._learning.climbing import Settings, climb
 from jbn._learning.expectation import Expected, Point, expected
 from jbn._learning.iterative import Fit
 from jbn._learning.layout import States
-from jbn._learning.priors import Prior, check_prior
+from jbn._learning.prior_layout import Prior, check_prior
 from jbn._model.arguments import check_key, tolerance, whole_number
 from jbn._model.expansion import Expansion
 from jbn._model.hybrid import as_hybrid

@@ -17,11 +17,12 @@ from jbn._exact.question import Need, Question
 from jbn._exact.reach import inexact_cases
 from jbn._learning.batches import Batch
 from jbn._learning.statistics import Choices, Scatter, Statistics, added, sums_by
-from jbn._model.data import Data, invalid_cases
+from jbn._model.data import Data
 from jbn._model.decomposition import pull_back
 from jbn._model.expansion import Expansion
 from jbn._model.hybrid import HybridNetwork
 from jbn._model.regressions import Regression, Regressions
+from jbn._model.validity import invalid_cases
 
 
 class Point(NamedTuple):

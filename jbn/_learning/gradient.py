@@ -28,12 +28,13 @@ from jbn._learning.objective import (
     step,
     with_certainties,
 )
-from jbn._learning.priors import Prior, check_prior
+from jbn._learning.prior_layout import Prior, check_prior
 from jbn._model.arguments import check_key, tolerance, whole_number
-from jbn._model.data import Data, check_range
+from jbn._model.data import Data
 from jbn._model.hybrid import HybridNetwork
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
+from jbn._model.validity import check_range
 from jbn._progress import Pace, progress_bar
 
 if TYPE_CHECKING:

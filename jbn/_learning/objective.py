@@ -18,7 +18,7 @@ from jbn._learning import iterative
 from jbn._learning.batches import Reading, Weights, empty_data, is_stream
 from jbn._learning.coefficients import Priors, log_penalties
 from jbn._learning.estimates import free_entries
-from jbn._learning.priors import Prior, gaussian_priors, prior_counts
+from jbn._learning.prior_layout import Prior, gaussian_priors, prior_counts
 from jbn._model.data import Data, Evidence
 from jbn._model.hybrid import as_hybrid, with_regressions
 from jbn._model.markov import MarkovNetwork

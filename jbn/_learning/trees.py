@@ -15,7 +15,8 @@ from jbn._graph.names import Names, as_names
 from jbn._learning.batches import Weights, is_stream, select
 from jbn._learning.counting import Counter
 from jbn._learning.layout import States
-from jbn._learning.priors import Beta, Dirichlet, prior_counts
+from jbn._learning.prior_layout import prior_counts
+from jbn._learning.priors import Beta, Dirichlet
 from jbn._model.arguments import whole_number
 from jbn._model.building import Node
 from jbn._model.data import Evidence

@@ -8,11 +8,12 @@ import numpy as np
 from jbn._arrays import AnyArray, float_dtype, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._model import frames
-from jbn._model.data import Data, Evidence, assemble, check_codes, invalid_codes, stacked
+from jbn._model.data import Data, Evidence, assemble, stacked
 from jbn._model.domain import Domain
 from jbn._model.encoding import Columns, binned, frame_columns, mapping_columns
 from jbn._model.labels import MISSING
 from jbn._model.measurements import plain_numbers
+from jbn._model.validity import check_codes, invalid_codes
 
 
 def encode(domain: Domain, evidence: Evidence, lenient: Container[int] = ()) -> Data:

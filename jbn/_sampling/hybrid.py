@@ -11,11 +11,12 @@ from jax import lax
 
 from jbn._arrays import is_traced, to_device
 from jbn._errors import ArgumentError, SamplingError, listing
-from jbn._model.data import Data, check_range
+from jbn._model.data import Data
 from jbn._model.densities import Moments
 from jbn._model.domain import Domain
 from jbn._model.frames import FrameKind
 from jbn._model.hybrid import HybridNetwork
+from jbn._model.validity import check_range
 from jbn._progress import progress_bar
 from jbn._sampling.ancestral import tile_size
 from jbn._sampling.estimates import Estimate

@@ -11,8 +11,9 @@ from jbn._arrays import AnyArray, namespace
 from jbn._errors import IntractableError, SamplingError, listing
 from jbn._exact.question import Model, budget_bytes, bytes_text
 from jbn._model.arguments import MAX_COUNT, whole_number
-from jbn._model.data import Data, invalid_cases
+from jbn._model.data import Data
 from jbn._model.expansion import Expansion
+from jbn._model.validity import invalid_cases
 
 
 def count_that_fits(net: Model, shape: tuple[int, ...], num_samples: object, memory_budget: float) -> int:

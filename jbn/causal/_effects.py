@@ -16,7 +16,7 @@ from jbn._graph.dag import DAG
 from jbn._graph.names import Names, disjoint
 from jbn._learning.batches import Weights, is_stream, named_columns, select
 from jbn._learning.counting import Counter
-from jbn._learning.priors import Prior, check_prior, prior_counts
+from jbn._learning.prior_layout import Prior, check_prior, prior_counts
 from jbn._model.arguments import graph_of
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence

@@ -14,13 +14,14 @@ from jbn._exact.question import domain_of
 from jbn._model.arguments import require_mapping
 from jbn._model.building import Node
 from jbn._model.conversion import encode
-from jbn._model.data import Data, invalid_cases
+from jbn._model.data import Data
 from jbn._model.encoding import match_headers
 from jbn._model.hybrid import is_continuous
 from jbn._model.labels import MISSING, scalar, state_names
 from jbn._model.measurements import measurements
 from jbn._model.network import Network
 from jbn._model.nodes import with_nodes
+from jbn._model.validity import invalid_cases
 
 Interventions = Mapping[str, object] | Data
 

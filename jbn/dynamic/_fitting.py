@@ -22,7 +22,7 @@ from jbn._learning.expectation import Expected, Point, expected_scatter, expecte
 from jbn._learning.gradient import descend
 from jbn._learning.iterative import Fit
 from jbn._learning.objective import Objective, prior_and_fixed
-from jbn._learning.priors import Prior, check_prior
+from jbn._learning.prior_layout import Prior, check_prior
 from jbn._learning.starts import column_scatter, column_sizes
 from jbn._learning.statistics import Statistics, added
 from jbn._model.network import Network

@@ -14,9 +14,10 @@ from jbn._exact.most_probable import Explanation
 from jbn._exact.question import MEMORY_BUDGET, budget_bytes, target_positions
 from jbn._model.arguments import whole_number
 from jbn._model.conversion import encode
-from jbn._model.data import Evidence, check_range, place
+from jbn._model.data import Evidence, place
 from jbn._model.domain import Domain
 from jbn._model.marginals import Marginals
+from jbn._model.validity import check_range
 from jbn.dynamic import _passes
 from jbn.dynamic._discrete import Request
 from jbn.dynamic._passes import Carry, Passed, run_exact, total

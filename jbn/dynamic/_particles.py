@@ -15,10 +15,11 @@ from jbn._errors import AccuracyWarning, SamplingError, warn
 from jbn._exact.question import MEMORY_BUDGET, target_positions
 from jbn._model.arguments import check_key, whole_number
 from jbn._model.conversion import encode
-from jbn._model.data import Data, check_range
+from jbn._model.data import Data
 from jbn._model.densities import Moments
 from jbn._model.domain import Domain
 from jbn._model.marginals import Marginals
+from jbn._model.validity import check_range
 from jbn._sampling import tally
 from jbn._sampling.hybrid import as_cases
 from jbn._sampling.moments import centred

@@ -11,9 +11,10 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._engine import chain
 from jbn._exact.question import bytes_text
-from jbn._model.data import Data, check_range
+from jbn._model.data import Data
 from jbn._model.densities import Mixture, Mixtures
 from jbn._model.hybrid import HybridNetwork, as_hybrid
+from jbn._model.validity import check_range
 from jbn.dynamic import _discrete, _kalman
 from jbn.dynamic._discrete import Request
 from jbn.dynamic._sequences import Sequences, in_tiles

@@ -12,9 +12,10 @@ from jbn._cpd.continuous import Kind
 from jbn._errors import IntractableError
 from jbn._exact.reach import inexact_cases
 from jbn._graph.relevance import ancestral_set
-from jbn._model.data import Data, invalid_cases
+from jbn._model.data import Data
 from jbn._model.domain import Domain
 from jbn._model.regressions import Regressions
+from jbn._model.validity import invalid_cases
 from jbn.dynamic._sequences import Sequences
 from jbn.dynamic._template import DynamicNetwork, Template, earlier
 

@@ -17,7 +17,7 @@ from jbn._learning.counting import Counter
 from jbn._learning.edge_priors import EdgePrior, edge_log_odds
 from jbn._learning.estimates import network_of
 from jbn._learning.layout import States
-from jbn._learning.priors import Prior, check_prior, prior_counts
+from jbn._learning.prior_layout import Prior, check_prior, prior_counts
 from jbn._model.network import Network
 from jbn._model.structure import Structure, structure
 from jbn.naive_bayes._fitting import Features, count

@@ -20,7 +20,7 @@ from jbn._learning.gradient import descend
 from jbn._learning.iterative import Fit
 from jbn._learning.layout import States
 from jbn._learning.objective import Objective, prior_and_fixed
-from jbn._learning.priors import Prior, check_prior
+from jbn._learning.prior_layout import Prior, check_prior
 from jbn._model.data import Data, Evidence
 from jbn._model.domain import Domain
 from jbn._model.labels import spellings

@@ -16,12 +16,13 @@ from jbn._exact.groups import Block, Selection, blocks_of
 from jbn._exact.hybrid import chunks
 from jbn._exact.question import MEMORY_BUDGET, domain_of
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence, invalid_cases
+from jbn._model.data import Data, Evidence
 from jbn._model.hybrid import HybridNetwork
 from jbn._model.marginals import Marginals
 from jbn._model.network import Network
 from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
+from jbn._model.validity import invalid_cases
 
 Unseen: TypeAlias = Literal["error", "missing"]
 

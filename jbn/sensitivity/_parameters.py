@@ -19,12 +19,13 @@ from jbn._exact.probability import check_proposition, probability
 from jbn._exact.question import MEMORY_BUDGET, budget_bytes, domain_of
 from jbn._exact.single_case import whole_order
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence, check_range
+from jbn._model.data import Data, Evidence
 from jbn._model.network import Network
 from jbn._model.nodes import tabulated
 from jbn._model.propositions import Proposition
 from jbn._model.ranking import Ranking
 from jbn._model.structure import Structure
+from jbn._model.validity import check_range
 
 _SMALL_NETWORK = 10**6
 """Up to this cost, pruning saves less time than compiling for a new set of observed variables would take."""

@@ -7,7 +7,7 @@ from jbn._graph.dag import DAG
 from jbn._learning import estimates
 from jbn._learning.batches import Weights
 from jbn._learning.layout import States
-from jbn._learning.priors import Prior
+from jbn._learning.prior_layout import Prior
 from jbn._model.arguments import graph_of
 from jbn._model.data import Evidence
 from jbn._model.network import Network

@@ -27,7 +27,8 @@ class GaussianScores:
         self._members = np.flatnonzero(table.sizes == 0)
         self._places = np.cumsum(table.sizes == 0) - 1
         self._values = np.array([table.columns[v] for v in self._members]).reshape(-1, len(table.weights)).T
-        self._variances = self._values.var(0)
+        shares = table.weights / table.weights.sum()
+        self._variances = shares @ (self._values - shares @ self._values) ** 2
         self._kept = lru_cache(maxsize=64)(self._scatter)
 
     def family(self, child: int, parents: Sequence[int]) -> float:

@@ -19,7 +19,8 @@ from jbn._learning.em import fit_em
 from jbn._learning.estimates import fit
 from jbn._learning.gaussian import NormalInverseGamma
 from jbn._learning.iterative import Fit
-from jbn._learning.priors import BDeu, Prior
+from jbn._learning.prior_layout import Prior
+from jbn._learning.priors import BDeu
 from jbn._learning.starts import column_scatter, column_sizes
 from jbn._model.arguments import check_key, whole_number
 from jbn._model.data import Data, Evidence

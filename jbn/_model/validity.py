@@ -1,0 +1,73 @@
+"""Which cases are invalid: concrete ones are refused, and traced ones are marked."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._errors import EvidenceError
+from jbn._model.labels import MISSING
+from jbn._model.measurements import first_row
+
+if TYPE_CHECKING:
+    from jbn._model.data import Data
+
+
+def check_range(data: "Data", dtype: np.dtype[Any]) -> None:
+    """Refuse concrete likelihoods and values that JAX, computing in `dtype`, would turn into zeros or infinities."""
+    limits = np.finfo(dtype)
+    if isinstance(data._values, np.ndarray) and (huge := abs(data._values) > limits.max).any():
+        name = data._domain.continuous[huge.argmax() % huge.shape[-1]]
+        raise EvidenceError(
+            f"{name!r} is beyond the range of {limits.dtype}{first_row(huge.any(-1))}. Change its unit."
+        )
+    for position, weights in data._weights.items():
+        if not is_traced(weights):
+            peaks = np.asarray(weights, np.float64).max(-1)
+            if ((peaks > limits.max) | ((peaks > 0) & (peaks < limits.tiny))).any():
+                raise EvidenceError(
+                    f"The likelihood of {data._domain.variables[position]!r} is beyond the range of {limits.dtype}. "
+                    "Divide each case's weights by their largest, which leaves the posteriors as they are."
+                )
+
+
+def invalid_codes(data: "Data") -> AnyArray:
+    """Mark the codes that name no state, or that break the promise made by `observed`."""
+    limits = np.zeros(len(data._domain.variables), np.int32)
+    limits[list(data._coded)] = [data._domain.sizes[position] for position in data._coded]
+    xp = namespace(data.codes)
+    codes = xp.asarray(data.codes)
+    too_large = codes >= limits.astype(np.min_scalar_type(-1 - int(limits.max(initial=0))))
+    return too_large | (codes < MISSING) if codes.dtype.kind == "i" else too_large
+
+
+def invalid_cases(data: "Data") -> AnyArray:
+    """Mark the cases whose traced codes or weights would be refused if they were concrete."""
+    invalid = invalid_codes(data).any(-1) if is_traced(data.codes) else np.zeros(data.shape, bool)
+    for weights in data._weights.values():
+        if is_traced(weights):
+            invalid = ~((weights >= 0) & (weights < np.inf)).all(-1) | invalid
+    return _invalid_values(data).any(-1) | invalid if is_traced(data._values) else invalid
+
+
+def _invalid_values(data: "Data") -> AnyArray:
+    xp, measured = namespace(data._values), np.isin(np.arange(len(data._domain.continuous)), data._measured)
+    return xp.isinf(data._values) | ~(measured | xp.isnan(data._values))
+
+
+def check_codes(data: "Data") -> None:
+    """Refuse concrete codes and values that are invalid. Traced ones give NaN results instead."""
+    if data._values is not None and not is_traced(data._values) and (wrong := _invalid_values(data)).any():
+        column = int(wrong.argmax() % wrong.shape[-1])
+        must = "finite, or NaN" if column in data._measured else "NaN, since that variable is not among `observed`"
+        raise EvidenceError(
+            f"The value of {data._domain.continuous[column]!r}{first_row(wrong.any(-1))} must be {must}."
+        )
+    if is_traced(data.codes) or not (invalid := invalid_codes(data)).any():
+        return
+    *row, position = (int(i) for i in np.unravel_index(invalid.argmax(), invalid.shape))
+    where = f" in row {', '.join(map(str, row))}" if row else ""
+    code = f"The code {np.asarray(data.codes)[*row, position]} for {data._domain.variables[position]!r}{where}"
+    if position not in data._coded:
+        raise EvidenceError(f"{code} must be -1, since that variable is not among `observed`.")
+    raise EvidenceError(f"{code} is out of range: use 0 to {data._domain.sizes[position] - 1}, or -1.")
