@@ -9,7 +9,6 @@ from hybrids import normal, with_gaps
 from models import binary
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
-from sklearn.linear_model import LogisticRegression
 from sklearn.mixture import GaussianMixture
 from sklearn.naive_bayes import CategoricalNB, GaussianNB
 
@@ -64,8 +63,9 @@ def test_a_variance_does_not_cancel():
 def test_softmax_is_logistic_regression(classes):
     labels = np.digitize(ROWS.A - 50 + ROWS.B + RNG.normal(0, 2, 300), [0, 2][: classes - 1])
     net = jbn.fit(jbn.DAG({"T": ["A", "B"]}), ROWS.assign(T=labels))
-    peer = LogisticRegression(C=1e12, tol=1e-10, solver="newton-cg").fit(ROWS[["A", "B"]] - [50, 0], labels)
-    assert_allclose(jbn.query(net, "T", ROWS[:1]).values, peer.predict_proba(ROWS[["A", "B"]][:1] - [50, 0]), atol=1e-4)
+    # At the maximum of the likelihood, the errors are orthogonal to every input.
+    errors = np.eye(classes)[labels] - jbn.query(net, "T", ROWS).values
+    assert_allclose(np.c_[ROWS.A - 50, ROWS.B, np.ones(300)].T @ errors / 300, 0, atol=1e-5)
 
 
 def test_a_probit_and_a_uniform():
