@@ -115,16 +115,19 @@ def _states(message: jax.Array) -> tuple[int, ...]:
     return tuple(range(message.ndim - 1))
 
 
+def scan_steps(step: Callable[[Any, Any], Any], carry: Any, inputs: Any, reverse: bool = False) -> Any:
+    """Scan over time. A single step runs as a plain call, so its carry may change shape."""
+    if len(jax.tree.leaves(inputs)[0]) > 1:
+        return lax.scan(jax.checkpoint(step, prevent_cse=False), carry, inputs, reverse=reverse)
+    carry, outputs = step(carry, jax.tree.map(lambda x: x[0], inputs))
+    return carry, jax.tree.map(lambda x: x[None], outputs)
+
+
 def _over(step: Callable[..., Any], stage: Stage, carry: Any, *more: Any, reverse: bool = False) -> Any:
     """Scan a step, which gets the stage with logarithms in its tables."""
     logged = stage._replace(tables=[*map(log_of, stage.tables)], lookups=[*map(log_of, stage.lookups)])
     steps = stage.logs, stage.codes, stage.active, *more
-    if len(stage.active) > 1:
-        return lax.scan(
-            jax.checkpoint(lambda c, x: step(logged, c, *x), prevent_cse=False), carry, steps, reverse=reverse
-        )
-    carry, outputs = step(logged, carry, *jax.tree.map(lambda x: x[0], steps))
-    return carry, jax.tree.map(lambda x: x[None], outputs)
+    return scan_steps(lambda c, x: step(logged, c, *x), carry, steps, reverse)
 
 
 def _kept(stage: Stage, active: jax.Array, new: jax.Array, old: jax.Array) -> jax.Array:

@@ -48,6 +48,19 @@ def climb(
     settings: Settings,
 ) -> Fit:
     """`expect` gets a model that is zero only where every step's is, and goes through the data."""
+    fit = _best_of_starts(found, expect, held, prior, settings)
+    if not settings.restarts and not fit.network._is_traced:
+        iterative.warn_of_symmetry(fit.network, found.hidden, held, "Pass a key, for random restarts.")
+    return fit
+
+
+def _best_of_starts(
+    found: iterative.Survey,
+    expect: Callable[[Expansion, Point], Iterable[Expected]],
+    held: tuple[int, ...],
+    prior: Prior | None,
+    settings: Settings,
+) -> Fit:
     net, (max_steps, tol, key, restarts, progress) = as_hybrid(found.start), settings
     tables, layout = net._discrete, net._layout
     priors = {v: one for v, one in gaussian_priors(layout, prior).items() if v not in held}

@@ -66,10 +66,7 @@ def fit_em(
         source = batches(start._domain, data, weights) if found.batch is None else [found.batch]
         return (expected(start, widest, budget, point, batch) for batch in source)
 
-    fit = climb(found, expect, held, prior, settings)
-    if not settings.restarts and not fit.network._is_traced:
-        iterative.warn_of_symmetry(fit.network, found.hidden, held, "Pass a key, for random restarts.")
-    return fit
+    return climb(found, expect, held, prior, settings)
 
 
 def em_settings(

@@ -79,8 +79,6 @@ def fit_em(
             yield Expected(*results, weights=np.ones(len(tile)))  # type: ignore[misc]
 
     fit = climb(found, expect, held, prior, settings)
-    if not settings.restarts and not fit.network._is_traced:
-        iterative.warn_of_symmetry(fit.network, found.hidden, held, "Pass a key, for random restarts.")
     return replace(fit, network=DynamicNetwork(fit.network, dbn._template))
 
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jbn._arrays import AnyArray, matmul
 from jbn._cpd.continuous import rounding
+from jbn._engine.chain import scan_steps
 from jbn._engine.gaussian import floors_of, spread_of, sweep
 from jbn._exact.components import log_density, solved
 from jbn._exact.groups import Block, Selection, blocks_of
@@ -72,21 +72,16 @@ def run(
         past = len(model.columns) - len(model.bias)
         values = cases._values[:, np.array(model.columns)].reshape(*active.shape, -1).astype(model.bias.dtype)
         turns = [i for i, column in enumerate(model.columns) if i >= past and column in cases._measured]
-        belief, (found, link) = _over(_forward(model, turns, rounding(dtype)), belief, (values, active))
+        belief, (found, link) = scan_steps(_forward(model, turns, rounding(dtype)), belief, (values, active))
         passes.append(found)
         links.append(link)
     later = Normal(belief.mean, matmul(belief.spread, belief.spread.swapaxes(1, 2)))
     for i in reversed(range(len(stages) * smooth)):
-        later, moved = _over(_backward(models[i]), later, (passes[i].means, *links[i], stages[i].active), reverse=True)
+        later, moved = scan_steps(
+            _backward(models[i]), later, (passes[i].means, *links[i], stages[i].active), reverse=True
+        )
         passes[i] = Estimates(passes[i].increments, *moved)
     return belief, passes
-
-
-def _over(step: Callable[[Any, Any], Any], carry: Any, inputs: Any, reverse: bool = False) -> Any:
-    if len(inputs[0]) > 1:
-        return lax.scan(jax.checkpoint(step, prevent_cse=False), carry, inputs, reverse=reverse)
-    carry, outputs = step(carry, jax.tree.map(lambda x: x[0], inputs))
-    return carry, jax.tree.map(lambda x: x[None], outputs)
 
 
 def _kept(active: jax.Array, new: Normal, old: Normal) -> Normal:

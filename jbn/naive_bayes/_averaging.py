@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, namespace, to_device
 from jbn._graph.dag import DAG
 from jbn._learning import dirichlet
 from jbn._learning.batches import Observations, Weights
@@ -18,6 +18,7 @@ from jbn._learning.edge_priors import EdgePrior, edge_log_odds
 from jbn._learning.estimates import network_of
 from jbn._learning.layout import States
 from jbn._learning.prior_layout import Prior, check_prior, prior_counts
+from jbn._learning.statistics import sums_by
 from jbn._model.network import Network
 from jbn._model.structure import Structure, structure
 from jbn.naive_bayes._fitting import Features, count
@@ -85,7 +86,7 @@ def averaged(counter: Counter, prior: Prior, edge_prior: EdgePrior) -> Average:
     apart = structure(linked.domain, DAG(dict.fromkeys(linked.domain.variables, ())))
     variable_of = np.repeat(np.arange(len(linked.shapes)), np.diff(linked.offsets))
     state_of = np.take(apart.offsets, variable_of) + np.arange(len(counts)) - linked.rows.starts[linked.rows.row_of]
-    without_edge, rival = _integrate(apart, prior, _sum_by(state_of, counts, apart.offsets[-1]))
+    without_edge, rival = _integrate(apart, prior, sums_by(state_of, counts, apart.offsets[-1]))
     with_edge, score = _integrate(linked, prior, counts, without_edge[state_of])
 
     log_odds = edge_log_odds(edge_prior, target, features) + (score - rival)[1:]
@@ -104,10 +105,4 @@ def _integrate(
     mean = tables.rows.normalize(alpha + counts)
     by_row = dirichlet.log_marginal_likelihoods(tables.rows, alpha, counts, mean if against is None else against)
     variable_of_row = np.searchsorted(tables.offsets, tables.rows.starts, side="right") - 1
-    return mean, _sum_by(variable_of_row, by_row, len(tables.shapes))
-
-
-def _sum_by(groups: AnyArray, values: AnyArray, num_groups: int) -> AnyArray:
-    if is_traced(values):
-        return jax.ops.segment_sum(values, groups, num_groups)
-    return np.bincount(groups, values, num_groups)
+    return mean, sums_by(variable_of_row, by_row, len(tables.shapes))
