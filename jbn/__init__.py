@@ -1,173 +1,27 @@
 """Bayesian networks on JAX: exact, batched and differentiable."""
 
 import importlib
-from types import ModuleType
+import typing
 
-from jbn import causal, decision, dynamic, examples, independence, information, naive_bayes, sensitivity, structure
-from jbn._cpd.base import CPD
-from jbn._cpd.continuous import LinearGaussian, Probit, Softmax, Uniform
-from jbn._cpd.deterministic import Deterministic
-from jbn._cpd.noisy import NoisyMax, NoisyOr
-from jbn._cpd.table import Table
-from jbn._cpd.tree import Tree
-from jbn._discretization import discretize
-from jbn._errors import (
-    AccuracyWarning,
-    ArgumentError,
-    Error,
-    EvidenceError,
-    FitError,
-    FitWarning,
-    FormatError,
-    IdentificationError,
-    ImpossibleEvidenceError,
-    IntractableError,
-    ModelError,
-    SamplingError,
-    UnknownVariableError,
-)
-from jbn._exact.most_probable import Explanation, most_probable
-from jbn._exact.plan import Plan, plan
-from jbn._exact.posteriors import joint, log_partition, log_prob, marginals, query
-from jbn._exact.probability import probability
-from jbn._graph.dag import DAG
-from jbn._graph.pdag import PDAG
-from jbn._graph.undirected import Graph
-from jbn._io.files import read, read_evidence, write, write_evidence
-from jbn._learning.comparison import ModelPosterior, model_posterior
-from jbn._learning.conjugate import Posterior, posterior
-from jbn._learning.em import fit_em
-from jbn._learning.estimates import fit
-from jbn._learning.gaussian import NormalInverseGamma
-from jbn._learning.gradient import fit_gradient
-from jbn._learning.iterative import Fit
-from jbn._learning.objective import gradient_step
-from jbn._learning.priors import BDeu, Beta, Dirichlet
-from jbn._learning.trees import fit_tree
-from jbn._model.building import Node
-from jbn._model.data import Data
-from jbn._model.densities import JointMixture, JointMoments, Mixture, Moments
-from jbn._model.encoding import Likelihood
-from jbn._model.factor import Factor
-from jbn._model.marginals import Marginals
-from jbn._model.markov import MarkovNetwork, markov_network
-from jbn._model.network import Network
-from jbn._model.nodes import network
-from jbn._model.propositions import Is, Proposition
-from jbn._model.ranking import Ranking
-from jbn._sampling.blanket import blanket_posterior
-from jbn._sampling.estimates import Estimate, JointEstimate
-from jbn._sampling.gibbs import gibbs
-from jbn._sampling.loopy import Beliefs, loopy_propagation
-from jbn._sampling.samplers import (
-    importance_sampling,
-    likelihood_weighting,
-    posterior_sampling,
-    rejection_sampling,
-    sample,
-)
-from jbn._sampling.samples import Samples
-from jbn._sampling.streaming import estimate
+# The public names load on first use, so that `jbn --help` does not wait for JAX. These namespaces load apart from the
+# rest, since what they import is slow or optional.
+_APART = ("plot", "sklearn")
 
-__all__ = [
-    "CPD",
-    "DAG",
-    "PDAG",
-    "AccuracyWarning",
-    "ArgumentError",
-    "BDeu",
-    "Beliefs",
-    "Beta",
-    "Data",
-    "Deterministic",
-    "Dirichlet",
-    "Error",
-    "Estimate",
-    "EvidenceError",
-    "Explanation",
-    "Factor",
-    "Fit",
-    "FitError",
-    "FitWarning",
-    "FormatError",
-    "Graph",
-    "IdentificationError",
-    "ImpossibleEvidenceError",
-    "IntractableError",
-    "Is",
-    "JointEstimate",
-    "JointMixture",
-    "JointMoments",
-    "Likelihood",
-    "LinearGaussian",
-    "Marginals",
-    "MarkovNetwork",
-    "Mixture",
-    "ModelError",
-    "ModelPosterior",
-    "Moments",
-    "Network",
-    "Node",
-    "NoisyMax",
-    "NoisyOr",
-    "NormalInverseGamma",
-    "Plan",
-    "Posterior",
-    "Probit",
-    "Proposition",
-    "Ranking",
-    "Samples",
-    "SamplingError",
-    "Softmax",
-    "Table",
-    "Tree",
-    "Uniform",
-    "UnknownVariableError",
-    "blanket_posterior",
-    "causal",
-    "decision",
-    "discretize",
-    "dynamic",
-    "estimate",
-    "examples",
-    "fit",
-    "fit_em",
-    "fit_gradient",
-    "fit_tree",
-    "gibbs",
-    "gradient_step",
-    "importance_sampling",
-    "independence",
-    "information",
-    "joint",
-    "likelihood_weighting",
-    "log_partition",
-    "log_prob",
-    "loopy_propagation",
-    "marginals",
-    "markov_network",
-    "model_posterior",
-    "most_probable",
-    "naive_bayes",
-    "network",
-    "plan",
-    "posterior",
-    "posterior_sampling",
-    "probability",
-    "query",
-    "read",
-    "read_evidence",
-    "rejection_sampling",
-    "sample",
-    "sensitivity",
-    "structure",
-    "write",
-    "write_evidence",
-]
+if typing.TYPE_CHECKING:
+    from jbn import plot as plot
+    from jbn import sklearn as sklearn
+    from jbn._api import *  # noqa: F403
+else:
 
+    def __getattr__(name: str) -> object:
+        if name in _APART:
+            return importlib.import_module(f"jbn.{name}")
+        if name == "__all__" or not name.startswith("_"):
+            api = importlib.import_module("jbn._api")
+            globals().update({public: getattr(api, public) for public in api.__all__}, __all__=api.__all__)
+        if name not in globals():
+            raise AttributeError(f"module 'jbn' has no attribute {name!r}")
+        return globals()[name]
 
-def __getattr__(name: str) -> ModuleType:
-    """`jbn.sklearn` is imported when it is first used, since scikit-learn is optional and slow to import."""
-    if name != "sklearn":
-        raise AttributeError(f"module 'jbn' has no attribute {name!r}")
-    return importlib.import_module("jbn.sklearn")
+    def __dir__() -> list[str]:
+        return sorted([*__getattr__("__all__"), *_APART])

@@ -8,7 +8,7 @@ import itertools
 
 import numpy as np
 
-from jbn import dynamic
+import jbn.dynamic as dynamic
 from jbn._cpd.continuous import LinearGaussian, Probit
 from jbn._cpd.noisy import NoisyOr
 from jbn._cpd.table import Table
