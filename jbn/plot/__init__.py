@@ -1,0 +1,7 @@
+"""Pictures of graphs, posteriors, sensitivity and diagnostics, as SVG and PNG. They need no system package."""
+
+from jbn.plot._graphs import comparison, graph
+from jbn.plot._picture import Picture
+from jbn.plot._posteriors import posteriors
+
+__all__ = ["Picture", "comparison", "graph", "posteriors"]

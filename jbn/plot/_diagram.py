@@ -1,0 +1,88 @@
+"""What a picture of a graph shows, before it is laid out, and the same in Graphviz's language."""
+
+import html
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import pygraphviz
+
+from jbn.plot._lettering import Lettering
+from jbn.plot._picture import BLUE, GREY
+
+Direction = Literal["auto", "down", "right"]
+Dashes = Literal["solid", "dashed", "dotted"]
+
+
+class Row(NamedTuple):
+    """A line of a node. With a `share` it has a bar, and with an `error` too a whisker."""
+
+    label: str
+    value: str
+    share: float | None = None
+    error: float | None = None
+
+
+@dataclass(frozen=True)
+class Box:
+    name: str
+    shape: Literal["rounded", "ellipse", "box", "hexagon"] = "rounded"
+    fill: str = "#e3f0f8"
+    colour: str = BLUE
+    dashes: Dashes = "solid"
+    double: bool = False
+    rows: tuple[Row, ...] = ()
+    evidence: str = ""
+    """What kind of evidence the variable has, if any."""
+
+
+class Stroke(NamedTuple):
+    colour: str = GREY
+    dashes: Dashes = "solid"
+    width: float = 1.0
+
+
+class Link(NamedTuple):
+    tail: str
+    head: str
+    directed: bool = True
+    stroke: Stroke = Stroke()
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Diagram:
+    boxes: tuple[Box, ...]
+    links: tuple[Link, ...]
+    legend: tuple[tuple[str, Stroke], ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def dot_source(diagram: Diagram, direction: Direction) -> str:
+    """Nodes are numbered and names are labels, since DOT has no way to quote every string as an identifier."""
+    graph = pygraphviz.AGraph(directed=True, strict=False, rankdir="LR" if direction == "right" else "TB")
+    keys = [f"{text}: {stroke.dashes}, {stroke.colour}" for text, stroke in diagram.legend]
+    if caption := [*keys, *diagram.notes]:
+        graph.graph_attr["label"] = _label(caption)
+    ids = {box.name: f"n{number}" for number, box in enumerate(diagram.boxes)}
+    for box in diagram.boxes:
+        lines = [box.name, *(f"{row.label}: {row.value}" for row in box.rows), *filter(None, [box.evidence])]
+        rounded = box.shape == "rounded"
+        graph.add_node(
+            ids[box.name],
+            label=_label(lines),
+            shape="box" if rounded else box.shape,
+            style=f"filled,{box.dashes}{',rounded' * rounded}",
+            color=box.colour,
+            fillcolor=box.fill,
+            peripheries=1 + box.double,
+        )
+    for tail, head, directed, (colour, dashes, width), label in diagram.links:
+        looks = {"color": colour, "style": dashes, "penwidth": f"{width:.2g}", "label": label}
+        graph.add_edge(ids[tail], ids[head], dir="forward" if directed else "none", **looks)
+    return str(graph.to_string())
+
+
+def _label(lines: list[str]) -> str:
+    """In a label Graphviz reads backslashes and entities, and takes what is in angle brackets for HTML."""
+    spelled = map(Lettering(raster=False).spelled, lines)
+    return r"\n".join(html.escape(line).replace("\\", r"\\") for line in spelled)

@@ -1,0 +1,154 @@
+"""Where the nodes and edges go.
+
+Graphviz is given sizes and never text. So it needs no fonts, and no name can mean anything to it.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import networkx as nx
+import pygraphviz
+
+from jbn._errors import ArgumentError, IntractableError
+from jbn.plot._diagram import Box, Diagram, Direction, Link
+
+MAX_NODES = 1_500
+MAX_EDGES = 3_000
+MAX_SPAN = 20_000
+"""Graphviz adds a hidden node wherever an edge passes a layer, and its time grows with their number."""
+
+_QUICK_SPAN = 1_500
+"""Past this, only one direction is tried, and with fewer passes."""
+_PAGE = 1.4
+"""The width over the height of the space that a picture is likely to be seen in."""
+_ROOM_FOR_LABEL = (
+    '<<TABLE FIXEDSIZE="TRUE" WIDTH="26" HEIGHT="11" BORDER="0" CELLPADDING="0" CELLSPACING="0">'
+    "<TR><TD></TD></TR></TABLE>>"
+)
+
+Point = tuple[float, float]
+
+
+class Route(NamedTuple):
+    curve: list[Point]
+    """The control points of cubic pieces, from the tail to the head."""
+    tip: Point | None
+    label: Point | None
+
+
+class Layout(NamedTuple):
+    """In points, from the lower left corner."""
+
+    size: Point
+    centres: list[Point]
+    routes: list[Route]
+
+
+class Layers(NamedTuple):
+    backward: frozenset[int]
+    """The links that run against the flow of the picture."""
+    span: int
+    """The number of layers that the links cross, in all. Graphviz finds layers with no more."""
+
+
+def check_size(nodes: int, edges: int = 0) -> None:
+    if nodes > MAX_NODES or edges > MAX_EDGES:
+        count = f"{nodes:,} nodes" if nodes > MAX_NODES else f"{edges:,} edges"
+        raise IntractableError(
+            f"This graph has {count}, and a picture takes at most {MAX_NODES:,} nodes and {MAX_EDGES:,} edges. "
+            "Draw a part of it."
+        )
+
+
+def check_direction(direction: Direction) -> None:
+    if direction not in ("auto", "down", "right"):
+        raise ArgumentError(f"direction must be 'auto', 'down' or 'right', not {direction!r}.")
+
+
+def layers_of(diagram: Diagram) -> Layers:
+    """Give every link a way to flow, with no cycle, and refuse a graph that is too tangled to lay out."""
+    check_size(len(diagram.boxes), len(diagram.links))
+    numbers = {box.name: number for number, box in enumerate(diagram.boxes)}
+    ends = [(numbers[link.tail], numbers[link.head]) for link in diagram.links]
+    arrows = nx.empty_graph(len(numbers), nx.DiGraph)
+    arrows.add_edges_from(pair for pair, link in zip(ends, diagram.links, strict=True) if link.directed)
+    # Where arrows leave the order open, that of a breadth-first search keeps neighbours in nearby layers.
+    skeleton, found = nx.compose(nx.empty_graph(len(numbers)), nx.Graph(ends)), dict[int, int]()
+    for start in skeleton:
+        if start not in found:
+            found |= {v: len(found) + i for i, v in enumerate(nx.bfs_tree(skeleton, start))}
+    cycles = nx.condensation(arrows)
+    groups = [sorted(cycles.nodes[group]["members"], key=found.__getitem__) for group in range(len(cycles))]
+    order = [
+        v for group in nx.lexicographical_topological_sort(cycles, lambda g: found[groups[g][0]]) for v in groups[group]
+    ]
+    place = {v: i for i, v in enumerate(order)}
+    flow = nx.empty_graph(order, nx.DiGraph)
+    flow.add_edges_from(sorted(pair, key=place.__getitem__) for pair in ends)
+    layer: dict[int, int] = {}
+    for v in order:
+        layer[v] = max((layer[u] + 1 for u in flow.pred[v]), default=0)
+    for v in reversed(order):
+        if flow.out_degree(v) > flow.in_degree(v):
+            layer[v] = min(layer[u] for u in flow.succ[v]) - 1
+    span = sum(layer[b] - layer[a] for a, b in flow.edges)
+    if span > MAX_SPAN:
+        raise IntractableError(
+            f"This graph is too tangled to draw: its edges cross {span:,} layers in all, and the limit is "
+            f"{MAX_SPAN:,}. Draw a part of it."
+        )
+    return Layers(frozenset(i for i, (a, b) in enumerate(ends) if place[a] > place[b]), span)
+
+
+def lay_out(diagram: Diagram, layers: Layers, sizes: Sequence[Point], direction: Direction) -> Layout:
+    """With `"auto"`, the graph runs down unless it would be much larger on a page if it ran to the right."""
+    if direction != "auto" or layers.span > _QUICK_SPAN:
+        return _run_dot(diagram, layers, sizes, direction != "down")
+    down, right = (_run_dot(diagram, layers, sizes, sideways) for sideways in (False, True))
+    room_down, room_right = (max(x.size[0] / _PAGE, x.size[1], 450) for x in (down, right))
+    return right if room_right < 0.85 * room_down else down
+
+
+def _run_dot(diagram: Diagram, layers: Layers, sizes: Sequence[Point], sideways: bool) -> Layout:
+    labelled = any(link.label for link in diagram.links)
+    graph = pygraphviz.AGraph(directed=True, strict=False, rankdir="LR" if sideways else "TB", pack=12)
+    gap = min(0.4 + len(diagram.links) / 250, 0.9)  # many edges need more room to be told apart
+    graph.graph_attr.update(nodesep=0.2, ranksep=gap / (1 + labelled), mclimit=4)
+    if layers.span > _QUICK_SPAN:
+        graph.graph_attr.update(mclimit=0.2, nslimit=2, splines="line" if layers.span > 4 * _QUICK_SPAN else "true")
+    graph.node_attr.update(label="", fixedsize="true")
+    numbers = {box.name: number for number, box in enumerate(diagram.boxes)}
+    for number, (box, (wide, high)) in enumerate(zip(diagram.boxes, sizes, strict=True)):
+        graph.add_node(number, width=wide / 72, height=high / 72, **_outline(box))
+    edges = []
+    for i, link in enumerate(diagram.links):
+        a, b = (numbers[name] for name in (link.tail, link.head)[:: -1 if i in layers.backward else 1])
+        graph.add_edge(a, b, key=i, **_marks(link, i in layers.backward))
+        edges.append(graph.get_edge(a, b, key=i))
+    graph.layout("dot")
+    left, bottom, right, top = map(float, graph.graph_attr["bb"].split(","))
+
+    def point(text: str) -> Point:
+        x, y = text.split(",")[-2:]
+        return float(x) - left, float(y) - bottom
+
+    routes = []
+    for i, (edge, link) in enumerate(zip(edges, diagram.links, strict=True)):
+        words = edge.attr["pos"].split()
+        curve = [point(word) for word in words[link.directed :]][:: -1 if i in layers.backward else 1]
+        routes.append(
+            Route(curve, point(words[0]) if link.directed else None, point(edge.attr["lp"]) if link.label else None)
+        )
+    centres = [point(graph.get_node(number).attr["pos"]) for number in numbers.values()]
+    return Layout((right - left, top - bottom), centres, routes)
+
+
+def _outline(box: Box) -> Mapping[str, str]:
+    return {"shape": "box" if box.shape == "rounded" else box.shape}
+
+
+def _marks(link: Link, backward: bool) -> Mapping[str, object]:
+    way = "none" if not link.directed else "back" if backward else "forward"
+    label = {"label": _ROOM_FOR_LABEL} if link.label else {}
+    return {"dir": way, "arrowsize": 0.45 + 0.2 * math.sqrt(max(link.stroke.width, 1)) ** 1.5, **label}

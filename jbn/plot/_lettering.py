@@ -1,0 +1,60 @@
+"""Users' names as text that any format can hold, and the room that they take."""
+
+import textwrap
+import unicodedata
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import matplotlib
+from matplotlib.font_manager import get_font
+
+MAX_LINES = 4
+FONT_SIZE = 10.0
+SMALL = 8.5
+
+_JOINERS = "\u200c\u200d"
+"""They are not printable, but are part of the spelling of Persian and of Indian scripts."""
+_FOREIGN_WIDTH = 1.1
+"""The ems allowed for a character that the viewer's own fonts will supply."""
+
+
+@dataclass(frozen=True)
+class Lettering:
+    """An SVG or DOT file can leave a character to its viewer's fonts. A `raster` has only those of DejaVu Sans."""
+
+    raster: bool
+
+    def spelled(self, text: str) -> str:
+        """The text, with Python's escape for each character that could not be seen."""
+        return "".join(c if self._shows(c) else c.encode("unicode_escape").decode() for c in text)
+
+    def line(self, text: str, columns: int = 32) -> str:
+        """One line. A long text loses its middle, since labels tend to differ at one end."""
+        if len(text) > columns:
+            text = f"{text[: columns // 2]}…{text[1 - columns // 2 :]}"
+        return self.spelled(text)
+
+    def lines(self, text: str, columns: int = 32) -> list[str]:
+        wrapped = textwrap.wrap(self.line(text, columns * MAX_LINES), columns, drop_whitespace=False)
+        return wrapped or [""]
+
+    def _shows(self, character: str) -> bool:
+        visible = character.isprintable() or character in _JOINERS or unicodedata.category(character) == "Zs"
+        return visible and not (self.raster and None in (_advance(character, False), _advance(character, True)))
+
+
+def width(text: str, size: float = FONT_SIZE, bold: bool = False) -> float:
+    """In points. DejaVu Sans is wide, so a viewer that lacks it fits the text too."""
+    advances = (_advance(character, bold) for character in text)
+    return size * sum(_FOREIGN_WIDTH if advance is None else advance for advance in advances)
+
+
+@cache
+def _advance(character: str, bold: bool) -> float | None:
+    """In ems, or None if the font lacks the character."""
+    font = get_font(Path(matplotlib.get_data_path(), "fonts", "ttf", f"DejaVuSans{'-Bold' * bold}.ttf"))
+    if not font.get_char_index(ord(character)):
+        return None
+    font.set_size(100, 72)
+    return font.load_char(ord(character)).linearHoriAdvance / 2**16 / 100

@@ -1,0 +1,159 @@
+"""A graph with each variable's posterior on its node."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbn._arrays import Host, is_traced
+from jbn._errors import ArgumentError, EvidenceError, listing
+from jbn._exact import posteriors as exact
+from jbn._exact.question import MEMORY_BUDGET, target_positions, variables_of
+from jbn._graph.names import Names
+from jbn._model.arguments import whole_number
+from jbn._model.conversion import encode
+from jbn._model.data import Data, Evidence
+from jbn._model.marginals import Marginals
+from jbn._model.markov import MarkovNetwork
+from jbn._model.network import Network
+from jbn._sampling.estimates import Estimate
+from jbn._sampling.loopy import Beliefs
+from jbn.plot._diagram import Box, Diagram, Direction, Row
+from jbn.plot._drawing import picture
+from jbn.plot._graphs import diagram_of
+from jbn.plot._layout import check_direction, layers_of
+from jbn.plot._picture import ORANGE, Picture
+
+MAX_STATES = 50
+
+
+def posteriors(
+    net: Network | MarkovNetwork,
+    evidence: Evidence = None,
+    *,
+    targets: Names | None = None,
+    marginals: Marginals | None = None,
+    max_states: int = 8,
+    direction: Direction = "auto",
+    memory_budget: float = MEMORY_BUDGET,
+) -> Picture:
+    """Draw the graph with the posterior of each target, or of every variable, as bars. The evidence is marked.
+
+    The posteriors are exact, unless `marginals` gives them, such as an `Estimate` for the same evidence. A variable
+    with more than `max_states` states shows the most probable, and one bar for the rest.
+
+    >>> import jbn
+    >>> ">70.8%<" in posteriors(jbn.examples.sprinkler(), {"Wet": 1}, targets="Rain").svg()
+    True
+    """
+    domain, limit = variables_of(net), whole_number("max_states", max_states, 2, MAX_STATES)
+    diagram = diagram_of(net)
+    check_direction(direction)
+    layers_of(diagram)  # refuses a graph that is too large before any inference
+    data = encode(domain, evidence)
+    data = one_case(data, data.shape, "evidence", net)
+    marks = _marks(data)
+    asked = {domain.by_position[v] for v in target_positions(domain, targets, continuous=True)}
+    if marginals is None:
+        shown = [v for v in net.variables if v in asked or v in marks]
+        marginals = exact.marginals(net, data, targets=shown, memory_budget=memory_budget)
+    else:
+        marginals = _checked(marginals, net, data)
+        if targets is not None and (absent := sorted(asked.difference(marginals))):
+            raise ArgumentError(f"marginals lacks the targets {listing(absent)}.")
+    errors = marginals.standard_errors if isinstance(marginals, Estimate) else None
+
+    def card(box: Box) -> Box:
+        v, rows = box.name, tuple[Row, ...]()
+        if marks.get(v) == "observed" and not net.states(v):
+            rows = (Row("value", f"{np.asarray(data[v])[()]!s}"),)
+        elif marks.get(v) == "observed":
+            rows = _bars(net.states(v), np.arange(len(net.states(v))) == int(data[v]), None, limit)
+        elif v in marginals and (v in asked or v in marks):
+            error = None if errors is None else errors[v]
+            rows = _bars(net.states(v), marginals[v], error, limit) if net.states(v) else _moments(marginals[v], error)
+        box = replace(box, rows=rows)
+        return replace(box, evidence=marks[v], fill="#fbdf9d", colour=ORANGE) if v in marks else box
+
+    cards = Diagram(tuple(map(card, diagram.boxes)), diagram.links, notes=_notes(marginals))
+    return picture(f"Posteriors, with evidence on {len(marks):,} of {len(cards.boxes):,} variables", cards, direction)
+
+
+def one_case(tree: Any, shape: tuple[int, ...], role: str, *others: object) -> Any:
+    """Strip the batch axes from what has one case, such as a frame of one row."""
+    if is_traced(*jax.tree.leaves((tree, others))):
+        raise ArgumentError("A picture needs concrete numbers. Draw it outside jit, vmap and grad.")
+    if math.prod(shape) != 1:
+        raise ArgumentError(f"A picture shows one case, but there are {math.prod(shape):,} in the {role}. Pick one.")
+    return jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[len(shape) :]), tree) if shape else tree
+
+
+def _marks(data: Data) -> dict[str, str]:
+    """The kind of evidence on each variable that has some."""
+    names, marks = data._domain.variables, {}
+    for v, leaf in data._weights.items():
+        weights = np.asarray(leaf)
+        is_set = np.isin(weights, (0, 1)).all()
+        marks[names[v]] = f"one of {int(weights.sum())} states" if is_set else "soft evidence"
+        if is_set and weights.sum() == 1:
+            marks[names[v]] = "one state allowed"
+    seen = [names[v] for v in np.flatnonzero(np.asarray(data.codes) >= 0)]
+    seen += [data._domain.continuous[column] for column in np.flatnonzero(~np.isnan(data.values))]
+    return marks | dict.fromkeys(seen, "observed")
+
+
+def _checked(marginals: Marginals, net: Network | MarkovNetwork, data: Data) -> Marginals:
+    if not isinstance(marginals, Marginals):
+        raise ArgumentError(
+            f"marginals takes Marginals, such as samples.marginals(), not a {type(marginals).__name__}."
+        )
+    marginals = one_case(marginals, marginals._probabilities.shape[:-1], "marginals")
+    if odd := [v for v in marginals if v not in net or marginals.states(v) != net.states(v)]:
+        raise ArgumentError(f"marginals is of another network: this one lacks {listing(odd)}, or has other states.")
+    if np.isnan(marginals._by_case()).any():
+        raise EvidenceError("marginals holds NaN: its evidence is impossible, or no sample agreed with it.")
+    for v, (name, code) in enumerate(zip(data._domain.variables, np.asarray(data.codes), strict=True)):
+        allowed = np.asarray(data._weights.get(v, 1)) * ((np.arange(len(net.states(name))) == code) | (code < 0)) > 0
+        if name in marginals and np.asarray(marginals[name])[~allowed].sum() > 1e-6:
+            raise ArgumentError(f"marginals is for other evidence: it allows a state of {name!r} that this rules out.")
+    return marginals
+
+
+def _bars(states: tuple[str, ...], posterior: Any, errors: Any, limit: int) -> tuple[Row, ...]:
+    p = np.asarray(posterior, np.float64)
+    kept = np.arange(len(p)) if len(p) <= limit else np.sort(np.argsort(-p, kind="stable")[: limit - 1])
+    rows = [
+        Row(states[s], _percent(p, [s]), min(p[s], 1), None if errors is None else float(np.asarray(errors)[s]))
+        for s in kept
+    ]
+    if len(rest := np.delete(np.arange(len(p)), kept)):
+        rows.append(Row(f"({len(rest):,} others)", _percent(p, rest), min(p[rest].sum(), 1)))
+    return tuple(rows)
+
+
+def _percent(p: Host, states: Any) -> str:
+    """Only what is impossible reads 0%, and only what is certain 100%."""
+    share, others = p[states].sum(), np.delete(p, states).sum()
+    if not share or not others:
+        return "100%" if share else "0%"
+    return "<0.1%" if share < 0.001 else ">99.9%" if others < 0.001 else f"{share:.1%}"
+
+
+def _moments(posterior: Any, errors: Any) -> tuple[Row, ...]:
+    mean, sd = float(posterior.mean), math.sqrt(posterior.variance)
+    # The mean needs the digits that its spread can change, as far as its type has them.
+    digits = 3 + math.ceil(math.log10(max(abs(mean) / sd, 10))) if sd else 7
+    margin = "" if errors is None else f" ± {2 * float(errors.mean):.2g}"
+    shown = min(digits, np.finfo(posterior.mean.dtype).precision + 1)
+    return Row("mean", f"{mean:.{shown}g}{margin}"), Row("sd", f"{sd:.3g}")
+
+
+def _notes(marginals: Marginals) -> tuple[str, ...]:
+    if isinstance(marginals, Estimate):
+        doubt = ("Do not trust these: the sampler reports a fault.",) * (not marginals.ok)
+        return f"Estimates from {int(marginals.num_samples):,} samples, ± 2 standard errors.", *doubt
+    if isinstance(marginals, Beliefs):
+        return (f"Approximations by loopy propagation{', which did not converge' * (not marginals.converged)}.",)
+    return ()
