@@ -1,6 +1,7 @@
 """The public names of `jbn`."""
 
 import jbn.causal as causal
+import jbn.convert as convert
 import jbn.decision as decision
 import jbn.dynamic as dynamic
 import jbn.examples as examples
@@ -130,6 +131,7 @@ __all__ = [
     "UnknownVariableError",
     "blanket_posterior",
     "causal",
+    "convert",
     "decision",
     "discretize",
     "dynamic",

@@ -1,0 +1,177 @@
+"""Models and graphs from pgmpy."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jbn import dynamic
+from jbn._arrays import Host
+from jbn._cpd.continuous import LinearGaussian
+from jbn._cpd.table import Table
+from jbn._errors import ModelError, listing, warn
+from jbn._graph.dag import DAG
+from jbn._graph.pdag import PDAG
+from jbn._graph.undirected import Graph
+from jbn._model.building import Node
+from jbn._model.domain import domain
+from jbn._model.labels import state_names
+from jbn._model.markov import MarkovNetwork, from_tables
+from jbn._model.network import Network
+from jbn._model.nodes import network
+from jbn.convert._networkx import from_networkx
+from jbn.convert._peers import peer, variable_names, wrong_kind
+
+States = dict[str, tuple[str, ...]]
+_GRAPH_ONLY = "For the graph alone, use from_networkx."
+
+
+def from_pgmpy(model: Any) -> Network | MarkovNetwork | dynamic.DynamicNetwork | DAG | PDAG | Graph:
+    """Convert a discrete, linear Gaussian, Markov or dynamic network of pgmpy, or one of its graphs.
+
+    Names and states become strings. A parent's states are matched by label, in whatever order a CPD lists them.
+
+    >>> from pgmpy.factors.discrete import TabularCPD
+    >>> from pgmpy.models import DiscreteBayesianNetwork
+    >>> model = DiscreteBayesianNetwork([("Rain", "Wet")])
+    >>> wet = TabularCPD("Wet", 2, [[0.75, 0], [0.25, 1]], evidence=["Rain"], evidence_card=[2])
+    >>> model.add_cpds(TabularCPD("Rain", 2, [[0.8], [0.2]]), wet)
+    >>> from_pgmpy(model).table("Wet").tolist()
+    [[0.75, 0.25], [0.0, 1.0]]
+    """
+    models, base = peer("pgmpy.models"), peer("pgmpy.base")
+    found: Network | MarkovNetwork | dynamic.DynamicNetwork | DAG | PDAG | Graph
+    if isinstance(model, models.DynamicBayesianNetwork):
+        found = _dynamic(model)
+    elif isinstance(model, models.DiscreteBayesianNetwork):
+        found = _discrete(model)
+    elif isinstance(model, models.LinearGaussianBayesianNetwork):
+        found = _gaussian(model)
+    elif isinstance(model, models.DiscreteMarkovNetwork):
+        found = _markov(model.factors, list(model))
+    elif isinstance(model, models.FactorGraph):
+        factor = peer("pgmpy.factors.discrete").DiscreteFactor
+        found = _markov(model.factors, [v for v in model if not isinstance(v, factor)])
+    elif isinstance(model, models.ClusterGraph):
+        found = _markov(model.factors, [v for cluster in model for v in cluster])
+    elif isinstance(model, base.DAG | base.PDAG | base.UndirectedGraph):
+        found = from_networkx(model, partial=isinstance(model, base.PDAG))
+    else:
+        raise wrong_kind("from_pgmpy", "a Bayesian or Markov network of pgmpy, or its DAG or PDAG", model)
+    if marked := [v for v, roles in model.nodes(data="roles") if roles] or list(getattr(model, "latents", ())):
+        warn(
+            f"pgmpy gives {listing(marked)} a role, such as latent. The variables are kept, but jbn's models hold no "
+            "roles: give them to the function that needs them, as with `hidden=`."
+        )
+    return found
+
+
+def _discrete(model: Any) -> Network:
+    names, cpds = variable_names(model), _cpds(model, _tabular())
+    _require_all(names, cpds)
+    states = {names[v]: _labels(cpd, v, names[v]) for v, cpd in cpds.items()}
+    return network(_node(cpds[v], names, states) for v in model)
+
+
+def _gaussian(model: Any) -> Network:
+    names, cpds = variable_names(model), _cpds(model, peer("pgmpy.factors.continuous").LinearGaussianCPD)
+    _require_all(names, cpds)
+    nodes = []
+    for v, name in names.items():
+        beta, parents = np.ravel(cpds[v].beta), [names[parent] for parent in cpds[v].evidence]
+        if len(beta) != len(parents) + 1:
+            raise ModelError(f"The `beta` of {name!r} needs an intercept and {len(parents)} weights.", variable=name)
+        nodes.append(Node(name, LinearGaussian(beta[1:], beta[0], cpds[v].std), parents=parents))
+    return network(nodes)
+
+
+def _markov(factors: Sequence[Any], variables: Sequence[Any]) -> MarkovNetwork:
+    names = variable_names([*variables, *(v for factor in factors for v in factor.variables)])
+    states: States = {}
+    for factor in factors:
+        for v in factor.variables:
+            states.setdefault(names[v], _labels(factor, v, names[v]))
+    if loose := [name for name in names.values() if name not in states]:
+        raise ModelError(f"No factor has {listing(loose)}, so the states are unknown. {_GRAPH_ONLY}", variable=loose[0])
+    known = domain(tuple(names.values()), tuple(states[name] for name in names.values()))
+    scopes = tuple(known.positions([names[v] for v in factor.variables]) for factor in factors)
+    return from_tables(known, scopes, [_aligned(f, names, states, f"Factor {i}") for i, f in enumerate(factors)])
+
+
+def _dynamic(model: Any) -> dynamic.DynamicNetwork:
+    """pgmpy's nodes are (name, 0) and (name, 1). One with no edge from the past may leave its CPD to its twin."""
+    names, cpds = variable_names(node[0] for node in model), _cpds(model, _tabular())
+    looks_back = {child[0] for parent, child in model.edges if parent[1] != child[1]}
+    for v in names.keys() - looks_back:
+        for t in (0, 1):
+            if (v, t) in cpds:
+                cpds.setdefault((v, 1 - t), cpds[v, t])
+    _require_all({(v, t): name for v, name in names.items() for t in (0, 1)}, cpds)
+    states = {name: _labels(cpds[v, 0], cpds[v, 0].variable, name) for v, name in names.items()}
+    states |= {dynamic.Previous(name): labels for name, labels in states.items()}
+
+    def node(cpd: Any) -> Node:
+        now = cpd.variable[1]
+        family = {u: names[u[0]] if u[1] == now else dynamic.Previous(names[u[0]]) for u in cpd.variables}
+        return _node(cpd, family, states)
+
+    return dynamic.network([node(cpds[v, 0]) for v in names], [node(cpds[v, 1]) for v in names])
+
+
+def _tabular() -> Any:
+    return peer("pgmpy.factors.discrete").TabularCPD
+
+
+def _cpds(model: Any, kind: type[Any]) -> dict[Any, Any]:
+    """Each node's CPD, checked against the graph, which pgmpy lets it contradict."""
+    found: dict[Any, Any] = {}
+    for cpd in model.cpds:
+        v, problem = cpd.variable, None
+        if not isinstance(cpd, kind):
+            problem = f"has a {type(cpd).__name__}, which jbn cannot hold"
+        elif v not in model:
+            problem = "has a CPD, but is not in the graph"
+        elif v in found:
+            problem = "has two CPDs"
+        elif set(cpd.variables[1:]) != set(model.predecessors(v)):
+            edges, given = (listing(list(names)) or "none" for names in (model.predecessors(v), cpd.variables[1:]))
+            problem = f"has the parents {edges} in the graph, but {given} in its CPD"
+        if problem:
+            raise ModelError(f"{v!r} {problem}.", variable=str(v))
+        found[v] = cpd
+    return found
+
+
+def _require_all(names: Mapping[Any, str], cpds: Mapping[Any, Any]) -> None:
+    if bare := [v for v in names if v not in cpds]:
+        raise ModelError(f"There is no CPD for {listing(bare)}. {_GRAPH_ONLY}", variable=names[bare[0]])
+
+
+def _node(cpd: Any, names: Mapping[Any, str], states: States) -> Node:
+    name, *parents = (names[v] for v in cpd.variables)
+    table = np.moveaxis(_aligned(cpd, names, states, f"The CPD of {name!r}"), 0, -1)
+    return Node(name, Table(table), parents=parents, states=states[name])
+
+
+def _labels(factor: Any, v: Any, name: str) -> tuple[str, ...]:
+    size, given = factor.values.shape[factor.variables.index(v)], factor.state_names.get(v, ())
+    if len(given) != size:
+        over = listing(factor.variables)
+        raise ModelError(f"The table over {over} names {len(given)} of the {size} states of {name!r}.", variable=name)
+    return state_names(name, given)
+
+
+def _aligned(factor: Any, names: Mapping[Any, str], states: States, owner: str) -> Host:
+    """A factor's values, with each axis in the order of `states`."""
+    values = np.asarray(factor.values)
+    for axis, v in enumerate(factor.variables):
+        own, wanted = _labels(factor, v, names[v]), states[names[v]]
+        if set(own) != set(wanted):
+            raise ModelError(
+                f"{owner} gives {names[v]!r} the states {listing(own)}, but they are {listing(wanted)}. "
+                "Give every table the same `state_names`.",
+                variable=names[v],
+            )
+        if own != wanted:
+            values = values.take([own.index(state) for state in wanted], axis)
+    return values

@@ -1,0 +1,135 @@
+"""Models to and from pyAgrum. Its tensors list the child first, and their arrays have the axes in reverse."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._cpd.base import Family
+from jbn._cpd.table import Table
+from jbn._errors import ModelError, listing
+from jbn._model.building import Node
+from jbn._model.domain import Domain, domain
+from jbn._model.labels import state_names
+from jbn._model.markov import MarkovNetwork, from_tables
+from jbn._model.network import Network
+from jbn._model.nodes import network
+from jbn.convert._peers import peer, wrong_kind
+from jbn.convert._tables import dense_table, on_host, potentials
+from jbn.decision import Decision, InfluenceDiagram, Utility, influence_diagram
+
+
+def from_pyagrum(model: Any, *, no_forgetting: bool = False) -> Network | MarkovNetwork | InfluenceDiagram:
+    """Convert a `BayesNet`, a `MarkovRandomField` or an `InfluenceDiagram` of pyAgrum.
+
+    Noisy gates and aggregators become tables. In pyAgrum a decision knows only its parents, and in jbn also all that
+    earlier ones knew and chose. A diagram in which those differ is refused, unless `no_forgetting` accepts jbn's view.
+
+    >>> import jbn
+    >>> from_pyagrum(to_pyagrum(jbn.examples.student())).states("Grade")
+    ('A', 'B', 'C')
+    """
+    gum = _pyagrum()
+    if not isinstance(model, gum.BayesNet | gum.MarkovRandomField | gum.InfluenceDiagram):
+        raise wrong_kind("from_pyagrum", "a BayesNet, a MarkovRandomField or an InfluenceDiagram of pyAgrum", model)
+    variables = [model.variable(i) for i in sorted(model.nodes())]
+    known = domain(tuple(v.name() for v in variables), tuple(state_names(v.name(), v.labels()) for v in variables))
+    if isinstance(model, gum.BayesNet):
+        return network(_chance(model, known, v) for v in known.variables)
+    if isinstance(model, gum.MarkovRandomField):
+        tensors = [model.factor(scope) for scope in model.factors()]
+        scopes = tuple(known.positions(tensor.names[::-1]) for tensor in tensors)
+        return from_tables(known, scopes, [tensor.toarray() for tensor in tensors])
+    diagram = influence_diagram(_diagram_node(model, known, v) for v in known.variables)
+    for v in () if no_forgetting else diagram.decisions:
+        if forgotten := [u for u in diagram._known_at(v) if u not in diagram.dag.parents(v)]:
+            raise ModelError(
+                f"{v!r} has no arc from {listing(forgotten)}, so pyAgrum decides it without knowing that, and jbn "
+                "would remember. Add the arcs, or pass no_forgetting=True.",
+                variable=v,
+            )
+    return diagram
+
+
+def _pyagrum() -> Any:
+    return peer("pyagrum", "InfluenceDiagram", "MarkovRandomField")
+
+
+def _chance(model: Any, known: Domain, variable: str) -> Node:
+    cpt = model.cpt(variable)
+    family = tuple(cpt.names[::-1])
+    Family(family, tuple(map(known.states_of, family)), known.code).check_table()
+    # A noisy gate or an aggregator stores no table, and its `toarray` returns uninitialised memory.
+    dense = _pyagrum().Tensor()
+    for one in cpt.variablesSequence():
+        dense.add(one)
+    return Node(variable, Table(dense.fillWith(cpt).toarray()), parents=family[:-1], states=known.states_of(variable))
+
+
+def _diagram_node(model: Any, known: Domain, variable: str) -> Node | Decision | Utility:
+    if model.isUtilityNode(variable):
+        tensor = model.utility(variable)
+        return Utility(variable, tensor.toarray()[..., 0], parents=tensor.names[:0:-1])
+    if model.isDecisionNode(variable):
+        parents = [model.variable(i).name() for i in sorted(model.parents(variable))]
+        return Decision(variable, known.states_of(variable), parents=parents)
+    return _chance(model, known, variable)
+
+
+def to_pyagrum(model: Network | MarkovNetwork | InfluenceDiagram) -> Any:
+    """Convert a discrete model to a `BayesNet`, a `MarkovRandomField` or an `InfluenceDiagram` of pyAgrum.
+
+    Compact CPDs become tables. A decision gains an arc from all that it remembers.
+
+    >>> import jbn
+    >>> model = to_pyagrum(jbn.examples.student())
+    >>> model.cpt("Grade").toarray().shape
+    (2, 2, 3)
+    """
+    gum = _pyagrum()
+    if isinstance(model, InfluenceDiagram):
+        return _to_diagram(model)
+    if not isinstance(model, Network | MarkovNetwork):
+        raise wrong_kind("to_pyagrum", "a Network, a MarkovNetwork or an InfluenceDiagram", model)
+    tables = _families(model) if isinstance(model, Network) else potentials(model)
+    result = gum.BayesNet() if isinstance(model, Network) else gum.MarkovRandomField()
+    for v in model.variables:
+        result.add(gum.LabelizedVariable(v, "", list(model.states(v))))
+    for scope, values in tables.items():
+        if isinstance(model, Network):
+            _add_arcs(result, scope[:-1], scope[-1])
+        _fill(result.cpt(scope[-1]) if isinstance(model, Network) else result.addFactor(list(scope[::-1])), values)
+    return result
+
+
+def _to_diagram(diagram: InfluenceDiagram) -> Any:
+    gum, net = _pyagrum(), diagram.network
+    tables, result = _families(net), gum.InfluenceDiagram()
+    for v in diagram.dag.variables:
+        if v in diagram.utilities:
+            result.addUtilityNode(gum.LabelizedVariable(v, "", 1))
+        else:
+            add = result.addDecisionNode if v in diagram.decisions else result.addChanceNode
+            add(gum.LabelizedVariable(v, "", list(net.states(v))))
+    for v in diagram.dag.variables:
+        _add_arcs(result, diagram._known_at(v) if v in diagram.decisions else diagram.dag.parents(v), v)
+        if v in diagram.utilities:
+            _fill(result.utility(v), on_host(diagram.utilities[v])[..., None])
+        elif v not in diagram.decisions:
+            _fill(result.cpt(v), tables[*net.parents(v), v])
+    return result
+
+
+def _families(net: Network) -> dict[tuple[str, ...], Host]:
+    net._structure  # noqa: B018 (a network with continuous variables has none, and says so)
+    return {(*net.parents(v), v): dense_table(net, v) for v in net.variables}
+
+
+def _add_arcs(model: Any, parents: Sequence[str], child: str) -> None:
+    for parent in reversed(parents):
+        model.addArc(parent, child)
+
+
+def _fill(tensor: Any, values: Host) -> None:
+    tensor.fillWith(np.ascontiguousarray(values))

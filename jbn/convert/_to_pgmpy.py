@@ -1,0 +1,106 @@
+"""Models and graphs for pgmpy."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from jbn._cpd.continuous import LinearGaussian
+from jbn._errors import ArgumentError
+from jbn._graph.dag import DAG
+from jbn._graph.pdag import PDAG
+from jbn._graph.undirected import Graph
+from jbn._model.hybrid import HybridNetwork
+from jbn._model.markov import MarkovNetwork
+from jbn._model.network import Network
+from jbn.convert._peers import peer, wrong_kind
+from jbn.convert._tables import dense_table, on_host, potentials
+from jbn.dynamic import DynamicNetwork, Previous
+
+
+def to_pgmpy(model: Network | MarkovNetwork | DynamicNetwork | DAG | PDAG | Graph) -> Any:
+    """Convert a discrete, linear Gaussian, Markov or dynamic network, or a graph, to pgmpy's class for it.
+
+    Compact CPDs become tables. A network that mixes discrete and continuous variables is refused.
+
+    >>> import jbn
+    >>> to_pgmpy(jbn.examples.student()).get_cpds("Grade").get_values().shape
+    (3, 4)
+    """
+    models, base = peer("pgmpy.models"), peer("pgmpy.base")
+    if isinstance(model, DynamicNetwork):
+        return _dynamic(model, models)
+    if isinstance(model, HybridNetwork):
+        result = _filled(models.LinearGaussianBayesianNetwork(), model.dag)
+        result.add_cpds(*_gaussians(model))
+    elif isinstance(model, Network):
+        result = _filled(models.DiscreteBayesianNetwork(), model.dag)
+        names = {v: v for v in model.variables}
+        result.add_cpds(*(_tabular(model, v, names) for v in model.variables))
+    elif isinstance(model, MarkovNetwork):
+        result, factor = _filled(models.DiscreteMarkovNetwork(), model.graph), peer("pgmpy.factors.discrete")
+        for scope, values in potentials(model).items():
+            states = {v: list(model.states(v)) for v in scope}
+            result.add_factors(factor.DiscreteFactor(list(scope), values.shape, values, states))
+    elif isinstance(model, PDAG):
+        result = base.PDAG(list(model.directed), list(model.undirected))
+        result.add_nodes_from(model.variables)
+    elif isinstance(model, DAG | Graph):
+        result = _filled(base.DAG() if isinstance(model, DAG) else base.UndirectedGraph(), model)
+    else:
+        raise wrong_kind("to_pgmpy", "a Network, a MarkovNetwork, a DynamicNetwork or a graph", model)
+    return result
+
+
+def _filled(empty: Any, graph: DAG | Graph) -> Any:
+    empty.add_nodes_from(graph.variables)
+    empty.add_edges_from(graph.edges)
+    return empty
+
+
+def _tabular(net: Network, variable: str, names: Mapping[str, object]) -> Any:
+    table, parents = dense_table(net, variable), net.parents(variable)
+    return peer("pgmpy.factors.discrete").TabularCPD(
+        names[variable],
+        table.shape[-1],
+        table.reshape(-1, table.shape[-1]).T,
+        evidence=[names[parent] for parent in parents] or None,
+        evidence_card=table.shape[:-1] or None,
+        state_names={names[v]: list(net.states(v)) for v in (variable, *parents)},
+    )
+
+
+def _gaussians(net: HybridNetwork) -> Iterator[Any]:
+    on_host(net._flat)  # refuses a stack of networks, and a traced one
+    for v in net.dag.order:  # parents come first, so no CPD that is reached has a discrete one
+        if not isinstance(cpd := net[v], LinearGaussian):
+            raise ArgumentError(
+                f"A network of pgmpy is all discrete or all linear Gaussian. This one has continuous variables, and "
+                f"{v!r} is a {type(cpd).__name__}. jbn.discretize makes it all discrete."
+            )
+        beta = np.append(on_host(cpd.bias), on_host(cpd.weights))
+        yield peer("pgmpy.factors.continuous").LinearGaussianCPD(v, beta, float(cpd.scale), list(net.parents(v)))
+
+
+def _dynamic(dbn: DynamicNetwork, models: Any) -> Any:
+    import networkx
+
+    first, later, result = dbn.initial, dbn.transition, models.DynamicBayesianNetwork()
+    node = peer("pgmpy.models.DynamicBayesianNetwork").DynamicNode
+    names = [{v: node(v, t) for v in dbn.variables} for t in (0, 1)]
+    names[1] |= {Previous(v): node(v, 0) for v in dbn.variables}
+    for v in dbn.variables:
+        if not dbn.states(v):
+            raise ArgumentError(f"The dynamic networks of pgmpy are discrete, and {v!r} is continuous.")
+        if set(first.parents(v)) != {parent for parent in dbn.parents(v) if not isinstance(parent, Previous)}:
+            raise ArgumentError(
+                f"pgmpy needs the same edges within every step, and {v!r} has other parents in the first. "
+                "Convert jbn.dynamic.unroll(dbn, num_steps) instead."
+            )
+        for step in names:
+            networkx.DiGraph.add_node(result, step[v])  # pgmpy's own method adds to the first step only
+    for v in dbn.variables:
+        for parent in dbn.parents(v):
+            result.add_edge(names[1][parent].to_tuple(), (v, 1))
+    result.add_cpds(*(_tabular(net, v, names[t]) for t, net in enumerate((first, later)) for v in dbn.variables))
+    return result
