@@ -3,15 +3,15 @@
 Graphviz is given sizes and never text. So it needs no fonts, and no name can mean anything to it.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import networkx as nx
+import numpy as np
 import pygraphviz
 
 from jbn._errors import ArgumentError, IntractableError
-from jbn.plot._diagram import Box, Diagram, Direction, Link
+from jbn.plot._diagram import Diagram, Direction, Link
 
 MAX_NODES = 1_500
 MAX_EDGES = 3_000
@@ -20,6 +20,7 @@ MAX_SPAN = 20_000
 
 _QUICK_SPAN = 1_500
 """Past this, only one direction is tried, and with fewer passes."""
+_WIDEST_GAP = 150
 _PAGE = 1.4
 """The width over the height of the space that a picture is likely to be seen in."""
 _ROOM_FOR_LABEL = (
@@ -103,24 +104,28 @@ def layers_of(diagram: Diagram) -> Layers:
 
 def lay_out(diagram: Diagram, layers: Layers, sizes: Sequence[Point], direction: Direction) -> Layout:
     """With `"auto"`, the graph runs down unless it would be much larger on a page if it ran to the right."""
-    if direction != "auto" or layers.span > _QUICK_SPAN:
-        return _run_dot(diagram, layers, sizes, direction != "down")
-    down, right = (_run_dot(diagram, layers, sizes, sideways) for sideways in (False, True))
-    room_down, room_right = (max(x.size[0] / _PAGE, x.size[1], 450) for x in (down, right))
-    return right if room_right < 0.85 * room_down else down
+    gap = min(29 + 0.3 * len(diagram.links), 65)  # many edges need more room to be told apart
+    if layers.span > _QUICK_SPAN:
+        return _run_dot(diagram, layers, sizes, direction != "down", gap)
+    ways = (False, True) if direction == "auto" else (direction == "right",)
+    tried = {sideways: _run_dot(diagram, layers, sizes, sideways, gap) for sideways in ways}
+    sideways = min(ways, key=lambda way: max(tried[way].size[0] / _PAGE, tried[way].size[1], 450) * (1 + 0.15 * way))
+    # Edges that fan out across a wide layer run almost side by side, unless the layers are far apart.
+    across = [abs(route.curve[0][sideways] - route.curve[-1][sideways]) for route in tried[sideways].routes]
+    wanted = min(float(np.quantile([0, *across], 0.95)) / 4, _WIDEST_GAP)
+    return _run_dot(diagram, layers, sizes, sideways, wanted) if wanted > gap else tried[sideways]
 
 
-def _run_dot(diagram: Diagram, layers: Layers, sizes: Sequence[Point], sideways: bool) -> Layout:
+def _run_dot(diagram: Diagram, layers: Layers, sizes: Sequence[Point], sideways: bool, gap: float) -> Layout:
     labelled = any(link.label for link in diagram.links)
     graph = pygraphviz.AGraph(directed=True, strict=False, rankdir="LR" if sideways else "TB", pack=12)
-    gap = min(0.4 + len(diagram.links) / 250, 0.9)  # many edges need more room to be told apart
-    graph.graph_attr.update(nodesep=0.2, ranksep=gap / (1 + labelled), mclimit=4)
+    graph.graph_attr.update(nodesep=0.2, ranksep=gap / 72 / (1 + labelled), mclimit=4)
     if layers.span > _QUICK_SPAN:
         graph.graph_attr.update(mclimit=0.2, nslimit=2, splines="line" if layers.span > 4 * _QUICK_SPAN else "true")
     graph.node_attr.update(label="", fixedsize="true")
     numbers = {box.name: number for number, box in enumerate(diagram.boxes)}
     for number, (box, (wide, high)) in enumerate(zip(diagram.boxes, sizes, strict=True)):
-        graph.add_node(number, width=wide / 72, height=high / 72, **_outline(box))
+        graph.add_node(number, width=wide / 72, height=high / 72, shape="box" if box.shape == "rounded" else box.shape)
     edges = []
     for i, link in enumerate(diagram.links):
         a, b = (numbers[name] for name in (link.tail, link.head)[:: -1 if i in layers.backward else 1])
@@ -144,11 +149,7 @@ def _run_dot(diagram: Diagram, layers: Layers, sizes: Sequence[Point], sideways:
     return Layout((right - left, top - bottom), centres, routes)
 
 
-def _outline(box: Box) -> Mapping[str, str]:
-    return {"shape": "box" if box.shape == "rounded" else box.shape}
-
-
 def _marks(link: Link, backward: bool) -> Mapping[str, object]:
     way = "none" if not link.directed else "back" if backward else "forward"
     label = {"label": _ROOM_FOR_LABEL} if link.label else {}
-    return {"dir": way, "arrowsize": 0.45 + 0.2 * math.sqrt(max(link.stroke.width, 1)) ** 1.5, **label}
+    return {"dir": way, "arrowsize": 0.5 + 0.16 * link.stroke.width, **label}

@@ -128,6 +128,8 @@ def _bars(states: tuple[str, ...], posterior: Any, errors: Any, limit: int) -> t
         Row(states[s], _percent(p, [s]), min(p[s], 1), None if errors is None else float(np.asarray(errors)[s]))
         for s in kept
     ]
+    # That no sample had a state does not make it impossible.
+    rows = [row._replace(value=f"~{row.value}") if row.error and row.value in ("0%", "100%") else row for row in rows]
     if len(rest := np.delete(np.arange(len(p)), kept)):
         rows.append(Row(f"({len(rest):,} others)", _percent(p, rest), min(p[rest].sum(), 1)))
     return tuple(rows)
