@@ -67,13 +67,14 @@ def diagnostics(result: Fit | Samples | Estimate, *, targets: Names | None = Non
 
 def _history(fit: Fit) -> Picture:
     history = np.asarray(one_case(fit.history, np.shape(fit.history)[:-1], "Fit"), np.float64)
-    outcome = f"{'Converged' if np.all(fit.converged) else 'Not converged'} after {len(history):,} steps"
+    steps = f"{len(history):,} step{'s' * (len(history) != 1)}"
+    outcome = f"{'Converged' if np.all(fit.converged) else 'Not converged'} after {steps}"
     panels = [Panel(outcome, partial(_draw_steps, history, 1, "objective"))]
     # The objective looks flat long before it settles, and its changes on a log scale do not.
     changes = abs(np.diff(np.where(np.isfinite(history), history, np.nan)))
     if (changes > 0).sum() > 1:
         panels.append(Panel("The size of each change", partial(_draw_changes, np.where(changes > 0, changes, np.nan))))
-    return chart(f"The history of a fit of {len(history):,} steps", panels)
+    return chart(f"The history of a fit of {steps}", panels)
 
 
 def _draw_steps(values: Host, first: int, name: str, axes: Axes) -> None:
