@@ -30,7 +30,9 @@ class Explanation:
     """The evidence with the best states filled in, and the log of their joint probability with it."""
 
     data: Data
+    """The evidence, and the best state of each variable that was maximised over."""
     log_prob: jax.Array
+    """The log of their joint probability, for each case."""
 
     def __repr__(self) -> str:
         if not is_printable(self.data.codes, self.log_prob) or self.data.shape:

@@ -34,6 +34,7 @@ class Plan:
     order: tuple[str, ...]
     """The variables that take part, in the order of their elimination."""
     clusters: tuple[tuple[str, ...], ...]
+    """The variables of each node of the tree."""
     edges: tuple[tuple[int, int], ...]
     """The pairs of clusters that exchange messages."""
     separators: tuple[tuple[str, ...], ...]
@@ -45,6 +46,7 @@ class Plan:
     width: int
     """One less than the variables of the largest cluster. It counts the auxiliary ones, which are not listed."""
     groups: tuple[ContinuousGroup, ...] = ()
+    """Each group of continuous variables, with its discrete parents and its number of components."""
 
     def __repr__(self) -> str:
         links = {i: (j, ", ".join(shared)) for (i, j), shared in zip(self.edges, self.separators, strict=True)}

@@ -132,7 +132,9 @@ class ModelPosterior:
     models: tuple[Network | Posterior, ...]
     """Each candidate after the data: a `Posterior`, or a `Network` whose tables were known."""
     log_marginal_likelihoods: AnyArray
+    """log P(data | candidate) for each."""
     log_probabilities: AnyArray
+    """log P(candidate | data) for each."""
 
     @property
     def probabilities(self) -> AnyArray:

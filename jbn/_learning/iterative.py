@@ -32,6 +32,7 @@ class Fit:
     history: AnyArray
     """The objective after each step: the log-likelihood of all rows, plus a prior's sum of alpha * log(theta)."""
     converged: AnyArray
+    """Whether the fit ended within `tol`."""
     impossible_rows: AnyArray
     """The rows that have probability zero, and were left out. Under a trace the array is padded with -1."""
 

@@ -46,6 +46,7 @@ class Data:
     """
 
     codes: jax.Array
+    """`int[..., discrete variables]`: each one's position among its states, or -1 for unobserved."""
     _weights: dict[int, jax.Array]
     _domain: Domain = field(metadata=_STATIC)
     _coded: tuple[int, ...] = field(metadata=_STATIC)

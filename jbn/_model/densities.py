@@ -53,10 +53,12 @@ class Mixture:
 
     @property
     def mean(self) -> jax.Array:
+        """The mean of the whole mixture, `[...]`."""
         return to_device(self._moments()[0].astype(self.means.dtype))
 
     @property
     def variance(self) -> jax.Array:
+        """The variance of the whole mixture, `[...]`."""
         return to_device(self._moments()[1].astype(self.means.dtype))
 
     def log_density(self, x: ArrayLike) -> jax.Array:

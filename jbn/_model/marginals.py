@@ -26,6 +26,7 @@ class Marginals(Mapping[str, Any]):
     _probabilities: jax.Array
     """`[..., states of all variables]`."""
     log_evidence: jax.Array
+    """log P(evidence) for each case."""
     _domain: Domain = field(metadata={"static": True})
     _frame_kind: frames.FrameKind = field(metadata={"static": True})
     _continuous: Mixtures | Moments | None = field(default=None, kw_only=True)
@@ -43,6 +44,7 @@ class Marginals(Mapping[str, Any]):
         return self._domain.states_of(variable)
 
     def __getitem__(self, variable: str) -> Any:
+        """A variable's posterior: `[..., states]`, or for a continuous one an object with `mean` and `variance`."""
         if self._continuous is not None and (column := self._domain.column(variable)) is not None:
             return self._continuous._column(column)
         position, offsets = self._domain.position(variable), self._domain.offsets

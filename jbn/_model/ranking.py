@@ -28,6 +28,7 @@ class Ranking(Mapping[Any, jax.Array]):
     scores: jax.Array
     """`[..., candidates]`."""
     candidates: tuple[Hashable, ...] = field(metadata=_STATIC)
+    """What was ranked, in the order of the last axis of `scores`."""
     _header: tuple[str, str] = field(metadata=_STATIC)
     _by_magnitude: bool = field(default=False, metadata=_STATIC)
 
@@ -44,6 +45,7 @@ class Ranking(Mapping[Any, jax.Array]):
         return np.fromiter([*self.candidates, None], object)[places]
 
     def __getitem__(self, candidate: Any) -> jax.Array:
+        """A candidate's score for each case."""
         if candidate not in self.candidates:
             raise KeyError(candidate)
         return to_device(namespace(self.scores).asarray(self.scores)[..., self.candidates.index(candidate)])

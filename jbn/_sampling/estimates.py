@@ -24,12 +24,17 @@ class Estimate(Marginals):
 
     _errors: jax.Array
     log_evidence_error: jax.Array
+    """The standard error of `log_evidence`."""
     ess: jax.Array
+    """The effective sample size, as in `Samples`."""
     ok: jax.Array
+    """False if the sampler failed, as in `Samples`, or fell short of the accuracy asked for."""
     num_samples: Any
     """How many draws were counted. It is a NumPy integer where it may not fit 32 bits."""
     acceptance_rate: jax.Array | None = None
+    """For rejection sampling, the share of the proposals that were accepted."""
     r_hat: jax.Array | None = None
+    """For Gibbs sampling, each variable's split R-hat, as in `Samples`."""
     _spread: Moments | None = None
     """The standard errors of the continuous variables' moments."""
 

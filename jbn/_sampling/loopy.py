@@ -27,7 +27,9 @@ class Beliefs(Marginals):
     """`Marginals` from loopy propagation. `log_evidence` is the Bethe approximation."""
 
     converged: jax.Array
+    """Whether the messages settled within `tol`."""
     num_steps: jax.Array
+    """How many steps were taken."""
     change: jax.Array
     """The most by which the last step would have moved a message, without damping, or did move a belief."""
     log_partition: jax.Array

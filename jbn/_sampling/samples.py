@@ -48,6 +48,7 @@ class Samples:
     data: Data
     """Its codes are `[..., num_samples, variables]`, and -1 in a slot that could not be filled."""
     log_weights: jax.Array
+    """`[..., num_samples]`. It is -inf in a slot that could not be filled."""
     ess: jax.Array
     """The effective sample size: how many independent draws would be as informative."""
     ok: jax.Array
@@ -55,6 +56,7 @@ class Samples:
     log_evidence: jax.Array
     """An estimate of log P(evidence). Gibbs sampling has none, and gives NaN."""
     log_evidence_error: jax.Array
+    """The standard error of `log_evidence`."""
     _allowed: jax.Array
     """For each state of each variable, whether the evidence allows it."""
     acceptance_rate: jax.Array | None = None

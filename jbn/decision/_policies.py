@@ -39,6 +39,7 @@ class Policy:
         return self._domain.variables[:-1]
 
     def __call__(self, observations: Mapping[str, object] | None = None) -> str:
+        """Return the label to choose, given those of `parents`."""
         require_mapping(observations := observations or {}, "A policy", "{variable: label}")
         if not self._is_single:
             raise ArgumentError("This policy is traced or a batch, so it has no one label. Index `choices`.")
@@ -75,6 +76,7 @@ class Solution:
     """What `solve` returns."""
 
     expected_utility: jax.Array
+    """That of following the policies."""
     policies: Mapping[str, Policy]
     """One for each decision that was not fixed, in order."""
     network: Network

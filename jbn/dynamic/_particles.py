@@ -109,6 +109,7 @@ class ParticleEstimate(Marginals):
     """`Marginals` from a particle filter. `ess` is the effective number of particles at each step."""
 
     ess: jax.Array
+    """`[..., steps]`."""
 
 
 def particle_filter(

@@ -59,6 +59,7 @@ class Sensitivity(Mapping[str, jax.Array]):
     __hash__ = object.__hash__
 
     def __getitem__(self, variable: str) -> jax.Array:
+        """The derivatives in one variable's table."""
         return to_device(self._slopes._rows(self._slopes._domain.position(variable)))
 
     def __iter__(self) -> Iterator[str]:

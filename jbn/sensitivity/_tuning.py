@@ -31,7 +31,9 @@ class Change:
     """What `smallest_change` returns. Under a trace, `new` is NaN if no parameter will do."""
 
     old: jax.Array
+    """The entry before the change."""
     new: jax.Array
+    """The entry after it."""
     network: Network
     """The network after the change."""
     _entry: jax.Array

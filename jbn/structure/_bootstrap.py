@@ -29,7 +29,9 @@ class EdgeStrengths:
     """`shares[a, b]` is the share of the graphs with the edge a -> b. An undirected edge counts half each way."""
 
     variables: tuple[str, ...]
+    """The names along each axis of `shares`."""
     shares: Host
+    """`[parents, children]`."""
     _max_parents: int | None = None
 
     def strength(self, a: str, b: str) -> float:

@@ -19,14 +19,17 @@ class Comparison:
     missing: tuple[Edge, ...]
     """The pairs that only the reference joins."""
     extra: tuple[Edge, ...]
+    """The pairs that only the graph joins."""
     misdirected: tuple[Edge, ...]
     """The pairs that both join, with different marks."""
     precision: float
     """The share of the graph's edges that the reference has too, whichever way they point."""
     recall: float
+    """The share of the reference's edges that the graph has too, whichever way they point."""
     arrow_precision: float
     """The share of the graph's directed edges that the reference has too, pointing the same way."""
     arrow_recall: float
+    """The share of the reference's directed edges that the graph has too, pointing the same way."""
 
     @property
     def distance(self) -> int:
