@@ -70,7 +70,7 @@ def gum_posterior(engine, model, target, evidence):
     inference = engine(model)
     inference.setEvidence(evidence)
     inference.makeInference()
-    return inference.posterior(target).toarray()
+    return inference.posterior(target).toarray().ravel()  # it may keep an axis for another variable of one state
 
 
 def agree(model, posterior, evidence):
@@ -197,6 +197,8 @@ def test_linear_gaussian_networks(pgmpy):
         close(found.mean, mean)
         close(found.covariance, covariance)
     close(jbn.marginals(net)["z"].variance, 9 + 0.25**2 * 0.25 + 4 * 4)
+    with pytest.raises(jbn.ArgumentError, match="outside jit"):
+        jax.jit(convert.to_pgmpy)(net)
     model.add_cpds(cpd.LinearGaussianCPD("x", [1, 2], 2))
     with pytest.raises(jbn.ModelError, match="`beta` of 'x' needs an intercept and 0 weights"):
         convert.from_pgmpy(model)
@@ -249,6 +251,9 @@ def test_a_dynamic_network_for_pgmpy(pgmpy):
     same_network(dynamic.unroll(convert.from_pgmpy(model), 3), unrolled)
     expected = pgmpy_posterior(pgmpy, model.get_constant_bn(), "State_0", {"Observation_0": "2", "Observation_1": "0"})
     close(jbn.query(unrolled, "State[0]", {"Observation[0]": 2, "Observation[1]": 0}).values, expected)
+    seen = {("Observation", t): label for t, label in enumerate("203")}
+    filtered = pgmpy.inference.DBNInference(model).forward_inference([("State", 2)], seen)["State", 2]
+    close(dynamic.filter(dbn, {"Observation": [2, 0, 3]})["State"][2], filtered.values)
 
 
 def test_graphs_and_pgmpy(pgmpy):
