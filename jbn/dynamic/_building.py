@@ -1,6 +1,6 @@
 """From nodes to a dynamic network, and from that to an ordinary one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,6 +36,11 @@ def network(initial: Iterable[Node], transition: Iterable[Node]) -> DynamicNetwo
     variable  states   parents
     Rain      no, yes  Rain[t-1]
     """
+    return tied_network(initial, transition)
+
+
+def tied_network(initial: Iterable[Node], transition: Iterable[Node], apart: Container[str] = ()) -> DynamicNetwork:
+    """The variables in `apart` keep a CPD of their own for the first step, even if it equals the later one."""
     first, later = _by_name(initial, "initial"), _by_name(transition, "transition")
     names = tuple(first | later)
     lagged = {earlier(name): name for name in names}
@@ -52,7 +57,8 @@ def network(initial: Iterable[Node], transition: Iterable[Node]) -> DynamicNetwo
             raise ModelError(
                 "{!r} has the states {} in the first step, but {} later.".format(name, *shown), variable=name
             )
-    stored = {name: name if _same(first[name], later[name], start, step) else f"{name}[0]" for name in names}
+    tied = {name for name in names if name not in apart and _same(first[name], later[name], start, step)}
+    stored = {name: name if name in tied else f"{name}[0]" for name in names}
     if taken := [name for name in names if name in lagged or (name.endswith("[0]") and name[:-3] in stored)]:
         raise ModelError(
             f"{taken[0]!r} is also the name of another variable at some step. Rename it.", variable=taken[0]

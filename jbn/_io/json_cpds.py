@@ -1,0 +1,231 @@
+"""Variables and their CPDs in jbn's JSON format, in both directions."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._cpd.base import CPD, Family
+from jbn._cpd.continuous import Kind, LinearGaussian, Probit, Regressed, Softmax, Uniform
+from jbn._cpd.deterministic import Deterministic
+from jbn._cpd.noisy import NoisyMax, NoisyOr
+from jbn._cpd.table import Table
+from jbn._cpd.tree import Tree
+from jbn._errors import FormatError
+from jbn._io.json_values import Value
+from jbn._model.building import Node
+from jbn._model.labels import state_names
+from jbn._model.network import Network
+
+Object = dict[str, Any]
+
+States = Mapping[str, Mapping[str, int]]
+"""For each variable, the position of each state. A continuous variable has none."""
+
+
+def describe_variable(net: Network, name: str) -> Object:
+    states = {"states": net.states(name)} if net.states(name) else {}
+    return {"name": name, **states, "parents": net.parents(name), "cpd": _describe_cpd(net, name)}
+
+
+def _describe_cpd(net: Network, name: str) -> Object:
+    def numbers(kind: str, **arrays: Any) -> Object:
+        return {"kind": kind} | {key: np.asarray(array) for key, array in arrays.items()}
+
+    cpd: Any = net[name]
+    # A user's subclass of a built-in kind has become that kind by now, so what is left is a kind of their own.
+    match cpd:
+        case Table():
+            return numbers("table", probabilities=cpd.probs)
+        case NoisyOr():
+            return numbers("noisy_or", strengths=cpd.strengths, leak=cpd.leak)
+        case NoisyMax():
+            off = [net.states(p)[cpd.off[i] if cpd.off else 0] for i, p in enumerate(net.parents(name))]
+            rows = {"effects": list(map(np.asarray, cpd.effects)), "leak": np.asarray(cpd.leak)}
+            return {"kind": "noisy_max", "order": "descending" if cpd.descending else "ascending", "off": off, **rows}
+        case Tree():
+            (leaves,), (splits, _, _) = cpd.tree_flatten()
+            tests = [{"parent": parent, "branches": list(map(_describe_branch, found))} for parent, found in splits]
+            return {"kind": "tree", "tests": tests, "leaves": np.asarray(leaves)}
+        case Deterministic() if isinstance(cpd.function, str):
+            return {"kind": "gate", "gate": cpd.function}
+        case Deterministic():
+            labels = np.array(net.states(name), object)[np.ravel(cpd.function)]  # type: ignore[arg-type]
+            return {"kind": "deterministic", "outcomes": labels.reshape(np.shape(cpd.function))}  # type: ignore[arg-type]
+        case LinearGaussian():
+            return numbers("linear_gaussian", weights=cpd.weights, bias=cpd.bias, scale=cpd.scale)
+        case Uniform():
+            return numbers("uniform", low=cpd.low, high=cpd.high)
+        case Probit():
+            return numbers("probit", weights=cpd.weights, bias=cpd.bias)
+        case Softmax():
+            by_state = cpd.bias.ndim > sum(bool(net.states(parent)) for parent in net.parents(name))
+            return numbers("softmax" if by_state else "sigmoid", weights=cpd.weights, bias=cpd.bias)
+    raise FormatError(
+        f"The CPD of {name!r} is a {type(cpd).__name__}, a kind of your own, which only code could load. Pickle the "
+        f"model, or replace that CPD by jbn.Table(net.table({name!r}))."
+    )
+
+
+def _describe_branch(branch: tuple[tuple[str, ...], int]) -> Object:
+    states, target = branch
+    return {"states": states, "test": target} if target >= 0 else {"states": states, "leaf": ~target}
+
+
+def by_name(variables: Value) -> dict[str, Value]:
+    """The objects of a list, each with its name in its path."""
+    found = {}
+    for item in variables.items():
+        if not (name := item.member("name").text()).strip() or name in found:
+            raise item.fault(f"has the name {name!r}, which is {'taken' if name in found else 'blank'}")
+        found[name] = Value(item.raw, f"{variables.path}[{name!r}]")
+    return found
+
+
+def read_states(variables: Mapping[str, Value]) -> dict[str, dict[str, int]]:
+    listed = {name: variable.members().get("states") for name, variable in variables.items()}
+    return {
+        name: {} if states is None else {state: i for i, state in enumerate(state_names(name, states.names()))}
+        for name, states in listed.items()
+    }
+
+
+class Place(NamedTuple):
+    """What a CPD is read for."""
+
+    child: str
+    given: tuple[str, ...]
+    """The discrete parents."""
+    inputs: tuple[str, ...]
+    """The continuous parents."""
+    states: States
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return len(self.states[self.child])
+
+    @property
+    def family(self) -> Family:
+        names = (*self.given, self.child)
+        labels = tuple(tuple(self.states[name]) for name in names)
+        return Family(names, labels, lambda axis, label: self.states[names[axis]][str(label)])
+
+    def axes(self, value: Value) -> tuple[int, ...]:
+        return value.axes(self.states[parent] for parent in self.given)
+
+    def array(self, value: Value, *tail: int) -> Host:
+        """Numbers with an axis for each discrete parent, and then these."""
+        return value.numbers((*self.axes(value), *tail), self.dtype)
+
+
+def read_node(
+    variable: Value, states: States, dtype: np.dtype[Any], read: Callable[[Value, Place], CPD] | None = None
+) -> Node:
+    """A node whose CPD is checked and holds the file's own numbers, which `network` would renormalise."""
+    fields = variable.fields("name", "parents", "cpd", optional=["states"])
+    name, parents = fields["name"].text(), fields["parents"].names(states)
+    given, inputs = (tuple(p for p in parents if bool(states[p]) == side) for side in (True, False))
+    cpd = (read or read_cpd)(fields["cpd"], Place(name, given, inputs, states, dtype))
+    return Node(name, cpd, parents=parents, states=tuple(states[name]) or None)
+
+
+def read_cpd(value: Value, at: Place) -> CPD:
+    kind = value.member("kind").choice(kinds_for(at))
+    if kind in _DISCRETE:
+        return _DISCRETE[kind](value, at)._bind(at.family)
+    coefficients = _regression(kind, value, at)._regress(at.family, at.inputs)
+    return Regressed(coefficients._replace(kind=Kind.SIGMOID) if kind == "sigmoid" else coefficients)
+
+
+def kinds_for(at: Place) -> list[str]:
+    if not at.size:
+        return ["linear_gaussian", "uniform"]
+    return [*["probit", "sigmoid"] * (at.size == 2), "softmax"] if at.inputs else list(_DISCRETE)
+
+
+def _regression(kind: str, value: Value, at: Place) -> LinearGaussian | Uniform | Probit | Softmax:
+    if kind == "uniform":
+        fields = value.fields("kind", "low", "high")
+        return Uniform(at.array(fields["low"]), at.array(fields["high"]))
+    fields = value.fields("kind", "weights", "bias", *["scale"] * (kind == "linear_gaussian"))
+    tail = [at.size] * (kind == "softmax")
+    weights, bias = at.array(fields["weights"], len(at.inputs), *tail), at.array(fields["bias"], *tail)
+    if kind == "linear_gaussian":
+        return LinearGaussian(weights, bias, at.array(fields["scale"]))
+    # A sigmoid has a probit's shapes. Given to Softmax, they could also mean a softmax.
+    return Softmax(weights, bias) if tail else Probit(weights, bias)
+
+
+def _table(value: Value, at: Place) -> CPD:
+    return Table(at.array(value.fields("kind", "probabilities")["probabilities"], at.size))
+
+
+def _noisy_or(value: Value, at: Place) -> CPD:
+    fields = value.fields("kind", "strengths", "leak")
+    return NoisyOr(fields["strengths"].numbers((len(at.given),)), fields["leak"].numbers(()))
+
+
+def _noisy_max(value: Value, at: Place) -> CPD:
+    fields, causes = value.fields("kind", "order", "off", "effects", "leak"), [at.states[p] for p in at.given]
+
+    def by_parent(key: str) -> Iterable[tuple[Value, Mapping[str, int]]]:
+        if len(items := fields[key].items()) != len(causes):
+            raise fields[key].fault(f"must have one item for each of the {len(causes)} parents")
+        return zip(items, causes, strict=True)
+
+    return NoisyMax(
+        [effect.numbers((len(states) - 1, at.size), at.dtype) for effect, states in by_parent("effects")],
+        fields["leak"].numbers((at.size,), at.dtype),
+        off=[states[label.choice(states)] for label, states in by_parent("off")],
+        descending=fields["order"].choice(["ascending", "descending"]) == "descending",
+    )
+
+
+def _tree(value: Value, at: Place) -> CPD:
+    fields = value.fields("kind", "tests", "leaves")
+    leaves = fields["leaves"].numbers((len(fields["leaves"].items()), at.size), at.dtype)
+    return read_tree(fields["tests"], at, leaves)
+
+
+def read_tree(tests: Value, at: Place, leaves: Host) -> Tree:
+    splits: list[tuple[str, list[tuple[tuple[str, ...], int]]]] = []
+    parents = dict.fromkeys(at.given)
+    for test in tests.items():
+        fields, branches = test.fields("parent", "branches"), []
+        states = at.states[parent := fields["parent"].choice(parents)]
+        for branch in fields["branches"].items():
+            if "test" in branch.members():
+                target = branch.fields("states", "test")["test"].position(len(splits), "earlier tests")
+            else:
+                target = ~branch.fields("states", "leaf")["leaf"].position(len(leaves), "leaves")
+            branches.append((branch.member("states").names(states), target))
+        named = [state for labels, _ in branches for state in labels]
+        if not len(named) == len(set(named)) == len(states):
+            raise fields["branches"].fault(f"must name each state of {parent!r} once")
+        splits.append((parent, branches))
+    if not splits and len(leaves) != 1:
+        raise tests.fault("is empty, so there must be just one leaf")
+    return Tree.tree_unflatten((splits, len(leaves), at.given), [leaves])
+
+
+def _gate(value: Value, at: Place) -> CPD:
+    return Deterministic(value.fields("kind", "gate")["gate"].text())
+
+
+def _deterministic(value: Value, at: Place) -> CPD:
+    outcomes, states = value.fields("kind", "outcomes")["outcomes"], at.states[at.child]
+    shape = at.axes(outcomes)
+    codes = [states[Value(cell, outcomes.path).choice(states)] for cell in outcomes.cells(shape)]
+    return Deterministic(np.reshape(codes, shape))
+
+
+_DISCRETE: dict[str, Callable[[Value, Place], CPD]] = {
+    "table": _table,
+    "noisy_or": _noisy_or,
+    "noisy_max": _noisy_max,
+    "tree": _tree,
+    "gate": _gate,
+    "deterministic": _deterministic,
+}

@@ -1,0 +1,135 @@
+"""`.json` files: jbn's own format, which docs/json-format.md defines, and the Gaussian networks that pgmpy exports."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jbn._arrays import float_dtype
+from jbn._errors import AccuracyWarning, Error, FormatError, listing, warn
+from jbn._graph.dag import DAG
+from jbn._graph.pdag import PDAG
+from jbn._graph.undirected import Graph
+from jbn._io import json_models as models
+from jbn._io.gaussian_json import read_gaussian
+from jbn._io.json_bits import unused_numbers, with_unused
+from jbn._io.json_cpds import Object
+from jbn._io.json_posteriors import describe_posterior, read_posterior
+from jbn._io.json_values import Value, dump, load
+from jbn._learning.conjugate import Posterior
+from jbn._model.markov import MarkovNetwork
+from jbn._model.network import Network
+from jbn.causal import StructuralModel
+from jbn.decision import InfluenceDiagram
+from jbn.dynamic import DynamicNetwork
+
+VERSION = 1
+
+
+class _Kind(NamedTuple):
+    type: type
+    describe: Callable[[Any], Object]
+    read: Callable[..., Any]
+    """It takes the document's fields, and its dtype if it has one."""
+    keys: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+
+
+_VARIABLES, _UNUSED = ("dtype", "variables"), ("unused",)
+_KINDS = {
+    "network": _Kind(Network, models.describe_network, models.read_network, _VARIABLES, _UNUSED),
+    "markov_network": _Kind(MarkovNetwork, models.describe_markov, models.read_markov, (*_VARIABLES, "factors")),
+    "dynamic_network": _Kind(
+        DynamicNetwork, models.describe_dynamic, models.read_dynamic, ("dtype", "initial", "transition"), _UNUSED
+    ),
+    "influence_diagram": _Kind(InfluenceDiagram, models.describe_diagram, models.read_diagram, _VARIABLES, _UNUSED),
+    "structural_model": _Kind(
+        StructuralModel, models.describe_structural, models.read_structural, (*_VARIABLES, "noises"), _UNUSED
+    ),
+    "posterior": _Kind(Posterior, describe_posterior, read_posterior, _VARIABLES, ("dtypes",)),
+    "dag": _Kind(DAG, models.describe_dag, models.read_dag, ("variables",)),
+    "pdag": _Kind(PDAG, models.describe_pdag, models.read_pdag, ("variables", "directed", "undirected")),
+    "graph": _Kind(Graph, models.describe_graph, models.read_graph, ("variables", "edges")),
+}
+
+
+def parse_json(text: str, source: str) -> Any:
+    """Read either kind of JSON file. Their keys tell them apart."""
+    try:
+        document = load(text)
+        if "format" in (keys := document.members()):
+            return _read(document, source)
+        if "cpds" in keys:
+            return read_gaussian(document)
+        raise document.fault("has neither the key 'format' of jbn's files, nor the key 'cpds' of a Gaussian network")
+    except Error as error:
+        raise FormatError(f"{source}: {error}") from None
+
+
+def _read(document: Value, source: str) -> Any:
+    document.member("format").choice(["jbn"])
+    version = document.member("version")
+    if type(version.raw) is not int or version.raw < 1:
+        raise version.fault("must be an integer from 1 up")
+    if version.raw > VERSION:
+        raise version.fault(f"is {version.raw}, and this jbn reads up to version {VERSION}. Install a newer jbn")
+    kind = _KINDS[document.member("model").choice(_KINDS)]
+    fields = document.fields("format", "version", "model", *kind.keys, optional=kind.optional)
+    if "dtype" not in fields:
+        return kind.read(fields)
+    saved = np.dtype(fields["dtype"].choice(["float32", "float64"]))
+    model = kind.read(fields, dtype := float_dtype(saved))
+    if "unused" in fields:
+        model = with_unused(model, fields["unused"])
+    if dtype != saved:
+        warn(f"{source} holds float64, which is rounded to float32 here. Turn on JAX's x64 setting.", AccuracyWarning)
+    return model
+
+
+def format_json(model: Any) -> list[str]:
+    """The text of a model. It is read back first, so a file is only ever written if it loads to the same bits."""
+    name = next((name for name, kind in _KINDS.items() if isinstance(model, kind.type)), None)
+    if name is None:
+        kinds = listing([kind.type.__name__ for kind in _KINDS.values()])
+        raise FormatError(f"jbn's format cannot hold a {type(model).__name__}. It holds {kinds}.")
+    document = {"format": "jbn", "version": VERSION, "model": name}
+    if "dtype" in _KINDS[name].keys:
+        document["dtype"] = _dtype_of(model).name
+    with jax.enable_x64(document.get("dtype") == "float64"):
+        document |= _KINDS[name].describe(model)
+        loaded = _read_back(text := dump(document))
+        usual = unused_numbers(loaded)
+        if moved := {v: x for v, x in unused_numbers(model).items() if not _same_bits(x, usual.get(v))}:
+            loaded = _read_back(text := dump(document | {"unused": moved}))
+    (leaves, structure), (found, built) = jax.tree.flatten(model), jax.tree.flatten(loaded)
+    if structure != built or not all(map(_same_bits, leaves, found)):  # type: ignore[operator]
+        raise FormatError(
+            f"This {type(model).__name__} would not load as it is, since its parts disagree in structure or dtype."
+        )
+    return [text, "\n"]
+
+
+def _dtype_of(model: Any) -> np.dtype[Any]:
+    """Refuse a stack too, whose numbers have an axis more."""
+    inner = model.network if isinstance(model, InfluenceDiagram) else getattr(model, "with_noise", model)
+    inner = getattr(inner, "_store", inner)
+    flat = jax.tree.leaves(inner)[0]
+    if np.ndim(flat) != 1:
+        raise FormatError(f"This is a stack of models of shape {flat.shape[:-1]}, and a file holds one. Write each.")
+    dtype: np.dtype[Any] = np.dtype(model._dtype if isinstance(model, Posterior) else flat.dtype)
+    if dtype.name not in ("float32", "float64"):
+        raise FormatError(f"jbn's format holds float32 and float64, and this model's numbers are {dtype}.")
+    return dtype
+
+
+def _read_back(text: str) -> Any:
+    try:
+        return _read(load(text), "The model")
+    except Error as error:
+        raise FormatError(f"This model is a gradient, or its file would not load for another reason. {error}") from None
+
+
+def _same_bits(first: Any, second: Any) -> bool:
+    first, second = np.asarray(first), np.asarray(second)
+    return bool((first.dtype, first.shape, first.tobytes()) == (second.dtype, second.shape, second.tobytes()))

@@ -1,0 +1,169 @@
+"""Each kind of model in jbn's JSON format, in both directions. Posteriors have a file of their own."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jbn._arrays import to_device
+from jbn._graph.dag import DAG
+from jbn._graph.pdag import PDAG
+from jbn._graph.undirected import Edge, Graph
+from jbn._io.json_bits import as_written
+from jbn._io.json_cpds import Object, States, by_name, describe_variable, read_node, read_states
+from jbn._io.json_values import Value
+from jbn._model.building import Node
+from jbn._model.domain import domain
+from jbn._model.markov import MarkovNetwork, from_tables
+from jbn._model.network import Network
+from jbn._model.nodes import network
+from jbn.causal import StructuralModel
+from jbn.decision import Decision, InfluenceDiagram, Utility, influence_diagram
+from jbn.dynamic import DynamicNetwork
+from jbn.dynamic._building import tied_network
+from jbn.dynamic._template import earlier
+
+Fields = dict[str, Value]
+Dtype = np.dtype[Any]
+
+
+def describe_network(net: Network) -> Object:
+    return {"variables": [describe_variable(net, name) for name in net.variables]}
+
+
+def read_network(fields: Fields, dtype: Dtype) -> Network:
+    states = read_states(variables := by_name(fields["variables"]))
+    nodes = {name: read_node(variable, states, dtype) for name, variable in variables.items()}
+    return as_written(network(nodes.values()), nodes, dtype)
+
+
+def describe_markov(model: MarkovNetwork) -> Object:
+    return {
+        "variables": [{"name": name, "states": model.states(name)} for name in model.variables],
+        "factors": [{"variables": factor.variables, "values": np.asarray(factor.values)} for factor in model.factors],
+    }
+
+
+def read_markov(fields: Fields, dtype: Dtype) -> MarkovNetwork:
+    variables = by_name(fields["variables"])
+    for variable in variables.values():
+        variable.fields("name", "states")
+    states, scopes, tables = read_states(variables), [], []
+    known = domain(tuple(states), tuple(map(tuple, states.values())))
+    for factor in fields["factors"].items():
+        names = factor.fields("variables", "values")["variables"].names(states)
+        shape = factor.axes(states[name] for name in names[:-1]) + tuple(len(states[name]) for name in names[-1:])
+        scopes.append(known.positions(names))
+        tables.append(factor.member("values").numbers(shape, dtype))
+    return from_tables(known, tuple(scopes), tables)
+
+
+def describe_dynamic(dbn: DynamicNetwork) -> Object:
+    first, later = dbn.initial, dbn.transition
+    own = [name for name, stored in zip(dbn.variables, dbn._template.first_names, strict=True) if stored != name]
+    return {
+        "initial": [describe_variable(first, name) for name in own],
+        "transition": [describe_variable(later, name) for name in dbn.variables],
+    }
+
+
+def read_dynamic(fields: Fields, dtype: Dtype) -> DynamicNetwork:
+    initial, transition = by_name(fields["initial"]), by_name(fields["transition"])
+    if absent := [name for name in initial if name not in transition]:
+        raise initial[absent[0]].fault("is not in the transition")
+    states = read_states(transition)
+    lagged = {earlier(name): labels for name, labels in states.items()} | states
+    later = {name: read_node(variable, lagged, dtype) for name, variable in transition.items()}
+    states |= read_states(initial)
+    first = later | {name: read_node(variable, states, dtype) for name, variable in initial.items()}
+    dbn = tied_network(first.values(), later.values(), apart=initial)
+    stored = later | dict(zip(dbn._template.first_names, first.values(), strict=True))
+    return replace(dbn, _store=as_written(dbn._store, stored, dtype))
+
+
+def describe_diagram(diagram: InfluenceDiagram) -> Object:
+    def describe(name: str) -> Object:
+        parents = diagram.dag.parents(name)
+        if name in diagram.utilities:
+            return {"name": name, "role": "utility", "parents": parents, "values": np.asarray(diagram.utilities[name])}
+        if name in diagram.decisions:
+            return {"name": name, "role": "decision", "states": diagram.network.states(name), "parents": parents}
+        return describe_variable(diagram.network, name)
+
+    return {"variables": list(map(describe, diagram.dag.variables))}
+
+
+def read_diagram(fields: Fields, dtype: Dtype) -> InfluenceDiagram:
+    states = read_states(variables := by_name(fields["variables"]))
+    nodes = [_diagram_node(name, variable, states, dtype) for name, variable in variables.items()]
+    diagram = influence_diagram(nodes)
+    net = as_written(diagram.network, {node.name: node for node in nodes if isinstance(node, Node)}, dtype)
+    utilities = {node.name: to_device(node.values) for node in nodes if isinstance(node, Utility)}
+    return replace(diagram, network=net, utilities=utilities)
+
+
+def _diagram_node(name: str, variable: Value, states: States, dtype: Dtype) -> Node | Decision | Utility:
+    if "role" not in variable.members():
+        return read_node(variable, states, dtype)
+    if variable.member("role").choice(["decision", "utility"]) == "decision":
+        parents = variable.fields("name", "role", "states", "parents")["parents"].names(states)
+        return Decision(name, tuple(states[name]), parents=parents)
+    fields = variable.fields("name", "role", "parents", "values")
+    parents = fields["parents"].names(states)
+    if stateless := [parent for parent in parents if not states[parent]]:
+        raise variable.fault(f"has the parent {stateless[0]!r}, which has no states")
+    return Utility(name, fields["values"].numbers(variable.axes(states[p] for p in parents), dtype), parents=parents)
+
+
+def describe_structural(model: StructuralModel) -> Object:
+    return describe_network(model.with_noise) | {"noises": model.with_noise.variables[len(model.variables) :]}
+
+
+def read_structural(fields: Fields, dtype: Dtype) -> StructuralModel:
+    net, noises = read_network(fields, dtype), fields["noises"].names()
+    equations = net.variables[: len(net.variables) - len(noises)]
+    if (*equations, *noises) != net.variables:
+        raise fields["noises"].fault("must be the last of the variables, in their order")
+    for noise in noises:
+        if net.parents(noise) or [net.parents(child)[-1] for child in net.dag.children(noise)] != [noise]:
+            raise fields["noises"].fault(f"has {noise!r}, which must be a root, and the last parent of its one child")
+    for name in net.variables:
+        if (np.count_nonzero(np.asarray(net.table(name)), -1) != 1).any() and name not in noises:
+            raise fields["variables"].fault(f"has {name!r}, which is no noise and no function of its parents")
+    return StructuralModel(net, equations)
+
+
+def describe_dag(dag: DAG) -> Object:
+    return {"variables": [{"name": name, "parents": dag.parents(name)} for name in dag.variables]}
+
+
+def read_dag(fields: Fields) -> DAG:
+    variables = by_name(fields["variables"])
+    return DAG({name: x.fields("name", "parents")["parents"].names(variables) for name, x in variables.items()})
+
+
+def describe_pdag(graph: PDAG) -> Object:
+    return {"variables": graph.variables, "directed": graph.directed, "undirected": graph.undirected}
+
+
+def read_pdag(fields: Fields) -> PDAG:
+    names = dict.fromkeys(fields["variables"].names())
+    return PDAG(_edges(fields["directed"], names), _edges(fields["undirected"], names), variables=names)
+
+
+def describe_graph(graph: Graph) -> Object:
+    return {"variables": graph.variables, "edges": graph.edges}
+
+
+def read_graph(fields: Fields) -> Graph:
+    names = dict.fromkeys(fields["variables"].names())
+    return Graph(_edges(fields["edges"], names), variables=names)
+
+
+def _edges(edges: Value, names: dict[str, None]) -> list[Edge]:
+    pairs = []
+    for edge in edges.items():
+        if len(ends := edge.names(names)) != 2:
+            raise edge.fault("must be a pair of names")
+        pairs.append((ends[0], ends[1]))
+    return pairs

@@ -1,0 +1,130 @@
+"""A belief about parameters in jbn's JSON format. The prior and the data stay apart, as its evidence needs both."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._cpd.base import CPD
+from jbn._cpd.continuous import LinearGaussian
+from jbn._cpd.table import Table
+from jbn._io.json_cpds import (
+    Object,
+    Place,
+    by_name,
+    describe_variable,
+    kinds_for,
+    read_cpd,
+    read_node,
+    read_states,
+    read_tree,
+)
+from jbn._io.json_values import Value
+from jbn._learning.conjugate import Posterior
+from jbn._learning.gaussian import Belief, NormalInverseGamma
+from jbn._learning.statistics import Scatter
+from jbn._model.hybrid import as_hybrid
+from jbn._model.nodes import network
+
+_KINDS = "table", "tree", "gate", "deterministic", "linear_gaussian"
+_PRIOR = "mean", "count", "shape", "rate", "weights"
+_DATA = "count", "mean", "squares"
+
+
+def describe_posterior(belief: Posterior) -> Object:
+    tables, layout = belief._structure, belief._layout
+    counted = {"prior": np.asarray(belief._prior), "counts": np.asarray(belief._counts)}
+    outline = belief._network(np.zeros(tables.offsets[-1]), [np.zeros(layout.length)])
+    variables = [describe_variable(outline, name) for name in outline.variables]
+    for variable in variables:
+        v, cpd = layout.domain.position(variable["name"], continuous=True), variable["cpd"]
+        if cpd["kind"] in ("table", "tree"):
+            del cpd["probabilities" if cpd["kind"] == "table" else "leaves"]
+            cpd |= {key: flat[tables.span(v)].reshape(tables.shapes[v]) for key, flat in counted.items()}
+        elif v in belief._beliefs:
+            (prior, data), shape = belief._beliefs[v], layout.of[v].shape
+            parts = {"prior": _describe_arrays(prior, _PRIOR, shape), "data": _describe_arrays(data, _DATA, shape)}
+            variable["cpd"] = {"kind": cpd["kind"], **parts}
+    return _describe_dtypes(counted) | {"variables": variables}
+
+
+def _describe_arrays(owner: object, keys: tuple[str, ...], shape: tuple[int, ...]) -> Object:
+    arrays = {key: np.asarray(getattr(owner, key)) for key in keys}
+    return {key: x.reshape((*shape, *x.shape[1:])) for key, x in arrays.items()} | _describe_dtypes(arrays)
+
+
+def _describe_dtypes(arrays: dict[str, Host]) -> Object:
+    others = {key: array.dtype.name for key, array in arrays.items() if array.dtype != np.float64}
+    return {"dtypes": others} if others else {}
+
+
+def read_posterior(fields: dict[str, Value], dtype: np.dtype[Any]) -> Posterior:
+    reader = _Reader(_read_dtypes(fields, ("prior", "counts")))
+    states = read_states(variables := by_name(fields["variables"]))
+    outline = as_hybrid(network([read_node(x, states, dtype, reader.read_cpd) for x in variables.values()]))
+    prior, counts = (np.concatenate(pieces) for pieces in reader.pieces.values())
+    beliefs = {one.child: reader.beliefs[outline._layout.name(one)] for one in outline._layout}
+    return Posterior(prior, counts, beliefs, outline._discrete._structure, outline._layout, dtype)
+
+
+class _Reader:
+    """Collects the beliefs, and gives a CPD of the same form for each, from which `network` lays out the structure."""
+
+    def __init__(self, dtypes: dict[str, str]) -> None:
+        self.dtypes = dtypes
+        self.pieces = {key: [np.zeros(0, dtype)] for key, dtype in dtypes.items()}
+        self.beliefs: dict[str, Belief] = {}
+
+    def read_cpd(self, value: Value, at: Place) -> CPD:
+        kind = value.member("kind").choice([kind for kind in kinds_for(at) if kind in _KINDS])
+        if kind == "table":
+            return Table(self._count(value.fields("kind", "prior", "counts"), (*at.axes(value), at.size)))
+        if kind == "tree":
+            fields = value.fields("kind", "tests", "prior", "counts")
+            return read_tree(fields["tests"], at, self._count(fields, (len(fields["prior"].items()), at.size)))
+        if kind == "linear_gaussian":
+            self.beliefs[at.child] = _read_belief(value, at)
+            return LinearGaussian(np.zeros(len(at.inputs)), 0, 1)
+        return read_cpd(value, at)
+
+    def _count(self, fields: dict[str, Value], shape: tuple[int, ...]) -> Host:
+        prior, counts = (fields[key].numbers(shape, dtype).ravel() for key, dtype in self.dtypes.items())
+        if (prior <= 0).any():
+            raise fields["prior"].fault("must be positive")
+        if (counts < 0).any():
+            raise fields["counts"].fault("must not be negative")
+        self.pieces["prior"].append(prior)
+        self.pieces["counts"].append(counts)
+        return np.full(shape, 1 / shape[-1])
+
+
+def _read_belief(value: Value, at: Place) -> Belief:
+    fields, shape, width = value.fields("kind", "prior", "data"), at.axes(value), len(at.inputs) + 1
+    prior = _read_arrays(fields["prior"], shape, dict.fromkeys(_PRIOR, ()) | {"weights": (width - 1,)})
+    if odd := [key for key in ("count", "shape", "rate") if (prior[key] <= 0).any()]:
+        raise fields["prior"].member(odd[0]).fault("must be positive")
+    data = Scatter(**_read_arrays(fields["data"], shape, dict(zip(_DATA, [(), (width,), (width, width)], strict=True))))
+    if (data.count < 0).any():
+        raise fields["data"].member("count").fault("must not be negative")
+    # The slack is for sums that were taken in float32.
+    squares = data.squares / abs(data.squares.astype(np.float64)).max((1, 2), keepdims=True, initial=1e-300)
+    if abs(squares - squares.swapaxes(1, 2)).max() > 1e-3 or np.linalg.eigvalsh(squares).min() < -1e-3:
+        raise fields["data"].member("squares").fault("must be symmetric and positive semidefinite")
+    return Belief(NormalInverseGamma(**prior), data)
+
+
+def _read_arrays(value: Value, shape: tuple[int, ...], tails: dict[str, tuple[int, ...]]) -> dict[str, Host]:
+    """Each array gets one first axis for the configurations of the discrete parents."""
+    fields = value.fields(*tails, optional=["dtypes"])
+    return {
+        key: fields[key].numbers(shape + tails[key], dtype).reshape(math.prod(shape), *tails[key])
+        for key, dtype in _read_dtypes(fields, tuple(tails)).items()
+    }
+
+
+def _read_dtypes(fields: dict[str, Value], keys: tuple[str, ...]) -> dict[str, str]:
+    given = fields["dtypes"].fields(optional=keys) if "dtypes" in fields else {}
+    return {
+        key: given[key].choice(["float32", "float64", "int32", "int64"]) if key in given else "float64" for key in keys
+    }
