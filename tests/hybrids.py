@@ -1,7 +1,6 @@
 """Hybrid networks for the tests, and their oracle: every discrete assignment with its joint normal, in float64."""
 
 import itertools
-import json
 from typing import NamedTuple
 
 import numpy as np
@@ -111,30 +110,4 @@ def solve(net, case):
 
 def bnlearn_gaussian(name):
     """One of the Gaussian and hybrid networks that pgmpy exports as JSON."""
-    model = json.loads(shared(f"files/gaussian/{name}.json").read_text("utf-8"))
-    cpds = model["cpds"]
-
-    def listed(value):
-        return value if isinstance(value, list) else [value]
-
-    def node(v):
-        cpd, parents = cpds[v], listed(cpds[v]["parents"])
-        given = [p for p in parents if "levels" in cpds[p]]
-        inputs, shape = [p for p in parents if p not in given], [len(cpds[p]["levels"]) for p in given]
-        if "levels" in cpd:
-            rows = [cpd["cpt"]]
-            if parents:
-                by_labels = {frozenset(map(str.strip, key.split(","))): row for key, row in cpd["cpt"].items()}
-                labels = itertools.product(*([f"{p}={s}" for s in cpds[p]["levels"]] for p in parents))
-                rows = [by_labels[frozenset(key)] for key in labels]
-            table = np.reshape([[row[s] for s in cpd["levels"]] for row in rows], (*shape, -1))
-            return jbn.Node(v, jbn.Table(table), parents=parents, states=cpd["levels"])
-        if not given:
-            row = {key: listed(value)[0] for key, value in cpd["coefficients"].items()}
-            return normal(v, [row[p] for p in inputs], row["(Intercept)"], listed(cpd["variance"])[0] ** 0.5, *parents)
-        keys = np.arange(np.prod(shape)).reshape(shape, order="F")
-        rows = np.array([[cpd["coefficients"][p][str(k)] for p in (*inputs, "(Intercept)")] for k in range(keys.size)])
-        scales = np.array([cpd["sd"][str(k)] for k in range(keys.size)])
-        return normal(v, rows[keys, :-1], rows[keys, -1], scales[keys], *parents)
-
-    return jbn.network(map(node, model["nodes"]))
+    return jbn.read(shared(f"files/gaussian/{name}.json"))
