@@ -13,21 +13,21 @@ import jax
 import matplotlib
 import matplotlib.style
 import numpy as np
+import oracle
 import pandas as pd
 import pygraphviz
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.image import imread
+from models import binary, random_network, shared
 
 import jbn
-import oracle
 from jbn import plot
 from jbn.plot._graphs import diagram_of
 from jbn.plot._layout import lay_out, layers_of
 from jbn.plot._lettering import Lettering
 from jbn.plot._picture import _STYLE
 from jbn.plot._tornado import swings
-from models import binary, random_network, shared
 
 ROOT, KEY = Path(__file__).parents[1], jax.random.key(0)
 AWKWARD = [
@@ -115,12 +115,16 @@ def test_each_edge_runs_from_its_tail_to_its_head(seed):
     pairs = [tuple(rng.permutation(pair).tolist()) for pair in itertools.combinations("ABCDEFGHI", 2)]
     pairs = [pairs[i] for i in rng.permutation(len(pairs))[: 2 * seed]]
     diagram = diagram_of(jbn.PDAG(pairs[: 3 * seed // 2], pairs[3 * seed // 2 :], variables=list("ABCDEFGHI")))
+    diagram = replace(diagram, links=tuple(link._replace(label="0.5" * (seed % 2)) for link in diagram.links))
     layout = lay_out(diagram, layers_of(diagram), [(40, 20)] * 9, ("auto", "down", "right")[seed % 3])
     centres = {box.name: np.array(centre) for box, centre in zip(diagram.boxes, layout.centres, strict=True)}
     assert all((abs(a - b) >= (40, 20)).any() for a, b in itertools.combinations(centres.values(), 2))
     assert all((c >= (19, 9)).all() and (c + np.array([19, 9]) <= layout.size).all() for c in centres.values())
     for link, route in zip(diagram.links, layout.routes, strict=True):
         assert (route.tip is not None) == link.directed
+        if link.label:
+            assert (np.min(route.curve, 0) - 30 < route.label).all()
+            assert (route.label < np.max(route.curve, 0) + 30).all()
         for name, end in ((link.tail, route.curve[0]), (link.head, route.tip or route.curve[-1])):
             assert (abs(centres[name] - end) <= (23, 13)).all()
 
@@ -152,7 +156,7 @@ def test_posteriors_show_the_enumerated_numbers_and_each_kind_of_evidence():
     for v in ("Intelligence", "Difficulty", "SAT"):
         assert card(picture, v, 4) == ["0", f"{p[v][0]:.1%}", "1", f"{p[v][1]:.1%}"]
     assert card(picture, "SAT", 5)[-1] == "soft evidence"
-    assert card(picture, "Grade", 7)[-3:] == ["C", "0%", "one of 2 states"]
+    assert card(picture, "Grade", 7)[-3:] == ["C", "0%", "limited to 2 of 3 states"]
     assert card(picture, "Letter", 5) == ["0", "0%", "1", "100%", "observed"]
     assert texts(picture.svg()).count("observed") == 1
     shapes = [path.get_extents() for path in figure_of(picture).artists[0].get_paths()]
@@ -225,8 +229,13 @@ def test_comparison_marks_each_edge_and_its_strength(tmp_path):
         plot.graph(jbn.DAG({"E": "A"}), strengths=strengths)
 
 
-def enumerated_posterior(net, parameter, value, variable, evidence):
-    """P(the first state of a variable), with an entry set to a value and the rest of its row in proportion."""
+def with_entry(net, parameter, value):
+    """The CPD with an entry set to a value, and the rest of its row in proportion."""
+    if isinstance(cpd := net[parameter.variable], jbn.NoisyOr):
+        rows = [*(f"only {parent}" for parent in net.parents(parameter.variable)), "cause"]
+        chances = np.append(np.array(cpd.strengths, float), cpd.leak)
+        chances[rows.index(parameter.given[0][0])] = value if parameter.state == "1" else 1 - value
+        return jbn.NoisyOr(chances[:-1], chances[-1])
     table = np.array(net.table(parameter.variable), float)
     row = table[tuple(net.states(parent).index(label) for parent, label in parameter.given)]
     state = net.states(parameter.variable).index(parameter.state)
@@ -234,7 +243,12 @@ def enumerated_posterior(net, parameter, value, variable, evidence):
     others = row.copy() if row.any() else 1.0 * (np.arange(len(row)) != state)
     row[:] = others / others.sum() * (1 - value)
     row[state] = value
-    changed = net.replace({parameter.variable: jbn.Table(table)})
+    return jbn.Table(table)
+
+
+def enumerated_posterior(net, parameter, value, variable, evidence):
+    """That of the first state of a variable."""
+    changed = net.replace({parameter.variable: with_entry(net, parameter, value)})
     p = oracle.over(net, oracle.joint(changed, net.encode(evidence)), [variable])
     return p[0] / p.sum()
 
@@ -254,10 +268,9 @@ def test_tornado_has_the_true_range_of_every_entry(kind, spread):
     assert now == pytest.approx(float(jbn.probability(net, proposition, evidence)), abs=1e-6)
     for parameter, value, ends, posteriors in found:
         np.testing.assert_allclose(ends, np.clip([value - spread, value + spread], 0, 1), atol=1e-9)
-        if kind == "random" or parameter.variable != seen:
-            inside = np.clip(ends, 1e-12, 1 - 1e-12)  # at the very end the evidence may be impossible
-            expected = [enumerated_posterior(net, parameter, end, asked, evidence) for end in inside]
-            np.testing.assert_allclose(posteriors, expected, atol=1e-5)
+        inside = np.clip(ends, 1e-12, 1 - 1e-12)  # at the very end the evidence may be impossible
+        expected = [enumerated_posterior(net, parameter, end, asked, evidence) for end in inside]
+        np.testing.assert_allclose(posteriors, expected, atol=1e-5)
 
 
 def test_tornado_where_a_change_all_but_rules_out_the_evidence():

@@ -99,16 +99,22 @@ def _errors(estimate: Estimate, names: list[str], count: int) -> list[Panel]:
         if labels := estimate.states(v):
             s = int(np.asarray(errors[v]).argmax())
             p, error = (float(np.asarray(x[v])[s]) for x in (estimate, errors))
-            states.append((error, f"{v}={labels[s]}", f"{p:.4g} ± {error:.2g}"))
+            states.append((error, f"{v}={labels[s]}", _with_error(p, error)))
         else:
             error, sd = float(errors[v].mean), float(estimate[v].variance) ** 0.5
-            means.append((error / sd if sd else 0, v, f"{float(estimate[v].mean):.6g} ± {error:.2g}"))
+            means.append((error / sd if sd else 0, v, _with_error(float(estimate[v].mean), error)))
     panels = []
     for rows, unit in ((states, "of the probability"), (means, "of the mean, in standard deviations")):
         if worst := sorted(rows, key=lambda row: -row[0])[:count]:
             sizes, labels, notes = zip(*worst, strict=True)
             panels.append(Panel("Standard errors", partial(_draw_errors, sizes, notes, unit), labels))
     return panels
+
+
+def _with_error(value: float, error: float) -> str:
+    """The value, to about the last digit of its error."""
+    digits = 2 + np.ceil(np.log10(max(abs(value) / error, 1))) if error > 0 and np.isfinite(value) else 7
+    return f"{value:.{min(int(digits), 7)}g} ± {error:.2g}"
 
 
 def _draw_errors(sizes: Any, notes: Any, unit: str, axes: Axes) -> None:

@@ -105,7 +105,9 @@ def _draw_link(canvas: _Canvas, route: Route, stroke: Stroke, label: str) -> Non
         side = (tip - base)[::-1] * (0.42, -0.42)
         canvas.shape(Path([tip, base + side, base - side, tip], closed=True), stroke.colour)
     if route.label:
-        canvas.text(*route.label, label, 7.5, ha="center", color=INK)
+        canvas.text(
+            *route.label, label, 7.5, ha="center", bbox={"fc": "white", "ec": "none", "pad": 0.5, "alpha": 0.85}
+        )
 
 
 def _outline(box: Box, centre: Point, wide: float, high: float) -> Path:
@@ -116,7 +118,7 @@ def _outline(box: Box, centre: Point, wide: float, high: float) -> Path:
 
 
 def _rectangle(x: float, y: float, wide: float, high: float, radius: float = 0) -> Path:
-    style: Any = BoxStyle("round", pad=0, rounding_size=radius) if radius else BoxStyle("square", pad=0)
+    style: Any = BoxStyle.Round(0, radius) if radius else BoxStyle.Square(0)
     path: Path = style(x, y, wide, high, 1)
     return path
 

@@ -142,7 +142,7 @@ def _with_strengths(diagram: Diagram, strengths: EdgeStrengths | None) -> Diagra
 
     def weighted(link: Link) -> Link:
         strength = strengths.strength(link.tail, link.head)
-        return link._replace(stroke=link.stroke._replace(width=0.8 + 1.8 * strength), label=f"{strength:.2f}")
+        return link._replace(stroke=link.stroke._replace(width=1.1 + 1.5 * strength), label=f"{strength:.2f}")
 
     note = "Numbers and widths: the share of resamplings with the edge."
     return replace(diagram, links=tuple(map(weighted, diagram.links)), notes=(*diagram.notes, note))

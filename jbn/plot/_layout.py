@@ -21,6 +21,7 @@ MAX_SPAN = 20_000
 _QUICK_SPAN = 1_500
 """Past this, only one direction is tried, and with fewer passes."""
 _WIDEST_GAP = 150
+_COMPONENTS_IN_A_ROW = 6
 _PAGE = 1.4
 """The width over the height of the space that a picture is likely to be seen in."""
 _ROOM_FOR_LABEL = (
@@ -51,6 +52,7 @@ class Layers(NamedTuple):
     """The links that run against the flow of the picture."""
     span: int
     """The number of layers that the links cross, in all. Graphviz finds layers with no more."""
+    components: int
 
 
 def check_size(nodes: int, edges: int = 0) -> None:
@@ -99,11 +101,12 @@ def layers_of(diagram: Diagram) -> Layers:
             f"This graph is too tangled to draw: its edges cross {span:,} layers in all, and the limit is "
             f"{MAX_SPAN:,}. Draw a part of it."
         )
-    return Layers(frozenset(i for i, (a, b) in enumerate(ends) if place[a] > place[b]), span)
+    backward = frozenset(i for i, (a, b) in enumerate(ends) if place[a] > place[b])
+    return Layers(backward, span, nx.number_connected_components(skeleton))
 
 
 def lay_out(diagram: Diagram, layers: Layers, sizes: Sequence[Point], direction: Direction) -> Layout:
-    """With `"auto"`, the graph runs down unless it would be much larger on a page if it ran to the right."""
+    """With `"auto"`, the graph runs down unless it fits a page much better when it runs to the right."""
     gap = min(29 + 0.3 * len(diagram.links), 65)  # many edges need more room to be told apart
     if layers.span > _QUICK_SPAN:
         return _run_dot(diagram, layers, sizes, direction != "down", gap)
@@ -118,7 +121,9 @@ def lay_out(diagram: Diagram, layers: Layers, sizes: Sequence[Point], direction:
 
 def _run_dot(diagram: Diagram, layers: Layers, sizes: Sequence[Point], sideways: bool, gap: float) -> Layout:
     labelled = any(link.label for link in diagram.links)
-    graph = pygraphviz.AGraph(directed=True, strict=False, rankdir="LR" if sideways else "TB", pack=12)
+    graph = pygraphviz.AGraph(directed=True, strict=False, rankdir="LR" if sideways else "TB")
+    if layers.components > _COMPONENTS_IN_A_ROW:
+        graph.graph_attr.update(pack=14, packmode="array_t")  # the tighter modes take minutes for many components
     graph.graph_attr.update(nodesep=0.2, ranksep=gap / 72 / (1 + labelled), mclimit=4)
     if layers.span > _QUICK_SPAN:
         graph.graph_attr.update(mclimit=0.2, nslimit=2, splines="line" if layers.span > 4 * _QUICK_SPAN else "true")

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from jbn._arrays import Host, is_traced
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._exact import posteriors as exact
-from jbn._exact.question import MEMORY_BUDGET, target_positions, variables_of
+from jbn._exact.question import MEMORY_BUDGET, target_positions
 from jbn._graph.names import Names
 from jbn._model.arguments import whole_number
 from jbn._model.conversion import encode
@@ -27,6 +27,8 @@ from jbn.plot._layout import check_direction, layers_of
 from jbn.plot._picture import ORANGE, Picture
 
 MAX_STATES = 50
+
+Tree = TypeVar("Tree")
 
 
 def posteriors(
@@ -48,7 +50,12 @@ def posteriors(
     >>> ">70.8%<" in posteriors(jbn.examples.sprinkler(), {"Wet": 1}, targets="Rain").svg()
     True
     """
-    domain, limit = variables_of(net), whole_number("max_states", max_states, 2, MAX_STATES)
+    if not isinstance(net, Network | MarkovNetwork):
+        raise ArgumentError(
+            f"posteriors takes a Network or a MarkovNetwork, not a {type(net).__name__}. "
+            "Unroll a dynamic network first. jbn.plot.graph draws any model's graph."
+        )
+    domain, limit = net._domain, whole_number("max_states", max_states, 2, MAX_STATES)
     diagram = diagram_of(net)
     check_direction(direction)
     layers_of(diagram)  # refuses a graph that is too large before any inference
@@ -81,13 +88,14 @@ def posteriors(
     return picture(f"Posteriors, with evidence on {len(marks):,} of {len(cards.boxes):,} variables", cards, direction)
 
 
-def one_case(tree: Any, shape: tuple[int, ...], role: str, *others: object) -> Any:
+def one_case(tree: Tree, shape: tuple[int, ...], role: str, *others: object) -> Tree:
     """Strip the batch axes from what has one case, such as a frame of one row."""
     if is_traced(*jax.tree.leaves((tree, others))):
         raise ArgumentError("A picture needs concrete numbers. Draw it outside jit, vmap and grad.")
     if math.prod(shape) != 1:
         raise ArgumentError(f"A picture shows one case, but there are {math.prod(shape):,} in the {role}. Pick one.")
-    return jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[len(shape) :]), tree) if shape else tree
+    single: Tree = jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[len(shape) :]), tree) if shape else tree
+    return single
 
 
 def _marks(data: Data) -> dict[str, str]:
@@ -96,9 +104,7 @@ def _marks(data: Data) -> dict[str, str]:
     for v, leaf in data._weights.items():
         weights = np.asarray(leaf)
         is_set = np.isin(weights, (0, 1)).all()
-        marks[names[v]] = f"one of {int(weights.sum())} states" if is_set else "soft evidence"
-        if is_set and weights.sum() == 1:
-            marks[names[v]] = "one state allowed"
+        marks[names[v]] = f"limited to {int(weights.sum())} of {len(weights)} states" if is_set else "soft evidence"
     seen = [names[v] for v in np.flatnonzero(np.asarray(data.codes) >= 0)]
     seen += [data._domain.continuous[column] for column in np.flatnonzero(~np.isnan(data.values))]
     return marks | dict.fromkeys(seen, "observed")
