@@ -50,6 +50,15 @@ KINDS = {
             (2, 3, 2, 3), lambda *x: highest_of(_LEAK, *([_OFF, *e][s] for e, s in zip(_EFFECTS, x, strict=True)))
         ),
     ),
+    "descending": (
+        jbn.NoisyMax([np.flip(e, 1) for e in _EFFECTS], _LEAK[::-1], off=[1, 1, 0], descending=True),
+        table_of(
+            (2, 3, 2, 3),
+            lambda a, b, c: highest_of(
+                _LEAK, [*_EFFECTS[0], _OFF][a], [_EFFECTS[1][0], _OFF, _EFFECTS[1][1]][b], [_OFF, *_EFFECTS[2]][c]
+            )[::-1],
+        ),
+    ),
     "tree": (
         jbn.Tree(
             "C",

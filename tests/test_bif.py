@@ -119,7 +119,7 @@ def test_rounded_rows_are_renormalised(read):
         ("( B ) { table", "( B | A, A ) { default", 6, "'B' lists a parent twice"),
         ("| A, B", "| A, D", 7, "'C' names 'D', which is not declared"),
         ("( B )", "( A )", 6, "'A' has a second probability block"),
-        ("probability ( B ) { table 0.4, 0.6; }", "", 3, "'B' has no probability block"),
+        ("probability ( B ) { table 0.4, 0.6; }", "", 3, "'B' is declared, but its numbers"),
         ("variable B", "variable A", 3, "'A' is declared twice"),
         ("variable B", 'variable ""', 3, "blank"),
         ("n, y }", "n, n }", 3, "'B' has the state 'n' twice"),
@@ -210,22 +210,15 @@ def test_rows_are_written_as_inference_reads_them(read, tmp_path):
     assert_allclose(jbn.read(tmp_path / "scaled.bif").table("C"), C, rtol=1e-6)
 
 
-def with_state(state):
-    return jbn.network([jbn.Node("A", jbn.Table([1]), states=[state])])
-
-
 @pytest.mark.parametrize("name", ["model.bif", "model.bif.gz"])
 @pytest.mark.parametrize(
     ("write", "message"),
     [
-        (lambda net, path: jbn.write(with_state("a\nb"), path), "cannot hold .* 'A'"),
-        (lambda net, path: jbn.write(with_state(chr(0xDC80)), path), "cannot hold .* 'A'"),
-        (lambda net, path: jbn.write(with_state("a\ufffd"), path), "cannot hold .* 'A'"),
         (lambda net, path: jbn.write(jax.tree.map(lambda x: x - 0.25, net), path), "'Sprinkler' holds -"),
         (lambda net, path: jbn.write(jax.tree.map(lambda x: jnp.stack([x, x]), net), path), "stack of networks"),
         (lambda net, path: jax.jit(lambda net: jbn.write(net, path))(net), "traced"),
-        (lambda net, path: jbn.write(path, net), "Network first"),
-        (lambda net, path: jbn.write(net, path.with_suffix(".txt")), "Use .bif or .uai"),
+        (lambda net, path: jbn.write(path, net), "model first"),
+        (lambda net, path: jbn.write(net, path.with_suffix(".txt")), "Use .json, .bif"),
         (lambda net, path: jbn.write(net, None), "string or a Path"),
     ],
 )

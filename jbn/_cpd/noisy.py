@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -41,7 +41,10 @@ class NoisyOr(CPD):
         # A Python float for the leak must not widen narrow strengths.
         chances = xp.append(strengths, leak).astype(float_dtype(strengths.dtype) if xp is jnp else np.float64)
         rows = xp.stack([1 - chances, chances], -1)
-        return Bound(_OrForm(family.sizes), rows.astype(np.float32) if strengths.dtype == np.float32 else rows)
+        return Bound(
+            _OrForm(family.sizes, (0,) * len(strengths)),
+            rows.astype(np.float32) if strengths.dtype == np.float32 else rows,
+        )
 
 
 @jax.tree_util.register_dataclass
@@ -50,16 +53,31 @@ class NoisyMax(CPD):
     """The child's states rise from the first, which means absent, and a parent's first state means off.
 
     `effects[i]` has a row for each of parent i's other states: the child's distribution given that cause alone, and
-    no leak. `leak` is its distribution given no cause, which by default is the first state for certain.
+    no leak. `leak` is its distribution given no cause, which by default is absent for certain.
+
+    For states in another order, `off` gives the position of each parent's off state, and `descending` says that the
+    child's first state is the strongest and its last means absent.
 
     >>> pain = NoisyMax([[[0.5, 0.4, 0.1]], [[0.6, 0.3, 0.1], [0.1, 0.3, 0.6]]], leak=[0.9, 0.1, 0])
+    >>> true_first = NoisyMax([[[0.4, 0.6]], [[0.8, 0.2]]], off=[1, 1], descending=True)
     """
 
     effects: Sequence[Any]
     leak: Any = None
+    _: KW_ONLY
+    off: Sequence[int] | None = field(default=None, metadata={"static": True})
+    descending: bool = field(default=False, metadata={"static": True})
+
+    def __post_init__(self) -> None:
+        if isinstance(self.off, list | np.ndarray):  # a static field must hash
+            object.__setattr__(self, "off", tuple(np.ravel(self.off).tolist()))
 
     def _bind(self, family: Family) -> Bound:
         *parents, size = family.sizes
+        off = family.array([0] * len(parents) if self.off is None else self.off, (len(parents),), "`off` positions")
+        for name, states, position in zip(family.names, parents, off.tolist(), strict=False):
+            if position not in range(states):
+                raise family.fault(f"has {position} as the off state of {name!r}, whose positions end at {states - 1}")
         if (
             not isinstance(self.effects, Sized)
             or getattr(self.effects, "ndim", 1) == 0
@@ -75,14 +93,18 @@ class NoisyMax(CPD):
             ):
                 effect = array.reshape(states - 1, size)
             blocks.append(family.array(effect, (states - 1, size), f"for {name!r} an effect"))
-        leak = np.arange(size) == 0 if self.leak is None else family.array(self.leak, (size,), "a leak")
-        return Bound(_MaxForm(family.sizes), namespace(*blocks, leak).concatenate([*blocks, leak[None]]))
+        absent = size - 1 if self.descending else 0
+        leak = np.arange(size) == absent if self.leak is None else family.array(self.leak, (size,), "a leak")
+        form = _MaxForm(family.sizes, tuple(map(int, off)), bool(self.descending))
+        return Bound(form, namespace(*blocks, leak).concatenate([*blocks, leak[None]]))
 
 
 @dataclass(frozen=True)
 class _MaxForm(Form):
-    """The rows are those of each parent's states but the first, and then the leak."""
+    """The rows are those of each parent's states but the one that means off, and then the leak."""
 
+    off: tuple[int, ...]
+    descending: bool = False
     countable = False
 
     @cached_property
@@ -95,11 +117,13 @@ class _MaxForm(Form):
 
     def cpd(self, rows: AnyArray, family: Family) -> CPD:
         effects = [to_device(rows[..., start:end, :]) for start, end in itertools.pairwise(self._starts)]
-        return NoisyMax(effects, to_device(rows[..., -1, :]))
+        off = self.off if any(self.off) else None
+        return NoisyMax(effects, to_device(rows[..., -1, :]), off=off, descending=self.descending)
 
     def contexts(self, family: Family) -> list[Context]:
-        causes = zip(family.names[:-1], family.states, strict=False)
-        return [*((("only " + name, state),) for name, states in causes for state in states[1:]), (("cause", "none"),)]
+        causes = zip(family.names, family.states, self.off, strict=False)
+        alone = ((("only " + name, state),) for name, states, off in causes for state in states if state != states[off])
+        return [*alone, (("cause", "none"),)]
 
     def links(self, order: Sequence[int]) -> Sequence[Link]:
         return [self._links[-1], *(self._links[axis] for axis in order)]
@@ -108,26 +132,29 @@ class _MaxForm(Form):
     def _links(self) -> list[Link]:
         """A running maximum. Every entry is a sum of parameters, so nothing cancels."""
         size, links = self.sizes[-1], []
-        for axis, states in enumerate(self.sizes[:-1]):
+        stronger = np.minimum if self.descending else np.maximum
+        for axis, (states, off) in enumerate(zip(self.sizes, self.off, strict=False)):
             constant = np.zeros((size, states, size))
-            constant[:, 0] = np.eye(size)
+            constant[:, off] = np.eye(size)
             so_far, row, level = np.indices((size, states - 1, size)).reshape(3, -1)
-            targets = (so_far * states + row + 1) * size + np.maximum(so_far, level)
+            targets = (so_far * states + row + (row >= off)) * size + stronger(so_far, level)
             links.append(Link((axis,), constant, targets, (self._starts[axis] + row) * size + level))
         return [*links, Link((), np.zeros((1, size)), np.arange(size), self._starts[-1] * size + np.arange(size))]
 
     def rows_used(self, parents: AnyArray) -> AnyArray:
-        xp = namespace(parents)
-        rows = xp.where(parents > 0, parents + np.array(self._starts[:-1], np.int32) - 1, -1)
+        xp, off = namespace(parents), np.array(self.off, np.int32)
+        rows = xp.where(parents != off, parents + np.array(self._starts[:-1], np.int32) - (parents > off), -1)
         return xp.concatenate([rows, np.full((len(rows), 1), self._starts[-1], np.int32)], 1)
 
     def log_probs(self, log_rows: AnyArray, parents: AnyArray) -> AnyArray:
         """For rows with no zeros. P(y) is P(at most y) times the chance that some cause then reaches y."""
+        rising = slice(None, None, -1 if self.descending else 1)
+        log_rows = log_rows[:, rising]
         up_to = jax.lax.cumlogsumexp(log_rows, 1)
         stays_below = -jax.nn.softplus(log_rows[:, 1:] - up_to[:, :-1])
         terms = jnp.pad(jnp.concatenate([up_to, stays_below], 1), ((0, 1), (0, 0)))
         at_most, below = jnp.split(terms[self.rows_used(parents)].sum(1), [self.sizes[-1]], 1)
-        return at_most.at[:, 1:].add(jnp.log(-jnp.expm1(below)))
+        return at_most.at[:, 1:].add(jnp.log(-jnp.expm1(below)))[:, rising]
 
 
 @dataclass(frozen=True)

@@ -3,31 +3,21 @@
 import math
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from jbn._arrays import Host
 from jbn._cpd.table import Table
-from jbn._errors import ModelError, listing
-from jbn._io.bif_scanner import Scanner
+from jbn._errors import listing
+from jbn._io.aliases import NOTE
+from jbn._io.bif_scanner import BifScanner
+from jbn._io.draft import Draft
 from jbn._model.building import Node
-from jbn._model.labels import state_names
-from jbn._model.network import Network
-from jbn._model.nodes import network
 
-MAX_ENTRIES = 2**27
-"""The most table entries that a file may declare. A `default` row can make a short file declare any number."""
-
-MAX_PARENTS = 50
-
+_NOTE = re.compile(rf'\s*{NOTE} = "([^"]*)"\s*')
 _SWALLOWED_ROW = re.compile(r"\n[ \t]*(?:\([^\n]*\)|table|default)\s*[\d.][\d.eE+\-,\s]*\Z")
 _FUNCTION = re.compile(r'\s*"?\s*function\s+(\w+)\s*"?\s*')
-
-
-@dataclass
-class _Variable:
-    position: int
-    states: tuple[str, ...]
 
 
 @dataclass
@@ -45,34 +35,33 @@ class _Block:
     parts: dict[str | tuple[str, ...], _Numbers] = field(default_factory=dict)
 
 
-def parse_bif(text: str, source: str) -> Network:
+def parse_bif(text: str, source: str) -> Any:
     """Build the network that BIF text describes. `source` names the file in errors."""
-    return _Parser(Scanner(text, source)).network()
+    return _Parser(BifScanner(text, source)).network()
 
 
 class _Parser:
-    def __init__(self, scanner: Scanner) -> None:
+    def __init__(self, scanner: BifScanner) -> None:
         self.scanner = scanner
-        self.variables: dict[str, _Variable] = {}
+        self.draft = Draft(scanner.error)
         self.blocks: dict[str, _Block] = {}
-        self.entries = 0
 
-    def network(self) -> Network:
+    def network(self) -> Any:
         self.read_file()
         for name, block in self.blocks.items():
-            if unknown := [v for v in (name, *block.parents) if v not in self.variables]:
-                message = f"the probability block of {name!r} names {unknown[0]!r}, which is not declared."
-                raise self.scanner.error(message, block.position)
-        nodes = [self.node(name) for name in self.variables]
-        try:
-            return network(nodes)
-        except ModelError as error:
-            position = 0
-            if error.variable is not None:
-                block = self.blocks[error.variable]
-                part = block.parts.get(error.row) or block.parts.get("table") or block.parts.get("default")
-                position = part.position if part and error.row else block.position
-            raise self.scanner.error(str(error), position) from None
+            self.draft.define(name, block.parents, block.position)
+            self.draft.shape(name, [*block.parents, name], block.position)
+        self.draft.undefined()
+        nodes = [
+            Node(name, Table(self.table(name, block)), parents=block.parents, states=self.draft.states(name))
+            for name, block in self.blocks.items()
+        ]
+        return self.draft.build(nodes, row_place=self.row_position)
+
+    def row_position(self, name: str, row: tuple[str, ...]) -> int | None:
+        parts = self.blocks[name].parts
+        part = parts.get(row) or parts.get("table") or parts.get("default")
+        return part.position if part and row else None
 
     def read_file(self) -> None:
         scanner, inside_network = self.scanner, False
@@ -98,25 +87,20 @@ class _Parser:
     def read_variable(self) -> None:
         scanner, position = self.scanner, self.scanner.position
         name, states = scanner.word("a variable's name"), None
-        if not name.strip():
-            raise scanner.error("this variable's name is blank.")
-        if name in self.variables:
-            raise scanner.error(f"the variable {name!r} is declared twice.")
         scanner.expect("{", f"after the variable {name!r}")
         while not scanner.accept("}"):
             if scanner.accept("property"):
-                scanner.property_text()
+                if note := _NOTE.fullmatch(scanner.property_text()):
+                    self.draft.notes[name] = note[1]
             elif states is None and scanner.accept("type"):
                 states = self.read_states(name)
             else:
                 raise scanner.unexpected(f"one 'type', a 'property' or '}}' in the variable {name!r}")
         if states is None:
             raise scanner.error(f"the variable {name!r} has no 'type' that lists its states.", position)
-        if any("\ufffd" in text for text in (name, *states)):
-            raise scanner.error(f"the variable {name!r} has text that is not UTF-8. Save the file as UTF-8.", position)
-        self.variables[name] = _Variable(position, states)
+        self.draft.declare(name, "chance", states, position)
 
-    def read_states(self, name: str) -> tuple[str, ...]:
+    def read_states(self, name: str) -> list[str]:
         scanner, context = self.scanner, f"in the type of {name!r}"
         scanner.expect("discrete", context)
         scanner.expect("[", context)
@@ -126,12 +110,8 @@ class _Parser:
         states = scanner.words("}", context)
         if (count.lstrip("0") or "0") != str(len(states)):
             raise scanner.error(f"{name!r} declares {count} states but lists {len(states)}: {listing(states)}.")
-        try:
-            names = state_names(name, states)
-        except ModelError as error:
-            raise scanner.error(str(error)) from None
         scanner.accept(";")
-        return names
+        return states
 
     def read_block(self) -> None:
         scanner, position = self.scanner, self.scanner.position
@@ -171,20 +151,10 @@ class _Parser:
         except ValueError as error:
             raise self.scanner.error(f"expected numbers and then ';' {context} ({error}).", start) from None
 
-    def node(self, name: str) -> Node:
-        if name not in self.blocks:
-            raise self.scanner.error(f"{name!r} has no probability block.", self.variables[name].position)
-        block = self.blocks[name]
-        return Node(name, Table(self.table(name, block)), parents=block.parents, states=self.variables[name].states)
-
     def table(self, name: str, block: _Block) -> Host:
         """Fill a table from `table`, or else `default`, and then let labelled rows overwrite it."""
-        axes = [self.variables[parent].states for parent in block.parents]
-        size, num_rows = len(self.variables[name].states), math.prod(map(len, axes))
-        self.entries += size * num_rows
-        if self.entries > MAX_ENTRIES or len(axes) > MAX_PARENTS:
-            limits = f"{MAX_ENTRIES:,} entries in a file and {MAX_PARENTS} parents in a table"
-            raise self.scanner.error(f"the table of {name!r} goes past the limits of {limits}.", block.position)
+        *axes, states = map(self.draft.states, (*block.parents, name))
+        shape, size, num_rows = [*map(len, axes)], len(states), math.prod(map(len, axes))
         for key, part in block.parts.items():
             if len(part.values) != (needed := size * num_rows if key == "table" else size):
                 message = f"{_part_name(key)} of {name!r} has {len(part.values)} numbers, but needs {needed}."
@@ -202,10 +172,10 @@ class _Parser:
                 row = self.row_number(name, key, codes, part.position)
                 table[row], filled[row] = part.values, True
         if not filled.all():
-            index = np.unravel_index(filled.argmin(), [len(states) for states in axes])
+            index = np.unravel_index(filled.argmin(), shape)
             absent = _part_name(tuple(states[i] for states, i in zip(axes, index, strict=True)) or "table")
             raise self.scanner.error(f"{name!r} lacks {absent}, and has no 'default'.", block.position)
-        return table.reshape(*map(len, axes), size)
+        return table.reshape(*shape, size)
 
     def row_number(self, name: str, labels: tuple[str, ...], codes: list[dict[str, int]], position: int) -> int:
         parents = self.blocks[name].parents

@@ -3,52 +3,20 @@
 import re
 
 from jbn._errors import FormatError
+from jbn._io.scanner import QUOTED, Scanner, unquoted
 
-_COMMENT = r"//[^\n]*|/\*[\s\S]*?\*/"
-_QUOTED = r'"(?:[^"\\\n]|\\.)*+"'
-_SKIP = re.compile(rf"(?:\s+|{_COMMENT})*+")
-_TOKEN = re.compile(rf'{_QUOTED}|(?:[^\s,;|(){{}}\[\]"/]|/(?![/*]))++|\S')
 _BARE_WORDS = re.compile(r'(?:[^;(){}"/]++|/(?![/*]))*+')
-_PROPERTY = re.compile(rf"((?:{_QUOTED}|[^;])*+);")
-_ESCAPE = re.compile(r"\\(.)")
+_PROPERTY = re.compile(rf"((?:{QUOTED}|[^;])*+);")
 
 
-class Scanner:
-    """A cursor over BIF text. The parser says what comes next, since a property's text is not made of words."""
-
-    def __init__(self, text: str, source: str) -> None:
-        self._text = text
-        self._source = source
-        self.position = 0
-
-    def error(self, message: str, position: int | None = None) -> FormatError:
-        """Build an error that gives the file and the line of `position`, or of the cursor."""
-        line = self._text.count("\n", 0, self.position if position is None else position) + 1
-        return FormatError(f"{self._source}, line {line}: {message}")
-
-    def peek(self) -> str:
-        """Move past space and comments, and return the next token, which is empty at the end."""
-        self._advance(_SKIP)
-        token = _TOKEN.match(self._text, self.position)
-        return token[0] if token else ""
-
-    def accept(self, token: str) -> bool:
-        """Take `token` if it comes next."""
-        found = self.peek() == token
-        self.position += len(token) if found else 0
-        return found
-
-    def expect(self, token: str, context: str) -> None:
-        if not self.accept(token):
-            raise self.unexpected(f"{token!r} {context}")
+class BifScanner(Scanner):
+    skip = re.compile(r"(?:\s+|//[^\n]*|/\*[\s\S]*?\*/)*+")
+    token = re.compile(rf'{QUOTED}|(?:[^\s,;|(){{}}\[\]"/]|/(?![/*]))++|\S')
 
     def unexpected(self, wanted: str) -> FormatError:
-        token = self.peek()
-        if self._text.startswith("/*", self.position):
+        if self.peek() == "/" and self._text.startswith("/*", self.position):
             return self.error("this comment is never closed.")
-        if "\ufffd" in token or "\0" in token:
-            return self.error(f"expected {wanted}, but found bytes that are not UTF-8 text.")
-        return self.error(f"expected {wanted}, but found {repr(token[:40]) if token else 'the end of the file'}.")
+        return super().unexpected(wanted)
 
     def word(self, wanted: str) -> str:
         """Take one name, bare or quoted."""
@@ -56,7 +24,7 @@ class Scanner:
         if token in ("", "/", *',;|(){}[]"') or self._text.startswith("/*", self.position):
             raise self.unexpected(wanted)
         self.position += len(token)
-        return _ESCAPE.sub(r"\1", token[1:-1]) if token.startswith('"') else token
+        return unquoted(token)
 
     def words(self, closer: str, context: str) -> list[str]:
         """Take words up to and including `closer`. Commas and bars count as space."""
@@ -68,7 +36,7 @@ class Scanner:
                 return words
             if self._text.startswith('"', self.position):
                 words.append(self.word(f"a closing quote {context}"))
-            elif not self._advance(_SKIP):
+            elif not self._advance(self.skip):
                 raise self.unexpected(f"{closer!r} {context}")
 
     def property_text(self) -> str:
@@ -78,9 +46,3 @@ class Scanner:
             raise self.error("this property has no closing ';'.")
         self.position = found.end()
         return found[1]
-
-    def _advance(self, pattern: re.Pattern[str]) -> str:
-        found = pattern.match(self._text, self.position)
-        assert found, "the pattern matches empty text"
-        self.position = found.end()
-        return found[0]

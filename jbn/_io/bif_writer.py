@@ -4,40 +4,27 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
-from jbn._errors import FormatError
-from jbn._model.building import check_rows
-from jbn._model.network import Network
-from jbn._model.nodes import tabulated
+from jbn._io.aliases import NOTE, Spelling, aliased
+from jbn._io.nodes import nodes_of, numbers_of, rows_text, states_of
 
 _BARE = re.compile(r"[A-Za-z0-9_.\-]+")
 # Line breaks end a quoted name, surrogates have no UTF-8, and the reader takes U+FFFD for a wrong encoding.
-_UNWRITABLE = re.compile(r"[\n\r\ud800-\udfff\ufffd]")
+_QUOTABLE = re.compile(r"[^\n\r\ud800-\udfff\ufffd]+")
 
 
-def format_bif(net: Network) -> Iterator[str]:
-    """Yield the lines of a network's BIF text. Numbers have the fewest digits that read back exactly."""
-    if not isinstance(net, Network):
-        raise FormatError("BIF cannot hold a Markov network. Write it as .uai.")
-    net = tabulated(net)
-    structure = net._structure
-    # Arithmetic on the pytree may have left rows that do not sum to 1, or that are no distribution at all.
-    with np.errstate(all="ignore"):
-        entries = structure.rows.renormalize(np.asarray(net._single, np.float64), net._dtype)
-    check_rows(structure, entries.astype(np.float64))
+def format_bif(model: object, portable: bool = False) -> Iterator[str]:
+    nodes, notes = aliased(nodes_of(model, "BIF"), Spelling() if portable else Spelling(_QUOTABLE, _QUOTABLE))
+    states = {node.name: states_of(node) for node in nodes}
     yield "network unknown {\n}\n"
-    for variable in net.variables:
-        states = net.states(variable)
-        if found := _UNWRITABLE.search("".join((variable, *states))):
-            raise FormatError(f"BIF cannot hold the character {found[0]!r} in the name or states of {variable!r}.")
-        yield f"variable {_names([variable])} {{\n  type discrete [ {len(states)} ] {{ {_names(states)} }};\n}}\n"
-    for position, variable in enumerate(net.variables):
-        parents = net.parents(variable)
-        yield f"probability ( {_names([variable])}{f' | {_names(parents)}' if parents else ''} ) {{\n"
-        rows = entries[structure.span(position)].reshape(-1, len(net.states(variable))).astype(str)
-        for labels, row in zip(itertools.product(*map(net.states, parents)), rows.tolist(), strict=True):
-            yield f"  {f'({_names(labels)})' if parents else 'table'} {', '.join(row)};\n"
+    for name, labels in states.items():
+        yield f"variable {_names([name])} {{\n  type discrete [ {len(labels)} ] {{ {_names(labels)} }};\n"
+        yield f'  property {NOTE} = "{notes[name]}";\n}}\n' if name in notes else "}\n"
+    for node in nodes:
+        parents = node.parents
+        yield f"probability ( {_names([node.name])}{f' | {_names(parents)}' if parents else ''} ) {{\n"
+        configurations = itertools.product(*(states[parent] for parent in parents))
+        for labels, row in zip(configurations, rows_text(numbers_of(node), ", "), strict=True):
+            yield f"  {f'({_names(labels)})' if parents else 'table'} {row};\n"
         yield "}\n"
 
 

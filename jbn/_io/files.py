@@ -1,6 +1,7 @@
 """Reading and writing models, in the format that a file's suffix names."""
 
 import gzip
+import io
 import os
 import zlib
 from collections.abc import Callable, Iterable
@@ -15,37 +16,56 @@ from jbn._errors import ArgumentError, FormatError, listing
 from jbn._io.atomic import replacing
 from jbn._io.bif_reader import parse_bif
 from jbn._io.bif_writer import format_bif
+from jbn._io.json_file import format_json, parse_json
+from jbn._io.limits import MAX_BYTES
+from jbn._io.net_reader import parse_net
+from jbn._io.net_writer import format_net
 from jbn._io.uai import format_evidence, format_uai, parse_evidence, parse_uai
+from jbn._io.xdsl_reader import parse_xdsl
+from jbn._io.xdsl_writer import format_xdsl
+from jbn._io.xmlbif import format_xmlbif, parse_xmlbif
 from jbn._model.data import Data
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
 from jbn._model.validity import check_codes
 
-MAX_CHARACTERS = 2**28
-"""The longest model file that is read, after decompression."""
-
 Location = str | os.PathLike[str]
 
 
 class _Format(NamedTuple):
-    parse: Callable[[str, str], Network | MarkovNetwork]
-    format: Callable[[Any], Iterable[str]]
+    parse: Callable[[Any, str], Any]
+    format: Callable[[Any, bool], Iterable[str]]
+    is_xml: bool = False
+    """XML declares its own encoding, so its parser takes bytes."""
 
 
-_FORMATS = {".bif": _Format(parse_bif, format_bif), ".uai": _Format(parse_uai, format_uai)}
+_FORMATS = {
+    ".json": _Format(parse_json, lambda model, _: format_json(model)),
+    ".bif": _Format(parse_bif, format_bif),
+    **dict.fromkeys((".xml", ".xmlbif", ".bifxml"), _Format(parse_xmlbif, format_xmlbif, is_xml=True)),
+    **dict.fromkeys((".net", ".oobn"), _Format(parse_net, format_net)),
+    ".xdsl": _Format(parse_xdsl, format_xdsl, is_xml=True),
+    ".uai": _Format(parse_uai, format_uai),
+}
 
 
 def read(path: Location) -> Any:
-    """Read a `Network`, or a `MarkovNetwork`, from a `.bif` or `.uai` file, which may also end in `.gz`.
+    """Read a model from a `.json`, `.bif`, `.xml`, `.net`, `.xdsl` or `.uai` file, which may also end in `.gz`.
 
-    A fault in the file raises `FormatError`, with the line and the variable.
+    The result is a `Network`, unless the file holds another kind of model, such as an influence diagram. A fault in
+    the file, or something that jbn cannot represent, raises `FormatError` with the line and the variable.
     """
     file = model_path(path)
-    return _FORMATS[_suffix(file)].parse(_text(file), str(file))
+    parse, _, is_xml = _FORMATS[_suffix(file)]
+    with np.errstate(all="ignore"):  # numbers that overflow are refused when the model is checked
+        return parse(_bytes(file) if is_xml else _text(file), str(file))
 
 
-def write(net: Network | MarkovNetwork, path: Location) -> None:
+def write(net: Any, path: Location, *, portable: bool = False) -> None:
     """Write a model in the format of the suffix, as for `read`. If that fails, an existing file is left as it was.
+
+    Only `.json` holds every model, bit for bit. `portable` keeps to what pgmpy and pyAgrum read in the other formats:
+    tables in place of compact CPDs, and identifiers as names. jbn reads the real names back.
 
     >>> import jbn, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -53,13 +73,19 @@ def write(net: Network | MarkovNetwork, path: Location) -> None:
     ...     read(f"{folder}/sprinkler.bif.gz").variables
     ('Cloudy', 'Sprinkler', 'Rain', 'Wet')
     """
-    if not isinstance(net, Network | MarkovNetwork):
-        raise ArgumentError(f"write(net, path) takes a Network first, not a {type(net).__name__}.")
-    if is_traced(*jax.tree.leaves(net)):
-        raise ArgumentError("A traced network has no numbers to write. Write it outside jit, vmap and grad.")
+    if isinstance(net, str | os.PathLike):
+        raise ArgumentError(f"write(net, path) takes the model first, not a {type(net).__name__}.")
     file = model_path(path)
-    with replacing(file) as stream:
-        stream.writelines(line.encode() for line in _FORMATS[_suffix(file)].format(net))
+    lines = model_text(net, _suffix(file), portable=portable)
+    with replacing(file) as stream, np.errstate(all="ignore"):
+        stream.writelines(line.encode() for line in lines)
+
+
+def model_text(model: Any, suffix: str, *, portable: bool = False) -> Iterable[str]:
+    """The text of a file with this suffix, such as ".bif", piece by piece."""
+    if is_traced(*jax.tree.leaves(model)):
+        raise ArgumentError("A traced network has no numbers to write. Write it outside jit, vmap and grad.")
+    return _FORMATS[suffix].format(model, portable)
 
 
 def read_evidence(path: Location, net: Network | MarkovNetwork) -> Data:
@@ -96,7 +122,10 @@ def write_evidence(data: Data, path: Location) -> None:
 
 def model_path(path: Location) -> Path:
     if _suffix(file := _path(path)) not in _FORMATS:
-        raise FormatError(f"The suffix of {file} names no format that jbn knows. Use .bif or .uai, or add .gz to one.")
+        raise FormatError(
+            f"The suffix of {file} names no format that jbn knows. "
+            "Use .json, .bif, .xml, .net, .xdsl or .uai, or add .gz to one."
+        )
     return file
 
 
@@ -110,14 +139,17 @@ def _suffix(file: Path) -> str:
     return "." + file.name.lower().removesuffix(".gz").rpartition(".")[2]
 
 
-def _text(file: Path) -> str:
-    opener = gzip.open if file.suffix.lower() == ".gz" else open
+def _bytes(file: Path) -> bytes:
     try:
-        # Old files have Latin-1 in their comments, where it does no harm. The parsers refuse it in names.
-        with opener(file, "rt", encoding="utf-8-sig", errors="replace") as stream:
-            text: str = stream.read(MAX_CHARACTERS + 1)
+        with gzip.open(file) if file.suffix.lower() == ".gz" else file.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise FormatError(f"{file} is not a whole gzip file: {error}.") from None
-    if len(text) > MAX_CHARACTERS:
-        raise FormatError(f"{file} is longer than the limit of {MAX_CHARACTERS:,} characters.")
-    return text
+    if len(content) > MAX_BYTES:
+        raise FormatError(f"{file} is longer than the limit of {MAX_BYTES:,} bytes.")
+    return content
+
+
+def _text(file: Path) -> str:
+    # Old files have Latin-1 in their comments, where it does no harm. The parsers refuse it in names.
+    return io.TextIOWrapper(io.BytesIO(_bytes(file)), "utf-8-sig", "replace").read()

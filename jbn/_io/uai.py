@@ -9,7 +9,8 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._cpd.table import Table
 from jbn._errors import FormatError, ModelError
-from jbn._io.bif_reader import MAX_ENTRIES, MAX_PARENTS
+from jbn._io.limits import MAX_ENTRIES, MAX_PARENTS
+from jbn._io.nodes import nodes_of
 from jbn._model.building import Node
 from jbn._model.domain import Domain, domain
 from jbn._model.labels import MISSING
@@ -117,7 +118,11 @@ def _directed(known: Domain, scopes: Scopes, tables: Sequence[Host]) -> Network 
     )
 
 
-def format_uai(model: Network | MarkovNetwork) -> Iterator[str]:
+def format_uai(model: object, portable: bool = False) -> Iterator[str]:
+    """Every tool reads the one form that there is, so `portable` changes nothing."""
+    if not isinstance(model, MarkovNetwork):
+        nodes_of(model, "UAI")  # refuses by name what is no table
+    assert isinstance(model, Network | MarkovNetwork)
     undirected = markov_network(model) if isinstance(model, Network) else model
     yield f"{'MARKOV' if undirected is model else 'BAYES'}\n{len(model.variables)}\n"
     yield f"{_line(model._domain.sizes)}{len(undirected._scopes)}\n"

@@ -1,0 +1,122 @@
+"""What other tools' formats have in common: a list of chance, decision and utility nodes."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import networkx as nx
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._cpd.base import CPD
+from jbn._cpd.continuous import LinearGaussian, Regressive, Uniform
+from jbn._cpd.deterministic import Deterministic
+from jbn._cpd.noisy import NoisyMax, NoisyOr
+from jbn._cpd.table import Table
+from jbn._errors import FormatError
+from jbn._model.building import Node, check_rows
+from jbn._model.hybrid import as_hybrid
+from jbn._model.network import Network
+from jbn.decision import Decision, InfluenceDiagram, Utility
+
+AnyNode: TypeAlias = Node | Decision | Utility
+
+
+def states_of(node: AnyNode) -> tuple[str, ...]:
+    return tuple(map(str, getattr(node, "states", None) or ()))
+
+
+def numbers_of(node: AnyNode) -> Host:
+    """The table of a chance node that has one, or the values of a utility."""
+    if isinstance(node, Utility):
+        return np.asarray(node.values)
+    assert isinstance(node, Node)
+    assert isinstance(node.cpd, Table)
+    return np.asarray(node.cpd.probs)
+
+
+def first_parent_slowest(table: Host) -> Host:
+    """Mend a table `[*parents, child]` that was filled from a list in which the first parent varies fastest."""
+    return np.moveaxis(table.reshape(*table.shape[-2::-1], -1).T, 0, -1)
+
+
+def nodes_of(model: object, title: str, kinds: Collection[type] = ()) -> list[AnyNode]:
+    """List a model for the format `title`, which has tables and `kinds` of CPD or node. Its arrays are NumPy's."""
+    if isinstance(model, InfluenceDiagram):
+        if Decision not in kinds:
+            first = (*model.decisions, *model.utilities)[0]
+            raise FormatError(f"{title} has no decisions or utilities, such as {first!r}. Write a .json or .xdsl file.")
+        found = {node.name: node for node in nodes_of(model.network, title, kinds)}
+        found |= {v: Decision(v, model.network.states(v), parents=model.dag.parents(v)) for v in model.decisions}
+        found |= {v: Utility(v, np.asarray(x), parents=model.dag.parents(v)) for v, x in model.utilities.items()}
+        return [found[v] for v in model.dag.variables]
+    if not isinstance(model, Network):
+        raise FormatError(f"{title} cannot hold a {type(model).__name__}. Write a .json file.")
+    tables = as_hybrid(model)._discrete
+    # Arithmetic on the pytree may have left rows that are no distribution at all.
+    check_rows(tables._structure, tables._entries)
+    return [
+        Node(v, _cpd(model, v, title, kinds), parents=model.parents(v), states=model.states(v) or None)
+        for v in model.variables
+    ]
+
+
+def _cpd(net: Network, variable: str, title: str, kinds: Collection[type]) -> CPD:
+    cpd = net[variable]
+    if isinstance(cpd, Regressive):
+        if type(cpd) not in kinds:
+            raise FormatError(f"{title} cannot hold {variable!r}, which is a {type(cpd).__name__}. Write a .json file.")
+        return replace(cpd, **{name: np.asarray(value) for name, value in vars(cpd).items()})  # type: ignore[type-var]
+    if isinstance(cpd, NoisyOr) and NoisyMax in kinds:
+        effects, leak = (np.stack([1 - p, p], -1) for p in map(np.asarray, (cpd.strengths, cpd.leak)))
+        return NoisyMax(list(effects[:, None]), leak)
+    if isinstance(cpd, NoisyMax) and NoisyMax in kinds:
+        return replace(cpd, effects=[*map(np.asarray, cpd.effects)], leak=np.asarray(cpd.leak))
+    table = np.asarray(net.table(variable))
+    if isinstance(cpd, Deterministic) and Deterministic in kinds:
+        return Deterministic(table.argmax(-1))
+    totals = table.sum(-1, np.float64, keepdims=True)
+    return Table(np.where(abs(totals - 1) <= 4 * np.finfo(table.dtype).eps, table, table / totals).astype(table.dtype))
+
+
+def with_states_reversed(node: AnyNode, chosen: Collection[str], sizes: Mapping[str, int]) -> AnyNode:
+    """The same node, in a model where the `chosen` variables list their states the other way round."""
+    discrete = [parent for parent in node.parents if sizes[parent]]
+    axes, own = tuple(i for i, parent in enumerate(discrete) if parent in chosen), node.name in chosen
+    if not axes and not own:
+        return node
+    if isinstance(node, Utility):
+        return replace(node, values=np.flip(node.values, axes))
+    states = states_of(node)[:: -1 if own else 1]
+    if isinstance(node, Decision):
+        return replace(node, states=states)
+    cpd: Any = node.cpd
+    child = (-1,) * own
+    if isinstance(cpd, Table):
+        cpd = Table(np.flip(cpd.probs, axes + child))
+    elif isinstance(cpd, Deterministic):
+        outcomes = np.flip(np.asarray(cpd.function), axes)
+        cpd = Deterministic(len(states) - 1 - outcomes if own else outcomes)
+    elif isinstance(cpd, NoisyMax):
+        effects = [np.flip(effect, (0,) * (i in axes) + child) for i, effect in enumerate(cpd.effects)]
+        off = [sizes[discrete[i]] - 1 - at if i in axes else at for i, at in enumerate(cpd.off or [0] * len(effects))]
+        cpd = NoisyMax(effects, np.flip(cpd.leak, child), off=off, descending=cpd.descending != own)
+    else:
+        assert isinstance(cpd, LinearGaussian | Uniform)
+        cpd = replace(cpd, **{name: np.flip(value, axes) for name, value in vars(cpd).items()})
+    return replace(node, cpd=cpd, states=states or None)
+
+
+def graph_of(nodes: Sequence[AnyNode]) -> "nx.DiGraph[str]":
+    return nx.DiGraph({node.name: list(node.parents) for node in nodes}).reverse(copy=False)
+
+
+def positions_of(nodes: Sequence[AnyNode]) -> dict[str, tuple[int, int]]:
+    """A place on an editor's canvas for each node, in rows below its parents, so that they do not all overlap."""
+    rows = nx.topological_generations(graph_of(nodes))
+    return {name: (40 + 150 * x, 40 + 100 * y) for y, row in enumerate(rows) for x, name in enumerate(row)}
+
+
+def rows_text(values: Host, separator: str = " ") -> Iterator[str]:
+    """The rows of an array. Numbers have the fewest digits that read back exactly."""
+    return map(separator.join, np.reshape(values, (-1, np.atleast_1d(values).shape[-1])).astype(str).tolist())

@@ -1,0 +1,63 @@
+"""A cursor over the tokens of a text format."""
+
+import re
+from typing import ClassVar
+
+from jbn._errors import FormatError
+
+QUOTED = r'"(?:[^"\\\n]|\\.)*+"'
+_ESCAPE = re.compile(r"\\(.)")
+
+
+def unquoted(token: str) -> str:
+    return _ESCAPE.sub(r"\1", token[1:-1]) if token.startswith('"') else token
+
+
+def at_line(source: str, line: int, message: str) -> FormatError:
+    return FormatError(f"{source}, line {line}: {message}")
+
+
+class Scanner:
+    """The parser says what comes next, since some stretches, such as long tables, are not read token by token."""
+
+    skip: ClassVar[re.Pattern[str]]
+    """Space and comments."""
+    token: ClassVar[re.Pattern[str]]
+
+    def __init__(self, text: str, source: str) -> None:
+        self._text = text
+        self._source = source
+        self.position = 0
+
+    def error(self, message: str, position: int | None = None) -> FormatError:
+        """Build an error that gives the file and the line of `position`, or of the cursor."""
+        line = self._text.count("\n", 0, self.position if position is None else position) + 1
+        return at_line(self._source, line, message)
+
+    def peek(self) -> str:
+        """Move past space and comments, and return the next token, which is empty at the end."""
+        self._advance(self.skip)
+        token = self.token.match(self._text, self.position)
+        return token[0] if token else ""
+
+    def accept(self, token: str) -> bool:
+        """Take `token` if it comes next."""
+        found = self.peek() == token
+        self.position += len(token) if found else 0
+        return found
+
+    def expect(self, token: str, context: str) -> None:
+        if not self.accept(token):
+            raise self.unexpected(f"{token!r} {context}")
+
+    def unexpected(self, wanted: str) -> FormatError:
+        token = self.peek()
+        if "\ufffd" in token or "\0" in token:
+            return self.error(f"expected {wanted}, but found bytes that are not UTF-8 text.")
+        return self.error(f"expected {wanted}, but found {repr(token[:40]) if token else 'the end of the file'}.")
+
+    def _advance(self, pattern: re.Pattern[str]) -> str:
+        found = pattern.match(self._text, self.position)
+        assert found, "the pattern matches empty text"
+        self.position = found.end()
+        return found[0]

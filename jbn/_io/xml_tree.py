@@ -1,0 +1,91 @@
+"""XML as a tree whose elements know their lines. No entity is expanded, and nothing outside the file is read."""
+
+from dataclasses import dataclass, field
+from typing import NoReturn
+from xml.parsers import expat
+
+from jbn._errors import FormatError
+from jbn._io.limits import MAX_DEPTH, MAX_ELEMENTS
+from jbn._io.scanner import at_line
+
+_MAX_DECLARED_ATTRIBUTES = 100
+"""Expat goes through an element's declared attributes each time that it meets the element."""
+
+
+@dataclass(slots=True)
+class Element:
+    """Tags and the names of attributes are in lower case, with no namespace."""
+
+    source: str
+    line: int
+    tag: str
+    attributes: dict[str, str]
+    children: list["Element"] = field(default_factory=list)
+    pieces: list[str] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces).strip()
+
+    def error(self, message: str) -> FormatError:
+        return at_line(self.source, self.line, message)
+
+    def all(self, *tags: str) -> list["Element"]:
+        return [child for child in self.children if child.tag in tags]
+
+    def optional(self, tag: str, owner: str = "") -> "Element | None":
+        found = self.all(tag)
+        if len(found) > 1:
+            raise found[1].error(f"{owner or f'<{self.tag}>'} has a second <{tag}>.")
+        return found[0] if found else None
+
+    def one(self, tag: str, owner: str = "") -> "Element":
+        if not (found := self.optional(tag, owner)):
+            raise self.error(f"{owner or f'<{self.tag}>'} has no <{tag}>.")
+        return found
+
+
+def parse_xml(content: bytes, source: str, root: str) -> Element:
+    """Return the outermost element, which must be a `root`."""
+    parser = expat.ParserCreate()
+    parser.buffer_text = True
+    open_elements, elements, declared = [Element(source, 1, "document", {})], 0, 0
+
+    def refuse(message: str) -> NoReturn:
+        raise at_line(source, parser.CurrentLineNumber, message)
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal elements
+        elements += 1
+        if len(open_elements) > MAX_DEPTH or elements > MAX_ELEMENTS:
+            refuse(f"this goes past the limits of {MAX_ELEMENTS:,} elements, nested {MAX_DEPTH} deep.")
+        named = {name.lower(): value for name, value in attributes.items()}
+        element = Element(source, parser.CurrentLineNumber, tag.rpartition(":")[2].lower(), named)
+        open_elements[-1].children.append(element)
+        open_elements.append(element)
+
+    def declare_attribute(*_: object) -> None:
+        nonlocal declared
+        declared += 1
+        if declared > _MAX_DECLARED_ATTRIBUTES:
+            refuse(f"the DOCTYPE goes past the limit of {_MAX_DECLARED_ATTRIBUTES} attributes.")
+
+    def entity(name: str, *_: object) -> None:
+        refuse(f"jbn expands no XML entities, such as {name!r}. Put the text in its place.")
+
+    parser.StartElementHandler = start
+    parser.EndElementHandler = lambda _: open_elements.pop()
+    parser.CharacterDataHandler = lambda text: open_elements[-1].pieces.append(text)
+    parser.AttlistDeclHandler = declare_attribute
+    parser.EntityDeclHandler = parser.SkippedEntityHandler = entity
+    try:
+        parser.Parse(content, True)
+    except FormatError:
+        raise
+    except (expat.ExpatError, LookupError, ValueError) as error:  # the last two come from a declared encoding
+        cause = expat.ErrorString(error.code) if isinstance(error, expat.ExpatError) else error
+        raise at_line(source, parser.ErrorLineNumber, f"this is not well-formed XML: {cause}.") from None
+    [found] = open_elements[0].children
+    if found.tag != root:
+        raise found.error(f"expected <{root}>, but found <{found.tag}>. Does the suffix name the right format?")
+    return found

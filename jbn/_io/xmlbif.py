@@ -1,0 +1,108 @@
+"""XMLBIF. Versions 0.2 and 0.3 are read, and 0.3 is written."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from xml.sax.saxutils import escape
+
+import numpy as np
+
+from jbn._cpd.table import Table
+from jbn._io.aliases import NOTE, Spelling, aliased
+from jbn._io.draft import Draft, Kind
+from jbn._io.nodes import AnyNode, nodes_of, numbers_of, positions_of, rows_text, states_of
+from jbn._io.scanner import at_line
+from jbn._io.xml_tree import Element, parse_xml
+from jbn._model.building import Node
+from jbn.decision import Decision, Utility
+
+_KINDS: dict[str, Kind] = {
+    "nature": "chance",
+    "chance": "chance",
+    "discrete": "chance",
+    "decision": "decision",
+    "utility": "utility",
+}
+
+# Two real writers leave XML that is not well-formed: JavaBayes its declaration, and aGrUM one comment.
+_MISSPELT = re.compile(rb'\A<\?XML VERSION="1\.0"\?>|<!- OUTCOME are not used[^<>\n]{0,200}->')
+
+# Readers strip the space around a name, and some fold what is inside it. XML has no control characters.
+_WORD = r"[^\s\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffd-\uffff]+"
+_TEXT = re.compile(f"{_WORD}(?: {_WORD})*")
+
+
+def parse_xmlbif(content: bytes, source: str) -> Any:
+    root = parse_xml(_MISSPELT.sub(b"", content), source, "bif")
+    body, draft = root.one("network"), Draft(lambda message, line: at_line(source, line or 1, message))
+    _only(body, "the network", "name", "property", "variable", "definition", "probability")
+    for element in body.all("variable"):
+        _declare(draft, element)
+    versioned = root.attributes.get("version", "0.2").strip() != "0.2"
+    # A definition that is repeated word for word says nothing new.
+    distinct = {(e.tag, *((c.tag, c.text) for c in e.children)): e for e in body.all("definition", "probability")}
+    nodes = [_node(draft, element, versioned) for element in distinct.values()]
+    return draft.build([*nodes, *(Decision(name, draft.states(name)) for name in draft.undefined())])
+
+
+def _only(element: Element, owner: str, *tags: str) -> None:
+    for child in element.children:
+        if child.tag not in tags:
+            raise child.error(f"{owner} has a <{child.tag.upper()}>, which jbn does not read. Export full tables.")
+
+
+def _declare(draft: Draft, element: Element) -> None:
+    name, typed = element.one("name").text, element.optional("type")
+    kind = (typed.text if typed else element.attributes.get("type", "nature")).lower()
+    if kind not in _KINDS:
+        raise element.error(f"{name!r} has the type {kind!r}, and not nature, decision or utility.")
+    _only(element, repr(name), "name", "type", "outcome", "value", "property", "observed")
+    draft.declare(name, _KINDS[kind], [state.text for state in element.all("outcome", "value")], element.line)
+    for key, _, value in (child.text.partition("=") for child in element.all("property")):
+        if key.strip() == NOTE:
+            draft.notes[name] = value.strip()
+
+
+def _node(draft: Draft, element: Element, versioned: bool) -> AnyNode:
+    name, parents = element.one("for").text, [parent.text for parent in element.all("given")]
+    _only(element, f"the definition of {name!r}", "for", "given", "table", "property")
+    draft.define(name, parents, element.line)
+    kind, states, _ = draft.declared[name]
+    if kind == "decision" and not ((given := element.optional("table")) and given.text):
+        return Decision(name, states, parents=parents)
+    table, shape = element.one("table", repr(name)), draft.shape(name, [*parents, name], element.line)
+    values = draft.numbers(name, table.text, shape, table.line)
+    if kind == "utility":
+        return Utility(name, values, parents=parents)
+    if kind == "decision":
+        return draft.decision(name, parents, values, table.line)
+    if element.tag == "probability":  # as version 0.2 has it, where the child varies slowest
+        if versioned and parents:
+            raise element.error(
+                f"{name!r} has a <PROBABILITY>, as in version 0.2, so the order of its table is unknown."
+            )
+        values = np.moveaxis(values.reshape(shape[-1], *shape[:-1]), 0, -1)
+    return Node(name, Table(values), parents=parents, states=states)
+
+
+def format_xmlbif(model: object, portable: bool = False) -> Iterator[str]:
+    nodes, notes = aliased(nodes_of(model, "XMLBIF", [Decision]), Spelling() if portable else Spelling(_TEXT, _TEXT))
+    places = positions_of(nodes)
+    yield '<?xml version="1.0" encoding="UTF-8"?>\n<BIF VERSION="0.3">\n<NETWORK>\n<NAME>unknown</NAME>\n'
+    for node in nodes:
+        kind = "nature" if isinstance(node, Node) else "decision" if isinstance(node, Decision) else "utility"
+        yield f'<VARIABLE TYPE="{kind}">\n  <NAME>{escape(node.name)}</NAME>\n'
+        yield from (f"  <OUTCOME>{escape(state)}</OUTCOME>\n" for state in states_of(node) or ["0"])
+        yield f"  <PROPERTY>position = {places[node.name]}</PROPERTY>\n"
+        if node.name in notes:
+            yield f"  <PROPERTY>{NOTE} = {notes[node.name]}</PROPERTY>\n"
+        yield "</VARIABLE>\n"
+    for node in nodes:
+        yield f"<DEFINITION>\n  <FOR>{escape(node.name)}</FOR>\n"
+        yield from (f"  <GIVEN>{escape(parent)}</GIVEN>\n" for parent in node.parents)
+        if not isinstance(node, Decision):
+            yield "  <TABLE>\n"
+            yield from (f"    {row}\n" for row in rows_text(numbers_of(node)))
+            yield "  </TABLE>\n"
+        yield "</DEFINITION>\n"
+    yield "</NETWORK>\n</BIF>\n"
