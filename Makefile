@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: run test test-big lint bench
+.PHONY: run test test-big lint wheel docs bench
 
 run: .venv/has-jbn
 	$(BIN)/jbn infer examples/espresso.bif examples/espresso_cases.csv --keep ticket --target Scale --target Pump
@@ -18,6 +18,12 @@ lint: .venv/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel: $(BIN)/python
+	.ci/wheel
+
+docs: .venv/has-test
+	$(BIN)/python docs/make_api.py
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

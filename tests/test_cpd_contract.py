@@ -39,7 +39,7 @@ def test_the_model(kind, tmp_path):
     for copy in (net, *copies, jbn.read(tmp_path / "net.bif"), net.replace({"Y": plain["Y"]})):
         for v in net.variables:
             assert_allclose(copy.table(v), plain.table(v), atol=1e-6)
-    own = {"noisy-or": 4, "noisy-max": 10, "tree": 3, "own": 4}.get(kind, 0)
+    own = {"noisy-or": 4, "noisy-max": 10, "descending": 10, "tree": 3, "own": 4}.get(kind, 0)
     assert net.num_parameters - own == plain.num_parameters - plain.table("Y")[..., 1:].size
     assert set(jbn.plan(net).order) == set(net.variables)
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NoReturn
 
 import numpy as np
 
@@ -53,7 +52,7 @@ class Equation:
             mean, variance = self._arguments(2)
             rows.append(self._noisy(mean, np.sqrt(self._not_negative(variance, "variance"))))
         if len(rows) != (needed := np.prod(self._shape[:-1], dtype=int)) or any(r.size > r.shape[-1] for r in rows):
-            self._refuse(f"needs {needed} normal distributions of its continuous parents, and has {len(rows)}")
+            raise self._fault(f"needs {needed} normal distributions of its continuous parents, and has {len(rows)}")
         return self._cpd(np.reshape(rows, self._shape))
 
     def _cpd(self, value: Host) -> CPD:
@@ -61,13 +60,13 @@ class Equation:
         if not width.any():
             return LinearGaussian(weights, bias, scale)
         if self._inputs or scale.any() or not width.all():
-            self._refuse("mixes uniform noise with other terms")
+            raise self._fault("mixes uniform noise with other terms")
         return Uniform(bias + np.minimum(width, 0), bias + np.maximum(width, 0))
 
     def _sum(self) -> Host:
         self._depth += 1
         if self._depth > MAX_DEPTH:
-            self._refuse(f"goes past the limit of {MAX_DEPTH} brackets inside one another")
+            raise self._fault(f"goes past the limit of {MAX_DEPTH} brackets inside one another")
         value = self._product()
         while self._next in ("+", "-"):
             value = self._add(value, self._product())
@@ -104,12 +103,12 @@ class Equation:
         if token in self._inputs:
             return self._term(self._inputs[token], np.array(1.0))
         if token not in self._states:
-            self._refuse(f"has {_shown(token)} where it needs a number or one of its parents")
+            raise self._fault(f"has {_shown(token)} where it needs a number or one of its parents")
         positions = self._along(token, np.arange(len(self._states[token])))
         if not self._accept("="):
             return self._term(_BIAS, positions)
         if (label := self._take().strip('"')) not in self._states[token]:
-            self._refuse(f"compares {token!r} with {label!r}, and not with one of {listing(self._states[token])}")
+            raise self._fault(f"compares {token!r} with {label!r}, and not with one of {listing(self._states[token])}")
         return self._term(_BIAS, positions == self._states[token].index(label))
 
     def _call(self, function: str) -> Host:
@@ -128,8 +127,7 @@ class Equation:
             case "choose":
                 index, *options = self._arguments()
                 return self._choose(self._constant(index, "branches on a continuous value"), options)
-            case _:
-                self._refuse(f"calls {function}, and jbn reads only Normal, Uniform, If and Choose")
+        raise self._fault(f"calls {function}, and jbn reads only Normal, Uniform, If and Choose")
 
     def _arguments(self, count: int | None = None) -> list[Host]:
         self._expect("(")
@@ -141,7 +139,7 @@ class Equation:
 
     def _choose(self, index: Host, options: Sequence[Host]) -> Host:
         if not np.isin(index, range(len(options))).all():
-            self._refuse(f"chooses among {len(options)} formulas, and needs more")
+            raise self._fault(f"chooses among {len(options)} formulas, and needs more")
         value = options[0]
         for position, option in enumerate(options[1:], 1):
             value = self._counted(np.where(index[..., None] == position, option, value))
@@ -152,7 +150,7 @@ class Equation:
 
     def _add(self, a: Host, b: Host) -> Host:
         if (a[..., _WIDTH] * b[..., _WIDTH]).any():
-            self._refuse("adds uniform noise twice")
+            raise self._fault("adds uniform noise twice")
         total = self._counted(a + b)
         total[..., _SCALE] = np.hypot(a[..., _SCALE], b[..., _SCALE])
         return total
@@ -172,18 +170,18 @@ class Equation:
 
     def _constant(self, value: Host, problem: str) -> Host:
         if not _is_constant(value):
-            self._refuse(problem)
+            raise self._fault(problem)
         return value[..., _BIAS]
 
     def _not_negative(self, value: Host, what: str) -> Host:
         if ((amount := self._constant(value, f"has a {what} that varies")) < 0).any():
-            self._refuse(f"has a negative {what}")
+            raise self._fault(f"has a negative {what}")
         return amount
 
     def _counted(self, value: Host) -> Host:
         self._work += max(value.size, 2**10)
         if self._work > _MAX_WORK:
-            self._refuse("goes past the limit of about a million operations")
+            raise self._fault("goes past the limit of about a million operations")
         return value
 
     def _take(self) -> str:
@@ -195,10 +193,10 @@ class Equation:
 
     def _expect(self, token: str) -> None:
         if not self._accept(token):
-            self._refuse(f"has {_shown(self._next)} where a linear formula would have {_shown(token)}")
+            raise self._fault(f"has {_shown(self._next)} where a linear formula would have {_shown(token)}")
 
-    def _refuse(self, problem: str) -> NoReturn:
-        raise self._error(f"the formula of {self._name!r} {problem}.")
+    def _fault(self, problem: str) -> FormatError:
+        return self._error(f"the formula of {self._name!r} {problem}.")
 
 
 def _is_constant(value: Host) -> bool:
