@@ -2,7 +2,10 @@
 
 import csv
 import io
+import json
 from pathlib import Path
+
+import pytest
 
 import jbn
 
@@ -28,8 +31,21 @@ def save_pair(first, second, name="X"):
     return "pair.bif"
 
 
-def refusal(outcome):
-    status, _, message = outcome
-    assert status == 1
-    assert message.splitlines()[-1].startswith("jbn: error: ")
-    return message.splitlines()[-1]
+def save_model(model, name="model.json"):
+    jbn.write(model, name)
+    return name
+
+
+def strict_json(outcome):
+    """Python's parser takes NaN and Infinity, which are not JSON."""
+    status, output, notes = outcome
+    assert status == 0, notes
+    return json.loads(output, parse_constant=pytest.fail)
+
+
+def refusal(outcome, status=1):
+    assert outcome[0] == status
+    *notes, last = outcome[2].splitlines()
+    assert last.startswith("jbn: error: ")
+    assert all(note.startswith("jbn: ") for note in notes)
+    return last

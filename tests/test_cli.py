@@ -112,7 +112,7 @@ def test_other_encodings_are_asked_for(run, encoding):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "It is empty"),
+        ("", "is empty"),
         (CLEAN.replace("\n", "\r\n", 1), "line ending"),
         ("a,b\n1,2\n", "no header that names a variable"),
         ("Scale,scale\nnone,none\n", "Keep one"),

@@ -7,6 +7,7 @@ from commands import ESPRESSO, refusal, save, save_pair
 from numpy.testing import assert_allclose
 
 import jbn
+from jbn._cli import case_file
 from jbn._cli import fit as command
 
 CLEAN = "id,A,B\n1,2,no\n2,10,yes\n3,2,no\n4,2,yes\n"
@@ -56,7 +57,7 @@ def test_priors_weights_and_declared_states(fitted):
 
 
 def test_a_sample_gives_its_network_back(run, monkeypatch):
-    monkeypatch.setattr(command, "BATCH_CELLS", 50_000)
+    monkeypatch.setattr(case_file, "BATCH_CELLS", 50_000)
     assert run("sample", ESPRESSO, "-n", 200_000, "-o", "cases.csv.gz")[0] == 0
     assert run("fit", ESPRESSO, "cases.csv.gz", "-o", "fitted.bif.gz") == (0, "", "")
     assert_allclose(jbn.read("fitted.bif.gz")._parameters, jbn.read(ESPRESSO)._parameters, atol=0.03)
@@ -65,7 +66,7 @@ def test_a_sample_gives_its_network_back(run, monkeypatch):
 @pytest.mark.parametrize("kept", [0, 100])
 def test_em(fitted, monkeypatch, kept):
     monkeypatch.setattr(command, "_KEPT_CELLS", kept)
-    monkeypatch.setattr(command, "BATCH_CELLS", 10)
+    monkeypatch.setattr(case_file, "BATCH_CELLS", 10)
     net, notes = fitted("A->B", GAPS, "--em", "--missing", "?")
     assert_allclose(net.table("B")[:, 1], [0.4, 6 / 7], atol=2e-3)
     assert "converged after" in notes
@@ -91,13 +92,13 @@ def test_impossible_rows_are_numbered_from_the_header(fitted):
         ("A->B", "A,B\n1,\n2,\n", [], "no label for 'B'"),
         ("A->B, C", CLEAN, [], "no column for 'C'"),
         ("C->B", CLEAN, ["--em"], "needs --states"),
-        ("A->B", "A,B\n1.5,x\n", [], "looks like a measurement"),
+        ("A->B", "A,B\n1.5,x\nu,x\nv,x\n", [], "looks like a measurement"),
+        ("A->B", "A,B\n" + "".join(f"${i}.5,x\n" for i in range(30)), [], "'A' has 30 different labels"),
         ("A->B", CLEAN * 2, [], "row 5 below the header of cases.csv repeats the header"),
-        ("A->B", "A;B;n\n1;1;0,5\n", ["--weights", "n"], "row 1 below the header of cases.csv is '0,5'"),
+        ("A->B", "A;B;n\n1;1;1,500\n", ["--weights", "n"], "may separate thousands"),
         ("A->B", "A,B,n\n1,1,-1\n", ["--weights", "n"], "not negative"),
         ("A->B", CLEAN, ["--prior", 0], "positive"),
-        ("A->B", CLEAN, ["--prior", 1, "--bdeu", 1], "Choose one"),
-        ("A->B", CLEAN, ["--fixed", "A"], "for --em"),
+        ("A->B", CLEAN, ["-o", "absent/net.bif"], "does not exist"),
         ("A->B", CLEAN, ["--states", "A=2"], "'10' in row 2 below the header"),
         ("A->B->A", CLEAN, [], "cycle"),
         ("A->", CLEAN, [], "no name at one end"),

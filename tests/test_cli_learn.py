@@ -1,5 +1,6 @@
 """`jbn learn`."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -43,8 +44,22 @@ def test_it_writes_a_fitted_network(run, method):
 def test_a_spreadsheets_export_gives_the_same_network(run):
     ROWS.to_csv("clean.csv", index=False)
     text = ROWS.to_csv(sep=";", decimal=",", lineterminator="\r\n")
-    Path("export.csv").write_bytes(f"Lawn survey;;;;\r\n;;;;\r\n{text};;;;\r\n".encode("utf-8-sig"))
+    Path("export.csv").write_bytes(
+        f"Lawn survey;;;;\r\n;;;;\r\n;Causes;;Effects;\r\n{text};;;;\r\n".encode("utf-8-sig")
+    )
     assert run("learn", "export.csv")[:2] == run("learn", "clean.csv")[:2]
+
+
+@pytest.mark.parametrize("options", [[], ["--em"]])
+def test_json_keeps_measurements_continuous(run, options):
+    ROWS[["Wet", "Damp"]].to_parquet("rows.parquet")
+    status, output, messages = run("learn", "rows.parquet", *options, "-o", "net.json", "--json")
+    assert (status, "stay continuous: 'Damp'" in messages) == (0, True)
+    assert json.loads(output)["edges"] == [["Wet", "Damp"]]
+    damp, groups = jbn.read("net.json")["Damp"], ROWS.groupby("Wet").Damp
+    assert_allclose([damp.bias, damp.scale], [groups.mean(), groups.std(ddof=0)], atol=1e-5)
+    assert run("learn", "rows.parquet", "--bins", 3, "-o", "net.json")[0] == 0
+    assert len(jbn.read("net.json").states("Damp")) == 3
 
 
 def test_interventions_and_required_edges(run):
@@ -57,7 +72,7 @@ def test_interventions_and_required_edges(run):
 
 def test_missing_cells(run):
     ROWS[["Rain", "Hose", "Wet"]].mask(RNG.random((600, 3)) < 0.1).to_csv("rows.csv", index=False, na_rep="?")
-    assert "Pass --em" in run("learn", "rows.csv", "--missing", "?")[2]
+    assert "pass --em" in run("learn", "rows.csv", "--missing", "?")[2]
     assert run("learn", "rows.csv", "--missing", "?", "--em", "-o", "net.bif")[0] == 0
     assert jbn.read("net.bif").dag.v_structures() == (("Hose", "Wet", "Rain"),)
 
@@ -66,7 +81,7 @@ def test_missing_cells(run):
     ("text", "arguments", "message"),
     [
         ("id,A\n" + "".join(f"p{i},x\n" for i in range(30)), [], "'id' has 30 different labels"),
-        ("A,B\n1.5,x\n2.5,y\nNA,x\n", [], "'A' holds measurements, but has 'NA' in row 3"),
+        ("A,B\n1.5,x\n2.5,y\nNA,x\n", [], "'A' holds numbers, but has 'NA' in row 3"),
         ("A;B\n1,500;x\n900;y\n", [], "may separate thousands"),
         ("x,y,x\nx,y,y\n", [], "a different name for each column"),
         ("1,2\n3,4\n", [], "needs a header"),
@@ -75,7 +90,6 @@ def test_missing_cells(run):
         ("A,B\nx,\ny,\n", [], "empty in the column of 'B'"),
         ("A,B\nx,u\ny,v\n", ["--require", "A->B", "--forbid", "A->B"], "is also forbidden"),
         ("A,B\nx,u\ny,v\n", ["--require", "A-"], "in quotes"),
-        ("A,B\nx,u\ny,v\n", ["--alpha", "0.1"], "--alpha is for"),
         ("A,B\nx,u\ny,v\n", ["--interventions", "B"], "'u' in row 1"),
     ],
 )

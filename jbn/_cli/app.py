@@ -1,4 +1,4 @@
-"""The `jbn` command: its subcommands, and how it ends when one fails."""
+"""The `jbn` command, and how it ends when something fails."""
 
 import sys
 import warnings
@@ -7,20 +7,16 @@ from typing import Annotated
 
 import typer
 
-from jbn._cli.fit import fit
-from jbn._cli.infer import infer
-from jbn._cli.learn import learn
-from jbn._cli.query import query
-from jbn._cli.sample import sample
+from jbn._cli import commands
 from jbn._cli.terminal import note
 from jbn._errors import AccuracyWarning, Error, FitWarning
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(query)
-app.command()(infer)
-app.command()(sample)
-app.command()(fit)
-app.command()(learn)
+_INTERRUPTED = 130
+_OWN_FAULT = 70
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _command in commands.ALL:
+    app.command()(_command)
 
 
 def _show_version(asked: bool) -> None:
@@ -33,7 +29,10 @@ def _show_version(asked: bool) -> None:
 def _jbn(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
 ) -> None:
-    """Bayesian networks on JAX."""
+    """Bayesian networks on JAX.
+
+    Example: jbn query alarm.bif HYPOVOLEMIA --given BP=LOW
+    """
 
 
 def main() -> None:
@@ -41,9 +40,34 @@ def main() -> None:
         with warnings.catch_warnings(action="default", category=AccuracyWarning):
             warnings.simplefilter("default", FitWarning)
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
-            app(prog_name="jbn")
-    except Error as error:
-        note(f"error: {error}")
-    except OSError as error:
-        note(f"error: {error.filename}: {error.strerror}." if error.filename else f"error: {error}")
-    sys.exit(1)  # the app ends every other run itself
+            status = app(sys.argv[1:] or ["--help"], prog_name="jbn", standalone_mode=False) or 0
+        problem = "Interrupted." if status == _INTERRUPTED else None
+    except (Exception, KeyboardInterrupt) as error:
+        status, problem = _ending(error)
+        if status == _OWN_FAULT and sys.flags.dev_mode:
+            raise
+    if problem:
+        note(f"error: {problem}")
+    sys.exit(status)
+
+
+def _ending(error: BaseException) -> tuple[int, str]:
+    if _is_interrupt(error):
+        return _INTERRUPTED, "Interrupted."
+    if isinstance(error, typer.TyperException):
+        context = getattr(error, "ctx", None)
+        cause = " ".join(error.format_message().split())
+        stop = "" if cause.endswith((".", "?")) else "."
+        return error.exit_code, f"{cause}{stop} See '{context.command_path if context else 'jbn'} --help'."
+    if isinstance(error, OSError) and error.filename:
+        return 1, f"{error.filename}: {error.strerror}."
+    if isinstance(error, Error | OSError):
+        return 1, str(error)
+    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+        return 1, "The memory ran out. Lower --memory-budget or --num-samples."
+    return _OWN_FAULT, f"A fault in jbn: {error!r}. PYTHONDEVMODE=1 shows where."
+
+
+def _is_interrupt(error: BaseException | None) -> bool:
+    """DuckDB, and an extension module that is loading, wrap Ctrl-C in errors of their own."""
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _is_interrupt(error.__context__))

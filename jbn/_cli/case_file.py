@@ -1,18 +1,20 @@
-"""What the cells of a table file stand for: states of known variables, new states, and weights."""
+"""What the cells of a table file stand for: states of known variables, new states, measurements and weights."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._cli.table_file import Rows, TableFile, unguarded
+from jbn._cli.number_cells import NumberCells
+from jbn._cli.table_file import Rows, TableFile, respelled
 from jbn._cli.terminal import note
 from jbn._errors import EvidenceError, FormatError, listing
 from jbn._learning.states import StateFinder
 from jbn._model.columns import labels_of
-from jbn._model.domain import Domain
+from jbn._model.domain import Domain, domain
 from jbn._model.labels import MISSING
+from jbn.structure._table import refuse_identifier
 
 BATCH_CELLS = 2**22
 """The most cells that a command holds at once."""
@@ -23,65 +25,110 @@ _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?")
 _LIKE_MISSING = {"?", "-", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
 
 
-class CaseFile:
-    """A table file, with the marks that it has for an unobserved cell."""
+def batches_of(table: TableFile) -> Iterator[Rows]:
+    return table.batches(max(BATCH_CELLS // len(table.header), 1))
 
-    def __init__(self, table: TableFile, missing: Collection[str] | None, others: Iterable[int] = ()) -> None:
-        """`others` are the columns that the command uses although they name no variable."""
-        self.table, self._missing = table, {mark.strip() for mark in missing or ()}
-        used = {*table.columns.values(), *others}
+
+class CaseFile:
+    """A table file, read as cases of some variables."""
+
+    def __init__(self, table: TableFile, known: Domain, weights: int | None = None, others: Iterable[int] = ()) -> None:
+        """`others` are the columns that the command uses, or was told to ignore, although they name no variable."""
+        self.table, self.domain, self._weights = table, known, weights
+        self._labelled = {v: table.columns[name] for v, name in enumerate(known.variables) if name in table.columns}
+        self._measured = {i: table.columns[name] for i, name in enumerate(known.continuous) if name in table.columns}
+        binned = [column for v, column in self._labelled.items() if known.matcher(v).bins]
+        numeric = [*self._measured.values(), *binned, *(() if weights is None else [weights])]
+        self._numbers = NumberCells(table, numeric)
+        used = {*self._labelled.values(), *numeric, *others}
         if ignored := [cell for i, cell in enumerate(table.header) if cell.strip() and i not in used]:
             note(f"These columns name no variable, and are ignored: {listing(ignored)}.")
+        self._binned = set(binned)
 
-    def codes(self, domain: Domain, rows: Rows) -> Host:
-        """`[rows, variables]`."""
-        codes = np.full((len(domain.variables), len(rows.cells)), MISSING, domain.code_dtype)
-        for variable, column in self.table.columns.items():
-            (texts, places), distinct = rows.distinct(column), []
-            for place, text in enumerate(texts):
-                label = self._label(domain, variable, text)
-                try:
-                    distinct.append(domain.code(variable, label))
-                except EvidenceError:
-                    try:
-                        domain.code(variable, label, f" in {rows.first(places == place)}")
-                    except EvidenceError as error:
-                        raise EvidenceError(f"{error} If it marks an unobserved cell, pass it to --missing.") from None
-            codes[variable] = np.array(distinct, codes.dtype)[places]
+    def codes(self, rows: Rows) -> Host:
+        """`[rows, discrete variables]`."""
+        known = self.domain
+        codes = np.full((len(known.variables), len(rows.cells)), MISSING, known.code_dtype)
+        for v, column in self._labelled.items():
+            if column in self._binned and (bins := known.matcher(v).bins):
+                found = bins.codes(self._numbers.read(rows, column, or_labels=True), MISSING)
+                codes[v] = np.maximum(found, self._label_codes(rows, v, *rows.distinct(column, found >= 0)))
+            else:
+                codes[v] = self._label_codes(rows, v, *rows.distinct(column))
         return codes.T
 
-    def find_states(self, domain: Domain) -> list[tuple[str, ...]]:
-        """The states of each variable. Those that have none yet get the labels of their column, sorted."""
-        finders = {v: StateFinder(domain.variables[v]) for v in self.table.columns if not domain.sizes[v]}
-        for rows in self.table.batches(max(BATCH_CELLS // len(self.table.header), 1)) if finders else ():
-            repeats_header = np.full(len(rows.cells), len(self.table.columns) > 1)
-            for v, column in self.table.columns.items():
+    def values(self, rows: Rows) -> Host:
+        """`[rows, continuous variables]`."""
+        values = np.full((len(self.domain.continuous), len(rows.cells)), np.nan)
+        for i, column in self._measured.items():
+            values[i] = self._numbers.read(rows, column)
+        return values.T
+
+    def weights(self, rows: Rows) -> Host:
+        """A blank row gets 0."""
+        if self._weights is None:
+            return ~rows.blank * 1.0
+        weights = np.where(rows.blank, 0, self._numbers.read(rows, self._weights))
+        if (bad := ~(weights >= 0)).any():
+            cell = rows.cells.column(self._weights)[int(bad.argmax())].as_py()
+            raise FormatError(f"The weight in {rows.first(bad)} is {cell!r}. Write a number that is not negative.")
+        return weights
+
+    def require_complete(self, rows: Rows, codes: Host, values: Host, weights: Host) -> None:
+        if (gaps := np.hstack([codes == MISSING, np.isnan(values)]) & (weights > 0)[:, None]).any():
+            name = self.domain.by_position[gaps[gaps.any(1).argmax()].argmax()]
+            raise EvidenceError(f"{name!r} is missing in {rows.first(gaps.any(1))}. For missing cells, pass --em.")
+
+    def find_states(self, batches: Iterable[Rows], advice: str) -> None:
+        """Give the variables with no states the labels of their column, sorted. `advice` is for an identifier."""
+        known, total = self.domain, 0.0
+        finders = {v: StateFinder(known.variables[v]) for v in self._labelled if not known.sizes[v]}
+        for rows in batches if finders else ():
+            repeats_header = np.full(len(rows.cells), len(self._labelled) > 1)
+            for v, column in self._labelled.items():
                 texts, places = rows.distinct(column)
-                repeats_header &= np.array([v in domain.headers.matches(text) for text in texts], bool)[places]
+                repeats_header &= np.array([v in known.headers.matches(text) for text in texts], bool)[places]
                 if v in finders:
-                    finders[v].add(labels_of(domain.variables[v], [self._new_label(text) for text in texts]))
+                    finders[v].add(labels_of(known.variables[v], [self._new_label(text) for text in texts]))
             if repeats_header.any():
                 raise FormatError(f"The {rows.first(repeats_header)} repeats the header. Remove it.")
+            total += self.weights(rows).sum()
         for v, finder in finders.items():
+            refuse_identifier(known.variables[v], len(finder.states), self.table.num_rows, total, advice)
             if marks := [state for state in finder.states if state.casefold() in _LIKE_MISSING]:
-                note(f"warning: {marks[0]!r} is taken as a state of {domain.variables[v]!r}. If not, use --missing.")
-        return [finders[v].states if v in finders else states for v, states in enumerate(domain.states)]
+                note(f"warning: {marks[0]!r} is taken as a state of {known.variables[v]!r}. If not, use --missing.")
+        states = tuple(finders[v].states if v in finders else states for v, states in enumerate(known.states))
+        self.domain = domain(known.variables, states, known.names)
 
-    def _label(self, domain: Domain, variable: int, text: str) -> object:
+    def _label_codes(self, rows: Rows, v: int, texts: list[str], places: Host) -> Host:
+        distinct = []
+        for place, text in enumerate(texts):
+            label = self._label(v, text)
+            try:
+                distinct.append(self.domain.code(v, label))
+            except EvidenceError:
+                try:
+                    self.domain.code(v, label, f" in {rows.first(places == place)}")
+                except EvidenceError as error:
+                    raise EvidenceError(f"{error} If it marks an unobserved cell, pass it to --missing.") from None
+        return np.asarray(np.array(distinct, self.domain.code_dtype)[places])
+
+    def _label(self, v: int, text: str) -> object:
         """What a cell stands for. A state is always itself, whatever else it looks like."""
-        states = domain.matcher(variable)
-        text = unguarded(states, text)
-        if text.strip() in domain.states[variable]:
-            return text if text in domain.states[variable] else text.strip()
-        if not text.strip() or text.strip() in self._missing:
+        states, matcher = self.domain.states[v], self.domain.matcher(v)
+        text = respelled(text, matcher)
+        if text in states or text.strip() in states:
+            return text if text in states else text.strip()
+        if text.strip() in self.table.marks:
             return None
-        number = _WHOLE_NUMBER.fullmatch(text)
-        return number[1] if number and not states.matches(text) and states.matches(number[1]) else text
+        whole = _WHOLE_NUMBER.fullmatch(text)
+        pointed = text.replace(",", ".") if _PLAIN_NUMBER.fullmatch(text.strip()) else text
+        return next(filter(matcher.matches, [text, pointed, whole[1] if whole else text]), text)
 
     def _new_label(self, text: str) -> object:
         """Numbers are to sort by value. Text that a number would not print as, such as 01 or 1,000, stays text."""
-        text = re.sub(r"^'(?=\s*[=+\-@])", "", text).strip()
-        if text in self._missing:
+        text = respelled(text).strip()
+        if text in self.table.marks:
             return None
         whole = _WHOLE_NUMBER.fullmatch(text)
         text = whole[1] if whole else text
@@ -89,22 +136,3 @@ class CaseFile:
             return text
         number = float(text.replace(",", "."))
         return text if number.is_integer() and text != str(int(number)) else number
-
-
-def read_weights(rows: Rows, column: int) -> Host:
-    """A blank row gets 0."""
-    texts, places = rows.distinct(column)
-    weights = np.where(rows.blank, 0, np.array([_number(text) for text in texts])[places])
-    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
-        raise FormatError(
-            f"The weight in {rows.first(bad)} is {texts[places[bad.argmax()]]!r}. Write a number that is not negative, "
-            "with a decimal point and no comma or other separator."
-        )
-    return weights
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return np.nan

@@ -1,89 +1,75 @@
 """`jbn infer`: posteriors for a file of cases."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
-import typer
 
 import jbn
 from jbn._arrays import Host
-from jbn._cli import options
 from jbn._cli.case_file import BATCH_CELLS, CaseFile
-from jbn._cli.result_file import result_file
-from jbn._cli.table_file import Rows, TableFile
-from jbn._cli.terminal import note, shows_progress
-from jbn._model.domain import Domain
+from jbn._cli.model_file import read_model, require_static
+from jbn._cli.options import Destination, Dialect
+from jbn._cli.posterior_table import quantities, values_of
+from jbn._cli.result_file import result_file, table_format
+from jbn._cli.table_file import TableFile
+from jbn._cli.terminal import note, report, shows_progress
+from jbn._cli.typed_text import variable_names
+from jbn._model.conversion import from_codes
 from jbn._model.labels import MISSING
 from jbn._progress import Pace, progress_bar
 
 
-def infer(
-    network: options.NetworkFile,
-    cases: Annotated[Path, typer.Argument(metavar="CASES", help="A table with a column for each observed variable.")],
-    output: options.Output = None,
-    target: Annotated[
-        list[str] | None, typer.Option("--target", "-t", metavar="VARIABLE", help="Report only this. Repeat for more.")
-    ] = None,
-    keep: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="A column to copy to the output, such as an identifier.")
-    ] = None,
-    missing: options.Missing = None,
-    encoding: options.TableEncoding = "utf-8",
-    delimiter: options.Delimiter = None,
-    check_evidence: options.CheckEvidence = True,
-    memory_budget: options.Budget = options.DEFAULT_BUDGET,
+def write_posteriors(
+    network: Path,
+    cases: Path,
+    dialect: Dialect,
+    targets: Sequence[str],
+    keep: Sequence[str],
+    to: Destination,
+    check_evidence: bool,
+    budget: float,
 ) -> None:
-    """Write the exact posteriors and the log-probability of each case, in the order of the cases.
-
-    Example: jbn infer alarm.bif patients.csv --keep patient --output posteriors.csv
-    """
-    net = jbn.read(network)
+    net = require_static(read_model(network), network, "filter")
     domain = net._domain
-    targets = options.variable_names(domain, target or net.variables)
-    table = TableFile(cases, domain, encoding=encoding, delimiter=delimiter)
-    keep_columns, observed = (
-        [table.column_named(name) for name in keep or ()],
-        [net.variables[v] for v in table.columns],
-    )
-    source = CaseFile(table, missing, keep_columns)
-    states = (f"{v}={state}" for v in targets for state in net.states(v))
-    headers = [*(table.header[i].strip() for i in keep_columns), *states, "log_evidence"]
-    size = max(1, BATCH_CELLS // max(len(headers), len(net.variables)))
+    targets = variable_names(domain, targets or net.variables)
+    table = TableFile(cases, domain, dialect)
+    keep_columns = [table.column_named(name) for name in keep]
+    source = CaseFile(table, domain, others=keep_columns)
+    results = (f"{v}{'=' if net.states(v) else '.'}{label}" for v, label in quantities(domain, targets))
+    headers = [*(table.header[i].strip() for i in keep_columns), *results, "log_evidence"]
+    size = max(1, BATCH_CELLS // max(len(headers), len(net.variables), len(table.header)))
     written = impossible = empty = 0
-    with result_file(output, headers, inputs=(network, cases)) as append, progress_bar(shows_progress(output)) as bar:
+    with result_file(to, headers, inputs=(network, cases)) as append, progress_bar(shows_progress(to)) as bar:
         task = bar.add_task("Cases", total=table.num_rows)
-        for codes, kept in _paced(source, domain, table.batches(size), keep_columns):
-            data = net.from_codes(codes, observed=observed)
-            found = jbn.marginals(
-                net, data, targets=targets, check_evidence=check_evidence, memory_budget=memory_budget * options.GIB
-            )
-            log_evidence = np.asarray(found.log_evidence)
-            append([*kept, *map(pa.array, found._by_case().T), pa.array(log_evidence)])
+        for codes, values, kept in _paced(source, size, keep_columns, typed=table_format(to) == ".parquet"):
+            data = from_codes(domain, codes, values, list(table.columns))
+            found = jbn.marginals(net, data, targets=targets, check_evidence=check_evidence, memory_budget=budget)
+            posteriors = values_of(found)
+            append([*kept, *map(pa.array, posteriors.T), pa.array(np.asarray(found.log_evidence))])
             written += len(codes)
-            impossible += int(np.isnan(found._by_case()[:, 0]).sum())
-            empty += int((codes == MISSING).all(1).sum())
+            impossible += int(np.isnan(posteriors[:, 0]).sum())
+            empty += int(((codes == MISSING).all(1) & np.isnan(values).all(1)).sum())
             bar.update(task, completed=written)
         bar.update(task, total=written)
     if impossible:
         note(f"Cases with probability zero, whose posteriors are nan: {impossible:,} of {written:,}.")
     if empty:
         note(f"Blank rows or cases that observe nothing, which get the prior: {empty:,} of {written:,}.")
+    report(to, num_rows=written, num_impossible=impossible, num_empty=empty)
 
 
-def _paced(
-    source: CaseFile, domain: Domain, batches: Iterable[Rows], keep: list[int]
-) -> Iterator[tuple[Host, list[pa.Array]]]:
-    """Yield codes and kept columns in pieces that take a few seconds at most, so that the bar moves on any network."""
+def _paced(source: CaseFile, size: int, keep: list[int], *, typed: bool) -> Iterator[tuple[Host, Host, list[pa.Array]]]:
+    """Yield codes, values and kept columns in pieces of a few seconds at most, so that the bar moves on any network."""
     pace = Pace(BATCH_CELLS, first=256)
-    for rows in batches:
+    for rows in source.table.batches(size, stored=keep if typed else ()):
         # With nothing to tell them by, blank rows must stay, or the results would not line up with the cases.
         stay = ~rows.blank | (not keep)
-        codes, kept = source.codes(domain, rows)[stay], [rows.cells.column(i).filter(stay) for i in keep]
+        codes, values = source.codes(rows)[stay], source.values(rows)[stay]
+        kept = [column.filter(stay) for column in rows.stored or map(rows.cells.column, keep)]
         start = 0
         while start < len(codes):
             piece = slice(start, start + pace.next())
-            yield codes[piece], [column[piece] for column in kept]
+            yield codes[piece], values[piece], [column[piece] for column in kept]
             start = piece.stop

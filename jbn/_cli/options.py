@@ -1,58 +1,70 @@
-"""The arguments and options that several commands share."""
+"""The arguments and options that several commands share. `--help` loads this, so it imports nothing slow."""
 
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, NamedTuple, TypeAlias
 
-import typer
-
-from jbn._cli.table_file import Encoding
-from jbn._errors import ArgumentError
-from jbn._exact.question import MEMORY_BUDGET
-from jbn._model.domain import Domain
-from jbn._model.encoding import match_headers
+from typer import Argument, Option
 
 GIB = 2**30
-DEFAULT_BUDGET = MEMORY_BUDGET / GIB
+DEFAULT_BUDGET = 4.0
 
-NetworkFile = Annotated[Path, typer.Argument(metavar="NETWORK", help="A .bif or .uai file, or either with .gz.")]
+Encoding: TypeAlias = Literal["utf-8", "utf-16", "latin-1"]
+Sampler: TypeAlias = Literal[
+    "rejection_sampling", "likelihood_weighting", "importance_sampling", "gibbs", "posterior_sampling"
+]
+Method: TypeAlias = Literal["elimination", "enumeration", "loopy_propagation", Sampler]
+Search: TypeAlias = Literal["order", "hill-climb", "exact", "tree", "pc"]
+
+
+class Dialect(NamedTuple):
+    """What the user has said about how a table is written."""
+
+    missing: list[str] | None
+    encoding: Encoding
+    delimiter: str | None
+    decimal: str | None
+
+
+class Destination(NamedTuple):
+    """Where a result goes: to a file, or else to standard output. `as_json` is about standard output alone."""
+
+    path: Path | None
+    as_json: bool
+
+
+NetworkFile = Annotated[
+    Path, Argument(metavar="NETWORK", help="A .bif, .xmlbif, .net, .xdsl, .uai or .json file, or one with .gz.")
+]
+Cases = Annotated[Path, Argument(metavar="CASES", help="A CSV, TSV or Parquet table with a column for each variable.")]
 Given = Annotated[
     list[str] | None,
-    typer.Option("--given", "-g", metavar="X=x", help="Evidence. X=a,b means one of these. Repeat for more."),
+    Option("--given", "-g", metavar="X=x", help="A state or a number. X=a,b means one of these. Repeat for more."),
 ]
-Output = Annotated[
+Targets = Annotated[
+    list[str] | None, Option("--target", "-t", metavar="VARIABLE", help="Report only this. Repeat for more.")
+]
+TableOutput = Annotated[
     Path | None,
-    typer.Option("--output", "-o", help="A .csv or .tsv file, with .gz to compress it. [default: standard output]"),
+    Option("--output", "-o", metavar="FILE", help="A .csv, .tsv, .json or .parquet file. [default: standard output]"),
 ]
-ModelOutput = Annotated[Path | None, typer.Option("--output", "-o", help="A model file. [default: standard output]")]
-WeightColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of row weights.")]
+ModelOutput = Annotated[
+    Path | None, Option("--output", "-o", metavar="FILE", help="A model file. [default: standard output]")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON: the result, or with --output a report on it.")]
+WeightColumn = Annotated[str | None, Option(metavar="COLUMN", help="The column of row weights.")]
+Continuous = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="Measurements, though the numbers are whole. Repeat for more.")
+]
 Missing = Annotated[
-    list[str] | None, typer.Option(metavar="MARK", help="A mark for an unobserved cell, such as ? or NA.")
+    list[str] | None, Option(metavar="MARK", help="A mark for an unobserved cell, such as ? or NA. Repeat for more.")
 ]
-TableEncoding = Annotated[Encoding, typer.Option(help="The encoding of CASES.")]
+TableEncoding = Annotated[Encoding, Option(help="The encoding of CASES.")]
 Delimiter = Annotated[
-    str | None, typer.Option(metavar="MARK", help=r"What separates cells, such as ';' or '\t'. [default: detect]")
+    str | None, Option(metavar="MARK", help=r"What separates cells, such as ';' or '\t'. [default: detect]")
 ]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same draws.")]
-CheckEvidence = Annotated[bool, typer.Option(help="Check evidence that is d-separated from the targets.")]
-Budget = Annotated[float, typer.Option(metavar="GIB", min=0, help="The memory that exact inference may use, in GiB.")]
-
-
-def variable_names(domain: Domain, names: Iterable[str]) -> list[str]:
-    """Spell typed names as the network does."""
-    return [domain.variables[v] for v in match_headers(domain, ((name, None) for name in names), strict=True)]
-
-
-def parse_given(domain: Domain, given: Iterable[str]) -> dict[str, object]:
-    """Turn `X=x` and `X=a,b` into evidence. Names and labels may themselves hold `=` and `,`."""
-    pairs = []
-    for text in given:
-        cuts = [(text[:i], text[i + 1 :]) for i, character in enumerate(text) if character == "="]
-        name, label = next((cut for cut in cuts if domain.headers.matches(cut[0])), cuts[0] if cuts else (text, ""))
-        if not label.strip():
-            raise ArgumentError(f"--given takes VARIABLE=state, not {text!r}.")
-        pairs.append((name, label))
-    return {
-        domain.variables[v]: set(label.split(",")) if "," in label and not domain.matcher(v).matches(label) else label
-        for v, label in match_headers(domain, pairs, strict=True).items()
-    }
+Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark of CASES. [default: detect]")]
+NumSamples = Annotated[int, Option("--num-samples", "-n", metavar="N", min=1, help="How many samples to draw.")]
+Seed = Annotated[int, Option(metavar="N", min=0, max=2**32 - 1, help="The same seed gives the same draws.")]
+CheckEvidence = Annotated[bool, Option(help="Check evidence that is d-separated from the targets.")]
+Budget = Annotated[float, Option(metavar="GIB", min=0, help="The memory that exact inference may use, in GiB.")]
+Edges = Annotated[list[str] | None, Option(metavar="A->B", help="Edges. Repeat for more.")]

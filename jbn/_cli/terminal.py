@@ -1,10 +1,16 @@
-"""What the commands show to a person: tables, notes and progress. Users' text never acts as markup."""
+"""What the commands print: results, notes and progress. Users' text never acts as markup."""
 
+import json
+import math
+import os
+import re
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
-from jbn._model.display import table_text
+from jbn._cli.options import Destination
+from jbn._errors import Error
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def _printable(text: str) -> str:
@@ -17,11 +23,49 @@ def note(message: str) -> None:
     print(f"jbn: {_printable(message)}", file=sys.stderr)
 
 
+def emit(data: bytes) -> None:
+    """Write UTF-8 to standard output: as it is to a file or a pipe, and to a terminal with no control characters."""
+    if sys.stdout.isatty():
+        data = _CONTROL.sub(lambda found: _printable(found[0]), data.decode()).encode()
+    try:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        # Python flushes again as it exits, and would report the same failure at length.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise Error(f"The output was cut short: {error.strerror}.") from None
+
+
+def show(line: str = "") -> None:
+    emit(f"{_printable(line)}\n".encode())
+
+
 def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    from jbn._model.display import table_text  # it loads JAX
+
     cells = [[_printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
-    print(table_text([_printable(name) for name in header], cells, len(rows), limit=len(rows)))
+    emit(f"{table_text([_printable(name) for name in header], cells, len(rows), limit=len(rows))}\n".encode())
 
 
-def shows_progress(output: Path | None) -> bool:
+def show_json(value: object) -> None:
+    emit(f"{json.dumps(_finite(value), allow_nan=False)}\n".encode())
+
+
+def _finite(value: object) -> object:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def report(to: Destination, **facts: object) -> None:
+    """When the result went to a file, `--json` prints what was written."""
+    if to.path and to.as_json:
+        show_json({"output": str(to.path), **facts})
+
+
+def shows_progress(to: Destination) -> bool:
     """A bar would garble results that go to the same terminal."""
-    return output is not None or not sys.stdout.isatty()
+    return to.path is not None or not sys.stdout.isatty()

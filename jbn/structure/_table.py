@@ -123,14 +123,19 @@ def read_table(
 
 
 def _refuse_identifiers(rows: Data, weights: Host, listed: States) -> None:
-    known, count = rows._domain, max(len(rows), weights.sum())
+    known = rows._domain
     for v, (name, size) in enumerate(zip(known.variables, known.sizes, strict=True)):
-        suspect = size > (most := max(_MANY_STATES, count / 2)) and name not in listed
-        if suspect and (distinct := len(np.unique(rows.codes[:, v]))) > most:
-            raise EvidenceError(
-                f"The column {name!r} has {distinct:,} different labels in {len(rows):,} rows, as an identifier does. "
-                f"Leave it out with `variables`, or if it is a measurement pass states={{{name!r}: None}}."
-            )
+        if size > _MANY_STATES and name not in listed:
+            advice = f"Leave it out with `variables`, or if it is a measurement pass states={{{name!r}: None}}."
+            refuse_identifier(name, int((np.unique(rows.codes[:, v]) >= 0).sum()), len(rows), weights.sum(), advice)
+
+
+def refuse_identifier(name: str, num_labels: int, num_rows: int, total_weight: float, advice: str) -> None:
+    if num_labels > max(_MANY_STATES, num_rows / 2, total_weight / 2):
+        raise EvidenceError(
+            f"The column {name!r} has {num_labels:,} different labels in {num_rows:,} rows, as an identifier does. "
+            + advice
+        )
 
 
 def _by_variable(known: Domain, header: str, column: object) -> dict[str, Host]:

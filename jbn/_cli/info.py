@@ -1,0 +1,69 @@
+"""`jbn info`: what a model file holds."""
+
+from pathlib import Path
+from typing import Any
+
+import jbn
+from jbn._cli.model_file import kind_of
+from jbn._cli.terminal import show, show_json, show_table
+from jbn._exact.question import bytes_text
+
+_SHOWN = 8
+"""A longer list of states or parents is cut short for the eye, and is whole in JSON."""
+
+
+def describe(network: Path, as_json: bool) -> None:
+    model = jbn.read(network)
+    kind, model = kind_of(model), model.mean() if isinstance(model, jbn.Posterior) else model
+    variables, facts = _variables(model), _facts(model)
+    if as_json:
+        show_json({"kind": kind, **facts, "variables": variables})
+        return
+    counts = {"variable": len(variables)} | {x: facts.get(f"num_{x}s") for x in ("edge", "factor", "parameter")}
+    listed = (f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count is not None)
+    show(f"{kind[0].upper()}{kind[1:]}: {', '.join(listed)}")
+    if "width" in facts:
+        show(f"Exact inference with no evidence: width {facts['width']}, {bytes_text(facts['peak_bytes'])}")
+    show()
+    show_table(list(variables[0]), [[_text(cell) for cell in variable.values()] for variable in variables])
+
+
+def _facts(model: Any) -> dict[str, Any]:
+    if isinstance(model, jbn.decision.InfluenceDiagram):
+        return {"num_edges": len(model.dag.edges)}
+    if isinstance(model, jbn.MarkovNetwork):
+        facts = {"num_edges": len(model.graph.edges), "num_factors": len(model._scopes)}
+    else:
+        facts = {"num_edges": sum(len(model.parents(v)) for v in model.variables)}
+    facts["num_parameters"] = int(model.num_parameters)
+    if isinstance(model, jbn.dynamic.DynamicNetwork):
+        return facts
+    plan = jbn.plan(model)
+    return facts | {"width": plan.width, "peak_bytes": int(plan.peak_bytes)}
+
+
+def _variables(model: Any) -> list[dict[str, Any]]:
+    if isinstance(model, jbn.MarkovNetwork):
+        return [
+            {"name": v, "states": model.states(v), "neighbors": tuple(sorted(model.graph.markov_blanket(v)))}
+            for v in model.variables
+        ]
+    net, graph, roles = model, model, {}
+    if isinstance(model, jbn.decision.InfluenceDiagram):
+        net, graph = model.network, model.dag
+        roles = dict.fromkeys(model.decisions, "Decision") | dict.fromkeys(model.utilities, "Utility")
+    return [
+        {
+            "name": v,
+            "kind": roles.get(v) or type(net[v]).__name__,
+            "states": net.states(v) if v in net else (),
+            "parents": graph.parents(v),
+        }
+        for v in graph.variables
+    ]
+
+
+def _text(cell: str | tuple[str, ...]) -> str:
+    if isinstance(cell, str):
+        return cell
+    return ", ".join(cell) if len(cell) <= _SHOWN else f"{', '.join(cell[:3])} ... {cell[-1]} ({len(cell):,})"

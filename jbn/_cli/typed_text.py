@@ -1,0 +1,55 @@
+"""Names, evidence and edges, as they are typed on the command line."""
+
+import itertools
+import re
+from collections.abc import Iterable
+
+from jbn._errors import ArgumentError
+from jbn._graph.dag import DAG
+from jbn._model.domain import Domain
+from jbn._model.encoding import match_headers
+
+_DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+\s*")
+
+
+def variable_names(domain: Domain, names: Iterable[str]) -> list[str]:
+    """Spell typed names as the network does."""
+    return [domain.by_position[v] for v in match_headers(domain, ((name, None) for name in names), strict=True)]
+
+
+def parse_given(domain: Domain, given: Iterable[str]) -> dict[str, object]:
+    """Turn `X=x` and `X=a,b` into evidence. Names and labels may themselves hold `=` and `,`."""
+    pairs = []
+    for text in given:
+        cuts = [(text[:i], text[i + 1 :]) for i, character in enumerate(text) if character == "="]
+        name, label = next((cut for cut in cuts if domain.headers.matches(cut[0])), cuts[0] if cuts else (text, ""))
+        if not label.strip():
+            raise ArgumentError(f"--given takes VARIABLE=state, not {text!r}.")
+        pairs.append((name, label))
+    matched = match_headers(domain, pairs, strict=True)
+    return {domain.by_position[v]: _observation(domain, v, label) for v, label in matched.items()}
+
+
+def _observation(domain: Domain, v: int, label: str) -> object:
+    is_continuous = v >= len(domain.variables)
+    if not is_continuous and domain.matcher(v).matches(label):
+        return label
+    if (is_continuous or domain.matcher(v).bins) and _DECIMAL_COMMA.fullmatch(label):
+        raise ArgumentError(f"--given takes a number with a decimal point and no comma, not {label!r}.")
+    if is_continuous and label.strip().lstrip("+-").casefold() == "nan":
+        raise ArgumentError(f"{label!r} is no value of {domain.by_position[v]!r}. If it is unobserved, leave it out.")
+    return set(label.split(",")) if "," in label and not is_continuous else label
+
+
+def parse_edges(text: str) -> DAG:
+    """Commas or lines separate chains such as A->B->C. A chain may be one name."""
+    parents: dict[str, dict[str, None]] = {}
+    for chain in filter(str.strip, text.replace("\n", ",").split(",")):
+        names = [name.strip() for name in chain.split("->")]
+        if not all(names):
+            raise ArgumentError(f"An arrow in {chain.strip()!r} has no name at one end. Write 'A->B, C->B'.")
+        for name in names:
+            parents.setdefault(name, {})
+        for parent, child in itertools.pairwise(names):
+            parents[child][parent] = None
+    return DAG({child: tuple(found) for child, found in parents.items()})
