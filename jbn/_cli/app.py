@@ -1,6 +1,8 @@
 """The `jbn` command, and how it ends when something fails."""
 
+import signal
 import sys
+import threading
 import warnings
 from importlib.metadata import version
 from typing import Annotated
@@ -36,6 +38,7 @@ def _jbn(
 
 
 def main() -> None:
+    usual, sys.unraisablehook = sys.unraisablehook, _interrupt_again
     try:
         with warnings.catch_warnings(action="default", category=AccuracyWarning):
             warnings.simplefilter("default", FitWarning)
@@ -46,9 +49,19 @@ def main() -> None:
         status, problem = _ending(error)
         if status == _OWN_FAULT and sys.flags.dev_mode:
             raise
+    finally:
+        sys.unraisablehook = usual
     if problem:
         note(f"error: {problem}")
     sys.exit(status)
+
+
+def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
+    """Ctrl-C is lost if it lands in JAX's callback for the garbage collector, so it is sent again once that is over."""
+    if isinstance(lost.exc_value, KeyboardInterrupt):
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(lost)
 
 
 def _ending(error: BaseException) -> tuple[int, str]:
