@@ -157,7 +157,7 @@ def seasons():
 
 def test_continuous_nodes_come_back(again):
     assert_same(again(hybrid(), ".net"), hybrid())
-    net = hybrid(Node("U", jbn.Uniform([-1, 0], [2, 0.5]), parents=["A"]))
+    net = hybrid(Node("U", jbn.Uniform([-1e20, -0.1], [1, 0.3]), parents=["A"]))
     assert_same(again(net, ".xdsl"), net)
 
 
@@ -186,6 +186,8 @@ def test_dynamic_networks_come_back(again):
             ".xdsl",
             "'P', which is a Probit",
         ),
+        (lambda: jax.tree.map(lambda x: x.astype("bfloat16"), jbn.examples.sprinkler()), ".net", "has bfloat16"),
+        (lambda: jax.tree.map(lambda x: -x, jbn.markov_network(jbn.examples.sprinkler())), ".uai", "negative"),
         (diagram, ".bif", "no decisions or utilities, such as 'Test'"),
         (seasons, ".net", "NET cannot hold a DynamicNetwork"),
         (lambda: jbn.markov_network(jbn.examples.sprinkler()), ".xdsl", "cannot hold a MarkovNetwork"),
@@ -278,6 +280,8 @@ def test_xml_is_read_in_the_encoding_that_it_declares(encoding, parse):
 NODE = 'node A { states = ("a" "b"); }\n'
 VARIABLE = "<BIF VERSION='0.3'><NETWORK>\n<VARIABLE><NAME>A</NAME><OUTCOME>a</OUTCOME></VARIABLE>\n{}</NETWORK></BIF>"
 CHILD = '<cpt id="B"{}><state id="b"/><parents>{}</parents><probabilities>1 1 1</probabilities></cpt>'
+LATER = '<cpt id="B" order="1"><parents>B</parents><probabilities>2 1 1</probabilities></cpt>'
+BLOCK = "variable A {{ type discrete [2] {{ a b }}; }}\nprobability (A) {{ default .5 .5; {} }}"
 WIDE = "".join(f"node P{i} {{ states = (a b c d); }}" for i in range(30))
 
 
@@ -292,13 +296,28 @@ WIDE = "".join(f"node P{i} {{ states = (a b c d); }}" for i in range(30))
         (".net", NODE + "potential (A) { model_data = (Binomial(1, .5)); }", "line 2: 'A' is defined by an expression"),
         (".net", NODE + "potential (A | B) { data = (1 1); }", "line 2: .*'B', which is not declared"),
         (".net", NODE + "potential (A | A) { data = (1 1 1 1); }", "line 2: .*A"),
+        (".net", NODE + "potential (A) { data = ((1)(1)); }", "line 2: the brackets in the data of 'A'"),
+        (".net", NODE + "potential (A) { data = ((1 1); }", "line 2: the brackets in the data of 'A'"),
+        (".bif", BLOCK.format("property x table 1 0;"), "line 2: a property lacks its ';'"),
+        (".bif", BLOCK.format("property x\ntable /* a */ 1 // b\n 0;"), "line 2: a property lacks its ';'"),
+        (".bif", BLOCK.format("property function = max // noisy\n;"), "line 2: 'A' is defined by 'function max'"),
+        (".uai", "BAYES 2 2 2 2 1 0 2 0 1 2 0.2 0.8 4 0.9 0.4 0.1 0.6", "as pgmpy writes them"),
+        (".xdsl", xdsl('<decision id="D"><parent>A</parent></decision>'), "line 3: 'D' has a <parent>"),
+        (".xdsl", '<!DOCTYPE smile SYSTEM "absent.dtd">' + xdsl().replace('"a"', '"&eacute;"'), "such as 'eacute'"),
+        (".xdsl", equation("Uniform(5, 1)"), "first bound is not below"),
+        (
+            ".xdsl",
+            xdsl(CHILD.format(' dynamic="plate"', "A"), after=f"<dynamic>{LATER}</dynamic>"),
+            r"line 4: The row \(A=a, B\[t-1\]=b\)",
+        ),
+        (".xml", VARIABLE.format("<VARIABLE><NAME>CO<sub>2</sub></NAME></VARIABLE>"), "line 3: <name> has a <sub>"),
         (".net", NODE + "function F { }", "line 2: 'F' is a Hugin 'function'"),
         (".net", "decision D { states = (a b); }\npotential (D) { data = (1 0); }", "line 2: the decision 'D' has a"),
         (".net", "continuous node X { }\npotential (X) { data = normal(0, -1); }", "line 2: .*negative variance"),
         (".net", NODE + "continuous node X { }\npotential (A | X) { data = (1 1); }", "line 3: 'A' has the continuous"),
         (".net", WIDE + NODE + f"potential (A | {' '.join(f'P{i}' for i in range(30))}) {{ data = 1; }}", "limits"),
         (".net", 'node A { states = ("caf\xe9"); }'.encode("latin-1"), "line 1: .*not UTF-8"),
-        (".xml", VARIABLE.format("<DEFINITION><FOR>A</FOR><ENTRY/></DEFINITION>"), "line 3: .*'A' has a <ENTRY>"),
+        (".xml", VARIABLE.format("<DEFINITION><FOR>A</FOR><ENTRY/></DEFINITION>"), "line 3: .*'A' has a <entry>"),
         (".xml", VARIABLE.format("<DEFINITION><FOR>A</FOR></DEFINITION>"), "line 3: 'A' has no <table>"),
         (".xml", VARIABLE.format("<DEFINITION><FOR>A</FOR><TABLE>0,5</TABLE></DEFINITION>"), "line 3: .*needs numbers"),
         (".xml", xdsl(), "line 1: expected <bif>, but found <smile>"),
@@ -324,7 +343,7 @@ WIDE = "".join(f"node P{i} {{ states = (a b c d); }}" for i in range(30))
         (".xdsl", equation("Uniform(0, 1) + X"), "mixes uniform noise"),
         (".xdsl", equation("If(X, 1, 2)"), "branches on a continuous value"),
         (".xdsl", equation("Choose(A, 1, 2)"), "chooses among 2 formulas"),
-        (".xdsl", equation("1/0"), "line 4: .*'Y'"),
+        (".xdsl", equation("1/0"), "line 4: .*'Y' divides by zero"),
         (".xdsl", equation("(" * 10_000), "limit of 100 brackets"),
         (".xdsl", equation("Normal(" * 10_000), "limit of 100 brackets"),
     ],
@@ -336,10 +355,17 @@ def test_faults_are_refused_by_name_and_line(suffix, text, message, parse):
 
 
 @pytest.mark.parametrize("suffix", [*NAMED, ".uai", ".json"])
-def test_the_size_limit_holds_after_decompression(suffix, parse, monkeypatch):
+def test_the_size_limit_holds_after_decompression_and_in_writing(suffix, parse, again, monkeypatch):
     monkeypatch.setattr("jbn._io.files.MAX_BYTES", 1000)
     with pytest.raises(jbn.FormatError, match="limit of 1,000 bytes"):
         parse(gzip.compress(b" " * 1001), f"{suffix}.gz")
+    with pytest.raises(jbn.FormatError, match="would be longer than the limit"):
+        again(jbn.network([Node("A", Table(np.full(500, 0.002)), states=range(500))]), f"{suffix}.gz")
+
+
+def test_escapes_in_quoted_names(parse):
+    net = parse(r'node A { states = ("caf\u00e9" "a\t\"b\\"); } potential (A) { data = (1 1); }', ".net")
+    assert net.states("A") == ("café", 'a\t"b\\')
 
 
 @pytest.mark.parametrize(

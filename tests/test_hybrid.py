@@ -300,22 +300,20 @@ def test_faults_in_a_cpd_name_the_variable(cpd, states, message):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda net, folder: jbn.write(net, folder / "net.bif"),
-        lambda net, folder: jbn.write(net, folder / "net.uai"),
-        lambda net, _: jbn.markov_network(net),
-        lambda net, _: jbn.loopy_propagation(net, {}),
-        lambda net, _: jbn.probability(net, jbn.Is("Subsidy", 1)),
-        lambda net, _: jbn.information.entropy(net),
-        lambda net, _: jbn.sensitivity.derivatives(net, jbn.Is("Subsidy", 1)),
-        lambda net, _: jbn.importance_sampling(KEY, net, {}, 10),
-        lambda net, _: jbn.query(net, ["Subsidy", "Cost"]),
-        lambda net, _: jbn.most_probable(net, targets="Cost"),
-        lambda net, _: net.table("Buys"),
+        lambda net: jbn.markov_network(net),
+        lambda net: jbn.loopy_propagation(net, {}),
+        lambda net: jbn.probability(net, jbn.Is("Subsidy", 1)),
+        lambda net: jbn.information.entropy(net),
+        lambda net: jbn.sensitivity.derivatives(net, jbn.Is("Subsidy", 1)),
+        lambda net: jbn.importance_sampling(KEY, net, {}, 10),
+        lambda net: jbn.query(net, ["Subsidy", "Cost"]),
+        lambda net: jbn.most_probable(net, targets="Cost"),
+        lambda net: net.table("Buys"),
     ],
 )
-def test_what_needs_discrete_variables_says_so(call, tmp_path):
+def test_what_needs_discrete_variables_says_so(call):
     with pytest.raises(jbn.ArgumentError, match="continuous"):
-        call(HARVEST, tmp_path)
+        call(HARVEST)
 
 
 def test_a_point_mass_in_a_state_that_is_ruled_out_does_not_count():

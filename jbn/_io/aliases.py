@@ -20,7 +20,7 @@ _KEYWORDS = (
     "class|continuous|data|decision|default|discrete|experience|fading|function|instance|label|net|network|node|normal"
     "|position|potential|probability|property|states|table|temporal|type|utility|variable"
 )
-IDENTIFIER = re.compile(rf"(?!(?:{_KEYWORDS})\Z)[A-Za-z][A-Za-z0-9_]*")
+IDENTIFIER = re.compile(rf"(?!(?:{_KEYWORDS})\Z|(?:table|default)[0-9eE])[A-Za-z][A-Za-z0-9_]*")
 """What every tool takes as a name in every format."""
 
 

@@ -11,13 +11,13 @@ from jbn._arrays import Host
 from jbn._cpd.table import Table
 from jbn._errors import listing
 from jbn._io.aliases import NOTE
-from jbn._io.bif_scanner import BifScanner
+from jbn._io.bif_scanner import BifScanner, without_comments
 from jbn._io.draft import Draft
 from jbn._model.building import Node
 
 _NOTE = re.compile(rf'\s*{NOTE} = "([^"]*)"\s*')
-_SWALLOWED_ROW = re.compile(r"\n[ \t]*(?:\([^\n]*\)|table|default)\s*[\d.][\d.eE+\-,\s]*\Z")
-_FUNCTION = re.compile(r'\s*"?\s*function\s+(\w+)\s*"?\s*')
+_SWALLOWED_ROW = re.compile(r"(?:\)|\btable|\bdefault)\s*+[\d.][\d.eE+\-,\s]*+\Z")
+_FUNCTION = re.compile(r'\s*+"?\s*+function[\s=]++(\w+)\s*+"?\s*+')
 
 
 @dataclass
@@ -130,7 +130,7 @@ class _Parser:
             start = scanner.position
             scanner.position += len(token)
             if token == "property":
-                text = scanner.property_text()
+                text = without_comments(scanner.property_text())
                 if _SWALLOWED_ROW.search(text):
                     raise scanner.error(f"a property lacks its ';' {context}, and runs on into a row.", start)
                 # Such a block lists only some rows, and the file does not say how they combine.

@@ -6,11 +6,18 @@ from jbn._errors import FormatError
 from jbn._io.scanner import QUOTED, Scanner, unquoted
 
 _BARE_WORDS = re.compile(r'(?:[^;(){}"/]++|/(?![/*]))*+')
-_PROPERTY = re.compile(rf"((?:{QUOTED}|[^;])*+);")
+_COMMENT = r"//[^\n]*|/\*[\s\S]*?\*/"
+# After a quote that is not closed, the rest of the line is plain text.
+_PROPERTY = re.compile(rf'((?:{QUOTED}|"[^;\n]*+|[^;"]++)*+);')
+_REMARK = re.compile(r"//[^\n]*+|/\*[\s\S]*?(?:\*/|\Z)")
+
+
+def without_comments(text: str) -> str:
+    return _REMARK.sub(" ", text)
 
 
 class BifScanner(Scanner):
-    skip = re.compile(r"(?:\s+|//[^\n]*|/\*[\s\S]*?\*/)*+")
+    skip = re.compile(rf"(?:\s+|{_COMMENT})*+")
     token = re.compile(rf'{QUOTED}|(?:[^\s,;|(){{}}\[\]"/]|/(?![/*]))++|\S')
 
     def unexpected(self, wanted: str) -> FormatError:

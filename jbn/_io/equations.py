@@ -17,8 +17,8 @@ _MAX_WORK = 2**30
 
 # A value is an array `[*discrete parents, terms]`, whose axes broadcast. The terms are the weights of the continuous
 # parents, and then these.
-_BIAS, _SCALE, _WIDTH = -3, -2, -1
-"""The constant, the standard deviation of normal noise, and the width of uniform noise that starts at 0."""
+_BIAS, _SCALE, _FROM, _TO = range(-4, 0)
+"""The constant, the standard deviation of normal noise, and the ends of uniform noise."""
 
 
 class Equation:
@@ -30,7 +30,7 @@ class Equation:
         self._name, self._error, self._states = name, error, parents
         self._discrete = [parent for parent, states in parents.items() if states]
         self._inputs = {parent: i for i, parent in enumerate(p for p, states in parents.items() if not states)}
-        self._shape = (*(len(parents[parent]) for parent in self._discrete), len(self._inputs) + 3)
+        self._shape = (*(len(parents[parent]) for parent in self._discrete), len(self._inputs) + 4)
         self._tokens = (found[0] for found in _TOKEN.finditer(text))
         self._next, self._depth, self._work = next(self._tokens, ""), 0, 0
 
@@ -56,12 +56,14 @@ class Equation:
         return self._cpd(np.reshape(rows, self._shape))
 
     def _cpd(self, value: Host) -> CPD:
-        weights, bias, scale, width = value[..., :_BIAS], value[..., _BIAS], value[..., _SCALE], value[..., _WIDTH]
-        if not width.any():
+        if not np.isfinite(value).all():
+            raise self._fault("divides by zero, or has a number that is too large")
+        weights, bias, scale = value[..., :_BIAS], value[..., _BIAS], value[..., _SCALE]
+        if not (uniform := _is_uniform(value)).any():
             return LinearGaussian(weights, bias, scale)
-        if self._inputs or scale.any() or not width.all():
+        if self._inputs or scale.any() or not uniform.all():
             raise self._fault("mixes uniform noise with other terms")
-        return Uniform(bias + np.minimum(width, 0), bias + np.maximum(width, 0))
+        return Uniform(bias + value[..., _FROM:].min(-1), bias + value[..., _FROM:].max(-1))
 
     def _sum(self) -> Host:
         self._depth += 1
@@ -118,7 +120,9 @@ class Equation:
                 return self._noisy(mean, self._not_negative(scale, "standard deviation"))
             case "uniform":
                 low, high = (self._constant(end, "has a bound that varies") for end in self._arguments(2))
-                return self._add(self._term(_BIAS, low), self._term(_WIDTH, high - low))
+                if (low >= high).any():
+                    raise self._fault("has a Uniform whose first bound is not below its second")
+                return self._counted(self._term(_FROM, low) + self._term(_TO, high))
             case "if":
                 test, then, otherwise = self._arguments(3)
                 return self._choose(
@@ -149,7 +153,7 @@ class Equation:
         return self._add(mean, self._term(_SCALE, scale))
 
     def _add(self, a: Host, b: Host) -> Host:
-        if (a[..., _WIDTH] * b[..., _WIDTH]).any():
+        if (_is_uniform(a) & _is_uniform(b)).any():
             raise self._fault("adds uniform noise twice")
         total = self._counted(a + b)
         total[..., _SCALE] = np.hypot(a[..., _SCALE], b[..., _SCALE])
@@ -197,6 +201,10 @@ class Equation:
 
     def _fault(self, problem: str) -> FormatError:
         return self._error(f"the formula of {self._name!r} {problem}.")
+
+
+def _is_uniform(value: Host) -> Host:
+    return np.asarray(value[..., _FROM] != value[..., _TO])
 
 
 def _is_constant(value: Host) -> bool:

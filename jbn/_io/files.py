@@ -78,7 +78,11 @@ def write(net: Any, path: Location, *, portable: bool = False) -> None:
     file = model_path(path)
     lines = model_text(net, _suffix(file), portable=portable)
     with replacing(file) as stream, np.errstate(all="ignore"):
-        stream.writelines(line.encode() for line in lines)
+        written = 0
+        for line in lines:
+            written += stream.write(line.encode())
+            if written > MAX_BYTES:
+                raise FormatError(f"{file} would be longer than the limit of {MAX_BYTES:,} bytes, and not read back.")
 
 
 def model_text(model: Any, suffix: str, *, portable: bool = False) -> Iterable[str]:

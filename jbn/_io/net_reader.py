@@ -20,6 +20,7 @@ _NAME = re.compile(r'[^\s%"(){}|;=,]++')
 _VALUE = re.compile(rf'(?:[^;{{}}="%]++|{QUOTED}|%[^\n]*+)*+')
 _ITEM = re.compile(rf'%[^\n]*|({QUOTED}|[^\s%"(),]+)')
 _COMMENT = re.compile(r"%[^\n]*")
+_ROW = re.compile(r"\(([^()]*+)\)")
 _KINDS: dict[str, Kind] = {"node": "chance", "decision": "decision", "utility": "utility"}
 
 
@@ -138,9 +139,17 @@ class _Parser(Scanner):
             return Utility(name, values, parents=parents)
         if kind == "decision":
             return draft.decision(name, parents, values, data.place)
+        self.check_rows(name, data, len(states))
         if self.by_agrum and self.first_parent_is_fastest(potential, values.shape):
             values = first_parent_slowest(values)
         return Node(name, Table(_normalized(values)), parents=parents, states=states)
+
+    def check_rows(self, name: str, data: _Value, size: int) -> None:
+        """Any weights make a row, so only the brackets can show that a table has another shape than its family."""
+        text = _COMMENT.sub("", data.text)
+        rows = _ROW.findall(text)
+        if text.count("(") != text.count(")") or (len(rows) > 1 and any(len(row.split()) != size for row in rows)):
+            raise self.error(f"the brackets in the data of {name!r} must pair up around rows of {size}.", data.place)
 
     def first_parent_is_fastest(self, potential: _Potential, shape: tuple[int, ...]) -> bool:
         """Old versions of aGrUM reverse Hugin's order. All say in a comment which row is which."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from jbn._cpd.continuous import LinearGaussian
+from jbn._errors import FormatError
 from jbn._io.aliases import NOTE, Spelling, aliased
 from jbn._io.equations import weighted_terms
 from jbn._io.nodes import nodes_of, numbers_of, positions_of, rows_text, states_of
@@ -35,7 +36,9 @@ def format_net(model: object, portable: bool = False) -> Iterator[str]:
         yield f"\npotential ({node.name}{' | ' * bool(node.parents)}{' '.join(node.parents)})\n{{\n"
         shape = [sizes[parent] for parent in node.parents if sizes[parent]]
         if isinstance(node, Node) and isinstance(node.cpd, LinearGaussian):
-            yield from _data(_normals(node.cpd, [parent for parent in node.parents if not sizes[parent]]), shape)
+            yield from _data(
+                _normals(node.name, node.cpd, [parent for parent in node.parents if not sizes[parent]]), shape
+            )
         elif isinstance(node, Node):
             yield from _data((f"({row})" for row in rows_text(numbers_of(node))), shape)
         elif not isinstance(node, Decision):
@@ -43,7 +46,9 @@ def format_net(model: object, portable: bool = False) -> Iterator[str]:
         yield "}\n"
 
 
-def _normals(cpd: LinearGaussian, inputs: Sequence[str]) -> Iterator[str]:
+def _normals(name: str, cpd: LinearGaussian, inputs: Sequence[str]) -> Iterator[str]:
+    if ((cpd.scale > 1e150) | ((cpd.scale > 0) & (cpd.scale < 1e-150))).any():
+        raise FormatError(f"NET gives variances, and that of {name!r} is beyond the range of a float.")
     for at in np.ndindex(cpd.bias.shape):
         mean = str(cpd.bias[at]) + "".join(weighted_terms(cpd.weights[at], inputs))
         yield f"normal ({mean}, {float(cpd.scale[at]) ** 2!r})"

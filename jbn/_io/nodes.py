@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+import jax
 import networkx as nx
 import numpy as np
 
@@ -14,6 +15,7 @@ from jbn._cpd.deterministic import Deterministic
 from jbn._cpd.noisy import NoisyMax, NoisyOr
 from jbn._cpd.table import Table
 from jbn._errors import FormatError
+from jbn._io.limits import MAX_PARENTS
 from jbn._model.building import Node, check_rows
 from jbn._model.hybrid import as_hybrid
 from jbn._model.network import Network
@@ -52,6 +54,7 @@ def nodes_of(model: object, title: str, kinds: Collection[type] = ()) -> list[An
         return [found[v] for v in model.dag.variables]
     if not isinstance(model, Network):
         raise FormatError(f"{title} cannot hold a {type(model).__name__}. Write a .json file.")
+    check_dtype(model, title)
     tables = as_hybrid(model)._discrete
     # Arithmetic on the pytree may have left rows that are no distribution at all.
     check_rows(tables._structure, tables._entries)
@@ -59,6 +62,11 @@ def nodes_of(model: object, title: str, kinds: Collection[type] = ()) -> list[An
         Node(v, _cpd(model, v, title, kinds), parents=model.parents(v), states=model.states(v) or None)
         for v in model.variables
     ]
+
+
+def check_dtype(model: object, title: str) -> None:
+    if odd := {str(leaf.dtype) for leaf in jax.tree.leaves(model)} - {"float32", "float64"}:
+        raise FormatError(f"{title} is written from float32 or float64, and this model has {min(odd)}. Cast it.")
 
 
 def _cpd(net: Network, variable: str, title: str, kinds: Collection[type]) -> CPD:
@@ -73,6 +81,8 @@ def _cpd(net: Network, variable: str, title: str, kinds: Collection[type]) -> CP
     if isinstance(cpd, NoisyMax) and NoisyMax in kinds:
         return replace(cpd, effects=[*map(np.asarray, cpd.effects)], leak=np.asarray(cpd.leak))
     table = np.asarray(net.table(variable))
+    if table.ndim > MAX_PARENTS + 1:
+        raise FormatError(f"The table of {variable!r} goes past the limit of {MAX_PARENTS} parents.")
     if isinstance(cpd, Deterministic) and Deterministic in kinds:
         return Deterministic(table.argmax(-1))
     totals = table.sum(-1, np.float64, keepdims=True)

@@ -6,11 +6,17 @@ from typing import ClassVar
 from jbn._errors import FormatError
 
 QUOTED = r'"(?:[^"\\\n]|\\.)*+"'
-_ESCAPE = re.compile(r"\\(.)")
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
+_CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 
 
 def unquoted(token: str) -> str:
-    return _ESCAPE.sub(r"\1", token[1:-1]) if token.startswith('"') else token
+    """Escapes are Java's."""
+
+    def meaning(escape: re.Match[str]) -> str:
+        return chr(int(escape[1][1:], 16)) if len(escape[1]) > 1 else _CONTROLS.get(escape[1], escape[1])
+
+    return _ESCAPE.sub(meaning, token[1:-1]) if token.startswith('"') else token
 
 
 def at_line(source: str, line: int, message: str) -> FormatError:

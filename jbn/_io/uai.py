@@ -10,15 +10,15 @@ from jbn._arrays import Host
 from jbn._cpd.table import Table
 from jbn._errors import FormatError, ModelError
 from jbn._io.limits import MAX_ENTRIES, MAX_PARENTS
-from jbn._io.nodes import nodes_of
+from jbn._io.nodes import check_dtype, nodes_of, numbers_of, rows_text
 from jbn._model.building import Node
 from jbn._model.domain import Domain, domain
 from jbn._model.labels import MISSING
-from jbn._model.markov import MarkovNetwork, Scopes, from_tables, markov_network
+from jbn._model.markov import MarkovNetwork, Scopes, from_tables
 from jbn._model.network import Network
 from jbn._model.nodes import network
 
-_ROUNDING = 1e-5
+_ROUNDING = 5e-5
 """For each entry of a row. A BAYES file whose rows are further from summing to 1 is read as factors."""
 _MAX_STATES = 2**20
 """Of all the variables together."""
@@ -107,10 +107,19 @@ def _scope(tokens: _Tokens, number: int, count: int) -> tuple[int, ...]:
     return scope
 
 
+def _is_conditional(table: Host) -> bool:
+    return bool((abs(table.sum(-1) - 1) <= min(_ROUNDING * table.shape[-1], 1e-3)).all())
+
+
 def _directed(known: Domain, scopes: Scopes, tables: Sequence[Host]) -> Network | None:
     if sorted(scope[-1:] for scope in scopes) != [(v,) for v in range(len(known.variables))]:
         return None
-    if any((abs(table.sum(-1) - 1) > min(_ROUNDING * table.shape[-1], 1e-3)).any() for table in tables):
+    if not all(map(_is_conditional, tables)):
+        if all(_is_conditional(table.reshape(table.shape[-1], -1).T) for table in tables):
+            raise ModelError(
+                "its tables sum to 1 only with the child varying slowest, as pgmpy writes them, against the format. "
+                "Save the network as BIF instead."
+            )
         return None
     return network(
         Node(known.variables[v], Table(table), parents=[known.variables[p] for p in parents], states=known.states[v])
@@ -119,18 +128,21 @@ def _directed(known: Domain, scopes: Scopes, tables: Sequence[Host]) -> Network 
 
 
 def format_uai(model: object, portable: bool = False) -> Iterator[str]:
-    """Every tool reads the one form that there is, so `portable` changes nothing."""
-    if not isinstance(model, MarkovNetwork):
-        nodes_of(model, "UAI")  # refuses by name what is no table
-    assert isinstance(model, Network | MarkovNetwork)
-    undirected = markov_network(model) if isinstance(model, Network) else model
-    yield f"{'MARKOV' if undirected is model else 'BAYES'}\n{len(model.variables)}\n"
-    yield f"{_line(model._domain.sizes)}{len(undirected._scopes)}\n"
-    yield from (_line((len(scope), *scope)) for scope in undirected._scopes)
-    for factor in undirected.factors:
-        values = np.atleast_1d(factor.values)
-        yield f"\n{values.size}\n"
-        yield from map(_line, values.reshape(-1, values.shape[-1]).astype(str).tolist())
+    """UAI has only tables and no names, so `portable` changes nothing."""
+    if isinstance(model, MarkovNetwork):
+        check_dtype(model, "UAI")
+        if not ((values := np.asarray(model._single)) >= 0).all() or not np.isfinite(values).all():
+            raise FormatError("This Markov network has entries that are negative or not finite.")
+        kind, scopes, tables = "MARKOV", model._scopes, [np.asarray(factor.values) for factor in model.factors]
+    else:
+        tables = [numbers_of(node) for node in nodes_of(model, "UAI")]
+        assert isinstance(model, Network)
+        kind, scopes = "BAYES", model._structure.families
+    yield f"{kind}\n{len(model.variables)}\n{_line(model._domain.sizes)}{len(scopes)}\n"
+    yield from (_line((len(scope), *scope)) for scope in scopes)
+    for table in tables:
+        yield f"\n{table.size}\n"
+        yield from (f"{row}\n" for row in rows_text(table))
 
 
 def parse_evidence(text: str, source: str, known: Domain) -> Host:

@@ -33,6 +33,10 @@ _KINDS: dict[str, Kind] = {
     "utility": "utility",
     "mau": "utility",
 }
+_PARTS = (
+    *("state", "parents", "probabilities", "resultingstates", "strengths", "parameters", "definition", "utilities"),
+    *("weights", "expression", "property", "discretization", "intervals", "pointvalues", "cost", "obscost"),
+)
 _REVERSING_AGRUM = "aGrUM 3.3.1"
 """It lists a table with the first parent fastest, against the format. What other versions do is not known."""
 
@@ -51,7 +55,7 @@ def _parents(element: Element) -> list[str]:
 
 
 def _properties(element: Element) -> dict[str, str]:
-    return {_name(child): child.text for child in element.all("property")}
+    return {_name(child): "".join(child.pieces).strip() for child in element.all("property")}
 
 
 class _Reader:
@@ -66,6 +70,7 @@ class _Reader:
             name = _name(element)
             if element.tag not in _KINDS:
                 raise element.error(f"{name!r} is a <{element.tag}>, which jbn does not read. Change it to a table.")
+            element.only(repr(name), *_PARTS)
             self.draft.declare(name, _KINDS[element.tag], [*map(_name, element.all("state"))], element.line)
             if NOTE in (properties := _properties(element)):
                 self.draft.notes[name] = properties[NOTE]
@@ -169,6 +174,7 @@ class _Reader:
                 )
             if name not in plate and not plate.isdisjoint(_parents(element)):
                 raise element.error(f"{name!r} is outside the plate, so it cannot have a parent on it.")
+        lines: dict[str, int] = {}
         first = {node.name: node for node in nodes if isinstance(node, Node)}
         later = {
             v: replace(node, cpd=Deterministic("max"), parents=[dynamic.Previous(v)])
@@ -184,6 +190,14 @@ class _Reader:
             parents = [*first[name].parents, *map(dynamic.Previous, _parents(element))]
             self.draft.check_family(name, parents, element.line)
             later[name] = replace(first[name], cpd=self.cpd(element, parents), parents=parents)
+            lines[name] = element.line
         # Sorting by name's place is stable, so each variable's two nodes stay side by side.
         steps = [*first.values(), *(first | later).values()]
-        return self.draft.build(steps, lambda both: dynamic.network(both[::2], both[1::2]))  # type: ignore[arg-type]
+
+        def make(both: Sequence[Any]) -> Any:
+            return dynamic.network(both[::2], both[1::2])
+
+        def row_line(name: str, row: tuple[str, ...]) -> int | None:
+            return lines.get(name) if len(row) > len(first[name].parents) else None
+
+        return self.draft.build(steps, make, row_line)

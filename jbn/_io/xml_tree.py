@@ -1,5 +1,6 @@
 """XML as a tree whose elements know their lines. No entity is expanded, and nothing outside the file is read."""
 
+import re
 from dataclasses import dataclass, field
 from typing import NoReturn
 from xml.parsers import expat
@@ -7,6 +8,8 @@ from xml.parsers import expat
 from jbn._errors import FormatError
 from jbn._io.limits import MAX_DEPTH, MAX_ELEMENTS
 from jbn._io.scanner import at_line
+
+_REFERENCE = re.compile(rb"&(?!(?:amp|lt|gt|quot|apos);)(\w{1,40});")
 
 _MAX_DECLARED_ATTRIBUTES = 100
 """Expat goes through an element's declared attributes each time that it meets the element."""
@@ -25,6 +28,7 @@ class Element:
 
     @property
     def text(self) -> str:
+        self.only(f"<{self.tag}>")
         return "".join(self.pieces).strip()
 
     def error(self, message: str) -> FormatError:
@@ -32,6 +36,12 @@ class Element:
 
     def all(self, *tags: str) -> list["Element"]:
         return [child for child in self.children if child.tag in tags]
+
+    def only(self, owner: str, *tags: str) -> None:
+        """Refuse any other child, since it might change the model."""
+        for child in self.children:
+            if child.tag not in tags:
+                raise child.error(f"{owner} has a <{child.tag}>, which jbn does not read.")
 
     def optional(self, tag: str, owner: str = "") -> "Element | None":
         found = self.all(tag)
@@ -73,6 +83,12 @@ def parse_xml(content: bytes, source: str, root: str) -> Element:
     def entity(name: str, *_: object) -> None:
         refuse(f"jbn expands no XML entities, such as {name!r}. Put the text in its place.")
 
+    def doctype(_: str, outside: str | None, *__: object) -> None:
+        # With a DTD that it has not read, expat leaves unknown entities out of attributes without a word.
+        if outside and (found := _REFERENCE.search(content.replace(b"\0", b""))):
+            entity(found[1].decode())
+
+    parser.StartDoctypeDeclHandler = doctype
     parser.StartElementHandler = start
     parser.EndElementHandler = lambda _: open_elements.pop()
     parser.CharacterDataHandler = lambda text: open_elements[-1].pieces.append(text)
@@ -82,9 +98,10 @@ def parse_xml(content: bytes, source: str, root: str) -> Element:
         parser.Parse(content, True)
     except FormatError:
         raise
-    except (expat.ExpatError, LookupError, ValueError) as error:  # the last two come from a declared encoding
-        cause = expat.ErrorString(error.code) if isinstance(error, expat.ExpatError) else error
-        raise at_line(source, parser.ErrorLineNumber, f"this is not well-formed XML: {cause}.") from None
+    except expat.ExpatError as error:
+        raise at_line(source, error.lineno, f"this is not well-formed XML: {expat.ErrorString(error.code)}.") from None
+    except (LookupError, ValueError) as error:
+        raise at_line(source, 1, f"its declared encoding cannot be read ({error}). Save it as UTF-8.") from None
     [found] = open_elements[0].children
     if found.tag != root:
         raise found.error(f"expected <{root}>, but found <{found.tag}>. Does the suffix name the right format?")

@@ -35,20 +35,16 @@ _TEXT = re.compile(f"{_WORD}(?: {_WORD})*")
 def parse_xmlbif(content: bytes, source: str) -> Any:
     root = parse_xml(_MISSPELT.sub(b"", content), source, "bif")
     body, draft = root.one("network"), Draft(lambda message, line: at_line(source, line or 1, message))
-    _only(body, "the network", "name", "property", "variable", "definition", "probability")
+    body.only("the network", "name", "property", "variable", "definition", "probability")
     for element in body.all("variable"):
         _declare(draft, element)
     versioned = root.attributes.get("version", "0.2").strip() != "0.2"
     # A definition that is repeated word for word says nothing new.
-    distinct = {(e.tag, *((c.tag, c.text) for c in e.children)): e for e in body.all("definition", "probability")}
+    distinct = {
+        (e.tag, *((c.tag, "".join(c.pieces)) for c in e.children)): e for e in body.all("definition", "probability")
+    }
     nodes = [_node(draft, element, versioned) for element in distinct.values()]
     return draft.build([*nodes, *(Decision(name, draft.states(name)) for name in draft.undefined())])
-
-
-def _only(element: Element, owner: str, *tags: str) -> None:
-    for child in element.children:
-        if child.tag not in tags:
-            raise child.error(f"{owner} has a <{child.tag.upper()}>, which jbn does not read. Export full tables.")
 
 
 def _declare(draft: Draft, element: Element) -> None:
@@ -56,16 +52,16 @@ def _declare(draft: Draft, element: Element) -> None:
     kind = (typed.text if typed else element.attributes.get("type", "nature")).lower()
     if kind not in _KINDS:
         raise element.error(f"{name!r} has the type {kind!r}, and not nature, decision or utility.")
-    _only(element, repr(name), "name", "type", "outcome", "value", "property", "observed")
+    element.only(repr(name), "name", "type", "outcome", "value", "property", "observed")
     draft.declare(name, _KINDS[kind], [state.text for state in element.all("outcome", "value")], element.line)
-    for key, _, value in (child.text.partition("=") for child in element.all("property")):
+    for key, _, value in ("".join(child.pieces).partition("=") for child in element.all("property")):
         if key.strip() == NOTE:
             draft.notes[name] = value.strip()
 
 
 def _node(draft: Draft, element: Element, versioned: bool) -> AnyNode:
     name, parents = element.one("for").text, [parent.text for parent in element.all("given")]
-    _only(element, f"the definition of {name!r}", "for", "given", "table", "property")
+    element.only(f"the definition of {name!r}", "for", "given", "table", "property")
     draft.define(name, parents, element.line)
     kind, states, _ = draft.declared[name]
     if kind == "decision" and not ((given := element.optional("table")) and given.text):
