@@ -17,37 +17,18 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._engine.arithmetic import Number
 from jbn._engine.kernel import Inputs, Kernel, Outputs, Task
-from jbn._engine.lowering import Lowered, Tables, lower
+from jbn._engine.lowering import Lowered, Tables
 from jbn._engine.problem import Source
+from jbn._engine.sizing import kernel_for
 
-# By whether the backend is a CPU. The figures for accelerators are guesses, and unmeasured.
-_BLOCK_WIDTH = {True: 8, False: 256}
-_TILE = {True: 32, False: 1024}
-_WORKSPACE_BYTES = {True: 2**29, False: 2**32}
 _CHUNK_ENTRIES = {True: 2**18, False: 2**24}
-
-_FEW_CASES = 6
-"""Up to this many cases run one at a time, which beats padding them to a tile."""
-
-_lower = lru_cache(maxsize=32)(lower)
-
-
-def _kernel(task: Task, cases: int, on_cpu: bool, *, workspaces: int = 1) -> Kernel:
-    """Choose the largest tile of which this many workspaces fit the budget."""
-    lowered = _lower(task.problem, task.wrt, _BLOCK_WIDTH[on_cpu])
-    # 8 bytes a slot in plain arithmetic and 12 in wide, which may both be in use, and temporaries beside them.
-    per_case = 8 * lowered.num_slots * 2 ** len(task.along)
-    limit = min(_WORKSPACE_BYTES[on_cpu], task.problem.budget // (4 * workspaces))
-    tile = _TILE[on_cpu] if cases > _FEW_CASES else 1
-    while tile > 1 and tile * per_case > limit:
-        tile //= 2
-    return Kernel(task, lowered, False, tile, on_cpu)
+"""By whether the backend is a CPU."""
 
 
 def run_traced(task: Task, inputs: Inputs, on_cpu: bool) -> tuple[jax.Array, jax.Array]:
     """Stage the whole batch. x64 must be on."""
     cases = len(inputs.codes)
-    plain = _kernel(task, cases, on_cpu)
+    plain = kernel_for(task, cases, on_cpu)
     plain = replace(plain, tile=min(plain.tile, max(cases, 1)))
     tables = jax.tree.map(jnp.asarray, plain.lowered.tables)
 
@@ -72,7 +53,7 @@ def run_concrete(task: Task, inputs: Inputs) -> tuple[Host, Host]:
         return value, gradient
     on_cpu = jax.default_backend() == "cpu"
     cores = num_cores() if on_cpu else 1
-    kernel = _kernel(task, cases, on_cpu)
+    kernel = kernel_for(task, cases, on_cpu)
     per_worker = 32 * kernel.lowered.num_slots * kernel.tile * 2 ** len(task.along)
     tiles = -(-cases // kernel.tile)
     worthwhile = tiles * kernel.tile * kernel.lowered.num_terms // 2**21  # a thread takes a millisecond to start
