@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
+from jbn._atomic import replacing
 from jbn._cli.formulas import guarded
 from jbn._cli.model_file import protect_inputs
 from jbn._cli.options import Destination
 from jbn._cli.terminal import emit
 from jbn._errors import ArgumentError, FormatError
-from jbn._io.atomic import replacing
 
 Append: TypeAlias = Callable[[Sequence[pa.Array]], None]
 _Write: TypeAlias = Callable[[bytes], object]

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, Host, held_constant, is_traced, matmul, namespace
-from jbn._engine.tiling import num_cores
+from jbn._devices import num_cores
 
 Spread: TypeAlias = Literal["nothing", "variances", "covariances"]
 

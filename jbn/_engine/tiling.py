@@ -4,7 +4,6 @@ Traced batches become one loop in the caller's program. Concrete ones are cut in
 one compiled function serves every batch size, and the chunks are shared among threads.
 """
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
@@ -15,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import Host
+from jbn._devices import num_cores
 from jbn._engine.arithmetic import Number
 from jbn._engine.kernel import Inputs, Kernel, Outputs, Task
 from jbn._engine.lowering import Lowered, Tables
@@ -131,10 +131,6 @@ def _compiled(kernel: Kernel) -> tuple[Any, Any]:
         return kernel.sweep(tables, inputs, workspace, start)
 
     return jax.jit(kernel.workspace), jax.jit(sweep, donate_argnames="workspace")
-
-
-def num_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Host:

@@ -12,8 +12,8 @@ import jax
 import numpy as np
 
 from jbn._arrays import is_traced
+from jbn._atomic import replacing
 from jbn._errors import ArgumentError, FormatError, listing
-from jbn._io.atomic import replacing
 from jbn._io.bif_reader import parse_bif
 from jbn._io.bif_writer import format_bif
 from jbn._io.json_file import format_json, parse_json

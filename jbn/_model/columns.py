@@ -1,7 +1,6 @@
 """A column of cells as its distinct labels, so that each is looked at once however many rows hold it."""
 
 import itertools
-import os
 from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import jax
 import numpy as np
 
 from jbn._arrays import Host
+from jbn._devices import num_cores
 from jbn._errors import ArgumentError, EvidenceError
 from jbn._model import frames
 from jbn._model.labels import scalar
@@ -65,7 +65,7 @@ def labels_of_each(columns: Sequence[tuple[str, Any]]) -> Iterator[Labels]:
     if len(columns) < 2 or len(columns[0][1]) < _THREADED_ROWS:
         yield from itertools.starmap(labels_of, columns)
         return
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _AT_ONCE)) as pool:
+    with ThreadPoolExecutor(min(num_cores(), _AT_ONCE)) as pool:
         for start in range(0, len(columns), _AT_ONCE):
             yield from pool.map(lambda named: labels_of(*named), columns[start : start + _AT_ONCE])
 

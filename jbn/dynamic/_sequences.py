@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, real_array
-from jbn._engine.tiling import aligned_zeros, num_cores
+from jbn._devices import num_cores
+from jbn._engine.tiling import aligned_zeros
 from jbn._errors import ArgumentError, Error, EvidenceError
 from jbn._model.conversion import encode
 from jbn._model.data import Data

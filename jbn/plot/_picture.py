@@ -12,8 +12,8 @@ from typing import Any
 import matplotlib.style
 from matplotlib.figure import Figure
 
+from jbn._atomic import replacing
 from jbn._errors import FormatError, IntractableError
-from jbn._io.atomic import replacing
 from jbn.plot._lettering import SMALL, Lettering
 
 MAX_PIXELS = 50_000_000

@@ -1,0 +1,103 @@
+"""Where work runs: the cores of this process, and the devices of a mesh."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import AbstractMesh, Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from jbn._arrays import is_traced
+
+AnyMesh: TypeAlias = Mesh | AbstractMesh
+
+_lent: ContextVar[Mesh | None] = ContextVar("lent", default=None)
+
+
+def num_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def mesh_for(*arrays: Any) -> Any:
+    """The mesh to share work on these arrays over: that of `jax.set_mesh`, or else the one that they are sharded on.
+
+    It is None for one device, and inside a `shard_map`, where the work is shared already. Under a trace it is
+    abstract. Otherwise it is a `Mesh`, which may span processes.
+    """
+    ambient = jax.sharding.get_abstract_mesh()
+    if ambient.manual_axes:
+        return None
+    if is_traced(*arrays):
+        meshes = [ambient, *(jax.typeof(x).sharding.mesh for x in arrays if is_traced(x))]
+    else:
+        shardings = [x.sharding for x in arrays if isinstance(x, jax.Array)]
+        spread = [x.mesh for x in shardings if isinstance(x, NamedSharding) and not x.is_fully_replicated]
+        meshes = [_lent.get() if ambient.empty else _current_mesh(), *spread]
+    return next((mesh for mesh in meshes if mesh is not None and mesh.size > 1), None)
+
+
+def _current_mesh() -> Any:
+    try:
+        return jax.sharding.get_mesh()
+    except ValueError:  # JAX tells no devices while it traces
+        return None
+
+
+def local_part(mesh: Mesh | None) -> Mesh | None:
+    """The devices of a mesh that belong to this process, along one axis, if there are several."""
+    devices = [] if mesh is None else mesh.local_devices
+    return Mesh(np.array(devices), ("cases",)) if len(devices) > 1 else None
+
+
+@contextmanager
+def from_host(mesh: Mesh) -> Iterator[None]:
+    """Keep a mesh for the concrete batches that ask `mesh_for`, and leave all other arrays off it."""
+    token = _lent.set(mesh)
+    try:
+        with jax.set_mesh(None):
+            yield
+    finally:
+        _lent.reset(token)
+
+
+def leading_axes(*arrays: Any) -> Any:
+    """The Explicit axes that the first dimension of any of these arrays is sharded on, or None."""
+    specs = (jax.typeof(x).sharding.spec for x in arrays if isinstance(x, jax.Array))
+    return next((spec[0] for spec in specs if len(spec) and spec[0] is not None), None)
+
+
+def over_rows(
+    mesh: AnyMesh, function: Callable[[Any, Any, jax.Array], tuple[Any, Any]], rows: Any, shared: Any = ()
+) -> tuple[Any, Any]:
+    """Call `function(rows, shared, real)` on each device, with its part of the first axis of the pytree `rows`.
+
+    The function returns a pytree with that axis, and one to be summed over the devices. The last row is repeated
+    until the parts are equal, and `real` is False for the copies. On Explicit axes the result is sharded as `rows`
+    is. There must be a row. Call this under `jit`.
+    """
+    leaves, axes = jax.tree.leaves(rows), tuple(mesh.axis_names)
+    count, given = len(leaves[0]), leading_axes(*leaves)
+    spare, explicit = -count % mesh.size, tuple(mesh.explicit_axes)
+
+    def placed(x: Any, *spec: Any) -> Any:
+        return jax.sharding.reshard(x, NamedSharding(mesh, P(*spec))) if explicit else x
+
+    def split(x: Any) -> Any:
+        if spare:
+            x = placed(x)
+            x = jnp.concatenate([x, jnp.repeat(x[-1:], spare, 0)])
+        return placed(x, explicit)
+
+    def one_part(part: Any, shared: Any) -> tuple[Any, Any]:
+        size = (count + spare) // mesh.size
+        by_row, summed = function(part, shared, jax.lax.axis_index(axes) * size + jnp.arange(size) < count)
+        return by_row, jax.lax.psum(summed, axes)
+
+    mapped = jax.shard_map(one_part, mesh=mesh, in_specs=(P(axes), P()), out_specs=(P(axes), P()), check_vma=False)
+    by_row, summed = mapped(jax.tree.map(split, rows), jax.tree.map(placed, shared))
+    return jax.tree.map(lambda x: placed(placed(x)[:count] if spare else x, given), by_row), summed
