@@ -38,7 +38,8 @@ def safe_log(x: AnyArray) -> AnyArray:
 
 def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
     """A matrix product at full precision, which is not the default of a GPU."""
-    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST) if is_traced(a, b) else a @ b
+    on_device = isinstance(a, jax.Array) or isinstance(b, jax.Array)
+    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST) if on_device else a @ b
 
 
 def as_array(value: object) -> AnyArray:

@@ -17,6 +17,8 @@ MAX_R_HAT = 1.1
 
 _EXPECTED_VISITS = 10
 _STEPS = 2.0**12
+_RUN = 2**12
+"""float32 holds the steps of so many draws exactly. An accelerator's tile is larger, and is summed in runs."""
 
 
 class Weights(NamedTuple):
@@ -40,7 +42,9 @@ class Weights(NamedTuple):
         # A running sum in float32 drifts by 1e-5 over a tile. Whole steps add exactly, and what is left is small.
         coarse = jnp.floor(weights * _STEPS) / _STEPS
         parts = jnp.stack([coarse, weights - coarse, weights**2], 1)
-        by_cell = jnp.zeros((num_cells, 3), parts.dtype).at[cells].add(parts, mode="promise_in_bounds")
+        runs = jnp.arange(len(weights)) // _RUN
+        by_run = jnp.zeros((-(-len(weights) // _RUN), num_cells, 3), parts.dtype)
+        by_cell = by_run.at[runs, cells].add(parts, mode="promise_in_bounds").sum(0)
         sums = [jnp.stack([x[..., 0] + x[..., 1], x[..., 2]], -1) for x in (parts.sum(0), by_cell)]
         return Weights(log_unit, *sums)
 
