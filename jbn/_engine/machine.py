@@ -47,7 +47,7 @@ def run(lowered: Lowered, tables: Tables, jet: Jet, workspace: Number, parameter
         begin, end = tables.stages[index], tables.stages[index + 1]
         if lowered.kinds:
             blocks = partial(_run_blocks, lowered.kinds, jet)
-            blocks = partial(_as_one_function, blocks) if on_cpu and _XLA_SPLITS_LOOPS else blocks
+            blocks = partial(as_one_function, blocks) if on_cpu else blocks
             workspace = blocks(tables.blocks, begin[0], end[0], workspace)
         # Loops that mostly run zero times choose the shape, since a branch might copy the workspace.
         for i, (shape, slices) in enumerate(zip(lowered.shapes, tables.dense, strict=True), 1):
@@ -58,12 +58,14 @@ def run(lowered: Lowered, tables: Tables, jet: Jet, workspace: Number, parameter
     return lax.fori_loop(0, len(tables.stages) - 1, stage, workspace)
 
 
-def _as_one_function(loop: Callable[..., Number], *arguments: Any) -> Number:
+def as_one_function(loop: Callable[..., Number], *arguments: Any) -> Number:
     """Have XLA compile a loop as one native function, as it does by itself for loops over a few bytes.
 
     That emitter aborts on a parameter that is never read. The barrier keeps constant arguments from being folded
     into the loop, which would leave their parameters so.
     """
+    if not _XLA_SPLITS_LOOPS:
+        return loop(*arguments)
     result = jax.jit(loop)(*lax.optimization_barrier(arguments))
     return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
