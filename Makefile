@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: run test test-big lint wheel docs bench
+.PHONY: run test test-big lint wheel docs bench accelerator
 
 run: .venv/has-jbn
 	$(BIN)/jbn infer examples/espresso.bif examples/espresso_cases.csv --keep ticket --target Scale --target Pump
@@ -27,6 +27,10 @@ docs: .venv/has-test
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# It takes the Python that has JAX for the device, and so makes no environment.
+accelerator:
+	$(PYTHON) -m benchmarks.accelerator $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,21 +1,36 @@
 """Run the benchmarks, print their tables as Markdown, and fail if an answer differs or a target is missed."""
 
 import argparse
-import os
-import platform
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError
 
-import jax
-
-from benchmarks import batches, compact, gaussian, latency, learning, reasoning, sampling, scaling, structure, temporal
-from benchmarks.measuring import Report
+from benchmarks import (
+    accuracy,
+    batches,
+    compact,
+    cores,
+    gaussian,
+    latency,
+    learning,
+    memory,
+    reasoning,
+    sampling,
+    scaling,
+    structure,
+    temporal,
+)
+from benchmarks.measuring import Report, machine
 
 SECTIONS = {
+    "accuracy": accuracy.errors,
+    "repetition": accuracy.repetition,
     "batches": batches.measure,
     "queries": latency.single_queries,
     "start": latency.first_answers,
     "reading": latency.reading,
     "scaling": scaling.measure,
+    "cores": cores.measure,
+    "memory": memory.hardest_networks,
+    "slicing": memory.slicing,
     "sampling": sampling.speeds,
     "unlikely": sampling.unlikely_evidence,
     "fit": learning.counting,
@@ -36,10 +51,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--section", action="append", choices=SECTIONS, help="run only this; repeat for more")
     parser.add_argument("--network", action="append", help="use only this network; repeat for more")
+    parser.add_argument("--without-peers", action="store_true", help="run jbn's side alone, which needs no peer")
     arguments = parser.parse_args()
-    packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "pyagrum", "pgmpy", "scikit-learn"))
-    print(f"{os.cpu_count()} {platform.machine()} cores, backend {jax.default_backend()}; {packages}")
-    report = Report()
+    peers = () if arguments.without_peers else ("pyagrum", "pgmpy", "scikit-learn")
+    try:
+        print(machine(*peers), flush=True)
+    except PackageNotFoundError as error:
+        raise SystemExit(f"{error.name} is absent. Pass --without-peers, or run: pip install '.[bench]'") from None
+    report = Report(with_peers=not arguments.without_peers)
     for section in arguments.section or SECTIONS:
         SECTIONS[section](report, arguments.network)
     raise SystemExit(0 if report.close() else 1)

@@ -35,15 +35,17 @@ def measure(report: Report, only: Sequence[str] | None) -> None:
         run = in_new_process(_run_jbn, name)
         pyagrum, pgmpy = (
             in_new_process(peers.fastest, engines, name, run.cases, run.answers).cases_per_second
+            if report.with_peers
+            else np.nan
             for engines in (peers.pyagrum_engines, peers.pgmpy_engines)
         )
         ratios.append(run.cases_per_second / pyagrum)
         report.row(name, *run[:2], pyagrum, pgmpy, ratios[-1], run.batch, run.setup_seconds)
-        if name == "munin":
+        if name == "munin" and report.with_peers:
             report.at_most("Planning and compiling munin, in pyAgrum's cases", run.setup_seconds * pyagrum, 50)
-    if ratios:
-        report.at_least("All marginals over pyAgrum, geometric mean", statistics.geometric_mean(ratios), 50)
-        report.at_least("All marginals over pyAgrum, lowest", min(ratios), 3)
+    if ratios and report.with_peers:
+        report.at_least("All marginals over pyAgrum, geometric mean", statistics.geometric_mean(ratios), 120)
+        report.at_least("All marginals over pyAgrum, lowest", min(ratios), 5)
 
 
 def _run_jbn(name: str) -> Run:

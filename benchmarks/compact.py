@@ -1,9 +1,7 @@
 """Noisy-OR networks that no table could hold, and the UAI competition's problems beside pyAgrum."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,9 +10,9 @@ import numpy as np
 import jbn
 from benchmarks import peers
 from benchmarks.measuring import Report, in_new_process, median_seconds, timed
-from benchmarks.networks import labels_of
+from benchmarks.networks import SHARED, labels_of
 
-_UAI = Path(os.environ.get("JBN_SHARED", "../shared"), "files", "uai")
+_UAI = SHARED / "files" / "uai"
 
 
 def noisy_or(report: Report, only: Sequence[str] | None) -> None:
@@ -38,8 +36,10 @@ def competition(report: Report, only: Sequence[str] | None) -> None:
     report.table("UAI 2014, seconds for all marginals", *header)
     for name in names if not only else set(names).intersection(only):
         first, *warm, case, answer = in_new_process(_solve, name)
-        speed = in_new_process(partial(peers.fastest, patience=60), _pyagrum, name, [case] * 4, [answer] * 4)
-        report.row(name, first, *warm, theirs := 1 / speed.cases_per_second, theirs / min(warm))
+        theirs, race = np.nan, partial(peers.fastest, patience=60)
+        if report.with_peers:
+            theirs = 1 / in_new_process(race, _pyagrum, name, [case] * 4, [answer] * 4).cases_per_second
+        report.row(name, first, *warm, theirs, theirs / min(warm))
         if np.isfinite(theirs):
             report.at_least(f"{name}, speed over pyAgrum", theirs / min(warm), 1)
 

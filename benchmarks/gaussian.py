@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,37 +12,40 @@ import numpy as np
 import jbn
 from benchmarks import peers
 from benchmarks.measuring import Report, in_new_process, median_seconds
-from benchmarks.networks import network_file
+from benchmarks.networks import SHARED, model_file
 
 
 def prediction(report: Report, only: Sequence[str] | None) -> None:
     if only and "ecoli70" not in only:
         return
     report.table("ecoli70 with half the variables missing, rows per second", "Rows", "jbn", "jbn, jitted", "pgmpy")
-    for rows, speeds in in_new_process(_measure).items():
+    for rows, speeds in in_new_process(_measure, report.with_peers).items():
         report.row(rows, *speeds)
 
 
-def _models() -> tuple[jbn.Network, Any]:
+def ecoli70() -> jbn.Network:
+    return jbn.read(_file())
+
+
+def _file() -> Path:
+    return model_file(SHARED / "files" / "gaussian" / "ecoli70.json")
+
+
+def _peer() -> Any:
     from pgmpy.factors.continuous import LinearGaussianCPD
     from pgmpy.models import LinearGaussianBayesianNetwork
 
-    model = json.loads(network_file("ecoli70").with_name("ecoli70.json").read_text("utf-8"))
-    nodes, peer = [], LinearGaussianBayesianNetwork(model["arcs"])
+    model = json.loads(_file().read_text("utf-8"))
+    peer = LinearGaussianBayesianNetwork(model["arcs"])
     for name, cpd in model["cpds"].items():
         bias, *weights = (cpd["coefficients"][key][0] for key in ("(Intercept)", *cpd["parents"]))
-        nodes.append(
-            jbn.Node(
-                name, jbn.LinearGaussian(weights, bias, scale := cpd["variance"][0] ** 0.5), parents=cpd["parents"]
-            )
-        )
-        peer.add_cpds(LinearGaussianCPD(name, [bias, *weights], scale, cpd["parents"]))
-    return jbn.network(nodes), peer
+        peer.add_cpds(LinearGaussianCPD(name, [bias, *weights], cpd["variance"][0] ** 0.5, cpd["parents"]))
+    return peer
 
 
-def _measure() -> dict[str, list[float]]:
+def _measure(with_peers: bool) -> dict[str, list[float]]:
     """pgmpy takes one set of missing columns in a call, so where they differ it gets a call for each row."""
-    (net, peer), rng = _models(), np.random.default_rng(0)
+    net, peer, rng = ecoli70(), _peer() if with_peers else None, np.random.default_rng(0)
     frame = jbn.sample(jax.random.key(0), net, 100_000).to_frame().astype(float)
     hidden = list(rng.permutation(net.variables)[:23])
     same, own = frame.drop(columns=hidden), frame[:10_000].mask(rng.random((10_000, frame.shape[1])) < 0.5)
@@ -57,10 +61,10 @@ def _measure() -> dict[str, list[float]]:
     def speeds(rows: Any, targets: list[str] | None, checked: list[Any]) -> list[float]:
         plain, data = partial(jbn.marginals, net, targets=targets), net.encode(rows)
         for found in (plain(rows), (compiled := jax.jit(plain))(data)):
-            for part in checked:
+            for part in checked if with_peers else ():
                 check(found, peer.predict(part))
         ours = [len(rows) / median_seconds(call, [given] * 7) for call, given in ((plain, rows), (compiled, data))]
-        return [*ours, len(checked[0]) / median_seconds(peer.predict, checked * 7)]
+        return [*ours, len(checked[0]) / median_seconds(peer.predict, checked * 7) if with_peers else np.nan]
 
     tables = same[:1], same[:1_000], same
     found = {f"{len(rows):,}, the same columns missing": speeds(rows, [*map(str, hidden)], [rows]) for rows in tables}

@@ -33,11 +33,16 @@ def single_queries(report: Report, only: Sequence[str] | None) -> None:
         for _ in range(3):  # the three take turns, so that a slow spell of the machine falls on all
             ours, answers = in_new_process(_run_queries, name, cases)
             engines = peers.pyagrum_engines, peers.pgmpy_engines
-            speeds = [in_new_process(peers.fastest, each, name, cases, answers).cases_per_second for each in engines]
+            speeds = [
+                in_new_process(peers.fastest, each, name, cases, answers).cases_per_second
+                if report.with_peers
+                else np.nan
+                for each in engines
+            ]
             rounds.append([ours, *(1 / speed for speed in speeds)])
         ours, pyagrum, pgmpy = (1000 * np.median(rounds, 0)).tolist()
         report.row(name, ours, pyagrum, pgmpy, pyagrum / ours)
-        report.at_least(f"One query on {name}, speed over pyAgrum", pyagrum / ours, 1)
+        report.over_peer(f"One query on {name}, speed over pyAgrum", pyagrum / ours, 1)
 
 
 def first_answers(report: Report, only: Sequence[str] | None) -> None:
@@ -45,24 +50,27 @@ def first_answers(report: Report, only: Sequence[str] | None) -> None:
     for name in chosen(["alarm", "munin"], only):
         net = jbn.read(network_file(name))
         [([target], evidence)] = _queries(net, 1, 5 / len(net.variables))
-        seconds, answers = [], []
-        for program in _FIRST_ANSWER.values():
-            code = program.format(path=str(network_file(name)), target=target, evidence=evidence)
+        seconds, answers = {"pgmpy": np.nan}, {}
+        for library in _FIRST_ANSWER if report.with_peers else ["jbn"]:
+            code = _FIRST_ANSWER[library].format(path=str(network_file(name)), target=target, evidence=evidence)
             runs = [timed(_output_of, f"{code}; print(found.values.tolist())") for _ in range(3)]
-            seconds.append(statistics.median(run[0] for run in runs))
-            answers.append(json.loads(runs[0][1]))
-        np.testing.assert_allclose(*answers, atol=peers.TOLERANCE)
-        report.row(name, *seconds, seconds[1] / seconds[0])
-        report.at_least(f"First answer on {name}, speed over pgmpy", seconds[1] / seconds[0], 1)
+            seconds[library] = statistics.median(run[0] for run in runs)
+            answers[library] = json.loads(runs[0][1])
+            np.testing.assert_allclose(answers["jbn"], answers[library], atol=peers.TOLERANCE)
+        report.row(name, seconds["jbn"], seconds["pgmpy"], ratio := seconds["pgmpy"] / seconds["jbn"])
+        report.over_peer(f"First answer on {name}, speed over pgmpy", ratio, 1)
 
 
 def reading(report: Report, only: Sequence[str] | None) -> None:
     report.table("Reading a .bif.gz file, seconds", "Network", "jbn", "pyAgrum", "pgmpy", "pgmpy / jbn")
     for name in chosen(["munin", "diabetes"], only):
-        readers = _read_jbn, peers.read_pyagrum, peers.read_pgmpy
-        ours, pyagrum, pgmpy = (in_new_process(_time_reading, reader, name) for reader in readers)
+        ours = in_new_process(_time_reading, _read_jbn, name)
+        pyagrum, pgmpy = (
+            in_new_process(_time_reading, reader, name) if report.with_peers else np.nan
+            for reader in (peers.read_pyagrum, peers.read_pgmpy)
+        )
         report.row(name, ours, pyagrum, pgmpy, pgmpy / ours)
-        report.at_least(f"Reading {name}, speed over pgmpy", pgmpy / ours, 5)
+        report.over_peer(f"Reading {name}, speed over pgmpy", pgmpy / ours, 5)
 
 
 def _queries(net: jbn.Network, count: int, observed: float) -> list[peers.Case]:

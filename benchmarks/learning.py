@@ -1,5 +1,6 @@
 """Fitting tables, one step of EM, and naive Bayes, each beside its peers on the same data."""
 
+import importlib.util
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,36 +21,42 @@ def counting(report: Report, only: Sequence[str] | None) -> None:
     report.table("Seconds to fit 100,000 rows of a pandas frame", *header)
     for name in chosen(["alarm", "andes"], only):
         for dtype in ("str", "category"):
-            results = [in_new_process(_time_fit, fitter, name, dtype) for fitter in (_jbn, _pyagrum, _pgmpy)]
-            (ours, *theirs), tables = zip(*results, strict=True)
-            _require_agreement(f"the tables of {name}", *tables)
+            (ours, found), theirs = in_new_process(_time_fit, _jbn, name, dtype), [np.nan, np.nan]
+            for i, fitter in enumerate((_pyagrum, _pgmpy) if report.with_peers else ()):
+                theirs[i], expected = in_new_process(_time_fit, fitter, name, dtype)
+                _require_agreement(f"the tables of {name}", found, expected)
             report.row(name, dtype, ours, *theirs, min(theirs) / ours)
-            report.at_least(f"fit on {name}, {dtype} columns, speed over the faster peer", min(theirs) / ours, 3)
+            report.over_peer(f"fit on {name}, {dtype} columns, speed over the faster peer", min(theirs) / ours, 3)
 
 
 def em_step(report: Report, only: Sequence[str] | None) -> None:
     if not chosen(["alarm"], only):
         return
     report.table("Seconds for one EM step on 10,000 rows", "Network", "jbn", "pyAgrum", "pyAgrum / jbn")
-    (ours, found), (theirs, expected) = in_new_process(_jbn_em), in_new_process(_pyagrum_em)
-    _require_agreement("the tables after one EM step", found, expected)
+    (ours, found), theirs = in_new_process(_jbn_em), np.nan
+    if report.with_peers:
+        theirs, expected = in_new_process(_pyagrum_em)
+        _require_agreement("the tables after one EM step", found, expected)
     report.row("alarm", ours, theirs, theirs / ours)
-    report.at_least("One EM step on alarm, speed over pyAgrum", theirs / ours, 200)
+    report.over_peer("One EM step on alarm, speed over pyAgrum", theirs / ours, 200)
 
 
 def naive_bayes(report: Report, only: Sequence[str] | None) -> None:
     if only:
         return
+    if not report.with_peers and not importlib.util.find_spec("sklearn"):
+        print("\nNaive Bayes is skipped: it is timed through jbn.sklearn, which needs scikit-learn.")
+        return
     header = "Classes", "jbn", "CategoricalNB", "CategoricalNB / jbn"
     report.table("Seconds to fit and predict 1,000,000 rows of 50 features", *header)
     for classes in (2, 10):
-        ours, theirs = in_new_process(_time_classifiers, classes)
+        ours, theirs = in_new_process(_time_classifiers, classes, report.with_peers)
         report.row(classes, ours, theirs, theirs / ours)
-        report.at_least(f"Naive Bayes with {classes} classes, speed over scikit-learn", theirs / ours, 3)
+        report.over_peer(f"Naive Bayes with {classes} classes, speed over scikit-learn", theirs / ours, 3)
 
 
-def _require_agreement(what: str, ours: Tables, *others: Tables) -> None:
-    gap = max(np.abs(a - b).max() for theirs in others for a, b in zip(ours, theirs, strict=True))
+def _require_agreement(what: str, ours: Tables, theirs: Tables) -> None:
+    gap = max(np.abs(a - b).max() for a, b in zip(ours, theirs, strict=True))
     if not gap <= peers.TOLERANCE:
         raise SystemExit(f"jbn and a peer differ by {gap:.2g} in {what}.")
 
@@ -129,15 +136,18 @@ def _pyagrum_em() -> tuple[float, Tables]:
     return min(runs, key=lambda run: run[0])
 
 
-def _time_classifiers(classes: int) -> list[float]:
+def _time_classifiers(classes: int, with_peers: bool) -> tuple[float, float]:
     from sklearn.naive_bayes import CategoricalNB
 
     rng = np.random.default_rng(0)
     labels = rng.integers(classes, size=1_000_000)
     cells = np.ascontiguousarray(rng.binomial(4, rng.uniform(0.4, 0.6, (classes, 50))[labels]))
-    results = [
-        _warm(lambda cells, kind=kind: kind().fit(cells, labels).predict_proba(cells), cells)
-        for kind in (jbn.sklearn.NaiveBayesClassifier, CategoricalNB)
-    ]
-    _require_agreement("the predictions", *([found] for _, found in results))
-    return [seconds for seconds, _ in results]
+
+    def run(kind: type) -> tuple[float, np.ndarray]:
+        return _warm(lambda cells: kind().fit(cells, labels).predict_proba(cells), cells)
+
+    (ours, found), theirs = run(jbn.sklearn.NaiveBayesClassifier), np.nan
+    if with_peers:
+        theirs, expected = run(CategoricalNB)
+        _require_agreement("the predictions", [found], [expected])
+    return ours, theirs

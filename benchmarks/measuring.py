@@ -2,14 +2,25 @@
 
 import math
 import multiprocessing
+import os
+import platform
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import jax
+
+
+def machine(*packages: str) -> str:
+    """What the figures are measured on, with the versions of JAX and of `packages`."""
+    devices = f"{jax.device_count()} of {jax.devices()[0].device_kind}"
+    versions = ", ".join(f"{name} {version(name)}" for name in ("jax", *packages))
+    return f"{os.cpu_count()} {platform.machine()} cores, backend {jax.default_backend()} ({devices}); {versions}"
 
 
 def timed(call: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
@@ -30,6 +41,22 @@ def in_new_process(call: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(call, *arguments).result()
 
 
+def on_cores(count: int, call: Callable[..., Any], *arguments: Any) -> Any:
+    """`in_new_process` on so many cores. The limit is inherited, so it holds before any thread pool is sized."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:count])
+    try:
+        return in_new_process(call, *arguments)
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has held. `getrusage` would count its parent's too."""
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) * 2**10
+
+
 def figure(value: object) -> str:
     """A number to three significant digits."""
     if not isinstance(value, float):
@@ -43,6 +70,7 @@ def figure(value: object) -> str:
 class Report:
     """Prints Markdown tables as their rows arrive, and keeps the targets for the end."""
 
+    with_peers: bool = True
     targets: list[tuple[str, float, str, bool]] = field(default_factory=list)
 
     def table(self, title: str, *header: str) -> None:
@@ -54,12 +82,18 @@ class Report:
     def at_least(self, what: str, value: float, bound: float) -> None:
         self.targets.append((what, value, f"at least {bound:.3g}", value >= bound))
 
+    def over_peer(self, what: str, value: float, bound: float) -> None:
+        """`at_least`, for a figure that only a run with the peers has."""
+        if self.with_peers:
+            self.at_least(what, value, bound)
+
     def at_most(self, what: str, value: float, bound: float) -> None:
         self.targets.append((what, value, f"at most {bound:.3g}", value <= bound))
 
     def close(self) -> bool:
         """Print the targets, and say whether all were met."""
-        self.table("Targets", "Measure", "Result", "Target", "Met")
+        if self.targets:
+            self.table("Targets", "Measure", "Result", "Target", "Met")
         for what, value, bound, met in self.targets:
             self.row(what, value, bound, "yes" if met else "NO")
         return all(met for *_, met in self.targets)

@@ -1,18 +1,46 @@
-"""The bnlearn networks, as pgmpy distributes them, and cases drawn from them."""
+"""The bnlearn networks, cases drawn from them, their reference answers, and made-up networks."""
 
+import gzip
 import importlib.util
+import json
+import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import jbn
 
+SHARED = Path(os.environ.get("JBN_SHARED", Path(__file__).parents[2] / "shared"))
+
 
 def network_file(name: str) -> Path:
-    package = importlib.util.find_spec("pgmpy")
-    if package is None or package.origin is None:
-        raise SystemExit("The benchmarks need their extra: pip install '.[bench]'")
-    return Path(package.origin).parent / "utils" / "example_models" / f"{name}.bif.gz"
+    return model_file(SHARED / "networks" / f"{name}.bif.gz")
+
+
+def model_file(shared: Path) -> Path:
+    """pgmpy's copy of a file of the reference data, or without pgmpy that file."""
+    if (package := importlib.util.find_spec("pgmpy")) and package.origin:
+        return Path(package.origin).parent / "utils" / "example_models" / shared.name
+    if not shared.exists():
+        raise SystemExit(f"{shared} is absent. Set JBN_SHARED to the reference data, or run: pip install '.[bench]'")
+    return shared
+
+
+def reference_answers(name: str) -> list[dict[str, Any]]:
+    """Five cases in float64, each with `evidence`, `log_evidence` and `marginals`. There are none without the data."""
+    path = SHARED / "answers" / f"{name}.json.gz"
+    return json.loads(gzip.decompress(path.read_bytes())) if path.exists() else []
+
+
+def binary(rng: np.random.Generator, name: object, parents: list[object]) -> jbn.Node:
+    table = jbn.Table(rng.dirichlet([1, 1], (2,) * len(parents)))
+    return jbn.Node(str(name), table, parents=[str(parent) for parent in parents], states=(0, 1))
+
+
+def grid(side: int) -> jbn.Network:
+    rng, cells = np.random.default_rng(0), np.ndindex(side, side)
+    return jbn.network(binary(rng, (i, j), [p for p in ((i - 1, j), (i, j - 1)) if min(p) >= 0]) for i, j in cells)
 
 
 def draw_cases(rng: np.random.Generator, net: jbn.Network, count: int, observed: float = 0.2) -> np.ndarray:

@@ -27,9 +27,16 @@ def speeds(report: Report, only: Sequence[str] | None) -> None:
         for name in chosen(["alarm", "andes", "munin"][: 2 if method == "gibbs" else 3], only):
             evidence, chance = _evidence(name, method)
             ours, setup = in_new_process(_speed, name, method, evidence, chance)
-            theirs = [in_new_process(peer, name, method, evidence) for peer in peer_samplers.PEERS]
-            by_network[name] = ours / np.nanmax(theirs).item()
+            theirs = [
+                in_new_process(peer, name, method, evidence) if report.with_peers else np.nan
+                for peer in peer_samplers.PEERS
+            ]
+            by_network[name] = ours / np.fmax(*theirs).item()
             report.row(f"{method}, {name}", ours, *theirs, by_network[name], setup)
+    if not report.with_peers:
+        return
+    if forward := ratios["sample"].values():
+        report.at_least("Forward sampling, geometric mean", statistics.geometric_mean(forward), 40)
     if plain := [*ratios["sample"].values(), *ratios["rejection"].values()]:
         report.at_least("Forward and rejection sampling, geometric mean", statistics.geometric_mean(plain), 20)
     for method, title, bound in (("weighting", "Likelihood weighting", 50), ("gibbs", "Gibbs sampling", 30)):

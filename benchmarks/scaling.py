@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 import jbn
-from benchmarks.measuring import Report, in_new_process, median_seconds, timed
-from benchmarks.networks import draw_cases, network_file
+from benchmarks.measuring import Report, in_new_process, median_seconds, peak_bytes, timed
+from benchmarks.networks import binary, draw_cases, grid, network_file
 
 
 def measure(report: Report, only: Sequence[str] | None) -> None:
@@ -23,7 +23,8 @@ def measure(report: Report, only: Sequence[str] | None) -> None:
     for name, cases in (("alarm", 100_000), ("andes", 2_000)):
         small, large = (in_new_process(_batch, name, count) for count in (cases, 10 * cases))
         compare(f"{name}, {cases:,} cases, seconds", small[0], large[0], 12)
-        compare(f"{name}, {cases:,} cases, peak MiB beyond input and output", small[1], large[1], 1.1)
+        if jax.default_backend() == "cpu":  # elsewhere the input and output are not in the process's memory
+            compare(f"{name}, {cases:,} cases, peak MiB beyond input and output", small[1], large[1], 1.1)
     runs = np.median([[in_new_process(_chain, length) for length in (1_000, 10_000)] for _ in range(3)], 0)
     stages = "one case", "first batch of 256, with planning and compiling", "warm batch of 256"
     for stage, (small, large) in zip(stages, runs.T.tolist(), strict=True):
@@ -40,22 +41,16 @@ def _batch(name: str, count: int) -> tuple[float, float]:
         data = net.from_codes(pool[rng.integers(len(pool), size=count)])
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         seconds, found = timed(jbn.marginals, net, data)
-        status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
         held = sum(leaf.nbytes for leaf in jax.tree.leaves((data, found)))
         times.append(seconds)
-        peaks.append(int(status["VmHWM"].split()[0]) / 2**10 - held / 2**20)
+        peaks.append((peak_bytes() - held) / 2**20)
         del data, found
     return statistics.median(times), statistics.median(peaks)
 
 
-def _binary(rng: np.random.Generator, name: object, parents: list[object]) -> jbn.Node:
-    table = jbn.Table(rng.dirichlet([1, 1], (2,) * len(parents)))
-    return jbn.Node(str(name), table, parents=[str(parent) for parent in parents], states=(0, 1))
-
-
 def _chain(length: int) -> tuple[float, float, float]:
     rng = np.random.default_rng(0)
-    net = jbn.network(_binary(rng, i, [i - 1] if i else []) for i in range(length))
+    net = jbn.network(binary(rng, i, [i - 1] if i else []) for i in range(length))
     batches = [net.from_codes(draw_cases(rng, net, 256)) for _ in range(6)]
     single, _ = timed(jbn.marginals, net, {"0": 1})
     first, _ = timed(jbn.marginals, net, batches[0])
@@ -63,8 +58,7 @@ def _chain(length: int) -> tuple[float, float, float]:
 
 
 def _refusal() -> float:
-    rng, cells = np.random.default_rng(0), list(np.ndindex(50, 50))
-    net = jbn.network(_binary(rng, (i, j), [p for p in ((i - 1, j), (i, j - 1)) if min(p) >= 0]) for i, j in cells)
+    net = grid(50)
 
     def refuse() -> None:
         with contextlib.suppress(jbn.IntractableError):

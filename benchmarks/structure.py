@@ -1,14 +1,12 @@
 """Structure learning beside pyAgrum and pgmpy, and on the interventional data of Sachs and others (2005)."""
 
 import logging
-import os
 import signal
 import statistics
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,7 +14,7 @@ import numpy as np
 
 import jbn
 from benchmarks.measuring import Report, chosen, in_new_process, timed
-from benchmarks.networks import network_file
+from benchmarks.networks import SHARED, network_file
 from jbn import structure
 
 NETWORKS = ["alarm", "insurance", "hepar2", "win95pts", "andes"]
@@ -24,7 +22,7 @@ ROWS, SEEDS = 20_000, (0, 1, 2)
 PATIENCE = 60
 """The seconds that pgmpy gets for one table."""
 
-_SACHS = Path(os.environ.get("JBN_SHARED", "../shared"), "files", "data", "sachs.interventional.txt")
+_SACHS = SHARED / "files" / "data" / "sachs.interventional.txt"
 
 
 def recommended(frame: Any, **options: Any) -> jbn.DAG:
@@ -81,9 +79,11 @@ def recovery(report: Report, only: Sequence[str] | None) -> None:
     )
     wins = 0
     for name in (names := chosen(NETWORKS, only)):
-        results = in_new_process(_learn, name)
+        results = in_new_process(_learn, name, report.with_peers)
         for method, figures in results.items():
             report.row(name, method, figures[0], round(figures[1]), figures[2])
+        if not report.with_peers:
+            continue
         ours, theirs = (
             results["jbn, hill climbing"][0],
             [x[0] for method, x in results.items() if "pyAgrum, hill" in method],
@@ -97,13 +97,13 @@ def recovery(report: Report, only: Sequence[str] | None) -> None:
             )
         wins += all(results["jbn, recommended"][2] <= results[method][2] for method in PEERS.keys() & results.keys())
     if names == NETWORKS:
-        report.at_least("Networks on which no peer comes nearer the truth", wins, 4)
+        report.over_peer("Networks on which no peer comes nearer the truth", wins, 4)
 
 
-def _learn(name: str) -> dict[str, list[float]]:
+def _learn(name: str, with_peers: bool) -> dict[str, list[float]]:
     """A method that runs out of patience is left out."""
     warnings.simplefilter("ignore")
-    net, results, methods = jbn.read(network_file(name)), defaultdict(list), OURS | PEERS
+    net, results, methods = jbn.read(network_file(name)), defaultdict(list), OURS | (PEERS if with_peers else {})
     for seed in SEEDS:
         frame = jbn.sample(jax.random.key(seed), net, ROWS).to_frame()
         frame = frame[np.random.default_rng(seed).permutation(frame.columns)]
@@ -117,7 +117,8 @@ def _learn(name: str) -> dict[str, list[float]]:
                 continue
             dag = graph.to_dag(force=True) if isinstance(graph, jbn.PDAG) else graph
             results[method].append((seconds, structure.score(dag, frame), structure.hamming_distance(graph, net)))
-    _check_scores(net.dag, frame)
+    if with_peers:
+        _check_scores(net.dag, frame)
     return {method: [*map(statistics.fmean, zip(*results[method], strict=True))] for method in methods}
 
 

@@ -42,10 +42,11 @@ def smoothing(report: Report, only: Sequence[str] | None) -> None:
     header = "Emissions", "jbn, first call", "jbn", "hmmlearn", "dynamax", "hmmlearn / jbn", "dynamax / jbn"
     report.table(f"Smoothing {SEQUENCES:,} sequences of {STEPS:,} steps, seconds", *header)
     for emissions in ("discrete", "Gaussian"):
-        first, times = in_new_process(_race, emissions)
-        ours, theirs, other = times["jbn"], min(times["scaling"], times["log"]), times.get("dynamax", np.nan)
+        first, times = in_new_process(_race, emissions, report.with_peers)
+        ours, other = times["jbn"], times.get("dynamax", np.nan)
+        theirs = min(times["scaling"], times["log"]) if report.with_peers else np.nan
         report.row(emissions, first, ours, theirs, other, theirs / ours, other / ours)
-        report.at_least(f"Smoothing, {emissions}, speed over hmmlearn", theirs / ours, 3)
+        report.over_peer(f"Smoothing, {emissions}, speed over hmmlearn", theirs / ours, 3)
         if "dynamax" in times:
             report.at_least(f"Smoothing, {emissions}, speed over dynamax", other / ours, 1)
 
@@ -60,7 +61,7 @@ def growth(report: Report, only: Sequence[str] | None) -> None:
         report.at_most(f"Ten times the steps, {name}", long / short, 12)
 
 
-def _race(emissions: str) -> tuple[float, dict[str, float]]:
+def _race(emissions: str, with_peers: bool) -> tuple[float, dict[str, float]]:
     """Each gets a NumPy array of observations. The calls take turns, so that all meet the same noise."""
     model = Model.draw(emissions)
     dbn = model.network()
@@ -69,8 +70,8 @@ def _race(emissions: str) -> tuple[float, dict[str, float]]:
     def ours(x: np.ndarray) -> Any:
         return dynamic.smooth(dbn, {"Observation": x}, targets="State")["State"]
 
-    calls = {"jbn": ours, **{mode: _hmmlearn(model, mode) for mode in ("scaling", "log")}}
-    if importlib.util.find_spec("dynamax"):
+    calls = {"jbn": ours, **{mode: _hmmlearn(model, mode) for mode in ("scaling", "log") if with_peers}}
+    if with_peers and importlib.util.find_spec("dynamax"):
         calls["dynamax"] = _dynamax(model)
     first, right = timed(ours, observations)
     for name, call in calls.items():
@@ -109,20 +110,23 @@ def _dynamax(model: Model) -> Callable[[np.ndarray], Any]:
     return jax.jit(jax.vmap(one))
 
 
-def _lengths() -> dict[str, list[tuple[float, float]]]:
+def tracker() -> dynamic.DynamicNetwork:
     def normal(name: str, weights: list[float], scale: float, *parents: str) -> jbn.Node:
         return jbn.Node(name, jbn.LinearGaussian(weights, 0, scale), parents=parents)
 
     speed, place = dynamic.Previous("Speed"), dynamic.Previous("Place")
     later = normal("Speed", [0.9], 0.2, speed), normal("Place", [1, 1], 0.1, place, speed)
-    tracker = dynamic.network(
+    return dynamic.network(
         [normal("Speed", [], 1), normal("Place", [], 1)], [*later, normal("Observation", [1], 1, "Place")]
     )
+
+
+def _lengths() -> dict[str, list[tuple[float, float]]]:
     times: dict[str, list[tuple[float, float]]] = {}
     for name, dbn, count in (
         ("HMM, 1 sequence", hmm := Model.draw("Gaussian").network(), 1),
         ("HMM, 32 sequences", hmm, 32),
-        ("Kalman, 1 sequence", tracker, 1),
+        ("Kalman, 1 sequence", tracker(), 1),
     ):
         for steps in (10_000, 100_000):
             sequences = {"Observation": np.array(dynamic.sample(jax.random.key(0), dbn, steps, count)["Observation"])}
