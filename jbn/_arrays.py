@@ -36,6 +36,11 @@ def safe_log(x: AnyArray) -> AnyArray:
     return xp.log(xp.where(x == 0, 1, x))
 
 
+def log_of(x: AnyArray) -> AnyArray:
+    """The logarithm, with a derivative of 0 and not NaN at zero."""
+    return namespace(x).where(x == 0, -np.inf, safe_log(x))
+
+
 def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
     """A matrix product at full precision, which is not the default of a GPU."""
     on_device = isinstance(a, jax.Array) or isinstance(b, jax.Array)

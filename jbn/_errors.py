@@ -67,6 +67,10 @@ class FitError(Error, FloatingPointError):
     """A fit by gradient has no finite loss."""
 
 
+class MissingPackageError(Error, ImportError):
+    """Another library, which jbn does not install, is needed for a conversion."""
+
+
 class AccuracyWarning(UserWarning):
     """An approximate answer falls short: chains disagree, messages did not settle, or a cap was reached."""
 
@@ -80,6 +84,17 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     package = str(Path(__file__).parent) + os.sep
     inside = [frame.filename.startswith(package) for frame in inspect.stack(0)]
     warnings.warn(message, category, stacklevel=inside.index(False) + 1 if False in inside else 1)
+
+
+def class_text(value: object) -> str:
+    """The name of a value's class, with its article."""
+    name = type(value).__name__
+    return f"{'an' if name[0] in 'AEIOaeio' else 'a'} {name}"
+
+
+def wrong_kind(wanted: str, given: object) -> ArgumentError:
+    """Build the error for an argument of the wrong class. A model with functions of its own adds its `_advice`."""
+    return ArgumentError(f"{wanted}, not {class_text(given)}. {getattr(given, '_advice', '')}".rstrip())
 
 
 def listing(names: Sequence[object], limit: int = 12) -> str:

@@ -75,9 +75,13 @@ def floors_of(root: AnyArray) -> AnyArray:
     return held_constant((root**2).sum(-1)) * (64 * float(np.finfo(root.dtype).eps)) ** 2
 
 
+def covariance_of(root: AnyArray) -> AnyArray:
+    return matmul(root, root.swapaxes(-1, -2))
+
+
 def spread_of(root: AnyArray, spread: Spread) -> AnyArray | None:
     if spread == "covariances":
-        return matmul(root, root.swapaxes(-1, -2))
+        return covariance_of(root)
     return (root**2).sum(-1) if spread == "variances" else None
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import is_traced
-from jbn._errors import ArgumentError
+from jbn._errors import ArgumentError, wrong_kind
 from jbn._graph.dag import DAG
 
 MAX_COUNT = 2 * 10**9
@@ -19,7 +19,7 @@ MAX_COUNT = 2 * 10**9
 def check_key(key: object, role: str = "The first argument") -> None:
     typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
     if not typed and getattr(key, "dtype", None) != np.uint32:
-        raise ArgumentError(f"{role} must be a key, such as jax.random.key(0), not a {type(key).__name__}.")
+        raise wrong_kind(f"{role} must be a key, such as jax.random.key(0)", key)
     if np.ndim(key) != (0 if typed else 1):  # type: ignore[arg-type]
         raise ArgumentError(f"{role} must be one key. For several, map over them with jax.vmap.")
 
@@ -37,6 +37,16 @@ def whole_number(name: str, value: object, least: int = 1, most: int = MAX_COUNT
     return int(number)
 
 
+def restart_count(restarts: object, key: object) -> int:
+    """Check a number of random restarts, and the key that they need."""
+    count = whole_number("restarts", restarts, 0)
+    if key is not None:
+        check_key(key, "key")
+    elif count:
+        raise ArgumentError("Restarts are random, so they need a key, such as key=jax.random.key(0).")
+    return count
+
+
 def tolerance(tol: object) -> float:
     if not isinstance(tol, numbers.Real) or not float(tol) >= 0:
         raise ArgumentError(f"tol must be a number that is not negative, not {tol!r}.")
@@ -46,10 +56,10 @@ def tolerance(tol: object) -> float:
 def graph_of(model: object) -> DAG:
     dag = getattr(model, "dag", model)
     if not isinstance(dag, DAG):
-        raise ArgumentError(f"This needs a directed graph: a DAG or a Network, not a {type(model).__name__}.")
+        raise wrong_kind("This needs a directed graph: a DAG or a Network", model)
     return dag
 
 
 def require_mapping(value: object, function: str, form: str) -> None:
     if not isinstance(value, Mapping):
-        raise ArgumentError(f"{function} takes a mapping {form}, not a {type(value).__name__}.")
+        raise wrong_kind(f"{function} takes a mapping {form}", value)

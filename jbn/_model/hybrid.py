@@ -87,6 +87,11 @@ def as_hybrid(net: Network) -> "HybridNetwork":
     return HybridNetwork(net, to_device(np.zeros(0, net._dtype)), regressions(net._domain, net.dag, ()))
 
 
+def discrete_tables(net: Network) -> Network:
+    """The discrete part of any network, in which a variable with a continuous parent is a root."""
+    return net._discrete if isinstance(net, HybridNetwork) else net
+
+
 @jax.tree_util.register_pytree_node_class
 class HybridNetwork(Network):
     """A `Network` with continuous variables.
