@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from sampling import KEY, SAMPLERS, assert_marginals_near, assert_near, name_of
 
 import jbn
-from jbn._sampling import streams
+from jbn._sampling import rejection, streams
 
 pytestmark = pytest.mark.draws
 
@@ -37,11 +37,13 @@ def test_counts_go_past_the_reach_of_float32():
 
 
 def test_counts_go_past_32_bits(monkeypatch):
-    def chunk(key, index, proposal, targets, wanted, *_):
-        sums = np.full(2, wanted, "f")
-        return streams.tally.Weights(np.float32(0), sums, np.stack([sums / 4, sums * 0.75])), wanted, wanted
+    def chunk(rejects, num_cells, dtype, shared, stretch):
+        count = stretch.allowed
+        sums = jax.numpy.full(2, count, "f")
+        return streams.tally.Weights(np.float32(0), sums, sums * np.array([[0.25], [0.75]], "f")), count, count
 
     monkeypatch.setattr(streams, "_chunk", chunk)
+    monkeypatch.setattr(rejection, "stretch_length", lambda proposal: 2**24)
     found = jbn.estimate(KEY, NET, None, 10**10, method="likelihood_weighting", targets="SAT")
     assert found.num_samples == 10**10
     assert_allclose(found.standard_errors["SAT"], np.sqrt(0.25 * 0.75 / 1e10), rtol=1e-5)

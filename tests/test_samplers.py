@@ -119,6 +119,13 @@ def test_random_bits_are_those_of_jax():
     assert_array_equal(bits.threefry(*map(jnp.asarray, (seed, *counters))), threefry_2x32(tuple(seed), counters))
 
 
+def test_generators_give_the_numbers_of_the_reference_xoshiro128_plus_plus():
+    generators = bits.Generators(*np.array([[1], [2], [3], [4]], np.uint32))
+    for expected in 641, 1573767, 3222811527, 3517856514, 836907274, 4247214768, 3867114732, 1355841295:
+        generators, numbers = generators.next()
+        assert numbers[0] == expected >> 1
+
+
 def test_a_zero_gets_no_random_number_and_a_tiny_entry_keeps_its_own():
     rows = np.array(
         [[0, 1 / 3, 0, 1 / 3, 1 / 3, 0], [0.1] * 3 + [0.7, 0, 0], [1, 0, 1e-8, 0, 0, 0], [0] * 5 + [1]], "f"
@@ -131,7 +138,10 @@ def test_a_zero_gets_no_random_number_and_a_tiny_entry_keeps_its_own():
 
 @pytest.mark.parametrize(("number", "state"), [(0, 1), (bits.RANGE - 1, 3)])
 def test_the_extreme_random_numbers_draw_no_impossible_state(monkeypatch, number, state):
-    monkeypatch.setattr(ancestral, "random_bits", lambda seed, stream, size: jnp.full(size, number, np.uint32))
+    # The loop is traced afresh, so that no cache keeps the false generator.
+    monkeypatch.setattr(ancestral, "as_one_function", lambda loop, *arguments: loop(*arguments))
+    step = bits.Generators.next
+    monkeypatch.setattr(bits.Generators, "next", lambda self: (self, step(self)[1] * 0 + np.uint32(number)))
     layout = lay_out([(0,)], [6], [0], 1)
     proposal = ancestral.Proposal(layout, ancestral.thresholds_of(layout, jnp.array([0, 0.3, 0, 0.7, 0, 0])), None, 0)
     assert (ancestral.draw(KEY, proposal, 8, np.int8)[0] == state).all()

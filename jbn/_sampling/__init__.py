@@ -3,8 +3,11 @@
 The kernels see a network only as the index arrays of `layout` and `blankets`. Those are data, so the code is the
 same for every network, and so is the time that it takes to compile.
 
-- `ancestral` draws a tile of weighted samples from a proposal. `proposals` and `posterior` make the proposals.
+- `ancestral` draws a tile of weighted samples from a proposal. `proposals` and `posterior` make the proposals, and
+  `independent` and `rejection` keep the draws.
 - `messages` is loopy propagation, and `chains` is Gibbs sampling.
+- `walk` and `weighting` are the general loop for continuous variables, which `hybrid` and `hybrid_chains` run.
+- `spreading` shares tiles, chains and cases among cores or devices.
 - `tally` turns draws into estimates, which `samples` and `estimates` hand to the user.
 - `samplers`, `gibbs`, `loopy` and `streaming` are the public functions, and `request` is what they share.
 """

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._engine.machine import gather
-from jbn._sampling.bits import RANGE, random_bits
+from jbn._engine.machine import as_one_function, gather
+from jbn._sampling.bits import RANGE, Generators, seed_of
 from jbn._sampling.layout import Layout
+from jbn._sampling.spreading import varying
 from jbn._sampling.wide import Wide, log_chance
 
 SCOUTS = 0.25
@@ -50,35 +51,15 @@ def thresholds_of(layout: Layout, probabilities: jax.Array) -> jax.Array:
 def draw(key: jax.Array, proposal: Proposal, size: int, dtype: np.dtype[Any]) -> tuple[jax.Array, jax.Array | None]:
     """Return `[visible variables, size]` codes, and their log weights if the proposal has any."""
     layout, thresholds, log_ratios, _, log_odds, summed = proposal
-    seed = jax.random.bits(key, (2,), np.uint32)
-    half: Any = 0
+    generators, half = Generators.seeded(seed_of(key), size), None
     if log_odds is not None:
-        is_scout = random_bits(seed, jnp.int32(len(layout.steps)), size) < round(SCOUTS * RANGE)
-        half = is_scout.astype(np.int32) * len(log_odds)
-
-    def one_variable(carry: tuple[jax.Array, Any], step: jax.Array) -> tuple[tuple[jax.Array, Any], None]:
-        codes, sums = carry
-        variable, states, first_entry, first_link, last_link, depth = step
-
-        def add_parent(link: jax.Array, row: jax.Array) -> jax.Array:
-            parent, stride = gather(layout.links, link)
-            return row + gather(codes, parent).astype(np.int32) * stride  # type: ignore[no-any-return]
-
-        row = lax.fori_loop(first_link, last_link, add_parent, jnp.full(size, first_entry))
-        numbers = random_bits(seed, variable, size)
-
-        def halve(level: jax.Array, entry: jax.Array) -> jax.Array:
-            probe = jnp.minimum(entry + (1 << (depth - 1 - level)), row + states - 1)
-            return jnp.where(numbers >= gather(thresholds, probe + half), probe, entry)
-
-        entry = lax.fori_loop(np.int32(0), depth, halve, row)
-        sums = jax.tree.map(lambda held, logs: held + gather(logs, entry), sums, (log_ratios, log_odds))
-        codes = lax.dynamic_update_index_in_dim(codes, (entry - row).astype(dtype), variable, 0)
-        return (codes, sums), None
-
-    blank = jnp.zeros((len(layout.steps), size), dtype)
-    start = blank, jax.tree.map(lambda logs: jnp.zeros(size, logs.dtype), (log_ratios, log_odds))
-    codes, (log_weights, odds) = lax.scan(one_variable, start, layout.steps)[0]
+        generators, numbers = generators.next()
+        half = (numbers < round(SCOUTS * RANGE)).astype(np.int32) * len(log_odds)
+    sums = jax.tree.map(lambda logs: jnp.zeros(size, logs.dtype), (log_ratios, log_odds))
+    start = varying((jnp.zeros((len(layout.steps), size), dtype), sums, generators))
+    loop = partial(as_one_function, _draw_variables) if jax.default_backend() == "cpu" else _draw_variables
+    tables = layout.steps, layout.links, thresholds, (log_ratios, log_odds)
+    codes, (log_weights, odds) = loop(np.int32(len(layout.steps)), tables, half, start)
     if odds is not None:  # whoever drew a sample, it is weighed against the mixture
         log_weights -= jnp.logaddexp(math.log(1 - SCOUTS), math.log(SCOUTS) + odds)
     if summed is not None:
@@ -88,10 +69,46 @@ def draw(key: jax.Array, proposal: Proposal, size: int, dtype: np.dtype[Any]) ->
             chance = partial(log_chance, wide, log_entries, chain, lambda v: codes[v].astype(np.int32))
             return lax.cond(flags[chain], lambda: logs + chance(), lambda: logs)
 
-        log_weights = lax.fori_loop(0, len(flags), add_chance, log_weights)
+        log_weights = lax.fori_loop(0, len(flags), add_chance, varying(log_weights))
     return codes[: len(layout.first_states)], log_weights
 
 
+def _draw_variables(count: Any, tables: Any, half: jax.Array | None, start: Any) -> Any:
+    """Fill the codes, and add up the terms of the drawn entries. `half` is where each sample's thresholds start."""
+    steps, links, thresholds, terms = tables
+
+    def one_variable(index: jax.Array, carry: tuple[jax.Array, Any, Generators]) -> Any:
+        codes, sums, generators = carry
+        variable, states, first_entry, first_link, last_link, depth = gather(steps, index)
+
+        def add_parent(link: jax.Array, row: jax.Array) -> jax.Array:
+            parent, stride = gather(links, link)
+            return row + gather(codes, parent).astype(np.int32) * stride  # type: ignore[no-any-return]
+
+        row = lax.fori_loop(first_link, last_link, add_parent, varying(jnp.full(codes.shape[1], first_entry)))
+        generators, numbers = generators.next()
+
+        def halve(level: jax.Array, entry: jax.Array) -> jax.Array:
+            probe = jnp.minimum(entry + (1 << (depth - 1 - level)), row + states - 1)
+            return jnp.where(numbers >= gather(thresholds, probe if half is None else probe + half), probe, entry)
+
+        entry = lax.fori_loop(np.int32(0), depth, halve, row)
+        sums = jax.tree.map(lambda held, logs: held + gather(logs, entry), sums, terms)
+        drawn = (entry - row).astype(codes.dtype)
+        return (
+            lax.dynamic_update_index_in_dim(codes, drawn, variable, 0, allow_negative_indices=False),
+            sums,
+            generators,
+        )
+
+    # The barrier keeps the sums of a caller who drops them, whose terms would otherwise be parameters never read.
+    return lax.optimization_barrier(lax.fori_loop(np.int32(0), count, one_variable, start)[:2])
+
+
 def tile_size(num_variables: int) -> int:
-    """How many samples are drawn at once. The figure for accelerators is a guess."""
-    return 1024 if jax.default_backend() == "cpu" else 2 ** min(20, 27 - num_variables.bit_length())
+    """How many samples are drawn at once.
+
+    On a CPU, rows whose length is a power of two would compete for the same lines of the cache when a tile is
+    transposed. The figure for accelerators is a guess.
+    """
+    return 1088 if jax.default_backend() == "cpu" else 2 ** min(20, 27 - num_variables.bit_length())

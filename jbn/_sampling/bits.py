@@ -1,5 +1,7 @@
 """Random numbers for the inner loops of the samplers."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,12 +24,45 @@ def threefry(seed: jax.Array, x: jax.Array, y: jax.Array) -> tuple[jax.Array, ja
     for group in range(1, 6):
         for bits in _ROTATIONS[(group - 1) % 2]:
             x += y
-            y = x ^ ((y << bits) | (y >> (32 - bits)))
+            y = x ^ _rotate(y, bits)
         x, y = x + words[group % 3], y + words[(group + 1) % 3] + group
     return x, y
 
 
-def random_bits(seed: jax.Array, stream: jax.Array, size: int) -> jax.Array:
-    """`size` numbers below `RANGE`. Each pair of a seed, `uint32[2]`, and a stream has its own."""
-    x, y = threefry(seed, jnp.arange(size, dtype=np.uint32), jnp.asarray(stream).astype(np.uint32))
+def seed_of(key: jax.Array) -> jax.Array:
+    return jax.random.bits(key, (2,), np.uint32)
+
+
+def random_bits(seed: jax.Array, stream: jax.Array, places: jax.Array) -> jax.Array:
+    """The numbers below `RANGE` at these places of a stream. Each pair of a seed and a stream has its own."""
+    x, y = threefry(seed, places.astype(np.uint32), jnp.asarray(stream).astype(np.uint32))
     return (x ^ y) >> 1
+
+
+class Generators(NamedTuple):
+    """A xoshiro128++ generator (Blackman and Vigna, 2021) for each sample of a tile.
+
+    A number takes 10 operations, and one from Threefry over 100.
+    """
+
+    a: jax.Array
+    b: jax.Array
+    c: jax.Array
+    d: jax.Array
+
+    @staticmethod
+    def seeded(seed: jax.Array, size: int) -> "Generators":
+        """Threefry starts them at unrelated points of their period, which is 2^128 - 1."""
+        x, y = threefry(seed, jnp.arange(size, dtype=np.uint32), jnp.arange(4, dtype=np.uint32)[:, None])
+        # The barrier keeps one copy of the rounds, and not one for each word, which would be slow to compile.
+        return Generators(*jax.lax.optimization_barrier(x ^ y))
+
+    def next(self) -> tuple["Generators", jax.Array]:
+        """Step, and give each sample a number below `RANGE`."""
+        a, b, c, d = self
+        c, d = c ^ a, d ^ b
+        return Generators(a ^ d, b ^ c, c ^ (b << 9), _rotate(d, 11)), (_rotate(a + self.d, 7) + a) >> 1
+
+
+def _rotate(x: jax.Array, bits: int) -> jax.Array:
+    return (x << bits) | (x >> (32 - bits))

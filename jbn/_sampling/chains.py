@@ -11,12 +11,16 @@ from jax import lax
 from jbn._engine.machine import gather
 from jbn._sampling import tally
 from jbn._sampling.ancestral import draw
-from jbn._sampling.bits import RANGE, random_bits
+from jbn._sampling.bits import RANGE, random_bits, seed_of
 from jbn._sampling.proposals import Case, Model, guided_rows, weighted_proposal, with_chains_summed
 from jbn._sampling.schedule import Schedule
+from jbn._sampling.spreading import Job, over_tiles, varying, workers_for
 from jbn._sampling.wide import Wide, log_chance
 
 _POOL = 4096
+_SMALLEST_GROUP = 16
+_UPDATE_DRAWS = 16
+"""How many ancestral draws take as long as one update."""
 
 
 class Start(NamedTuple):
@@ -28,6 +32,7 @@ class Start(NamedTuple):
     """For each state, a lower bound on its posterior that owes nothing to the chains."""
 
 
+@partial(jax.jit, static_argnums=(3, 4))
 def start_chains(key: jax.Array, model: Model, case: Case, chains: int, dtype: np.dtype[Any]) -> Start:
     """Start half of the chains near the posterior, and half spread evenly over what is possible.
 
@@ -61,13 +66,54 @@ def start_chains(key: jax.Array, model: Model, case: Case, chains: int, dtype: n
     return Start(jnp.concatenate(codes, 1)[:, chosen], found, least)
 
 
-def run_chains(
-    key: jax.Array, schedule: Schedule, model: Model, case: Case, codes: jax.Array, length: int, *steps: Any
-) -> jax.Array:
-    """Return `[length, variables, chains]`. `steps` is the sweeps to discard, those for each draw, and the draws.
+class Chains(NamedTuple):
+    """What every group of chains needs to go on."""
+
+    key: jax.Array
+    schedule: Schedule
+    model: Model
+    case: Case
+    codes: jax.Array
+    """`[variables, chains]`."""
+    steps: tuple[Any, Any, Any]
+    """The sweeps to discard, those for each draw, and the draws."""
+
+
+def sweep_draws(variables: int, sweeps: int) -> int:
+    """The work of one chain, counted in ancestral draws."""
+    return _UPDATE_DRAWS * variables * sweeps
+
+
+def in_groups(then: Job, chains: Chains, length: int) -> Any:
+    """Run the chains, a group for each core or device. `then(chains, kept)` gives results for each chain of a group."""
+    variables, count = chains.codes.shape
+    draws = sweep_draws(variables, length)
+    groups = max(1, min(workers_for(chains, count * draws).number, count // _SMALLEST_GROUP))
+    size = -(-count // groups)
+    return over_tiles(Job(_run_group, then, length, size), chains, count, size, draws)
+
+
+def visits_of(model: Model, kept: jax.Array, counted: jax.Array) -> jax.Array:
+    """`int[chains, states]`, over the `[length, variables, chains]` draws within the span `counted`."""
+    first_states, chains = model.layout.first_states[:, None], jnp.arange(kept.shape[2])
+    blank = jnp.zeros((len(chains), len(model.layout.owners)), np.int32)
+
+    def add(index: jax.Array, visits: jax.Array) -> jax.Array:
+        return visits.at[chains, kept[index] + first_states].add(1, mode="promise_in_bounds")
+
+    visits: jax.Array = lax.fori_loop(counted[0], counted[1], add, varying(blank))
+    return visits
+
+
+def _run_group(then: Job, length: int, size: int, chains: Chains, group: jax.Array) -> Any:
+    """Keep `[length, variables, size]` draws. A chain's random numbers follow from its place among all chains.
 
     Each table's current entry is kept beside the codes, so an update needs no loop over anyone's parents.
     """
+    key, schedule, model, case, codes, steps = chains
+    members = jnp.minimum(group * size + jnp.arange(size, dtype=np.int32), codes.shape[1] - 1)
+    places = jnp.arange(len(codes) + 1, dtype=np.int32)[:, None] * codes.shape[1] + members
+    codes = codes[:, members]
     warmup, thin, draws = steps
     log_entries = jnp.append(jnp.log(model.entries), 0)
     log_likelihoods = jnp.append(case.log_likelihoods, 0)
@@ -78,19 +124,18 @@ def run_chains(
         .at[tables]
         .add(states[variables] * strides[:, None])
     )
-    seed = jax.random.bits(key, (2,), np.uint32)
+    seed = seed_of(key)
 
     def sweep(index: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         states, entries, kept = carry
-        numbers = random_bits(seed, index, codes.size + codes.shape[1]).reshape(-1, codes.shape[1])
+        numbers = random_bits(seed, index, places)
         update = partial(_update_block, schedule, model.wide, log_entries, log_likelihoods, numbers)
         states, entries = lax.fori_loop(0, len(schedule.blocks), update, (states, entries))
         slot = jnp.maximum(index - warmup, 0) // thin  # the last sweep to write a slot is the one that stays
         return states, entries, lax.dynamic_update_index_in_dim(kept, states[: len(codes)].astype(kept.dtype), slot, 0)
 
     blank = jnp.zeros((length, *codes.shape), codes.dtype)
-    kept: jax.Array = lax.fori_loop(0, warmup + thin * draws, sweep, (states, entries, blank))[2]
-    return kept
+    return then(chains, lax.fori_loop(0, warmup + thin * draws, sweep, varying((states, entries, blank)))[2])
 
 
 def _update_block(
@@ -115,7 +160,7 @@ def _update_block(
             tables, strides = gather(schedule.holders, row)
             return logs + gather(log_entries, gather(entries, tables) + (clipped[..., None] - old) * strides[:, None])
 
-        logs = lax.fori_loop(first, last, add_table, jnp.broadcast_to(own[..., None], (padded, *old.shape)))
+        logs = lax.fori_loop(first, last, add_table, varying(jnp.broadcast_to(own[..., None], (padded, *old.shape))))
 
         def add_chain(row: jax.Array, logs: jax.Array) -> jax.Array:
             assert wide is not None

@@ -17,14 +17,16 @@ from jbn._model.data import Evidence
 from jbn._model.domain import Domain
 from jbn._model.hybrid import HybridNetwork
 from jbn._sampling import tally
-from jbn._sampling.chains import run_chains, start_chains
+from jbn._sampling.chains import Chains, Start, in_groups, start_chains, sweep_draws, visits_of
 from jbn._sampling.hybrid import require_draws
 from jbn._sampling.hybrid_chains import chain_samples
-from jbn._sampling.proposals import Case, Model, ingredients
-from jbn._sampling.request import case_keys, count_that_fits, for_each_case, no_sample
+from jbn._sampling.proposals import Case, ingredients
+from jbn._sampling.request import count_that_fits, no_sample
 from jbn._sampling.samples import Samples, complete_cases
-from jbn._sampling.schedule import Schedule, schedule_of
-from jbn._sampling.walk import seen_of, walk_of
+from jbn._sampling.schedule import schedule_of
+from jbn._sampling.spreading import Job, over_cases
+from jbn._sampling.walk import walk_of
+from jbn._sampling.weighting import seen_of
 
 NUM_CHAINS = 64
 MIN_LENGTH = 4
@@ -68,8 +70,10 @@ def gibbs(
         return samples
     tables = net._expansion
     model, cases = ingredients("gibbs", tables, data, memory_budget)
-    sizes = count, run.chains, run.length, tables.structure.domain.code_dtype
-    found = _draws(key, schedule_of(tables), model, cases, *sizes, run.warmup, run.thin)
+    job = Job(_one_case, count, run.chains, run.length, tables.structure.domain.code_dtype)
+    shared = schedule_of(tables), model, np.int32(run.warmup), np.int32(run.thin)
+    draws = run.chains * sweep_draws(len(domain.variables), run.warmup + run.thin * run.length)
+    found = over_cases(job, key, shared, cases, data.shape, draws)
     codes, log_weights, ess, ok, nan, r_hat = found
     if not is_traced(ok):
         if not data.shape and log_weights[0] < 0:
@@ -105,44 +109,27 @@ def warn_of_disagreement(domain: Domain, r_hat: AnyArray) -> None:
         )
 
 
-def visits_of(model: Model, kept: jax.Array, counted: jax.Array) -> jax.Array:
-    """`int[chains, states]`, over the `[length, variables, chains]` draws within the span `counted`."""
-    first_states, chains = model.layout.first_states[:, None], jnp.arange(kept.shape[2])
-    blank = jnp.zeros((len(chains), len(model.layout.owners)), np.int32)
-
-    def add(index: jax.Array, visits: jax.Array) -> jax.Array:
-        return visits.at[chains, kept[index] + first_states].add(1, mode="promise_in_bounds")
-
-    visits: jax.Array = jax.lax.fori_loop(counted[0], counted[1], add, blank)
-    return visits
+def _one_case(count: int, chains: int, length: int, dtype: Any, key: jax.Array, shared: Any, case: Case) -> Any:
+    schedule, model, warmup, thin = shared
+    (starting, running), made = jax.random.split(key), max(length, MIN_LENGTH)
+    start = start_chains(starting, model, case, chains, dtype)
+    ready = Chains(running, schedule, model, case, start.codes, (warmup, thin, np.int32(made)))
+    return _diagnosed(count, made, model.layout.owners, start, *in_groups(Job(_by_chain, length), ready, made))
 
 
-@partial(jax.jit, static_argnums=(4, 5, 6, 7))
-def _draws(
-    key: jax.Array,
-    schedule: Schedule,
-    model: Model,
-    cases: Case,
-    count: int,
-    chains: int,
-    length: int,
-    dtype: Any,
-    *steps: int,
-) -> Any:
-    real, made = model.entries.dtype, max(length, MIN_LENGTH)
+def _by_chain(length: int, chains: Chains, kept: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each chain's first `length` draws, and the visits of its two halves."""
+    spans = np.array([[0, len(kept) // 2], [len(kept) // 2, len(kept)]], np.int32)
+    return kept[:length].transpose(2, 0, 1), jax.lax.map(partial(visits_of, chains.model, kept), spans).swapaxes(0, 1)
 
-    def one_case(key: jax.Array, case: Case) -> Any:
-        starting, running = jax.random.split(key)
-        start = start_chains(starting, model, case, chains, dtype)
-        kept = run_chains(running, schedule, model, case, start.codes, made, *steps, made)
-        spans = np.array([[0, made // 2], [made // 2, made]], np.int32)
-        halves = jax.lax.map(partial(visits_of, model, kept), spans).astype(real)
-        by_state, ess = tally.chain_diagnostics(halves, np.diff(spans)[:, 0].astype(real), start.least)
-        r_hat = jnp.where(start.found, jax.ops.segment_max(by_state, model.layout.owners, len(kept[0])), jnp.nan)
-        codes = jnp.where(start.found, kept[:length].transpose(2, 0, 1).reshape(chains * length, -1)[:count], -1)
-        log_weights = jnp.full(count, jnp.where(start.found, 0, -jnp.inf), real)
-        ess = jnp.where(start.found, ess * (count / (chains * made)), 0)
-        return codes, log_weights, ess, (r_hat <= tally.MAX_R_HAT).all(), jnp.array(jnp.nan, real), r_hat
 
-    shape = cases.log_likelihoods.shape[:-1]
-    return for_each_case(one_case, shape, case_keys(key, shape), cases)
+@partial(jax.jit, static_argnums=(0, 1))
+def _diagnosed(count: int, made: int, owners: jax.Array, start: Start, kept: jax.Array, halves: jax.Array) -> Any:
+    real, (chains, length, variables) = start.least.dtype, kept.shape
+    lengths = np.array([made // 2, made - made // 2], real)
+    by_state, ess = tally.chain_diagnostics(halves.swapaxes(0, 1).astype(real), lengths, start.least)
+    r_hat = jnp.where(start.found, jax.ops.segment_max(by_state, owners, variables), jnp.nan)
+    codes = jnp.where(start.found, kept.reshape(chains * length, variables)[:count], -1)
+    log_weights = jnp.full(count, jnp.where(start.found, 0, -jnp.inf), real)
+    ess = jnp.where(start.found, ess * (count / (chains * made)), 0)
+    return codes, log_weights, ess, (r_hat <= tally.MAX_R_HAT).all(), jnp.array(jnp.nan, real), r_hat

@@ -1,13 +1,11 @@
 """Independent draws from a hybrid network: forward sampling, and likelihood weighting with or without keeping them."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jbn._arrays import is_traced, to_device
 from jbn._errors import ArgumentError, SamplingError, listing
@@ -21,11 +19,14 @@ from jbn._progress import progress_bar
 from jbn._sampling.ancestral import tile_size
 from jbn._sampling.estimates import Estimate
 from jbn._sampling.independent import weigh
-from jbn._sampling.request import case_keys, for_each_case
 from jbn._sampling.samples import Samples, complete_cases
-from jbn._sampling.walk import Seen, Walk, Weighed, run, seen_of, walk_of
+from jbn._sampling.spreading import Job, over_cases, over_tiles
+from jbn._sampling.walk import Walk, walk_of
+from jbn._sampling.weighting import Seen, ranked, run, seen_of
 
 _CHUNK_CELLS = 2**21
+_STEP_DRAWS = 8
+"""How many draws from a table take as long as one step of a walk."""
 
 
 def as_cases(domain: Domain, walk: Walk, states: jax.Array, frame_kind: FrameKind = "pandas") -> Data:
@@ -39,9 +40,9 @@ def as_cases(domain: Domain, walk: Walk, states: jax.Array, frame_kind: FrameKin
 def weighted_samples(key: jax.Array, net: HybridNetwork, data: Data, count: int) -> tuple[Samples, jax.Array]:
     """Also return how many point masses the draws that count have met."""
     check_range(data, net._dtype)
-    found: tuple[Samples, jax.Array] = _weighted(
-        key, walk_of(net), seen_of(net, data), net._domain, data._frame_kind, count
-    )
+    walk, job = walk_of(net), Job(_one_case, net._domain, data._frame_kind, count)
+    draws = count * _STEP_DRAWS * len(walk.steps)
+    found: tuple[Samples, jax.Array] = over_cases(job, key, walk, seen_of(net, data), data.shape, draws)
     return found
 
 
@@ -59,23 +60,23 @@ def require_draws(method: str, data: Data, ess: Any) -> None:
         )
 
 
-@partial(jax.jit, static_argnums=(3, 4, 5))
-def _weighted(key: jax.Array, walk: Walk, cases: Seen, domain: Domain, frame_kind: FrameKind, count: int) -> Any:
-    size = min(tile_size(len(walk.steps)), count)
+def _one_case(domain: Domain, frame_kind: FrameKind, count: int, key: jax.Array, walk: Walk, seen: Seen) -> Any:
+    size, draws = min(tile_size(len(walk.steps)), count), _STEP_DRAWS * len(walk.steps)
+    drawn, logs, masses = over_tiles(Job(_one_tile, domain, frame_kind, size), (key, walk, seen), count, size, draws)
+    *fields, most = _weighed(seen, logs, masses)
+    return Samples(drawn, *fields), most
 
-    def one_case(key: jax.Array, seen: Seen) -> Any:
-        def one_tile(key: jax.Array) -> Any:
-            state, logs, masses = run(walk, seen, walk.noise(key, size))
-            return as_cases(domain, walk, state.T, frame_kind), logs, masses
 
-        tiles = lax.map(one_tile, jax.random.split(key, -(-count // size)))
-        drawn, logs, masses = jax.tree.map(lambda x: x.reshape(len(x) * size, *x.shape[2:])[:count], tiles)
-        logs, most = Weighed(drawn, logs, masses).ranked()
-        fields = weigh(drawn.codes, logs, jnp.zeros((), logs.dtype))[1:-1]
-        return Samples(drawn, *fields, seen.log_likelihoods > -np.inf), most
+def _one_tile(domain: Domain, frame_kind: FrameKind, size: int, shared: Any, index: jax.Array) -> Any:
+    key, walk, seen = shared
+    state, logs, masses = run(walk, seen, walk.noise(jax.random.fold_in(key, index), size))
+    return as_cases(domain, walk, state.T, frame_kind), logs, masses
 
-    shape = cases.values.shape[:-1]
-    return for_each_case(one_case, shape, case_keys(key, shape), cases)
+
+@jax.jit
+def _weighed(seen: Seen, log_weights: jax.Array, masses: jax.Array) -> tuple[jax.Array, ...]:
+    logs, most = ranked(log_weights, masses)
+    return logs, *weigh(logs, jnp.zeros((), logs.dtype)), seen.log_likelihoods > -np.inf, most
 
 
 def streamed(key: jax.Array, net: HybridNetwork, data: Data, count: int, targets: Any, progress: bool) -> Estimate:

@@ -19,17 +19,19 @@ from jbn._model.domain import Domain
 from jbn._model.frames import FrameKind
 from jbn._sampling import tally
 from jbn._sampling.hybrid import as_cases
-from jbn._sampling.request import case_keys, for_each_case
 from jbn._sampling.samples import Samples
-from jbn._sampling.walk import Seen, Step, Walk, choose, run, shares
+from jbn._sampling.spreading import Job, over_cases, varying
+from jbn._sampling.walk import Step, Walk
+from jbn._sampling.weighting import Seen, choose, ranked, run, shares
 
 _POOL = 64
 """The weighted draws that each chain's start is chosen from."""
 _QUANTILES = (0.25, 0.5, 0.75)
 _SMALLEST_STEP = 1e-2
+_UPDATE_DRAWS = 100
+"""About how many draws from a table take as long as one update."""
 
 
-@partial(jax.jit, static_argnums=(3, 4, 5, 6, 7, 8))
 def chain_samples(
     key: jax.Array,
     walk: Walk,
@@ -44,39 +46,51 @@ def chain_samples(
     thin: int,
 ) -> Samples:
     """Make `made` draws in each chain, and return the first `length`."""
-
-    def one_case(key: jax.Array, seen: Seen) -> Samples:
-        starting, running = jax.random.split(key)
-
-        def advance(state: jax.Array, draw: jax.Array) -> tuple[jax.Array, jax.Array]:
-            def one_sweep(index: jax.Array, state: jax.Array) -> jax.Array:
-                single, joint = jax.random.split(jax.random.fold_in(jax.random.fold_in(running, draw), index))
-                return _joint_move(joint, walk, seen, _sweep(single, walk, seen, state))
-
-            state = lax.fori_loop(0, thin + warmup * (draw == 0), one_sweep, state)
-            return state, state
-
-        start, found = _start(starting, walk, seen, chains)
-        kept = lax.scan(advance, start, jnp.arange(made))[1]
-        r_hat, ess = _diagnostics(domain, walk, kept)
-        states = kept[:length].transpose(2, 0, 1).reshape(chains * length, -1)[:count]
-        blank = jnp.where(jnp.arange(len(walk.steps)) < walk.first_value, -1, jnp.nan).astype(states.dtype)
-        drawn = as_cases(domain, walk, jnp.where(found, states, blank), frame_kind)
-        r_hat, nan = jnp.where(found, r_hat, jnp.nan), jnp.array(jnp.nan, states.dtype)
-        log_weights = jnp.full(count, jnp.where(found, 0, -jnp.inf), states.dtype)
-        ess, ok = jnp.where(found, ess * (count / (chains * made)), 0), (r_hat <= tally.MAX_R_HAT).all()
-        return Samples(drawn, log_weights, ess, ok, nan, nan, seen.log_likelihoods > -np.inf, None, r_hat, length)
-
-    shape = cases.values.shape[:-1]
-    samples: Samples = for_each_case(one_case, shape, case_keys(key, shape), cases)
+    job, draws = Job(_one_case, domain, frame_kind, count, chains, made, length), _UPDATE_DRAWS * len(walk.steps)
+    shared, sweeps = (walk, np.int32(warmup), np.int32(thin)), warmup + thin * made
+    samples: Samples = over_cases(job, key, shared, cases, cases.values.shape[:-1], draws * chains * sweeps)
     return samples
+
+
+@partial(jax.jit, static_argnums=range(6))
+def _one_case(
+    domain: Domain,
+    frame_kind: FrameKind,
+    count: int,
+    chains: int,
+    made: int,
+    length: int,
+    key: jax.Array,
+    shared: Any,
+    seen: Seen,
+) -> Samples:
+    (walk, warmup, thin), (starting, running) = shared, jax.random.split(key)
+
+    def advance(state: jax.Array, draw: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def one_sweep(index: jax.Array, state: jax.Array) -> jax.Array:
+            single, joint = jax.random.split(jax.random.fold_in(jax.random.fold_in(running, draw), index))
+            return _joint_move(joint, walk, seen, _sweep(single, walk, seen, state))
+
+        state = lax.fori_loop(0, thin + warmup * (draw == 0), one_sweep, state)
+        return state, state
+
+    start, found = _start(starting, walk, seen, chains)
+    kept = lax.scan(advance, varying(start), jnp.arange(made))[1]
+    r_hat, ess = _diagnostics(domain, walk, kept)
+    states = kept[:length].transpose(2, 0, 1).reshape(chains * length, -1)[:count]
+    blank = jnp.where(jnp.arange(len(walk.steps)) < walk.first_value, -1, jnp.nan).astype(states.dtype)
+    drawn = as_cases(domain, walk, jnp.where(found, states, blank), frame_kind)
+    r_hat, nan = jnp.where(found, r_hat, jnp.nan), jnp.array(jnp.nan, states.dtype)
+    log_weights = jnp.full(count, jnp.where(found, 0, -jnp.inf), states.dtype)
+    ess, ok = jnp.where(found, ess * (count / (chains * made)), 0), (r_hat <= tally.MAX_R_HAT).all()
+    return Samples(drawn, log_weights, ess, ok, nan, nan, seen.log_likelihoods > -np.inf, None, r_hat, length)
 
 
 def _start(key: jax.Array, walk: Walk, seen: Seen, chains: int) -> tuple[jax.Array, jax.Array]:
     """Each chain has a small pool of its own, so the starts are more spread out than the posterior."""
     drawing, choosing = jax.random.split(key)
     pool = run(walk, seen, walk.noise(drawing, chains * _POOL))
-    logs = pool.ranked()[0]
+    logs = ranked(pool.log_weights, pool.masses)[0]
     by_chain = logs.reshape(chains, _POOL)
     own = jax.random.categorical(choosing, by_chain) + _POOL * jnp.arange(chains)
     return pool.state[:, jnp.where(by_chain.max(1) > -jnp.inf, own, logs.argmax())], logs.max() > -jnp.inf
@@ -104,7 +118,7 @@ def _sweep(key: jax.Array, walk: Walk, seen: Seen, state: jax.Array) -> jax.Arra
             return jax.tree.map(jnp.add, sums, terms)
 
         blank = jnp.zeros_like(candidates), jnp.zeros(candidates.shape, np.int32)
-        logs, masses = lax.fori_loop(step.first_child, step.end, add, blank)
+        logs, masses = lax.fori_loop(step.first_child, step.end, add, varying(blank))
 
         def redraw() -> jax.Array:
             # A state with another number of point masses has, at these very values, probability zero or all of it.
@@ -136,7 +150,7 @@ def _propose(
         pull = jnp.where((below.kind == Kind.GAUSSIAN) & (weight != 0), weight / shape.second**2, 0)
         return sums[0] + pull * weight, sums[1] + pull * (state[child] - shape.first)
 
-    precision, slope = lax.fori_loop(step.first_child + 1, step.end, add, (precision, slope))
+    precision, slope = lax.fori_loop(step.first_child + 1, step.end, add, varying((precision, slope)))
     scale, walks = lax.rsqrt(precision), uniform < 0.25
     new = x + jnp.where(walks, _SMALLEST_STEP ** (4 * uniform) * 2 * scale * normal, slope / precision + scale * normal)
     correction = jnp.where(walks, 0, (normal**2 - (slope * scale) ** 2) / 2)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import is_traced, to_device
+from jbn._derivatives import refusing_derivative
 from jbn._errors import AccuracyWarning, ArgumentError, warn
 from jbn._exact.answering import impossible
 from jbn._exact.question import Model, target_positions, variables_of
@@ -19,6 +20,11 @@ from jbn._model.data import Evidence
 from jbn._model.marginals import Marginals
 from jbn._sampling.messages import FactorGraph, factor_graph, propagate
 from jbn._sampling.request import for_each_case, log_likelihoods
+
+_NO_DERIVATIVE = (
+    "loopy_propagation has no derivative, since it stops when the messages settle. Differentiate marginals, or give "
+    "it jax.lax.stop_gradient(net)."
+)
 
 
 @jax.tree_util.register_dataclass
@@ -63,9 +69,10 @@ def loopy_propagation(
     settings = damping, whole_number("max_steps", max_steps), tol
     graph, entries = factor_graph(model.structure), to_device(model.entries.astype(model.dtype))
     states = domain.state_positions(positions)
-    beliefs, log_evidence, converged, steps, change = _beliefs(
-        graph, entries, log_likelihoods(model, data), states, *settings
-    )
+    inputs = entries, log_likelihoods(model, data)
+    if is_traced(*inputs):
+        inputs = refusing_derivative(_NO_DERIVATIVE, inputs)
+    beliefs, log_evidence, converged, steps, change = _beliefs(graph, *inputs, states, *settings)
     if not is_traced(log_evidence):
         if not data.shape and log_evidence == -np.inf:
             raise impossible(data)

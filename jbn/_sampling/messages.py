@@ -12,6 +12,7 @@ from jax import lax
 from jbn._arrays import to_device
 from jbn._model.structure import Structure
 from jbn._sampling.layout import segment_log_sums, segment_peaks
+from jbn._sampling.spreading import varying
 
 _LOWEST = -1_000.0
 """A loop of hard constraints can square a message at every step. It must not end as a zero, which is a proof."""
@@ -105,7 +106,9 @@ def propagate(
 
     silent = jnp.zeros(len(graph.state_of_slot), entries.dtype)
     start = silent, jnp.zeros_like(log_likelihoods), jnp.int32(0), jnp.array(jnp.inf, entries.dtype)
-    to_variables, _, count, change = lax.while_loop(lambda c: (c[2] < max_steps) & (c[3] > tolerance), step, start)
+    to_variables, _, count, change = lax.while_loop(
+        lambda c: (c[2] < max_steps) & (c[3] > tolerance), step, varying(start)
+    )
 
     log_beliefs, to_tables, of_variables = at_variables(to_variables)
     of_tables = segment_log_sums(at_tables(to_tables)[0], graph.table_of_entry, num_variables)

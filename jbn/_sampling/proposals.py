@@ -1,5 +1,6 @@
 """The proposal of each method that draws independent samples."""
 
+from functools import partial
 from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
 
 import jax
@@ -74,6 +75,7 @@ def _refuse_derivative(*_: object) -> NoReturn:
     )
 
 
+@partial(jax.jit, static_argnums=0)
 def proposal_for(method: Independent, model: Model, case: Case) -> Proposal:
     layout, zero = model.layout, jnp.zeros((), model.entries.dtype)
     if method == "posterior_sampling":

@@ -25,6 +25,7 @@ from jbn._sampling import tally
 from jbn._sampling.estimates import Estimate, JointEstimate
 from jbn._sampling.moments import joint_moments, moments_of
 from jbn._sampling.request import for_each_case
+from jbn._sampling.spreading import varying
 
 MAX_JOINT_CELLS = 2**20
 
@@ -151,10 +152,10 @@ def _estimate_case(
     tiles, dtype = -(-count // size), log_weights.dtype
     if chain_length:
         lengths = np.diff([*range(0, count, chain_length), count]).astype(dtype)
-        visits = lax.fori_loop(0, tiles, add_visits, jnp.zeros((len(lengths), len(allowed)), np.int32))
+        visits = lax.fori_loop(0, tiles, add_visits, varying(jnp.zeros((len(lengths), len(allowed)), np.int32)))
         p, variances = tally.chain_estimate(jnp.where(visits.any(), visits.astype(dtype), jnp.nan), lengths)
     else:
-        p, variances = lax.fori_loop(0, tiles, add_weights, tally.Weights.none(len(allowed), dtype)).estimate()
+        p, variances = lax.fori_loop(0, tiles, add_weights, varying(tally.Weights.none(len(allowed), dtype))).estimate()
     uncertain = tally.uncertain_cells(allowed, (len(allowed),) if joint else sizes)
     return p.astype(dtype), tally.standard_errors(variances, ess, uncertain).astype(dtype)
 

@@ -30,6 +30,7 @@ from jbn._sampling.proposals import Case, ingredients
 from jbn._sampling.request import case_keys, for_each_case, no_sample
 from jbn._sampling.samplers import proposal_cap
 from jbn._sampling.schedule import schedule_of
+from jbn._sampling.spreading import varying
 from jbn._sampling.streams import GibbsStream, IndependentStream, Progress, Summary
 
 Sampler: TypeAlias = Literal[
@@ -181,7 +182,7 @@ def _run(
 
     def loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
         if not report:
-            return jax.lax.while_loop(condition, body, state)
+            return jax.lax.while_loop(condition, lambda state: varying(body(state)), varying(state))
         while condition(state):
             state = body(state)
         return state

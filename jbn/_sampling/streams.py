@@ -3,9 +3,7 @@
 The sums of a concrete run are held on the host, in 64 bits. A traced run does the same steps inside its loops.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,16 +13,16 @@ from jax import lax
 
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._sampling import tally
-from jbn._sampling.ancestral import Proposal, draw, tile_size
-from jbn._sampling.chains import Start, run_chains, start_chains
-from jbn._sampling.gibbs import Run, visits_of
-from jbn._sampling.independent import accept
+from jbn._sampling.ancestral import draw, tile_size
+from jbn._sampling.chains import Chains, in_groups, start_chains, visits_of
+from jbn._sampling.gibbs import Run
 from jbn._sampling.proposals import Case, Independent, Model, proposal_for
+from jbn._sampling.rejection import Stretch, accept, sound, stretches
 from jbn._sampling.schedule import Schedule
+from jbn._sampling.spreading import CHUNK_DRAWS, Job, spread, varying
 
-_CHUNK_DRAWS = 2**24
-"""Samples times variables. A chunk takes a fraction of a second, and counts exactly in float32."""
-_CHUNK_TILES = 256
+_GIBBS_UPDATES = 2**22
+"""In a chunk, which then takes a fraction of a second."""
 
 
 class Summary(NamedTuple):
@@ -56,9 +54,6 @@ def _widen(tree: Any) -> Any:
     return jax.tree.map(widen, tree)
 
 
-_proposal_for = jax.jit(proposal_for, static_argnums=0)
-
-
 @dataclass
 class IndependentStream:
     key: jax.Array
@@ -72,7 +67,7 @@ class IndependentStream:
     max_proposals: int
 
     def begin(self) -> Progress:
-        self._proposal = _proposal_for(self.method, self.model, self.case)
+        self._proposal = proposal_for(self.method, self.model, self.case)
         sums = tally.Weights.none(self.num_cells, self.model.entries.dtype)
         usable = (self._proposal.log_scale > -np.inf) & ~jnp.isnan(self.case.log_likelihoods).any()
         return Progress(0, 0, ~usable, (sums, 0))
@@ -81,14 +76,22 @@ class IndependentStream:
         return progress
 
     def step(self, progress: Progress, goal: AnyArray) -> Progress:
+        """Run a chunk on each worker, and add their sums in order, so that the number of workers changes nothing."""
         (sums, trials), xp = progress.held, namespace(progress.count, goal)
-        limits = [
-            xp.minimum(x, _CHUNK_DRAWS).astype(np.int32) for x in (goal - progress.count, self.max_proposals - trials)
-        ]
-        statics = self.method == "rejection_sampling", self.num_cells, self.dtype
-        new, count, tried = _widen(_chunk(self.key, progress.chunks, self._proposal, self.targets, *limits, *statics))
-        held = sums.plus(new), trials + tried
-        return Progress(progress.count + count, progress.chunks + 1, trials + tried >= self.max_proposals, held)
+        rejects, wanted = self.method == "rejection_sampling", goal - progress.count
+        allowed = self.max_proposals - trials if rejects else wanted
+        ahead = stretches(self._proposal, progress.chunks, (progress.count + 1) / (trials + 1), wanted, allowed)
+        shared, width = (self.key, self._proposal, self.targets), len(ahead.number)
+        job = Job(_chunk, rejects, self.num_cells, self.dtype)
+        new, counts, tried = _widen(spread(job, shared, ahead, CHUNK_DRAWS, (width,)))
+        taken = (tried > 0) & (sound(counts, wanted) if rejects else True)
+        new = new._replace(log_unit=xp.where(taken, new.log_unit, -np.inf))
+        for i in range(width):
+            sums = sums.plus(tally.Weights(*(x[i] for x in new)))
+        count, chunks, trials = (
+            old + (taken * x).sum() for old, x in ((progress.count, counts), (progress.chunks, 1), (trials, tried))
+        )
+        return Progress(count, chunks, trials >= self.max_proposals, (sums, trials))
 
     def summary(self, progress: Progress) -> Summary:
         sums, trials = progress.held
@@ -101,34 +104,20 @@ class IndependentStream:
         return Summary(p, variances, sums.ess, sums.ess > 0, log_mean + log_scale, error, rate)
 
 
-@partial(jax.jit, static_argnums=(6, 7, 8))
-def _chunk(
-    key: jax.Array,
-    index: int,
-    proposal: Proposal,
-    targets: jax.Array,
-    wanted: jax.Array,
-    allowed: jax.Array,
-    rejects: bool,
-    num_cells: int,
-    dtype: Any,
-) -> Any:
-    variables = len(proposal.layout.steps)
-    size, real = tile_size(variables), proposal.log_scale.dtype
-    key, allowed = (
-        jax.random.fold_in(key, index),
-        jnp.minimum(allowed, min(max(_CHUNK_DRAWS // (variables * size), 1), _CHUNK_TILES) * size),
-    )
+def _chunk(rejects: bool, num_cells: int, dtype: Any, shared: Any, stretch: Stretch) -> Any:
+    """The sums of a stretch, how many draws they count, and how many were proposed."""
+    (key, proposal, targets), (_, wanted, allowed) = shared, stretch
+    size, real = tile_size(len(proposal.layout.steps)), proposal.log_scale.dtype
 
     def add_tile(carry: tuple[tally.Weights, jax.Array, jax.Array]) -> Any:
         sums, count, tried = carry
-        drawing, accepting = jax.random.split(jax.random.fold_in(key, tried // size))
+        drawing, accepting = stretch.keys(key, proposal, tried)
         codes, log_weights = draw(drawing, proposal, size, dtype)
         if rejects:
             assert log_weights is not None
             counted, looked_at = accept(accepting, log_weights, wanted - count, allowed - tried)
         else:
-            looked_at = jnp.minimum(wanted - count, size)
+            looked_at = jnp.minimum(allowed - tried, size)
             counted = jnp.arange(size) < looked_at
         log_weights = jnp.where(
             counted, jnp.zeros((), real) if rejects or log_weights is None else log_weights, -jnp.inf
@@ -137,10 +126,7 @@ def _chunk(
         return sums.plus(new), count + counted.sum(dtype=np.int32), tried + looked_at
 
     start = tally.Weights.none(num_cells, real), jnp.int32(0), jnp.int32(0)
-    return lax.while_loop(lambda carry: (carry[1] < wanted) & (carry[2] < allowed), add_tile, start)
-
-
-_start_chains: Callable[..., Start] = jax.jit(start_chains, static_argnums=(3, 4))
+    return lax.while_loop(lambda carry: (carry[1] < wanted) & (carry[2] < allowed), add_tile, varying(start))
 
 
 @dataclass
@@ -159,7 +145,7 @@ class GibbsStream:
 
     def begin(self) -> Progress:
         starting, self._running = jax.random.split(self.key)
-        self._start = _start_chains(starting, self.model, self.case, self.run.chains, self.dtype)
+        self._start = start_chains(starting, self.model, self.case, self.run.chains, self.dtype)
         halves = np.zeros((2, self.run.chains, sum(self.sizes)), np.int32)
         return Progress(0, 0, ~self._start.found, (self._start.codes, halves, np.zeros(2, np.int32), self.run.warmup))
 
@@ -170,15 +156,15 @@ class GibbsStream:
 
     def step(self, progress: Progress, goal: AnyArray) -> Progress:
         (codes, halves, lengths, warmup), xp = progress.held, namespace(progress.count, goal)
-        capacity = max(_CHUNK_DRAWS // 4 // codes.size, 1)
+        capacity = max(_GIBBS_UPDATES // codes.size, 1)
         discarded = xp.minimum(warmup, capacity)
         draws = xp.where(warmup > 0, 0, xp.minimum(-((progress.count - goal) // self.run.chains), capacity))
-        steps = (xp.asarray(x, np.int32) for x in (discarded, self.run.thin, draws))
-        codes, visits = _sweeps(
-            self._running, progress.chunks, self.schedule, self.model, self.case, codes, capacity, *steps
-        )
+        steps = xp.asarray(discarded, np.int32), np.int32(self.run.thin), xp.asarray(draws, np.int32)
+        key = jax.random.fold_in(self._running, progress.chunks)
+        chains = Chains(key, self.schedule, self.model, self.case, codes, steps)
+        last, visits = in_groups(Job(_last_and_visits), chains, capacity)
         second = np.array([0, 1], np.int32)
-        held = codes, halves + second[:, None, None] * _widen(visits), lengths + second * draws, warmup - discarded
+        held = last.T, halves + second[:, None, None] * _widen(visits), lengths + second * draws, warmup - discarded
         return Progress(progress.count + draws * self.run.chains, progress.chunks + 1, progress.exhausted, held)
 
     def summary(self, progress: Progress) -> Summary:
@@ -192,17 +178,6 @@ class GibbsStream:
         return Summary(p, variances, xp.nan_to_num(ess), ok, nan, nan, None, r_hat)
 
 
-@partial(jax.jit, static_argnums=6)
-def _sweeps(
-    key: jax.Array,
-    index: int,
-    schedule: Schedule,
-    model: Model,
-    case: Case,
-    codes: jax.Array,
-    capacity: int,
-    *steps: jax.Array,
-) -> tuple[jax.Array, jax.Array]:
-    draws = steps[-1]
-    kept = run_chains(jax.random.fold_in(key, index), schedule, model, case, codes, capacity, *steps)
-    return kept[jnp.maximum(draws - 1, 0)], visits_of(model, kept, jnp.stack([0 * draws, draws]))
+def _last_and_visits(chains: Chains, kept: jax.Array) -> tuple[jax.Array, jax.Array]:
+    draws = chains.steps[-1]
+    return kept[jnp.maximum(draws - 1, 0)].T, visits_of(chains.model, kept, jnp.stack([0 * draws, draws]))

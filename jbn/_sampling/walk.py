@@ -18,13 +18,12 @@ from jax import lax
 from jbn._arrays import is_traced, to_device
 from jbn._cpd.continuous import Kind, normal_log_density, rounding, state_log_probs, uniform_log_density
 from jbn._cpd.table import strides_of
-from jbn._model.data import Data
 from jbn._model.hybrid import HybridNetwork
 from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
-from jbn._sampling.bits import random_bits
+from jbn._sampling.bits import random_bits, seed_of
 from jbn._sampling.proposals import without_derivative
-from jbn._sampling.request import log_likelihoods
+from jbn._sampling.spreading import varying
 
 TABLE = -1
 
@@ -69,14 +68,14 @@ class Walk:
     def by_type(self, step: Step, discrete: Callable[[], Any], continuous: Callable[[], Any]) -> Any:
         if not self.kinds or self.first_value == len(self.steps):
             return discrete() if self.kinds else continuous()
-        return lax.cond(step.size > 0, discrete, continuous)
+        return lax.cond(step.size > 0, lambda: varying(discrete()), lambda: varying(continuous()))
 
     def row(self, step: Step, read: Read) -> jax.Array:
         def add(link: jax.Array, row: jax.Array) -> jax.Array:
             return row + read(self.links[link, 0]).astype(np.int32) * self.links[link, 1]
 
         row: jax.Array = lax.fori_loop(
-            step.first_link, step.first_input, add, jnp.full(read(self.order[0]).shape, step.start)
+            step.first_link, step.first_input, add, varying(jnp.full(read(self.order[0]).shape, step.start))
         )
         return row
 
@@ -88,7 +87,7 @@ class Walk:
             return sums[0] + term, sums[1] + abs(term)
 
         bias = self.at(rows + (count := step.first_child - step.first_input))
-        sums: tuple[jax.Array, jax.Array] = lax.fori_loop(0, count, add, (bias, abs(bias)))
+        sums: tuple[jax.Array, jax.Array] = lax.fori_loop(0, count, add, varying((bias, abs(bias))))
         return sums
 
     def log_probs(self, step: Step, read: Read) -> jax.Array:
@@ -130,7 +129,7 @@ class Walk:
     def noise(self, key: jax.Array, size: int) -> jax.Array:
         """`[variables, size]`: standard normal for a Gaussian variable, and else uniform."""
         streams, spare = jnp.arange(len(self.steps))[:, None], 8 * (self.numbers.dtype == np.float32)
-        bits = random_bits(jax.random.bits(key, (2,), np.uint32), streams, size) >> spare
+        bits = random_bits(seed_of(key), streams, jnp.arange(size)) >> spare
         uniform = (bits.astype(self.numbers.dtype) + 0.5) / 2.0 ** (31 - spare)
         return jnp.where(self.steps[:, :1] == Kind.GAUSSIAN, math.sqrt(2) * lax.erf_inv(2 * uniform - 1), uniform)
 
@@ -155,70 +154,6 @@ class Shape(NamedTuple):
         )
 
 
-class Seen(NamedTuple):
-    """One case's evidence."""
-
-    log_likelihoods: jax.Array
-    """For the states of all discrete variables."""
-    values: jax.Array
-
-    def tilt(self, walk: Walk, step: Step) -> jax.Array:
-        """`[widest, 1]`."""
-        logs = self.log_likelihoods.at[step.first_state + walk.states(1)].get(mode="clip")
-        return jnp.where(walk.states(1) < step.size, logs, -jnp.inf)
-
-
-class Weighed(NamedTuple):
-    state: jax.Array
-    log_weights: jax.Array
-    masses: jax.Array
-    """How many observed values lie on point masses."""
-
-    def ranked(self) -> tuple[jax.Array, jax.Array]:
-        """The log weights, of which only those with the most point masses count, and that number."""
-        most = jnp.where(self.log_weights > -jnp.inf, self.masses, 0).max()
-        return jnp.where(self.masses < most, -jnp.inf, self.log_weights), most
-
-
-def shares(logs: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Weights along the first axis, as multiples of the largest, and the log of that."""
-    peak = logs.max(0)
-    return jnp.exp(logs - jnp.where(peak == -jnp.inf, 0, peak)), peak
-
-
-def choose(weights: jax.Array, uniform: jax.Array) -> jax.Array:
-    """Invert the distribution along the first axis. No rounding reaches a weight of zero."""
-    ends = jnp.cumsum(weights, 0)
-    return ((ends <= uniform * ends[-1]) & (ends < ends[-1])).sum(0)
-
-
-def run(walk: Walk, seen: Seen, noise: jax.Array, state: jax.Array | None = None) -> Weighed:
-    """Likelihood weighting. The variables that are not in the walk's order keep their rows of `state`."""
-
-    def visit(done: Weighed, v: jax.Array) -> tuple[Weighed, None]:
-        step, read = walk.step(v), done.state.__getitem__
-
-        def discrete() -> Any:
-            tilt = seen.tilt(walk, step)
-            weights, peak = shares(walk.log_probs(step, read) + tilt)
-            untouched = ((tilt == 0) | (walk.states(1) >= step.size)).all()
-            logs = jnp.where(untouched, 0, peak + jnp.log(weights.sum(0)))
-            return choose(weights, noise[v]).astype(noise.dtype), logs, jnp.zeros_like(done.masses)
-
-        def continuous() -> Any:
-            shape, x = walk.shape(step, read), seen.values[v - walk.first_value]
-            terms = (jnp.where(jnp.isnan(x), 0, term) for term in shape.density(x))
-            return jnp.where(jnp.isnan(x), shape.first + shape.width * noise[v], x), *terms
-
-        row, logs, masses = walk.by_type(step, discrete, continuous)
-        return Weighed(done.state.at[v].set(row), done.log_weights + logs, done.masses + masses), None
-
-    unsound = jnp.isnan(walk.numbers).any() | jnp.isnan(seen.log_likelihoods).any() | jnp.isinf(seen.values).any()
-    logs = jnp.full(noise.shape[1], jnp.where(unsound, jnp.nan, 0), noise.dtype)
-    start = Weighed(jnp.zeros_like(noise) if state is None else state, logs, jnp.zeros(len(logs), np.int32))
-    return lax.scan(visit, start, walk.order)[0]
-
-
 def walk_of(net: HybridNetwork, given: tuple[int, ...] = ()) -> Walk:
     """The `given` positions are left out of the order."""
     tables = net._tables
@@ -227,14 +162,6 @@ def walk_of(net: HybridNetwork, given: tuple[int, ...] = ()) -> Walk:
     numbers = (jnp if net._is_traced else np).concatenate([logs, net._flat]).astype(net._dtype)
     numbers = without_derivative(numbers) if net._is_traced else to_device(numbers)
     return replace(_lay_out(tables.structure, net._layout, given), numbers=numbers)
-
-
-def seen_of(net: HybridNetwork, data: Data) -> Seen:
-    """The leaves have the batch axes of `data`."""
-    values: Any = np.zeros((*data.shape, 0)) if data._values is None else data._values
-    seen = Seen(log_likelihoods(net._tables, data), values.astype(net._dtype))
-    placed: Seen = without_derivative(seen) if data._is_traced else jax.tree.map(to_device, seen)
-    return placed
 
 
 @lru_cache(maxsize=32)

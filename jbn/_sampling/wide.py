@@ -15,6 +15,7 @@ from jax import lax
 from jbn._arrays import to_device
 from jbn._model.expansion import Chains
 from jbn._model.structure import Structure
+from jbn._sampling.spreading import varying
 
 
 class Wide(NamedTuple):
@@ -61,4 +62,4 @@ def log_chance(
         return jax.nn.logsumexp(logs[:, None] + steps, 0)
 
     start = jnp.broadcast_to(jnp.where(after == 0, 0, -jnp.inf), (len(after), *own.shape)).astype(log_entries.dtype)
-    return jnp.take_along_axis(lax.fori_loop(first, last, follow, start), own[None], 0)[0]
+    return jnp.take_along_axis(lax.fori_loop(first, last, follow, varying(start)), own[None], 0)[0]

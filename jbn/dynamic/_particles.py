@@ -24,7 +24,8 @@ from jbn._sampling import tally
 from jbn._sampling.hybrid import as_cases
 from jbn._sampling.moments import centred
 from jbn._sampling.request import case_keys, count_that_fits, for_each_case
-from jbn._sampling.walk import Seen, Weighed, run, seen_of, walk_of
+from jbn._sampling.walk import walk_of
+from jbn._sampling.weighting import Seen, Weighed, ranked, run, seen_of
 from jbn.dynamic._passes import total
 from jbn.dynamic._sequences import Sequences, encode_sequences
 from jbn.dynamic._slices import lagged, with_previous
@@ -161,7 +162,7 @@ def _filtered(key: jax.Array, dbn: DynamicNetwork, batch: Sequences, asked: Doma
         (carried, logs), (key, seen, active) = carry, inputs
         moving, resampling = jax.random.split(key)
         drawn, carried = mover.move(which, moving, seen, carried)
-        logs = drawn._replace(log_weights=drawn.log_weights + logs).ranked()[0]
+        logs = ranked(drawn.log_weights + logs, drawn.masses)[0]
         increment = jax.nn.logsumexp(logs)
         weights, means, deviations = centred(drawn.state[mover.rows(which, asked.continuous)].T, logs)
         cells = drawn.state[mover.rows(which, asked.variables)].astype(np.int32) + starts
