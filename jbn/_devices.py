@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +16,19 @@ from jax.sharding import PartitionSpec as P
 from jbn._arrays import is_traced
 
 AnyMesh: TypeAlias = Mesh | AbstractMesh
+T = TypeVar("T")
 
 _lent: ContextVar[Mesh | None] = ContextVar("lent", default=None)
 
 
 def num_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def is_alone() -> bool:
+    """Whether there is one device, so that a call of microseconds need not look for a mesh."""
+    return bool(jax.device_count() == 1)
 
 
 def mesh_for(*arrays: Any) -> Any:
@@ -35,23 +43,28 @@ def mesh_for(*arrays: Any) -> Any:
     if is_traced(*arrays):
         meshes = [ambient, *(jax.typeof(x).sharding.mesh for x in arrays if is_traced(x))]
     else:
+        try:
+            current = jax.sharding.get_mesh()
+        except ValueError:  # while JAX traces it tells no devices, so concrete work stays on this process's cores
+            return None
         shardings = [x.sharding for x in arrays if isinstance(x, jax.Array)]
         spread = [x.mesh for x in shardings if isinstance(x, NamedSharding) and not x.is_fully_replicated]
-        meshes = [_lent.get() if ambient.empty else _current_mesh(), *spread]
+        meshes = [current, _lent.get(), *spread]
     return next((mesh for mesh in meshes if mesh is not None and mesh.size > 1), None)
-
-
-def _current_mesh() -> Any:
-    try:
-        return jax.sharding.get_mesh()
-    except ValueError:  # JAX tells no devices while it traces
-        return None
 
 
 def local_part(mesh: Mesh | None) -> Mesh | None:
     """The devices of a mesh that belong to this process, along one axis, if there are several."""
     devices = [] if mesh is None else mesh.local_devices
     return Mesh(np.array(devices), ("cases",)) if len(devices) > 1 else None
+
+
+def split_among(mesh: Mesh | None, rows: T) -> T:
+    """Put concrete rows on a mesh from `local_part`, if they divide evenly. A compiled function follows them."""
+    if mesh is None or len(jax.tree.leaves(rows)[0]) % mesh.size:
+        return rows
+    placed: T = jax.device_put(rows, NamedSharding(mesh, P(mesh.axis_names)))
+    return placed
 
 
 @contextmanager
@@ -69,6 +82,31 @@ def leading_axes(*arrays: Any) -> Any:
     """The Explicit axes that the first dimension of any of these arrays is sharded on, or None."""
     specs = (jax.typeof(x).sharding.spec for x in arrays if isinstance(x, jax.Array))
     return next((spec[0] for spec in specs if len(spec) and spec[0] is not None), None)
+
+
+def without_explicit_axes(function: Callable[..., T], arguments: tuple[Any, ...], *spec: Any) -> T:
+    """Call a function with the mesh's axes made Auto, and shard each array of its result by `spec`.
+
+    On Explicit axes every gather and reshape would have to name the sharding of its result. Concrete arguments
+    stay concrete.
+    """
+    leaves, tree = jax.tree.flatten(arguments)
+    traced = {i: x for i, x in enumerate(leaves) if is_traced(x)}
+
+    def call(given: dict[int, jax.Array]) -> T:
+        return function(*jax.tree.unflatten(tree, [given.get(i, x) for i, x in enumerate(leaves)]))
+
+    mesh = mesh_for(*leaves)
+    with jax.sharding.use_abstract_mesh(mesh):
+        result: T = jax.sharding.auto_axes(call, axes=mesh.explicit_axes, out_sharding=P(*spec))(traced)
+    return result
+
+
+def explicit_spec(*arrays: Any) -> tuple[Any, ...]:
+    """The spec of the first traced array that is sharded on Explicit axes, or `()`. In a `shard_map` none counts."""
+    specs = (tuple(jax.typeof(x).sharding.spec) for x in arrays if is_traced(x))
+    spec = next(filter(any, specs), ())
+    return spec if spec and mesh_for(*arrays) is not None else ()
 
 
 def over_rows(
@@ -90,7 +128,7 @@ def over_rows(
     def split(x: Any) -> Any:
         if spare:
             x = placed(x)
-            x = jnp.concatenate([x, jnp.repeat(x[-1:], spare, 0)])
+            x = jnp.concatenate([x, jnp.broadcast_to(x[-1:], (spare, *x.shape[1:]))])
         return placed(x, explicit)
 
     def one_part(part: Any, shared: Any) -> tuple[Any, Any]:

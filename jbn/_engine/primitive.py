@@ -2,9 +2,11 @@
 
 Differentiating a `Task` adds a direction to it, and transposing swaps a direction with the gradient. So JAX never
 looks inside the engine's loops, reverse mode stores nothing but the inputs, and `vmap` over cases reaches the
-same tiles as a batch does.
+same tiles as a batch does. Cases are shared among the devices of a mesh only when the operation is lowered, so
+that holds for every derivative too.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -15,11 +17,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
 
 from jbn._arrays import AnyArray, is_traced, to_device
+from jbn._devices import leading_axes, mesh_for
 from jbn._engine.kernel import Inputs, Task
 from jbn._engine.problem import Source
-from jbn._engine.tiling import run_concrete, run_traced
+from jbn._engine.tiling import run_concrete, run_on_mesh, run_traced
 
 _engine = Primitive("jbn_contract")
 _engine.multiple_results = True
@@ -37,8 +42,25 @@ def evaluate(task: Task, inputs: Inputs) -> tuple[AnyArray, AnyArray]:
 
 
 def _bind(task: Task, inputs: Inputs) -> tuple[jax.Array, jax.Array]:
-    value, gradient = _engine.bind(*jax.tree.leaves(inputs), task=task)
+    value, gradient = _engine.bind(*_alike(task, jax.tree.leaves(inputs)), task=task)
     return value, gradient
+
+
+def _alike(task: Task, operands: list[Any]) -> list[Any]:
+    """Give the operands the sharding that the results will have, so that a gradient has the type of its source."""
+    by_case = jax.tree.leaves(task.by_case())
+    if varying := frozenset().union(*map(_varying, operands)):
+        operands = [jax.lax.pcast(x, tuple(sorted(varying - _varying(x), key=str)), to="varying") for x in operands]
+    if axes := leading_axes(*itertools.compress(operands, by_case)):
+        mesh = next(jax.typeof(x).sharding.mesh for x in operands if leading_axes(x))
+        shardings = [NamedSharding(mesh, P(axes) if c else P()) for c in by_case]
+        operands = jax.sharding.reshard(operands, shardings)
+    return operands
+
+
+def _varying(array: jax.Array) -> frozenset[Any]:
+    """The axes of the caller's `shard_map` along which an array differs."""
+    return frozenset(jax.typeof(array).manual_axis_type.varying)
 
 
 def _inputs(operands: Sequence[Any]) -> Inputs:
@@ -46,20 +68,41 @@ def _inputs(operands: Sequence[Any]) -> Inputs:
 
 
 def _run(*operands: AnyArray, task: Task) -> list[jax.Array]:
+    if mesh_for(*operands) is not None:
+        return list(_staged(task, operands))
     return [to_device(x) for x in run_concrete(task, _inputs([np.asarray(x) for x in operands]))]
+
+
+@partial(jax.jit, static_argnums=0)
+def _staged(task: Task, operands: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    return _bind(task, _inputs(operands))
 
 
 def _result_types(*operands: Any, task: Task) -> list[Any]:
     inputs = _inputs(operands)
     gradient = task.gradient_type(inputs)
-    return [jax.core.ShapedArray(inputs.scale.shape, task.dtype), jax.core.ShapedArray(gradient.shape, gradient.dtype)]
+    mesh = next((x.sharding.mesh for x in operands if not x.sharding.mesh.empty), inputs.scale.sharding.mesh)
+
+    def result(shape: tuple[int, ...], dtype: Any, by_case: bool) -> Any:
+        sharding = NamedSharding(mesh, P(*inputs.scale.sharding.spec) if by_case else P())
+        return inputs.scale.update(shape=shape, dtype=np.dtype(dtype), weak_type=False, sharding=sharding)
+
+    summed = task.wrt is Source.TABLES
+    return [result(inputs.scale.shape, task.dtype, True), result(gradient.shape, gradient.dtype, not summed)]
 
 
 def _lower(on_cpu: bool, context: Any, *operands: Any, task: Task) -> Any:
+    def run(*arrays: jax.Array) -> tuple[jax.Array, jax.Array]:
+        inputs, mesh = _inputs(arrays), mesh_for(*arrays)
+        if mesh is None or len(inputs.codes) < 2:
+            return run_traced(task, inputs, on_cpu)
+        return run_on_mesh(task, inputs, on_cpu, mesh)
+
+    # In the caller's shard_map all is local by now, and the loops need not say which of their arrays vary.
+    local = [x.update(manual_axis_type=jax.sharding.ManualAxisType()) for x in context.avals_in]
     # The engine works in float64 whatever the caller's setting. Only its own operations see this switch.
     with jax.enable_x64(True):
-        staged = mlir.lower_fun(lambda *arrays: run_traced(task, _inputs(arrays), on_cpu), multiple_results=True)
-        return staged(context, *operands)
+        return mlir.lower_fun(run, multiple_results=True)(context.replace(avals_in=local), *operands)
 
 
 def _differentiate(primals: Sequence[Any], tangents: Sequence[Any], *, task: Task) -> tuple[Any, Any]:
@@ -123,7 +166,7 @@ def _batch(_: Any, operands: Sequence[Any], axes: Sequence[int | None], *, task:
         return stacked.reshape(size * cases, *stacked.shape[2:])
 
     folded = [fold(x, m) if c else x for x, m, c in zip(operands, mapped, by_case, strict=True)]
-    return [x.reshape(size, cases, *x.shape[1:]) for x in _engine.bind(*folded, task=task)], (0, 0)
+    return [x.reshape(size, cases, *x.shape[1:]) for x in _bind(task, _inputs(folded))], (0, 0)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -131,7 +174,7 @@ def _one_by_one(task: Task, mapped: tuple[bool, ...], operands: list[jax.Array])
     """Map over what the cases of a tile share, such as the tables."""
 
     def one(slices: list[Any]) -> Any:
-        return _engine.bind(*(x if s is None else s for x, s in zip(operands, slices, strict=True)), task=task)
+        return _bind(task, _inputs([x if s is None else s for x, s in zip(operands, slices, strict=True)]))
 
     return jax.lax.map(one, [x if m else None for x, m in zip(operands, mapped, strict=True)])
 

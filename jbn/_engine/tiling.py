@@ -1,12 +1,14 @@
 """Taking a batch through the engine: first in plain arithmetic, then in wide for the cases that need it.
 
-Traced batches become one loop in the caller's program. Concrete ones are cut into chunks of a fixed size, so that
-one compiled function serves every batch size, and the chunks are shared among threads.
+Traced batches become a few loops in the caller's program. Concrete ones are cut into chunks of a fixed size, so that
+one compiled function serves every batch size, and the chunks are shared among threads. Under a mesh, each device
+takes its part of a traced batch or of a chunk.
 """
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -14,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._devices import num_cores
+from jbn._devices import AnyMesh, local_part, mesh_for, num_cores, over_rows
 from jbn._engine.arithmetic import Number
 from jbn._engine.kernel import Inputs, Kernel, Outputs, Task
 from jbn._engine.lowering import Lowered, Tables
@@ -24,6 +26,13 @@ from jbn._engine.sizing import kernel_for
 _CHUNK_ENTRIES = {True: 2**18, False: 2**24}
 """By whether the backend is a CPU."""
 
+_TERMS_PER_THREAD = 2**21
+"""A thread takes a millisecond to start."""
+
+_TERMS_PER_LOOP = 2**23
+_MOST_LOOPS = 16
+"""Each loop is compiled on its own."""
+
 
 def run_traced(task: Task, inputs: Inputs, on_cpu: bool) -> tuple[jax.Array, jax.Array]:
     """Stage the whole batch. x64 must be on."""
@@ -32,15 +41,49 @@ def run_traced(task: Task, inputs: Inputs, on_cpu: bool) -> tuple[jax.Array, jax
     plain = replace(plain, tile=min(plain.tile, max(cases, 1)))
     tables = jax.tree.map(jnp.asarray, plain.lowered.tables)
 
-    def sweep(kernel: Kernel, outputs: Outputs) -> Outputs:
-        return kernel.sweep(tables, inputs, kernel.workspace(tables, inputs), outputs)[1]
+    def sweep(kernel: Kernel, part: Inputs, outputs: Outputs) -> Outputs:
+        return kernel.sweep(tables, part, kernel.workspace(tables, part), outputs)[1]
 
-    outputs = plain.blank(inputs, jnp.ones(cases, bool))
+    def one_loop(start: int, stop: int) -> Outputs:
+        part = jax.tree.map(lambda x, by_case: x[start:stop] if by_case else x, inputs, task.by_case())
+        blank = plain.blank(part, jnp.ones(stop - start, bool))
+        return sweep(plain, part, blank) if cases else blank
+
+    # XLA runs one loop on one core, but loops that do not depend on each other at the same time.
+    spare_cores = on_cpu and not jax.sharding.get_abstract_mesh().manual_axes
+    loops = _workers(plain, cases, min(num_cores(), _MOST_LOOPS), _TERMS_PER_LOOP) if spare_cores else 1
+    ends = [cases // plain.tile * i // loops * plain.tile for i in range(loops)]
+    values, gradients, pending = zip(*map(one_loop, ends, [*ends[1:], cases]), strict=True)
+    gradient = sum(gradients) if task.wrt is Source.TABLES else jnp.concatenate(gradients)
+    outputs = Outputs(jnp.concatenate(values), gradient, jnp.concatenate(pending))
     if cases:
-        outputs = sweep(plain, outputs)
-        wide = replace(plain, wide=True)
-        outputs = jax.lax.cond(outputs.pending.any(), lambda held: sweep(wide, held), lambda held: held, outputs)
+        again = partial(sweep, replace(plain, wide=True), inputs)
+        outputs = jax.lax.cond(outputs.pending.any(), again, lambda held: held, outputs)
     return outputs.value, outputs.gradient.astype(task.gradient_type(inputs).dtype)
+
+
+def _workers(kernel: Kernel, cases: int, cores: int, least_terms: int) -> int:
+    """How many cores have a whole tile to do, enough work to repay their start, and a workspace within the budget."""
+    task, lowered = kernel.task, kernel.lowered
+    each = 32 * lowered.num_slots * kernel.tile * 2 ** len(task.along)
+    slices = math.prod(task.problem.sizes[v] for v in task.problem.sliced)
+    worthwhile = cases * lowered.num_terms * slices // least_terms
+    return max(1, min(cores, cases // kernel.tile, task.problem.budget // each, worthwhile))
+
+
+def run_on_mesh(task: Task, inputs: Inputs, on_cpu: bool, mesh: AnyMesh) -> tuple[jax.Array, jax.Array]:
+    """Stage the batch with a part for each device. Only a gradient in the tables passes between them."""
+    summed, by_case = task.wrt is Source.TABLES, task.by_case()
+
+    def one_part(rows: Inputs, shared: Inputs, real: jax.Array) -> Any:
+        part = jax.tree.map(lambda c, row, whole: row if c else whole, by_case, rows, shared)
+        value, gradient = run_traced(task, part._replace(scale=jnp.where(real, part.scale, 0)), on_cpu)
+        return ((value,), (gradient,)) if summed else ((value, gradient), ())
+
+    rows = jax.tree.map(lambda c, x: x if c else None, by_case, inputs)
+    shared = jax.tree.map(lambda c, x: None if c else x, by_case, inputs)
+    by_row, total = over_rows(mesh, one_part, rows, shared)
+    return by_row[0], total[0] if summed else by_row[1]
 
 
 def run_concrete(task: Task, inputs: Inputs) -> tuple[Host, Host]:
@@ -52,21 +95,22 @@ def run_concrete(task: Task, inputs: Inputs) -> tuple[Host, Host]:
     if not cases:
         return value, gradient
     on_cpu = jax.default_backend() == "cpu"
-    cores = num_cores() if on_cpu else 1
+    mesh = local_part(mesh_for()) if cases > 1 else None
+    cores, devices = num_cores() if on_cpu and mesh is None else 1, 1 if mesh is None else mesh.size
     kernel = kernel_for(task, cases, on_cpu)
-    per_worker = 32 * kernel.lowered.num_slots * kernel.tile * 2 ** len(task.along)
     tiles = -(-cases // kernel.tile)
-    worthwhile = tiles * kernel.tile * kernel.lowered.num_terms // 2**21  # a thread takes a millisecond to start
-    workers = max(1, min(cores, tiles, task.problem.budget // per_worker, worthwhile))
+    workers = _workers(kernel, tiles * kernel.tile, cores, _TERMS_PER_THREAD)
     widths = [array.shape[1] for array in (inputs.codes, inputs.weights)] + [task.problem.num_target_entries]
     capacity = max(1, min(_CHUNK_ENTRIES[on_cpu] // (sum(widths) * kernel.tile), 256)) * kernel.tile
+    if mesh is not None:  # here padding is computed, so a small batch gets a smaller chunk
+        capacity = devices * min(capacity, 1 << (-(-cases // devices) - 1).bit_length())
     length = min(capacity, -(-tiles // workers) * kernel.tile)
     chunks = [slice(start, min(start + length, cases)) for start in range(0, cases, length)]
 
     def work(mine: list[slice]) -> Any:
         total = 0.0
         with jax.core.eval_context(), jax.enable_x64(True):
-            worker = _Worker(kernel, inputs, capacity)
+            worker = _Worker(kernel, inputs, capacity, mesh)
             for rows in mine:
                 outputs = worker.run(rows)
                 value[rows] = np.asarray(outputs.value)[: rows.stop - rows.start]
@@ -76,7 +120,7 @@ def run_concrete(task: Task, inputs: Inputs) -> tuple[Host, Host]:
                     gradient[rows] = np.asarray(outputs.gradient)[: rows.stop - rows.start]
         return total
 
-    if workers == 1:
+    if workers == 1 and jax.sharding.get_abstract_mesh().empty:  # only another thread is free of the caller's mesh
         totals = [work(chunks)]
     else:
         with ThreadPoolExecutor(workers) as pool:
@@ -89,8 +133,9 @@ def run_concrete(task: Task, inputs: Inputs) -> tuple[Host, Host]:
 class _Worker:
     """Runs chunks one after another, in workspaces of its own."""
 
-    def __init__(self, kernel: Kernel, inputs: Inputs, capacity: int) -> None:
+    def __init__(self, kernel: Kernel, inputs: Inputs, capacity: int, mesh: AnyMesh | None) -> None:
         self._kernel = kernel
+        self._mesh = mesh
         self._capacity = capacity
         self._by_case = kernel.task.by_case()
         self._inputs = jax.tree.map(lambda x, by_case: x if by_case else jax.device_put(x), inputs, self._by_case)
@@ -106,6 +151,9 @@ class _Worker:
             return padded
 
         inputs = jax.tree.map(cut, self._inputs, self._by_case)
+        if self._mesh is not None:
+            value, gradient = _compiled_on_mesh(self._kernel.task, inputs, self._kernel.on_cpu, self._mesh)
+            return Outputs(value, gradient, None)
         outputs = self._sweep(self._kernel, inputs, np.arange(self._capacity) < rows.stop - rows.start)
         if np.asarray(outputs.pending).any():
             outputs = self._sweep(replace(self._kernel, wide=True), inputs, outputs)
@@ -131,6 +179,9 @@ def _compiled(kernel: Kernel) -> tuple[Any, Any]:
         return kernel.sweep(tables, inputs, workspace, start)
 
     return jax.jit(kernel.workspace), jax.jit(sweep, donate_argnames="workspace")
+
+
+_compiled_on_mesh = jax.jit(run_on_mesh, static_argnums=(0, 2, 3))
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Host:

@@ -1,8 +1,10 @@
 """The loop of EM, with its restarts, for any E step."""
 
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -10,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._arrays import AnyArray, Host, is_traced, namespace, to_device
 from jbn._cpd.base import tabulate
 from jbn._errors import ArgumentError, FitError
-from jbn._learning import dirichlet, iterative
+from jbn._learning import dirichlet, iterative, processes
+from jbn._learning.checkpoints import Checkpoint, refuse_tracing
 from jbn._learning.coefficients import Priors, improved, log_penalties
 from jbn._learning.estimates import free_entries, network_of
 from jbn._learning.expectation import Expected, Point
@@ -37,6 +40,7 @@ class Settings(NamedTuple):
     tol: float
     key: jax.Array | None
     restarts: int
+    checkpoint: Path | None
     progress: bool
 
 
@@ -61,7 +65,7 @@ def _best_of_starts(
     prior: Prior | None,
     settings: Settings,
 ) -> Fit:
-    net, (max_steps, tol, key, restarts, progress) = as_hybrid(found.start), settings
+    net, (max_steps, tol, key, restarts, path, _) = as_hybrid(found.start), settings
     tables, layout = net._discrete, net._layout
     priors = {v: one for v, one in gaussian_priors(layout, prior).items() if v not in held}
     free = free_entries(tables._structure, (*held, *layout.thresholds))
@@ -77,30 +81,52 @@ def _best_of_starts(
         return with_regressions(discrete, point.coefficients.astype(net._dtype), layout)
 
     if is_traced(*jax.tree.leaves((net, found.batch, alpha, priors, found.total_weight, key))):
+        refuse_tracing(path)
         stacked = (jnp.stack([jnp.asarray(x, net._dtype) for x in each]) for each in zip(*points, strict=True))
         point, *outcome = steps.traced(tuple(stacked), own, max_steps)
         return Fit(network(point), *outcome)
 
-    best: _Run | None = None
-    failures = []
-    with jax.core.eval_context(), progress_bar(progress, transient=True) as bar:
-        task = bar.add_task("EM", total=(1 + restarts) * max_steps)
-        for number, (entries, flat) in enumerate(points):
-            bar.update(task, completed=number * max_steps)
+    with jax.core.eval_context():
+        facts = iterative.agreed_facts(found, "fit_em", (alpha, priors), key, (max_steps, tol, restarts, held), path)
+        runs = (
+            _Run(Point(np.asarray(x, np.float64), own, flat), np.zeros(0), False, np.zeros(0)) for x, flat in points
+        )
+        best = _best_run(steps, runs, settings, Checkpoint(path, facts) if path else None)
+    iterative.report_impossible(best.impossible_rows, False)
+    return Fit(network(best.point), best.history, bool(best.converged), best.impossible_rows)
+
+
+def _best_run(steps: "_Steps", starts: Iterator["_Run"], settings: Settings, file: Checkpoint | None) -> "_Run":
+    """A checkpoint has the number of the start, its run so far, and the best earlier one, which may have no step."""
+    best = current = next(starts)
+    first, failures = 0, []
+    if file and (saved := file.load()):
+        first, current, best = jax.tree.unflatten(jax.tree.structure((first, current, best)), saved)
+        current, best = (
+            x._replace(point=x.point._replace(own_kinds=jax.tree.map(to_device, x.point.own_kinds)))
+            for x in (current, best)
+        )
+    remaining = itertools.chain([current], itertools.islice(starts, int(first), None))
+    with progress_bar(settings.progress and not processes.rank(), transient=True) as bar:
+        task = bar.add_task("EM", total=(1 + settings.restarts) * settings.max_steps)
+        for number, run in enumerate(remaining, int(first)):
             try:
-                run = steps.concrete(
-                    Point(np.asarray(entries, np.float64), own, flat), max_steps, partial(bar.advance, task)
-                )
+                for run in steps.concrete(run, settings.max_steps):  # noqa: B020
+                    bar.update(task, completed=number * settings.max_steps + len(run.history))
+                    if file:
+                        file.save((number, run, best))
             except FitError as error:
                 failures.append(error)
                 continue
             # A restart has to win clearly, since it may have shuffled the states of a hidden variable.
-            if best is None or run.history[-1] > best.history[-1] + 10 * tol * found.total_weight:
+            margin = 10 * settings.tol * steps.survey.total_weight
+            if not len(best.history) or run.history[-1] > best.history[-1] + margin:
                 best = run
-    if best is None:
+    if not len(best.history):
         raise failures[0]
-    iterative.report_impossible(best.impossible_rows, False)
-    return Fit(network(best.point), *best[1:])
+    if file:
+        file.save((settings.restarts, best, best), now=True)
+    return best
 
 
 def _widest(start: Network, alpha: AnyArray) -> Expansion:
@@ -115,6 +141,14 @@ class _Expectation(NamedTuple):
     impossible_rows: AnyArray
     possible: AnyArray
     """Whether any row is."""
+
+
+def _pooled(parts: list[tuple[_Expectation, int]]) -> tuple[_Expectation, int]:
+    """The expectation of all processes, and their number of rows."""
+    counts, statistics, objectives, _, possible = zip(*(part for part, _ in parts), strict=True)
+    impossible = processes.numbered([(part.impossible_rows, rows) for part, rows in parts])
+    whole = _Expectation(sum(counts), reduce(added, statistics), sum(objectives), impossible, any(possible))
+    return whole, int(sum(rows for _, rows in parts))
 
 
 class _Run(NamedTuple):
@@ -141,6 +175,7 @@ class _Steps:
         counts: AnyArray = 0
         objective = iterative.log_prior(self.alpha, point.entries)
         objective = objective + log_penalties(self.net._layout, self.priors, point.coefficients)
+        objective = 0.0 if processes.rank() else objective  # the prior counts once
         statistics, impossible, rows, any_possible = Statistics(), list[AnyArray](), 0, False
         for more, of_regressions, log_probs, weights in self.source(point):
             xp, possible = namespace(log_probs, weights), log_probs != -np.inf
@@ -154,12 +189,16 @@ class _Steps:
             else:
                 impossible.append(rows + np.flatnonzero(~possible & (weights > 0)))
             rows += len(weights)
+        left_out = namespace(*impossible).concatenate(impossible) if impossible else np.zeros(0, int)
+        found = _Expectation(counts, statistics, objective, left_out, any_possible)
+        if processes.are_several():
+            found, rows = _pooled(processes.gathered("an E step", (found, rows)))
         if rows != self.survey.rows:
             raise ArgumentError(
                 f"The stream gave {self.survey.rows:,} rows on one pass and {rows:,} on another. "
                 "It must give the same rows each time that it is started."
             )
-        return _Expectation(counts, statistics, objective, namespace(*impossible).concatenate(impossible), any_possible)
+        return found
 
     def maximize(self, point: Point, now: _Expectation) -> Point:
         """A row that no case uses is the given model's. A CPD with no closed form takes a few steps uphill."""
@@ -176,17 +215,17 @@ class _Steps:
     def has_settled(self, before: _Expectation, after: _Expectation) -> AnyArray:
         return after.objective - before.objective <= self.tol * self.survey.total_weight
 
-    def concrete(self, point: Point, max_steps: int, advance: Callable[[], None]) -> _Run:
-        now, history, converged = self.expect(point), list[float](), False
-        while len(history) < max_steps and not converged:
-            point = self.maximize(point, now)
+    def concrete(self, run: _Run, max_steps: int) -> Iterator[_Run]:
+        """Go on with a run, and yield it after each step."""
+        now = None
+        while len(run.history) < max_steps and not run.converged:
+            now = now or self.expect(run.point)
+            point = self.maximize(run.point, now)
             before, now = now, self.expect(point)
             if not now.possible:
                 iterative.report_impossible(now.impossible_rows, True)
-            history.append(now.objective)
-            converged = bool(self.has_settled(before, now))
-            advance()
-        return _Run(point, np.array(history), converged, now.impossible_rows)
+            run = _Run(point, np.append(run.history, now.objective), self.has_settled(before, now), now.impossible_rows)
+            yield run
 
     def traced(self, points: tuple[jax.Array, ...], own: Any, max_steps: int) -> _Run:
         """The history has `max_steps` values, and repeats its last one after convergence."""

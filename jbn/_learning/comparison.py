@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, real_array, to_device
-from jbn._errors import ArgumentError, ImpossibleEvidenceError, ModelError, listing
+from jbn._errors import ArgumentError, ImpossibleEvidenceError, ModelError, listing, wrong_kind
 from jbn._exact.answering import impossible
 from jbn._exact.posteriors import log_prob, marginals, query
 from jbn._graph.dag import DAG
@@ -98,7 +98,7 @@ def _check_comparable(models: Sequence[object]) -> None:
     states: dict[str, tuple[str, ...]] = {}
     for number, model in enumerate(models):
         if not isinstance(model, DAG | Network | Posterior):
-            raise ArgumentError(f"Model {number} is a {type(model).__name__}, not a DAG, Network or Posterior.")
+            raise wrong_kind(f"Model {number} must be a DAG, a Network or a Posterior", model)
         known = None if isinstance(model, DAG) else model._structure.domain
         names = model.variables if isinstance(model, DAG) else model._structure.domain.variables
         if variables and (odd := sorted(variables ^ set(names))):

@@ -20,6 +20,7 @@ from jbn._learning.gaussian import Belief
 from jbn._learning.layout import States
 from jbn._learning.prior_layout import Prior, check_prior, gaussian_priors, prior_counts
 from jbn._learning.priors import Dirichlet
+from jbn._learning.processes import across_devices
 from jbn._learning.statistics import Scatter
 from jbn._model.arguments import check_key
 from jbn._model.hybrid import as_hybrid, with_regressions
@@ -28,6 +29,7 @@ from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
 
 
+@across_devices
 def posterior(
     model: DAG | Network,
     data: Observations | None,
@@ -120,6 +122,7 @@ class Posterior:
         low, high = (cpd_of(Kind.GAUSSIAN, rows.astype(self._dtype), 0) for rows in ends)
         return low, high
 
+    @across_devices
     def update(self, data: Observations, *, weights: Weights = None, progress: bool = True) -> "Posterior":
         """The belief after more rows. They must use the same states."""
         counter = self._count(data, weights, progress)
@@ -130,6 +133,7 @@ class Posterior:
         """The log-probability of all rows so far, with the parameters integrated out. It is float64 unless traced."""
         return dirichlet.log_marginal_likelihoods(self._structure.rows, *self._parts).sum() + _evidence(self._gaussians)
 
+    @across_devices
     def log_predictive(self, data: Observations, *, weights: Weights = None) -> Any:
         """The log-probability of more complete rows, all together, with the parameters integrated out."""
         counter = self._count(data, weights, False)

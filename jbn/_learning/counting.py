@@ -1,28 +1,27 @@
 """Counting how often the rows of some data use each entry of each table."""
 
 import math
-from functools import partial
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace
-from jbn._cpd.table import strides_of
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._exact.reach import seen_in
 from jbn._graph.dag import DAG
+from jbn._learning import processes
 from jbn._learning.batches import Batch, Observations, Reading, Weights, empty_data
 from jbn._learning.layout import Layout, States, unobserved_columns
 from jbn._learning.statistics import Scatter, Statistics, added, statistics_of, widened
+from jbn._learning.tallies import count_tables, count_traced
 from jbn._model.data import Data
 from jbn._model.network import Network
 from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
 from jbn._model.validity import invalid_cases
 
-_CHUNK = 2**16
-_TRACED_CHUNK = 2**12
 _ADVICE = "For missing cells and hidden variables, use jbn.fit_em."
 
 
@@ -70,6 +69,8 @@ class Counter:
                 self._tally(batch)
                 self.rows += len(batch.data)
                 self.kept += [batch] * self._keep
+        if processes.are_several():
+            self._pool()
         return self
 
     def finish(self) -> "Counter":
@@ -91,6 +92,18 @@ class Counter:
                 f"{function} is for discrete variables, and {continuous[0]!r} is continuous. Use jbn.discretize."
             )
         return self
+
+    def _pool(self) -> None:
+        """Take in what the other processes have counted."""
+        if not self.rows:
+            raise empty_data(0)
+        self.layout.require_same_everywhere()
+        mine = self.counts, self.statistics, self.cases, np.array(self.impossible, int), self.rows, self._weighed
+        counts, statistics, cases, impossible, rows, weighed = zip(*processes.gathered("counts", mine), strict=True)
+        self.counts, self.statistics = sum(counts), reduce(added, statistics)
+        self.cases = {v: _merged([part[v] for part in cases]) for v in self.cases}
+        self.impossible = processes.numbered([*zip(impossible, rows, strict=True)]).tolist()
+        self.rows, self._weighed = int(sum(rows)), any(weighed)
 
     def _widen(self, before: Regressions) -> None:
         old, new = self.structure, self.layout.structure
@@ -144,26 +157,8 @@ class Counter:
             )
 
     def _count(self, batch: Batch) -> Host:
-        structure, weights = self.structure, batch.weights
-        counts = np.zeros(structure.offsets[-1], np.int64 if weights is None else np.float64)
-        # A chunk's columns stay in the cache, and no table is swept for the sake of a few rows.
-        size = max(_CHUNK, *map(math.prod, structure.shapes))
-        for start in range(0, len(batch.data), size):
-            columns = np.ascontiguousarray(np.asarray(batch.data.codes)[start : start + size].T)
-            gaps = (columns.min(1) < 0).tolist()
-            amounts = None if weights is None else weights[start : start + size]
-            for v, (family, shape) in enumerate(zip(structure.families, structure.shapes, strict=True)):
-                if v in structure.forms:
-                    continue
-                length = math.prod(shape)
-                cells = columns[family[0]].astype(np.int16 if length < 2**15 else np.int32)
-                for member, states in zip(family[1:], shape[1:], strict=True):
-                    cells *= states
-                    cells += columns[member]
-                for member in family:
-                    if gaps[member]:
-                        cells = np.where(columns[member] < 0, length, cells)
-                counts[structure.span(v)] += np.bincount(cells, amounts, length + 1)[:length]
+        structure = self.structure
+        counts = count_tables(structure, batch.data.codes, batch.weights)
         for v in structure.forms:
             counts[structure.span(v)] = self._count_compact(v, batch)
         return counts
@@ -188,7 +183,9 @@ class Counter:
 
     def _count_traced(self, batch: Batch) -> AnyArray:
         codes, weights = batch.data.codes, jnp.asarray(batch.weights_or_ones(), self.layout.dtype)
-        counts = _scatter(self.structure, codes, jnp.ones(len(codes), np.int32) if batch.weights is None else weights)
+        counts = count_traced(
+            self.structure, codes, jnp.ones(len(codes), np.int32) if batch.weights is None else weights
+        )
         counts = counts.astype(self.layout.dtype)
         for v in self.structure.forms:
             counts = counts.at[self.structure.span(v)].set(self._count_compact(v, batch))
@@ -203,32 +200,6 @@ def _merged(parts: list[tuple[AnyArray, AnyArray]]) -> tuple[AnyArray, AnyArray]
     whole_rows = np.ascontiguousarray(cases).view(f"V{cases.shape[1] * cases.itemsize}").ravel()
     _, first, places = np.unique(whole_rows, return_index=True, return_inverse=True)
     return cases[first], np.bincount(places, weights)
-
-
-@partial(jax.jit, static_argnums=0)
-def _scatter(structure: Structure, codes: jax.Array, weights: jax.Array) -> jax.Array:
-    # Families are padded at the front with their own child, at a stride of zero.
-    tables, total = [v for v in range(len(structure.families)) if v not in structure.forms], structure.offsets[-1]
-    if not tables:
-        return jnp.zeros(total, weights.dtype)
-    families, shapes = ([by_variable[v] for v in tables] for by_variable in (structure.families, structure.shapes))
-    width = max(map(len, families))
-    members = np.array([family[-1:] * (width - len(family)) + family for family in families], np.int32)
-    strides = np.array([[0] * (width - len(shape)) + strides_of(shape) for shape in shapes], np.int32)
-    # Summing by chunks bounds the memory, and the rounding of float32 weights.
-    size = min(len(codes), max(_TRACED_CHUNK, total // len(members)))
-    padding = -len(codes) % size
-
-    def add_chunk(counts: jax.Array, chunk: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        states = chunk[0][:, members].astype(np.int32)
-        cells = (states * strides).sum(-1) + np.array(structure.offsets, np.int32)[tables]
-        cells = jnp.where((states < 0).any(-1), total, cells)
-        return counts + jnp.zeros_like(counts).at[cells].add(chunk[1][:, None], mode="drop"), None
-
-    chunks = jax.tree.map(
-        lambda x: jnp.pad(x, [(0, padding)] + [(0, 0)] * (x.ndim - 1)).reshape(-1, size, *x.shape[1:]), (codes, weights)
-    )
-    return jax.lax.scan(add_chunk, jnp.zeros(total, weights.dtype), chunks)[0]
 
 
 def _moved(counts: AnyArray, old: Structure, new: Structure, places: list[Host]) -> AnyArray:

@@ -9,13 +9,15 @@ from jbn._errors import ArgumentError
 from jbn._exact.question import MEMORY_BUDGET, budget_bytes
 from jbn._graph.dag import DAG
 from jbn._learning import iterative
-from jbn._learning.batches import Observations, Weights, batches, require_repeatable
+from jbn._learning.batches import Observations, Weights, require_repeatable
+from jbn._learning.checkpoints import Location, checked_path
 from jbn._learning.climbing import Settings, climb
 from jbn._learning.expectation import Expected, Point, expected
 from jbn._learning.iterative import Fit
 from jbn._learning.layout import States
 from jbn._learning.prior_layout import Prior, check_prior
-from jbn._model.arguments import check_key, tolerance, whole_number
+from jbn._learning.processes import across_devices
+from jbn._model.arguments import restart_count, tolerance, whole_number
 from jbn._model.expansion import Expansion
 from jbn._model.hybrid import as_hybrid
 from jbn._model.network import Network
@@ -23,6 +25,7 @@ from jbn._model.network import Network
 RESTARTS = 5
 
 
+@across_devices
 def fit_em(
     net: Network | DAG,
     data: Observations,
@@ -35,6 +38,7 @@ def fit_em(
     fixed: str | Iterable[str] = (),
     weights: Weights = None,
     states: States | None = None,
+    checkpoint: Location = None,
     progress: bool = True,
     memory_budget: float = MEMORY_BUDGET,
 ) -> Fit:
@@ -43,6 +47,7 @@ def fit_em(
     It starts from `net`, or for a `DAG` from uniform tables, and has converged when a step gains at most `tol` for
     each row. With a `key` it also makes `restarts` runs from random tables, 5 by default, and returns the best.
     The tables of `fixed` stay as they are. Zeros stay zero, except in a table that has a prior.
+    With the path of a `checkpoint` it saves its progress there, and the same call later resumes from it.
 
     >>> import jbn, numpy as np
     >>> rows = {"A": [0, 0, 0, 0, 1, 1, 1, 1, None, None, None, None], "B": [0, 0, 0, 1, 0, 1, 1, 1, 1, 1, 1, 1]}
@@ -50,7 +55,7 @@ def fit_em(
     >>> print(found.converged, np.array(found.network.table("A")).round(2))
     True [0.42 0.58]
     """
-    settings = em_settings(prior, max_steps, tol, key, restarts, progress)
+    settings = em_settings(prior, max_steps, tol, key, restarts, checkpoint, progress)
     require_repeatable(data, "fit_em")
     found = iterative.survey(net, data, weights, states, progress)
     held, start, budget = (
@@ -63,19 +68,22 @@ def fit_em(
         raise ArgumentError("A stream cannot be read inside jit, vmap or grad. Pass one Data.")
 
     def expect(widest: Expansion, point: Point) -> Iterator[Expected]:
-        source = batches(start._domain, data, weights) if found.batch is None else [found.batch]
-        return (expected(start, widest, budget, point, batch) for batch in source)
+        return (expected(start, widest, budget, point, batch) for batch in found.batches())
 
     return climb(found, expect, held, prior, settings)
 
 
 def em_settings(
-    prior: Prior | None, max_steps: int, tol: float, key: jax.Array | None, restarts: int | None, progress: bool
+    prior: Prior | None,
+    max_steps: int,
+    tol: float,
+    key: jax.Array | None,
+    restarts: int | None,
+    checkpoint: Location,
+    progress: bool,
 ) -> Settings:
     check_prior(prior)
-    restarts = RESTARTS * (key is not None) if restarts is None else whole_number("restarts", restarts, 0)
-    if key is not None:
-        check_key(key, "key")
-    elif restarts:
-        raise ArgumentError("Restarts are random, so they need a key, such as key=jax.random.key(0).")
-    return Settings(whole_number("max_steps", max_steps), tolerance(tol), key, restarts, progress)
+    restarts = restart_count(RESTARTS * (key is not None) if restarts is None else restarts, key)
+    return Settings(
+        whole_number("max_steps", max_steps), tolerance(tol), key, restarts, checked_path(checkpoint), progress
+    )

@@ -16,12 +16,14 @@ from jbn._learning.counting import Counter
 from jbn._learning.inner import fit_own_kind, fit_rows
 from jbn._learning.layout import States
 from jbn._learning.prior_layout import Prior, check_prior, gaussian_priors, prior_counts
+from jbn._learning.processes import across_devices
 from jbn._model.building import splice
 from jbn._model.hybrid import as_hybrid, with_regressions
 from jbn._model.network import Network
 from jbn._model.structure import Structure
 
 
+@across_devices
 def fit(
     model: DAG | Network,
     data: Observations,

@@ -11,12 +11,17 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced, to_device
 from jbn._cpd.base import CPD, Form, log_table
 from jbn._cpd.continuous import Kind, state_log_probs
+from jbn._derivatives import refusing_derivative
 from jbn._learning.statistics import Choices
 from jbn._model.regressions import Regression
 
 MAX_STEPS = 500
 _TOLERANCE = 1e-9
 """For the largest derivative of the mean log-likelihood."""
+_NO_DERIVATIVE = (
+    "This fit has no derivative, since a CPD with no closed form is climbed until it settles. Differentiate "
+    "fit_gradient or gradient_step."
+)
 
 
 def fit_own_kind(cpd: CPD, amounts: AnyArray, max_steps: int = MAX_STEPS) -> CPD:
@@ -48,7 +53,7 @@ def _padded(*arrays: AnyArray) -> tuple[AnyArray, ...]:
 
 def _in_float64(function: Callable[..., Any], *arguments: Any) -> Any:
     if is_traced(*jax.tree.leaves(arguments)):
-        return function(*arguments)
+        return function(*refusing_derivative(_NO_DERIVATIVE, arguments))
     with jax.core.eval_context(), jax.enable_x64(True):
         return jax.tree.map(np.asarray, function(*arguments))
 

@@ -1,7 +1,9 @@
 """What EM and gradient fitting share: where they start, what they may change, and what they report."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial, reduce
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -12,10 +14,13 @@ from jbn._errors import ArgumentError, FitWarning, ImpossibleEvidenceError, list
 from jbn._exact.reach import seen_in
 from jbn._graph.dag import DAG
 from jbn._graph.relevance import ancestral_set
-from jbn._learning.batches import Batch, Observations, Reading, Weights, empty_data, is_stream
+from jbn._learning import processes
+from jbn._learning.batches import Batch, Observations, Reading, Weights, batches, empty_data, is_stream
 from jbn._learning.estimates import network_of
+from jbn._learning.fingerprints import digest, of_columns, of_model
 from jbn._learning.layout import Layout, States, unobserved_columns
 from jbn._learning.starts import column_scatter, column_sizes, starting_coefficients
+from jbn._learning.statistics import Scatter
 from jbn._model.data import Data
 from jbn._model.display import is_printable
 from jbn._model.hybrid import as_hybrid, with_regressions
@@ -45,7 +50,7 @@ class Fit:
 
 
 class Survey(NamedTuple):
-    """What a first pass over the data shows."""
+    """What a first pass over the data shows. The batches are this process's, and the rest is about all the data."""
 
     start: Any
     batch: Batch | None
@@ -57,6 +62,7 @@ class Survey(NamedTuple):
     """The variables about which some row says something."""
     sizes: tuple[AnyArray, AnyArray]
     """The mean and the standard deviation of each continuous column."""
+    batches: Callable[[], Iterable[Batch]]
 
     @property
     def hidden(self) -> list[int]:
@@ -86,7 +92,11 @@ def survey(
         total, rows = total + batch.weights_or_ones().sum(), rows + len(batch.data)
         more = column_scatter(batch.data, batch.weights_or_ones())
         scatter = scatter.plus(more) if scatter else more
-    if not rows or (not is_traced(total) and not total):
+    if not rows:
+        raise empty_data(rows)
+    layout.require_same_everywhere()
+    total, rows, scatter, columns, observed = pooled(total, rows, scatter, columns, observed)
+    if not is_traced(total) and not total:
         raise empty_data(rows)
     structure = layout.structure
     if stateless := layout.stateless():
@@ -97,7 +107,41 @@ def survey(
         tables = network_of(structure, structure.rows.normalize(np.ones(structure.offsets[-1])), layout.dtype)
         flat = starting_coefficients(layout.regressions, sizes, np.zeros(layout.regressions.length))
         model = with_regressions(tables, flat.astype(layout.dtype), layout.regressions)
-    return Survey(model, None if is_stream(data) else batch, total, rows, columns, observed, sizes)
+    if is_stream(data):
+        return Survey(
+            model, None, total, rows, columns, observed, sizes, partial(batches, layout.domain, data, weights)
+        )
+    assert batch is not None
+    return Survey(model, batch, total, rows, columns, observed, sizes, [batch].copy)
+
+
+def pooled(total: AnyArray, rows: int, scatter: Any, *sets: set[int]) -> tuple[Any, ...]:
+    """Add up the weight, the rows and the columns' scatter over the processes, and unite some sets of positions."""
+    if not processes.are_several():
+        return total, rows, scatter, *sets
+    parts = processes.gathered("the survey", (total, rows, scatter, *(np.array([*x], int) for x in sets)))
+    totals, counts, scatters, *marks = zip(*parts, strict=True)
+    united = (set(np.concatenate(x).tolist()) for x in marks)
+    return float(sum(totals)), int(sum(counts)), reduce(Scatter.plus, scatters), *united
+
+
+def agreed_facts(
+    found: Survey, function: str, prior: Any, key: jax.Array | None, settings: Any, checkpoint: Path | None
+) -> dict[str, Any]:
+    """What tells this fit from another, where that matters: to several processes, and to a checkpoint."""
+    if checkpoint is None and not processes.are_several():
+        return {}
+    facts = {"the function": function, "the network": of_model(found.start), "the prior": prior, "the key": key}
+    facts["the settings"] = settings
+    processes.require_same(facts | {"whether there is a checkpoint": checkpoint is None})
+    if checkpoint is not None:
+        parts = [digest((_columns_in(batch.data), batch)) for batch in found.batches()]
+        facts["the data"] = processes.gathered("the data", np.array(digest(parts)))
+    return facts
+
+
+def _columns_in(rows: Any) -> list[str]:
+    return [of_columns(x) for x in jax.tree.leaves(rows, lambda x: isinstance(x, Data)) if isinstance(x, Data)]
 
 
 def observed_in(data: Data) -> set[int]:

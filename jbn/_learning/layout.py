@@ -2,16 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from jbn._arrays import float_dtype
 from jbn._cpd.continuous import Kind
-from jbn._errors import NEEDS_DIRECTION, ArgumentError, EvidenceError, IntractableError, listing
+from jbn._errors import NEEDS_DIRECTION, ArgumentError, EvidenceError, IntractableError, listing, wrong_kind
 from jbn._graph.dag import DAG
-from jbn._learning.batches import Batch, Reading
+from jbn._learning import processes
+from jbn._learning.batches import Batch, Reading, Weights
 from jbn._learning.states import StateFinder
 from jbn._model.arguments import require_mapping
 from jbn._model.columns import labels_of, labels_of_each
@@ -51,10 +52,7 @@ class Layout:
         if isinstance(model, MarkovNetwork):
             raise ArgumentError(NEEDS_DIRECTION)
         if not isinstance(model, DAG):
-            raise ArgumentError(
-                f"The model must be a Network or a jbn.DAG({{child: parents}}), not a {type(model).__name__}."
-                + getattr(model, "_advice", "")
-            )
+            raise wrong_kind("The model must be a Network or a jbn.DAG({child: parents})", model)
         if not model.variables:
             raise ArgumentError("The graph has no variables.")
         require_mapping({} if states is None else states, "states", "{variable: states}")
@@ -73,6 +71,19 @@ class Layout:
             with reading.locating():
                 table = self._learn_states(table)
         return reading.batch(self.domain, table)
+
+    def require_same_everywhere(self) -> None:
+        """Counts of several processes add up only if they are laid out alike."""
+        if not processes.are_several():
+            return
+        known, kinds = self.domain, [one.kind.name for one in self.regressions]
+        processes.require_same({"the variables": repr(known.names)})
+        processes.require_same(
+            {f"the states of {name!r}": repr(known.states_of(name)) for name in known.names},
+            "Each process sees only its own rows, so give them all the same Network, or list the states in `states`.",
+        )
+        graph = self.regressions.families, self.structure.offsets, kinds, self.dtype.name
+        processes.require_same({"the network": repr(graph)})
 
     def stateless(self) -> list[str]:
         known = self.structure.domain
@@ -148,3 +159,9 @@ def unobserved_columns(absent: Sequence[str], empty: Sequence[str], advice: str)
     if absent:
         return EvidenceError(f"The data has no column for {listing(absent)}. {advice}")
     return EvidenceError(f"Every cell is empty in the column of {listing(empty)}. {advice}")
+
+
+def read_columns(data: Evidence, names: Iterable[str], states: States | None, weights: Weights = None) -> Batch:
+    """Read some columns of one table with no model, finding their states."""
+    layout, reading = Layout(DAG(dict.fromkeys(names, ())), states), Reading(data, weights)
+    return layout.read(reading, next(iter(reading)))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray
+from jbn._arrays import AnyArray, Host
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._exact.posteriors import log_prob
 from jbn._exact.question import MEMORY_BUDGET, budget_bytes, domain_of, target_positions
@@ -85,6 +85,21 @@ class Objective:
     def __call__(self, params: jax.Array, data: Data, weights: AnyArray | None) -> tuple[jax.Array, jax.Array]:
         """Return the value, and which rows are impossible. `weights` must average 1 over all the data."""
         net = self.network(params)
+        value, impossible = self.mean_loss(net, data, weights)
+        if self.prior is not None:
+            (alpha, priors), now = self.prior, as_hybrid(net)
+            alpha = jnp.where(self._free & (as_hybrid(self.net)._discrete._entries > 0), alpha, 0)
+            term = iterative.log_prior(alpha, now._discrete._entries) + log_penalties(now._layout, priors, now._flat)
+            value = value - term / self.total_weight
+        return value.astype(params.dtype), impossible
+
+    def minibatch(self, rows: Any, chosen: jax.Array) -> Any:
+        return jax.tree.map(lambda x: x[chosen], rows)
+
+    def marked_rows(self, rows: Any, marked: jax.Array) -> Host:
+        return np.flatnonzero(marked)
+
+    def mean_loss(self, net: Any, data: Data, weights: AnyArray | None) -> tuple[jax.Array, jax.Array]:
         losses = jnp.asarray(self.loss(net, data))
         if losses.shape != data.shape and (losses.shape or weights is not None):
             also = "" if weights is not None else ", or one number"
@@ -96,12 +111,7 @@ class Objective:
             counted = jnp.ones(data.shape, losses.dtype) if weights is None else weights
             impossible = (losses == np.inf) & (counted > 0)
             losses = (jnp.where(losses == np.inf, 0, losses) * jnp.where(counted < 0, np.nan, counted)).mean()
-        if self.prior is not None:
-            (alpha, priors), now = self.prior, as_hybrid(net)
-            alpha = jnp.where(self._free & (as_hybrid(self.net)._discrete._entries > 0), alpha, 0)
-            term = iterative.log_prior(alpha, now._discrete._entries) + log_penalties(now._layout, priors, now._flat)
-            losses = losses - term / self.total_weight
-        return losses.astype(params.dtype), impossible
+        return losses, impossible
 
     @property
     def _free(self) -> AnyArray:
@@ -134,10 +144,13 @@ def check_optimizer(optimizer: object) -> None:
 def step(
     objective: Objective, optimizer: "GradientTransformation", params: jax.Array, state: Any, data: Data, weights: Any
 ) -> tuple[jax.Array, Any, jax.Array]:
-    import optax
+    return update(optimizer, lambda moved: objective(moved, data, weights)[0], params, state)
 
-    def value_of(params: jax.Array) -> jax.Array:
-        return objective(params, data, weights)[0]
+
+def update(
+    optimizer: "GradientTransformation", value_of: Callable[[jax.Array], jax.Array], params: jax.Array, state: Any
+) -> tuple[jax.Array, Any, jax.Array]:
+    import optax
 
     value, gradient = jax.value_and_grad(value_of)(params)
     # Line searches, as in L-BFGS, need the function itself. Other optimisers ignore it.

@@ -1,35 +1,40 @@
 """Fitting a dynamic network, whose parameters are tied across time."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import is_traced
+from jbn._devices import local_part, mesh_for, num_cores, split_among
 from jbn._engine import chain
 from jbn._exact.components import Part
 from jbn._exact.question import MEMORY_BUDGET, budget_bytes
 from jbn._graph.names import as_names
-from jbn._learning import iterative
+from jbn._learning import iterative, processes
 from jbn._learning.batches import Batch, empty_data
+from jbn._learning.checkpoints import Location
 from jbn._learning.climbing import climb
+from jbn._learning.descent import descend
 from jbn._learning.em import em_settings
 from jbn._learning.expectation import Expected, Point, expected_scatter, expected_statistics
-from jbn._learning.gradient import descend
 from jbn._learning.iterative import Fit
 from jbn._learning.objective import Objective, prior_and_fixed
 from jbn._learning.prior_layout import Prior, check_prior
+from jbn._learning.processes import across_devices
 from jbn._learning.starts import column_scatter, column_sizes
 from jbn._learning.statistics import Statistics, added
 from jbn._model.network import Network
+from jbn._model.validity import check_range
 from jbn.dynamic import _discrete, _kalman, _passes
 from jbn.dynamic._discrete import Request
 from jbn.dynamic._inference import log_prob
-from jbn.dynamic._sequences import Sequences, encode_sequences
+from jbn.dynamic._sequences import Sequences, encode_sequences, padded
 from jbn.dynamic._slices import is_linear_gaussian, split_steps, unanswered
 from jbn.dynamic._template import DynamicNetwork, Template, earlier, require_dynamic
 
@@ -37,6 +42,7 @@ if TYPE_CHECKING:
     from optax import GradientTransformation
 
 
+@across_devices
 def fit_em(
     dbn: DynamicNetwork,
     sequences: Any,
@@ -47,6 +53,7 @@ def fit_em(
     key: jax.Array | None = None,
     restarts: int | None = None,
     fixed: str | Iterable[str] = (),
+    checkpoint: Location = None,
     progress: bool = True,
     memory_budget: float = MEMORY_BUDGET,
 ) -> Fit:
@@ -61,27 +68,36 @@ def fit_em(
     [[0.75 0.25]
      [0.5  0.5 ]]
     """
-    settings = em_settings(prior, max_steps, tol, key, restarts, progress)
+    settings = em_settings(prior, max_steps, tol, key, restarts, checkpoint, progress)
     batch, found = _survey(dbn, sequences)
     held = iterative.fixed_positions(dbn._store, _with_stand_ins(dbn, fixed))
     request = Request((), budget_bytes(memory_budget), spread="covariances", dtype=dbn._dtype)
     size, lost = _passes.sequences_that_fit(dbn, batch, request), unanswered(dbn, batch, ())
+    mesh = local_part(mesh_for())
+    devices, cores = (mesh.size, 1) if mesh else (1, num_cores() if jax.default_backend() == "cpu" else 1)
+    # The few sequences that do not divide among the devices are a tile of their own.
+    ends = sorted({*range(0, len(batch), size * devices), len(batch) // devices * devices, len(batch)})
 
     def expect(_: object, point: Point) -> Iterator[Expected]:
         if is_traced(*jax.tree.leaves((point, batch))):
             counts, statistics, log_probs = _expected(dbn, point.entries, point.coefficients, batch, request)
             yield Expected(counts, statistics, jnp.where(lost.any(1), np.nan, log_probs), np.ones(len(batch)))
             return
-        for start in range(0, len(batch), size):
-            tile = jax.tree.map(lambda x, start=start: x[start : start + size], batch)
+
+        def one_tile(start: int, stop: int) -> Expected:
             with jax.enable_x64(True):
+                tile = split_among(mesh, jax.tree.map(lambda x: x[start:stop], batch))
                 results = jax.tree.map(np.asarray, _expected(dbn, point.entries, point.coefficients, tile, request))
-            yield Expected(*results, weights=np.ones(len(tile)))  # type: ignore[misc]
+            return Expected(*results, weights=np.ones(len(tile)))  # type: ignore[misc]
+
+        with ThreadPoolExecutor(cores) as pool:
+            yield from pool.map(one_tile, ends, ends[1:])
 
     fit = climb(found, expect, held, prior, settings)
     return replace(fit, network=DynamicNetwork(fit.network, dbn._template))
 
 
+@across_devices
 def fit_gradient(
     dbn: DynamicNetwork,
     sequences: Any,
@@ -93,6 +109,7 @@ def fit_gradient(
     prior: Prior | None = None,
     fixed: str | Iterable[str] = (),
     tol: float = 1e-3,
+    checkpoint: Location = None,
     progress: bool = True,
     memory_budget: float = MEMORY_BUDGET,
 ) -> Fit:
@@ -109,10 +126,11 @@ def fit_gradient(
     check_prior(prior)
     batch, found = _survey(dbn, sequences)
     unanswered(dbn, batch, ())
+    check_range(batch.data, dbn._dtype)
     penalty, held = prior_and_fixed(dbn._store, prior, _with_stand_ins(dbn, fixed))
     loss: Any = _SequenceLoss(dbn._template, found.rows / found.total_weight, budget_bytes(memory_budget))
     objective = Objective(dbn._store, penalty, found.total_weight, loss, held)
-    fit = descend(objective, found, optimizer, num_steps, key, batch_size, tol, progress)
+    fit = descend(objective, found, optimizer, num_steps, key, batch_size, tol, progress, checkpoint=checkpoint)
     return replace(fit, network=DynamicNetwork(fit.network, dbn._template))
 
 
@@ -137,19 +155,20 @@ def _survey(dbn: DynamicNetwork, sequences: Any) -> tuple[Sequences, iterative.S
     batch = encode_sequences(known := require_dynamic(dbn), sequences)._flat()
     if not len(batch):
         raise empty_data(0)
+    if processes.are_several():  # they compile one program for gradients, so their arrays must be equally long
+        batch = Sequences(padded(batch.data, int(max(processes.gathered("lengths", batch._steps)))), batch.lengths)
     cases, store = batch.data._flat(), dbn._store._domain
     base = {earlier(v): v for v in known.names} | dict(zip(dbn._template.first_names, known.names, strict=True))
     sources = [known.position(base.get(name, name), continuous=True) for name in store.by_position]
     seen = iterative.observed_in(cases)
     observed = {v for v, source in enumerate(sources) if source in seen}
     columns = np.array(known.split(sources)[1], int)
-    means, spreads = column_sizes(column_scatter(cases, np.ones(len(cases))))
     steps = len(cases) if is_traced(batch.lengths) else int(batch.lengths.sum())
-    whole: Any = batch
-    sizes = means[columns], spreads[columns]
-    return batch, iterative.Survey(
-        dbn._store, Batch(whole, None, 0), float(steps), len(batch), observed, observed, sizes
-    )
+    scatter = column_scatter(cases, np.ones(len(cases)))
+    total, rows, scatter, observed = iterative.pooled(float(steps), len(batch), scatter, observed)
+    means, spreads = column_sizes(scatter)
+    whole, sizes = Batch(cast(Any, batch), None, 0), (means[columns], spreads[columns])
+    return batch, iterative.Survey(dbn._store, whole, total, rows, observed, observed, sizes, [whole].copy)
 
 
 @partial(jax.jit, static_argnums=4)
@@ -166,7 +185,7 @@ def _expected(dbn: DynamicNetwork, entries: jax.Array, flat: jax.Array, batch: S
 
 
 def _linear(dbn: DynamicNetwork, nets: Any, entries: jax.Array, stages: Any, request: Request) -> Any:
-    models = [_kalman.linear_of(dbn._template, nets[s.which]._layout, nets[s.which]._flat) for s in stages]
+    models = _passes.linear_models(dbn, nets, stages)
     start = _kalman.nothing_before(stages[0].active.shape[1], entries.dtype)
     passes, found = _kalman.run(models, stages, start, True, request.dtype)[1], []
     log_probs = _passes.total(jnp.concatenate([done.increments for done in passes]).T)

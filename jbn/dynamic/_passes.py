@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._devices import mesh_for, over_rows
 from jbn._engine import chain
 from jbn._exact.question import bytes_text
 from jbn._model.data import Data
@@ -47,7 +48,9 @@ def run_exact(function: Callable[..., Any], dbn: DynamicNetwork, batch: Sequence
         store = as_hybrid(dbn._store)
         request = request._replace(dtype=dbn._dtype, sharp=not store._flat[store._layout.is_scale].all())
     if dbn._is_traced or batch._is_traced:
-        return function(dbn, batch, lost, request)
+        if len(batch) < 2 or (mesh := mesh_for(*jax.tree.leaves((dbn, batch)))) is None:
+            return function(dbn, batch, lost, request)
+        return over_rows(mesh, lambda rows, model, _: (function(model, *rows, request), ()), (batch, lost), dbn)[0]
     wide = is_linear_gaussian(dbn)
     model = jax.tree.map(lambda x: np.asarray(x, np.float64), dbn) if wide else dbn
     return in_tiles(lambda tile: function(model, tile, None, request), batch, most, wide, dbn._dtype)
@@ -89,8 +92,7 @@ def prepare_all(
     ]
 
 
-def linear_models(dbn: DynamicNetwork, stages: list[Steps]) -> list[_kalman.Linear]:
-    nets = dbn._slices
+def linear_models(dbn: DynamicNetwork, nets: list[HybridNetwork], stages: list[Steps]) -> list[_kalman.Linear]:
     return [_kalman.linear_of(dbn._template, nets[s.which]._layout, nets[s.which]._flat) for s in stages]
 
 
@@ -101,7 +103,7 @@ def _passed(
     batch, dtype = _real(dbn, batch, request)
     stages, found = split_steps(dbn, batch, carry.last if carry else None), []
     if is_linear_gaussian(dbn):
-        models = linear_models(dbn, stages)
+        models = linear_models(dbn, dbn._slices, stages)
         start = carry.message if carry else _kalman.nothing_before(len(batch), dbn._dtype)
         message, estimates = _kalman.run(models, stages, start, smooth, dtype)
         for model, (increments, means, covariances) in zip(models, estimates, strict=True):

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, real_array
-from jbn._devices import num_cores
+from jbn._devices import local_part, mesh_for, num_cores, split_among
 from jbn._engine.tiling import aligned_zeros
 from jbn._errors import ArgumentError, Error, EvidenceError
 from jbn._model.conversion import encode
@@ -136,6 +136,8 @@ def in_tiles(function: Callable[[Sequences], Any], batch: Sequences, most: int, 
     """
     count, steps, cores = len(batch), batch._steps, num_cores() if jax.default_backend() == "cpu" else 1
     size = min(rounded(-(-count // cores)) if count * steps > 2**14 else rounded(count), most)
+    if (mesh := local_part(mesh_for()) if count > 1 else None) is not None:
+        size, cores = mesh.size * min(rounded(-(-count // mesh.size)), most), 1
     results: Any = None
 
     def work(start: int) -> Any:
@@ -148,7 +150,7 @@ def in_tiles(function: Callable[[Sequences], Any], batch: Sequences, most: int, 
         with jax.core.eval_context(), jax.enable_x64(wide or dtype == np.float64):
             if results is None:
                 return jax.eval_shape(function, tile)
-            found = function(tile)
+            found = function(split_among(mesh, tile))
         for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(found), strict=True):
             whole[rows] = np.asarray(part)[: len(lengths), :steps]
         return None

@@ -15,16 +15,18 @@ from jbn._graph.names import as_names
 from jbn._learning import iterative
 from jbn._learning.batches import Observations, Weights, empty_data, find_header, is_stream, named_columns, select
 from jbn._learning.counting import Counter
+from jbn._learning.descent import descend
 from jbn._learning.estimates import estimate
-from jbn._learning.gradient import descend
 from jbn._learning.iterative import Fit
 from jbn._learning.layout import States
 from jbn._learning.objective import Objective, prior_and_fixed
 from jbn._learning.prior_layout import Prior, check_prior
+from jbn._learning.processes import across_devices
 from jbn._model.data import Data, Evidence
 from jbn._model.domain import Domain
 from jbn._model.labels import spellings
 from jbn._model.network import Network
+from jbn._model.validity import check_range
 from jbn.naive_bayes._prediction import class_position, log_joint
 
 if TYPE_CHECKING:
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 Features = str | Iterable[str] | None
 
 
+@across_devices
 def fit(
     data: Observations,
     target: str,
@@ -105,6 +108,7 @@ def _graph(table: Evidence, target: str, features: Features, weights: Weights) -
     return star(names[label], (names[place] for place in chosen))
 
 
+@across_devices
 def fit_gradient(
     data: Observations,
     target: str,
@@ -143,6 +147,8 @@ def fit_gradient(
     if 0 not in found.observed:
         raise EvidenceError(f"Every cell is empty in the column of the target {dag.variables[0]!r}.")
     iterative.check_informed(found, ())
+    assert found.batch is not None
+    check_range(found.batch.data, found.start._dtype)
     penalty = prior_and_fixed(found.start, prior, ())[0]
     objective = Objective(found.start, penalty, found.total_weight, _RowLoss(bool(discriminative)), ())
     return descend(objective, found, optimizer, num_steps, key, batch_size, tol, progress)
