@@ -44,7 +44,7 @@ def compilations():
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
+def run(monkeypatch, capsys, tmp_path, request):
     """Run the command in an empty folder, and return its exit status, output and messages."""
     monkeypatch.chdir(tmp_path)
 
@@ -52,6 +52,8 @@ def run(monkeypatch, capsys, tmp_path):
         monkeypatch.setattr(sys, "argv", ["jbn", *map(str, arguments)])
         with pytest.raises(SystemExit) as end:
             main()
-        return end.value.code, *capsys.readouterr()
+        output, messages = capsys.readouterr()
+        request.node.add_report_section("call", "stderr", messages)  # so that a failure shows them
+        return end.value.code, output, messages
 
     return call

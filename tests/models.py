@@ -18,6 +18,13 @@ def shared(relative):
     return SHARED / relative
 
 
+def polars_frame(columns):
+    """Polars is imported here, so that a file's other tests run where it is absent."""
+    import polars
+
+    return polars.DataFrame(columns)
+
+
 def binary(name, ones, *parents):
     """A two-state node, from P(1) for each configuration of its two-state parents."""
     p = np.reshape(np.asarray(ones, float), (2,) * len(parents))

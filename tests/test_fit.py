@@ -3,10 +3,9 @@
 import jax
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
-from models import random_network
+from models import polars_frame, random_network
 from numpy.testing import assert_allclose
 from oracle import counts
 
@@ -39,7 +38,7 @@ def test_tables_are_normalised_counts(seed):
             assert_allclose(found.table(v), cells / cells.sum(-1, keepdims=True), rtol=1e-6)
 
 
-@pytest.mark.parametrize("kind", [dict, pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("kind", [dict, pd.DataFrame, polars_frame, pa.table])
 def test_maximum_likelihood_from_any_table(kind):
     net = jbn.fit(PAIR, kind(ROWS))
     assert (net.states("A"), net.states("B")) == (("x", "y"), ("0", "1"))
@@ -52,14 +51,19 @@ def test_maximum_likelihood_from_any_table(kind):
 ORDER = ["low", "mid", "high"]
 
 
+def test_states_come_from_a_polars_column():
+    import polars as pl
+
+    test_states_come_from_the_column(pl.Series(["high", "low"], dtype=pl.Enum(ORDER)), ORDER)
+    test_states_come_from_the_column(pl.Series(["low", "high"], dtype=pl.Categorical), ["high", "low"])
+
+
 @pytest.mark.parametrize(
     ("column", "states"),
     [
         (pd.Series(pd.Categorical(["high", "low"], ORDER)), ORDER),
-        (pl.Series(["high", "low"], dtype=pl.Enum(ORDER)), ORDER),
         (pa.DictionaryArray.from_arrays([2, 0], ORDER), ORDER),
         (pa.chunked_array([pa.DictionaryArray.from_arrays([2, 0], ORDER)] * 2), ORDER),
-        (pl.Series(["low", "high"], dtype=pl.Categorical), ["high", "low"]),
         (pd.Series(pd.Categorical([0.5, 0.25])), ["0.25", "0.5"]),
         (np.array([10, 2, -1, 2]), ["-1", "2", "10"]),
         (np.array([1000, 2]), ["2", "1000"]),

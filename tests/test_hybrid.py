@@ -6,11 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from hybrids import normal, random_hybrid, solve, with_gaps
-from models import binary
+from models import binary, polars_frame
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
@@ -245,7 +244,7 @@ def test_a_threshold_is_exact_below_an_intervention():
     assert jbn.query(jbn.causal.do(HARVEST, {"Cost": 4.5}), "Buys").values[1] == pytest.approx(0.933193, abs=1e-6)
 
 
-@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table, dict])
+@pytest.mark.parametrize("kind", [pd.DataFrame, polars_frame, pa.table, dict])
 def test_frames(kind):
     data = HARVEST.encode(kind({"cost": [4.5, None], "Harvest": [None, 5], "Subsidy": ["1", None]}))
     assert_allclose(data.values, [[np.nan, 4.5], [5, np.nan]])

@@ -9,8 +9,6 @@ from hybrids import normal, with_gaps
 from models import binary
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
-from sklearn.mixture import GaussianMixture
-from sklearn.naive_bayes import CategoricalNB, GaussianNB
 
 import jbn
 
@@ -161,6 +159,8 @@ def test_em_finds_a_mixture():
     x = np.r_[RNG.normal(0, 1, 300), RNG.normal(5, 0.5, 100)]
     graph, states = jbn.DAG({"X": "H"}), {"H": range(2)}
     found = jbn.fit_em(graph, {"X": x}, states=states, key=KEY, tol=1e-9)
+    from sklearn.mixture import GaussianMixture
+
     peer = GaussianMixture(2, tol=1e-9, reg_covar=0, random_state=0).fit(x[:, None])
     assert_allclose(np.sort(found.network["X"].bias), np.sort(peer.means_[:, 0]), atol=1e-4)
     assert found.history[-1] == pytest.approx(400 * peer.score(x[:, None]))
@@ -190,6 +190,8 @@ def test_fits_refuse_a_threshold_with_a_missing_parent():
 def test_naive_bayes_on_mixed_features():
     labels, codes = np.where(ROWS.Y > 0, "up", "down"), ROWS.G.map("uvw".index).to_numpy()[:, None]
     features = ROWS[["G", "A", "B"]]
+    from sklearn.naive_bayes import CategoricalNB, GaussianNB
+
     peers = CategoricalNB().fit(codes, labels), GaussianNB().fit(features[["A", "B"]], labels)
     logs = peers[0].predict_log_proba(codes) + peers[1].predict_log_proba(features[["A", "B"]])
     right = np.exp(logs) / peers[1].class_prior_
