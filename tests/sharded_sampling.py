@@ -16,9 +16,10 @@ from jax.sharding import PartitionSpec as P
 jax.config.update("jax_num_cpu_devices", 4)
 
 import jbn  # noqa: E402
-from jbn._sampling import rejection, spreading  # noqa: E402
+from jbn._sampling import hybrid_stream, rejection, spreading  # noqa: E402
 
-rejection.CHUNK_DRAWS = spreading.CHUNK_DRAWS = 2**14  # so that a short run has many chunks
+for module in hybrid_stream, rejection, spreading:
+    module.CHUNK_DRAWS = 2**14  # so that a short run has many chunks
 
 NET, HYBRID = jbn.examples.student(), jbn.examples.harvest()
 COUNT = 5_001
@@ -41,6 +42,7 @@ RUNS = {
     "hybrid-gibbs": lambda key: jbn.gibbs(key, HYBRID, {"Cost": [4.5, 5]}, 4 * COUNT),
     "estimate": lambda key: jbn.estimate(key, NET, LETTER, 3 * COUNT, method="likelihood_weighting"),
     "estimate-rejection": lambda key: jbn.estimate(key, NET, LETTER, method="rejection_sampling", relative_error=0.1),
+    "estimate-hybrid": lambda key: jbn.estimate(key, HYBRID, {"Cost": 4.5}, COUNT, method="likelihood_weighting"),
     "estimate-gibbs": lambda key: jbn.estimate(key, NET, LETTER, 4 * COUNT, method="gibbs"),
 }
 
@@ -62,7 +64,7 @@ def in_own_shard_map(mesh, run, key):
 
 
 def on_cores(cores, run, key):
-    with mock.patch.object(spreading, "num_cores", lambda: cores):
+    with mock.patch.object(spreading, "num_cores", return_value=cores):
         return run(key)
 
 

@@ -87,13 +87,33 @@ def test_zero_scales_uniforms_and_compact_cpds(sampler):
 
 
 def test_estimate_pools_its_chunks(monkeypatch):
-    monkeypatch.setattr(jbn._sampling.hybrid, "_CHUNK_CELLS", 0)
+    monkeypatch.setattr(jbn._sampling.hybrid_stream, "CHUNK_DRAWS", 2**17)
     evidence = {"Cost": 4.5}
     found = jbn.estimate(KEY, HARVEST, evidence, 100 * 1024, method="likelihood_weighting")
     assert_within_errors(found, jbn.marginals(HARVEST, evidence))
     whole = jbn.likelihood_weighting(KEY, HARVEST, evidence, 100 * 1024).marginals()
     assert_allclose([found.ess, found.log_evidence], [whole.ess, -4.612709], rtol=0.15)
     assert_allclose(found.standard_errors["Harvest"].mean, whole.standard_errors["Harvest"].mean, rtol=0.25)
+    assert_allclose(found.standard_errors["Harvest"].variance, whole.standard_errors["Harvest"].variance, rtol=0.5)
+
+
+def test_estimate_far_from_zero_in_a_batch():
+    net = jbn.network([normal("A", [], 10_000, 1), normal("B", [1], 0, 1, "A")])
+    found = jbn.estimate(KEY, net, {"B": [None, 10_002.0]}, 300_001, method="likelihood_weighting")
+    assert_allclose(found["A"].mean - 10_000, [0, 1], atol=0.01)
+    assert_allclose([found["A"].variance, found["B"].variance], [[1, 0.5], [2, 0]], rtol=0.02)
+    errors = found.standard_errors["A"]
+    assert_allclose([errors.mean[0], errors.variance[0]], np.sqrt([1 / 300_001, 2 / 300_001]), rtol=0.03)
+    assert_allclose(found.ess[0], 300_001)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+def test_estimate_in_any_unit(unit):
+    found = jbn.estimate(
+        KEY, jbn.network([normal("A", [], 5 * unit, unit)]), None, COUNT, method="likelihood_weighting"
+    )
+    assert_allclose([found["A"].mean / unit, found["A"].variance / unit**2], [5, 1], rtol=0.03)
+    assert_allclose(found.standard_errors["A"].variance / unit**2, np.sqrt(2 / COUNT), rtol=0.05)
 
 
 def test_chains_that_have_not_mixed_and_evidence_that_no_draw_meets():

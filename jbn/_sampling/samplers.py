@@ -37,7 +37,7 @@ def sample(key: jax.Array, net: Network, num_samples: int, *, memory_budget: flo
     domain = domain_of(net, continuous=True)
     count = count_that_fits(net, (), num_samples, memory_budget)
     if isinstance(net, HybridNetwork):
-        samples = weighted_samples(key, net, encode(domain, None), count)[0]
+        samples = weighted_samples(key, net, encode(domain, None), count)
         if not net._is_traced:
             return samples.data
         codes, values = (
@@ -143,7 +143,7 @@ def _draw(
     count = count_that_fits(net, data.shape, num_samples, budget)
     if isinstance(net, HybridNetwork):
         require_hybrid_method(method, "likelihood_weighting or gibbs")
-        samples = weighted_samples(key, net, data, count)[0]
+        samples = weighted_samples(key, net, data, count)
         require_draws(method, data, samples.ess)
         return samples
     tables = net._expansion

@@ -24,7 +24,8 @@ from jbn._sampling import tally
 from jbn._sampling.accuracy import Goal, goal_of
 from jbn._sampling.estimates import Estimate
 from jbn._sampling.gibbs import MIN_LENGTH, NUM_CHAINS, chain_settings, warn_of_disagreement
-from jbn._sampling.hybrid import require_hybrid_method, streamed
+from jbn._sampling.hybrid import require_hybrid_method
+from jbn._sampling.hybrid_stream import streamed
 from jbn._sampling.messages import factor_graph, propagate
 from jbn._sampling.proposals import Case, ingredients
 from jbn._sampling.request import case_keys, for_each_case, no_sample

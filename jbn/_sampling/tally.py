@@ -22,7 +22,7 @@ _RUN = 2**12
 
 
 class Weights(NamedTuple):
-    """Sums over independent draws, in units of the largest weight."""
+    """Sums over independent draws, in units of the largest weight. The fields may start with batch axes."""
 
     log_unit: AnyArray
     totals: AnyArray
@@ -52,28 +52,28 @@ class Weights(NamedTuple):
         xp = namespace(*self, *other)
         log_unit = xp.maximum(self.log_unit, other.log_unit)
         safe, powers = xp.where(log_unit == -np.inf, 0, log_unit), np.array([1, 2], log_unit.dtype)
-        mine, theirs = (xp.exp(powers * (part.log_unit - safe)) for part in (self, other))
-        return Weights(
-            log_unit, mine * self.totals + theirs * other.totals, mine * self.by_cell + theirs * other.by_cell
-        )
+        mine, theirs = (xp.exp(powers * (part.log_unit - safe)[..., None]) for part in (self, other))
+        by_cell = mine[..., None, :] * self.by_cell + theirs[..., None, :] * other.by_cell
+        return Weights(log_unit, mine * self.totals + theirs * other.totals, by_cell)
 
     @property
     def ess(self) -> AnyArray:
         """Kish's effective sample size."""
-        total, squares = self.totals
+        total, squares = self.totals[..., 0], self.totals[..., 1]
         return total * (total / namespace(squares).where(squares == 0, 1, squares))
 
     def log_mean(self, trials: AnyArray) -> tuple[AnyArray, AnyArray]:
         """The log of the mean weight over so many trials, and its standard error."""
         xp = namespace(*self, trials)
-        return self.log_unit + xp.log(self.totals[0] / trials), xp.sqrt(xp.maximum(1 / self.ess - 1 / trials, 0))
+        return self.log_unit + xp.log(self.totals[..., 0] / trials), xp.sqrt(xp.maximum(1 / self.ess - 1 / trials, 0))
 
     def estimate(self) -> tuple[AnyArray, AnyArray]:
         """Each cell's probability, and its variance by the delta method.
 
         The next draw could fall in any cell and be as heavy as the heaviest so far, which sets a floor.
         """
-        (total, squares), (inside, inside_squares), xp = self.totals, self.by_cell.T, namespace(*self)
+        total, squares, xp = self.totals[..., :1], self.totals[..., 1:], namespace(*self)
+        inside, inside_squares = self.by_cell[..., 0], self.by_cell[..., 1]
         p = xp.minimum(inside / total, 1)
         variances = (inside_squares * (1 - p) ** 2 + xp.maximum(squares - inside_squares, 0) * p**2) / total / total
         return p, xp.maximum(variances, (total + 2) ** -2.0)
@@ -126,8 +126,10 @@ def standard_errors(variances: AnyArray, ess: AnyArray, uncertain: AnyArray) -> 
 def uncertain_cells(allowed: AnyArray, sizes: tuple[int, ...]) -> AnyArray:
     """Which cells the evidence does not settle by itself, given those it allows and the sizes of the groups."""
     xp = namespace(allowed)
-    before, ends = xp.cumsum(xp.concatenate([np.zeros(1, bool), allowed])), np.cumsum(sizes)
-    return allowed & xp.repeat(before[ends] - before[ends - sizes] > 1, np.array(sizes))
+    none, ends = np.zeros((*allowed.shape[:-1], 1), bool), np.cumsum(sizes, dtype=int)
+    before = xp.cumsum(xp.concatenate([none, allowed], -1), -1)
+    counts = np.array(sizes, int)
+    return allowed & xp.repeat(before[..., ends] - before[..., ends - counts] > 1, counts, -1)
 
 
 def largest_in_groups(values: AnyArray, sizes: tuple[int, ...]) -> AnyArray:
