@@ -8,7 +8,7 @@ from models import random_data, random_network
 from numpy.testing import assert_allclose
 
 import jbn
-from jbn._engine import dense, program, tiling
+from jbn._engine import dense, program, sizing
 from jbn._exact import batches
 from jbn._exact.joints import joints
 
@@ -91,7 +91,7 @@ def test_dense_steps_and_rescaling(seed, monkeypatch):
     monkeypatch.setattr(dense, "_SLICE_ENTRIES", 16)
     monkeypatch.setattr(program, "_LEAVES_BEFORE_RESCALING_SMALL", 3)
     lowerings = []
-    monkeypatch.setattr(tiling, "_lower", lambda *args: lowerings.append(tiling.lower(*args)) or lowerings[-1])
+    monkeypatch.setattr(sizing, "_lower", lambda *args: lowerings.append(sizing.lower(*args)) or lowerings[-1])
     rng = np.random.default_rng(400 + seed)
     net = random_network(rng, 8, zeros=0.1)
     data = random_data(rng, net, 12)

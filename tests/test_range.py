@@ -9,7 +9,7 @@ from models import binary, chain
 from numpy.testing import assert_allclose
 
 import jbn
-from jbn._engine import dense, tiling
+from jbn._engine import dense, sizing
 
 
 def swinging(stay=1.0):
@@ -38,7 +38,7 @@ def test_one_case():
 @pytest.mark.parametrize("max_terms", [dense.MAX_TERMS, 3])
 def test_a_batch_in_which_only_some_cases_are_extreme(wrap, max_terms, monkeypatch):
     monkeypatch.setattr(dense, "MAX_TERMS", max_terms)
-    monkeypatch.setattr(tiling, "_lower", tiling.lower)
+    monkeypatch.setattr(sizing, "_lower", sizing.lower)
     net, findings, log_evidence = swinging()
     extreme = np.isin(np.arange(70), [3, 69])
     data = net.encode(dict.fromkeys(findings[:-1], np.where(extreme, 1, np.nan)) | {findings[-1]: 1})

@@ -12,7 +12,7 @@ from jbn._engine.tree import Tree, bucket_tree, size_of
 MANY_RUNS = 30_000
 """How many cases a compiled plan is assumed to serve. It is fixed, so that no plan depends on a batch's size."""
 
-_BYTES_PER_ENTRY = 26
+BYTES_PER_ENTRY = 26
 """8 in plain arithmetic, 12 in wide, and 6 for the maps from entries to slots."""
 _BYTES_PER_TERM = 12
 _BYTES_PER_OPERAND_ENTRY = 16
@@ -45,5 +45,5 @@ def cost_of(program: Program, sizes: Sequence[int]) -> Cost:
         operations += count
         terms += min(count, MAX_TERMS)
         largest_step = max(largest_step, entries[a] + entries[b] + entries[out])
-    peak = _BYTES_PER_ENTRY * sum(entries) + _BYTES_PER_TERM * terms + _BYTES_PER_OPERAND_ENTRY * largest_step
+    peak = BYTES_PER_ENTRY * sum(entries) + _BYTES_PER_TERM * terms + _BYTES_PER_OPERAND_ENTRY * largest_step
     return Cost(operations, sum(entries), peak)

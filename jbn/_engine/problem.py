@@ -50,6 +50,8 @@ class Problem:
     """The bytes that tiles may take."""
     num_logs: int = 0
     """So many of the last entries of the weights are given as logarithms, and are differentiated as such."""
+    sliced: Scope = ()
+    """Variables whose states are gone through one configuration at a time, to save memory."""
 
     def numbers(self, source: Source) -> range:
         """Where the leaves of one source stand in the tree."""

@@ -18,7 +18,7 @@ _lower = lru_cache(maxsize=32)(lower)
 
 def kernel_for(task: Task, cases: int, on_cpu: bool, *, workspaces: int = 1) -> Kernel:
     """Choose the largest tile of which this many workspaces fit the budget."""
-    lowered = _lower(task.problem, task.wrt, _BLOCK_WIDTH[on_cpu])
+    lowered = _lower(task.compiled, task.wrt, _BLOCK_WIDTH[on_cpu])
     # 8 bytes a slot in plain arithmetic and 12 in wide, which may both be in use, and temporaries beside them.
     per_case = 8 * lowered.num_slots * 2 ** len(task.along)
     limit = min(_WORKSPACE_BYTES[on_cpu], task.problem.budget // (4 * workspaces))

@@ -51,7 +51,10 @@ def log_total(
     if model.log_scale is None:
         return 0.0
     if (key := (budget, method, required)) not in model.memo:
-        question, traced = Question((), (), Need.PROBABILITY, None, budget), is_traced(model.entries)
+        question, traced = (
+            Question((), (), Need.PROBABILITY, None, budget, may_slice=required),
+            is_traced(model.entries),
+        )
         try:
             found = unnormalized(model if traced else model.precise, encode(known, None), question, method)[0]
         except IntractableError:
@@ -125,11 +128,13 @@ def _by_case(model: Expansion, data: Data, question: Question) -> Answer:
 
 def _by_batch(model: Expansion, data: Data, question: Question) -> Answer:
     cases = flatten(data)
+    concrete = not (is_traced(model.entries) or data._is_traced)
+    absorbs = model.chains and len(cases.codes) and concrete and all(map(is_moderate, cases.logs.values()))
     try:
-        return _finish(data, question, *answer_batch(model, cases, question))
+        posed = question._replace(may_slice=False) if absorbs else question
+        return _finish(data, question, *answer_batch(model, cases, posed))
     except OverBudget:
-        concrete = not (is_traced(model.entries) or data._is_traced)
-        if not (model.chains and len(cases.codes) and concrete and all(map(is_moderate, cases.logs.values()))):
+        if not absorbs:
             raise
     # No one plan fits all the cases, but each may fit once its own negative findings are absorbed.
     flat = data._flat()

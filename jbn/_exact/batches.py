@@ -8,18 +8,21 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._devices import mesh_for
+from jbn._engine import casewise
 from jbn._engine.kernel import Inputs, Task
 from jbn._engine.ordering import Scope, search_order
 from jbn._engine.planning import MANY_RUNS, Cost, contraction_tree, cost_of
 from jbn._engine.primitive import evaluate
 from jbn._engine.problem import Leaf, Problem, Source
-from jbn._engine.program import build_program
+from jbn._engine.program import Program, build_program
 from jbn._engine.tree import Tree, size_of
 from jbn._errors import IntractableError
-from jbn._exact.question import Need, OverBudget, Question, bytes_text, check_cost, check_order
+from jbn._exact.question import Need, OverBudget, Question, bytes_text, check_cost, check_order, slices_that_fit
 from jbn._graph.relevance import ancestral_set, requisite
 from jbn._model.data import Data
 from jbn._model.expansion import Expansion
@@ -68,7 +71,12 @@ def answer_batch(model: Expansion, cases: Cases, question: Question) -> tuple[An
             question = question._replace(need=Need.PROBABILITY)
     problem = _problem(model.structure, question, choose_pattern(model, cases, question), model.support)
     task = Task(problem, (), Source.INDICATORS if question.targets else None, model.dtype)
-    return evaluate(task, _inputs(model.entries, cases, np.ones(len(cases.codes), model.dtype)))
+    inputs = _inputs(model.entries, cases, np.ones(len(cases.codes), model.dtype))
+    if not (is_traced(model.entries) or cases.is_traced or mesh_for(cases.codes)):
+        on_host = jax.tree.map(np.asarray, inputs)
+        if casewise.pays(task, on_host):
+            return casewise.run(task, on_host)
+    return evaluate(task, inputs)
 
 
 def table_gradient(
@@ -99,13 +107,16 @@ def _inputs(entries: AnyArray, cases: Cases, scale: AnyArray) -> Inputs:
 
 
 def choose_pattern(model: Expansion, cases: Cases, question: Question) -> Pattern:
-    """Take the most general pattern that fits the budget, unless a narrower one pays for its compilation."""
+    """Take the most general pattern that fits the budget, unless a narrower one pays for its compilation.
+
+    If none fits, the narrowest is sliced.
+    """
     traced = is_traced(model.entries) or cases.is_traced
     best: tuple[int, Pattern] | None = None
-    failure = None
+    failure, last = None, None
     for pattern in _patterns(model, cases, question, traced):
         try:
-            cost = _planned(model.structure, question, pattern).cost
+            cost, last = _planned(model.structure, question, pattern).cost, pattern
             check_cost(cost, question.budget)
         except OverBudget as error:
             failure = error
@@ -116,10 +127,13 @@ def choose_pattern(model: Expansion, cases: Cases, question: Question) -> Patter
         runs = MANY_RUNS if traced else len(cases.codes)
         if best[0] * runs < _OPERATIONS_PER_COMPILATION:
             break
-    if best is None:
+    if best is not None:
+        return best[1]
+    if last is None:
         assert failure is not None
         raise failure
-    return best[1]
+    _sliced(model.structure, question, last)
+    return last
 
 
 def _patterns(model: Expansion, cases: Cases, question: Question, traced: bool) -> Iterator[Pattern]:
@@ -145,6 +159,7 @@ class _Planned(NamedTuple):
     sizes: list[int]
     leaves: dict[Source, list[Leaf]]
     tree: Tree
+    program: Program
     cost: Cost
 
 
@@ -159,7 +174,13 @@ def _planned(structure: Structure, question: Question, pattern: Pattern) -> _Pla
     check_order(order)
     tree = contraction_tree(scopes, sizes, order, runs=MANY_RUNS, keep_order=question.keeps_order)
     program = build_program(tree, sizes, range(1, 1 + len(question.targets)))
-    return _Planned(sizes, leaves, tree, cost_of(program, sizes))
+    return _Planned(sizes, leaves, tree, program, cost_of(program, sizes))
+
+
+@lru_cache(maxsize=128)
+def _sliced(structure: Structure, question: Question, pattern: Pattern) -> Scope:
+    planned = _planned(structure, question, pattern)
+    return slices_that_fit(planned.program, planned.sizes, question, question.maximized)
 
 
 def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple[list[int], dict[Source, list[Leaf]]]:
@@ -196,7 +217,8 @@ def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple
 
 @lru_cache(maxsize=128)
 def _problem(structure: Structure, question: Question, pattern: Pattern, support: bytes | None) -> Problem:
-    sizes, leaves, tree, _ = _planned(structure, question, pattern)
+    sizes, leaves, tree, *_ = _planned(structure, question, pattern)
     nonzero = None if support is None else np.frombuffer(support, bool)
     num_logs = sum(size_of(scope, sizes) for scope in pattern.logged)
-    return Problem(sizes, leaves, tree, len(question.targets), question.maximized, nonzero, question.budget, num_logs)
+    asked, sliced = (len(question.targets), question.maximized), _sliced(structure, question, pattern)
+    return Problem(sizes, leaves, tree, *asked, nonzero, question.budget, num_logs, sliced)

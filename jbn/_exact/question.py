@@ -3,13 +3,15 @@
 import enum
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from jbn._engine.ordering import HOPELESS, Order, Scope
-from jbn._engine.planning import MAX_ENTRIES, Cost
+from jbn._engine.planning import MAX_ENTRIES, Cost, cost_of
+from jbn._engine.program import Program
+from jbn._engine.slicing import MAX_OPERATIONS, choose_sliced
 from jbn._engine.tree import size_of
-from jbn._errors import NEEDS_DIRECTION, ArgumentError, IntractableError
+from jbn._errors import NEEDS_DIRECTION, ArgumentError, IntractableError, wrong_kind
 from jbn._model.domain import Domain
 from jbn._model.factor import Factor
 from jbn._model.markov import MarkovNetwork
@@ -42,6 +44,8 @@ class Question(NamedTuple):
     need: Need
     order: Scope | None
     budget: int
+    may_slice: bool = True
+    """Whether a plan past the budget is worth the time that slicing it takes."""
 
     @property
     def variables(self) -> list[int]:
@@ -58,19 +62,19 @@ def domain_of(net: object, *, continuous: bool = False) -> Domain:
     if isinstance(net, MarkovNetwork):
         raise ArgumentError(NEEDS_DIRECTION)
     if not isinstance(net, Network):
-        raise ArgumentError(
-            f"The first argument must be a Network, not a {type(net).__name__}.{getattr(net, '_advice', '')}"
-        )
+        raise wrong_kind("The first argument must be a Network", net)
     return net._domain if continuous else net._structure.domain
 
 
 def variables_of(model: Model) -> Domain:
     if not isinstance(model, Model):
-        raise ArgumentError(
-            f"The first argument must be a Network, a MarkovNetwork or a Factor, not a {type(model).__name__}."
-            + getattr(model, "_advice", "")
-        )
+        raise wrong_kind("The first argument must be a Network, a MarkovNetwork or a Factor", model)
     return model._domain
+
+
+def discrete_variables_of(model: Model) -> Domain:
+    """For the functions that take any distribution with no continuous variable."""
+    return domain_of(model) if isinstance(model, Network) else variables_of(model)
 
 
 def target_positions(domain: Domain, targets: str | Iterable[str] | None, *, continuous: bool = False) -> Scope:
@@ -160,3 +164,16 @@ def check_cost(cost: Cost, budget: int) -> None:
         raise OverBudget(f"about {bytes_text(cost.peak_bytes)}")
     if cost.entries > MAX_ENTRIES:
         raise OverBudget(f"{cost.entries:,} table entries where jbn can address {MAX_ENTRIES:,}")
+
+
+def slices_that_fit(program: Program, sizes: Sequence[int], question: Question, maximized: Scope) -> Scope:
+    """The variables to slice on, which are none if the program fits the budget as it is."""
+    try:
+        check_cost(cost_of(program, sizes), question.budget)
+    except OverBudget as error:
+        if not question.may_slice:
+            raise
+        if (sliced := choose_sliced(program, sizes, question.budget, maximized)) is None:
+            raise OverBudget(f"{error}, or in slices over 2^{MAX_OPERATIONS.bit_length() - 1} operations") from None
+        return sliced
+    return ()

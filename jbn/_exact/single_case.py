@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._engine.direct import Result, run_directly
+from jbn._engine.direct import Direct, Result
 from jbn._engine.folding import Term, fold, product
 from jbn._engine.ordering import Order, Scope, search_order
-from jbn._engine.planning import contraction_tree, cost_of
-from jbn._engine.program import Program, build_program
+from jbn._engine.planning import contraction_tree
+from jbn._engine.program import build_program
 from jbn._engine.tree import bucket_tree, operations, size_of
-from jbn._exact.question import Need, Question, check_cost, check_order
+from jbn._exact.question import Need, Question, check_order, slices_that_fit
 from jbn._graph.relevance import ancestral_set, requisite
 from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
@@ -75,16 +75,11 @@ def answer_case(model: Expansion, case: Case, question: Question) -> tuple[float
     else:
         # The derivative of the log total in a factor of ones is the posterior over that factor's scope.
         scopes = [(), *probes, *(factor[0] for factor in factors)]
-        program = _program(
+        direct, sliced = _prepared(
             model.structure, _has_whole_order(model), tuple(scopes), len(probes), tuple(maximized), question
         )
         leaves = [np.ones([sizes[v] for v in scope]) for scope in ((), *probes)] + [factor[1] for factor in factors]
-        log_total, gradients, assignment = run_directly(program, sizes, leaves, bool(maximized))
-        # An adjoint may be another tensor over again, with its axes in that one's order.
-        axes = [program.scopes[adjoint] for adjoint in program.adjoints]
-        gradients = [
-            x.transpose([*map(has.index, probe)]) for x, has, probe in zip(gradients, axes, probes, strict=False)
-        ]
+        log_total, gradients, assignment = direct.run_given(sizes, leaves, {}, sliced)
     log_total += math.fsum(map(math.log, constants))
 
     if question.maximized:
@@ -147,14 +142,15 @@ def _has_whole_order(model: Expansion) -> bool:
 
 
 @lru_cache(maxsize=32)
-def _program(
+def _prepared(
     structure: Structure,
     ordered: bool,
     leaves: tuple[Scope, ...],
     num_probes: int,
     maximized: Scope,
     question: Question,
-) -> Program:
+) -> tuple[Direct, Scope]:
+    """The program, and the variables to slice it on."""
     sizes, wanted = structure.domain.sizes, range(1, 1 + num_probes)
     if ordered and not question.keeps_order:
         # An order for the whole network is at least as good for any part of it. One target goes last, which
@@ -166,13 +162,12 @@ def _program(
         cheap = min(_OPERATIONS_PER_LEAF * len(leaves), question.budget / _MAX_BYTES_PER_OPERATION)
         adds_edges = num_probes > 1 and any(len(leaves[probe]) > 1 for probe in wanted)
         if (whole * size_of(last, sizes) < cheap and not adds_edges) or operations(tree, sizes) < cheap:
-            return build_program(tree, sizes, wanted)
+            return Direct(build_program(tree, sizes, wanted), wanted), ()
     searched = search_order(leaves, sizes, first=question.order or (), last=maximized)
     check_order(searched)
     tree = contraction_tree(leaves, sizes, searched, runs=1, keep_order=question.keeps_order)
     program = build_program(tree, sizes, wanted, frozenset(maximized))
-    check_cost(cost_of(program, sizes), question.budget)
-    return program
+    return Direct(program, wanted, bool(maximized)), slices_that_fit(program, sizes, question, maximized)
 
 
 @lru_cache(maxsize=64)
