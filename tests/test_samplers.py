@@ -139,7 +139,7 @@ def test_a_zero_gets_no_random_number_and_a_tiny_entry_keeps_its_own():
 @pytest.mark.parametrize(("number", "state"), [(0, 1), (bits.RANGE - 1, 3)])
 def test_the_extreme_random_numbers_draw_no_impossible_state(monkeypatch, number, state):
     # The loop is traced afresh, so that no cache keeps the false generator.
-    monkeypatch.setattr(ancestral, "as_one_function", lambda loop, *arguments: loop(*arguments))
+    monkeypatch.setattr(ancestral, "_draw_natively", ancestral._draw_variables)
     step = bits.Generators.next
     monkeypatch.setattr(bits.Generators, "next", lambda self: (self, step(self)[1] * 0 + np.uint32(number)))
     layout = lay_out([(0,)], [6], [0], 1)
@@ -197,12 +197,23 @@ def test_jit_and_vmap_over_keys_parameters_and_evidence(sampler):
     assert np.isnan(found["Letter"][2]).all()
 
 
+@pytest.mark.parametrize("part", [lambda s: s.data.codes, lambda s: s.log_weights], ids=["codes", "weights"])
+@pytest.mark.parametrize("count", [1, 2_000])
+def test_a_caller_may_drop_any_part_of_the_draws(part, count):
+    """XLA then removes that part of the loop, and aborts if that leaves an argument unread."""
+    net = STUDENT if count > 1 else jbn.network([jbn.Node("SAT", jbn.Table([1.0]), states=[1])])
+    run = lambda: part(jbn.likelihood_weighting(KEY, net, {"SAT": 1}, count))  # noqa: E731
+    assert_allclose(jax.jit(run)(), run(), rtol=1e-6)
+
+
 def test_a_key_decides_the_draws():
     keys = jax.random.split(KEY, 2)
     both = jax.vmap(lambda key: jbn.sample(key, STUDENT, 50))(keys).codes
     assert_array_equal(both[1], jbn.sample(keys[1], STUDENT, 50).codes)
     assert_array_equal(both[1], jbn.sample(jax.random.key_data(keys[1]), STUDENT, 50.0).codes)
     assert (both[0] != both[1]).any()
+    nested = jax.vmap(jax.vmap(lambda key: jbn.sample(key, STUDENT, 3_000).codes))(jnp.stack([keys, keys[::-1]]))
+    assert_array_equal(nested[1, 0], jbn.sample(keys[1], STUDENT, 3_000).codes)
     twins = jbn.likelihood_weighting(KEY, STUDENT, {"SAT": [1, 1]}, 50).data.codes
     assert (twins[0] != twins[1]).any()
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import custom_vmap
 
 from jbn._engine.machine import as_one_function, gather
 from jbn._sampling.bits import RANGE, Generators, seed_of
@@ -57,7 +58,7 @@ def draw(key: jax.Array, proposal: Proposal, size: int, dtype: np.dtype[Any]) ->
         half = (numbers < round(SCOUTS * RANGE)).astype(np.int32) * len(log_odds)
     sums = jax.tree.map(lambda logs: jnp.zeros(size, logs.dtype), (log_ratios, log_odds))
     start = varying((jnp.zeros((len(layout.steps), size), dtype), sums, generators))
-    loop = partial(as_one_function, _draw_variables) if jax.default_backend() == "cpu" else _draw_variables
+    loop = _draw_natively if jax.default_backend() == "cpu" else _draw_variables
     tables = layout.steps, layout.links, thresholds, (log_ratios, log_odds)
     codes, (log_weights, odds) = loop(np.int32(len(layout.steps)), tables, half, start)
     if odds is not None:  # whoever drew a sample, it is weighed against the mixture
@@ -101,8 +102,22 @@ def _draw_variables(count: Any, tables: Any, half: jax.Array | None, start: Any)
             generators,
         )
 
-    # The barrier keeps the sums of a caller who drops them, whose terms would otherwise be parameters never read.
-    return lax.optimization_barrier(lax.fori_loop(np.int32(0), count, one_variable, start)[:2])
+    # `as_one_function` needs every array read, even if the caller drops the codes or the sums. No count is negative.
+    reading = sum(x.ravel()[0].astype(np.int32) for x in jax.tree.leaves((tables, half, start)))
+    return lax.fori_loop(np.int32(0), jnp.where(count < 0, reading, count), one_variable, start)[:2]
+
+
+@custom_vmap
+def _draw_natively(*arguments: Any) -> Any:
+    return as_one_function(_draw_variables, *arguments)
+
+
+@_draw_natively.def_vmap
+def _draw_batch(size: int, batched: Any, *arguments: Any) -> Any:
+    """Under `vmap` the store of a row is a scatter, which XLA cannot put in one function."""
+    axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
+    drawn = jax.vmap(_draw_variables, axes, axis_size=size)(*arguments)
+    return drawn, jax.tree.map(lambda _: True, drawn)
 
 
 def tile_size(num_variables: int) -> int:
