@@ -10,8 +10,10 @@ from benchmarks import peers
 from benchmarks.measuring import Report, chosen, in_new_process, peak_bytes, timed
 from benchmarks.networks import draw_cases, grid, labels_of, network_file, reference_answers
 
-_SIDE = 20
-_SHARES = 4, 16, 64
+_SIDE = 16
+_CORNER = {str((_SIDE - 1, _SIDE - 1)): "1"}
+"""Every other variable is its ancestor, so none can be pruned."""
+_SHARES = 2, 4, 16
 """The budget is the plan's need divided by each of these."""
 
 
@@ -32,7 +34,7 @@ def slicing(report: Report, only: Sequence[str] | None) -> None:
         return
     header = "Budget, MB", "Seconds", "Peak MB beyond the start", "Largest difference"
     report.table(f"All marginals of a {_SIDE} by {_SIDE} grid, as the budget shrinks", *header)
-    need = jbn.plan(grid(_SIDE)).peak_bytes
+    need = jbn.plan(grid(_SIDE), observed=_CORNER).peak_bytes
     seconds, peak, whole = in_new_process(_answer_within, 2 * need)
     report.row(2 * need / 1e6, seconds, peak / 1e6, np.nan)
     for share in _SHARES:
@@ -61,5 +63,5 @@ def _answer_within(budget: int) -> tuple[float, int, np.ndarray]:
     net = grid(_SIDE)
     jbn.marginals(grid(2))
     start = peak_bytes()
-    seconds, found = timed(partial(jbn.marginals, memory_budget=budget), net)
+    seconds, found = timed(partial(jbn.marginals, memory_budget=budget), net, _CORNER)
     return seconds, peak_bytes() - start, np.array([found[v] for v in net.variables])
