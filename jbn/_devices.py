@@ -109,6 +109,21 @@ def explicit_spec(*arrays: Any) -> tuple[Any, ...]:
     return spec if spec and mesh_for(*arrays) is not None else ()
 
 
+def varying_with(tree: T, others: Any) -> T:
+    """In the caller's `shard_map`, mark arrays as differing among devices wherever any of `others` does.
+
+    A loop's carry must start with the type that it ends with. Elsewhere this does nothing.
+    """
+
+    def axes(array: Any) -> frozenset[Any]:
+        return frozenset(jax.typeof(array).manual_axis_type.varying if is_traced(array) else ())
+
+    if not (every := frozenset().union(*map(axes, jax.tree.leaves((tree, others))))):
+        return tree
+    marked: T = jax.tree.map(lambda x: jax.lax.pcast(x, tuple(sorted(every - axes(x), key=str)), to="varying"), tree)
+    return marked
+
+
 def over_rows(
     mesh: AnyMesh, function: Callable[[Any, Any, jax.Array], tuple[Any, Any]], rows: Any, shared: Any = ()
 ) -> tuple[Any, Any]:
@@ -127,8 +142,7 @@ def over_rows(
 
     def split(x: Any) -> Any:
         if spare:
-            x = placed(x)
-            x = jnp.concatenate([x, jnp.broadcast_to(x[-1:], (spare, *x.shape[1:]))])
+            x = placed(jnp.asarray(x))[jnp.minimum(jnp.arange(count + spare), count - 1)]
         return placed(x, explicit)
 
     def one_part(part: Any, shared: Any) -> tuple[Any, Any]:

@@ -21,7 +21,7 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jbn._arrays import AnyArray, is_traced, to_device
-from jbn._devices import leading_axes, mesh_for
+from jbn._devices import leading_axes, mesh_for, varying_with
 from jbn._engine.kernel import Inputs, Task
 from jbn._engine.problem import Source
 from jbn._engine.tiling import run_concrete, run_on_mesh, run_traced
@@ -48,19 +48,12 @@ def _bind(task: Task, inputs: Inputs) -> tuple[jax.Array, jax.Array]:
 
 def _alike(task: Task, operands: list[Any]) -> list[Any]:
     """Give the operands the sharding that the results will have, so that a gradient has the type of its source."""
-    by_case = jax.tree.leaves(task.by_case())
-    if varying := frozenset().union(*map(_varying, operands)):
-        operands = [jax.lax.pcast(x, tuple(sorted(varying - _varying(x), key=str)), to="varying") for x in operands]
+    by_case, operands = jax.tree.leaves(task.by_case()), varying_with(operands, ())
     if axes := leading_axes(*itertools.compress(operands, by_case)):
         mesh = next(jax.typeof(x).sharding.mesh for x in operands if leading_axes(x))
         shardings = [NamedSharding(mesh, P(axes) if c else P()) for c in by_case]
         operands = jax.sharding.reshard(operands, shardings)
     return operands
-
-
-def _varying(array: jax.Array) -> frozenset[Any]:
-    """The axes of the caller's `shard_map` along which an array differs."""
-    return frozenset(jax.typeof(array).manual_axis_type.varying)
 
 
 def _inputs(operands: Sequence[Any]) -> Inputs:

@@ -1,6 +1,6 @@
 """Taking a batch through the engine: first in plain arithmetic, then in wide for the cases that need it.
 
-Traced batches become a few loops in the caller's program. Concrete ones are cut into chunks of a fixed size, so that
+Traced batches become one loop in the caller's program. Concrete ones are cut into chunks of a fixed size, so that
 one compiled function serves every batch size, and the chunks are shared among threads. Under a mesh, each device
 takes its part of a traced batch or of a chunk.
 """
@@ -8,7 +8,7 @@ takes its part of a traced batch or of a chunk.
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -29,45 +29,34 @@ _CHUNK_ENTRIES = {True: 2**18, False: 2**24}
 _TERMS_PER_THREAD = 2**21
 """A thread takes a millisecond to start."""
 
-_TERMS_PER_LOOP = 2**23
-_MOST_LOOPS = 16
-"""Each loop is compiled on its own."""
-
 
 def run_traced(task: Task, inputs: Inputs, on_cpu: bool) -> tuple[jax.Array, jax.Array]:
-    """Stage the whole batch. x64 must be on."""
+    """Stage the whole batch. x64 must be on.
+
+    Cutting it into several loops would not use more cores: XLA runs them one after another.
+    """
     cases = len(inputs.codes)
     plain = kernel_for(task, cases, on_cpu)
     plain = replace(plain, tile=min(plain.tile, max(cases, 1)))
     tables = jax.tree.map(jnp.asarray, plain.lowered.tables)
 
-    def sweep(kernel: Kernel, part: Inputs, outputs: Outputs) -> Outputs:
-        return kernel.sweep(tables, part, kernel.workspace(tables, part), outputs)[1]
+    def sweep(kernel: Kernel, outputs: Outputs) -> Outputs:
+        return kernel.sweep(tables, inputs, kernel.workspace(tables, inputs), outputs)[1]
 
-    def one_loop(start: int, stop: int) -> Outputs:
-        part = jax.tree.map(lambda x, by_case: x[start:stop] if by_case else x, inputs, task.by_case())
-        blank = plain.blank(part, jnp.ones(stop - start, bool))
-        return sweep(plain, part, blank) if cases else blank
-
-    # XLA runs one loop on one core, but loops that do not depend on each other at the same time.
-    spare_cores = on_cpu and not jax.sharding.get_abstract_mesh().manual_axes
-    loops = _workers(plain, cases, min(num_cores(), _MOST_LOOPS), _TERMS_PER_LOOP) if spare_cores else 1
-    ends = [cases // plain.tile * i // loops * plain.tile for i in range(loops)]
-    values, gradients, pending = zip(*map(one_loop, ends, [*ends[1:], cases]), strict=True)
-    gradient = sum(gradients) if task.wrt is Source.TABLES else jnp.concatenate(gradients)
-    outputs = Outputs(jnp.concatenate(values), gradient, jnp.concatenate(pending))
+    outputs = plain.blank(inputs, jnp.ones(cases, bool))
     if cases:
-        again = partial(sweep, replace(plain, wide=True), inputs)
-        outputs = jax.lax.cond(outputs.pending.any(), again, lambda held: held, outputs)
+        outputs = sweep(plain, outputs)
+        wide = replace(plain, wide=True)
+        outputs = jax.lax.cond(outputs.pending.any(), lambda held: sweep(wide, held), lambda held: held, outputs)
     return outputs.value, outputs.gradient.astype(task.gradient_type(inputs).dtype)
 
 
-def _workers(kernel: Kernel, cases: int, cores: int, least_terms: int) -> int:
+def _workers(kernel: Kernel, cases: int, cores: int) -> int:
     """How many cores have a whole tile to do, enough work to repay their start, and a workspace within the budget."""
     task, lowered = kernel.task, kernel.lowered
     each = 32 * lowered.num_slots * kernel.tile * 2 ** len(task.along)
     slices = math.prod(task.problem.sizes[v] for v in task.problem.sliced)
-    worthwhile = cases * lowered.num_terms * slices // least_terms
+    worthwhile = cases * lowered.num_terms * slices // _TERMS_PER_THREAD
     return max(1, min(cores, cases // kernel.tile, task.problem.budget // each, worthwhile))
 
 
@@ -99,7 +88,7 @@ def run_concrete(task: Task, inputs: Inputs) -> tuple[Host, Host]:
     cores, devices = num_cores() if on_cpu and mesh is None else 1, 1 if mesh is None else mesh.size
     kernel = kernel_for(task, cases, on_cpu)
     tiles = -(-cases // kernel.tile)
-    workers = _workers(kernel, tiles * kernel.tile, cores, _TERMS_PER_THREAD)
+    workers = _workers(kernel, tiles * kernel.tile, cores)
     widths = [array.shape[1] for array in (inputs.codes, inputs.weights)] + [task.problem.num_target_entries]
     capacity = max(1, min(_CHUNK_ENTRIES[on_cpu] // (sum(widths) * kernel.tile), 256)) * kernel.tile
     if mesh is not None:  # here padding is computed, so a small batch gets a smaller chunk

@@ -10,14 +10,17 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, Host, is_traced
+from jbn._devices import mesh_for
 from jbn._errors import ArgumentError, FitError, listing
 from jbn._exact.posteriors import log_prob
+from jbn._exact.question import MEMORY_BUDGET, budget_bytes
 from jbn._learning import iterative, processes
 from jbn._learning.checkpoints import Checkpoint, Location, checked_path, refuse_tracing
 from jbn._learning.fingerprints import as_host, is_key
 from jbn._learning.iterative import Fit
 from jbn._learning.objective import Objective, check_optimizer, step, update, with_certainties
 from jbn._learning.spreading import spread
+from jbn._learning.threads import num_parts, threaded_steps
 from jbn._model.arguments import check_key, tolerance, whole_number
 from jbn._model.data import Data
 from jbn._model.hybrid import HybridNetwork
@@ -42,6 +45,7 @@ def descend(
     *,
     own_loss: bool = False,
     checkpoint: Location = None,
+    budget: float = MEMORY_BUDGET,
 ) -> Fit:
     check_optimizer(optimizer)
     num_steps, tol, path = whole_number("num_steps", num_steps), tolerance(tol), checked_path(checkpoint)
@@ -79,7 +83,11 @@ def descend(
     iterative.report_impossible(left_out, len(left_out) == counted)
     if not np.isfinite(first):
         raise _no_start(found.start if own_loss and not processes.are_several() else None, data, first)
-    steps = partial(_descend, objective, optimizer, size, _STEPS_PER_CALL, key, rows)
+    steps: Any = partial(_descend, objective, optimizer, size, _STEPS_PER_CALL, key, rows)
+    # The caller's loss may be a mean, or may not bear being called on part of a batch.
+    if not own_loss and mesh_for() is None and (parts := num_parts(rows, size[0] if size else found.rows)) > 1:
+        draw = partial(_draw, size, key) if size else lambda _: jnp.arange(found.rows)
+        steps = threaded_steps(objective, optimizer, rows, draw, parts, budget_bytes(budget))
     # Functions cannot be compared, so the loss and the optimiser are known by what they do.
     probe = np.array([first, _stride(optimizer, params)]) if path or processes.are_several() else np.zeros(2)
     if not all(_agree(probe, other) for other in processes.gathered("the optimiser", probe)):
@@ -99,13 +107,12 @@ def _walk(
     history: list[float] = []
     file = None
     if path is not None:
-        carry = steps(carry, 0, 0)[0]  # the loop settles the types of the optimiser's state
-        shapes = [f"{x.dtype}{x.shape}" for x in jax.tree.leaves(carry)]
+        leaves, tree = jax.tree.flatten(steps(carry, 0, 1)[0])  # a step settles the types of the optimiser's state
+        shapes = [f"{x.dtype}{x.shape}" for x in leaves]
         file = Checkpoint(path, facts | {"the optimiser": shapes})
         if saved := file.load():
             if not _agree(probe, saved[0]):
                 raise file.mismatch("the loss or the optimiser")
-            leaves, tree = jax.tree.flatten(carry)
             history, carry = saved[1].tolist(), jax.tree.unflatten(tree, map(_restored, saved[2:], leaves))
     with progress_bar(progress and not processes.rank(), transient=True) as bar:
         task, pace = bar.add_task("Steps", total=num_steps, completed=len(history)), Pace(_STEPS_PER_CALL)
@@ -174,13 +181,17 @@ def _descend(
         carry, values = state
         batch = rows
         if sizes is not None:
-            chosen = jax.random.randint(jax.random.fold_in(key, done + index), sizes[:1], 0, sizes[1])
-            batch = objective.minibatch(rows, chosen)
+            batch = objective.minibatch(rows, _draw(sizes, key, done + index))
         *carry, value = step(objective, optimizer, *carry, *batch)
         return tuple(carry), values.at[index].set(value)
 
     after: tuple[Any, jax.Array] = lax.fori_loop(0, steps, one_step, (carry, jnp.zeros(capacity, carry[0].dtype)))
     return after
+
+
+@partial(jax.jit, static_argnums=0)
+def _draw(sizes: tuple[int, int], key: jax.Array, number: AnyArray) -> jax.Array:
+    return jax.random.randint(jax.random.fold_in(key, number), sizes[:1], 0, sizes[1])
 
 
 def _no_start(net: Network | None, data: Data, value: AnyArray) -> FitError:

@@ -79,7 +79,7 @@ def fit_gradient(
     objective = Objective(found.start, penalty, found.total_weight, chosen, held)
     check_range(found.batch.data, found.start._dtype)
     settings = optimizer, num_steps, key, batch_size, tol, progress
-    fit = descend(objective, found, *settings, own_loss=loss is not None, checkpoint=checkpoint)
+    fit = descend(objective, found, *settings, own_loss=loss is not None, checkpoint=checkpoint, budget=memory_budget)
     if not undirected and not fit.network._is_traced:
         iterative.warn_of_symmetry(fit.network, found.hidden, held, "Start from random tables, or from fit_em's.")
     return fit

@@ -148,11 +148,16 @@ def step(
 
 
 def update(
-    optimizer: "GradientTransformation", value_of: Callable[[jax.Array], jax.Array], params: jax.Array, state: Any
+    optimizer: "GradientTransformation",
+    value_of: Callable[[jax.Array], jax.Array],
+    params: jax.Array,
+    state: Any,
+    known: Any = None,
 ) -> tuple[jax.Array, Any, jax.Array]:
+    """`known` is the value and the gradient, if they are at hand."""
     import optax
 
-    value, gradient = jax.value_and_grad(value_of)(params)
+    value, gradient = known or jax.value_and_grad(value_of)(params)
     # Line searches, as in L-BFGS, need the function itself. Other optimisers ignore it.
     extras = {"value": value, "grad": gradient, "value_fn": value_of}
     updates, state = optax.with_extra_args_support(optimizer).update(gradient, state, params, **extras)

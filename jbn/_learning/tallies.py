@@ -11,7 +11,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host
 from jbn._cpd.table import strides_of
-from jbn._devices import AnyMesh, from_host, local_part, mesh_for, num_cores, over_rows
+from jbn._devices import AnyMesh, from_host, local_part, mesh_for, num_cores, over_rows, varying_with
 from jbn._model.structure import Structure
 
 _CHUNK = 2**16
@@ -98,7 +98,7 @@ def _scatter(structure: Structure, codes: jax.Array, weights: jax.Array) -> jax.
         return counts + jnp.zeros_like(counts).at[cells].add(chunk[1][:, None], mode="drop"), None
 
     cut, amounts = (_padded(x, size, jnp).reshape(-1, size, *x.shape[1:]) for x in (codes, weights))
-    return jax.lax.scan(add_chunk, jnp.zeros(total, weights.dtype), (cut, amounts))[0]
+    return jax.lax.scan(add_chunk, varying_with(jnp.zeros(total, weights.dtype), (cut, amounts)), (cut, amounts))[0]
 
 
 def _padded(array: Any, multiple: int, xp: Any) -> Any:

@@ -130,7 +130,18 @@ def fit_gradient(
     penalty, held = prior_and_fixed(dbn._store, prior, _with_stand_ins(dbn, fixed))
     loss: Any = _SequenceLoss(dbn._template, found.rows / found.total_weight, budget_bytes(memory_budget))
     objective = Objective(dbn._store, penalty, found.total_weight, loss, held)
-    fit = descend(objective, found, optimizer, num_steps, key, batch_size, tol, progress, checkpoint=checkpoint)
+    fit = descend(
+        objective,
+        found,
+        optimizer,
+        num_steps,
+        key,
+        batch_size,
+        tol,
+        progress,
+        checkpoint=checkpoint,
+        budget=memory_budget,
+    )
     return replace(fit, network=DynamicNetwork(fit.network, dbn._template))
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
-from jbn._devices import mesh_for, over_rows
+from jbn._devices import mesh_for, over_rows, without_explicit_axes
 from jbn._engine import chain
 from jbn._exact.question import bytes_text
 from jbn._model.data import Data
@@ -48,9 +48,12 @@ def run_exact(function: Callable[..., Any], dbn: DynamicNetwork, batch: Sequence
         store = as_hybrid(dbn._store)
         request = request._replace(dtype=dbn._dtype, sharp=not store._flat[store._layout.is_scale].all())
     if dbn._is_traced or batch._is_traced:
-        if len(batch) < 2 or (mesh := mesh_for(*jax.tree.leaves((dbn, batch)))) is None:
-            return function(dbn, batch, lost, request)
-        return over_rows(mesh, lambda rows, model, _: (function(model, *rows, request), ()), (batch, lost), dbn)[0]
+        mesh = mesh_for(*jax.tree.leaves((dbn, batch)))
+        if mesh is not None and len(batch) > 1:
+            return over_rows(mesh, lambda rows, model, _: (function(model, *rows, request), ()), (batch, lost), dbn)[0]
+        if mesh is not None and mesh.explicit_axes:  # one sequence, which vmap may have taken from a sharded batch
+            return without_explicit_axes(lambda *given: function(*given, request), (dbn, batch, lost))
+        return function(dbn, batch, lost, request)
     wide = is_linear_gaussian(dbn)
     model = jax.tree.map(lambda x: np.asarray(x, np.float64), dbn) if wide else dbn
     return in_tiles(lambda tile: function(model, tile, None, request), batch, most, wide, dbn._dtype)

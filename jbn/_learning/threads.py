@@ -1,0 +1,79 @@
+"""Large gradient steps on every core. XLA runs a compiled loop on one, so the loop is Python's, over threads."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._devices import num_cores
+from jbn._learning.objective import Objective, update
+
+if TYPE_CHECKING:
+    from optax import GradientTransformation
+
+_CELLS_PER_THREAD = 2**16
+"""A part of this size takes some milliseconds, beside which a step in Python costs little."""
+
+
+def num_parts(rows: Any, batch_size: int) -> int:
+    cells = sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(rows[0])) * batch_size
+    return min(num_cores(), batch_size, cells // _CELLS_PER_THREAD) if jax.default_backend() == "cpu" else 1
+
+
+def threaded_steps(
+    objective: Objective,
+    optimizer: "GradientTransformation",
+    rows: Any,
+    draw: Callable[[int], jax.Array],
+    parts: int,
+    budget: int,
+) -> Callable[[Any, int, int], Any]:
+    """Return a function that takes `count` steps. `draw` gives the numbers of the rows that a step uses."""
+    params = objective.net.unconstrain()
+    compiled = _one_part.lower(objective, parts, params, rows, draw(0), 0).compile()
+    workers = max(1, min(parts, budget // (1 + compiled.memory_analysis().temp_size_in_bytes)))  # type: ignore[union-attr]
+    x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+
+    def one_part(params: jax.Array, chosen: jax.Array, number: int) -> Any:
+        with jax.enable_x64(x64):
+            return jax.block_until_ready(compiled(objective, params, rows, chosen, number))
+
+    def steps(carry: Any, done: int, count: int) -> Any:
+        values = []
+        with ThreadPoolExecutor(workers) as pool:
+            for chosen in map(draw, range(done, done + count)):
+                found = list(pool.map(partial(one_part, carry[0], chosen), range(parts)))
+                *carry, value = _move(objective, optimizer, *carry, rows, chosen, found)
+                values.append(value)
+        return tuple(carry), np.array(values)
+
+    return steps
+
+
+@partial(jax.jit, static_argnums=1)
+def _one_part(objective: Objective, parts: int, params: jax.Array, rows: Any, chosen: jax.Array, number: int) -> Any:
+    """The value and gradient of one part, scaled so that the mean over the parts is that of the whole."""
+    size = -(-len(chosen) // parts)
+    places = number * size + jnp.arange(size)
+    data, weights = objective.minibatch(rows, chosen[jnp.minimum(places, len(chosen) - 1)])
+    amounts = jnp.where(places < len(chosen), 1 if weights is None else weights, 0).astype(params.dtype)
+    return jax.value_and_grad(lambda x: objective(x, data, amounts * (size * parts / len(chosen)))[0])(params)
+
+
+@partial(jax.jit, static_argnums=1)
+def _move(
+    objective: Objective,
+    optimizer: "GradientTransformation",
+    params: Any,
+    state: Any,
+    rows: Any,
+    chosen: Any,
+    found: Any,
+) -> Any:
+    mean = jax.tree.map(lambda *each: sum(each) / len(each), *found)
+    return update(optimizer, lambda x: objective(x, *objective.minibatch(rows, chosen))[0], params, state, mean)
