@@ -13,17 +13,13 @@ import numpy as np
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
-jax.config.update("jax_num_cpu_devices", 4)
-
-import jbn  # noqa: E402
-from jbn._sampling import hybrid_stream, rejection, spreading  # noqa: E402
-
-for module in hybrid_stream, rejection, spreading:
-    module.CHUNK_DRAWS = 2**14  # so that a short run has many chunks
+import jbn
+from jbn._sampling import hybrid_stream, rejection, spreading
 
 NET, HYBRID = jbn.examples.student(), jbn.examples.harvest()
 COUNT = 5_001
 LETTER = {"Letter": 0}
+AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
 
 
 def with_marginals(samples):
@@ -47,19 +43,19 @@ RUNS = {
 }
 
 
-def in_mesh(mesh, wrap, run, key):
-    with jax.set_mesh(mesh):
+def in_mesh(kind, wrap, run, key):
+    with jax.set_mesh(mesh_of(kind)):
         return wrap(run)(key)
 
 
-def in_own_shard_map(mesh, run, key):
+def in_own_shard_map(run, key):
     """The key goes to the last of the devices."""
 
     def on_device(keys):
         return jax.tree.map(lambda x: jax.numpy.asarray(x)[None], run(keys[0]))
 
     keys = jax.numpy.stack([*jax.random.split(key, 3), key])
-    found = jax.jit(jax.shard_map(on_device, mesh=mesh, in_specs=P("x"), out_specs=P("x")))(keys)
+    found = jax.jit(jax.shard_map(on_device, mesh=mesh_of(AUTO), in_specs=P("x"), out_specs=P("x")))(keys)
     return jax.tree.map(lambda x: np.asarray(x)[-1], found)
 
 
@@ -68,8 +64,11 @@ def on_cores(cores, run, key):
         return run(key)
 
 
-AUTO = jax.make_mesh((4,), ("x",), axis_types=(AxisType.Auto,))
-EXPLICIT = jax.make_mesh((2, 2), ("x", "y"), axis_types=(AxisType.Explicit,) * 2)
+def mesh_of(kind):
+    shape = {AUTO: (4,), EXPLICIT: (2, 2)}[kind]
+    return jax.make_mesh(shape, ("x", "y")[: len(shape)], axis_types=(kind,) * len(shape))
+
+
 WAYS = {
     "cores": partial(on_cores, 3),
     "jit": lambda run, key: jax.jit(run)(key),
@@ -77,7 +76,7 @@ WAYS = {
     "auto-jit": partial(in_mesh, AUTO, jax.jit),
     "explicit": partial(in_mesh, EXPLICIT, lambda run: run),
     "explicit-jit": partial(in_mesh, EXPLICIT, jax.jit),
-    "shard_map": partial(in_own_shard_map, AUTO),
+    "shard_map": in_own_shard_map,
 }
 
 
@@ -90,14 +89,14 @@ def compare(run, way):
 
 def crossings(name):
     """The sizes of the arrays that a compiled run sends between devices."""
-    with jax.set_mesh(AUTO):
+    with jax.set_mesh(mesh_of(AUTO)):
         text = jax.jit(RUNS[name]).lower(jax.random.key(0)).compile().as_text()
     found = re.findall(r"= (.*) (?:all-gather|all-reduce|all-to-all|collective-permute)\(", text)
     return [math.prod(json.loads(shape)) for types in found for shape in re.findall(r"\[[\d,]*\]", types)]
 
 
 def facts():
-    with jax.set_mesh(AUTO):
+    with jax.set_mesh(mesh_of(AUTO)):
         codes = jbn.sample(jax.random.key(0), NET, 4 * 1088).codes
     return {"shards": [len(shard.data) for shard in codes.addressable_shards], "crossings": crossings("estimate")}
 
@@ -114,5 +113,7 @@ def outcome(name):
 
 
 if __name__ == "__main__":
+    for module in hybrid_stream, rejection, spreading:
+        module.CHUNK_DRAWS = 2**14  # so that a short run has many chunks
     for name in sys.argv[1:]:
         print(json.dumps([name, outcome(name)]), flush=True)

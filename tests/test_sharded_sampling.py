@@ -1,6 +1,7 @@
 """A key gives the same draws on one core, on several, under `jit`, and on four devices."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -25,7 +26,11 @@ SLOW = [name for name in SLOW if name not in ("estimate-hybrid:auto-jit", "estim
 
 def outcomes(*names):
     script = Path(__file__).with_name("sharded_sampling.py")
-    done = subprocess.run([sys.executable, "-W", "error", script, *names], capture_output=True, text=True, check=False)
+    command, env = (
+        [sys.executable, "-W", "error", script, *names],
+        os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"},
+    )
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return dict(map(json.loads, done.stdout.splitlines()))
 
