@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, Host, held_constant, is_traced, matmul, namespace
-from jbn._devices import num_cores
+from jbn._devices import num_cores, varying_with
 
 Spread: TypeAlias = Literal["nothing", "variances", "covariances"]
 
@@ -60,7 +60,7 @@ def sweep(
 
     carry = tuple(xp.broadcast_to(x, (*shape, x.shape[-1])).astype(root.dtype) for x in (root, deviations))
     if xp is jnp and not 0 < len(order) <= _UNROLLED:
-        carry, (pivots, gains) = lax.scan(observe, carry, order)
+        carry, (pivots, gains) = lax.scan(observe, varying_with(carry, (chosen, floors)), order)
     else:
         steps = []
         for i in order.tolist():

@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._devices import varying_with
 from jbn._engine.ordering import Scope
 from jbn._errors import IntractableError
 from jbn._exact.batches import Cases
@@ -119,7 +120,8 @@ class _Joint:
             numbers = jnp.int32(index) * block + jnp.arange(block, dtype=jnp.int32)
             return visit(carry, numbers, numbers < count)
 
-        return lax.fori_loop(0, -(-count // block), jax.checkpoint(step), start)
+        given = self.entries, self.codes, self.weights, self.logs
+        return lax.fori_loop(0, -(-count // block), jax.checkpoint(step), varying_with(start, given))
 
     def best(self, chosen: Scope, summed: Scope) -> tuple[jax.Array, jax.Array]:
         """The largest log sum over `summed` among the assignments of `chosen`, and that assignment."""
