@@ -13,10 +13,9 @@ from jbn._arrays import Host, real_array
 from jbn._cpd.base import Family
 from jbn._cpd.continuous import Kind, state_log_probs
 from jbn._cpd.table import Table
-from jbn._errors import ArgumentError, EvidenceError
-from jbn._graph.dag import DAG
-from jbn._learning.batches import Reading, is_stream, named_columns
-from jbn._learning.layout import Layout
+from jbn._errors import ArgumentError, EvidenceError, wrong_kind
+from jbn._learning.batches import is_stream, named_columns
+from jbn._learning.layout import read_columns
 from jbn._model.arguments import check_key, whole_number
 from jbn._model.bins import Bins
 from jbn._model.building import Node
@@ -97,12 +96,11 @@ def discretize(
 def _table(source: Evidence, continuous: Mapping[str, object]) -> Data:
     if isinstance(source, Data):
         return source
-    if is_stream(source):
-        raise ArgumentError("discretize takes one table, or a network.")
+    if is_stream(source) or type(source).__module__.startswith("jbn."):
+        raise wrong_kind("discretize takes one table, or a Network", source)
     names = [spellings(header)[0] for header, _ in named_columns(source)]
-    layout, reading = Layout(DAG(dict.fromkeys(names, ())), dict.fromkeys(continuous)), Reading(source, None)
-    data = layout.read(reading, next(iter(reading))).data
-    if stateless := layout.stateless():
+    data = read_columns(source, names, dict.fromkeys(continuous)).data
+    if stateless := [name for name in data._domain.variables if not data.states(name)]:
         raise EvidenceError(f"Every cell is empty in the column of {stateless[0]!r}. Leave it out.")
     return data
 

@@ -16,7 +16,7 @@ from jbn._engine.ordering import Scope
 from jbn._errors import ArgumentError, ModelError, listing
 from jbn._exact.joints import Joints, joints
 from jbn._exact.posteriors import joint
-from jbn._exact.question import MEMORY_BUDGET, Model, Need, variables_of
+from jbn._exact.question import MEMORY_BUDGET, Model, Need, discrete_variables_of
 from jbn._graph.names import Names, disjoint
 from jbn._graph.relevance import ancestral_set
 from jbn._model.conversion import encode
@@ -46,7 +46,7 @@ def entropy(
     >>> print(f"{entropy(net, 'Cavity'):.4f} {entropy(net, 'Cavity', given='Toothache'):.4f} {entropy(net):.4f}")
     0.7219 0.5694 1.9627
     """
-    domain, unit = variables_of(model), _unit(base)
+    domain, unit = discrete_variables_of(model), _unit(base)
     [named] = disjoint(domain.variables, given=given)
     rest = [v for v in domain.variables if v not in named] if variables is None else variables
     asked, known = map(domain.positions, disjoint(domain.variables, variables=rest, given=named, required="variables"))
@@ -73,7 +73,7 @@ def mutual_information(
     >>> print(f"{mutual_information(jbn.examples.dentist(), 'Cavity', 'Toothache'):.6f}")
     0.152542
     """
-    domain, unit = variables_of(model), _unit(base)
+    domain, unit = discrete_variables_of(model), _unit(base)
     groups = [*map(domain.positions, disjoint(domain.variables, given=given, x=x, y=y, required=("x", "y")))]
     found = _posteriors(model, [sum(groups, ())], encode(domain, evidence), memory_budget)
     shape = [math.prod(domain.sizes[v] for v in group) for group in groups]
@@ -91,7 +91,7 @@ def kl_divergence(p: Model, q: Model, *, base: float = 2, memory_budget: float =
     >>> print(f"{kl_divergence(net, net.replace({'Cavity': jbn.Table([0.5, 0.5])})):.4f}")
     0.2781
     """
-    domain, other, unit = variables_of(p), variables_of(q), _unit(base)
+    domain, other, unit = discrete_variables_of(p), discrete_variables_of(q), _unit(base)
     if odd := set(domain.variables) ^ set(other.variables):
         raise ModelError(f"Both models must have the same variables, but only one has {listing(sorted(odd))}.")
     for name, states in zip(other.variables, other.states, strict=True):

@@ -121,7 +121,7 @@ def test_random_decision_graphs(seed):
     assert_allclose(net.table("Y"), table, atol=1e-6)
     assert_allclose(jbn.query(net, "Y"), jbn.query(net.replace({"Y": jbn.Table(table)}), "Y"), atol=1e-6)
     for context, parents in itertools.islice(net["Y"].independences(), 3):
-        assert jbn.independence.independent(net, "Y", parents, context=context)
+        assert jbn.independence.independent(net, "Y", parents, evidence=context)
 
 
 def test_a_branch_that_cannot_be_reached_may_be_left_out():
@@ -240,3 +240,13 @@ def test_a_gradient_has_no_table_for_a_compact_cpd():
 def test_misshapen_cpds_name_their_node(cpd):
     with pytest.raises(jbn.ModelError, match="'Y'"):
         jbn.network([binary("A", 0.5), binary("B", 0.5), jbn.Node("Y", cpd, parents=["A", "B"], states=(0, 1))])
+
+
+def test_a_traced_gradient_has_no_table_of_a_compact_cpd():
+    net = jbn.examples.fever()
+    gradient = jax.grad(jbn.log_prob)(net, {"Fever": 1})
+    with pytest.raises(jbn.ArgumentError, match="This is a gradient"):
+        gradient.table("Fever")
+    table = jax.jit(lambda net: net.table("Fever"))
+    assert np.isnan(table(gradient)).all()
+    np.testing.assert_allclose(table(net), net.table("Fever"), atol=1e-6)

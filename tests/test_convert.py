@@ -261,7 +261,7 @@ def test_graphs_and_pgmpy(pgmpy):
     for graph in dag, dag.cpdag(), dag.moral_graph():
         assert convert.from_pgmpy(convert.to_pgmpy(graph)) == graph
     assert convert.from_pgmpy(convert.to_pgmpy(dag).to_pdag()) == dag.cpdag()
-    with pytest.raises(jbn.ArgumentError, match="not a ADMG from pgmpy"):
+    with pytest.raises(jbn.ArgumentError, match="not an ADMG from pgmpy"):
         convert.from_pgmpy(pgmpy.base.ADMG(bidirected_ebunch=[("A", "B")]))
 
 
@@ -271,7 +271,7 @@ def test_what_pgmpy_cannot_hold_is_refused_by_name(pgmpy):
     refused = {
         "'Subsidy' is a Table": jbn.examples.harvest(),
         "'U' is a Uniform": jbn.network([jbn.Node("U", jbn.Uniform(0, 1))]),
-        "not a InfluenceDiagram": jbn.examples.oil(),
+        "not an InfluenceDiagram": jbn.examples.oil(),
         "'Observation' is continuous": dynamic.hidden_markov([1, 0], np.eye(2), jbn.LinearGaussian([], [0, 5], 1)),
         "'B' has other parents": dynamic.network(first, [first[0], jbn.Node("B", copy, parents=["A"], states=[0, 1])]),
     }

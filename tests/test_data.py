@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import unicodedata
 
 import jax
 import jax.numpy as jnp
@@ -270,3 +271,9 @@ def test_a_likelihood_is_not_rounded_to_zero_or_infinity(scale):
 def test_masked_codes_are_unobserved(dtype):
     codes = np.ma.array([1, 0, 1, 9], dtype, mask=[False, True, False, True])
     assert jbn.examples.sprinkler().from_codes(codes).codes.tolist() == [1, -1, 1, -1]
+
+
+@pytest.mark.parametrize(("known", "given"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_an_accent_matches_however_it_is_encoded(known, given):
+    net = uniform(**{unicodedata.normalize(known, "Thé"): ["cafe", unicodedata.normalize(known, "café")]})
+    assert net.encode({unicodedata.normalize(given, "Thé"): unicodedata.normalize(given, "CAFÉ")}).codes.tolist() == [1]

@@ -313,3 +313,19 @@ def test_an_impossible_line_is_not_the_most_probable():
     dbn = dynamic.network([normal("X", [], 0, 1)], [normal("X", [1], 0.1, 0, Previous("X"))])
     found = dynamic.most_probable(dbn, {"X": [[0, np.nan, 0.2], [0, np.nan, 0.3]]})
     assert_allclose(found.log_prob, [-0.918939, -np.inf], rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["discrete", "Gaussian"])
+def test_the_best_path_has_the_gradient_of_its_own_probability(kind):
+    dbn, sequence = UMBRELLA, {"Umbrella": [1, 0, 1]}
+    if kind == "Gaussian":
+        later = jbn.Node("X", jbn.LinearGaussian([0.8], 0.1, 0.5), parents=[Previous("X")])
+        dbn, sequence = (
+            dynamic.network([jbn.Node("X", jbn.LinearGaussian([], 0, 1))], [later]),
+            {"X": [0.3, np.nan, 1.2]},
+        )
+    path = dynamic.most_probable(dbn, sequence).data
+    found = jax.jit(jax.grad(lambda dbn: dynamic.most_probable(dbn, sequence).log_prob))(dbn)
+    expected = jax.jit(jax.grad(dynamic.log_prob))(dbn, path)
+    assert any(np.any(leaf) for leaf in jax.tree.leaves(expected))
+    jax.tree.map(lambda x, y: assert_allclose(x, y, atol=1e-4), found, expected)

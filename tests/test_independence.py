@@ -147,8 +147,8 @@ def test_independence_that_the_graph_does_not_show():
     assert not independence.is_perfect_map(XOR.dag, XOR)
     assert independence.directly_dependent(STUDENT, "Grade", "Letter")
     switch = jbn.network([binary("S", 0.5), binary("A", 0.3), binary("B", [0.2, 0.2, 0.1, 0.9], "S", "A")])
-    assert independence.independent(switch, "A", "B", context={"S": 0})
-    assert not independence.independent(switch, "A", "B", context={"S": 1})
+    assert independence.independent(switch, "A", "B", evidence={"S": 0})
+    assert not independence.independent(switch, "A", "B", evidence={"S": 1})
 
 
 def test_rare_events_count():
@@ -199,7 +199,7 @@ def test_maps_of_a_large_network_need_no_joint():
         (lambda: independence.closure([("A", "B")]), "Expected statements"),
         (lambda: Statement("A", ["A", "B"]), "must not overlap"),
         (lambda: independence.independent(XOR, "A", "D"), "Unknown variable 'D'"),
-        (lambda: independence.independent(XOR, "A", "B", context={"A": 1}), "fixes 'A'"),
+        (lambda: independence.independent(XOR, "A", "B", evidence={"A": 1}), "fixes 'A'"),
         (lambda: independence.independent(XOR, "A", "B", given={"C": 1}), "takes names"),
         (lambda: independence.minimal_i_map(XOR, ["A", "B"]), "lacks 'C'"),
         (lambda: independence.reasoning(XOR, "A", ["A"]), "must not overlap"),

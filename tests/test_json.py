@@ -24,7 +24,7 @@ from scipy import special, stats
 
 import jbn
 from jbn import Node, Table, dynamic
-from jbn._io.json_file import format_json, parse_json
+from jbn._io.json.file import format_json, parse_json
 
 SAVED = Path(__file__).with_name("saved")
 NAMES = [

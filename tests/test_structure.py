@@ -6,9 +6,8 @@ import math
 import jax
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
-from models import random_dag, shared
+from models import polars_frame, random_dag, shared
 from scipy import special, stats
 
 import jbn
@@ -223,7 +222,7 @@ def test_knowledge_constants_and_the_order_of_columns(method):
     }
     for options in ({}, known):
         found, other = (
-            method(table, **options) for table in (frame, pl.DataFrame(frame[frame.columns[::-1]].to_dict("list")))
+            method(table, **options) for table in (frame, polars_frame(frame[frame.columns[::-1]].to_dict("list")))
         )
         assert found.variables == tuple(frame)
         assert structure.compare(found, other, equivalence=False).distance == 0
@@ -435,3 +434,24 @@ def test_a_consensus_obeys_the_knowledge():
         assert max(len(dag.parents(v)) for v in rows) == 1
     rare = structure.bootstrap(KEY, {"A": [0] * 7 + [1], "B": [0, 1] * 4}, 20, required=[("A", "B")])
     assert rare.strength("A", "B") == 1
+
+
+@pytest.mark.parametrize("encoded", [False, True])
+def test_a_fit_with_interventions_keeps_the_states_and_kinds_of_a_network(encoded):
+    def model(states):
+        cause = jbn.Node("A", jbn.Table([0.5, 0.5]), states=states)
+        tree = jbn.Tree("A", {"yes": [0.5, 0.5], "no": [0.5, 0.5]})
+        return jbn.network([cause, jbn.Node("B", tree, parents=["A"], states=states)])
+
+    rows = {"A": ["yes"] * 5 + ["no"] * 2, "B": ["yes", "yes", "yes", "no", "no", "no", "no"]}
+    data = model(["no", "yes"]).encode(rows) if encoded else rows
+    net = structure.fit(model(["yes", "no"]), data, interventions={"B": np.arange(7) == 4})
+    assert isinstance(net["B"], jbn.Tree)
+    np.testing.assert_allclose(net.table("B"), [[0.75, 0.25], [0, 1]], atol=1e-6)
+
+
+def test_the_prior_of_a_parent_need_not_fit_the_family_that_is_fitted_again():
+    rows, prior = {"A": [0, 0, 1, 1], "B": [0, 1, 1, 1], "C": [0, 0, 1, 0]}, {"B": jbn.Dirichlet([[1, 2], [3, 4]])}
+    net = structure.fit(DAG({"B": "A", "C": "B"}), rows, interventions={"C": [0, 0, 0, 1]}, prior=prior)
+    np.testing.assert_allclose(net.table("B"), [[2 / 5, 3 / 5], [3 / 9, 6 / 9]], rtol=1e-6)
+    np.testing.assert_allclose(net.table("C"), [[1, 0], [0.5, 0.5]], rtol=1e-6)

@@ -91,3 +91,9 @@ def test_damaged_files_give_only_our_errors(tmp_path):
         with contextlib.suppress(jbn.FormatError):
             read += len(read_text(tmp_path, " ".join(damaged)).variables) > 0
     assert 0 < read < 300
+
+
+def test_evidence_on_a_continuous_variable_is_not_dropped(tmp_path):
+    with pytest.raises(jbn.FormatError, match="cannot hold the continuous 'Harvest'"):
+        jbn.write_evidence(jbn.examples.harvest().encode({"Harvest": 5.0}), tmp_path / "case.evid")
+    assert not list(tmp_path.iterdir())

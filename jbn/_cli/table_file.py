@@ -127,12 +127,9 @@ def respelled(text: str, names: Matcher | None = None) -> str:
 
     Where the names are known, a text that is one of them stays as it is.
     """
-    if names is not None and names.matches(text):
-        return text
-    composed = unicodedata.normalize("NFC", unguarded(text))
     if names is None:
-        return composed
-    return next(filter(names.matches, [composed, unicodedata.normalize("NFD", composed)]), text)
+        return unicodedata.normalize("NFC", unguarded(text))
+    return next(filter(names.matches, [text, unguarded(text)]), text)
 
 
 def flags_of(column: pa.Array) -> Host:

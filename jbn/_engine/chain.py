@@ -14,8 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jbn._arrays import log_of
 from jbn._engine.backtracking import maximizing_steps
-from jbn._engine.logarithms import arranged, log_of, log_sum, peak_of, run_program
+from jbn._engine.logarithms import arranged, log_sum, peak_of, run_program
 from jbn._engine.ordering import Order, Scope, search_order
 from jbn._engine.planning import MANY_RUNS, contraction_tree
 from jbn._engine.program import Program, build_program

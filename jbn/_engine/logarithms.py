@@ -10,16 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jbn._arrays import log_of
 from jbn._engine.ordering import Scope
 from jbn._engine.program import Op, Program, matrix_axes
 from jbn._engine.tree import size_of
 
 _FEW_TERMS = 2**11
-
-
-def log_of(x: jax.Array) -> jax.Array:
-    """The logarithm, with a derivative of 0 at zero."""
-    return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
 
 
 def peak_of(logs: jax.Array, axis: int | tuple[int, ...]) -> jax.Array:
@@ -30,7 +26,8 @@ def peak_of(logs: jax.Array, axis: int | tuple[int, ...]) -> jax.Array:
 
 def log_sum(logs: jax.Array, axis: int | tuple[int, ...]) -> jax.Array:
     peak = peak_of(logs, axis)
-    return log_of(jnp.exp(logs - peak).sum(axis)) + peak.squeeze(axis)
+    scaled: jax.Array = log_of(jnp.exp(logs - peak).sum(axis))
+    return scaled + peak.squeeze(axis)
 
 
 def arranged(tensor: jax.Array, scope: Scope, wanted: Scope, sizes: Sequence[int]) -> jax.Array:

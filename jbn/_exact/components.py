@@ -14,7 +14,6 @@ from jbn._engine.gaussian import Spread, condition, floors_of
 from jbn._engine.ordering import Scope
 from jbn._exact.groups import Block
 from jbn._model.data import Data
-from jbn._model.densities import Mixture, Mixtures
 from jbn._model.expansion import Expansion
 from jbn._model.regressions import Regression
 
@@ -174,35 +173,3 @@ def rescaled(logs: Mapping[Scope, AnyArray]) -> tuple[dict[Scope, AnyArray], Any
             moved[scope] = x - peak
         total = total + peak
     return moved, total
-
-
-def weights_of(part: Part, posteriors: Mapping[Scope, AnyArray]) -> AnyArray:
-    """`[groups, components, cases]`, from posteriors `[cases, entries]`."""
-    distinct = {scope: i for i, scope in enumerate(dict.fromkeys(part.block.scopes))}
-    stack = [posteriors[scope].T for scope in distinct]
-    return namespace(*stack).stack(stack)[np.array([distinct[scope] for scope in part.block.scopes])]
-
-
-def scopes_of(blocks: Sequence[Block], columns: Sequence[int]) -> list[Scope]:
-    """The discrete parents of the groups that hold some columns."""
-    holding = (block.scopes[g] for block in blocks for g in np.nonzero(np.isin(block.columns, columns))[0])
-    return list(dict.fromkeys(holding))
-
-
-def mixtures_of(parts: Sequence[Part], posteriors: Mapping[Scope, AnyArray], columns: Sequence[int]) -> Mixtures:
-    """The posteriors of some columns, `[cases, components of all]`."""
-    pieces, spans, done = [], {}, 0
-    for part in parts:
-        groups, members = np.nonzero(np.isin(part.block.columns, columns))
-        if not len(groups):
-            continue
-        chosen = part.block._replace(scopes=[part.block.scopes[g] for g in groups])
-        weights = weights_of(part._replace(block=chosen), posteriors)
-        fields = weights, part.means[groups, :, :, members], part.spread[groups, :, :, members]
-        count, components, cases = weights.shape
-        pieces.append([namespace(x).broadcast_to(x, weights.shape).reshape(count * components, cases) for x in fields])
-        for column in part.block.columns[groups, members].tolist():
-            spans[column], done = range(done, done + components), done + components
-    order = np.concatenate([spans[column] for column in columns])
-    joined = (namespace(*field).concatenate(field)[order].T for field in zip(*pieces, strict=True))
-    return Mixtures(Mixture(*joined), (0, *itertools.accumulate(len(spans[column]) for column in columns)))

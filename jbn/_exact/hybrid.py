@@ -5,27 +5,26 @@ discrete parents, which goes to the one engine. Its posteriors are then the weig
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
-from jbn._cpd.continuous import Kind
 from jbn._engine.gaussian import Spread
 from jbn._engine.ordering import Scope
 from jbn._engine.tree import size_of
 from jbn._errors import IntractableError
 from jbn._exact.answering import Method, answer, impossible
-from jbn._exact.components import Evaluated, Part, evaluate, mixtures_of, rescaled, scopes_of
+from jbn._exact.components import Evaluated, evaluate, rescaled
 from jbn._exact.groups import Block, Selection, blocks_of, check_size, groups_of
+from jbn._exact.mixtures import joint_mixture_of, mixtures_of, scopes_of
 from jbn._exact.question import Model, Need, Question
-from jbn._exact.reach import inexact_cases
+from jbn._exact.reach import inexact_cases, with_constants
+from jbn._exact.sharding import following_cases
 from jbn._graph.relevance import ancestral_set
 from jbn._model.data import Data
-from jbn._model.densities import JointMixture
 from jbn._model.expansion import Expansion
 from jbn._model.hybrid import HybridNetwork
 from jbn._model.regressions import Regression
@@ -42,13 +41,14 @@ class Found(NamedTuple):
     """The `Mixtures` of the continuous targets, or their `JointMixture`."""
 
 
+@following_cases
 def infer(
     net: Model, data: Data, question: Question, method: Method, columns: Scope = (), joint: bool = False
 ) -> Found:
     """Answer a question about any model. `columns` are the continuous targets."""
     if not isinstance(net, HybridNetwork):
         return Found(*answer(net._expansion, data, question, method))
-    first, cases = len(net._domain.variables), _with_constants(net, data._flat())
+    first, cases = len(net._domain.variables), with_constants(net, data._flat())
     targets = [*(v for v in question.variables if v < first), *(first + column for column in columns)]
     posed = pose(net, cases, targets, question.budget, tuple(targets) if joint and columns else ())
     need_evidence = bool(question.maximized) or not targets
@@ -60,11 +60,12 @@ def infer(
             group.components * len(set(targets).intersection(group.members)) ** (1 + joint) for group in groups
         )
         check_size(net._layout, groups, 8 * entries * len(cases) * any(g.scope for g in groups), question.budget)
+    traced, tables, flat = net._is_traced or cases._is_traced, net._tables, net._flat
+    scopes = scopes_of(posed.blocks, columns)
 
     def one_chunk(rows: slice) -> Found:
         chunk, lost, unweighed = cases._rows(rows), inexact[0][rows], inexact[1][rows]
-        evaluated = evaluate(tables, posed.blocks, posed.thresholds, net._flat, chunk, spread, net._dtype)
-        scopes = scopes_of(posed.blocks, columns)
+        evaluated = evaluate(tables, posed.blocks, posed.thresholds, flat, chunk, spread, net._dtype)
         log_evidence, result, posteriors = weigh(tables, chunk, evaluated, question, scopes, method)
         xp = namespace(log_evidence, lost, invalid := invalid_cases(chunk))
         log_evidence = xp.where(lost | invalid, np.nan, log_evidence)
@@ -72,7 +73,7 @@ def infer(
         continuous: Any = None
         if columns:
             continuous = (
-                _joint(net, evaluated.parts, posteriors, columns)
+                joint_mixture_of(net, evaluated.parts, posteriors, columns)
                 if joint
                 else mixtures_of(evaluated.parts, posteriors, columns)
             )
@@ -86,7 +87,6 @@ def infer(
         log_evidence = xp.where(unweighed & answered, np.nan, log_evidence)
         return Found(log_evidence, *jax.tree.map(marked, (result, continuous)))
 
-    traced, tables = net._is_traced or cases._is_traced, net._tables
     if traced:
         check_range(data, net._dtype)
     found = [one_chunk(rows) for rows in ([slice(None)] if traced else chunks(posed.blocks, len(cases), spread))]
@@ -97,21 +97,6 @@ def infer(
         whole = whole._replace(log_evidence=whole.log_evidence.astype(net._dtype))
     shaped: Found = jax.tree.map(lambda x: x.reshape(data.shape + x.shape[1:]), whole)
     return shaped
-
-
-def _with_constants(net: HybridNetwork, cases: Data) -> Data:
-    """A root of scale 0, as `do` makes it, counts as observed. That matters only to a threshold below it."""
-    layout, first = net._layout, len(net._domain.variables)
-    parents = {layout.of[first + column] for v in layout.thresholds for column in layout.of[v].inputs}
-    roots = [one for one in parents if one.kind is Kind.GAUSSIAN and not one.given and not one.inputs]
-    if not (roots := [one for one in roots if net._is_traced or net._flat[one.start + 1] == 0]):
-        return cases
-    places = np.full(len(net._domain.continuous), -1)
-    places[[*map(layout.column, roots)]] = [one.start for one in roots]
-    flat, xp = net._flat, namespace(net._flat, cases._values)
-    values = xp.where(xp.isnan(cases._values) & (places >= 0) & (flat[places + 1] == 0), flat[places], cases._values)
-    measured = tuple(sorted({*cases._measured, *map(layout.column, roots)}))
-    return replace(cases, _values=values.astype(cases._values.dtype if xp is np else net._dtype), _measured=measured)
 
 
 class Posed(NamedTuple):
@@ -176,13 +161,3 @@ def weigh(
         result = result[:, : ends[len(question.targets)]]
     xp = namespace(found, log_evidence)
     return xp.where((found == -np.inf) | (log_evidence == -np.inf), -np.inf, found + log_evidence), result, posteriors
-
-
-def _joint(net: HybridNetwork, parts: Sequence[Part], posteriors: Mapping[Scope, AnyArray], columns: Scope) -> Any:
-    part = next(part for part in parts if columns[0] in part.block.columns)
-    group = int(np.argmax((part.block.columns == columns[0]).any(1)))
-    members = np.array([part.block.columns[group].tolist().index(column) for column in columns])
-    means, covariances = part.means[group][..., members], part.spread[group][..., members[:, None], members]
-    covariances = namespace(covariances).broadcast_to(covariances, (*means.shape, len(columns)))
-    names = tuple(net._domain.continuous[column] for column in columns)
-    return JointMixture(posteriors[part.block.scopes[group]], means.swapaxes(0, 1), covariances.swapaxes(0, 1), names)

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import held_constant, is_traced, namespace, to_device
+from jbn._derivatives import with_derivative_of
 from jbn._errors import ArgumentError
 from jbn._exact.answering import Method
 from jbn._exact.hybrid import infer
@@ -18,7 +18,7 @@ from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence, place
 from jbn._model.decomposition import chains_of
 from jbn._model.display import is_printable, table_text
-from jbn._model.hybrid import as_hybrid
+from jbn._model.hybrid import discrete_tables
 from jbn._model.labels import MISSING
 from jbn._model.network import Network
 from jbn._model.validity import invalid_codes
@@ -85,13 +85,14 @@ def most_probable(
     codes = xp.where((given == MISSING) | invalid_codes(data), found[..., column_of], given)
     best = place(replace(data, codes=codes, _coded=tuple(sorted({*data._coded, *positions}))))
     if differentiable:
-        log_prob = _with_derivative(question._replace(maximized=()), method, log_prob, net, best)
+        # The maximum has the derivative of the maximising assignment's own log-probability.
+        log_prob = with_derivative_of(partial(_log_prob, question._replace(maximized=()), method), log_prob, net, best)
     return Explanation(best, to_device(log_prob))
 
 
 def _determined(net: Model, maximized: tuple[int, ...]) -> list[int]:
     """The auxiliary variables that follow from maximised ones. Maximising them too is exact, and much cheaper."""
-    if not isinstance(net, Network) or not (tables := as_hybrid(net)._discrete._structure).forms:
+    if not isinstance(net, Network) or not (tables := discrete_tables(net)._structure).forms:
         return []
     chosen, chains = set(maximized), chains_of(tables)
     return [
@@ -102,15 +103,5 @@ def _determined(net: Model, maximized: tuple[int, ...]) -> list[int]:
     ]
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _with_derivative(question: Question, method: Method, value: jax.Array, net: Model, best: Data) -> jax.Array:
-    """The maximum has the derivative of the maximising assignment's own log-probability."""
-    return value
-
-
-@_with_derivative.defjvp
-def _derivative(question: Question, method: Method, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    def log_prob(net: Model, best: Data) -> jax.Array:
-        return jnp.asarray(infer(net, best, question, method).log_evidence)
-
-    return _with_derivative(question, method, *primals), jax.jvp(log_prob, primals[1:], tangents[1:])[1]
+def _log_prob(question: Question, method: Method, net: Model, best: Data) -> jax.Array:
+    return jnp.asarray(infer(net, best, question, method).log_evidence)

@@ -123,11 +123,16 @@ def log_prob(
 
 
 def log_partition(
-    net: Model, evidence: Evidence = None, *, method: Method = "elimination", memory_budget: float = MEMORY_BUDGET
+    net: Model,
+    evidence: Evidence = None,
+    *,
+    method: Method = "elimination",
+    elimination_order: Iterable[str] | None = None,
+    memory_budget: float = MEMORY_BUDGET,
 ) -> jax.Array:
     """Return log Z: the log of the sum, over the states that agree with the evidence, of the product of the factors.
 
-    For a Bayesian network that is `log_prob`.
+    For a Bayesian network that is `log_prob`. The other arguments are those of `marginals`.
 
     >>> import jbn
     >>> pair = jbn.markov_network([jbn.Factor({"A": [0, 1], "B": [0, 1]}, [[2, 1], [1, 4]])])
@@ -135,10 +140,10 @@ def log_partition(
     [8. 3.]
     """
     if isinstance(net, HybridNetwork):
-        return log_prob(net, evidence, method=method, memory_budget=memory_budget)
+        return log_prob(net, evidence, method=method, elimination_order=elimination_order, memory_budget=memory_budget)
     model = markov_network([net]) if isinstance(net, Factor) else net
     domain, expansion = variables_of(model), model._expansion
-    data, question = encode(domain, evidence), ask(domain, Need.PROBABILITY, None, memory_budget)
+    data, question = encode(domain, evidence), ask(domain, Need.PROBABILITY, elimination_order, memory_budget)
     traced = is_traced(expansion.entries) or data._is_traced
     logs = unnormalized(expansion if traced else expansion.precise, data, question, method).log_evidence
     scale = 0 if expansion.log_scale is None else expansion.log_scale

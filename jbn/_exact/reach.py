@@ -4,6 +4,7 @@ Such a CPD is no obstacle where its continuous variables are observed, or where 
 """
 
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from jbn._cpd.continuous import Kind
 from jbn._errors import IntractableError
 from jbn._graph.relevance import ancestral_set, requisite
 from jbn._model.data import Data
+from jbn._model.hybrid import HybridNetwork
 from jbn._model.measurements import first_row
 from jbn._model.regressions import Regression, Regressions
 
@@ -26,6 +28,21 @@ def seen_in(data: Data) -> AnyArray:
     xp = namespace(data.codes, data._values)
     values = np.zeros((len(data), 0)) if data._values is None else data._values
     return xp.concatenate([xp.asarray(data.codes) >= 0, ~xp.isnan(values)], 1)
+
+
+def with_constants(net: HybridNetwork, cases: Data) -> Data:
+    """A root of scale 0, as `do` makes it, counts as observed. That matters only to a threshold below it."""
+    layout, first, flat = net._layout, len(net._domain.variables), net._flat
+    parents = {layout.of[first + column] for v in layout.thresholds for column in layout.of[v].inputs}
+    roots = [one for one in parents if one.kind is Kind.GAUSSIAN and not one.given and not one.inputs]
+    if not (roots := [one for one in roots if net._is_traced or flat[one.start + 1] == 0]):
+        return cases
+    places = np.full(len(net._domain.continuous), -1)
+    places[[*map(layout.column, roots)]] = [one.start for one in roots]
+    xp = namespace(flat, cases._values)
+    values = xp.where(xp.isnan(cases._values) & (places >= 0) & (flat[places + 1] == 0), flat[places], cases._values)
+    measured = tuple(sorted({*cases._measured, *map(layout.column, roots)}))
+    return replace(cases, _values=values.astype(cases._values.dtype if xp is np else net._dtype), _measured=measured)
 
 
 def inexact_cases(

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import jax
 
-from jbn._errors import ArgumentError, ModelError, listing
+from jbn._errors import ArgumentError, ModelError, class_text, listing, wrong_kind
 from jbn._graph.names import Names, as_names, disjoint, known
 from jbn._graph.pdag import PDAG, with_meek_rules
 from jbn._graph.trails import Visit, active_visits, reachable
@@ -31,7 +31,7 @@ class DAG:
 
     def __init__(self, parents: Mapping[str, Names]) -> None:
         if not isinstance(parents, Mapping):
-            raise ArgumentError(f"DAG takes a mapping {{child: parents}}, not a {type(parents).__name__}.")
+            raise wrong_kind("DAG takes a mapping {child: parents}", parents)
         self._parents = {child: as_names(names) for child, names in parents.items()}
         for child, names in list(self._parents.items()):
             for name in (child, *names):
@@ -138,7 +138,7 @@ class DAG:
     def markov_equivalent(self, other: "DAG") -> bool:
         """Whether both graphs have the same variables and the same d-separations."""
         if not isinstance(other, DAG):
-            raise ArgumentError(f"A DAG can be compared only with a DAG, not with a {type(other).__name__}.")
+            raise ArgumentError(f"A DAG can be compared only with a DAG, not with {class_text(other)}.")
         return self.cpdag() == other.cpdag()
 
     def _visits(self, starts: tuple[str, ...], given: Names) -> Iterator[Visit]:

@@ -13,10 +13,11 @@ import numpy as np
 
 from jbn._arrays import is_traced
 from jbn._atomic import replacing
-from jbn._errors import ArgumentError, FormatError, listing
+from jbn._errors import ArgumentError, FormatError, listing, wrong_kind
+from jbn._exact.question import discrete_variables_of
 from jbn._io.bif_reader import parse_bif
 from jbn._io.bif_writer import format_bif
-from jbn._io.json_file import format_json, parse_json
+from jbn._io.json.file import format_json, parse_json
 from jbn._io.limits import MAX_BYTES
 from jbn._io.net_reader import parse_net
 from jbn._io.net_writer import format_net
@@ -74,7 +75,7 @@ def write(net: Any, path: Location, *, portable: bool = False) -> None:
     ('Cloudy', 'Sprinkler', 'Rain', 'Wet')
     """
     if isinstance(net, str | os.PathLike):
-        raise ArgumentError(f"write(net, path) takes the model first, not a {type(net).__name__}.")
+        raise wrong_kind("write(net, path) takes the model first", net)
     file = model_path(path)
     lines = model_text(net, _suffix(file), portable=portable)
     with replacing(file) as stream, np.errstate(all="ignore"):
@@ -95,8 +96,8 @@ def model_text(model: Any, suffix: str, *, portable: bool = False) -> Iterable[s
 def read_evidence(path: Location, net: Network | MarkovNetwork) -> Data:
     """Read a UAI evidence file, whose numbers are positions among the variables and states of `net`."""
     if not isinstance(net, Network | MarkovNetwork):
-        raise ArgumentError(f"read_evidence(path, net) takes a model second, not a {type(net).__name__}.")
-    codes = parse_evidence(_text(_path(path)), str(path), net._domain)
+        raise wrong_kind("read_evidence(path, net) takes a model second", net)
+    codes = parse_evidence(_text(_path(path)), str(path), discrete_variables_of(net))
     seen = np.atleast_2d(codes).max(0) >= 0
     return net.from_codes(codes, observed=[v for v, is_seen in zip(net.variables, seen, strict=True) if is_seen])
 
@@ -119,6 +120,8 @@ def write_evidence(data: Data, path: Location) -> None:
         raise FormatError(
             f"UAI cannot hold the soft evidence on {listing([data.variables[v] for v in data._weights])}."
         )
+    if data._domain.continuous:
+        raise FormatError(f"UAI cannot hold the continuous {listing(data._domain.continuous)}.")
     check_codes(data)
     with replacing(_path(path)) as stream:
         stream.write(format_evidence(np.asarray(data.codes)).encode())
@@ -135,7 +138,7 @@ def model_path(path: Location) -> Path:
 
 def _path(path: Location) -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"The path of a model file must be a string or a Path, not a {type(path).__name__}.")
+        raise wrong_kind("The path of a model file must be a string or a Path", path)
     return Path(path)
 
 

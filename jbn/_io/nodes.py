@@ -14,10 +14,10 @@ from jbn._cpd.continuous import LinearGaussian, Regressive, Uniform
 from jbn._cpd.deterministic import Deterministic
 from jbn._cpd.noisy import NoisyMax, NoisyOr
 from jbn._cpd.table import Table
-from jbn._errors import FormatError
+from jbn._errors import FormatError, class_text
 from jbn._io.limits import MAX_PARENTS
 from jbn._model.building import Node, check_rows
-from jbn._model.hybrid import as_hybrid
+from jbn._model.hybrid import discrete_tables
 from jbn._model.network import Network
 from jbn.decision import Decision, InfluenceDiagram, Utility
 
@@ -53,9 +53,9 @@ def nodes_of(model: object, title: str, kinds: Collection[type] = ()) -> list[An
         found |= {v: Utility(v, np.asarray(x), parents=model.dag.parents(v)) for v, x in model.utilities.items()}
         return [found[v] for v in model.dag.variables]
     if not isinstance(model, Network):
-        raise FormatError(f"{title} cannot hold a {type(model).__name__}. Write a .json file.")
+        raise FormatError(f"{title} cannot hold {class_text(model)}. Write a .json file.")
     check_dtype(model, title)
-    tables = as_hybrid(model)._discrete
+    tables = discrete_tables(model)
     # Arithmetic on the pytree may have left rows that are no distribution at all.
     check_rows(tables._structure, tables._entries)
     return [
@@ -73,7 +73,7 @@ def _cpd(net: Network, variable: str, title: str, kinds: Collection[type]) -> CP
     cpd = net[variable]
     if isinstance(cpd, Regressive):
         if type(cpd) not in kinds:
-            raise FormatError(f"{title} cannot hold {variable!r}, which is a {type(cpd).__name__}. Write a .json file.")
+            raise FormatError(f"{title} cannot hold {variable!r}, which is {class_text(cpd)}. Write a .json file.")
         return replace(cpd, **{name: np.asarray(value) for name, value in vars(cpd).items()})  # type: ignore[type-var]
     if isinstance(cpd, NoisyOr) and NoisyMax in kinds:
         effects, leak = (np.stack([1 - p, p], -1) for p in map(np.asarray, (cpd.strengths, cpd.leak)))
@@ -117,13 +117,13 @@ def with_states_reversed(node: AnyNode, chosen: Collection[str], sizes: Mapping[
     return replace(node, cpd=cpd, states=states or None)
 
 
-def graph_of(nodes: Sequence[AnyNode]) -> "nx.DiGraph[str]":
+def digraph_of(nodes: Sequence[AnyNode]) -> "nx.DiGraph[str]":
     return nx.DiGraph({node.name: list(node.parents) for node in nodes}).reverse(copy=False)
 
 
 def positions_of(nodes: Sequence[AnyNode]) -> dict[str, tuple[int, int]]:
     """A place on an editor's canvas for each node, in rows below its parents, so that they do not all overlap."""
-    rows = nx.topological_generations(graph_of(nodes))
+    rows = nx.topological_generations(digraph_of(nodes))
     return {name: (40 + 150 * x, 40 + 100 * y) for y, row in enumerate(rows) for x, name in enumerate(row)}
 
 

@@ -14,7 +14,7 @@ from jbn._io.aliases import NOTE, Spelling, aliased
 from jbn._io.equations import weighted_terms
 from jbn._io.nodes import (
     AnyNode,
-    graph_of,
+    digraph_of,
     nodes_of,
     numbers_of,
     positions_of,
@@ -70,7 +70,7 @@ def format_xdsl(model: object, portable: bool = False) -> Iterator[str]:
 
 def _parents_first(nodes: Sequence[AnyNode]) -> list[AnyNode]:
     places = {node.name: i for i, node in enumerate(nodes)}
-    return [nodes[places[name]] for name in nx.lexicographical_topological_sort(graph_of(nodes), places.get)]
+    return [nodes[places[name]] for name in nx.lexicographical_topological_sort(digraph_of(nodes), places.get)]
 
 
 def _part(tag: str, words: Collection[str] | Iterator[str]) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, as_array, float_dtype, is_traced, namespace, to_device
 from jbn._cpd.base import CPD, Bound, Form
-from jbn._errors import ArgumentError, ModelError
+from jbn._errors import ArgumentError, ModelError, class_text
 from jbn._graph.dag import DAG
 from jbn._model.domain import domain
 from jbn._model.labels import state_names
@@ -121,7 +121,7 @@ def splice(layout: Structure, flat: AnyArray, tables: Mapping[int, AnyArray], dt
 def _bind(graph: Structure, variable: int, cpd: object) -> Bound:
     family = graph.family(variable)
     if not isinstance(cpd, CPD):
-        raise family.fault(f"is a {type(cpd).__name__}. Wrap probabilities as jbn.Table(probs)")
+        raise family.fault(f"is {class_text(cpd)}. Wrap probabilities as jbn.Table(probs)")
     return cpd._bind(family)
 
 

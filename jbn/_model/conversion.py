@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jbn._arrays import AnyArray, float_dtype, is_traced, namespace, real_array
-from jbn._errors import ArgumentError, EvidenceError, listing
+from jbn._errors import ArgumentError, EvidenceError, class_text, listing
 from jbn._model import frames
 from jbn._model.data import Data, Evidence, assemble, stacked
 from jbn._model.domain import Domain
@@ -30,7 +30,7 @@ def encode(domain: Domain, evidence: Evidence, lenient: Container[int] = ()) -> 
         return replace(assemble(domain, frame_columns(domain, evidence, lenient)), _frame_kind=kind)
     raise ArgumentError(
         f"Evidence must be a mapping, a data frame (pandas, Polars or Arrow) or Data, "
-        f"not a {type(evidence).__name__}. For an array of positions, use net.from_codes(codes)."
+        f"not {class_text(evidence)}. For an array of positions, use net.from_codes(codes)."
     )
 
 

@@ -80,7 +80,7 @@ class Domain:
         try:
             return self._positions[variable]
         except (KeyError, TypeError):
-            if variable not in self.continuous:
+            if not (isinstance(variable, str) and variable in self._columns):
                 raise unknown_variable(variable, self.names) from None
         if not continuous:
             raise ArgumentError(f"{variable!r} is continuous, and this needs a discrete variable.")

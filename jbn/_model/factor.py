@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jbn._arrays import AnyArray, Host, float_dtype, is_traced, namespace, real_array, to_device
 from jbn._cpd.table import ROW_TOLERANCE
-from jbn._errors import ArgumentError, EvidenceError, ModelError, listing
+from jbn._errors import ArgumentError, EvidenceError, ModelError, listing, wrong_kind
 from jbn._graph.names import Names, as_names, disjoint
 from jbn._model import frames
 from jbn._model.arguments import require_mapping
@@ -143,7 +143,7 @@ class Factor:
         0.0748
         """
         if not isinstance(prior, Factor):
-            raise ArgumentError(f"The prior must be a Factor over the causes, not a {type(prior).__name__}.")
+            raise wrong_kind("The prior must be a Factor over the causes", prior)
         self._domain.positions(prior.variables)
         effects = [v for v in self.variables if v not in prior._domain]
         sums = self.sum_out(effects).values

@@ -2,6 +2,7 @@
 
 import decimal
 import numbers
+import unicodedata
 from collections.abc import Iterable
 
 import jax
@@ -74,15 +75,19 @@ def state_names(variable: str, states: object) -> tuple[str, ...]:
     return names
 
 
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFD", text.strip()).casefold()
+
+
 class Matcher:
-    """Finds a value among names: exactly, or else ignoring case and surrounding space."""
+    """Finds a value among names: exactly, or else ignoring case, surrounding space and how accents are encoded."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
         self.bins = bins_of(names)
         self._exact = {name: position for position, name in enumerate(names)}
         self._loose: dict[str, list[int]] = {}
         for position, name in enumerate(names):
-            self._loose.setdefault(name.strip().casefold(), []).append(position)
+            self._loose.setdefault(_folded(name), []).append(position)
 
     def matches(self, value: object) -> list[int]:
         """The positions that `value` may name. Anything but exactly one is the caller's error to raise."""
@@ -92,4 +97,4 @@ class Matcher:
         for text in texts:
             if text in self._exact:
                 return [self._exact[text]]
-        return [position for text in texts for position in self._loose.get(text.strip().casefold(), ())]
+        return [position for text in texts for position in self._loose.get(_folded(text), ())]

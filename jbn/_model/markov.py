@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, Host, float_dtype, held_constant, is_traced, namespace, safe_log, to_device
-from jbn._errors import AccuracyWarning, ArgumentError, ModelError, listing, warn
+from jbn._errors import AccuracyWarning, ArgumentError, ModelError, listing, warn, wrong_kind
 from jbn._graph.undirected import Graph
 from jbn._model.display import table_text
 from jbn._model.domain import Domain, domain
@@ -42,7 +42,9 @@ def markov_network(factors: Iterable[Factor] | Network) -> "MarkovNetwork":
     listed = list(factors) if isinstance(factors, Iterable) else [factors]
     states: dict[str, tuple[str, ...]] = {}
     for factor in listed:
-        if not isinstance(factor, Factor) or factor._batch_shape:
+        if not isinstance(factor, Factor):
+            raise wrong_kind("A Markov network is built from Factor objects or from a Network", factor)
+        if factor._batch_shape:
             raise ArgumentError(f"A Markov network is built from Factor objects with no batch axes, not {factor!r}.")
         for v in factor.variables:
             if set(states.setdefault(v, factor.states(v))) != set(factor.states(v)):

@@ -65,13 +65,16 @@ class Network(OverVariables):
         v = self._domain.position(variable)
         if v not in self._structure.forms and v not in self._own_kinds:
             return to_device(self._rows(v))
-        if not self._is_traced:
-            flat = self._structure.completed(self._single)
-            if (flat < 0).any() or not self._structure.rows.totals(flat).all():
-                raise ArgumentError(
-                    f"This is a gradient, and {variable!r} has a compact CPD with no table of derivatives. "
-                    f"Those in its parameters are gradient[{variable!r}]."
-                )
+        # Scaling a row changes no result, so each row of a gradient has a negative entry or is all zero.
+        flat = self._structure.completed(self._single)
+        is_gradient = (flat < 0).any() | ~self._structure.rows.totals(flat).astype(bool).all()
+        if is_traced(is_gradient):
+            return jnp.where(is_gradient, np.nan, self._dense(v)).astype(self._dtype)
+        if is_gradient:
+            raise ArgumentError(
+                f"This is a gradient, and {variable!r} has a compact CPD with no table of derivatives. "
+                f"Those in its parameters are gradient[{variable!r}]."
+            )
         return to_device(self._dense(v).astype(self._dtype))
 
     def __getitem__(self, variable: str) -> CPD:

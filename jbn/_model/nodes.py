@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable
 
 from jbn._cpd.base import CPD, Bound
-from jbn._errors import ArgumentError
+from jbn._errors import wrong_kind
 from jbn._model.building import Node, assemble, structure_of
 from jbn._model.hybrid import HybridNetwork, hybrid_network, is_continuous
 from jbn._model.network import Network
@@ -24,7 +24,7 @@ def network(nodes: Iterable[Node]) -> Network:
     Wet       no, yes  Rain
     """
     if not isinstance(nodes, Iterable):
-        raise ArgumentError(f"network takes a list of Node objects, not a {type(nodes).__name__}.")
+        raise wrong_kind("network takes a list of Node objects", nodes)
     listed = list(nodes)
     if any(isinstance(node, Node) and is_continuous(node) for node in listed):
         return hybrid_network(listed)

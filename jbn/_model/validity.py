@@ -65,9 +65,8 @@ def check_codes(data: "Data") -> None:
         )
     if is_traced(data.codes) or not (invalid := invalid_codes(data)).any():
         return
-    *row, position = (int(i) for i in np.unravel_index(invalid.argmax(), invalid.shape))
-    where = f" in row {', '.join(map(str, row))}" if row else ""
-    code = f"The code {np.asarray(data.codes)[*row, position]} for {data._domain.variables[position]!r}{where}"
+    position, where = int(invalid.argmax() % invalid.shape[-1]), first_row(invalid.any(-1))
+    code = f"The code {np.asarray(data.codes).flat[invalid.argmax()]} for {data._domain.variables[position]!r}{where}"
     if position not in data._coded:
         raise EvidenceError(f"{code} must be -1, since that variable is not among `observed`.")
     raise EvidenceError(f"{code} is out of range: use 0 to {data._domain.sizes[position] - 1}, or -1.")

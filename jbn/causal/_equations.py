@@ -12,7 +12,7 @@ import numpy as np
 from jbn._arrays import namespace, real_array
 from jbn._cpd.deterministic import MAX_CALLS
 from jbn._cpd.table import Table
-from jbn._errors import ArgumentError, EvidenceError, IdentificationError, IntractableError, ModelError
+from jbn._errors import ArgumentError, EvidenceError, IdentificationError, IntractableError, ModelError, wrong_kind
 from jbn._exact.posteriors import query
 from jbn._exact.question import MEMORY_BUDGET, target_positions
 from jbn._graph.names import Names, as_names
@@ -56,6 +56,8 @@ class StructuralModel:
     """The network in which each noise is a root, named like `X noise`, and every other table is deterministic."""
     variables: tuple[str, ...] = field(metadata={"static": True})
     """The names of the equations."""
+
+    _advice = "Except for counterfactuals, take its `network`."
 
     @property
     def network(self) -> Network:
@@ -124,7 +126,7 @@ def counterfactual(
             "intervention on new cases, use jbn.causal.do."
         )
     if not isinstance(model, StructuralModel):
-        raise ArgumentError(f"The first argument must be a StructuralModel, not a {type(model).__name__}.")
+        raise wrong_kind("The first argument must be a StructuralModel", model)
     net = model.with_noise
     known, changed = net._domain, do(net, interventions)
     asked, data = known.select(target_positions(known, targets)), encode(known, evidence)

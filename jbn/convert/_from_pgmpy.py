@@ -9,7 +9,7 @@ from jbn import dynamic
 from jbn._arrays import Host
 from jbn._cpd.continuous import LinearGaussian
 from jbn._cpd.table import Table
-from jbn._errors import ModelError, listing, warn
+from jbn._errors import ModelError, class_text, listing, warn
 from jbn._graph.dag import DAG
 from jbn._graph.pdag import PDAG
 from jbn._graph.undirected import Graph
@@ -20,7 +20,7 @@ from jbn._model.markov import MarkovNetwork, from_tables
 from jbn._model.network import Network
 from jbn._model.nodes import network
 from jbn.convert._networkx import from_networkx
-from jbn.convert._peers import peer, variable_names, wrong_kind
+from jbn.convert._peers import not_convertible, peer, variable_names
 
 States = dict[str, tuple[str, ...]]
 _GRAPH_ONLY = "For the graph alone, use from_networkx."
@@ -57,7 +57,7 @@ def from_pgmpy(model: Any) -> Network | MarkovNetwork | dynamic.DynamicNetwork |
     elif isinstance(model, base.DAG | base.PDAG | base.UndirectedGraph):
         found = from_networkx(model, partial=isinstance(model, base.PDAG))
     else:
-        raise wrong_kind("from_pgmpy", "a Bayesian or Markov network of pgmpy, or its DAG or PDAG", model)
+        raise not_convertible("from_pgmpy", "a Bayesian or Markov network of pgmpy, or its DAG or PDAG", model)
     if marked := [v for v, roles in model.nodes(data="roles") if roles] or list(getattr(model, "latents", ())):
         warn(
             f"pgmpy gives {listing(marked)} a role, such as latent. The variables are kept, but jbn's models hold no "
@@ -128,7 +128,7 @@ def _cpds(model: Any, kind: type[Any]) -> dict[Any, Any]:
     for cpd in model.cpds:
         v, problem = cpd.variable, None
         if not isinstance(cpd, kind):
-            problem = f"has a {type(cpd).__name__}, which jbn cannot hold"
+            problem = f"has {class_text(cpd)}, which jbn cannot hold"
         elif v not in model:
             problem = "has a CPD, but is not in the graph"
         elif v in found:

@@ -8,7 +8,7 @@ from jbn._graph.pdag import PDAG
 from jbn._graph.undirected import Graph
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
-from jbn.convert._peers import variable_names, wrong_kind
+from jbn.convert._peers import not_convertible, variable_names
 from jbn.decision import InfluenceDiagram
 from jbn.dynamic import DynamicNetwork
 
@@ -26,7 +26,7 @@ def from_networkx(graph: Any, *, partial: bool = False) -> DAG | PDAG | Graph:
     import networkx
 
     if not isinstance(graph, networkx.Graph):
-        raise wrong_kind("from_networkx", "a networkx graph", graph)
+        raise not_convertible("from_networkx", "a networkx graph", graph)
     names = variable_names(graph)
     for a, b in graph.edges():
         if graph.number_of_edges(a, b) > 1:
@@ -62,7 +62,7 @@ def to_networkx(model: DAG | PDAG | Graph | Network | MarkovNetwork | InfluenceD
     graph = model.dag if isinstance(model, Network | InfluenceDiagram) else model
     graph = graph.graph if isinstance(graph, MarkovNetwork) else graph
     if not isinstance(graph, DAG | PDAG | Graph):
-        raise wrong_kind("to_networkx", "a DAG, a PDAG, a Graph or a model that has one", model)
+        raise not_convertible("to_networkx", "a DAG, a PDAG, a Graph or a model that has one", model)
     result = networkx.Graph() if isinstance(graph, Graph) else networkx.DiGraph()
     result.add_nodes_from(graph.variables)
     if isinstance(graph, PDAG):

@@ -5,12 +5,8 @@ import warnings
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from jbn._errors import ArgumentError, Error, ModelError
+from jbn._errors import ArgumentError, MissingPackageError, ModelError, class_text
 from jbn._model.labels import spellings
-
-
-class MissingPackageError(Error, ImportError):
-    """The other library is not installed."""
 
 
 def peer(module: str, *lazy: str) -> Any:
@@ -42,6 +38,7 @@ def variable_names(nodes: Iterable[Hashable]) -> dict[Any, str]:
     return {node: name for name, node in owners.items()}
 
 
-def wrong_kind(function: str, takes: str, given: object) -> ArgumentError:
+def not_convertible(function: str, takes: str, given: object) -> ArgumentError:
+    """It names the package, since several have a class called DAG."""
     package = type(given).__module__.partition(".")[0]
-    return ArgumentError(f"{function} takes {takes}, not a {type(given).__name__} from {package}.")
+    return ArgumentError(f"{function} takes {takes}, not {class_text(given)} from {package}.")

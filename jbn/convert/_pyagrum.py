@@ -15,7 +15,7 @@ from jbn._model.labels import state_names
 from jbn._model.markov import MarkovNetwork, from_tables
 from jbn._model.network import Network
 from jbn._model.nodes import network
-from jbn.convert._peers import peer, wrong_kind
+from jbn.convert._peers import not_convertible, peer
 from jbn.convert._tables import dense_table, on_host, potentials
 from jbn.decision import Decision, InfluenceDiagram, Utility, influence_diagram
 
@@ -32,7 +32,9 @@ def from_pyagrum(model: Any, *, no_forgetting: bool = False) -> Network | Markov
     """
     gum = _pyagrum()
     if not isinstance(model, gum.BayesNet | gum.MarkovRandomField | gum.InfluenceDiagram):
-        raise wrong_kind("from_pyagrum", "a BayesNet, a MarkovRandomField or an InfluenceDiagram of pyAgrum", model)
+        raise not_convertible(
+            "from_pyagrum", "a BayesNet, a MarkovRandomField or an InfluenceDiagram of pyAgrum", model
+        )
     variables = [model.variable(i) for i in sorted(model.nodes())]
     known = domain(tuple(v.name() for v in variables), tuple(state_names(v.name(), v.labels()) for v in variables))
     if isinstance(model, gum.BayesNet):
@@ -91,7 +93,7 @@ def to_pyagrum(model: Network | MarkovNetwork | InfluenceDiagram) -> Any:
     if isinstance(model, InfluenceDiagram):
         return _to_diagram(model)
     if not isinstance(model, Network | MarkovNetwork):
-        raise wrong_kind("to_pyagrum", "a Network, a MarkovNetwork or an InfluenceDiagram", model)
+        raise not_convertible("to_pyagrum", "a Network, a MarkovNetwork or an InfluenceDiagram", model)
     tables = _families(model) if isinstance(model, Network) else potentials(model)
     result = gum.BayesNet() if isinstance(model, Network) else gum.MarkovRandomField()
     for v in model.variables:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from jbn._cpd.continuous import LinearGaussian
-from jbn._errors import ArgumentError
+from jbn._errors import ArgumentError, class_text
 from jbn._graph.dag import DAG
 from jbn._graph.pdag import PDAG
 from jbn._graph.undirected import Graph
 from jbn._model.hybrid import HybridNetwork
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
-from jbn.convert._peers import peer, wrong_kind
+from jbn.convert._peers import not_convertible, peer
 from jbn.convert._tables import dense_table, on_host, potentials
 from jbn.dynamic import DynamicNetwork, Previous
 
@@ -48,7 +48,7 @@ def to_pgmpy(model: Network | MarkovNetwork | DynamicNetwork | DAG | PDAG | Grap
     elif isinstance(model, DAG | Graph):
         result = _filled(base.DAG() if isinstance(model, DAG) else base.UndirectedGraph(), model)
     else:
-        raise wrong_kind("to_pgmpy", "a Network, a MarkovNetwork, a DynamicNetwork or a graph", model)
+        raise not_convertible("to_pgmpy", "a Network, a MarkovNetwork, a DynamicNetwork or a graph", model)
     return result
 
 
@@ -76,7 +76,7 @@ def _gaussians(net: HybridNetwork) -> Iterator[Any]:
         if not isinstance(cpd := net[v], LinearGaussian):
             raise ArgumentError(
                 f"A network of pgmpy is all discrete or all linear Gaussian. This one has continuous variables, and "
-                f"{v!r} is a {type(cpd).__name__}. jbn.discretize makes it all discrete."
+                f"{v!r} is {class_text(cpd)}. jbn.discretize makes it all discrete."
             )
         beta = np.append(on_host(cpd.bias), on_host(cpd.weights))
         yield peer("pgmpy.factors.continuous").LinearGaussianCPD(v, beta, float(cpd.scale), list(net.parents(v)))

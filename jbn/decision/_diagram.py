@@ -10,7 +10,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, real_array, to_device
 from jbn._cpd.table import Table
-from jbn._errors import ArgumentError, ModelError, listing
+from jbn._errors import ArgumentError, ModelError, listing, wrong_kind
 from jbn._graph.dag import DAG
 from jbn._graph.names import as_names
 from jbn._model.building import Node
@@ -62,6 +62,8 @@ class InfluenceDiagram:
     decisions: tuple[str, ...] = field(metadata=_STATIC)
     """In the order in which they are made."""
 
+    _advice = "Use the functions of jbn.decision, or take its `network`."
+
     def _known_at(self, decision: str) -> tuple[str, ...]:
         so_far = self.decisions[: self.decisions.index(decision) + 1]
         return tuple(dict.fromkeys(v for d in so_far for v in (*self.dag.parents(d), d)))[:-1]
@@ -82,7 +84,7 @@ def influence_diagram(nodes: Iterable[Node | Decision | Utility]) -> InfluenceDi
     ('Drill',)
     """
     if not isinstance(nodes, Iterable):
-        raise ArgumentError(f"influence_diagram takes a list of nodes, not a {type(nodes).__name__}.")
+        raise wrong_kind("influence_diagram takes a list of nodes", nodes)
     named: dict[str, Node | Decision | Utility] = {}
     for node in nodes:
         if not isinstance(node, Node | Decision | Utility):

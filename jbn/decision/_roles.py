@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jbn._arrays import is_traced
-from jbn._errors import ArgumentError
+from jbn._errors import ArgumentError, wrong_kind
 from jbn._graph.names import Names, as_names, disjoint
 from jbn._model.arguments import require_mapping
 from jbn._model.conversion import encode
@@ -55,7 +55,7 @@ class Situation(NamedTuple):
 
 def situation(net: Network, roles: Roles, goal: tuple[str, ...]) -> Situation:
     if not isinstance(roles, Roles):
-        raise ArgumentError(f"The second argument must be jbn.decision.Roles, not a {type(roles).__name__}.")
+        raise wrong_kind("The second argument must be jbn.decision.Roles", roles)
     data, operations = encode(net._domain, roles.evidence), _costs(roles.operable)
     [hidden] = disjoint(net.variables, hidden=roles.hidden)
     others = [v for v in net.variables if v not in hidden and v not in goal]

@@ -11,7 +11,7 @@ import numpy as np
 from jbn._arrays import AnyArray, held_constant, namespace, real_array, to_device
 from jbn._cpd.table import Table
 from jbn._engine.ordering import Scope
-from jbn._errors import ArgumentError, EvidenceError, ModelError, listing
+from jbn._errors import ArgumentError, EvidenceError, ModelError, listing, wrong_kind
 from jbn._exact.joints import Joints, joints
 from jbn._exact.question import MEMORY_BUDGET
 from jbn._graph.dag import DAG
@@ -174,7 +174,7 @@ def _payoffs(diagram: InfluenceDiagram) -> list[Payoff]:
 
 def _evidence(diagram: InfluenceDiagram, evidence: Evidence) -> Data:
     if not isinstance(diagram, InfluenceDiagram):
-        raise ArgumentError(f"The first argument must be an InfluenceDiagram, not a {type(diagram).__name__}.")
+        raise wrong_kind("The first argument must be an InfluenceDiagram", diagram)
     data = encode(diagram.network._domain, evidence)
     if late := sorted(reachable(diagram.dag._children, diagram.decisions).intersection(data.observed)):
         raise EvidenceError(

@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, matmul
+from jbn._arrays import AnyArray, log_of, matmul
 from jbn._engine.chain import Slice, Stage
 from jbn._engine.gaussian import Spread
-from jbn._engine.logarithms import log_of
 from jbn._engine.ordering import Scope
 from jbn._engine.planning import cost_of
 from jbn._engine.tree import size_of
 from jbn._errors import IntractableError
-from jbn._exact.components import Evaluated, evaluate, mixtures_of, rescaled, scopes_of
+from jbn._exact.components import Evaluated, evaluate, rescaled
 from jbn._exact.groups import Block, Selection, blocks_of
+from jbn._exact.mixtures import mixtures_of, scopes_of
 from jbn._exact.question import OverBudget, bytes_text, check_order
 from jbn._model.data import Data
 from jbn._model.decomposition import expand

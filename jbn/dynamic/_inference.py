@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, held_constant, is_traced, namespace, to_device
+from jbn._derivatives import with_derivative_of
 from jbn._errors import ArgumentError, EvidenceError, ImpossibleEvidenceError, listing
 from jbn._exact.most_probable import Explanation
 from jbn._exact.question import MEMORY_BUDGET, budget_bytes, target_positions
@@ -100,17 +101,17 @@ def most_probable(
 ) -> Explanation:
     """Return the most probable path of the discrete variables (Viterbi), or of `targets` with the others summed out.
 
-    The targets must include those that are carried between steps. The result has no derivative. In a linear Gaussian
-    network the most probable path is the means of `smooth`.
+    The targets must include those that are carried between steps. In a linear Gaussian network the most probable path
+    is the means of `smooth`.
 
     >>> import jbn
     >>> most_probable(jbn.examples.umbrella(), {"Umbrella": [1, 1, 0, 1, 1]}).data["Rain"].tolist()
     [1, 1, 0, 1, 1]
     """
     given = encode_sequences(known := require_dynamic(dbn), sequence)
-    dbn, batch = held_constant((dbn, given._flat()))
     if is_linear_gaussian(dbn):
         return _best_line(dbn, given, targets, memory_budget)
+    held, batch = held_constant((dbn, given._flat()))
     positions = target_positions(known, targets)
     names = tuple(known.variables[v] for v in positions)
     if left := [v for v in dbn._template.carried if dbn.states(v) and v not in names]:
@@ -119,16 +120,20 @@ def most_probable(
         raise ArgumentError("This network has no discrete variable, so it has no path. Use smooth.")
     seen = np.zeros(len(known.sizes), bool) if batch._is_traced else (batch.data.codes >= 0)[batch._active].all(0)
     request = Request(names, budget_bytes(memory_budget), True, tuple(known.variables[v] for v in positions if seen[v]))
-    found = _shaped(given, run_exact(_passes.best_states, dbn, batch, request))
+    found = _shaped(given, run_exact(_passes.best_states, held, batch, request))
     xp = namespace(found.result, given.data.codes)
     codes = xp.where(found.result < 0, given.data.codes, found.result)
-    best = replace(given.data, codes=codes, _coded=tuple(sorted({*given.data._coded, *positions})))
-    return Explanation(place(best), to_device(total(found.increments)))
+    best = place(replace(given.data, codes=codes, _coded=tuple(sorted({*given.data._coded, *positions}))))
+    value = to_device(total(found.increments))
+    if dbn._is_traced or given._is_traced:
+        path = Sequences(best, given.lengths)
+        value = with_derivative_of(partial(log_prob, memory_budget=memory_budget), value, dbn, path)
+    return Explanation(best, value)
 
 
 def _best_line(dbn: DynamicNetwork, given: Sequences, targets: Targets, budget: float) -> Explanation:
     """A normal distribution has its mode at its mean."""
-    known, found = dbn._domain, _marginals(dbn, held_constant(given), targets, budget, True)
+    known, found = dbn._domain, _marginals(dbn, given, targets, budget, True)
     xp = namespace(*jax.tree.leaves(found))
     columns = [found[name].mean if name in found else given.data[name] for name in known.continuous]
     measured = tuple(i for i, name in enumerate(known.continuous) if name in found or i in given.data._measured)
@@ -146,7 +151,12 @@ class Belief(Marginals):
 
 
 def filter_step(
-    dbn: DynamicNetwork, belief: Belief | None, observation: Evidence, *, targets: Targets = None
+    dbn: DynamicNetwork,
+    belief: Belief | None,
+    observation: Evidence,
+    *,
+    targets: Targets = None,
+    memory_budget: float = MEMORY_BUDGET,
 ) -> Belief:
     """Filter one more step, given the belief after the last one, or None for the first. It suits `jit` and `lax.scan`.
 
@@ -157,7 +167,7 @@ def filter_step(
     >>> print(f"{belief['Rain'][1]:.3f} {belief.log_evidence:.4f}")
     0.883 -1.0455
     """
-    data, (asked, request) = encode(known := require_dynamic(dbn), observation), _request(known, targets, MEMORY_BUDGET)
+    data, (asked, request) = encode(known := require_dynamic(dbn), observation), _request(known, targets, memory_budget)
     if belief is not None and not (isinstance(belief, Belief) and belief._carry.last._domain is known):
         raise ArgumentError("`belief` must be what filter_step last returned for this network, or None to begin.")
     shape = data.shape if belief is None else belief.log_evidence.shape

@@ -14,7 +14,7 @@ import numpy as np
 from jbn._arrays import AnyArray, matmul
 from jbn._cpd.continuous import rounding
 from jbn._engine.chain import scan_steps
-from jbn._engine.gaussian import floors_of, spread_of, sweep
+from jbn._engine.gaussian import covariance_of, floors_of, sweep
 from jbn._exact.components import log_density, solved
 from jbn._exact.groups import Block, Selection, blocks_of
 from jbn._exact.question import MEMORY_BUDGET
@@ -75,7 +75,7 @@ def run(
         belief, (found, link) = scan_steps(_forward(model, turns, rounding(dtype)), belief, (values, active))
         passes.append(found)
         links.append(link)
-    later = Normal(belief.mean, matmul(belief.spread, belief.spread.swapaxes(1, 2)))
+    later = Normal(belief.mean, covariance_of(belief.spread))
     for i in reversed(range(len(stages) * smooth)):
         later, moved = scan_steps(
             _backward(models[i]), later, (passes[i].means, *links[i], stages[i].active), reverse=True
@@ -119,9 +119,9 @@ def _forward(model: Linear, turns: list[int], tolerance: float) -> Callable[[Nor
         handed_on = Normal(means[:, carried], onward.gains[:, carried] * onward.pivots[:, None])
         link = (
             jnp.where(selector.any(1, keepdims=True), selector, -onward.residuals),
-            spread_of(onward.root, "covariances"),
+            covariance_of(onward.root),
         )
-        found = Estimates(jnp.where(active, logs, 0), means, matmul(given.root, given.root.swapaxes(1, 2)))
+        found = Estimates(jnp.where(active, logs, 0), means, covariance_of(given.root))
         return _kept(active, handed_on, belief), (found, link)
 
     return step

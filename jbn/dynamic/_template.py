@@ -9,7 +9,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, namespace, to_device
 from jbn._cpd.base import CPD
-from jbn._errors import ArgumentError
+from jbn._errors import ArgumentError, wrong_kind
 from jbn._graph.dag import DAG
 from jbn._model.data import place
 from jbn._model.display import table_text
@@ -107,7 +107,7 @@ class DynamicNetwork(OverVariables):
     _store: Network
     _template: Template = field(metadata={"static": True})
 
-    _advice = " For sequences, use the functions of jbn.dynamic, or unroll it."
+    _advice = "For sequences, use the functions of jbn.dynamic, or unroll it."
 
     @property
     def initial(self) -> Network:
@@ -194,5 +194,5 @@ class DynamicNetwork(OverVariables):
 
 def require_dynamic(dbn: object) -> Domain:
     if not isinstance(dbn, DynamicNetwork):
-        raise ArgumentError(f"This needs a DynamicNetwork, from jbn.dynamic.network, not a {type(dbn).__name__}.")
+        raise wrong_kind("This needs a DynamicNetwork, from jbn.dynamic.network", dbn)
     return dbn._domain

@@ -9,7 +9,7 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._cpd.table import Table
 from jbn._errors import ArgumentError, listing
-from jbn._exact.question import Model, variables_of
+from jbn._exact.question import Model, discrete_variables_of
 from jbn._graph.dag import DAG
 from jbn._graph.names import as_names
 from jbn._model.arguments import graph_of, tolerance
@@ -38,7 +38,7 @@ def independences(model: Source, *, tol: float = TOLERANCE) -> frozenset[Stateme
     >>> sorted(map(repr, independences(DAG({"B": "A", "C": "B"}))))
     ["Statement('A', 'C', given='B')", "Statement('C', 'A', given='B')"]
     """
-    variables = model.variables if isinstance(model, DAG) else variables_of(model).variables
+    variables = model.variables if isinstance(model, DAG) else discrete_variables_of(model).variables
     check_count(variables, "Listing every independence")
     holds = _test(model, variables, tol)
     elementary = [triple for triple in elementary_triples(len(variables)) if holds(*triple)]
@@ -124,7 +124,7 @@ def _test(source: Source, variables: Sequence[str], tol: float) -> Callable[[int
 
 
 def _check_variables(what: str, names: Sequence[str], model: Model) -> None:
-    domain = variables_of(model)
+    domain = discrete_variables_of(model)
     if len(domain.positions(names)) < len(domain.variables):
         absent = [v for v in domain.variables if v not in names]
         raise ArgumentError(f"{what} must have every variable of the model, and it lacks {listing(absent)}.")

@@ -10,7 +10,7 @@ import numpy as np
 from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._errors import ArgumentError, IntractableError, listing
 from jbn._exact.joints import joints
-from jbn._exact.question import MEMORY_BUDGET, Model, variables_of
+from jbn._exact.question import MEMORY_BUDGET, Model, discrete_variables_of
 from jbn._graph.names import Names, disjoint
 from jbn._model.arguments import tolerance
 from jbn._model.conversion import encode
@@ -32,23 +32,23 @@ def dependence(
     y: Names,
     given: Names = (),
     *,
-    context: Evidence = None,
+    evidence: Evidence = None,
     memory_budget: float = MEMORY_BUDGET,
 ) -> jax.Array:
     """Return how far `x` and `y` are from independent given `given`, from 0 to 1.
 
-    It is the largest relative gap between P(x, y | z) and P(x | z) P(y | z), so rare events count in full. `context`
-    is evidence, for independence that holds only at some labels.
+    It is the largest relative gap between P(x, y | z) and P(x | z) P(y | z), so rare events count in full. `evidence`
+    is a context, for independence that holds only at some labels.
 
     >>> import jbn
     >>> print(f"{dependence(jbn.examples.dentist(), 'Toothache', 'Catch'):.2f}")
     0.45
     """
-    domain = variables_of(model)
+    domain = discrete_variables_of(model)
     groups = [*map(domain.positions, disjoint(domain.variables, given=given, x=x, y=y, required=("x", "y")))]
-    data = encode(domain, context)
+    data = encode(domain, evidence)
     if fixed := [domain.variables[v] for v in groups[1] + groups[2] if v in data._coded]:
-        raise ArgumentError(f"The context must not overlap x and y, but it fixes {listing(fixed)}.")
+        raise ArgumentError(f"The evidence must not overlap x and y, but it fixes {listing(fixed)}.")
     found = joints(model._expansion, [sum(groups, ())], data, memory_budget)
     shape = [math.prod(domain.sizes[v] for v in group) for group in groups]
     return found.result(largest_gap(found.flat.reshape(*data.shape, *shape)))
@@ -60,17 +60,17 @@ def independent(
     y: Names,
     given: Names = (),
     *,
-    context: Evidence = None,
+    evidence: Evidence = None,
     tol: float = TOLERANCE,
     memory_budget: float = MEMORY_BUDGET,
 ) -> bool | jax.Array:
-    """Whether `dependence` is at most `tol`. It is an array for a batch of contexts, or under a trace.
+    """Whether `dependence` is at most `tol`. It is an array for a batch of evidence, or under a trace.
 
     >>> import jbn
     >>> independent(jbn.examples.dentist(), "Toothache", "Catch", given="Cavity")
     True
     """
-    gap, tol = dependence(model, x, y, given, context=context, memory_budget=memory_budget), tolerance(tol)
+    gap, tol = dependence(model, x, y, given, evidence=evidence, memory_budget=memory_budget), tolerance(tol)
     return gap <= tol if is_traced(gap) or gap.shape else float(gap) <= tol
 
 
@@ -81,7 +81,7 @@ def directly_dependent(model: Model, x: str, y: str, *, tol: float = TOLERANCE) 
     >>> directly_dependent(jbn.joint(jbn.examples.dentist()), "Toothache", "Catch")
     False
     """
-    domain = variables_of(model)
+    domain = discrete_variables_of(model)
     disjoint(domain.variables, x=[x], y=[y])
     if isinstance(model, Network) and x not in model.parents(y) and y not in model.parents(x):
         return False

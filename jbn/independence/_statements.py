@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from jbn._errors import ArgumentError, IntractableError
+from jbn._errors import ArgumentError, IntractableError, wrong_kind
 from jbn._graph.names import Names, as_names, disjoint
 
 MAX_VARIABLES = 9
@@ -53,7 +53,7 @@ def check_count(variables: Sequence[str], work: str, most: int = MAX_VARIABLES) 
 def as_triples(statements: Iterable[Statement], work: str) -> tuple[list[str], set[Triple]]:
     listed = list(statements) if isinstance(statements, Iterable) else [statements]
     if odd := [statement for statement in listed if not isinstance(statement, Statement)]:
-        raise ArgumentError(f"Expected statements, such as jbn.independence.Statement('A', 'B'), not {odd[0]!r}.")
+        raise wrong_kind("Expected statements, such as jbn.independence.Statement('A', 'B')", odd[0])
     groups = {group for s in listed for group in (s.x, s.y, s.given)}
     variables = sorted(set[str]().union(*groups))
     check_count(variables, work)

@@ -1,6 +1,5 @@
 """Prediction with no plan and no compiling: a sum of logarithms, in float64 unless something is traced."""
 
-import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal, TypeAlias
@@ -8,7 +7,7 @@ from typing import Literal, TypeAlias
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace, safe_log, to_device
+from jbn._arrays import AnyArray, Host, is_traced, log_of, namespace, to_device
 from jbn._errors import ArgumentError, ModelError, listing
 from jbn._exact.answering import impossible
 from jbn._exact.components import evaluate, ranked
@@ -17,7 +16,7 @@ from jbn._exact.hybrid import chunks
 from jbn._exact.question import MEMORY_BUDGET, domain_of
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.hybrid import HybridNetwork, discrete_tables
 from jbn._model.marginals import Marginals
 from jbn._model.network import Network
 from jbn._model.regressions import Regressions
@@ -69,7 +68,7 @@ def contributions(net: Network, data: Evidence, *, unseen: Unseen = "error") -> 
     {'Flu': -6.91, 'Fever': -0.91, 'Cough': 2.71}
     """
     encoded = features_of(net, data, unseen)
-    tables = _tables_of(net)
+    tables = discrete_tables(net)
     table, (_, starts) = _log_table(tables), _layout(tables._structure)
     xp = namespace(table, *jax.tree.leaves((net, encoded)))
     terms = xp.asarray(table)[xp.asarray(_hard_codes(encoded)) + starts]
@@ -84,7 +83,7 @@ def contributions(net: Network, data: Evidence, *, unseen: Unseen = "error") -> 
 
 def class_position(net: Network) -> int:
     domain_of(net, continuous=True)
-    if _tables_of(net)._structure.forms:
+    if discrete_tables(net)._structure.forms:
         raise ModelError("The fast path is for tables. For a network with compact CPDs, use jbn.marginals.")
     return _class_position(net._layout if isinstance(net, HybridNetwork) else net._structure)
 
@@ -148,10 +147,6 @@ def log_joint(net: Network, data: Data) -> AnyArray:
     return jax.numpy.where(invalid[..., None], np.nan, logs) if is_traced(invalid) else logs
 
 
-def _tables_of(net: Network) -> Network:
-    return net._discrete if isinstance(net, HybridNetwork) else net
-
-
 def _blocks(net: HybridNetwork) -> list[Block]:
     return blocks_of(net._layout, Selection(frozenset(net._layout.of), frozenset()), MEMORY_BUDGET)
 
@@ -191,7 +186,7 @@ def _layout(structure: Structure) -> tuple[Host, Host]:
 
 
 def _log_table(net: Network) -> AnyArray:
-    return _log(namespace(net._entries).append(net._entries, 1))[_layout(net._structure)[0]]
+    return log_of(namespace(net._entries).append(net._entries, 1))[_layout(net._structure)[0]]
 
 
 def _hard_codes(data: Data) -> AnyArray:
@@ -207,12 +202,7 @@ def _soft_terms(net: Network, data: Data) -> Iterator[tuple[int, AnyArray]]:
         xp = namespace(table, weights, data.codes)
         codes = xp.asarray(data.codes)[..., v, None]
         allowed = xp.where((codes < 0) | (codes == np.arange(table.shape[1])), weights, 0)
-        yield v, _log((allowed[..., None, :] * table).sum(-1))
-
-
-def _log(probabilities: AnyArray) -> AnyArray:
-    """The logarithm, with a gradient of 0 and not NaN at zero."""
-    return namespace(probabilities).where(probabilities == 0, -math.inf, safe_log(probabilities))
+        yield v, log_of((allowed[..., None, :] * table).sum(-1))
 
 
 def _result(net: Network, array: AnyArray) -> jax.Array:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
 from jbn._arrays import Host
-from jbn._errors import ArgumentError, SamplingError
+from jbn._errors import ArgumentError, SamplingError, wrong_kind
 from jbn._exact.question import target_positions
 from jbn._graph.names import Names
 from jbn._learning.iterative import Fit
@@ -42,7 +42,7 @@ def diagnostics(result: Fit | Samples | Estimate, *, targets: Names | None = Non
             raise ArgumentError("targets is for the results of samplers. A Fit has one history.")
         return _history(result)
     if not isinstance(result, Samples | Estimate):
-        raise ArgumentError(f"diagnostics takes a Fit, Samples or an Estimate, not a {type(result).__name__}.")
+        raise wrong_kind("diagnostics takes a Fit, Samples or an Estimate", result)
     result = one_case(result, np.shape(result.ok), type(result).__name__)
     estimate = result.marginals(targets=targets) if isinstance(result, Samples) else result
     if np.isnan(estimate._by_case()).all():

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from jbn._errors import ArgumentError, listing
+from jbn._errors import ArgumentError, listing, wrong_kind
 from jbn._graph.dag import DAG
 from jbn._graph.pdag import PDAG
 from jbn._graph.undirected import Edge, Graph
@@ -43,7 +43,7 @@ def graph(model: Drawable, *, strengths: EdgeStrengths | None = None, direction:
 
 
 def comparison(
-    learned: AnyGraph,
+    graph: AnyGraph,
     reference: AnyGraph,
     *,
     strengths: EdgeStrengths | None = None,
@@ -52,18 +52,18 @@ def comparison(
 ) -> Picture:
     """Draw the edges of both graphs as right, misdirected, extra or missing, as `jbn.structure.compare` finds them.
 
-    An edge has the marks that `learned` gives it, unless it is missing. A DAG stands for its equivalence class, so an
+    An edge has the marks that `graph` gives it, unless it is missing. A DAG stands for its equivalence class, so an
     edge whose direction data cannot show has no arrowhead. With `equivalence=False` every direction counts.
 
     >>> comparison(DAG({"B": "A", "C": "B"}), DAG({"B": "A", "C": "A"}))
     Picture: A comparison of graphs: 1 right, 0 misdirected, 1 extra, 1 missing
     """
-    for one in (learned, reference):
+    for one in (graph, reference):
         if not isinstance(one, AnyGraph):
-            raise ArgumentError(f"comparison takes a DAG, a PDAG or a Network, not a {type(one).__name__}.")
+            raise wrong_kind("comparison takes a DAG, a PDAG or a Network", one)
         plain = diagram_of(one)
         check_size(len(plain.boxes), len(plain.links))
-    ours, theirs = (partly_directed(one, equivalence) for one in (learned, reference))
+    ours, theirs = (partly_directed(one, equivalence) for one in (graph, reference))
     found = compare(ours, theirs)
     faults = {pair: verdict for verdict in ("misdirected", "extra", "missing") for pair in getattr(found, verdict)}
 
@@ -96,7 +96,7 @@ def diagram_of(model: Drawable) -> Diagram:
         return _transition(model)
     if isinstance(model, InfluenceDiagram):
         return _influences(model)
-    raise ArgumentError(f"This draws a network, an influence diagram or a graph, not a {type(model).__name__}.")
+    raise wrong_kind("This draws a network, an influence diagram or a graph", model)
 
 
 def _plain(variables: Iterable[str], directed: Iterable[Edge], undirected: Iterable[Edge] = ()) -> Diagram:
@@ -135,7 +135,7 @@ def _with_strengths(diagram: Diagram, strengths: EdgeStrengths | None) -> Diagra
     if strengths is None:
         return diagram
     if not isinstance(strengths, EdgeStrengths):
-        raise ArgumentError(f"strengths takes what jbn.structure.bootstrap returns, not a {type(strengths).__name__}.")
+        raise wrong_kind("strengths takes what jbn.structure.bootstrap returns", strengths)
     check_size(len(diagram.boxes), len(diagram.links))
     if absent := sorted({box.name for box in diagram.boxes}.difference(strengths.variables)):
         raise ArgumentError(f"The strengths are of other variables: they lack {listing(absent)}.")

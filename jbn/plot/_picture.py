@@ -20,7 +20,7 @@ MAX_PIXELS = 50_000_000
 MAX_SIDE = 32_000
 
 # Okabe and Ito's colours, which stay apart under colour blindness. None is the only sign of anything.
-BLUE, ORANGE, RED, GREEN, PURPLE, SKY = "#0072b2", "#e69f00", "#d55e00", "#009e73", "#cc79a7", "#56b4e9"
+BLUE, ORANGE, RED, GREEN = "#0072b2", "#e69f00", "#d55e00", "#009e73"
 INK, GREY, FAINT = "#1f2933", "#66727f", "#e4e8ec"
 
 _BEST_DPI, _LEAST_DPI = 144, 72
@@ -54,8 +54,10 @@ class Picture:
     (True, b'PNG')
     """
 
-    def __init__(self, title: str, draw: Callable[[Lettering], Figure], dot: Callable[[], str] | None = None) -> None:
-        self._title, self._draw, self._dot = title, draw, dot
+    def __init__(
+        self, _title: str, _draw: Callable[[Lettering], Figure], _dot: Callable[[], str] | None = None
+    ) -> None:
+        self._title, self._draw, self._dot = _title, _draw, _dot
 
     def svg(self) -> str:
         """Return an SVG document, in which names are text that can be searched and copied."""

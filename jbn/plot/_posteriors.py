@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jbn._arrays import Host, is_traced
-from jbn._errors import ArgumentError, EvidenceError, listing
+from jbn._errors import ArgumentError, EvidenceError, listing, wrong_kind
 from jbn._exact import posteriors as exact
 from jbn._exact.question import MEMORY_BUDGET, target_positions
 from jbn._graph.names import Names
@@ -51,10 +51,7 @@ def posteriors(
     True
     """
     if not isinstance(net, Network | MarkovNetwork):
-        raise ArgumentError(
-            f"posteriors takes a Network or a MarkovNetwork, not a {type(net).__name__}. "
-            "Unroll a dynamic network first. jbn.plot.graph draws any model's graph."
-        )
+        raise wrong_kind("posteriors takes a Network or a MarkovNetwork", net)
     domain, limit = net._domain, whole_number("max_states", max_states, 2, MAX_STATES)
     diagram = diagram_of(net)
     check_direction(direction)
@@ -112,9 +109,7 @@ def _marks(data: Data) -> dict[str, str]:
 
 def _checked(marginals: Marginals, net: Network | MarkovNetwork, data: Data) -> Marginals:
     if not isinstance(marginals, Marginals):
-        raise ArgumentError(
-            f"marginals takes Marginals, such as samples.marginals(), not a {type(marginals).__name__}."
-        )
+        raise wrong_kind("marginals takes Marginals, such as samples.marginals()", marginals)
     marginals = one_case(marginals, marginals._probabilities.shape[:-1], "marginals")
     if odd := [v for v in marginals if v not in net or marginals.states(v) != net.states(v)]:
         raise ArgumentError(f"marginals is of another network: this one lacks {listing(odd)}, or has other states.")

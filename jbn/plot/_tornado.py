@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from jbn._arrays import Host, to_device
 from jbn._errors import ArgumentError, ImpossibleEvidenceError
 from jbn._exact.probability import probability
-from jbn._exact.question import MEMORY_BUDGET, budget_bytes, domain_of, target_positions
+from jbn._exact.question import MEMORY_BUDGET, domain_of, target_positions
 from jbn._graph.names import Names
 from jbn._model.arguments import whole_number
 from jbn._model.conversion import encode
@@ -26,8 +26,7 @@ from jbn.plot._panels import MAX_ROWS, Panel, chart
 from jbn.plot._picture import BLUE, INK, ORANGE, Picture
 from jbn.plot._posteriors import one_case
 from jbn.sensitivity import Parameter, derivatives
-from jbn.sensitivity._parameters import parameters_of, sum_of_others, with_slopes
-from jbn.sensitivity._tuning import _LogEvidence
+from jbn.sensitivity._parameters import evidence_slopes, parameters_of, sum_of_others, with_entry_moved
 
 _CANCELLED = 1e-6
 """A step that leaves less than this share of P(evidence) has lost too many digits for the formula."""
@@ -50,7 +49,7 @@ def tornado(
     evidence: Evidence = None,
     *,
     spread: float = 0.1,
-    top: int = 12,
+    top: int = 10,
     variables: Names | None = None,
     memory_budget: float = MEMORY_BUDGET,
 ) -> Picture:
@@ -101,23 +100,16 @@ def swings(
         found = derivatives(net, proposition, data, memory_budget=memory_budget)
         now, slopes = float(found.probability), np.asarray(found._slopes._parameters)
         # P(proposition, evidence) and P(evidence) are both linear in an entry, so their ratio is monotonic in it.
-        kept = 1 + np.asarray(with_slopes(_LogEvidence(budget_bytes(memory_budget)), net, data)[1]) * steps
+        kept = 1 + np.asarray(evidence_slopes(net, data, memory_budget)) * steps
         ends = np.clip(now + slopes * steps / np.maximum(kept, _CANCELLED), 0, 1)
         for side, entry in np.argwhere((kept < _CANCELLED) & shown):
-            moved = _moved(net, entry, steps[side, entry], rest[entry])
+            entries = with_entry_moved(structure.rows, old, rest, entry, steps[side, entry])
+            moved = Network(to_device(entries.astype(net._dtype)), structure)
             ends[side, entry] = _afresh(moved, proposition, data, now, memory_budget)
     ranges = np.where(shown, abs(ends[1] - ends[0]), 0)
     widest = [i for i in np.argsort(-ranges, kind="stable")[:count] if ranges[i] > _ROUNDING * now]
     parameters = parameters_of(structure)
     return now, [Swing(parameters[i], old[i], old[i] + steps[:, i], ends[:, i]) for i in widest]
-
-
-def _moved(net: Network, entry: int, step: float, rest: float) -> Network:
-    entries, row_of = np.array(net._parameters), net._structure.rows.row_of
-    value, row = entries[entry] + step, row_of == row_of[entry]
-    entries[row] = (rest - step) * (entries[row] / rest if rest else 1 / (row.sum() - 1))
-    entries[entry] = value
-    return Network(to_device(entries), net._structure)
 
 
 def _afresh(net: Network, proposition: Proposition, data: Data, now: float, memory_budget: float) -> float:

@@ -8,7 +8,7 @@ from jbn._arrays import is_traced, namespace, to_device
 from jbn._errors import ArgumentError
 from jbn._exact.answering import impossible
 from jbn._exact.probability import probability
-from jbn._exact.question import MEMORY_BUDGET, Model, variables_of
+from jbn._exact.question import MEMORY_BUDGET, Model, discrete_variables_of
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.labels import MISSING
@@ -25,7 +25,7 @@ def rank_observations(
     >>> rank_observations(jbn.examples.flu(), jbn.Is("Flu", 1), {"Fever": 1, "Cough": 1}).best
     'Fever'
     """
-    domain = variables_of(net)
+    domain = discrete_variables_of(net)
     data = encode(domain, evidence)
     if not data.observed:
         raise ArgumentError("The evidence is empty, so there is no observation to rank.")

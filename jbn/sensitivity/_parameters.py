@@ -15,6 +15,7 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced, namespace, to_device
 from jbn._cpd.table import Rows
 from jbn._exact.answering import impossible
+from jbn._exact.posteriors import log_prob
 from jbn._exact.probability import check_proposition, probability
 from jbn._exact.question import MEMORY_BUDGET, budget_bytes, domain_of
 from jbn._exact.single_case import whole_order
@@ -91,7 +92,7 @@ def derivatives(
     """
     check_proposition(proposition)
     data, net = encode(domain_of(net), evidence), tabulated(net, keep_compact=True)
-    value, slopes = with_slopes(Posterior(proposition, budget_bytes(memory_budget)), net, data)
+    value, slopes = _with_slopes(_Posterior(proposition, budget_bytes(memory_budget)), net, data)
     if not data.shape and not is_traced(value) and math.isnan(value):
         raise impossible(data)
     return Sensitivity(value, Network(slopes, net._structure))
@@ -109,8 +110,13 @@ def rank_parameters(
     return derivatives(net, proposition, evidence, memory_budget=memory_budget)._ranking()
 
 
+def evidence_slopes(net: Network, data: Data, memory_budget: float) -> Any:
+    """The derivative of log P(evidence) in each entry, as the rest of its row co-varies."""
+    return _with_slopes(_LogEvidence(budget_bytes(memory_budget)), net, data)[1]
+
+
 @dataclass(frozen=True)
-class Posterior:
+class _Posterior:
     """Equal ones share their compiled code."""
 
     proposition: Proposition
@@ -120,7 +126,15 @@ class Posterior:
         return probability(net, self.proposition, data, memory_budget=self.budget)
 
 
-def with_slopes(function: Callable[[Network, Data], jax.Array], net: Network, data: Data) -> tuple[Any, Any]:
+@dataclass(frozen=True)
+class _LogEvidence:
+    budget: int
+
+    def __call__(self, net: Network, data: Data) -> jax.Array:
+        return log_prob(net, data, memory_budget=self.budget)
+
+
+def _with_slopes(function: Callable[[Network, Data], jax.Array], net: Network, data: Data) -> tuple[Any, Any]:
     """A function of each case, and its derivative in each entry while the rest of the row co-varies."""
     check_range(data, net._dtype)
     traced = is_traced(net._single, data.codes, *data._weights.values())
@@ -131,14 +145,14 @@ def with_slopes(function: Callable[[Network, Data], jax.Array], net: Network, da
             seen = np.asarray(data.codes).reshape(-1, len(net.variables)) >= 0
             data = replace(data, _certain=tuple(np.flatnonzero(seen.all(0)).tolist()))
     with contextlib.nullcontext() if traced else jax.core.eval_context():
-        found: tuple[Any, Any] = _with_slopes(function, net, data)
+        found: tuple[Any, Any] = _compiled_slopes(function, net, data)
     return found
 
 
 @partial(jax.jit, static_argnums=0)
-def _with_slopes(function: Callable[[Network, Data], jax.Array], net: Network, data: Data) -> Any:
+def _compiled_slopes(function: Callable[[Network, Data], jax.Array], net: Network, data: Data) -> Any:
     if data.shape:
-        return jax.lax.map(partial(_with_slopes, function, net), data)
+        return jax.lax.map(partial(_compiled_slopes, function, net), data)
     rows = net._structure.rows
     entries = net._entries
     value, gradient = jax.value_and_grad(lambda x: function(Network(x, net._structure), data))(entries)
@@ -153,6 +167,16 @@ def sum_of_others(rows: Rows, entries: AnyArray, terms: AnyArray) -> AnyArray:
     """For each entry, the sum of the other terms of its row. Subtracting a dominant one would cancel."""
     xp, dominant = namespace(entries, terms), entries > 0.75
     return xp.where(dominant, rows.sums(xp.where(dominant, 0, terms)), rows.sums(terms) - terms)
+
+
+def with_entry_moved(rows: Rows, entries: AnyArray, rests: AnyArray, entry: AnyArray, step: AnyArray) -> AnyArray:
+    """The entries after one takes a step and the rest of its row co-varies. `rests` is their `sum_of_others`."""
+    xp = namespace(entries, entry, step)
+    entries, rest, row_of = xp.asarray(entries), xp.asarray(rests)[entry], xp.asarray(rows.row_of)
+    in_row = row_of == row_of[entry]
+    shares = xp.where(rest > 0, entries / xp.where(rest > 0, rest, 1), 1 / xp.maximum(in_row.sum() - 1, 1))
+    others = xp.where(in_row, shares * (rest - step), entries)
+    return xp.where(np.arange(len(entries)) == entry, entries + step, others)
 
 
 @lru_cache(maxsize=8)

@@ -9,17 +9,23 @@ import numpy as np
 
 from jbn._arrays import is_traced, namespace, to_device
 from jbn._errors import ArgumentError
-from jbn._exact.posteriors import log_prob
-from jbn._exact.question import MEMORY_BUDGET, budget_bytes, domain_of, target_positions
+from jbn._exact.question import MEMORY_BUDGET, domain_of, target_positions
 from jbn._graph.names import Names
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence
+from jbn._model.data import Evidence
 from jbn._model.display import is_printable
 from jbn._model.labels import scalar
 from jbn._model.network import Network
 from jbn._model.nodes import tabulated
 from jbn._model.propositions import Proposition
-from jbn.sensitivity._parameters import Parameter, derivatives, parameters_of, sum_of_others, with_slopes
+from jbn.sensitivity._parameters import (
+    Parameter,
+    derivatives,
+    evidence_slopes,
+    parameters_of,
+    sum_of_others,
+    with_entry_moved,
+)
 
 _SLACK = 1e-5
 """A change that rounding takes this far past 0 or 1 stops there."""
@@ -79,7 +85,7 @@ def smallest_change(
         raise ArgumentError(f"wanted must be a probability, not {wanted!r}.")
     net = tabulated(net, keep_compact=True)
     found = derivatives(net, proposition, data, memory_budget=memory_budget)
-    growth = with_slopes(_LogEvidence(budget_bytes(memory_budget)), net, data)[1]
+    growth = evidence_slopes(net, data, memory_budget)
     structure, old = net._structure, net._entries
     xp, rows = namespace(found.probability, plain), structure.rows
     gap, slopes, growth = (
@@ -107,20 +113,7 @@ def smallest_change(
             "Ask for a nearer value, or change several entries."
         )
     entry = xp.where(feasible, sizes, np.inf).argmin()
-    old, rest, row_of = (xp.asarray(x) for x in (old, rest, rows.row_of))
-    step = xp.where(feasible.any(), steps[entry], np.nan)
-    in_row = row_of == row_of[entry]
-    shares = xp.where(
-        rest[entry] > 0, old / xp.where(rest[entry] > 0, rest[entry], 1), 1 / xp.maximum(in_row.sum() - 1, 1)
-    )
-    moved = xp.where(np.arange(len(old)) == entry, old + step, xp.where(in_row, shares * (rest[entry] - step), old))
+    old, step = xp.asarray(old), xp.where(feasible.any(), steps[entry], np.nan)
+    moved = with_entry_moved(rows, old, rest, entry, step)
     before, after, entries = (to_device(xp.asarray(x, net._dtype)) for x in (old[entry], moved[entry], moved))
     return Change(before, after, Network(entries, structure), to_device(xp.asarray(entry, np.int32)))
-
-
-@dataclass(frozen=True)
-class _LogEvidence:
-    budget: int
-
-    def __call__(self, net: Network, data: Data) -> jax.Array:
-        return log_prob(net, data, memory_budget=self.budget)

@@ -19,7 +19,7 @@ from jbn._progress import progress_bar
 from jbn.structure._climbing import generator, hill_climb
 from jbn.structure._comparison import partly_directed
 from jbn.structure._knowledge import edge_matrix
-from jbn.structure._table import Table, read_table
+from jbn.structure._table import CaseTable, read_table
 
 Method = Callable[..., DAG | PDAG]
 
@@ -34,9 +34,9 @@ class EdgeStrengths:
     """`[parents, children]`."""
     _max_parents: int | None = None
 
-    def strength(self, a: str, b: str) -> float:
+    def strength(self, x: str, y: str) -> float:
         """The share of the graphs that join two variables, either way."""
-        return self._share(a, b) + self._share(b, a)
+        return self._share(x, y) + self._share(y, x)
 
     def direction(self, parent: str, child: str) -> float:
         """Among the graphs that join them, the share in which the edge points this way. NaN if none does."""
@@ -105,7 +105,7 @@ def bootstrap(
     Rain    Wet    1         0.5
     """
     check_key(key)
-    table, count, rng = taken_table(data, options), whole_number("num_samples", num_samples), generator(key, 0)
+    table, count, rng = taken_table(data, options), whole_number("num_samples", num_samples), generator(key)
     names, total = table.require_complete().data.variables, table.weights.sum()
     informed = table.intervened or any(
         len(options.get(name, ())) for name in ("required", "forbidden", "tiers", "target", "root")
@@ -115,14 +115,14 @@ def bootstrap(
         for _ in bar.track(range(count), description="Resamplings"):
             weights = rng.multinomial(max(round(total), 1), table.weights / total)
             found = partly_directed(
-                learned(method, Table(table.data, weights, table.intervened), options), not informed
+                learned(method, CaseTable(table.data, weights, table.intervened), options), not informed
             )
             loose = edge_matrix(names, found.undirected)
             halves += 2 * edge_matrix(names, found.directed) + loose + loose.T
     return EdgeStrengths(names, halves / (2 * count), options.get("max_parents"))
 
 
-def taken_table(data: Evidence, options: dict[str, Any]) -> Table:
+def taken_table(data: Evidence, options: dict[str, Any]) -> CaseTable:
     """Read the table, and remove the options about it. Edges are listed, since they will be read more than once."""
     for name in [name for name, value in options.items() if value is None]:
         del options[name]
@@ -130,7 +130,7 @@ def taken_table(data: Evidence, options: dict[str, Any]) -> Table:
     return read_table(data, *(options.pop(name, None) for name in ("variables", "weights", "states", "interventions")))
 
 
-def learned(method: Method, table: Table, options: dict[str, Any]) -> DAG | PDAG:
+def learned(method: Method, table: CaseTable, options: dict[str, Any]) -> DAG | PDAG:
     states = {name: table.data.states(name) or None for name in table.names}
     return method(
         table.data, weights=table.weights, interventions=table.intervened, states=states, progress=False, **options

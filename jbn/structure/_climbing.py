@@ -9,9 +9,8 @@ import jax
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._errors import ArgumentError
 from jbn._graph.dag import DAG
-from jbn._model.arguments import check_key, whole_number
+from jbn._model.arguments import restart_count, whole_number
 from jbn._model.data import Evidence
 from jbn._model.network import Network
 from jbn._progress import progress_bar
@@ -43,23 +42,19 @@ def hill_climb(
     >>> hill_climb(rows, tiers=["Rain", "Wet"])
     DAG({'Rain': (), 'Wet': ('Rain',), 'Day': ()})
     """
-    tabu, rng = whole_number("tabu", tabu, 0), generator(key, restarts)
+    tabu, restarts, rng = whole_number("tabu", tabu, 0), restart_count(restarts, key), generator(key)
     problem = Problem(data, score, edge_prior, options)
     with progress_bar(problem.progress, transient=True) as bar:
         task = bar.add_task("Steps", total=None)
         best = climb(problem, problem.start(start), tabu, lambda: bar.advance(task))
-        for _ in range(int(restarts)):
+        for _ in range(restarts):
             found = climb(problem, _shaken(problem, best, rng), tabu, lambda: bar.advance(task))
             best = found if problem.total(found) > problem.total(best) + problem.slack else best
     return problem.graph(best)
 
 
-def generator(key: jax.Array | None, restarts: int) -> np.random.Generator:
-    if key is None and whole_number("restarts", restarts, 0):
-        raise ArgumentError("Restarts are random, so they need a key, such as key=jax.random.key(0).")
-    if key is not None:
-        whole_number("restarts", restarts, 0)
-        check_key(key, "key")
+def generator(key: jax.Array | None) -> np.random.Generator:
+    """With no key nothing may be drawn from it, which `restart_count` sees to."""
     return np.random.default_rng(0 if key is None else np.asarray(jax.random.bits(key, (4,), np.uint32)))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._errors import IntractableError
 from jbn._exact.question import MEMORY_BUDGET, bytes_text
-from jbn.structure._table import Table
+from jbn.structure._table import CaseTable
 
 _LARGEST = np.iinfo(np.int16).max
 _COLUMNS_PER_PASS = 12
@@ -32,7 +32,7 @@ class Crossed(NamedTuple):
 class Counts:
     """Of the discrete variables of a table."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: CaseTable) -> None:
         self._table, self._rows = table, len(table.weights)
         self.is_whole = bool((table.weights % 1 == 0).all() and table.weights.max() <= _LARGEST)
         # The last state of each variable is left out of the one-hot matrix, since the others determine it.

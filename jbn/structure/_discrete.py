@@ -10,7 +10,7 @@ from scipy.special import gammaln, xlogy
 
 from jbn._arrays import AnyArray, Host
 from jbn.structure._counting import Counts
-from jbn.structure._table import Table
+from jbn.structure._table import CaseTable
 
 MAX_CELLS = 2**22
 """A search considers no family with a larger table."""
@@ -36,7 +36,7 @@ class Rule(NamedTuple):
 
 
 class DiscreteScores:
-    def __init__(self, table: Table, counts: Counts, rule: Rule) -> None:
+    def __init__(self, table: CaseTable, counts: Counts, rule: Rule) -> None:
         self._table, self._counts, self._rule = table, counts, rule
 
     def family(self, child: int, parents: Sequence[int]) -> float:

@@ -2,20 +2,25 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
+from jbn._cpd.continuous import LinearGaussian
+from jbn._cpd.table import Table
 from jbn._errors import EvidenceError
 from jbn._graph.dag import DAG
 from jbn._learning import estimates
 from jbn._learning.batches import Weights
-from jbn._learning.layout import States
+from jbn._learning.layout import Layout, States
 from jbn._learning.prior_layout import Prior
-from jbn._model.arguments import graph_of
+from jbn._model.building import Node
 from jbn._model.data import Evidence
 from jbn._model.network import Network
+from jbn._model.nodes import network
 from jbn.structure._table import Interventions, read_table
 
 
 def fit(
-    dag: DAG,
+    model: DAG | Network,
     data: Evidence,
     *,
     interventions: Interventions,
@@ -29,20 +34,31 @@ def fit(
     >>> fit(DAG({"Drug": []}), rows, interventions="Set").table("Drug").tolist()
     [0.75, 0.25]
     """
-    table = read_table(data, graph_of(dag).variables, weights, states, interventions).require_complete()
-    net = estimates.fit(dag, table.data, prior=prior, weights=table.weights)
+    known = Layout(model, states).domain
+    if isinstance(model, Network):
+        states = {name: known.states_of(name) or None for name in known.names}
+    table = read_table(data, known.names, weights, states, interventions).require_complete()
+    net = estimates.fit(model, table.data, prior=prior, weights=table.weights)
     for name, flags in table.intervened.items():
         if not (rest := table.weights * ~flags).any():
             raise EvidenceError(f"{name!r} is set in every row, so the data says nothing of its own CPD.")
+        family = _family(model, name)
+        own = {v: one for v, one in prior.items() if v == name} if isinstance(prior, Mapping) else prior
         net = net.replace(
-            {
-                name: estimates.fit(
-                    DAG({name: dag.parents(name)}), table.data, prior=_own(prior, dag, name), weights=rest
-                )[name]
-            }
+            {name: estimates.fit(family, table.data._only(family.variables), prior=own, weights=rest)[name]}
         )
     return net
 
 
-def _own(prior: Prior | None, dag: DAG, name: str) -> Prior | None:
-    return {v: prior[v] for v in (*dag.parents(name), name) if v in prior} if isinstance(prior, Mapping) else prior
+def _family(model: DAG | Network, name: str) -> DAG | Network:
+    """A variable with its kind of CPD and its states, under its parents as roots."""
+    if isinstance(model, DAG):
+        return DAG({name: model.parents(name)})
+
+    def root(v: str) -> Node:
+        if not (states := model.states(v)):
+            return Node(v, LinearGaussian([], 0, 1))
+        return Node(v, Table(np.full(len(states), 1 / len(states))), states=states)
+
+    child = Node(name, model[name], parents=model.parents(name), states=model.states(name) or None)
+    return network([child, *map(root, model.parents(name))])

@@ -11,7 +11,7 @@ from scipy.special import gammaln
 from jbn._arrays import AnyArray, Host
 from jbn.structure._counting import Counts
 from jbn.structure._discrete import Rule
-from jbn.structure._table import Table
+from jbn.structure._table import CaseTable
 
 _FLOOR = 1e-12
 """No variance counts as less than this share of the column's, so that an exact relation has a finite score."""
@@ -22,7 +22,7 @@ _BGE_RIDGE = 0.5
 
 
 class GaussianScores:
-    def __init__(self, table: Table, counts: Counts, rule: Rule) -> None:
+    def __init__(self, table: CaseTable, counts: Counts, rule: Rule) -> None:
         self._table, self._counts, self._rule = table, counts, rule
         self._members = np.flatnonzero(table.sizes == 0)
         self._places = np.cumsum(table.sizes == 0) - 1

@@ -14,7 +14,7 @@ from jbn._learning.batches import Weights
 from jbn._learning.layout import States
 from jbn._model.data import Evidence
 from jbn.structure._counting import Counts
-from jbn.structure._table import Table, read_table
+from jbn.structure._table import CaseTable, read_table
 
 TestName: TypeAlias = Literal["g2", "chi2", "fisher_z", "wilks"]
 
@@ -51,7 +51,7 @@ def independence_test(
     return float(tester_of(table, test)(first, rest, np.array([second]))[0])
 
 
-def tester_of(table: Table, test: object) -> Tester:
+def tester_of(table: CaseTable, test: object) -> Tester:
     discrete = table.sizes > 0
     if test is None:
         test = "g2" if discrete.all() else "wilks" if discrete.any() else "fisher_z"
@@ -83,7 +83,7 @@ def _tail(statistics: Host, degrees: Host) -> Host:
 class _Linear:
     """Tests on the correlations. A discrete variable stands as an indicator for each state but one."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: CaseTable) -> None:
         pairs = zip(table.columns, table.sizes, strict=True)
         blocks = [
             column == np.arange(size - 1)[:, None] if size else column[None] - column[0] for column, size in pairs

@@ -29,7 +29,7 @@ from jbn._progress import progress_bar
 from jbn._sampling.samplers import likelihood_weighting, posterior_sampling
 from jbn.structure._bootstrap import Method, learned, taken_table
 from jbn.structure._climbing import generator, hill_climb
-from jbn.structure._table import Table
+from jbn.structure._table import CaseTable
 
 _PROPOSALS = 256
 """For each row of a hybrid network, whose draws are resampled from likelihood weighting."""
@@ -45,12 +45,12 @@ def structural_em(
     method: Method = hill_climb,
     prior: Prior | None = None,
     max_steps: int = 10,
-    num_draws: int = 8,
+    num_samples: int = 8,
     **options: Any,
 ) -> Fit:
     """Learn a network from rows with missing cells, which must be missing at random.
 
-    Each step fills the cells with `num_draws` draws from the present network, searches with `method`, which gets the
+    Each step fills the cells with `num_samples` draws from the present network, searches with `method`, which gets the
     options, and fits by EM. `history` has the BIC of the observed cells after each step. It has converged when two
     steps bring no gain, and returns the best network. `prior` is for its parameters, and is by default a weak one.
 
@@ -61,7 +61,7 @@ def structural_em(
     check_key(key)
     steps, draws, table = (
         whole_number("max_steps", max_steps),
-        whole_number("num_draws", num_draws),
+        whole_number("num_samples", num_samples),
         taken_table(data, options),
     )
     if table.intervened:
@@ -93,7 +93,7 @@ def structural_em(
     return Fit(final.network, np.array(history), converged, final.impossible_rows)
 
 
-def weak_prior(table: Table) -> Prior:
+def weak_prior(table: CaseTable) -> Prior:
     """One row's worth for each table, and for each Gaussian less, in its column's own units."""
     known, (means, spreads) = table.data._domain, column_sizes(column_scatter(table.data, table.weights))
     count = 1e-6 * min([1, *spreads**2])
@@ -102,9 +102,9 @@ def weak_prior(table: Table) -> Prior:
     return {**dict.fromkeys(known.variables, BDeu(1.0)), **gaussians}
 
 
-def _filled(key: jax.Array, net: Network, table: Table, draws: int) -> Table:
+def _filled(key: jax.Array, net: Network, table: CaseTable, draws: int) -> CaseTable:
     """The complete rows, and each of the others so many times over with a share of its weight."""
-    complete, rng = seen_in(table.data).all(1), generator(key, 0)
+    complete, rng = seen_in(table.data).all(1), generator(key)
     gappy, pieces = np.flatnonzero(~complete), [table.data._rows(complete)]
     size = min(_ROWS, max(len(gappy), 1))
     for start in range(0, len(gappy), size):
@@ -113,7 +113,7 @@ def _filled(key: jax.Array, net: Network, table: Table, draws: int) -> Table:
         drawn = _drawn(jax.random.fold_in(key, start), rng, net, table.data._rows(np.resize(rows, size)), draws)
         pieces.append(_keeping(table.data._rows(rows.repeat(draws)), drawn._rows(np.s_[: len(rows)])._flat()))
     weights = np.concatenate([table.weights[complete], table.weights[gappy].repeat(draws) / draws])
-    return Table(jax.tree.map(lambda *x: np.concatenate(x), *pieces), weights, {})
+    return CaseTable(jax.tree.map(lambda *x: np.concatenate(x), *pieces), weights, {})
 
 
 def _drawn(key: jax.Array, rng: np.random.Generator, net: Network, rows: Data, draws: int) -> Data:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jbn._graph.dag import DAG
+from jbn._model.arguments import restart_count
 from jbn._model.data import Evidence
 from jbn._model.network import Network
 from jbn._progress import progress_bar
@@ -34,12 +35,13 @@ def order_search(
     >>> order_search(jbn.sample(jax.random.key(0), jbn.examples.student(), 5_000)).v_structures()
     (('Difficulty', 'Grade', 'Intelligence'),)
     """
-    rng, problem = generator(key, restarts), Problem(data, score, edge_prior, options)
+    restarts, rng = restart_count(restarts, key), generator(key)
+    problem = Problem(data, score, edge_prior, options)
     with progress_bar(problem.progress, transient=True) as bar:
         task = bar.add_task("Moves", total=None)
         search = _Search(problem, lambda: bar.advance(task))
         best = search.from_graph(climb(problem, problem.start(start), TABU, search.advance))
-        for _ in range(int(restarts)):
+        for _ in range(restarts):
             order = _legal(problem, rng.permutation(problem.size).tolist())
             found = search.from_graph(search.from_order(order))
             best = found if problem.total(found) > problem.total(best) + problem.slack else best

@@ -16,7 +16,7 @@ from jbn._model.data import Evidence
 from jbn._progress import progress_bar
 from jbn.structure._independence import Tester, TestName, tester_of
 from jbn.structure._knowledge import Knowledge, Options, edge_matrix, knowledge_of, split_options
-from jbn.structure._problem import impossible_edges
+from jbn.structure._problem import uninformed_edges
 from jbn.structure._table import read_table
 
 Separations = dict[tuple[int, int], dict[tuple[int, ...], float]]
@@ -59,7 +59,7 @@ def pc(
             if not (watched := ~np.any([np.zeros(len(table.weights), bool), *table.intervened.values()], 0)).any():
                 raise EvidenceError("Every row is from an intervention, and pc uses only the others. Use order_search.")
             table = table if watched.all() else table.rows(watched)
-            constant, impossible = table.constant, dict([*impossible_edges(table).items()][:1])
+            constant, impossible = table.constant, uninformed_edges(table)
     constant = np.zeros(len(names), bool) if constant is None else constant
     knowledge = knowledge_of(names, constant, impossible, **known)
     tester = _own(test, names) if callable(test) else tester_of(table, test)

@@ -24,7 +24,7 @@ from jbn.structure._counting import Counts
 from jbn.structure._discrete import DiscreteScores, Rule
 from jbn.structure._gaussian import GaussianScores
 from jbn.structure._knowledge import edge_matrix, edge_prior_of, knowledge_of, split_options
-from jbn.structure._table import Interventions, Table, read_table
+from jbn.structure._table import CaseTable, Interventions, read_table
 
 Score: TypeAlias = str | BDeu | Dirichlet
 GraphPrior: TypeAlias = float | Mapping[Edge, float] | EdgePenalty | None
@@ -43,7 +43,7 @@ def bits_of(variables: Iterable[int]) -> int:
     return sum(1 << int(v) for v in variables)
 
 
-def rule_of(score: Score, table: Table) -> Rule:
+def rule_of(score: Score, table: CaseTable) -> Rule:
     if isinstance(score, BDeu | Dirichlet) and not score._array.ndim:
         rule = Rule("bdeu" if isinstance(score, BDeu) else "k2", float(score._array))
     elif isinstance(score, str) and score.lower() in _SCORES:
@@ -60,10 +60,16 @@ def rule_of(score: Score, table: Table) -> Rule:
     return rule
 
 
-def impossible_edges(table: Table) -> dict[str, Host]:
-    continuous, single = table.sizes == 0, table.constant & (table.sizes <= 1)
+def uninformed_edges(table: CaseTable) -> dict[str, Host]:
+    """The edges that no method can learn, by the reason."""
+    single = table.constant & (table.sizes <= 1)
+    return {"has a constant column at one end": single[:, None] | single}
+
+
+def unscored_edges(table: CaseTable) -> dict[str, Host]:
+    """The edges that only a test can find, by the reason."""
+    continuous = table.sizes == 0
     return {
-        "has a constant column at one end": single[:, None] | single,
         "leads from a continuous variable to a discrete one, which no score covers": continuous[:, None] & ~continuous,
     }
 
@@ -76,7 +82,7 @@ class Problem:
         self.table = table = read_table(data, **of_table).require_complete()
         self.rule, self.size, self.progress = rule_of(score, table), len(table.names), options.get("progress", True)
         self.allowed, self.required, self.max_parents = knowledge_of(
-            table.names, table.constant, impossible_edges(table), **known
+            table.names, table.constant, uninformed_edges(table) | unscored_edges(table), **known
         )
         self.log_odds, self.offset = edge_prior_of(table.names, edge_prior)
         counts = Counts(table)

@@ -12,8 +12,8 @@ from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._exact.reach import seen_in
 from jbn._graph.dag import DAG
 from jbn._graph.names import Names, as_names
-from jbn._learning.batches import Reading, Weights, empty_data, find_header, is_stream, named_columns
-from jbn._learning.layout import Layout, States
+from jbn._learning.batches import Weights, empty_data, find_header, is_stream, named_columns
+from jbn._learning.layout import States, read_columns
 from jbn._model.columns import labels_of
 from jbn._model.data import Data, Evidence
 from jbn._model.domain import Domain
@@ -26,7 +26,7 @@ _MANY_STATES = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class CaseTable:
     """Variables are numbered in alphabetical order, so that no result depends on the order of the columns."""
 
     data: Data
@@ -61,7 +61,7 @@ class Table:
         """A row in which a variable was set says nothing about its parents."""
         return self.weights * ~self.intervened[name] if (name := self.names[v]) in self.intervened else self.weights
 
-    def require_complete(self) -> "Table":
+    def require_complete(self) -> "CaseTable":
         """Also leave out the rows of weight zero."""
         if (missing := ~seen_in(self.data) & (self.weights > 0)[:, None]).any():
             row, position = np.unravel_index(missing.argmax(), missing.shape)
@@ -71,8 +71,10 @@ class Table:
             )
         return self if self.weights.all() else self.rows(self.weights > 0)
 
-    def rows(self, chosen: Host) -> "Table":
-        return Table(self.data._rows(chosen), self.weights[chosen], {v: x[chosen] for v, x in self.intervened.items()})
+    def rows(self, chosen: Host) -> "CaseTable":
+        return CaseTable(
+            self.data._rows(chosen), self.weights[chosen], {v: x[chosen] for v, x in self.intervened.items()}
+        )
 
     def graph(self, parents: Iterable[Iterable[int]]) -> DAG:
         """With the variables, and each one's parents, in the order of the columns."""
@@ -89,7 +91,7 @@ def read_table(
     weights: Weights = None,
     states: States | None = None,
     interventions: Interventions = None,
-) -> Table:
+) -> CaseTable:
     if is_stream(data):
         raise ArgumentError("Structure learning takes one table, not a stream of them.")
     named = [(name, None) for name in data.observed] if isinstance(data, Data) else named_columns(data)
@@ -105,8 +107,7 @@ def read_table(
         raise EvidenceError(f"The columns need names of their own, and there must be some. They are {listing(names)}.")
     if isinstance(data, Mapping):
         data = dict(named[i] for i in (*chosen, *[used.get("the weights", 0)] * isinstance(weights, str)))
-    layout, reading = Layout(DAG(dict.fromkeys(names, ())), states), Reading(data, weights)
-    batch = layout.read(reading, next(iter(reading)))
+    batch = read_columns(data, names, states, weights)
     rows, amounts = batch.data, batch.weights_or_ones()
     if rows._is_traced or is_traced(amounts) or rows._weights:
         raise ArgumentError(
@@ -114,12 +115,12 @@ def read_table(
         )
     if not amounts.any():
         raise empty_data(len(amounts))
-    if empty := [name for name, seen in zip(layout.domain.by_position, seen_in(rows).any(0), strict=True) if not seen]:
+    if empty := [name for name, seen in zip(rows._domain.by_position, seen_in(rows).any(0), strict=True) if not seen]:
         raise EvidenceError(f"Every cell is empty in the column of {listing(empty)}. Leave it out with `variables`.")
     _refuse_identifiers(rows, amounts, states or {})
     if isinstance(interventions, str):
-        interventions = _by_variable(layout.domain, interventions, named[used["the interventions"]][1])
-    return Table(rows, amounts, _masks(layout.domain, interventions or {}, len(rows)))
+        interventions = _by_variable(rows._domain, interventions, named[used["the interventions"]][1])
+    return CaseTable(rows, amounts, _masks(rows._domain, interventions or {}, len(rows)))
 
 
 def _refuse_identifiers(rows: Data, weights: Host, listed: States) -> None:

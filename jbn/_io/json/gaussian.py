@@ -13,7 +13,7 @@ from jbn._arrays import Host
 from jbn._cpd.continuous import LinearGaussian
 from jbn._cpd.table import Table
 from jbn._errors import listing
-from jbn._io.json_values import Value
+from jbn._io.json.values import Value
 from jbn._model.building import Node
 from jbn._model.labels import state_names
 from jbn._model.network import Network

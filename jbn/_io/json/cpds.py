@@ -12,8 +12,8 @@ from jbn._cpd.deterministic import Deterministic
 from jbn._cpd.noisy import NoisyMax, NoisyOr
 from jbn._cpd.table import Table
 from jbn._cpd.tree import Tree
-from jbn._errors import FormatError
-from jbn._io.json_values import Value
+from jbn._errors import FormatError, class_text
+from jbn._io.json.values import Value
 from jbn._model.building import Node
 from jbn._model.labels import state_names
 from jbn._model.network import Network
@@ -63,7 +63,7 @@ def _describe_cpd(net: Network, name: str) -> Object:
             by_state = cpd.bias.ndim > sum(bool(net.states(parent)) for parent in net.parents(name))
             return numbers("softmax" if by_state else "sigmoid", weights=cpd.weights, bias=cpd.bias)
     raise FormatError(
-        f"The CPD of {name!r} is a {type(cpd).__name__}, a kind of your own, which only code could load. Pickle the "
+        f"The CPD of {name!r} is {class_text(cpd)}, a kind of your own, which only code could load. Pickle the "
         f"model, or replace that CPD by jbn.Table(net.table({name!r}))."
     )
 

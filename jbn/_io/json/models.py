@@ -9,9 +9,9 @@ from jbn._arrays import to_device
 from jbn._graph.dag import DAG
 from jbn._graph.pdag import PDAG
 from jbn._graph.undirected import Edge, Graph
-from jbn._io.json_bits import as_written
-from jbn._io.json_cpds import Object, States, by_name, describe_variable, read_node, read_states
-from jbn._io.json_values import Value
+from jbn._io.json.bits import as_written
+from jbn._io.json.cpds import Object, States, by_name, describe_variable, read_node, read_states
+from jbn._io.json.values import Value
 from jbn._model.building import Node
 from jbn._model.domain import domain
 from jbn._model.markov import MarkovNetwork, from_tables

@@ -9,7 +9,7 @@ from jbn._arrays import Host
 from jbn._cpd.base import CPD
 from jbn._cpd.continuous import LinearGaussian
 from jbn._cpd.table import Table
-from jbn._io.json_cpds import (
+from jbn._io.json.cpds import (
     Object,
     Place,
     by_name,
@@ -20,7 +20,7 @@ from jbn._io.json_cpds import (
     read_states,
     read_tree,
 )
-from jbn._io.json_values import Value
+from jbn._io.json.values import Value
 from jbn._learning.conjugate import Posterior
 from jbn._learning.gaussian import Belief, NormalInverseGamma
 from jbn._learning.statistics import Scatter

@@ -7,16 +7,16 @@ import jax
 import numpy as np
 
 from jbn._arrays import float_dtype
-from jbn._errors import AccuracyWarning, Error, FormatError, listing, warn
+from jbn._errors import AccuracyWarning, Error, FormatError, class_text, listing, warn
 from jbn._graph.dag import DAG
 from jbn._graph.pdag import PDAG
 from jbn._graph.undirected import Graph
-from jbn._io import json_models as models
-from jbn._io.gaussian_json import read_gaussian
-from jbn._io.json_bits import unused_numbers, with_unused
-from jbn._io.json_cpds import Object
-from jbn._io.json_posteriors import describe_posterior, read_posterior
-from jbn._io.json_values import Value, dump, load
+from jbn._io.json import models
+from jbn._io.json.bits import unused_numbers, with_unused
+from jbn._io.json.cpds import Object
+from jbn._io.json.gaussian import read_gaussian
+from jbn._io.json.posteriors import describe_posterior, read_posterior
+from jbn._io.json.values import Value, dump, load
 from jbn._learning.conjugate import Posterior
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
@@ -92,7 +92,7 @@ def format_json(model: Any) -> list[str]:
     name = next((name for name, kind in _KINDS.items() if isinstance(model, kind.type)), None)
     if name is None:
         kinds = listing([kind.type.__name__ for kind in _KINDS.values()])
-        raise FormatError(f"jbn's format cannot hold a {type(model).__name__}. It holds {kinds}.")
+        raise FormatError(f"jbn's format cannot hold {class_text(model)}. It holds {kinds}.")
     document = {"format": "jbn", "version": VERSION, "model": name}
     if "dtype" in _KINDS[name].keys:
         document["dtype"] = _dtype_of(model).name

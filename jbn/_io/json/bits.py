@@ -8,7 +8,7 @@ import numpy as np
 
 from jbn._arrays import Host, to_device
 from jbn._cpd.base import Bound
-from jbn._io.json_values import Value
+from jbn._io.json.values import Value
 from jbn._model.building import Node, check_rows
 from jbn._model.hybrid import as_hybrid, with_regressions
 from jbn._model.network import Network

@@ -1,0 +1,1 @@
+"""`.json` files. `file.py` is the way in, and the other files each hold one part of the format."""
