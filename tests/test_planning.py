@@ -122,8 +122,8 @@ def test_the_budget_can_be_changed(evidence):
     net = grid(7)
     peak = jbn.plan(net).peak_bytes
     with pytest.raises(jbn.IntractableError, match="memory_budget"):
-        jbn.marginals(net, evidence, memory_budget=peak // 10)
-    tight = jbn.marginals(net, evidence, memory_budget=2 * peak)
+        jbn.marginals(net, evidence, memory_budget=1000)
+    tight = jbn.marginals(net, evidence, memory_budget=peak // 3)
     assert_allclose(tight["6_6"], jbn.marginals(net, evidence, memory_budget=math.inf)["6_6"], rtol=1e-6)
 
 

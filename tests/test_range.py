@@ -9,7 +9,7 @@ from models import binary, chain
 from numpy.testing import assert_allclose
 
 import jbn
-from jbn._engine import dense, sizing
+from jbn._engine import dense, sizing, tiling
 
 
 def swinging(stay=1.0):

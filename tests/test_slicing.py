@@ -67,12 +67,12 @@ def test_one_case_with_soft_evidence_and_a_joint(sliced):
     net = web(2)
     evidence = dict.fromkeys(net.variables[5:], 0) | {"C": jbn.Likelihood([0.5, 0, 0.2, 1])}
     joint = oracle.joint(net, net.encode(evidence))
-    found = jbn.marginals(net, evidence, memory_budget=BUDGET // 2)
+    found = jbn.marginals(net, evidence, memory_budget=BUDGET // 3)
     for v in "ABCDE":
         assert_allclose(found[v], oracle.over(net, joint, [v]) / joint.sum(), atol=1e-6)
     assert any(sliced)
-    found = jbn.query(net, ["E", "C"], evidence, memory_budget=BUDGET // 3)
-    assert_allclose(found.values, oracle.over(net, joint, "EC") / joint.sum(), atol=1e-6)
+    found = jbn.query(net, [*"ECABD"], evidence, memory_budget=BUDGET)
+    assert_allclose(found.values, oracle.over(net, joint, "ECABD") / joint.sum(), atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def run(task: Task, inputs: Inputs) -> tuple[Host, Host]:
 @lru_cache(maxsize=32)
 def _direct(problem: Problem, wrt: Source | None) -> tuple[Direct, Cost]:
     program = build_program(problem.tree, problem.sizes, problem.wanted(wrt), frozenset(problem.maximized))
-    cost = cost_of(program, with_fixed(problem.sizes, problem.sliced))
+    cost = cost_of(program, with_fixed(problem.sizes, problem.sliced), compiled=False)
     return Direct(program, problem.wanted(wrt), bool(problem.maximized)), cost
 
 

@@ -16,6 +16,9 @@ BYTES_PER_ENTRY = 26
 """8 in plain arithmetic, 12 in wide, and 6 for the maps from entries to slots."""
 _BYTES_PER_TERM = 12
 _BYTES_PER_OPERAND_ENTRY = 16
+_BYTES_PER_WIDE_ENTRY = 12
+_COPIES_IN_NUMPY = 3
+"""The temporaries of a step in wide arithmetic, over its operands and result."""
 
 MAX_ENTRIES = 2**31 - 1
 """Entries are addressed by 32-bit integers."""
@@ -37,7 +40,8 @@ class Cost(NamedTuple):
     peak_bytes: int
 
 
-def cost_of(program: Program, sizes: Sequence[int]) -> Cost:
+def cost_of(program: Program, sizes: Sequence[int], compiled: bool = True) -> Cost:
+    """A program that is not `compiled` runs in NumPy, and needs no index tables."""
     entries = [size_of(scope, sizes) for scope in program.scopes]
     operations = terms = largest_step = 0
     for out, (_, a, b) in enumerate(program.steps, program.num_leaves):
@@ -46,4 +50,6 @@ def cost_of(program: Program, sizes: Sequence[int]) -> Cost:
         terms += min(count, MAX_TERMS)
         largest_step = max(largest_step, entries[a] + entries[b] + entries[out])
     peak = BYTES_PER_ENTRY * sum(entries) + _BYTES_PER_TERM * terms + _BYTES_PER_OPERAND_ENTRY * largest_step
+    if not compiled:
+        peak = _BYTES_PER_WIDE_ENTRY * (sum(entries) + _COPIES_IN_NUMPY * largest_step)
     return Cost(operations, sum(entries), peak)

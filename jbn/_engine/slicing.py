@@ -24,7 +24,9 @@ def with_fixed(sizes: Sequence[int], variables: Collection[int]) -> list[int]:
     return [1 if v in variables else size for v, size in enumerate(sizes)]
 
 
-def choose_sliced(program: Program, sizes: Sequence[int], budget: int, maximized: Scope = ()) -> Scope | None:
+def choose_sliced(
+    program: Program, sizes: Sequence[int], budget: int, maximized: Scope, compiled: bool
+) -> Scope | None:
     """Variables whose slices fit the budget, or None if they would take more than `MAX_OPERATIONS`.
 
     A sum inside a maximum cannot be split, so with `maximized` only those are sliced.
@@ -33,7 +35,7 @@ def choose_sliced(program: Program, sizes: Sequence[int], budget: int, maximized
     sliced: list[int] = []
     while True:
         now = with_fixed(sizes, sliced)
-        cost, overhead = cost_of(program, now), _OPERATIONS_PER_STEP * len(program.steps)
+        cost, overhead = cost_of(program, now, compiled), _OPERATIONS_PER_STEP * len(program.steps)
         if (cost.operations + overhead) * size_of(sliced, sizes) > MAX_OPERATIONS or whole_leaves > budget:
             return None
         if cost.peak_bytes + whole_leaves <= budget and cost.entries <= MAX_ENTRIES:

@@ -180,7 +180,7 @@ def _planned(structure: Structure, question: Question, pattern: Pattern) -> _Pla
 @lru_cache(maxsize=128)
 def _sliced(structure: Structure, question: Question, pattern: Pattern) -> Scope:
     planned = _planned(structure, question, pattern)
-    return slices_that_fit(planned.program, planned.sizes, question, question.maximized)
+    return slices_that_fit(planned.program, planned.sizes, question, question.maximized, compiled=True)
 
 
 def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple[list[int], dict[Source, list[Leaf]]]:

@@ -42,7 +42,7 @@ class Plan:
     operations: int
     """The multiplications of the upward and downward passes."""
     peak_bytes: int
-    """An estimate of the memory that the plan needs."""
+    """An estimate of the memory that the plan needs when compiled. One concrete case takes less."""
     width: int
     """One less than the variables of the largest cluster. It counts the auxiliary ones, which are not listed."""
     groups: tuple[ContinuousGroup, ...] = ()

@@ -166,14 +166,16 @@ def check_cost(cost: Cost, budget: int) -> None:
         raise OverBudget(f"{cost.entries:,} table entries where jbn can address {MAX_ENTRIES:,}")
 
 
-def slices_that_fit(program: Program, sizes: Sequence[int], question: Question, maximized: Scope) -> Scope:
+def slices_that_fit(
+    program: Program, sizes: Sequence[int], question: Question, maximized: Scope, *, compiled: bool
+) -> Scope:
     """The variables to slice on, which are none if the program fits the budget as it is."""
     try:
-        check_cost(cost_of(program, sizes), question.budget)
+        check_cost(cost_of(program, sizes, compiled), question.budget)
     except OverBudget as error:
         if not question.may_slice:
             raise
-        if (sliced := choose_sliced(program, sizes, question.budget, maximized)) is None:
+        if (sliced := choose_sliced(program, sizes, question.budget, maximized, compiled)) is None:
             raise OverBudget(f"{error}, or in slices over 2^{MAX_OPERATIONS.bit_length() - 1} operations") from None
         return sliced
     return ()

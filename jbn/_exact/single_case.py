@@ -167,7 +167,9 @@ def _prepared(
     check_order(searched)
     tree = contraction_tree(leaves, sizes, searched, runs=1, keep_order=question.keeps_order)
     program = build_program(tree, sizes, wanted, frozenset(maximized))
-    return Direct(program, wanted, bool(maximized)), slices_that_fit(program, sizes, question, maximized)
+    return Direct(program, wanted, bool(maximized)), slices_that_fit(
+        program, sizes, question, maximized, compiled=False
+    )
 
 
 @lru_cache(maxsize=64)
