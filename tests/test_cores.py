@@ -1,5 +1,6 @@
 """Work that is cut up for threads gives what it gives whole."""
 
+import jax
 import numpy as np
 import optax
 import pytest
@@ -9,6 +10,14 @@ import jbn
 from jbn._learning import tallies, threads
 
 NET = jbn.examples.student()
+
+
+def test_threads_get_float64_tables_after_a_trace_has_seen_them():
+    data = cases(NET, 9)
+    expected = jbn.log_prob(NET, data)
+    traced = jax.jit(lambda rows: jbn.fit_em(NET, rows, max_steps=1)).trace(data)
+    assert_identical(jbn.log_prob(NET, data), expected)
+    del traced  # until here it has held on to the tables
 
 
 def test_counting(monkeypatch):

@@ -127,7 +127,8 @@ class _Worker:
         self._mesh = mesh
         self._capacity = capacity
         self._by_case = kernel.task.by_case()
-        self._inputs = jax.tree.map(lambda x, by_case: x if by_case else jax.device_put(x), inputs, self._by_case)
+        # A new view, since JAX 0.10 would reuse the float32 form of an array that a trace without x64 has seen.
+        self._inputs = jax.tree.map(lambda x, c: x if c else jax.device_put(x.view()), inputs, self._by_case)
         self._tables = _device_tables(kernel.lowered)
         self._workspaces: dict[Kernel, Number] = {}
 

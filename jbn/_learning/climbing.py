@@ -89,7 +89,8 @@ def _best_of_starts(
     with jax.core.eval_context():
         facts = iterative.agreed_facts(found, "fit_em", (alpha, priors), key, (max_steps, tol, restarts, held), path)
         runs = (
-            _Run(Point(np.asarray(x, np.float64), own, flat), np.zeros(0), False, np.zeros(0)) for x, flat in points
+            _Run(Point(np.array(x, np.float64), own, np.array(flat)), np.zeros(0), False, np.zeros(0))
+            for x, flat in points
         )
         best = _best_run(steps, runs, settings, Checkpoint(path, facts) if path else None)
     iterative.report_impossible(best.impossible_rows, False)
