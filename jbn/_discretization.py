@@ -96,7 +96,7 @@ def discretize(
 def _table(source: Evidence, continuous: Mapping[str, object]) -> Data:
     if isinstance(source, Data):
         return source
-    if is_stream(source) or type(source).__module__.startswith("jbn."):
+    if type(source).__module__.startswith("jbn.") or is_stream(source):
         raise wrong_kind("discretize takes one table, or a Network", source)
     names = [spellings(header)[0] for header, _ in named_columns(source)]
     data = read_columns(source, names, dict.fromkeys(continuous)).data
