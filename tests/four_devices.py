@@ -1,17 +1,22 @@
 """Four virtual devices against one. They must exist before JAX starts, so `test_mesh.py` runs this file on its own."""
 
 import re
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from fits import assert_close, assert_identical, cases, descent, em, sequences
+from fits import ADAM, assert_close, assert_identical, cases, descent, em, sequences
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jbn
+from jbn._devices import from_host
 from jbn._engine import tiling
+from jbn._learning.descent import _descend
+from jbn._learning.objective import Objective, RowLoss
+from jbn._learning.spreading import spread
 
 NET = jbn.examples.sprinkler()
 AUTO = jax.make_mesh((4,), ("x",), (AxisType.Auto,))
@@ -49,6 +54,7 @@ def test_only_the_gradient_crosses_devices(mesh):
     assert_close(compiled(NET, sharded(data, mesh)), score(NET, data))
 
 
+@pytest.mark.big
 def test_posteriors_stay_with_their_cases():
     net = jbn.examples.harvest()
     data = cases(net, 8)
@@ -76,12 +82,46 @@ def test_inside_the_callers_shard_map():
     assert_close(jax.jit(mapped)(NET, data), score(NET, data))
 
 
+@pytest.mark.big
 def test_sequences():
     dbn = jbn.examples.umbrella()
     data = dbn.encode(sequences(4))
     compiled = jax.jit(jbn.dynamic.smooth).lower(dbn, sharded(data, EXPLICIT)).compile()
     assert not collectives(compiled)
     assert_close(compiled(dbn, sharded(data, EXPLICIT)), jbn.dynamic.smooth(dbn, data))
+
+
+@pytest.mark.big
+def test_sequences_inside_the_callers_shard_map():
+    dbn = jbn.examples.umbrella()
+    data, slopes = dbn.encode(sequences(4)), jax.grad(lambda *both: jbn.dynamic.log_prob(*both).sum())
+    mapped = jax.shard_map(slopes, mesh=AUTO, in_specs=(P(), P("x")), out_specs=P())
+    assert_close(jax.jit(mapped)(dbn, data), slopes(dbn, data))
+
+
+@pytest.mark.big
+def test_sequences_in_fits():
+    dbn, data = jbn.examples.umbrella(), sequences(6)
+    expected = jbn.dynamic.fit_em(dbn, data, max_steps=3), jbn.dynamic.fit_gradient(dbn, data, ADAM, num_steps=3)
+    with jax.set_mesh(EXPLICIT):
+        found = jbn.dynamic.fit_em(dbn, data, max_steps=3), jbn.dynamic.fit_gradient(dbn, data, ADAM, num_steps=3)
+    assert_close(found, expected)
+
+
+@pytest.mark.big
+@pytest.mark.parametrize("sizes", [None, (16, 51)])
+def test_no_row_of_a_gradient_fit_leaves_its_device(sizes):
+    objective, params = Objective(NET, None, 51.0, RowLoss((), 2**30), ()), NET.unconstrain()
+    with from_host(AUTO):
+        objective, rows = spread(objective, cases(NET, 51), None, 51)
+    steps = _descend.lower(objective, ADAM, sizes, 4, jax.random.key(0), rows, (params, ADAM.init(params)), 0, 4)
+    assert collectives(steps.compile()) == {"all-reduce"}
+
+
+@pytest.mark.big
+def test_enumeration_inside_the_callers_shard_map():
+    data, ask = cases(NET, 12), partial(jbn.log_prob, NET, method="enumeration")
+    assert_close(jax.jit(jax.shard_map(ask, mesh=AUTO, in_specs=P("x"), out_specs=P("x")))(data), ask(data))
 
 
 def test_counts_are_exact():
@@ -101,7 +141,7 @@ def test_counting_under_jit():
 
 
 @pytest.mark.filterwarnings("ignore::jbn.FitWarning")
-@pytest.mark.parametrize("fit", [em, descent])
+@pytest.mark.parametrize("fit", [em, pytest.param(descent, marks=pytest.mark.big)])
 def test_fits(fit):
     """With uneven parts, weights and impossible rows."""
     data, weights = cases(NET, 51), np.random.default_rng(0).random(51)

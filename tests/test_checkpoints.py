@@ -49,7 +49,7 @@ def saves(monkeypatch):
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
-@pytest.mark.parametrize(("fit", "survived"), [(em, 9), (descent, 2)])
+@pytest.mark.parametrize(("fit", "survived"), [(em, 9), pytest.param(descent, 2, marks=pytest.mark.big)])
 def test_resuming_after_a_kill_in_the_middle_of_a_save(fit, survived, tmp_path, saves):
     path = tmp_path / "fit"
     ended = subprocess.run([sys.executable, "-c", KILLED, fit.__name__, str(survived), path], cwd=Path(__file__).parent)

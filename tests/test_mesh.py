@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from fits import cases
 
 import jbn
@@ -34,8 +35,9 @@ def finish(*processes):
     assert not any(process.returncode for process in processes), "\n".join(outputs)
 
 
-def test_four_devices():
-    finish(start("-m", "pytest", "-q", "-p", "no:cacheprovider", HERE / "four_devices.py", devices=4))
+@pytest.mark.parametrize("marks", ["not big", pytest.param("big", marks=pytest.mark.big)])
+def test_four_devices(marks):
+    finish(start("-m", "pytest", "-q", "-m", marks, "-p", "no:cacheprovider", HERE / "four_devices.py", devices=4))
 
 
 def test_two_processes(tmp_path):

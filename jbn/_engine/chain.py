@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import log_of
+from jbn._devices import varying_with
 from jbn._engine.backtracking import maximizing_steps
 from jbn._engine.logarithms import arranged, log_sum, peak_of, run_program
 from jbn._engine.ordering import Order, Scope, search_order
@@ -119,7 +120,7 @@ def _states(message: jax.Array) -> tuple[int, ...]:
 def scan_steps(step: Callable[[Any, Any], Any], carry: Any, inputs: Any, reverse: bool = False) -> Any:
     """Scan over time. A single step runs as a plain call, so its carry may change shape."""
     if len(jax.tree.leaves(inputs)[0]) > 1:
-        return lax.scan(jax.checkpoint(step, prevent_cse=False), carry, inputs, reverse=reverse)
+        return lax.scan(jax.checkpoint(step, prevent_cse=False), varying_with(carry, inputs), inputs, reverse=reverse)
     carry, outputs = step(carry, jax.tree.map(lambda x: x[0], inputs))
     return carry, jax.tree.map(lambda x: x[None], outputs)
 
