@@ -168,7 +168,7 @@ CALLS = {
     "dynamic.sample": lambda m, g: dynamic.sample(g.key, m, 3),
     "dynamic.particle_filter": lambda m, g: dynamic.particle_filter(g.key, m, _seen(g), 8),
     "dynamic.unroll": lambda m, g: dynamic.unroll(m, 2),
-    "dynamic.fit_em": lambda m, g: dynamic.fit_em(m, _seen(g), max_steps=1, **QUIET).network,
+    "dynamic.fit_em": lambda m, g: dynamic.fit_em(m, _seen(g), prior=PRIOR, max_steps=1, **QUIET).network,
     "dynamic.fit_gradient": lambda m, g: dynamic.fit_gradient(m, _seen(g), SGD, num_steps=1, **QUIET).network,
     "independence.dependence": lambda m, g: independence.dependence(m, "A", "B", evidence=g.case),
     "independence.independent": lambda m, g: independence.independent(m, "A", "B", evidence=g.case),

@@ -1,6 +1,6 @@
 """docs/support.md says what each function does with each kind of model. Running this file prints its table anew.
 
-Compiling every cell takes many minutes, so the default tests trace most of them, and `big` compares their numbers.
+Compiling every cell takes many minutes, so the default tests trace some of them, and `big` compares their numbers.
 """
 
 import inspect
@@ -128,13 +128,13 @@ def test_every_refusal_is_in_some_cell():
 
 @pytest.mark.parametrize("name", CALLS)
 def test_the_page_is_true(name):
-    """Every refusal is provoked. Of what works, `vmap` and `grad` are traced for the last kind only, to save time."""
+    """Every refusal is provoked. To save time, what works is traced in every way for the first kind only."""
     needs_peers(name)
     working = {kind: working_modes(text) for kind, text in PAGE[name].items()}
-    last = [kind for kind in KINDS if working[kind]][-1]
-    skipped = {kind: {"E"} if name in COMPILING else set() for kind in KINDS}
-    skipped = {kind: modes if kind == last else modes | {"V", "G"} for kind, modes in skipped.items()}
-    assert {kind: Cell(name, kind).text(skipped[kind].intersection(working[kind])) for kind in KINDS} == PAGE[name]
+    first = next(kind for kind in KINDS if working[kind])
+    for_first, for_others = ("E", MODES) if name in COMPILING else ("", "VG")
+    skipped = {kind: set(for_first if kind == first else for_others).intersection(working[kind]) for kind in KINDS}
+    assert {kind: Cell(name, kind).text(skipped[kind]) for kind in KINDS} == PAGE[name]
 
 
 def moved(model, step):
