@@ -65,6 +65,7 @@ def test_posteriors_stay_with_their_cases():
     assert_close(found, jbn.marginals(net, data), 1e-3)
 
 
+@pytest.mark.big
 def test_an_uneven_batch_under_vmap_and_grad():
     data = cases(NET, 7)
 
@@ -133,6 +134,7 @@ def test_counts_are_exact():
         assert_close(jbn.fit(NET, data, weights=weights), expected[1], 1e-6)
 
 
+@pytest.mark.big
 def test_counting_under_jit():
     data = cases(NET, 100, missing=0)
     compiled = jax.jit(jbn.fit).lower(NET, sharded(data, EXPLICIT)).compile()

@@ -79,6 +79,7 @@ OTHERS = {
 }
 
 
+@pytest.mark.big
 @pytest.mark.parametrize("name", OTHERS)
 def test_resuming_other_fits(name, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
@@ -98,7 +99,7 @@ def test_resuming_other_fits(name, tmp_path, monkeypatch):
         (em, {"key": jax.random.key(1)}, "the key"),
         (em, {"restarts": 1}, "the settings"),
         (descent, {"optimizer": optax.adam(0.06)}, "the loss or the optimiser"),
-        (descent, {"optimizer": optax.sgd(0.05)}, "in the optimiser"),
+        pytest.param(descent, {"optimizer": optax.sgd(0.05)}, "in the optimiser", marks=pytest.mark.big),
     ],
 )
 def test_the_checkpoint_of_another_fit_is_left_alone(fit, change, cause, tmp_path):
