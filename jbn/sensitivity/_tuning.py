@@ -113,7 +113,10 @@ def smallest_change(
             "Ask for a nearer value, or change several entries."
         )
     entry = xp.where(feasible, sizes, np.inf).argmin()
-    old, step = xp.asarray(old), xp.where(feasible.any(), steps[entry], np.nan)
+    # The chosen step is worked out alone, since the infinite steps of other entries would make a gradient NaN.
+    old, divisor = xp.asarray(old), slopes[entry] - gap * growth[entry]
+    step = xp.clip(gap / xp.where(divisor == 0, 1, divisor), -old[entry], xp.asarray(rest)[entry])
+    step = xp.where(feasible.any(), step, np.nan)
     moved = with_entry_moved(rows, old, rest, entry, step)
     before, after, entries = (to_device(xp.asarray(x, net._dtype)) for x in (old[entry], moved[entry], moved))
     return Change(before, after, Network(entries, structure), to_device(xp.asarray(entry, np.int32)))
