@@ -15,6 +15,7 @@ _CASES = {"alarm": 400_000, "pathfinder": 8_192, "andes": 4_096}
 _SIZES = {
     "marginals": _CASES,
     "marginals, jitted": _CASES,
+    "marginals, jitted on a mesh": _CASES,
     "sample": {"alarm": 4_000_000, "andes": 600_000},
     "EM step": {"alarm": 200_000, "andes": 2_048},
 }
@@ -34,13 +35,16 @@ def measure(report: Report, only: Sequence[str] | None) -> None:
 
 def _seconds(work: str, name: str, rows: int) -> float:
     """The median of five warm calls."""
+    if work.endswith("mesh"):
+        jax.config.update("jax_num_cpu_devices", len(os.sched_getaffinity(0)))
+        jax.set_mesh(jax.make_mesh((jax.device_count(),), ("cases",), (jax.sharding.AxisType.Auto,)))
     net = jbn.read(network_file(name))
     call = {
         "marginals": partial(jbn.marginals, net),
         "marginals, jitted": jax.jit(partial(jbn.marginals, net)),
         "sample": lambda key: jbn.sample(key, net, rows),
         "EM step": partial(jbn.fit_em, net, prior=jbn.Dirichlet(1.0), max_steps=1, progress=False),
-    }[work]
+    }[work.removesuffix(" on a mesh")]
     if work == "sample":
         given = jax.random.key(0)
     else:

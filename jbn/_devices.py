@@ -31,6 +31,11 @@ def is_alone() -> bool:
     return bool(jax.device_count() == 1)
 
 
+ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+"""Compiler options for what each of several threads runs on a CPU. XLA would hand parts of its operations to other
+cores, which are busy, and wait for them. Only an outermost `jit` takes options."""
+
+
 def mesh_for(*arrays: Any) -> Any:
     """The mesh to share work on these arrays over: that of `jax.set_mesh`, or else the one that they are sharded on.
 

@@ -66,8 +66,7 @@ def run(task: Task, inputs: Inputs) -> tuple[Host, Host]:
         if assignment:
             gradient[case] = [assignment[v] for v in problem.maximized]
         elif adjoints:
-            parts = [np.broadcast_to(adjoint, leaf.shape) for adjoint, leaf in zip(adjoints, ones, strict=False)]
-            gradient[case] = np.concatenate(parts, axis=None) * inputs.scale[case]
+            gradient[case] = np.concatenate(adjoints, axis=None) * inputs.scale[case]
 
     with ThreadPoolExecutor(max(1, min(num_cores(), problem.budget // cost.peak_bytes))) as pool:
         list(pool.map(one_case, range(len(value))))

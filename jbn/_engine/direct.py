@@ -2,9 +2,7 @@
 
 import itertools
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -51,7 +49,6 @@ class _Matrix(NamedTuple):
 
 
 class _Product(NamedTuple):
-    swap: bool
     left: _Matrix
     right: _Matrix
     made: Scope
@@ -95,10 +92,9 @@ class Direct:
     ) -> Result:
         """Run with variables fixed at their `codes`, once for each configuration of the other ones of `sliced`.
 
-        A slice whose total is zero adds no gradient, so one is right only at the entries that are not zero.
+        A slice whose total is zero adds no gradient, so one is right only at the entries that are not zero. Gradients
+        have the whole shapes of their leaves.
         """
-        if not codes and not sliced:
-            return self.run(sizes, leaves)
         scopes, free = self.program.scopes, [v for v in sliced if v not in codes]
         narrow, whole = with_fixed(sizes, {*codes, *free}), itertools.repeat(slice(None))
         log_total, assignment = -math.inf, dict[int, int]()
@@ -137,30 +133,15 @@ class Direct:
                 tensors.append(np.einsum(left, labels[0], right, labels[1], labels[2]))
             else:
                 if not (product := self._products.get(out)):
-                    product = self._products[out] = self._product(a, b, out)
+                    product = self._products[out] = _product(scopes[a], scopes[b], scopes[out])
                 tensors.append(_contract(arithmetic, op, left, right, product, sizes))
         return tensors
 
-    def _product(self, a: int, b: int, out: int) -> _Product:
-        """Matrices are slow to pick out of a stack that runs along the last axis, so no result is laid out that way."""
-        scopes = self.program.scopes
-        axes = matrix_axes(scopes[a], scopes[b], scopes[out])
-        stacked = {v for other, made in self._uses[out] for v in scopes[other] if v in scopes[made]}
-        swap = not stacked.isdisjoint(axes.columns[-1:]) and stacked.isdisjoint(axes.rows[-1:]) and bool(axes.rows)
-        stack, rows, inner, columns = axes._replace(rows=axes.columns, columns=axes.rows) if swap else axes
-        left, right = (scopes[b], scopes[a]) if swap else (scopes[a], scopes[b])
-        made = stack + rows + columns
-        matrices = _Matrix.of(left, stack, rows, inner), _Matrix.of(right, stack, inner, columns)
-        return _Product(swap, *matrices, made, tuple(map(made.index, scopes[out])))
 
-    @cached_property
-    def _uses(self) -> dict[int, list[tuple[int, int]]]:
-        """For each tensor, the partner and the result of each step that reads it."""
-        uses = defaultdict(list)
-        for out, (_, a, b) in enumerate(self.program.steps, self.program.num_leaves):
-            uses[a].append((b, out))
-            uses[b].append((a, out))
-        return uses
+def _product(a: Scope, b: Scope, out: Scope) -> _Product:
+    stack, rows, inner, columns = matrix_axes(a, b, out)
+    left, right, made = _Matrix.of(a, stack, rows, inner), _Matrix.of(b, stack, inner, columns), stack + rows + columns
+    return _Product(left, right, made, tuple(map(made.index, out)))
 
 
 def _contract(
@@ -169,8 +150,6 @@ def _contract(
     def shaped(x: Host) -> Host:
         return x.reshape([*map(sizes.__getitem__, product.made)]).transpose(product.order)
 
-    if product.swap:
-        left, right = right, left
     if arithmetic is _PLAIN and op is Op.SUM:
         left, right = product.left(left, sizes), product.right(right, sizes)
         return shaped(left * right if right.shape[1] == 1 else left @ right)

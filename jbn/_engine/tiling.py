@@ -8,7 +8,7 @@ takes its part of a traced batch or of a chunk.
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._devices import AnyMesh, local_part, mesh_for, num_cores, over_rows
+from jbn._devices import ONE_CORE, AnyMesh, local_part, mesh_for, num_cores, over_rows
 from jbn._engine.arithmetic import Number
 from jbn._engine.kernel import Inputs, Kernel, Outputs, Task
 from jbn._engine.lowering import Lowered, Tables
@@ -168,7 +168,8 @@ def _compiled(kernel: Kernel) -> tuple[Any, Any]:
         start = outputs if isinstance(outputs, Outputs) else kernel.blank(inputs, outputs)
         return kernel.sweep(tables, inputs, workspace, start)
 
-    return jax.jit(kernel.workspace), jax.jit(sweep, donate_argnames="workspace")
+    jit = partial(jax.jit, compiler_options=ONE_CORE if kernel.on_cpu else None)
+    return jit(kernel.workspace), jit(sweep, donate_argnames="workspace")
 
 
 _compiled_on_mesh = jax.jit(run_on_mesh, static_argnums=(0, 2, 3))

@@ -79,7 +79,9 @@ def answer_case(model: Expansion, case: Case, question: Question) -> tuple[float
             model.structure, _has_whole_order(model), tuple(scopes), len(probes), tuple(maximized), question
         )
         leaves = [np.ones([sizes[v] for v in scope]) for scope in ((), *probes)] + [factor[1] for factor in factors]
-        log_total, gradients, assignment = direct.run_given(sizes, leaves, {}, sliced)
+        log_total, gradients, assignment = (
+            direct.run_given(sizes, leaves, {}, sliced) if sliced else direct.run(sizes, leaves)
+        )
     log_total += math.fsum(map(math.log, constants))
 
     if question.maximized:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._devices import num_cores
+from jbn._devices import ONE_CORE, num_cores
 from jbn._learning.objective import Objective, update
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def threaded_steps(
     return steps
 
 
-@partial(jax.jit, static_argnums=1)
+@partial(jax.jit, static_argnums=1, compiler_options=ONE_CORE)
 def _one_part(objective: Objective, parts: int, params: jax.Array, rows: Any, chosen: jax.Array, number: int) -> Any:
     """The value and gradient of one part, scaled so that the mean over the parts is that of the whole."""
     size = -(-len(chosen) // parts)

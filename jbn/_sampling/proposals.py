@@ -1,13 +1,14 @@
 """The proposal of each method that draws independent samples."""
 
 from functools import partial
-from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, to_device
+from jbn._derivatives import refusing_derivative
 from jbn._errors import NEEDS_DIRECTION, ArgumentError
 from jbn._model.data import Data
 from jbn._model.expansion import Expansion
@@ -62,16 +63,11 @@ def ingredients(method: str, tables: Expansion, data: Data, memory_budget: float
     )
 
 
-@jax.custom_jvp
 def without_derivative(arrays: Any) -> Any:
-    return arrays
-
-
-@without_derivative.defjvp
-def _refuse_derivative(*_: object) -> NoReturn:
-    raise ArgumentError(
+    return refusing_derivative(
         "Samples have no derivative, since draws are discrete. Differentiate log_prob, marginals or query, "
-        "or give the sampler jax.lax.stop_gradient(net)."
+        "or give the sampler jax.lax.stop_gradient(net).",
+        arrays,
     )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, is_traced, to_device
-from jbn._devices import mesh_for, num_cores, over_rows
+from jbn._devices import ONE_CORE, mesh_for, num_cores, over_rows
 from jbn._engine.tiling import aligned_zeros
 
 CHUNK_DRAWS = 2**22
@@ -115,6 +115,9 @@ def _mapped(job: Job, mesh: Any, shape: tuple[int, ...], axes: int, shared: Any,
     return jax.tree.map(lambda x: _arranged(x, shape, axes), found)
 
 
+_on_one_core = jax.jit(_mapped, static_argnums=(0, 1, 2, 3), compiler_options=ONE_CORE)
+
+
 def _in_threads(job: Job, shared: Any, pieces: Any, draws: int, threads: int) -> Any:
     count = len(jax.tree.leaves(pieces)[0])
     rounds = -(-count // (threads * max(1, CHUNK_DRAWS // draws)))
@@ -124,7 +127,7 @@ def _in_threads(job: Job, shared: Any, pieces: Any, draws: int, threads: int) ->
         return jax.tree.map(lambda x: x.take(np.arange(start, start + length), 0, mode="clip"), pieces)
 
     # The caller's settings, such as x64, hold only in the caller's thread. So that is the one that compiles.
-    compiled, x64 = _mapped.lower(job, None, (length,), 1, shared, chunk(0)).compile(), jax.enable_x64.value
+    compiled, x64 = _on_one_core.lower(job, None, (length,), 1, shared, chunk(0)).compile(), jax.enable_x64.value
     found = jax.tree.map(lambda x: aligned_zeros((count, *x.shape[1:]), x.dtype), compiled.out_info)
 
     def run(start: int) -> None:
