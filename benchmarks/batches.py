@@ -33,12 +33,11 @@ def measure(report: Report, only: Sequence[str] | None) -> None:
     ratios = []
     for name in chosen(NETWORKS.split(), only):
         run = in_new_process(_run_jbn, name)
-        pyagrum, pgmpy = (
-            in_new_process(peers.fastest, engines, name, run.cases, run.answers).cases_per_second
-            if report.with_peers
-            else np.nan
-            for engines in (peers.pyagrum_engines, peers.pgmpy_engines)
-        )
+        pyagrum = pgmpy = np.nan
+        if report.with_peers:
+            given = name, run.cases, run.answers
+            pyagrum, _, checked = in_new_process(peers.fastest, peers.pyagrum_engines, *given)
+            pgmpy = in_new_process(peers.fastest, peers.pgmpy_engines, *given, checked).cases_per_second
         ratios.append(run.cases_per_second / pyagrum)
         report.row(name, *run[:2], pyagrum, pgmpy, ratios[-1], run.batch, run.setup_seconds)
         if name == "munin" and report.with_peers:

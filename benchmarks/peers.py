@@ -4,6 +4,7 @@ import gzip
 import logging
 import resource
 import signal
+import sys
 import tempfile
 import time
 import warnings
@@ -79,6 +80,8 @@ class Speed(NamedTuple):
     cases_per_second: float
     """NaN if no engine finished a case within its limits."""
     engine: str
+    checked: int = 0
+    """How many of the first cases that engine has agreed on."""
 
 
 def fastest(
@@ -86,13 +89,15 @@ def fastest(
     name: str,
     cases: Sequence[Case],
     expected: Sequence[Sequence[np.ndarray]],
+    confirmed: int = 0,
     *,
     seconds: float = 2,
     patience: int = 15,
 ) -> Speed:
     """Time each engine for about `seconds`, and check every answer. Call it in a process of its own.
 
-    An engine drops out when one case takes more than `patience` seconds or runs out of memory.
+    An engine drops out when one case takes more than `patience` seconds or runs out of memory, or when it differs on
+    one of the first `confirmed` cases, on which another peer agrees with jbn.
     """
 
     def give_up(*_: object) -> None:
@@ -111,12 +116,16 @@ def fastest(
                 times.append(time.perf_counter() - start)
                 signal.setitimer(signal.ITIMER_REAL, 0)
                 if not (gap := np.abs(np.concatenate(found) - np.concatenate(right)).max()) <= TOLERANCE:
-                    raise SystemExit(f"jbn and {label} differ by {gap:.2g} on {name}, given {case[1]}.")
+                    if len(times) > confirmed:
+                        raise SystemExit(f"jbn and {label} differ by {gap:.2g} on {name}, given {case[1]}.")
+                    print(f"{label} is off by {gap:.2g} on {name}, against jbn and the other peer.", file=sys.stderr)
+                    times.clear()
+                    break
                 if sum(times[1:]) > seconds or times[0] > seconds:
                     break
         except (TimeoutError, MemoryError):
             signal.setitimer(signal.ITIMER_REAL, 0)
             continue
-        warm = times[1:] or times
-        speeds.append(Speed(len(warm) / sum(warm), label))
+        if warm := times[1:] or times:
+            speeds.append(Speed(len(warm) / sum(warm), label, len(times)))
     return max(speeds, default=Speed(float("nan"), "none"))

@@ -8,6 +8,9 @@ import pytest
 
 from jbn._cli.app import main
 
+# test_mesh.py runs these in processes of their own.
+collect_ignore = ["four_devices.py", "one_of_two.py"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--optimize", action="store_true", help="let XLA optimise, which pays for tests marked `draws`")

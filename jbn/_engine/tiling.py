@@ -43,7 +43,8 @@ def run_traced(task: Task, inputs: Inputs, on_cpu: bool) -> tuple[jax.Array, jax
     def sweep(kernel: Kernel, outputs: Outputs) -> Outputs:
         return kernel.sweep(tables, inputs, kernel.workspace(tables, inputs), outputs)[1]
 
-    outputs = plain.blank(inputs, jnp.ones(cases, bool))
+    # The barrier keeps XLA from folding the search for busy tiles, which takes seconds on a large batch.
+    outputs = plain.blank(inputs, jax.lax.optimization_barrier(jnp.ones(cases, bool)))
     if cases:
         outputs = sweep(plain, outputs)
         wide = replace(plain, wide=True)

@@ -60,7 +60,7 @@ def fit_gradient(
     rows, or `batch_size` random ones, which needs a `key`. It takes all `num_steps`, and has converged if no
     derivative of the mean loss then exceeds `tol`. The other arguments are those of `fit_em`.
 
-    >>> import jbn, optax
+    >>> import jbn, numpy as np, optax
     >>> found = fit_gradient(jbn.DAG({"Toss": []}), {"Toss": [0, 1, 1, 1]}, optax.adam(0.1), num_steps=200)
     >>> print(found.converged, np.array(found.network.table("Toss")).round(2))
     True [0.25 0.75]
