@@ -82,7 +82,8 @@ def test_reference_networks(name, sampler):
     case = np.asarray(jbn.sample(KEY, net, 1).codes[0])
     step = len(case) // 2 + 1 if sampler in INDEPENDENT[:2] else 5
     evidence = {v: net.states(v)[code] for v, code in list(zip(net.variables, case, strict=True))[::step]}
-    samples = sampler(KEY, net, evidence, 100_000)
+    # On mildew only one weighted sample in forty counts, and a standard error needs many in each state.
+    samples = sampler(KEY, net, evidence, 1_000_000 if name == "mildew" else 100_000)
     assert samples.ok
     assert_marginals_near(samples.marginals(), jbn.marginals(net, evidence))
     for pair in net.dag.edges[:: len(net.dag.edges) // 3]:
