@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,9 +11,8 @@ import numpy as np
 import jbn
 from benchmarks import peers
 from benchmarks.measuring import Report, in_new_process, median_seconds, timed
-from benchmarks.networks import SHARED, labels_of
-
-_UAI = SHARED / "files" / "uai"
+from benchmarks.networks import labels_of
+from benchmarks.reference_data import reference_files
 
 
 def noisy_or(report: Report, only: Sequence[str] | None) -> None:
@@ -28,9 +28,9 @@ def noisy_or(report: Report, only: Sequence[str] | None) -> None:
 
 
 def competition(report: Report, only: Sequence[str] | None) -> None:
-    names = [path.name.removesuffix(".uai.MAR") for path in sorted(_UAI.glob("*.uai.MAR"))]
+    names = [path.name.removesuffix(".uai.MAR") for path in reference_files("files/uai/*.uai.MAR")]
     if not names:
-        print(f"\nThe UAI problems are skipped: set JBN_SHARED, since {_UAI} holds none.")
+        print("\nThe UAI problems are skipped: set JBN_SHARED, since files/uai holds none.")
         return
     header = "Problem", "jbn, first call", "jbn", "jbn, jitted", "pyAgrum", "pyAgrum / faster jbn"
     report.table("UAI 2014, seconds for all marginals", *header)
@@ -105,7 +105,7 @@ def _by_covering(priors: np.ndarray, positive: np.ndarray, negative: np.ndarray)
 
 
 def _solve(name: str) -> tuple[float, float, float, peers.Case, list[np.ndarray]]:
-    model = jbn.read(_UAI / f"{name}.uai")
+    model = jbn.read(_file(f"{name}.uai"))
     evidence = _evidence(name, model)
     first, found = timed(jbn.marginals, model, evidence)
     warm = median_seconds(partial(jbn.marginals, model), [evidence] * 5)
@@ -125,7 +125,7 @@ def _pyagrum(name: str, _: bool) -> Iterator[tuple[str, peers.Engine]]:
     """Its UAI reader has another order of axes, so it gets the factors directly, each scaled so as not to overflow."""
     import pyagrum
 
-    model, field = jbn.read(_UAI / f"{name}.uai"), pyagrum.MarkovRandomField()
+    model, field = jbn.read(_file(f"{name}.uai")), pyagrum.MarkovRandomField()
     for v in model.variables:
         field.add(pyagrum.LabelizedVariable(v, v, list(model.states(v))))
     tensors = {}
@@ -154,5 +154,9 @@ def _pyagrum(name: str, _: bool) -> Iterator[tuple[str, peers.Engine]]:
         yield f"Shafer-Shenoy, {threads}", partial(answer, engines)
 
 
+def _file(name: str) -> Path:
+    return reference_files(f"files/uai/{name}")[0]
+
+
 def _evidence(name: str, model: Any) -> dict[str, str]:
-    return labels_of(model, np.asarray(jbn.read_evidence(_UAI / f"{name}.uai.evid", model).codes))
+    return labels_of(model, np.asarray(jbn.read_evidence(_file(f"{name}.uai.evid"), model).codes))

@@ -12,7 +12,7 @@ import numpy as np
 import jbn
 from benchmarks import peers
 from benchmarks.measuring import Report, in_new_process, median_seconds
-from benchmarks.networks import SHARED, model_file
+from benchmarks.networks import model_file
 
 
 def prediction(report: Report, only: Sequence[str] | None) -> None:
@@ -28,7 +28,7 @@ def ecoli70() -> jbn.Network:
 
 
 def _file() -> Path:
-    return model_file(SHARED / "files" / "gaussian" / "ecoli70.json")
+    return model_file("files/gaussian/ecoli70.json")
 
 
 def _peer() -> Any:

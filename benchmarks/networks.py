@@ -3,34 +3,32 @@
 import gzip
 import importlib.util
 import json
-import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import jbn
-
-SHARED = Path(os.environ.get("JBN_SHARED", Path(__file__).parents[2] / "shared"))
+from benchmarks.reference_data import reference_files
 
 
 def network_file(name: str) -> Path:
-    return model_file(SHARED / "networks" / f"{name}.bif.gz")
+    return model_file(f"networks/{name}.bif.gz")
 
 
-def model_file(shared: Path) -> Path:
+def model_file(relative: str) -> Path:
     """pgmpy's copy of a file of the reference data, or without pgmpy that file."""
     if (package := importlib.util.find_spec("pgmpy")) and package.origin:
-        return Path(package.origin).parent / "utils" / "example_models" / shared.name
-    if not shared.exists():
-        raise SystemExit(f"{shared} is absent. Set JBN_SHARED to the reference data, or run: pip install '.[bench]'")
-    return shared
+        return Path(package.origin).parent / "utils" / "example_models" / Path(relative).name
+    if not (paths := reference_files(relative)):
+        raise SystemExit(f"{relative} is absent. Set JBN_SHARED to the reference data, or run: pip install '.[bench]'")
+    return paths[0]
 
 
 def reference_answers(name: str) -> list[dict[str, Any]]:
     """Five cases in float64, each with `evidence`, `log_evidence` and `marginals`. There are none without the data."""
-    path = SHARED / "answers" / f"{name}.json.gz"
-    return json.loads(gzip.decompress(path.read_bytes())) if path.exists() else []
+    paths = reference_files(f"answers/{name}.json.gz")
+    return json.loads(gzip.decompress(paths[0].read_bytes())) if paths else []
 
 
 def binary(rng: np.random.Generator, name: object, parents: list[object]) -> jbn.Node:

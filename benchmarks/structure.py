@@ -14,7 +14,8 @@ import numpy as np
 
 import jbn
 from benchmarks.measuring import Report, chosen, in_new_process, timed
-from benchmarks.networks import SHARED, network_file
+from benchmarks.networks import network_file
+from benchmarks.reference_data import reference_files
 from jbn import structure
 
 NETWORKS = ["alarm", "insurance", "hepar2", "win95pts", "andes"]
@@ -22,7 +23,7 @@ ROWS, SEEDS = 20_000, (0, 1, 2)
 PATIENCE = 60
 """The seconds that pgmpy gets for one table."""
 
-_SACHS = SHARED / "files" / "data" / "sachs.interventional.txt"
+_SACHS = "files/data/sachs.interventional.txt"
 
 
 def recommended(frame: Any, **options: Any) -> jbn.DAG:
@@ -134,12 +135,12 @@ def _check_scores(dag: jbn.DAG, frame: Any) -> None:
 def signalling(report: Report, only: Sequence[str] | None) -> None:
     if not chosen(["sachs"], only):
         return
-    if not _SACHS.exists():
+    if not (paths := reference_files(_SACHS)):
         print(f"\nThe Sachs data is skipped: set JBN_SHARED, since {_SACHS} is absent.")
         return
     import pandas as pd
 
-    frame, truth = pd.read_csv(_SACHS, sep="\t"), jbn.read(network_file("sachs"))
+    frame, truth = pd.read_csv(paths[0], sep="\t"), jbn.read(network_file("sachs"))
     numbers = frame.pop("INT")
     flags = {v: (numbers == i).to_numpy() for i, v in enumerate(frame, 1)}
     report.table("Sachs, against 17 edges", "Method", "Interventions", "Right", "Reversed", "Missing", "Extra")

@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import pytest
 
+from benchmarks.reference_data import reference_files
 from jbn._cli.app import main
 
 # test_mesh.py runs these in processes of their own.
@@ -14,6 +15,13 @@ collect_ignore = ["four_devices.py", "one_of_two.py"]
 
 def pytest_addoption(parser):
     parser.addoption("--optimize", action="store_true", help="let XLA optimise, which pays for tests marked `draws`")
+
+
+def pytest_sessionstart():
+    try:
+        reference_files("networks")
+    except FileNotFoundError as error:
+        raise pytest.UsageError(error) from None
 
 
 def pytest_configure(config):

@@ -1,21 +1,17 @@
 """Networks and cases that the tests share."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import jbn
-
-SHARED = Path(os.environ.get("JBN_SHARED", Path(__file__).parents[2] / "shared"))
+from benchmarks.reference_data import reference_files
 
 
 def shared(relative):
     """A file of the reference data, which is other people's and so is not part of the project."""
-    if not (SHARED / relative).exists():
+    if not (paths := reference_files(relative)):
         pytest.skip(f"{relative} is absent; set JBN_SHARED to the folder of reference data")
-    return SHARED / relative
+    return paths[0]
 
 
 def polars_frame(columns):

@@ -4,13 +4,14 @@ import jax
 import numpy as np
 import optax
 import pytest
-from models import SHARED, random_codes, shared
+from models import random_codes, shared
 from numpy.testing import assert_allclose
 
 import jbn
+from benchmarks.reference_data import reference_files
 
 KEY = jax.random.key(0)
-ANSWERED = sorted(path.stem for path in SHARED.glob("files/uai/*.uai.MAR"))
+ANSWERED = [path.stem for path in reference_files("files/uai/*.uai.MAR")]
 
 
 def random_model(seed, zeros=0.1):

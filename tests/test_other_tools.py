@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from kinds import pair
-from models import SHARED, shared
+from models import shared
 from scipy import stats
 
 import jbn
+from benchmarks.reference_data import reference_files
 
 SUFFIXES = {".bif", ".xml", ".bifxml", ".net", ".oobn", ".xdsl", ".uai", ".json"}
-FILES = sorted(str(path.relative_to(SHARED / "files")) for path in SHARED.glob("files/*/*") if path.suffix in SUFFIXES)
+FILES = [f"{path.parent.name}/{path.name}" for path in reference_files("files/*/*") if path.suffix in SUFFIXES]
 REFUSED = {
     "bif/agrum_dBN.bif": r"line \d+: 'lasubt_1' has a second probability block",
     "bif/dxpress_carpo.bif": r"line \d+: .* is defined by 'function max'",
