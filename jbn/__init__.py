@@ -1,11 +1,19 @@
 """Bayesian networks on JAX: exact, batched and differentiable."""
 
 import importlib
+import os
+import sys
 import typing
 
-from jbn._forks import watch_forks as _watch_forks
 
-_watch_forks()
+def _tell_runtime(event: str) -> None:
+    """A fork matters only once JAX is loaded, and importing jbn does not load it."""
+    if "jax" in sys.modules:
+        getattr(importlib.import_module("jbn._runtime.forks"), event)()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lambda: _tell_runtime("before_fork"), after_in_child=lambda: _tell_runtime("after_fork"))
 
 # The public names load on first use, so that `jbn --help` does not wait for JAX. These namespaces load apart from the
 # rest, since what they import is slow or optional.

@@ -64,6 +64,7 @@ from jbn._model.network import Network
 from jbn._model.nodes import network
 from jbn._model.propositions import Is, Proposition
 from jbn._model.ranking import Ranking
+from jbn._runtime.caches import clear_caches
 from jbn._sampling.blanket import blanket_posterior
 from jbn._sampling.estimates import Estimate, JointEstimate
 from jbn._sampling.gibbs import gibbs
@@ -137,6 +138,7 @@ __all__ = [
     "UnknownVariableError",
     "blanket_posterior",
     "causal",
+    "clear_caches",
     "convert",
     "decision",
     "discretize",

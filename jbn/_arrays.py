@@ -9,18 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jbn import _forks
-
 Host: TypeAlias = NDArray[Any]
 """A NumPy array."""
 
 AnyArray: TypeAlias = Any
 """A NumPy array, a JAX array or a tracer."""
-
-_COPIED_AT_ONCE = 2**16
-"""The bytes up to which XLA surely copies an array in the calling thread. It hands larger ones to its own threads."""
-
-_forks.watch_compiling()
 
 
 def is_traced(*arrays: object) -> bool:
@@ -80,46 +73,6 @@ def real_array(value: object) -> AnyArray | None:
         return None
     real = array.dtype.kind in "fiub" or jnp.issubdtype(array.dtype, jnp.floating)
     return array if real else None
-
-
-def to_device(array: AnyArray) -> jax.Array:
-    """Make a JAX array that stays concrete even while a caller's function is being traced."""
-    if isinstance(array, jax.Array):
-        return array
-    is_large = getattr(array, "nbytes", 0) > _COPIED_AT_ONCE
-    with jax.core.eval_context():
-        placed: jax.Array = jax.device_put(_aligned(array) if is_large and _forks.is_stranded else array)
-    # A copy that is under way at a fork would never end in the child.
-    return placed.block_until_ready() if is_large else placed
-
-
-def _aligned(array: Host) -> Host:
-    """A copy that starts on a multiple of 64 bytes, which XLA on a CPU adopts without the help of a thread."""
-    dtype = jax.dtypes.canonicalize_dtype(array.dtype)
-    size = array.size * dtype.itemsize
-    room = np.empty(size + 64, np.uint8)
-    start = -room.ctypes.data % 64
-    copy: Host = room[start : start + size].view(dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
-def to_device_quickly(array: AnyArray) -> jax.Array:
-    """`to_device` in a third of the time, for a result of a call that itself takes microseconds.
-
-    The quick way commits the array to its device, so it is taken only where there is no other.
-    """
-    if isinstance(array, jax.Array) or not (sharding := _only_device()):
-        return to_device(array)
-    placed: jax.Array = jax.make_array_from_callback(array.shape, sharding, lambda _: array)
-    return placed
-
-
-@cache
-def _only_device() -> jax.sharding.Sharding | None:
-    first, *others = jax.devices()
-    is_plain = not others and first.platform == "cpu" and not _forks.is_stranded
-    return to_device(np.zeros(1, np.int8)).sharding if is_plain else None
 
 
 def float_dtype(*dtypes: Any) -> np.dtype[Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, log_of, namespace, safe_log, to_device
+from jbn._arrays import AnyArray, log_of, namespace, safe_log
 from jbn._engine.ordering import Scope
 from jbn._errors import ArgumentError, ModelError, listing
 from jbn._exact.joints import Joints, joints
@@ -24,6 +24,7 @@ from jbn._model.data import Data, Evidence
 from jbn._model.factor import Factor
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
+from jbn._runtime.placement import to_device
 
 __all__ = ["entropy", "kl_divergence", "mutual_information"]
 

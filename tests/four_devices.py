@@ -12,11 +12,11 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jbn
-from jbn._devices import from_host
 from jbn._engine import tiling
 from jbn._learning.descent import _descend
 from jbn._learning.objective import Objective, RowLoss
 from jbn._learning.spreading import spread
+from jbn._runtime.mesh import from_host
 
 NET = jbn.examples.sprinkler()
 AUTO = jax.make_mesh((4,), ("x",), (AxisType.Auto,))

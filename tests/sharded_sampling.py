@@ -60,7 +60,7 @@ def in_own_shard_map(run, key):
 
 
 def on_cores(cores, run, key):
-    with mock.patch.object(spreading, "num_cores", return_value=cores):
+    with mock.patch("jbn._runtime.threads.num_cores", return_value=cores):
         return run(key)
 
 

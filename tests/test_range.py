@@ -67,7 +67,8 @@ def test_derivatives():
 
 def test_a_long_chain_stays_in_plain_arithmetic(monkeypatch):
     wide = []
-    monkeypatch.setattr(tiling, "_compiled", lambda k, real=tiling._compiled: wide.append(k.wide) or real(k))
+    sweep = tiling._Worker._sweep
+    monkeypatch.setattr(tiling._Worker, "_sweep", lambda self, k, *rest: wide.append(k.wide) or sweep(self, k, *rest))
     net = chain(1500, flip=0.25)
     codes = np.tile(np.where(np.arange(1500) % 2, -1, np.arange(1500) // 2 % 2), (8, 1))
     found = jbn.marginals(net, net.from_codes(codes))

@@ -8,6 +8,7 @@ import abc
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -16,6 +17,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace, real_array
 from jbn._errors import IntractableError, ModelError
+from jbn._runtime.caches import cached_jit
 
 MAX_TABLE = 2**26
 """The most entries of a table that jbn makes from a compact form."""
@@ -122,7 +124,7 @@ def tabulate(cpd: CPD, sizes: tuple[int, ...]) -> AnyArray:
         return np.exp(np.asarray(log_table(cpd, sizes), np.float64))
 
 
-@jax.jit(static_argnums=1)
+@partial(cached_jit, static_argnums=1)
 def log_table(cpd: CPD, sizes: tuple[int, ...]) -> jax.Array:
     parents = jnp.indices(sizes[:-1], np.int32).reshape(len(sizes) - 1, math.prod(sizes[:-1])).T
     return jax.nn.log_softmax(jax.vmap(cpd.log_probs)(parents) * 1.0).reshape(sizes)

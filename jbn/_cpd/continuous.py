@@ -14,9 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
-from jbn._arrays import AnyArray, is_traced, namespace, real_array, to_device
+from jbn._arrays import AnyArray, is_traced, namespace, real_array
 from jbn._cpd.base import CPD, Bound, Family
 from jbn._errors import listing
+from jbn._runtime.placement import to_device
 
 
 class Kind(enum.IntEnum):

@@ -4,7 +4,6 @@ import itertools
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import jax
@@ -13,6 +12,7 @@ import numpy as np
 from jbn._arrays import AnyArray, Host, is_traced, namespace, real_array
 from jbn._cpd.base import CPD, Bound, Context, Family, Form, Link
 from jbn._errors import ArgumentError, Error, listing
+from jbn._runtime.caches import cached
 
 MAX_CALLS = 2**22
 """A function is called once for each combination of its arguments."""
@@ -162,7 +162,7 @@ def _apply(gate: str, positions: AnyArray, size: int) -> AnyArray:
     return reduced % 2 if gate == "xor" else namespace(reduced).minimum(reduced, size - 1)
 
 
-@lru_cache(maxsize=64)
+@cached
 def _step(gate: str, is_first: bool, states: int, size: int) -> Host:
     pairs = np.moveaxis(np.indices((1 if is_first else size, states)), 0, -1)
     step: Host = 1.0 * (_apply(gate, pairs[..., is_first * 1 :], size)[..., None] == np.arange(size))

@@ -5,14 +5,10 @@ evidence, which outweighs Python's cost for each step once the tables are large 
 """
 
 import math
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
 
-import jax
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._devices import num_cores
 from jbn._engine.direct import Direct
 from jbn._engine.kernel import Inputs, Task
 from jbn._engine.planning import Cost, cost_of
@@ -20,6 +16,9 @@ from jbn._engine.problem import Problem, Source
 from jbn._engine.program import build_program
 from jbn._engine.sizing import kernel_for
 from jbn._engine.slicing import with_fixed
+from jbn._runtime.caches import cached
+from jbn._runtime.threads import map_chunks, num_threads
+from jbn._runtime.xla import backend_is_cpu
 
 _HEAVY = 2**20
 """A plan with fewer entries is always compiled."""
@@ -32,7 +31,7 @@ _SLOT, _TERM, _BLOCK_TERM = 2.5, 0.1, 0.5
 def pays(task: Task, inputs: Inputs) -> bool:
     """Whether `run` can do this task on NumPy inputs, and sooner than the compiled engine."""
     problem = task.problem
-    if task.wrt not in (None, Source.INDICATORS) or problem.num_logs or jax.default_backend() != "cpu":
+    if task.wrt not in (None, Source.INDICATORS) or problem.num_logs or not backend_is_cpu():
         return False
     direct, cost = _direct(problem, task.wrt)
     if problem.sliced or cost.entries < _HEAVY or not len(inputs.codes):
@@ -68,12 +67,11 @@ def run(task: Task, inputs: Inputs) -> tuple[Host, Host]:
         elif adjoints:
             gradient[case] = np.concatenate(adjoints, axis=None) * inputs.scale[case]
 
-    with ThreadPoolExecutor(max(1, min(num_cores(), problem.budget // cost.peak_bytes))) as pool:
-        list(pool.map(one_case, range(len(value))))
+    map_chunks(one_case, range(len(value)), num_threads(problem.budget, cost.peak_bytes))
     return value, gradient
 
 
-@lru_cache(maxsize=32)
+@cached
 def _direct(problem: Problem, wrt: Source | None) -> tuple[Direct, Cost]:
     program = build_program(problem.tree, problem.sizes, problem.wanted(wrt), frozenset(problem.maximized))
     cost = cost_of(program, with_fixed(problem.sizes, problem.sliced), compiled=False)

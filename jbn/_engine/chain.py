@@ -17,12 +17,12 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import log_of
-from jbn._devices import varying_with
 from jbn._engine.backtracking import maximizing_steps
 from jbn._engine.logarithms import arranged, largest, log_sum, peak_of, run_program
 from jbn._engine.ordering import Order, Scope, search_order
 from jbn._engine.planning import MANY_RUNS, contraction_tree
 from jbn._engine.program import Program, build_program
+from jbn._runtime.mesh import varying_with
 
 _BEFORE, _AFTER, _FIRST_FACTOR = 1, 2, 3
 

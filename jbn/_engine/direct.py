@@ -15,6 +15,7 @@ from jbn._engine.ordering import Scope
 from jbn._engine.program import Op, Program, matrix_axes
 from jbn._engine.slicing import with_fixed
 from jbn._engine.tree import size_of
+from jbn._runtime.threads import check_cancelled
 
 _PLAIN, _WIDE = Plain(np), Wide(np)
 
@@ -100,6 +101,7 @@ class Direct:
         log_total, assignment = -math.inf, dict[int, int]()
         gradients = [np.zeros(leaves[leaf].shape) for leaf in self._wanted]
         for states in itertools.product(*(range(sizes[v]) for v in free)):
+            check_cancelled()
             fixed = {**codes, **dict(zip(free, states, strict=True))}
             cut = {v: slice(state, state + 1) for v, state in fixed.items()}
             windows: list[Any] = [(*map(cut.get, scope, whole), ...) for scope in scopes[: len(leaves)]]

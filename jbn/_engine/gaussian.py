@@ -5,7 +5,6 @@ Gram-Schmidt. No covariance is formed, so none can lose its rank to rounding, an
 """
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -15,7 +14,9 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, Host, held_constant, is_traced, matmul, namespace
-from jbn._devices import num_cores, varying_with
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.mesh import varying_with
+from jbn._runtime.threads import map_chunks, num_threads
 
 Spread: TypeAlias = Literal["nothing", "variances", "covariances"]
 
@@ -102,7 +103,7 @@ def condition(root: AnyArray, floors: AnyArray, seen: AnyArray, deviations: AnyA
     if cases <= 1:
         return _each(root, floors, seen, deviations, spread)
     if is_traced(seen):
-        routes = partial(_alike, spread=spread, full=True), partial(_in_tiles, spread=spread)
+        routes = partial(_alike, spread=spread, full=True), lambda *given: _in_tiles(*given, spread)
         found: Conditioned = lax.cond((seen == seen[:, :1]).all(), *routes, *arrays)
         return found
     if seen.shape[1] == 1:
@@ -126,7 +127,7 @@ def _alike(
     return Conditioned(matmul(deviations, swept.residuals.swapaxes(-1, -2)), *shared)
 
 
-@partial(jax.jit, static_argnames="spread")
+@partial(cached_jit, static_argnums=4)
 def _in_tiles(root: AnyArray, floors: AnyArray, seen: AnyArray, deviations: AnyArray, spread: Spread) -> Conditioned:
     """A tile stays in the cache, and reverse mode keeps the sweep of only one."""
     cases = seen.shape[1]
@@ -163,13 +164,12 @@ def _on_host(root: Host, floors: Host, seen: Host, deviations: Host, spread: Spr
             if whole is not None:
                 whole[:, :, rows] = part
 
-    with ThreadPoolExecutor(num_cores()) as pool:
-        list(pool.map(fill, pieces))
+    map_chunks(fill, pieces, num_threads(compiled=False))
     return found
 
 
 def _compiled(size: int, root: Host, floors: Host, seen: Host, deviations: Host, spread: Spread) -> Any:
     cases = seen.shape[1]
     padded = (np.pad(x, [(0, 0)] * (x.ndim - 2) + [(0, size - cases), (0, 0)]) for x in (seen, deviations))
-    with jax.core.eval_context(), jax.enable_x64(True):
-        return jax.tree.map(lambda x: np.asarray(x)[:, :, :cases], _in_tiles(root, floors, *padded, spread=spread))
+    with jax.enable_x64(True):
+        return jax.tree.map(lambda x: np.asarray(x)[:, :, :cases], _in_tiles(root, floors, *padded, spread))

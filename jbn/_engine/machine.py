@@ -12,16 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
 
 from jbn._engine.arithmetic import Jet, Number, Plain, at
 from jbn._engine.dense import Dense, Shape
 from jbn._engine.lowering import Lowered, Tables
 from jbn._engine.program import Op
 from jbn._engine.terms import ZERO_SLOT, Blocks
-
-_XLA_SPLITS_LOOPS = jax.__version_info__ < (0, 12)
-"""Whether the CPU runtime hands each operation of a loop to its thread pool, which costs more than a block does."""
+from jbn._runtime.xla import as_one_function, barrier
 
 _MAX_UNROLLED = 10
 
@@ -56,18 +53,6 @@ def run(lowered: Lowered, tables: Tables, jet: Jet, workspace: Number, parameter
         return workspace
 
     return lax.fori_loop(0, len(tables.stages) - 1, stage, workspace)
-
-
-def as_one_function(loop: Callable[..., Number], *arguments: Any) -> Number:
-    """Have XLA compile a loop as one native function, as it does by itself for loops over a few bytes.
-
-    That emitter aborts on a parameter that is never read. The barrier keeps constant arguments from being folded
-    into the loop, which would leave their parameters so.
-    """
-    if not _XLA_SPLITS_LOOPS:
-        return loop(*arguments)
-    result = jax.jit(loop)(*lax.optimization_barrier(arguments))
-    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
 
 def _item(array: Any, index: Any) -> Any:
@@ -138,7 +123,7 @@ def _run_dense(
 
     def piece(k: Any) -> Number:
         # The barrier has each operand gathered once, and not again for every product that it is part of.
-        a, b = lax.optimization_barrier((gather(source, left[k]), gather(workspace, right[k])))
+        a, b = barrier((gather(source, left[k]), gather(workspace, right[k])))
         pairs = ((at(a, np.s_[:, :, None, i]), at(b, np.s_[:, None, :, i])) for i in range(length))
         return reduce(jet.maximum if shape.maximize else jet.add, itertools.starmap(jet.multiply, pairs))
 

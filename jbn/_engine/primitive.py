@@ -20,11 +20,13 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jbn._arrays import AnyArray, is_traced, to_device
-from jbn._devices import leading_axes, mesh_for, varying_with
+from jbn._arrays import AnyArray, is_traced
 from jbn._engine.kernel import Inputs, Task
 from jbn._engine.problem import Source
 from jbn._engine.tiling import run_concrete, run_on_mesh, run_traced
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.mesh import leading_axes, mesh_for, varying_with
+from jbn._runtime.placement import to_device
 
 _engine = Primitive("jbn_contract")
 _engine.multiple_results = True
@@ -66,7 +68,7 @@ def _run(*operands: AnyArray, task: Task) -> list[jax.Array]:
     return [to_device(x) for x in run_concrete(task, _inputs([np.asarray(x) for x in operands]))]
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(cached_jit, static_argnums=0)
 def _staged(task: Task, operands: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
     return _bind(task, _inputs(operands))
 
@@ -162,7 +164,7 @@ def _batch(_: Any, operands: Sequence[Any], axes: Sequence[int | None], *, task:
     return [x.reshape(size, cases, *x.shape[1:]) for x in _bind(task, _inputs(folded))], (0, 0)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(cached_jit, static_argnums=(0, 1))
 def _one_by_one(task: Task, mapped: tuple[bool, ...], operands: list[jax.Array]) -> Any:
     """Map over what the cases of a tile share, such as the tables."""
 

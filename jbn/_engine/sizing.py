@@ -1,9 +1,8 @@
 """How wide blocks are and how many cases make a tile, which follows the backend."""
 
-from functools import lru_cache
-
 from jbn._engine.kernel import Kernel, Task
 from jbn._engine.lowering import lower
+from jbn._runtime.caches import cached
 
 # By whether the backend is a CPU. The figures for accelerators are guesses, and unmeasured.
 _BLOCK_WIDTH = {True: 8, False: 256}
@@ -13,7 +12,7 @@ _WORKSPACE_BYTES = {True: 2**29, False: 2**32}
 _FEW_CASES = 6
 """Up to this many cases run one at a time, which beats padding them to a tile."""
 
-_lower = lru_cache(maxsize=32)(lower)
+_lower = cached(lower)
 
 
 def kernel_for(task: Task, cases: int, on_cpu: bool, *, workspaces: int = 1) -> Kernel:

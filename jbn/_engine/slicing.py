@@ -4,13 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 from jbn._engine.ordering import Scope
 from jbn._engine.planning import BYTES_PER_ENTRY, MAX_ENTRIES, cost_of
 from jbn._engine.problem import Leaf, Problem, Source
 from jbn._engine.program import Program
 from jbn._engine.tree import Tree, size_of
+from jbn._runtime.caches import cached
 
 MAX_OPERATIONS = 2**36
 """Of all the slices of one case together, which is some minutes of a CPU core."""
@@ -54,7 +54,7 @@ def choose_sliced(
         sliced.append(max(gains, key=gains.__getitem__))
 
 
-@lru_cache(maxsize=32)
+@cached
 def one_slice(problem: Problem) -> Problem:
     """The problem of any one slice, for compiled code. The slice's states are the first columns of its codes.
 

@@ -6,9 +6,8 @@ takes its part of a traced batch or of a chunk.
 """
 
 import math
-from concurrent.futures import ThreadPoolExecutor
+import threading
 from dataclasses import replace
-from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -16,18 +15,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._devices import ONE_CORE, AnyMesh, local_part, mesh_for, num_cores, over_rows
 from jbn._engine.arithmetic import Number
 from jbn._engine.kernel import Inputs, Kernel, Outputs, Task
 from jbn._engine.lowering import Lowered, Tables
 from jbn._engine.problem import Source
 from jbn._engine.sizing import kernel_for
+from jbn._runtime.caches import cached, cached_jit
+from jbn._runtime.mesh import AnyMesh, local_part, mesh_for, over_rows
+from jbn._runtime.placement import aligned_zeros
+from jbn._runtime.threads import map_chunks, num_threads
+from jbn._runtime.xla import ONE_CORE, backend_is_cpu, barrier
 
 _CHUNK_ENTRIES = {True: 2**18, False: 2**24}
 """By whether the backend is a CPU."""
 
 _TERMS_PER_THREAD = 2**21
 """A thread takes a millisecond to start."""
+_TERMS_PER_CHUNK = 2**27
+"""About a tenth of a second on a CPU, so that Ctrl-C need not wait."""
 
 
 def run_traced(task: Task, inputs: Inputs, on_cpu: bool) -> tuple[jax.Array, jax.Array]:
@@ -44,7 +49,7 @@ def run_traced(task: Task, inputs: Inputs, on_cpu: bool) -> tuple[jax.Array, jax
         return kernel.sweep(tables, inputs, kernel.workspace(tables, inputs), outputs)[1]
 
     # The barrier keeps XLA from folding the search for busy tiles, which takes seconds on a large batch.
-    outputs = plain.blank(inputs, jax.lax.optimization_barrier(jnp.ones(cases, bool)))
+    outputs = plain.blank(inputs, barrier(jnp.ones(cases, bool)))
     if cases:
         outputs = sweep(plain, outputs)
         wide = replace(plain, wide=True)
@@ -52,13 +57,16 @@ def run_traced(task: Task, inputs: Inputs, on_cpu: bool) -> tuple[jax.Array, jax
     return outputs.value, outputs.gradient.astype(task.gradient_type(inputs).dtype)
 
 
-def _workers(kernel: Kernel, cases: int, cores: int) -> int:
+def _terms_per_case(kernel: Kernel) -> int:
+    problem = kernel.task.problem
+    return kernel.lowered.num_terms * math.prod(problem.sizes[v] for v in problem.sliced)
+
+
+def _threads(kernel: Kernel, cases: int) -> int:
     """How many cores have a whole tile to do, enough work to repay their start, and a workspace within the budget."""
-    task, lowered = kernel.task, kernel.lowered
-    each = 32 * lowered.num_slots * kernel.tile * 2 ** len(task.along)
-    slices = math.prod(task.problem.sizes[v] for v in task.problem.sliced)
-    worthwhile = cases * lowered.num_terms * slices // _TERMS_PER_THREAD
-    return max(1, min(cores, cases // kernel.tile, task.problem.budget // each, worthwhile))
+    workspace = 32 * kernel.lowered.num_slots * kernel.tile * 2 ** len(kernel.task.along)
+    worthwhile = cases * _terms_per_case(kernel) // _TERMS_PER_THREAD
+    return max(1, min(num_threads(kernel.task.problem.budget, workspace), cases // kernel.tile, worthwhile))
 
 
 def run_on_mesh(task: Task, inputs: Inputs, on_cpu: bool, mesh: AnyMesh) -> tuple[jax.Array, jax.Array]:
@@ -84,39 +92,35 @@ def run_concrete(task: Task, inputs: Inputs) -> tuple[Host, Host]:
     gradient = aligned_zeros(gradient_type.shape, gradient_type.dtype)
     if not cases:
         return value, gradient
-    on_cpu = jax.default_backend() == "cpu"
+    on_cpu = backend_is_cpu()
     mesh = local_part(mesh_for()) if cases > 1 else None
-    cores, devices = num_cores() if on_cpu and mesh is None else 1, 1 if mesh is None else mesh.size
     kernel = kernel_for(task, cases, on_cpu)
     tiles = -(-cases // kernel.tile)
-    workers = _workers(kernel, tiles * kernel.tile, cores)
+    threads = _threads(kernel, tiles * kernel.tile) if mesh is None else 1
     widths = [array.shape[1] for array in (inputs.codes, inputs.weights)] + [task.problem.num_target_entries]
     capacity = max(1, min(_CHUNK_ENTRIES[on_cpu] // (sum(widths) * kernel.tile), 256)) * kernel.tile
     if mesh is not None:  # here padding is computed, so a small batch gets a smaller chunk
-        capacity = devices * min(capacity, 1 << (-(-cases // devices) - 1).bit_length())
-    length = min(capacity, -(-tiles // workers) * kernel.tile)
-    chunks = [slice(start, min(start + length, cases)) for start in range(0, cases, length)]
+        capacity = mesh.size * min(capacity, 1 << (-(-cases // mesh.size) - 1).bit_length())
+    length = min(capacity, -(-tiles // threads) * kernel.tile)
+    if on_cpu and mesh is None:
+        length = min(length, max(1, _TERMS_PER_CHUNK // max(1, _terms_per_case(kernel) * kernel.tile)) * kernel.tile)
+    local = threading.local()
 
-    def work(mine: list[slice]) -> Any:
-        total = 0.0
-        with jax.core.eval_context(), jax.enable_x64(True):
-            worker = _Worker(kernel, inputs, capacity, mesh)
-            for rows in mine:
-                outputs = worker.run(rows)
-                value[rows] = np.asarray(outputs.value)[: rows.stop - rows.start]
-                if summed:
-                    total += np.asarray(outputs.gradient)
-                else:
-                    gradient[rows] = np.asarray(outputs.gradient)[: rows.stop - rows.start]
-        return total
+    def one_chunk(start: int) -> Any:
+        rows = slice(start, min(start + length, cases))
+        with jax.enable_x64(True):
+            if not hasattr(local, "worker"):
+                local.worker = _Worker(kernel, inputs, capacity, mesh)
+            outputs = local.worker.run(rows)
+        value[rows] = np.asarray(outputs.value)[: rows.stop - start]
+        if summed:
+            return np.asarray(outputs.gradient)
+        gradient[rows] = np.asarray(outputs.gradient)[: rows.stop - start]
+        return 0.0
 
-    if workers == 1 and jax.sharding.get_abstract_mesh().empty:  # only another thread is free of the caller's mesh
-        totals = [work(chunks)]
-    else:
-        with ThreadPoolExecutor(workers) as pool:
-            totals = list(pool.map(work, [chunks[i::workers] for i in range(workers)]))
+    total = map_chunks(one_chunk, range(0, cases, length), threads, fold=sum)
     if summed:
-        gradient[:] = sum(totals)
+        gradient[:] = total
     return value, gradient
 
 
@@ -151,35 +155,29 @@ class _Worker:
         return outputs
 
     def _sweep(self, kernel: Kernel, inputs: Inputs, outputs: Outputs | Host) -> Outputs:
+        blank_workspace, sweep = _COMPILED[kernel.on_cpu]
         if kernel not in self._workspaces:
-            self._workspaces[kernel] = _compiled(kernel)[0](self._tables, inputs)
-        self._workspaces[kernel], done = _compiled(kernel)[1](self._tables, inputs, self._workspaces[kernel], outputs)
+            self._workspaces[kernel] = blank_workspace(kernel, self._tables, inputs)
+        self._workspaces[kernel], done = sweep(kernel, self._tables, inputs, self._workspaces[kernel], outputs)
         return Outputs(*done)
 
 
-@lru_cache(maxsize=32)
+@cached
 def _device_tables(lowered: Lowered) -> Tables:
     placed: Tables = jax.device_put(lowered.tables)
     return placed
 
 
-@lru_cache(maxsize=64)
-def _compiled(kernel: Kernel) -> tuple[Any, Any]:
-    def sweep(tables: Tables, inputs: Inputs, workspace: Number, outputs: Outputs | jax.Array) -> Any:
-        start = outputs if isinstance(outputs, Outputs) else kernel.blank(inputs, outputs)
-        return kernel.sweep(tables, inputs, workspace, start)
-
-    jit = partial(jax.jit, compiler_options=ONE_CORE if kernel.on_cpu else None)
-    return jit(kernel.workspace), jit(sweep, donate_argnames="workspace")
+def _sweep(kernel: Kernel, tables: Tables, inputs: Inputs, workspace: Number, outputs: Outputs | jax.Array) -> Any:
+    start = outputs if isinstance(outputs, Outputs) else kernel.blank(inputs, outputs)
+    return kernel.sweep(tables, inputs, workspace, start)
 
 
-_compiled_on_mesh = jax.jit(run_on_mesh, static_argnums=(0, 2, 3))
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Host:
-    """Zeros on a 64-byte boundary, which JAX takes over on a CPU without a copy."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    skip = -raw.ctypes.data % 64
-    aligned: Host = raw[skip : skip + size].view(dtype).reshape(shape)
-    return aligned
+_COMPILED = {
+    on_cpu: (
+        cached_jit(Kernel.workspace, 0, compiler_options=options),
+        cached_jit(_sweep, 0, donate_argnums=3, compiler_options=options),
+    )
+    for on_cpu, options in ((True, ONE_CORE), (False, None))
+}
+_compiled_on_mesh = cached_jit(run_on_mesh, static_argnums=(0, 2, 3))

@@ -6,14 +6,13 @@ is specialised to the observed columns is used where it saves more time than com
 
 import itertools
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
-from jbn._devices import mesh_for
 from jbn._engine import casewise
 from jbn._engine.kernel import Inputs, Task
 from jbn._engine.ordering import Scope, search_order
@@ -28,6 +27,8 @@ from jbn._graph.relevance import ancestral_set, requisite
 from jbn._model.data import Data
 from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
+from jbn._runtime.caches import cached
+from jbn._runtime.mesh import mesh_for
 
 _OPERATIONS_PER_COMPILATION = 3 * 10**9
 _OPERATIONS_PER_CASE_ALONE = 10**6
@@ -181,7 +182,7 @@ class _Planned(NamedTuple):
     cost: Cost
 
 
-@lru_cache(maxsize=128)
+@cached
 def _planned(structure: Structure, question: Question, pattern: Pattern) -> _Planned:
     sizes, leaves = _leaves(structure, question, pattern)
     scopes = [(), *(leaf.scope for source in Source for leaf in leaves[source])]
@@ -195,7 +196,7 @@ def _planned(structure: Structure, question: Question, pattern: Pattern) -> _Pla
     return _Planned(sizes, leaves, tree, program, cost_of(program, sizes))
 
 
-@lru_cache(maxsize=128)
+@cached
 def _sliced(structure: Structure, question: Question, pattern: Pattern) -> Scope:
     planned = _planned(structure, question, pattern)
     return slices_that_fit(planned.program, planned.sizes, question, question.maximized, compiled=True)
@@ -233,7 +234,7 @@ def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple
     return sizes, {Source.INDICATORS: indicators, Source.WEIGHTS: [*map(Leaf, scopes, starts)], Source.TABLES: tables}
 
 
-@lru_cache(maxsize=128)
+@cached
 def _problem(structure: Structure, question: Question, pattern: Pattern, support: bytes | None) -> Problem:
     sizes, leaves, tree, *_ = _planned(structure, question, pattern)
     nonzero = None if support is None else np.frombuffer(support, bool)

@@ -13,13 +13,14 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, is_traced, namespace
-from jbn._devices import varying_with
 from jbn._engine.ordering import Scope
 from jbn._errors import IntractableError
 from jbn._exact.batches import Cases
 from jbn._exact.question import Need, Question
 from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.mesh import varying_with
 
 MAX_ASSIGNMENTS = 2**30
 
@@ -49,7 +50,7 @@ def enumerate_batch(model: Expansion, cases: Cases, question: Question) -> tuple
     return np.array(value), np.array(result)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@partial(cached_jit, static_argnums=(0, 1, 2))
 def _enumerate(
     structure: Structure, question: Question, free: Scope, entries: AnyArray, codes: AnyArray, weights: AnyArray
 ) -> tuple[jax.Array, jax.Array]:

@@ -6,7 +6,6 @@ A variable that every case observes ends a group: to its children it is a known 
 
 import math
 from collections import defaultdict
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from jbn._engine.ordering import Scope
 from jbn._errors import IntractableError, listing
 from jbn._exact.question import bytes_text
 from jbn._model.regressions import Regressions
+from jbn._runtime.caches import cached
 
 _BYTES_PER_ENTRY = 64
 _BEYOND_ANY_MACHINE = 2**40
@@ -95,7 +95,7 @@ class Block(NamedTuple):
     """`[groups, components, inputs, n]`."""
 
 
-@lru_cache(maxsize=64)
+@cached
 def blocks_of(layout: Regressions, selection: Selection, budget: int) -> list[Block]:
     groups, by_shape = groups_of(layout, selection), defaultdict(list)
     check_size(layout, groups, peak_bytes(groups), budget)

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._engine.ordering import Scope
 from jbn._exact.answering import answer
 from jbn._exact.question import Need, ask
 from jbn._model.data import Data
 from jbn._model.expansion import Expansion
+from jbn._runtime.placement import to_device
 
 
 class Joints(NamedTuple):

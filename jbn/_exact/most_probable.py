@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import held_constant, is_traced, namespace, to_device
+from jbn._arrays import held_constant, is_traced, namespace
 from jbn._derivatives import with_derivative_of
 from jbn._errors import ArgumentError
 from jbn._exact.answering import Method
@@ -22,6 +22,7 @@ from jbn._model.hybrid import discrete_tables
 from jbn._model.labels import MISSING
 from jbn._model.network import Network
 from jbn._model.validity import invalid_codes
+from jbn._runtime.placement import to_device
 
 
 @jax.tree_util.register_dataclass

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import is_traced, to_device, to_device_quickly
+from jbn._arrays import is_traced
 from jbn._errors import IntractableError
 from jbn._exact.answering import Method, unnormalized
 from jbn._exact.hybrid import infer
@@ -18,6 +18,7 @@ from jbn._model.factor import Factor
 from jbn._model.hybrid import HybridNetwork
 from jbn._model.marginals import Marginals
 from jbn._model.markov import markov_network
+from jbn._runtime.placement import to_device, to_device_quickly
 
 
 def marginals(

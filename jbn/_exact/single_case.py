@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from functools import lru_cache
 from itertools import filterfalse, repeat
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from jbn._exact.question import Need, Question, check_order, slices_that_fit
 from jbn._graph.relevance import ancestral_set, requisite
 from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
+from jbn._runtime.caches import cached
 
 _WHOLE_AXES = repeat(slice(None))
 
@@ -143,7 +143,7 @@ def _has_whole_order(model: Expansion) -> bool:
     return not model.chains or len(model.structure.families) <= _MAX_ORDERED
 
 
-@lru_cache(maxsize=32)
+@cached
 def _prepared(
     structure: Structure,
     ordered: bool,
@@ -174,12 +174,12 @@ def _prepared(
     )
 
 
-@lru_cache(maxsize=64)
+@cached
 def whole_order(structure: Structure) -> tuple[float, dict[int, int]]:
     order: Order = search_order(structure.families, structure.domain.sizes, runs=0)
     return order.cost, {v: rank for rank, v in enumerate(order.variables)}
 
 
-@lru_cache(maxsize=64)
+@cached
 def _one_state_codes(structure: Structure) -> dict[int, int]:
     return {v: 0 for v, size in enumerate(structure.domain.sizes) if size == 1}

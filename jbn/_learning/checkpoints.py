@@ -19,8 +19,8 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._atomic import replacing
 from jbn._errors import ArgumentError, FormatError
-from jbn._learning import processes
-from jbn._learning.fingerprints import as_host, digest, packed, unpacked
+from jbn._runtime import processes
+from jbn._runtime.serialization import as_host, digest, packed, unpacked
 
 Location: TypeAlias = str | os.PathLike[str] | None
 

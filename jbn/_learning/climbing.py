@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,25 +12,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._cpd.base import tabulate
 from jbn._errors import ArgumentError, FitError
-from jbn._learning import dirichlet, iterative, processes
+from jbn._learning import dirichlet, iterative
 from jbn._learning.checkpoints import Checkpoint, refuse_tracing
 from jbn._learning.coefficients import Priors, improved, log_penalties
 from jbn._learning.estimates import free_entries, network_of
-from jbn._learning.expectation import Expected, Point
+from jbn._learning.expectation import Expectation, Expected, Point, summed
 from jbn._learning.inner import fit_own_kind
 from jbn._learning.iterative import Fit
+from jbn._learning.pooling import pooled_expectation
 from jbn._learning.prior_layout import Prior, iterative_prior, prior_counts
 from jbn._learning.starts import starts
-from jbn._learning.statistics import Statistics, added
 from jbn._model.building import splice
 from jbn._model.decomposition import expand
 from jbn._model.expansion import Expansion
 from jbn._model.hybrid import HybridNetwork, as_hybrid, with_regressions
 from jbn._model.network import Network
 from jbn._progress import progress_bar
+from jbn._runtime import processes
+from jbn._runtime.placement import to_device
 
 _INNER_STEPS = 20
 
@@ -108,7 +110,7 @@ def _best_run(steps: "_Steps", starts: Iterator["_Run"], settings: Settings, fil
             for x in (current, best)
         )
     remaining = itertools.chain([current], itertools.islice(starts, int(first), None))
-    with progress_bar(settings.progress and not processes.rank(), transient=True) as bar:
+    with progress_bar(settings.progress and processes.is_first(), transient=True) as bar:
         task = bar.add_task("EM", total=(1 + settings.restarts) * settings.max_steps)
         for number, run in enumerate(remaining, int(first)):
             try:
@@ -135,23 +137,6 @@ def _widest(start: Network, alpha: AnyArray) -> Expansion:
     return expand(start._structure, support * 0.5, start._dtype)
 
 
-class _Expectation(NamedTuple):
-    counts: AnyArray
-    statistics: Statistics
-    objective: AnyArray
-    impossible_rows: AnyArray
-    possible: AnyArray
-    """Whether any row is."""
-
-
-def _pooled(parts: list[tuple[_Expectation, int]]) -> tuple[_Expectation, int]:
-    """The expectation of all processes, and their number of rows."""
-    counts, statistics, objectives, _, possible = zip(*(part for part, _ in parts), strict=True)
-    impossible = processes.numbered([(part.impossible_rows, rows) for part, rows in parts])
-    whole = _Expectation(sum(counts), reduce(added, statistics), sum(objectives), impossible, any(possible))
-    return whole, int(sum(rows for _, rows in parts))
-
-
 class _Run(NamedTuple):
     point: Point
     history: AnyArray
@@ -172,36 +157,18 @@ class _Steps:
     survey: iterative.Survey
     tol: float
 
-    def expect(self, point: Point) -> _Expectation:
-        counts: AnyArray = 0
-        objective = iterative.log_prior(self.alpha, point.entries)
-        objective = objective + log_penalties(self.net._layout, self.priors, point.coefficients)
-        objective = 0.0 if processes.rank() else objective  # the prior counts once
-        statistics, impossible, rows, any_possible = Statistics(), list[AnyArray](), 0, False
-        for more, of_regressions, log_probs, weights in self.source(point):
-            xp, possible = namespace(log_probs, weights), log_probs != -np.inf
-            counts, objective = counts + more, objective + (xp.where(possible, log_probs, 0) * weights).sum()
-            statistics = added(statistics, {v: x for v, x in of_regressions.items() if v not in self.held})
-            any_possible |= (possible & (weights > 0)).any()
-            if xp is jnp:
-                impossible.append(jnp.flatnonzero(~possible & (weights > 0), size=len(weights), fill_value=-1))
-                sound = ~jnp.isnan(log_probs).any() & (weights >= 0).all()
-                counts, objective = (jnp.where(sound, x, jnp.nan) for x in (counts, objective))
-            else:
-                impossible.append(rows + np.flatnonzero(~possible & (weights > 0)))
-            rows += len(weights)
-        left_out = namespace(*impossible).concatenate(impossible) if impossible else np.zeros(0, int)
-        found = _Expectation(counts, statistics, objective, left_out, any_possible)
-        if processes.are_several():
-            found, rows = _pooled(processes.gathered("an E step", (found, rows)))
-        if rows != self.survey.rows:
+    def expect(self, point: Point) -> Expectation:
+        """The E step over all the data, with the log prior added to its objective."""
+        whole = pooled_expectation(summed(self.source(point), self.held))
+        if whole.rows != self.survey.rows:
             raise ArgumentError(
-                f"The stream gave {self.survey.rows:,} rows on one pass and {rows:,} on another. "
+                f"The stream gave {self.survey.rows:,} rows on one pass and {whole.rows:,} on another. "
                 "It must give the same rows each time that it is started."
             )
-        return found
+        penalty = log_penalties(self.net._layout, self.priors, point.coefficients)
+        return whole._replace(objective=whole.objective + iterative.log_prior(self.alpha, point.entries) + penalty)
 
-    def maximize(self, point: Point, now: _Expectation) -> Point:
+    def maximize(self, point: Point, now: Expectation) -> Point:
         """A row that no case uses is the given model's. A CPD with no closed form takes a few steps uphill."""
         structure, given, amounts = self.net._discrete._structure, self.net._discrete._entries, now.counts + self.alpha
         rows, xp, own, tables = structure.rows, namespace(point.entries, amounts), {}, {}
@@ -213,7 +180,7 @@ class _Steps:
         flat = jnp.where(jnp.isnan(now.objective), jnp.nan, flat) if xp is jnp else flat
         return Point(rows.normalize(splice(structure, entries, tables, entries.dtype)) if own else entries, own, flat)
 
-    def has_settled(self, before: _Expectation, after: _Expectation) -> AnyArray:
+    def has_settled(self, before: Expectation, after: Expectation) -> AnyArray:
         return after.objective - before.objective <= self.tol * self.survey.total_weight
 
     def concrete(self, run: _Run, max_steps: int) -> Iterator[_Run]:
@@ -231,7 +198,7 @@ class _Steps:
     def traced(self, points: tuple[jax.Array, ...], own: Any, max_steps: int) -> _Run:
         """The history has `max_steps` values, and repeats its last one after convergence."""
 
-        def step(point: Point, now: _Expectation, _: jax.Array) -> Any:
+        def step(point: Point, now: Expectation, _: jax.Array) -> Any:
             point = self.maximize(point, now)
             after = self.expect(point)
             return point, after, self.has_settled(now, after)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, real_array, to_device
+from jbn._arrays import AnyArray, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, ImpossibleEvidenceError, ModelError, listing, wrong_kind
 from jbn._exact.answering import impossible
 from jbn._exact.posteriors import log_prob, marginals, query
@@ -23,6 +23,7 @@ from jbn._model.display import table_text
 from jbn._model.factor import Factor
 from jbn._model.marginals import Marginals
 from jbn._model.network import Network
+from jbn._runtime.placement import to_device
 
 
 def model_posterior(

@@ -20,13 +20,13 @@ from jbn._learning.gaussian import Belief
 from jbn._learning.layout import States
 from jbn._learning.prior_layout import Prior, check_prior, covers_gaussians, gaussian_priors, prior_counts
 from jbn._learning.priors import Dirichlet, checked_counts
-from jbn._learning.processes import across_devices
 from jbn._learning.statistics import Scatter
 from jbn._model.arguments import check_key
 from jbn._model.hybrid import as_hybrid, with_regressions
 from jbn._model.network import Network
 from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
+from jbn._runtime.processes import across_devices
 
 
 @across_devices

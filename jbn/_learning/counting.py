@@ -12,7 +12,6 @@ from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._exact.reach import seen_in
 from jbn._graph.dag import DAG
-from jbn._learning import processes
 from jbn._learning.batches import Batch, Observations, Reading, Weights, empty_data
 from jbn._learning.layout import Layout, States, unobserved_columns
 from jbn._learning.statistics import Scatter, Statistics, added, statistics_of, widened
@@ -22,6 +21,7 @@ from jbn._model.network import Network
 from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
 from jbn._model.validity import invalid_cases
+from jbn._runtime import processes
 
 _ADVICE = "For missing cells and hidden variables, use jbn.fit_em."
 

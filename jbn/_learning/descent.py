@@ -10,13 +10,11 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, Host, is_traced
-from jbn._devices import mesh_for
 from jbn._errors import ArgumentError, FitError, listing
 from jbn._exact.posteriors import log_prob
 from jbn._exact.question import MEMORY_BUDGET, budget_bytes
-from jbn._learning import iterative, processes
+from jbn._learning import iterative
 from jbn._learning.checkpoints import Checkpoint, Location, checked_path, refuse_tracing
-from jbn._learning.fingerprints import as_host, is_key
 from jbn._learning.iterative import Fit
 from jbn._learning.objective import Objective, check_optimizer, step, update, with_certainties
 from jbn._learning.spreading import spread
@@ -26,6 +24,10 @@ from jbn._model.data import Data
 from jbn._model.hybrid import HybridNetwork
 from jbn._model.network import Network
 from jbn._progress import Pace, progress_bar
+from jbn._runtime import processes
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.mesh import mesh_for
+from jbn._runtime.serialization import as_host, is_key
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
@@ -114,7 +116,7 @@ def _walk(
             if not _agree(probe, saved[0]):
                 raise file.mismatch("the loss or the optimiser")
             history, carry = saved[1].tolist(), jax.tree.unflatten(tree, map(_restored, saved[2:], leaves))
-    with progress_bar(progress and not processes.rank(), transient=True) as bar:
+    with progress_bar(progress and processes.is_first(), transient=True) as bar:
         task, pace = bar.add_task("Steps", total=num_steps, completed=len(history)), Pace(_STEPS_PER_CALL)
         while (done := len(history)) < num_steps:
             count = int(processes.gathered("the next steps", min(pace.next(), num_steps - done))[0])
@@ -140,7 +142,7 @@ def _restored(saved: Host, like: jax.Array) -> Any:
     return jnp.asarray(saved.item() if like.weak_type and not like.shape else saved.view(like.dtype))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(cached_jit, static_argnums=0)
 def _stride(optimizer: "GradientTransformation", params: jax.Array) -> jax.Array:
     """The lengths of an optimiser's first steps in a fixed bowl, as one number."""
 
@@ -152,14 +154,14 @@ def _stride(optimizer: "GradientTransformation", params: jax.Array) -> jax.Array
     return jnp.sum(lax.scan(one_step, (start, optimizer.init(start)), length=4)[1])
 
 
-@jax.jit
+@cached_jit
 def _judge(objective: Objective, params: jax.Array, rows: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
     """On all the data: the value, the impossible rows, and the largest derivative."""
     (value, impossible), gradient = jax.value_and_grad(objective, has_aux=True)(params, *rows)
     return value, impossible, jnp.abs(gradient).max()
 
 
-@partial(jax.jit, static_argnums=(1, 2, 3))
+@partial(cached_jit, static_argnums=(1, 2, 3))
 def _descend(
     objective: Objective,
     optimizer: "GradientTransformation",
@@ -189,7 +191,7 @@ def _descend(
     return after
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(cached_jit, static_argnums=0)
 def _draw(sizes: tuple[int, int], key: jax.Array, number: AnyArray) -> jax.Array:
     return jax.random.randint(jax.random.fold_in(key, number), sizes[:1], 0, sizes[1])
 

@@ -11,6 +11,7 @@ import numpy as np
 from jbn._arrays import AnyArray, Host, is_traced, namespace, safe_log
 from jbn._cpd.table import Rows
 from jbn._errors import ArgumentError, FitWarning, warn
+from jbn._runtime.caches import cached_jit
 
 
 def shares(rows: Rows, amounts: AnyArray, otherwise: AnyArray = 1.0) -> AnyArray:
@@ -90,7 +91,7 @@ def interval(rows: Rows, alpha: AnyArray, level: float) -> tuple[Host, Host]:
     return low, high
 
 
-@partial(jax.jit, static_argnames=("rows", "dtype"))
+@partial(cached_jit, static_argnums=(1, 3))
 def draw(key: jax.Array, rows: Rows, alpha: AnyArray, dtype: np.dtype[Any]) -> jax.Array:
     """Draw every row. Small counts give gamma variates that underflow, so the draws are logarithms."""
     return rows.softmax(jax.random.loggamma(key, jnp.asarray(alpha, dtype), dtype=dtype), True)

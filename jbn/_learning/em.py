@@ -16,11 +16,11 @@ from jbn._learning.expectation import Expected, Point, expected
 from jbn._learning.iterative import Fit
 from jbn._learning.layout import States
 from jbn._learning.prior_layout import Prior, check_prior
-from jbn._learning.processes import across_devices
 from jbn._model.arguments import restart_count, tolerance, whole_number
 from jbn._model.expansion import Expansion
 from jbn._model.hybrid import as_hybrid
 from jbn._model.network import Network
+from jbn._runtime.processes import across_devices
 
 RESTARTS = 5
 

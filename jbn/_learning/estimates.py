@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced, to_device
+from jbn._arrays import AnyArray, Host, is_traced
 from jbn._cpd.base import CPD
-from jbn._engine.float64 import in_float64
 from jbn._errors import FitWarning, listing, warn
 from jbn._graph.dag import DAG
 from jbn._learning import dirichlet
@@ -17,12 +16,14 @@ from jbn._learning.counting import Counter
 from jbn._learning.inner import fit_own_kind, fit_rows
 from jbn._learning.layout import Layout, States
 from jbn._learning.prior_layout import Prior, check_prior, gaussian_priors, prior_counts
-from jbn._learning.processes import across_devices
 from jbn._model.building import splice
 from jbn._model.data import Data
 from jbn._model.hybrid import as_hybrid, with_regressions
 from jbn._model.network import Network
 from jbn._model.structure import Structure
+from jbn._runtime.float64 import in_float64
+from jbn._runtime.placement import to_device
+from jbn._runtime.processes import across_devices
 
 
 @across_devices

@@ -1,9 +1,10 @@
 """The E step: expected counts and statistics of a batch, at some parameters."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
@@ -38,6 +39,40 @@ class Expected(NamedTuple):
     log_probs: AnyArray
     """For each row. Under a trace, NaN for one that would be refused."""
     weights: AnyArray
+
+
+class Expectation(NamedTuple):
+    """The result of an E step: the sum of `Expected` over some batches."""
+
+    counts: AnyArray
+    statistics: Statistics
+    objective: AnyArray
+    """The log-likelihood of the possible rows."""
+    impossible_rows: AnyArray
+    possible: AnyArray
+    """Whether any row is possible."""
+    rows: int
+
+
+def summed(batches: Iterable[Expected], fixed: Container[int]) -> Expectation:
+    """Add up the batches, leaving out the regressions of the `fixed` variables."""
+    counts: AnyArray = 0
+    objective: AnyArray = 0.0
+    statistics, impossible, rows, any_possible = Statistics(), list[AnyArray](), 0, False
+    for more, of_regressions, log_probs, weights in batches:
+        xp, possible = namespace(log_probs, weights), log_probs != -np.inf
+        counts, objective = counts + more, objective + (xp.where(possible, log_probs, 0) * weights).sum()
+        statistics = added(statistics, {v: x for v, x in of_regressions.items() if v not in fixed})
+        any_possible |= (possible & (weights > 0)).any()
+        if xp is jnp:
+            impossible.append(jnp.flatnonzero(~possible & (weights > 0), size=len(weights), fill_value=-1))
+            sound = ~jnp.isnan(log_probs).any() & (weights >= 0).all()
+            counts, objective = (jnp.where(sound, x, jnp.nan) for x in (counts, objective))
+        else:
+            impossible.append(rows + np.flatnonzero(~possible & (weights > 0)))
+        rows += len(weights)
+    left_out = namespace(*impossible).concatenate(impossible) if impossible else np.zeros(0, int)
+    return Expectation(counts, statistics, objective, left_out, any_possible, rows)
 
 
 def expected(net: HybridNetwork, widest: Expansion, budget: int, point: Point, batch: Batch) -> Expected:

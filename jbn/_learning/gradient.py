@@ -22,12 +22,12 @@ from jbn._learning.objective import (
     prior_and_fixed,
 )
 from jbn._learning.prior_layout import Prior, check_prior
-from jbn._learning.processes import across_devices
 from jbn._model.data import Data
 from jbn._model.hybrid import HybridNetwork
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
 from jbn._model.validity import check_range
+from jbn._runtime.processes import across_devices
 
 if TYPE_CHECKING:
     from optax import GradientTransformation

@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, nan_if, to_device
+from jbn._arrays import AnyArray, is_traced, nan_if
 from jbn._cpd.base import CPD, Form, log_table
 from jbn._cpd.continuous import Kind, state_log_probs
 from jbn._derivatives import refusing_derivative
 from jbn._learning.statistics import Choices
 from jbn._model.regressions import Regression
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.placement import to_device
 
 MAX_STEPS = 500
 _TOLERANCE = 1e-9
@@ -58,7 +60,7 @@ def _in_float64(function: Callable[..., Any], *arguments: Any) -> Any:
         return jax.tree.map(np.asarray, function(*arguments))
 
 
-@jax.jit
+@cached_jit
 def _fit_own_kind(cpd: CPD, amounts: jax.Array, max_steps: int) -> CPD:
     def loss(params: Any) -> jax.Array:
         logs = log_table(cpd.constrain(params), amounts.shape)
@@ -72,7 +74,7 @@ def _fit_own_kind(cpd: CPD, amounts: jax.Array, max_steps: int) -> CPD:
     return marked
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(cached_jit, static_argnums=0)
 def _fit_rows(form: Form, alpha: jax.Array, cases: jax.Array, weights: jax.Array) -> jax.Array:
     def loss(logits: jax.Array) -> jax.Array:
         log_rows = jax.nn.log_softmax(logits)
@@ -82,7 +84,7 @@ def _fit_rows(form: Form, alpha: jax.Array, cases: jax.Array, weights: jax.Array
     return jax.nn.softmax(_minimize(loss, jnp.zeros(alpha.shape), MAX_STEPS))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(cached_jit, static_argnums=0)
 def _fit_threshold(
     kind: Kind, start: jax.Array, inputs: jax.Array, cells: jax.Array, weights: jax.Array, max_steps: int
 ) -> jax.Array:

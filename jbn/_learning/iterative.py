@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,18 +15,19 @@ from jbn._errors import ArgumentError, FitWarning, ImpossibleEvidenceError, list
 from jbn._exact.reach import seen_in
 from jbn._graph.dag import DAG
 from jbn._graph.relevance import ancestral_set
-from jbn._learning import processes
 from jbn._learning.batches import Batch, Observations, Reading, Weights, batches, empty_data, is_stream
 from jbn._learning.estimates import network_of
-from jbn._learning.fingerprints import digest, of_columns, of_model
+from jbn._learning.fingerprints import of_columns, of_model
 from jbn._learning.layout import Layout, States, unobserved_columns
+from jbn._learning.pooling import pooled_survey
 from jbn._learning.starts import column_scatter, column_sizes, starting_coefficients
-from jbn._learning.statistics import Scatter
 from jbn._model.data import Data
 from jbn._model.display import is_printable
 from jbn._model.hybrid import HybridNetwork, as_hybrid, with_regressions
 from jbn._model.network import Network
 from jbn._model.regressions import Regression
+from jbn._runtime import processes
+from jbn._runtime.serialization import digest
 
 
 @jax.tree_util.register_dataclass
@@ -103,7 +104,7 @@ def survey(
     if not rows:
         raise empty_data(rows)
     layout.require_same_everywhere()
-    total, rows, scatter, columns, observed = pooled(total, rows, scatter, columns, observed)
+    total, rows, scatter, columns, observed = pooled_survey(total, rows, scatter, columns, observed)
     if not is_traced(total) and not total:
         raise empty_data(rows)
     structure = layout.structure
@@ -129,16 +130,6 @@ def survey(
 
 def _complete_columns(data: Data) -> list[str]:
     return [] if data._is_traced else [data._domain.by_position[v] for v in np.flatnonzero(seen_in(data).all(0))]
-
-
-def pooled(total: AnyArray, rows: int, scatter: Any, *sets: set[int]) -> tuple[Any, ...]:
-    """Add up the weight, the rows and the columns' scatter over the processes, and unite some sets of positions."""
-    if not processes.are_several():
-        return total, rows, scatter, *sets
-    parts = processes.gathered("the survey", (total, rows, scatter, *(np.array([*x], int) for x in sets)))
-    totals, counts, scatters, *marks = zip(*parts, strict=True)
-    united = (set(np.concatenate(x).tolist()) for x in marks)
-    return float(sum(totals)), int(sum(counts)), reduce(Scatter.plus, scatters), *united
 
 
 def agreed_facts(

@@ -22,7 +22,6 @@ from jbn._errors import (
 )
 from jbn._graph.dag import DAG
 from jbn._graph.names import spelled
-from jbn._learning import processes
 from jbn._learning.batches import Batch, Reading, Weights
 from jbn._learning.column_types import AmbiguousColumns, FewValues, binning_advice
 from jbn._learning.states import StateFinder
@@ -38,6 +37,7 @@ from jbn._model.measurements import has_fractions
 from jbn._model.network import Network
 from jbn._model.regressions import discrete_part, regressions
 from jbn._model.structure import Structure, structure
+from jbn._runtime import processes
 
 MAX_CELLS = 2**26
 """The most table entries that a fit lays out, in all."""

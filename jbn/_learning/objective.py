@@ -27,6 +27,7 @@ from jbn._model.hybrid import as_hybrid, with_regressions
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
 from jbn._model.validity import check_parameters
+from jbn._runtime.caches import cached_jit
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
@@ -144,7 +145,7 @@ def check_optimizer(optimizer: object) -> None:
         raise ArgumentError(f"optimizer must be an optax optimiser, such as optax.adam(0.1), not {optimizer!r}.")
 
 
-@partial(jax.jit, static_argnums=1)
+@partial(cached_jit, static_argnums=1)
 def step(
     objective: Objective, optimizer: "GradientTransformation", params: jax.Array, state: Any, data: Data, weights: Any
 ) -> tuple[jax.Array, Any, jax.Array]:

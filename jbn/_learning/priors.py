@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, Self
 
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, float_dtype, is_traced, namespace, nan_if, real_array, to_device
+from jbn._arrays import AnyArray, float_dtype, is_traced, namespace, nan_if, real_array
 from jbn._cpd.table import Rows
 from jbn._errors import ArgumentError, ModelError
 from jbn._learning import dirichlet
 from jbn._model.arguments import check_key
+from jbn._runtime.caches import cached
+from jbn._runtime.placement import to_device
 
 
 def _amounts(what: str, value: object, *, positive: bool) -> AnyArray:
@@ -42,7 +43,7 @@ def _result(array: AnyArray) -> jax.Array:
     return to_device(array.astype(float_dtype(array.dtype)))
 
 
-@lru_cache(maxsize=64)
+@cached
 def _rows(shape: tuple[int, ...]) -> Rows:
     return Rows([shape])
 

@@ -12,12 +12,12 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jbn._arrays import AnyArray, Host
-from jbn._devices import mesh_for, over_rows
 from jbn._errors import ArgumentError
-from jbn._learning import processes
 from jbn._learning.fingerprints import of_columns
 from jbn._learning.objective import Objective
 from jbn._model.data import Data
+from jbn._runtime import processes
+from jbn._runtime.mesh import mesh_for, over_rows
 
 
 class Marks(NamedTuple):

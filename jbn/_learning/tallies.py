@@ -1,8 +1,8 @@
 """Counting the cells of plain tables: on the cores in NumPy, or in JAX on the devices of a mesh."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import partial, reduce
+from operator import iadd
 from typing import Any
 
 import jax
@@ -11,11 +11,14 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host
 from jbn._cpd.table import strides_of
-from jbn._devices import AnyMesh, from_host, local_part, mesh_for, num_cores, over_rows, varying_with
 from jbn._model.structure import Structure
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.mesh import AnyMesh, from_host, local_part, mesh_for, over_rows, varying_with
+from jbn._runtime.threads import map_chunks, num_threads
 
 _CHUNK = 2**16
 _TRACED_CHUNK = 2**12
+_PARTIAL_COUNTS_BYTES = 2**30
 
 
 def count_tables(structure: Structure, codes: AnyArray, weights: Host | None) -> Host:
@@ -32,21 +35,15 @@ def count_tables(structure: Structure, codes: AnyArray, weights: Host | None) ->
                 counts += np.asarray(_scatter_on(mesh, structure, *chunk))
         return counts
 
-    def count(starts: range) -> Host:
-        own = np.zeros_like(counts)
-        for start in starts:
-            rows = slice(start, start + size)
-            _add_chunk(own, structure, codes[rows], None if weights is None else weights[rows])
-        return own
+    def count(start: int) -> Host:
+        rows = slice(start, start + size)
+        return _count_chunk(np.zeros_like(counts), structure, codes[rows], None if weights is None else weights[rows])
 
-    starts = range(0, len(codes), size)
-    if (workers := min(num_cores(), len(starts), 2**26 // max(len(counts), 1))) < 2:
-        return count(starts)
-    with ThreadPoolExecutor(workers) as pool:
-        return sum(pool.map(count, [starts[i::workers] for i in range(workers)]), counts)
+    threads = num_threads(_PARTIAL_COUNTS_BYTES, 2 * counts.nbytes, compiled=False)
+    return map_chunks(count, range(0, len(codes), size), threads, fold=lambda parts: reduce(iadd, parts, counts))
 
 
-def _add_chunk(counts: Host, structure: Structure, codes: Host, weights: Host | None) -> None:
+def _count_chunk(counts: Host, structure: Structure, codes: Host, weights: Host | None) -> Host:
     columns = np.ascontiguousarray(codes.T)
     gaps = (columns.min(1) < 0).tolist()
     for v, (family, shape) in enumerate(zip(structure.families, structure.shapes, strict=True)):
@@ -60,7 +57,8 @@ def _add_chunk(counts: Host, structure: Structure, codes: Host, weights: Host | 
         for member in family:
             if gaps[member]:
                 cells = np.where(columns[member] < 0, length, cells)
-        counts[structure.span(v)] += np.bincount(cells, weights, length + 1)[:length]
+        counts[structure.span(v)] = np.bincount(cells, weights, length + 1)[:length]
+    return counts
 
 
 def count_traced(structure: Structure, codes: jax.Array, weights: jax.Array) -> jax.Array:
@@ -70,7 +68,7 @@ def count_traced(structure: Structure, codes: jax.Array, weights: jax.Array) -> 
     return counts
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(cached_jit, static_argnums=(0, 1))
 def _scatter_on(mesh: AnyMesh, structure: Structure, codes: jax.Array, weights: jax.Array) -> Any:
     def one_part(rows: Any, _: Any, real: jax.Array) -> Any:
         return (), _scatter(structure, rows[0], jnp.where(real, rows[1], 0))
@@ -78,7 +76,7 @@ def _scatter_on(mesh: AnyMesh, structure: Structure, codes: jax.Array, weights: 
     return over_rows(mesh, one_part, (codes, weights))[1]
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(cached_jit, static_argnums=0)
 def _scatter(structure: Structure, codes: jax.Array, weights: jax.Array) -> jax.Array:
     # Families are padded at the front with their own child, at a stride of zero.
     tables, total = [v for v in range(len(structure.families)) if v not in structure.forms], structure.offsets[-1]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._devices import ONE_CORE, num_cores
 from jbn._learning.objective import Objective, update
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.threads import map_chunks, num_threads
+from jbn._runtime.xla import ONE_CORE
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
@@ -22,7 +23,7 @@ _CELLS_PER_THREAD = 2**16
 
 def num_parts(rows: Any, batch_size: int) -> int:
     cells = sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(rows[0])) * batch_size
-    return min(num_cores(), batch_size, cells // _CELLS_PER_THREAD) if jax.default_backend() == "cpu" else 1
+    return min(num_threads(), batch_size, cells // _CELLS_PER_THREAD)
 
 
 def threaded_steps(
@@ -36,26 +37,23 @@ def threaded_steps(
     """Return a function that takes `count` steps. `draw` gives the numbers of the rows that a step uses."""
     params = objective.net.unconstrain()
     compiled = _one_part.lower(objective, parts, params, rows, draw(0), 0).compile()
-    workers = max(1, min(parts, budget // (1 + compiled.memory_analysis().temp_size_in_bytes)))  # type: ignore[union-attr]
-    x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    threads = num_threads(budget, compiled.memory_analysis().temp_size_in_bytes)
 
     def one_part(params: jax.Array, chosen: jax.Array, number: int) -> Any:
-        with jax.enable_x64(x64):
-            return jax.block_until_ready(compiled(objective, params, rows, chosen, number))
+        return jax.block_until_ready(compiled(objective, params, rows, chosen, number))
 
     def steps(carry: Any, done: int, count: int) -> Any:
         values = []
-        with ThreadPoolExecutor(workers) as pool:
-            for chosen in map(draw, range(done, done + count)):
-                found = list(pool.map(partial(one_part, carry[0], chosen), range(parts)))
-                *carry, value = _move(objective, optimizer, *carry, rows, chosen, found)
-                values.append(value)
+        for chosen in map(draw, range(done, done + count)):
+            found = map_chunks(partial(one_part, carry[0], chosen), range(parts), threads)
+            *carry, value = _move(objective, optimizer, *carry, rows, chosen, found)
+            values.append(value)
         return tuple(carry), np.array(values)
 
     return steps
 
 
-@partial(jax.jit, static_argnums=1, compiler_options=ONE_CORE)
+@partial(cached_jit, static_argnums=1, compiler_options=ONE_CORE)
 def _one_part(objective: Objective, parts: int, params: jax.Array, rows: Any, chosen: jax.Array, number: int) -> Any:
     """The value and gradient of one part, scaled so that the mean over the parts is that of the whole."""
     size = -(-len(chosen) // parts)
@@ -65,7 +63,7 @@ def _one_part(objective: Objective, parts: int, params: jax.Array, rows: Any, ch
     return jax.value_and_grad(lambda x: objective(x, data, amounts * (size * parts / len(chosen)))[0])(params)
 
 
-@partial(jax.jit, static_argnums=1)
+@partial(cached_jit, static_argnums=1)
 def _move(
     objective: Objective,
     optimizer: "GradientTransformation",

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, as_array, float_dtype, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, as_array, float_dtype, is_traced, namespace
 from jbn._cpd.base import CPD, Bound, Form
 from jbn._errors import TRAINING_ADVICE, ArgumentError, ModelError, class_text
 from jbn._graph.dag import DAG
@@ -15,6 +15,7 @@ from jbn._model import resolution
 from jbn._model.domain import domain
 from jbn._model.labels import state_names
 from jbn._model.structure import Structure, structure
+from jbn._runtime.placement import to_device
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +9,10 @@ import jax
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._devices import num_cores
 from jbn._errors import ArgumentError, EvidenceError
 from jbn._model import frames
 from jbn._model.labels import scalar
+from jbn._runtime.threads import map_chunks, num_threads
 
 _SMALL_RANGE = 64
 _THREADED_ROWS = 20_000
@@ -65,9 +64,9 @@ def labels_of_each(columns: Sequence[tuple[str, Any]]) -> Iterator[Labels]:
     if len(columns) < 2 or len(columns[0][1]) < _THREADED_ROWS:
         yield from itertools.starmap(labels_of, columns)
         return
-    with ThreadPoolExecutor(min(num_cores(), _AT_ONCE)) as pool:
-        for start in range(0, len(columns), _AT_ONCE):
-            yield from pool.map(lambda named: labels_of(*named), columns[start : start + _AT_ONCE])
+    for start in range(0, len(columns), _AT_ONCE):
+        some = columns[start : start + _AT_ONCE]
+        yield from map_chunks(lambda named: labels_of(*named), some, num_threads(compiled=False))
 
 
 def _factorize(column: object) -> tuple[list[object], Host]:

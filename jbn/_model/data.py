@@ -10,7 +10,7 @@ import jax
 import narwhals as nw
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, float_dtype, held_constant, is_traced, log_of, namespace, to_device
+from jbn._arrays import AnyArray, Host, float_dtype, held_constant, is_traced, log_of, namespace
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._model import frames, resolution, row_index
 from jbn._model.arguments import require_mapping
@@ -21,6 +21,7 @@ from jbn._model.labels import MISSING, is_missing
 from jbn._model.measurements import first_row
 from jbn._model.row_index import FrameKind, library_of, register_cases
 from jbn._model.validity import check_codes, check_range, invalid_codes
+from jbn._runtime.placement import to_device
 
 Evidence: TypeAlias = Any
 """A mapping from variables to labels, a data frame (pandas, Polars or Arrow), a `Data`, or None."""

@@ -1,7 +1,6 @@
 """A network with compact CPDs as a larger network of small tables, whose entries are linear in the parameters."""
 
 import itertools
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +10,7 @@ from jbn._arrays import AnyArray, Host, is_traced
 from jbn._cpd.base import Link, fill
 from jbn._model.expansion import Expansion, with_auxiliaries
 from jbn._model.structure import Structure
+from jbn._runtime.caches import cached
 
 
 class _Decomposition(NamedTuple):
@@ -44,7 +44,7 @@ def pull_back(structure: Structure, gradient: AnyArray) -> AnyArray:
     return np.bincount(found.sources, gradient[found.targets], structure.offsets[-1])
 
 
-@lru_cache(maxsize=32)
+@cached
 def _decompose(structure: Structure) -> _Decomposition:
     count = len(structure.families)
     parents: list[tuple[int, ...]] = [family[:-1] for family in structure.families]

@@ -11,10 +11,11 @@ from jax import lax
 from jax.scipy import stats
 from jax.typing import ArrayLike
 
-from jbn._arrays import AnyArray, namespace, to_device
+from jbn._arrays import AnyArray, namespace
 from jbn._cpd.continuous import normal_log_density
 from jbn._errors import ArgumentError, listing
 from jbn._model.display import is_printable, table_text
+from jbn._runtime.placement import to_device
 
 _STATIC = {"static": True}
 

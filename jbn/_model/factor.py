@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jbn._arrays import AnyArray, Host, float_dtype, is_traced, namespace, nan_if, real_array, to_device
+from jbn._arrays import AnyArray, Host, float_dtype, is_traced, namespace, nan_if, real_array
 from jbn._cpd.table import ROW_TOLERANCE
 from jbn._errors import ArgumentError, EvidenceError, ModelError, listing, wrong_kind
 from jbn._graph.names import Names, as_names, disjoint
@@ -21,6 +21,7 @@ from jbn._model.domain import Domain, domain
 from jbn._model.expansion import Expansion
 from jbn._model.labels import MISSING, scalar, state_names
 from jbn._model.row_index import FrameKind, RowIndex
+from jbn._runtime.placement import to_device
 
 
 @jax.tree_util.register_pytree_node_class

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jbn._arrays import AnyArray, Host, float_dtype, is_traced, namespace, nan_if, safe_log, to_device
+from jbn._arrays import AnyArray, Host, float_dtype, is_traced, namespace, nan_if, safe_log
 from jbn._cpd.base import CPD, Family
 from jbn._cpd.continuous import Coefficients, Kind, Regressed, Regressive, cpd_of
 from jbn._cpd.table import Table
@@ -29,6 +29,7 @@ from jbn._model.labels import state_names
 from jbn._model.network import MISFIT, Network
 from jbn._model.regressions import Regressions, discrete_part, regressions
 from jbn._model.structure import structure
+from jbn._runtime.placement import to_device
 
 
 def hybrid_network(nodes: Sequence[Node]) -> "HybridNetwork":

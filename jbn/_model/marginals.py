@@ -8,13 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import Host, namespace, to_device
+from jbn._arrays import Host, namespace
 from jbn._graph.names import spelled
 from jbn._model import frames
 from jbn._model.densities import Mixtures, Moments
 from jbn._model.display import MAX_ROWS, cases_text, is_printable, table_text
 from jbn._model.domain import Domain
 from jbn._model.row_index import FrameKind, library_of, register_cases, with_index
+from jbn._runtime.placement import to_device
 
 
 @register_cases

@@ -6,14 +6,14 @@ import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, float_dtype, held_constant, is_traced, namespace, nan_if, safe_log, to_device
+from jbn._arrays import AnyArray, Host, float_dtype, held_constant, is_traced, namespace, nan_if, safe_log
 from jbn._errors import TRAINING_ADVICE, AccuracyWarning, ArgumentError, ModelError, listing, warn, wrong_kind
 from jbn._graph.undirected import Graph
 from jbn._model.display import table_text
@@ -23,6 +23,8 @@ from jbn._model.factor import Factor
 from jbn._model.network import Network
 from jbn._model.structure import Structure
 from jbn._model.variables import OverVariables
+from jbn._runtime.caches import cached
+from jbn._runtime.placement import to_device
 
 Scopes = tuple[tuple[int, ...], ...]
 
@@ -207,7 +209,7 @@ class _Layout(NamedTuple):
     """For each entry of the structure, the parameter that it is, or -1 for a one."""
 
 
-@lru_cache(maxsize=32)
+@cached
 def _lay_out(known: Domain, scopes: Scopes) -> _Layout:
     """Where it can be, a factor is the table of its last variable.
 

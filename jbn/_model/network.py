@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jbn._arrays import AnyArray, is_traced, namespace, nan_if, safe_log, to_device
+from jbn._arrays import AnyArray, is_traced, namespace, nan_if, safe_log
 from jbn._cpd.base import CPD, Bound, tabulate
 from jbn._cpd.table import Table
 from jbn._errors import ArgumentError
@@ -24,6 +24,7 @@ from jbn._model.domain import Domain
 from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
 from jbn._model.variables import OverVariables
+from jbn._runtime.placement import to_device
 
 MISFIT = (
     "These parameters do not fit the network. Pass what `unconstrain()` of the same network returned, "

@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import Host, is_traced, namespace, to_device
+from jbn._arrays import Host, is_traced, namespace
 from jbn._errors import ArgumentError
 from jbn._model.display import MAX_ROWS, cases_text, is_printable, table_text
+from jbn._runtime.placement import to_device
 
 _STATIC = {"static": True}
 

@@ -10,7 +10,8 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from jbn._engine.machine import as_one_function, gather
+from jbn._engine.machine import gather
+from jbn._runtime.xla import as_one_function, backend_is_cpu
 from jbn._sampling.bits import RANGE, Generators, seed_of
 from jbn._sampling.layout import Layout
 from jbn._sampling.spreading import varying
@@ -60,7 +61,7 @@ def draw(key: jax.Array, proposal: Proposal, size: int, dtype: np.dtype[Any]) ->
         half = (numbers < round(SCOUTS * RANGE)).astype(np.int32) * len(log_odds)
     sums = jax.tree.map(lambda logs: jnp.zeros(size, logs.dtype), (log_ratios, log_odds))
     start = varying((jnp.zeros((len(layout.steps), size), dtype), sums, generators))
-    loop = _draw_natively if jax.default_backend() == "cpu" else _draw_variables
+    loop = _draw_natively if backend_is_cpu() else _draw_variables
     tables = layout.steps, layout.links, thresholds, (log_ratios, log_odds)
     codes, (log_weights, odds) = loop(np.int32(len(layout.steps)), tables, half, start)
     if odds is not None:  # whoever drew a sample, it is weighed against the mixture
@@ -128,4 +129,4 @@ def tile_size(num_variables: int) -> int:
     On a CPU, rows whose length is a power of two would compete for the same lines of the cache when a tile is
     transposed. The figure for accelerators is a guess.
     """
-    return 1088 if jax.default_backend() == "cpu" else 2 ** min(20, 27 - num_variables.bit_length())
+    return 1088 if backend_is_cpu() else 2 ** min(20, 27 - num_variables.bit_length())

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbn._runtime.xla import barrier
+
 RANGE = 2**31
 """Random numbers are integers below this."""
 
@@ -55,7 +57,7 @@ class Generators(NamedTuple):
         """Threefry starts them at unrelated points of their period, which is 2^128 - 1."""
         x, y = threefry(seed, jnp.arange(size, dtype=np.uint32), jnp.arange(4, dtype=np.uint32)[:, None])
         # The barrier keeps one copy of the rounds, and not one for each word, which would be slow to compile.
-        return Generators(*jax.lax.optimization_barrier(x ^ y))
+        return Generators(*barrier(x ^ y))
 
     def next(self) -> tuple["Generators", jax.Array]:
         """Step, and give each sample a number below `RANGE`."""

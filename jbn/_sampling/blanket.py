@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jbn._arrays import is_traced, namespace, to_device
+from jbn._arrays import is_traced, namespace
 from jbn._errors import EvidenceError, listing
 from jbn._exact.posteriors import query
 from jbn._exact.question import domain_of
@@ -14,6 +14,7 @@ from jbn._model.factor import Factor
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
 from jbn._model.validity import invalid_cases
+from jbn._runtime.placement import to_device
 
 
 def blanket_posterior(net: Network | MarkovNetwork, variable: str, evidence: Evidence) -> Factor:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, nan_if, to_device
+from jbn._arrays import AnyArray, is_traced, namespace, nan_if
 from jbn._errors import ArgumentError
 from jbn._exact.question import MEMORY_BUDGET, variables_of
 from jbn._exact.question import Model as Distribution
@@ -16,6 +16,8 @@ from jbn._model.arguments import MAX_COUNT, check_key, whole_number
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.hybrid import HybridNetwork
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.placement import to_device
 from jbn._sampling import tally
 from jbn._sampling.advice import MIN_DRAWS_TO_WARN, Call
 from jbn._sampling.chains import Chains, in_groups, sweep_draws, visits_of
@@ -131,7 +133,7 @@ def _by_chain(length: int, chains: Chains, kept: jax.Array) -> tuple[jax.Array, 
     return kept[:length].transpose(2, 0, 1), jax.lax.map(partial(visits_of, chains.model, kept), spans).swapaxes(0, 1)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(cached_jit, static_argnums=(0, 1))
 def _diagnosed(count: int, made: int, owners: jax.Array, start: Start, kept: jax.Array, halves: jax.Array) -> Any:
     real, (chains, length, variables) = start.least.dtype, kept.shape
     lengths = np.array([made // 2, made - made // 2], real)

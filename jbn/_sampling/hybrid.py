@@ -14,6 +14,7 @@ from jbn._model.data import Data
 from jbn._model.domain import Domain
 from jbn._model.hybrid import HybridNetwork
 from jbn._model.validity import check_range
+from jbn._runtime.caches import cached_jit
 from jbn._sampling.ancestral import tile_size
 from jbn._sampling.independent import weigh
 from jbn._sampling.samples import Samples, complete_cases, with_rows_of
@@ -84,7 +85,7 @@ def _one_tile(domain: Domain, size: int, shared: Any, index: jax.Array) -> Any:
     return as_cases(domain, walk, state.T), logs, masses
 
 
-@jax.jit
+@cached_jit
 def _weighed(seen: Seen, log_weights: jax.Array, masses: jax.Array) -> Any:
     logs = ranked(log_weights, masses)[0]
     return logs, *weigh(logs, jnp.zeros((), logs.dtype)), seen.log_likelihoods > -np.inf

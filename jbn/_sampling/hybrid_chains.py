@@ -17,6 +17,7 @@ from jax import lax
 from jbn._arrays import nan_if
 from jbn._cpd.continuous import Kind
 from jbn._model.domain import Domain
+from jbn._runtime.caches import cached_jit
 from jbn._sampling import tally
 from jbn._sampling.hybrid import as_cases
 from jbn._sampling.reliability import chains_suffice
@@ -52,7 +53,7 @@ def chain_samples(
     return samples
 
 
-@partial(jax.jit, static_argnums=range(5))
+@partial(cached_jit, static_argnums=range(5))
 def _one_case(
     domain: Domain,
     count: int,

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._errors import ArgumentError
 from jbn._exact.question import target_positions
 from jbn._model.data import Data
@@ -18,6 +18,7 @@ from jbn._model.densities import Moments
 from jbn._model.hybrid import HybridNetwork
 from jbn._model.validity import check_range
 from jbn._progress import progress_bar
+from jbn._runtime.placement import to_device
 from jbn._sampling import tally
 from jbn._sampling.ancestral import tile_size
 from jbn._sampling.estimates import Estimate

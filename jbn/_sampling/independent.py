@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbn._runtime.caches import cached_jit
 from jbn._sampling.ancestral import Proposal, draw, thresholds_of, tile_size
 from jbn._sampling.layout import Layout
 from jbn._sampling.proposals import Case, Independent, Model, proposal_for
@@ -40,7 +41,7 @@ def posterior_draws(
     return draws
 
 
-@jax.jit
+@cached_jit
 def _prior(layout: Layout, entries: jax.Array) -> Proposal:
     return Proposal(layout, thresholds_of(layout, entries), None, entries[0] * 0)
 
@@ -69,7 +70,7 @@ def _one_tile(size: int, dtype: np.dtype[Any], shared: tuple[jax.Array, Proposal
     return codes.T, log_weights
 
 
-@jax.jit
+@cached_jit
 def weigh(log_weights: jax.Array, log_scale: jax.Array, log_bound: jax.Array | None = None) -> tuple[jax.Array, ...]:
     """The effective sample size, whether it suffices, and the log-probability of the evidence with its error."""
     sums = Weights.of(jnp.zeros((0, len(log_weights)), np.int32), log_weights, 1)
@@ -77,7 +78,7 @@ def weigh(log_weights: jax.Array, log_scale: jax.Array, log_bound: jax.Array | N
     return sums.ess, weights_suffice(sums, len(log_weights), log_bound), log_mean + log_scale, error
 
 
-@jax.jit
+@cached_jit
 def _weigh_exact(codes: jax.Array, log_scale: jax.Array) -> Draws:
     possible = jnp.isfinite(log_scale)
     log_weights = jnp.full(len(codes), jnp.where(possible, 0, log_scale))
@@ -86,7 +87,7 @@ def _weigh_exact(codes: jax.Array, log_scale: jax.Array) -> Draws:
     return Draws(codes, log_weights, ess, ess >= MIN_EXACT_DRAWS, log_scale, jnp.zeros_like(log_scale))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(cached_jit, static_argnums=0)
 def _weigh_accepted(count: int, filled: jax.Array, tried: jax.Array, log_scale: jax.Array) -> tuple[jax.Array, ...]:
     ess = filled.astype(log_scale.dtype)
     log_weights, rate = jnp.where(jnp.arange(count) < filled, 0, -jnp.inf).astype(ess.dtype), ess / tried

@@ -3,16 +3,17 @@
 import itertools
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import Host, to_device
+from jbn._arrays import Host
 from jbn._cpd.table import Rows, strides_of
 from jbn._model.structure import Structure
+from jbn._runtime.caches import cached
+from jbn._runtime.placement import to_device
 
 
 class Layout(NamedTuple):
@@ -86,6 +87,6 @@ def lay_out(
     return Layout(*(to_device(x.astype(np.int32)) for x in (np.array(steps), *arrays, *states)))
 
 
-@lru_cache(maxsize=32)
+@cached
 def layout_of(structure: Structure, visible: int) -> Layout:
     return lay_out(structure.families, structure.domain.sizes, structure.domain.positions(structure.dag.order), visible)

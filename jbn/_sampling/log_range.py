@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._errors import AccuracyWarning, listing, warn
 from jbn._model.data import Data
+from jbn._runtime.placement import to_device
 
 _LARGEST_PEAK = 100
 """A variable's log-weights are used as given if the largest of them is this close to zero."""

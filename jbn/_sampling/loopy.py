@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import is_traced, to_device
+from jbn._arrays import is_traced
 from jbn._derivatives import refusing_derivative
 from jbn._errors import AccuracyWarning, ArgumentError, warn
 from jbn._exact.answering import impossible
@@ -19,6 +19,8 @@ from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.marginals import Marginals
 from jbn._model.row_index import register_cases
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.placement import to_device
 from jbn._sampling.advice import Call
 from jbn._sampling.log_range import resolved, with_offset, without_offsets
 from jbn._sampling.messages import LOWEST, FactorGraph, factor_graph, propagate
@@ -92,7 +94,7 @@ def loopy_propagation(
     )
 
 
-@jax.jit
+@cached_jit
 def _beliefs(graph: FactorGraph, entries: jax.Array, logs: jax.Array, states: jax.Array, *settings: Any) -> Any:
     found = for_each_case(lambda case: propagate(graph, entries, case, *settings), logs.shape[:-1], logs)
     converged = found.change <= settings[-1]

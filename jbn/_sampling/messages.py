@@ -1,7 +1,6 @@
 """Loopy belief propagation on the factor graph, in log space, with all messages updated at once."""
 
 import math
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -9,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import to_device
 from jbn._model.structure import Structure
+from jbn._runtime.caches import cached
+from jbn._runtime.placement import to_device
 from jbn._sampling.layout import segment_log_sums, segment_peaks
 from jbn._sampling.spreading import varying
 
@@ -34,7 +34,7 @@ class FactorGraph(NamedTuple):
     first_state_of_variable: jax.Array
 
 
-@lru_cache(maxsize=16)
+@cached
 def factor_graph(structure: Structure) -> FactorGraph:
     sizes, offsets = structure.domain.sizes, structure.domain.offsets
     entries, slots, states, own, first = [], [], [], [], 0

@@ -8,6 +8,7 @@ import numpy as np
 
 from jbn._arrays import matmul
 from jbn._model.densities import Moments
+from jbn._runtime.caches import cached_jit
 from jbn._sampling.request import for_each_case
 from jbn._sampling.tally import student_factor
 
@@ -21,7 +22,7 @@ def centred(values: jax.Array, log_weights: jax.Array) -> tuple[jax.Array, jax.A
     return weights, origin + mean, shifted - mean
 
 
-@partial(jax.jit, static_argnums=2)
+@partial(cached_jit, static_argnums=2)
 def moments_of(values: jax.Array, log_weights: jax.Array, chain_length: int) -> tuple[Moments, Moments]:
     """The moments and their standard errors: by the delta method, or from the differences between chains."""
 
@@ -43,7 +44,7 @@ def moments_of(values: jax.Array, log_weights: jax.Array, chain_length: int) -> 
     return found
 
 
-@jax.jit
+@cached_jit
 def joint_moments(values: jax.Array, log_weights: jax.Array) -> tuple[jax.Array, jax.Array]:
     def one_case(values: jax.Array, log_weights: jax.Array) -> tuple[jax.Array, jax.Array]:
         weights, mean, deviations = centred(values, log_weights)

@@ -5,7 +5,6 @@ its cluster's posterior, which the engine gives, is its table in a network that 
 """
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +21,7 @@ from jbn._graph.relevance import ancestral_set
 from jbn._model.data import Data
 from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
+from jbn._runtime.caches import cached
 from jbn._sampling.layout import Layout, lay_out
 
 _BYTES_PER_ENTRY = 100
@@ -93,7 +93,7 @@ def _plan(model: Expansion, data: Data, memory_budget: float) -> _Reversed:
     return _reverse(structure, relevant, relevant.intersection(certain), cases, budget, model.num_visible)
 
 
-@lru_cache(maxsize=16)
+@cached
 def _reverse(
     structure: Structure, relevant: frozenset[int], certain: frozenset[int], cases: int, budget: int, visible: int
 ) -> _Reversed:

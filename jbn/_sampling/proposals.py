@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, to_device
+from jbn._arrays import AnyArray, is_traced
 from jbn._derivatives import refusing_derivative
 from jbn._model.data import Data
 from jbn._model.expansion import Expansion
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.placement import to_device
 from jbn._sampling.ancestral import Proposal, thresholds_of
 from jbn._sampling.layout import Layout, layout_of, segment_peaks
 from jbn._sampling.messages import FactorGraph, factor_graph, propagate
@@ -70,7 +72,7 @@ def without_derivative(arrays: Any) -> Any:
     )
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(cached_jit, static_argnums=0)
 def proposal_for(method: Independent, model: Model, case: Case) -> Proposal:
     layout, zero = model.layout, jnp.zeros((), model.entries.dtype)
     if method == "posterior_sampling":

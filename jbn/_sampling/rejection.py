@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, is_traced, namespace, to_device
-from jbn._engine.tiling import aligned_zeros
+from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.placement import aligned_zeros, to_device
 from jbn._sampling.ancestral import Proposal, draw, tile_size
 from jbn._sampling.bits import RANGE, random_bits, seed_of
 from jbn._sampling.spreading import CHUNK_DRAWS, Job, Workers, spread, varying, workers_for
@@ -104,7 +105,7 @@ def keep_accepted(key: jax.Array, proposal: Proposal, count: int, dtype: np.dtyp
     return to_device(kept), np.int32(filled), np.int32(tried)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(cached_jit, static_argnums=(0, 1))
 def _fill(slots: int, dtype: np.dtype[Any], shared: tuple[jax.Array, Proposal], stretch: Stretch) -> Any:
     key, proposal = shared
     size = tile_size(len(proposal.layout.steps))

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import to_device
 from jbn._cpd.table import strides_of
 from jbn._engine.ordering import Scope
 from jbn._errors import IntractableError
@@ -21,6 +20,8 @@ from jbn._model.densities import JointMoments
 from jbn._model.display import is_printable
 from jbn._model.domain import Domain
 from jbn._model.row_index import FrameKind
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.placement import to_device
 from jbn._sampling import tally
 from jbn._sampling.estimates import Estimate, JointEstimate
 from jbn._sampling.moments import joint_moments, moments_of
@@ -92,7 +93,7 @@ class Samples:
             names = tuple(self.data._domain.continuous[column] for column in columns)
             return JointMoments(
                 *joint_moments(self.data.values[..., np.array(columns)], self.log_weights), variables=names
-            )  # type: ignore[misc]
+            )
         asked = self.data._domain.select(positions)
         if math.prod(asked.sizes) > MAX_JOINT_CELLS or len(positions) > 32:
             raise IntractableError(
@@ -110,7 +111,7 @@ class Samples:
         return f"Samples of shape {self.data.shape}: {summary}\n{self.marginals()!r}"
 
 
-@partial(jax.jit, static_argnums=(1, 2))
+@partial(cached_jit, static_argnums=(1, 2))
 def _estimate(samples: Samples, positions: Scope, joint: bool) -> tuple[jax.Array, jax.Array]:
     one_case = partial(_estimate_case, samples.data._domain, positions, joint, samples._chain_length)
     by_case = samples.data.codes, samples.log_weights, samples.ess, samples._allowed

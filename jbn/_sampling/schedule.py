@@ -2,16 +2,16 @@
 
 import itertools
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 import jax
 import numpy as np
 
-from jbn._arrays import to_device
 from jbn._cpd.table import strides_of
 from jbn._engine.ordering import moral_graph
 from jbn._model.expansion import Chains, Expansion
 from jbn._model.structure import Structure
+from jbn._runtime.caches import cached
+from jbn._runtime.placement import to_device
 
 _WIDTH = 4
 
@@ -44,7 +44,7 @@ def schedule_of(model: Expansion) -> Schedule:
     return _schedule(model.structure, model.num_visible, model.chains)
 
 
-@lru_cache(maxsize=16)
+@cached
 def _schedule(structure: Structure, visible: int, chains: Chains) -> Schedule:
     import networkx
 

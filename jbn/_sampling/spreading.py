@@ -5,7 +5,6 @@ A piece takes its randomness from its index, so the draws are the same wherever 
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,9 +12,12 @@ import jax
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, is_traced, to_device
-from jbn._devices import ONE_CORE, mesh_for, num_cores, over_rows
-from jbn._engine.tiling import aligned_zeros
+from jbn._arrays import AnyArray, is_traced
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.mesh import mesh_for, over_rows
+from jbn._runtime.placement import aligned_zeros, to_device
+from jbn._runtime.threads import map_chunks, num_threads
+from jbn._runtime.xla import ONE_CORE, backend_is_cpu
 
 CHUNK_DRAWS = 2**22
 """Samples times variables that a thread takes at a time, which is about ten milliseconds of work."""
@@ -51,10 +53,10 @@ def workers_for(arrays: Any, draws: float = math.inf) -> Workers:
     leaves = [*jax.tree.leaves(arrays), jax.device_put(np.int32(0))]
     if (mesh := mesh_for(*leaves)) is not None:
         return Workers(mesh.size, mesh)
-    if is_traced(*leaves) or jax.default_backend() != "cpu" or draws < CHUNK_DRAWS:
+    if is_traced(*leaves) or not backend_is_cpu() or draws < CHUNK_DRAWS:
         return Workers()
     # Even one thread pays: a chunk stays in the cache, and NumPy gets a large result's memory faster than XLA does.
-    return Workers(int(min(num_cores(), 2 * draws / CHUNK_DRAWS)), are_threads=True)
+    return Workers(int(min(num_threads(), 2 * draws / CHUNK_DRAWS)), are_threads=True)
 
 
 def spread(job: Job, shared: Any, pieces: Any, draws: int, shape: tuple[int, ...], axes: int = 1) -> Any:
@@ -104,7 +106,7 @@ def _arranged(x: AnyArray, shape: tuple[int, ...], axes: int) -> AnyArray:
     return x.reshape(math.prod(x.shape[:axes]), *rest)[: math.prod(shape)].reshape(*shape, *rest)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@partial(cached_jit, static_argnums=(0, 1, 2, 3))
 def _mapped(job: Job, mesh: Any, shape: tuple[int, ...], axes: int, shared: Any, pieces: Any) -> Any:
     """A piece at a time on each device, so that the workspace is not multiplied."""
 
@@ -115,7 +117,7 @@ def _mapped(job: Job, mesh: Any, shape: tuple[int, ...], axes: int, shared: Any,
     return jax.tree.map(lambda x: _arranged(x, shape, axes), found)
 
 
-_on_one_core = jax.jit(_mapped, static_argnums=(0, 1, 2, 3), compiler_options=ONE_CORE)
+_on_one_core = cached_jit(_mapped, static_argnums=(0, 1, 2, 3), compiler_options=ONE_CORE)
 
 
 def _in_threads(job: Job, shared: Any, pieces: Any, draws: int, threads: int) -> Any:
@@ -127,15 +129,13 @@ def _in_threads(job: Job, shared: Any, pieces: Any, draws: int, threads: int) ->
         return jax.tree.map(lambda x: x.take(np.arange(start, start + length), 0, mode="clip"), pieces)
 
     # The caller's settings, such as x64, hold only in the caller's thread. So that is the one that compiles.
-    compiled, x64 = _on_one_core.lower(job, None, (length,), 1, shared, chunk(0)).compile(), jax.enable_x64.value
+    compiled = _on_one_core.lower(job, None, (length,), 1, shared, chunk(0)).compile()
     found = jax.tree.map(lambda x: aligned_zeros((count, *x.shape[1:]), x.dtype), compiled.out_info)
 
     def run(start: int) -> None:
-        with jax.enable_x64(x64):
-            made = compiled(shared, chunk(start))
+        made = compiled(shared, chunk(start))
         for whole, part in zip(jax.tree.leaves(found), jax.tree.leaves(made), strict=True):
             whole[start : start + length] = np.asarray(part)[: count - start]
 
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(run, range(0, count, length)))
+    map_chunks(run, range(0, count, length), threads)
     return found

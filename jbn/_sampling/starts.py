@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jbn._runtime.caches import cached_jit
 from jbn._sampling import tally
 from jbn._sampling.ancestral import draw
 from jbn._sampling.chains import Chains, current_entries, run_group
@@ -37,7 +38,7 @@ class Start(NamedTuple):
     """Whether too few starts were found, or none, although the evidence may be possible."""
 
 
-@partial(jax.jit, static_argnums=(3, 4))
+@partial(cached_jit, static_argnums=(3, 4))
 def start_chains(key: jax.Array, model: Model, case: Case, chains: int, dtype: np.dtype[Any]) -> Start:
     """Start half of the chains near the posterior, and half spread evenly over what is possible.
 
@@ -74,7 +75,7 @@ def start_chains(key: jax.Array, model: Model, case: Case, chains: int, dtype: n
     return Start(jnp.concatenate(codes, 1)[:, chosen], valid & (count > 0), least, scarce)
 
 
-@jax.jit
+@cached_jit
 def search_for_starts(key: jax.Array, schedule: Schedule, model: Model, case: Case, start: Start) -> Start:
     """Replace scarce starts by simulated annealing, which meets constraints that forward sampling does not.
 

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, nan_if, to_device
+from jbn._arrays import AnyArray, is_traced, namespace, nan_if
 from jbn._errors import AccuracyWarning, ArgumentError, listing, warn
 from jbn._exact.answering import log_total
 from jbn._exact.question import MEMORY_BUDGET, Model, budget_bytes, target_positions, variables_of
@@ -22,6 +22,8 @@ from jbn._model.data import Data, Evidence
 from jbn._model.domain import Domain
 from jbn._model.hybrid import HybridNetwork
 from jbn._progress import progress_bar
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.placement import to_device
 from jbn._sampling import tally
 from jbn._sampling.accuracy import Goal, goal_of
 from jbn._sampling.advice import Call
@@ -45,7 +47,7 @@ Sampler: TypeAlias = Literal[
 
 _PATIENCE = 10**6
 
-_propagate = jax.jit(propagate)
+_propagate = cached_jit(propagate)
 
 
 def estimate(

@@ -7,7 +7,7 @@ import graphlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,12 +15,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import is_traced, to_device
+from jbn._arrays import is_traced
 from jbn._cpd.continuous import Kind, normal_log_density, rounding, state_log_probs, uniform_log_density
 from jbn._cpd.table import strides_of
 from jbn._model.hybrid import HybridNetwork
 from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
+from jbn._runtime.caches import cached
+from jbn._runtime.placement import to_device
 from jbn._sampling.bits import random_bits, seed_of
 from jbn._sampling.proposals import without_derivative
 from jbn._sampling.spreading import varying
@@ -164,7 +166,7 @@ def walk_of(net: HybridNetwork, given: tuple[int, ...] = ()) -> Walk:
     return replace(_lay_out(tables.structure, net._layout, given), numbers=numbers)
 
 
-@lru_cache(maxsize=32)
+@cached
 def _lay_out(tables: Structure, layout: Regressions, given: tuple[int, ...]) -> Walk:
     visible, first = len(layout.domain.variables), len(tables.families)
     sizes = [*tables.domain.sizes, *[0] * len(layout.domain.continuous)]

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import to_device
 from jbn._model.data import Data
 from jbn._model.hybrid import HybridNetwork
+from jbn._runtime.placement import to_device
 from jbn._sampling.proposals import without_derivative
 from jbn._sampling.request import log_likelihoods
 from jbn._sampling.spreading import varying

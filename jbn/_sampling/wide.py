@@ -4,7 +4,6 @@ A Gibbs chain that drew those variables would be trapped by their zeros, and a w
 """
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import NamedTuple
 
 import jax
@@ -12,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import to_device
 from jbn._model.expansion import Chains
 from jbn._model.structure import Structure
+from jbn._runtime.caches import cached
+from jbn._runtime.placement import to_device
 from jbn._sampling.spreading import varying
 
 
@@ -29,7 +29,7 @@ class Wide(NamedTuple):
     """The numbers up to the most states of any link."""
 
 
-@lru_cache(maxsize=16)
+@cached
 def wide_of(structure: Structure, chains: Chains) -> Wide | None:
     sizes, links, spans = structure.domain.sizes, list[tuple[int, ...]](), []
     chain_of = np.full(len(sizes), -1)

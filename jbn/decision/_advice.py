@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, to_device
-from jbn._engine.float64 import in_float64
+from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._errors import ArgumentError, listing
 from jbn._exact.joints import Joints, joints
 from jbn._exact.question import MEMORY_BUDGET, domain_of
@@ -19,6 +18,8 @@ from jbn._model.data import Data
 from jbn._model.network import Network
 from jbn._model.nodes import tabulated
 from jbn._model.ranking import Ranking
+from jbn._runtime.float64 import in_float64
+from jbn._runtime.placement import to_device
 from jbn.decision._aftermath import aftermath
 from jbn.decision._diagram import Utility, values_of
 from jbn.decision._roles import Roles, Situation, situation

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, nan_if, real_array, to_device
+from jbn._arrays import AnyArray, is_traced, namespace, nan_if, real_array
 from jbn._cpd.table import Table
 from jbn._errors import ArgumentError, ModelError, listing, wrong_kind
 from jbn._graph.dag import DAG
@@ -19,6 +19,7 @@ from jbn._model.display import table_text
 from jbn._model.labels import state_names
 from jbn._model.network import Network
 from jbn._model.nodes import network
+from jbn._runtime.placement import to_device
 
 _STATIC = {"static": True}
 

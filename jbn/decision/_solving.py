@@ -10,9 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, held_constant, is_traced, may_be_set, namespace, nan_if, real_array, to_device
+from jbn._arrays import AnyArray, held_constant, is_traced, may_be_set, namespace, nan_if, real_array
 from jbn._cpd.table import Table
-from jbn._engine.float64 import in_float64
 from jbn._engine.ordering import Scope
 from jbn._errors import ArgumentError, EvidenceError, IntractableError, ModelError, listing, wrong_kind
 from jbn._exact.joints import Joints, joints
@@ -27,6 +26,8 @@ from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
 from jbn._model.network import Network
 from jbn._model.nodes import tabulated, with_nodes
+from jbn._runtime.float64 import in_float64
+from jbn._runtime.placement import to_device
 from jbn.causal import do
 from jbn.decision._diagram import InfluenceDiagram
 from jbn.decision._policies import Policy, Solution

@@ -1,7 +1,6 @@
 """Networks that carry discrete states, as stages of the engine's chain."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -10,7 +9,6 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, matmul
-from jbn._devices import varying_with
 from jbn._engine.chain import Slice, Stage
 from jbn._engine.gaussian import Spread
 from jbn._engine.ordering import Scope
@@ -26,6 +24,8 @@ from jbn._model.decomposition import expand
 from jbn._model.expansion import Expansion
 from jbn._model.regressions import Regression, Regressions
 from jbn._model.structure import Structure
+from jbn._runtime.caches import cached
+from jbn._runtime.mesh import varying_with
 from jbn.dynamic._slices import Steps, lagged, needed
 from jbn.dynamic._template import DynamicNetwork, Template
 
@@ -71,7 +71,7 @@ def plan_of(dbn: DynamicNetwork, which: int, cases: Data, request: Request) -> S
     return _plan(dbn._template, view.structure, view.layout, Request(*request[:4]), *evidence)
 
 
-@lru_cache(maxsize=64)
+@cached
 def _plan(
     template: Template,
     tables: Structure,

@@ -1,19 +1,22 @@
 """Taking a batch of sequences through an exact pass: whole under a trace, and otherwise in tiles on all cores."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jbn._devices import ONE_CORE, local_part, mesh_for, num_cores, over_rows, split_among, without_explicit_axes
-from jbn._engine.float64 import as_written, in_float64
-from jbn._engine.tiling import aligned_zeros
 from jbn._errors import IntractableError
 from jbn._exact.question import OverBudget, bytes_text
 from jbn._model.hybrid import as_hybrid
+from jbn._runtime.buckets import bucket
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.float64 import as_written, in_float64
+from jbn._runtime.mesh import local_part, mesh_for, over_rows, split_among, without_explicit_axes
+from jbn._runtime.placement import aligned_zeros
+from jbn._runtime.threads import map_chunks, num_threads
+from jbn._runtime.xla import ONE_CORE, WIDE_VECTORS, backend_is_cpu
 from jbn.dynamic import _discrete
 from jbn.dynamic._discrete import Request
 from jbn.dynamic._passes import Passed, no_answer, padded_mixtures
@@ -26,9 +29,6 @@ _TILE = {True: 128, False: 2**14}
 
 _BEYOND_ANY_MACHINE = 2**40
 
-_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
-"""Where the processor has them, they make a step in float64 about a sixth faster."""
-
 Pass = Callable[[DynamicNetwork, Sequences, Any, Request], Any]
 """One of `_passes`. Its third argument is what `unanswered` marks, or None."""
 
@@ -39,6 +39,8 @@ class Group(NamedTuple):
     batch: Sequences
     request: Request
     tile_size: int
+    threads: int
+    """So many tiles fit the budget at once."""
     lost: Any
 
 
@@ -49,7 +51,7 @@ def run_exact(function: Pass, dbn: DynamicNetwork, batch: Sequences, request: Re
     if not (dbn._is_traced or batch._is_traced):
         parts = [_in_tiles(function, dbn, group) for group in groups]
         return parts[0] if groups[0].batch is batch else _stacked(parts, batch._steps)
-    [(_, request, _, lost)] = groups
+    [(_, request, _, _, lost)] = groups
     run = partial(_compiled, function, request)
     mesh = mesh_for(*jax.tree.leaves((dbn, batch)))
     if mesh is not None and len(batch) > 1:
@@ -94,8 +96,9 @@ def as_group(dbn: DynamicNetwork, batch: Sequences, request: Request, last: Any 
         size, lost = _bytes_per_sequence(dbn, batch, request), unanswered(dbn, batch, request.targets, last)
     except IntractableError as error:
         raise IntractableError(f"{str(error).rstrip()} {_approximation(request)}") from None
-    tile_size = max(1, min(_TILE[jax.default_backend() == "cpu"], request.budget // (2 * size)))
-    return Group(batch, request, tile_size, lost)
+    threads = num_threads(request.budget, size)
+    tile_size = max(1, min(_TILE[backend_is_cpu()], request.budget // (max(threads, 2) * size)))
+    return Group(batch, request, tile_size, threads, lost)
 
 
 def _bytes_per_sequence(dbn: DynamicNetwork, batch: Sequences, request: Request) -> int:
@@ -131,17 +134,17 @@ def _widened(function: Pass, request: Request, dbn: DynamicNetwork, batch: Seque
     return in_float64(run, (dbn, batch, lost), request.result_dtype)
 
 
-_compiled = jax.jit(_widened, static_argnums=(0, 1))
-_compiled_for_one_core = jax.jit(_widened, static_argnums=(0, 1), compiler_options=ONE_CORE | _WIDE_VECTORS)
+_compiled = cached_jit(_widened, static_argnums=(0, 1))
+_compiled_for_one_core = cached_jit(_widened, static_argnums=(0, 1), compiler_options=ONE_CORE | WIDE_VECTORS)
 
 
 def _in_tiles(function: Pass, dbn: DynamicNetwork, group: Group) -> Passed:
     """Sizes are rounded up, so that similar batches share their compiled code."""
-    batch, on_cpu = group.batch, jax.default_backend() == "cpu"
-    count, steps, cores = len(batch), batch._steps, num_cores() if on_cpu else 1
-    size = min(_rounded(-(-count // cores)) if count * steps > 2**14 else _rounded(count), group.tile_size)
+    batch, on_cpu = group.batch, backend_is_cpu()
+    count, steps, cores = len(batch), batch._steps, group.threads
+    size = min(bucket(-(-count // cores)) if count * steps > 2**14 else bucket(count), group.tile_size)
     if (mesh := local_part(mesh_for()) if count > 1 else None) is not None:
-        size, cores = mesh.size * min(_rounded(-(-count // mesh.size)), group.tile_size), 1
+        size, cores = mesh.size * min(bucket(-(-count // mesh.size)), group.tile_size), 1
     compiled: Any = _compiled_for_one_core if on_cpu else _compiled
     results: Any = None
 
@@ -149,10 +152,10 @@ def _in_tiles(function: Pass, dbn: DynamicNetwork, group: Group) -> Passed:
         rows = slice(start, start + size)
         lengths = batch.lengths[rows]
         tile = Sequences(
-            padded(batch.data._rows(rows), size, _rounded(steps, 16)),
+            padded(batch.data._rows(rows), size, bucket(steps, least=16)),
             np.pad(lengths, (0, size - len(lengths)), "edge" if count else "empty"),
         )
-        with jax.core.eval_context(), jax.enable_x64(True):
+        with jax.enable_x64(True):
             if results is None:
                 return compiled.eval_shape(function, group.request, dbn, tile, None)
             passed = compiled(function, group.request, dbn, split_among(mesh, tile), None)
@@ -161,15 +164,8 @@ def _in_tiles(function: Pass, dbn: DynamicNetwork, group: Group) -> Passed:
         return None
 
     results = jax.tree.map(lambda x: aligned_zeros((count, steps, *x.shape[2:])[: x.ndim], x.dtype), work(0))
-    with ThreadPoolExecutor(cores) as pool:
-        list(pool.map(work, range(0, count, size)))
+    map_chunks(work, range(0, count, size), cores)
     return Passed(*results)
-
-
-def _rounded(count: int, least: int = 1) -> int:
-    """Round up to three significant bits, or five where the waste would cost more than compiling."""
-    unit = 1 << max(count.bit_length() - (3 if count < 2**12 else 5), 0)
-    return max(-(-count // unit) * unit, least)
 
 
 def _stacked(parts: list[Passed], steps: int) -> Passed:

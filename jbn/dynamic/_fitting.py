@@ -3,7 +3,6 @@
 import itertools
 import operator
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -13,13 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import is_traced, nan_if
-from jbn._devices import local_part, mesh_for, num_cores, split_among
 from jbn._engine import chain
-from jbn._engine.float64 import in_float64
 from jbn._exact.components import Part
 from jbn._exact.question import MEMORY_BUDGET, budget_bytes
 from jbn._graph.names import as_names
-from jbn._learning import iterative, processes
+from jbn._learning import iterative
 from jbn._learning.batches import Batch, empty_data
 from jbn._learning.checkpoints import Location
 from jbn._learning.climbing import climb
@@ -28,11 +25,17 @@ from jbn._learning.em import em_settings
 from jbn._learning.expectation import Expected, Point, expected_scatter, expected_statistics
 from jbn._learning.iterative import Fit
 from jbn._learning.objective import Objective, prior_and_fixed
+from jbn._learning.pooling import pooled_survey
 from jbn._learning.prior_layout import Prior, check_prior
-from jbn._learning.processes import across_devices
 from jbn._learning.starts import column_scatter, column_sizes
 from jbn._learning.statistics import Statistics, added
 from jbn._model.network import Network
+from jbn._runtime import processes
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.float64 import in_float64
+from jbn._runtime.mesh import local_part, mesh_for, split_among
+from jbn._runtime.processes import across_devices
+from jbn._runtime.threads import map_chunks
 from jbn.dynamic import _discrete, _kalman, _passes
 from jbn.dynamic._discrete import Request
 from jbn.dynamic._dispatch import as_group, grouped
@@ -76,24 +79,23 @@ def fit_em(
     held = iterative.fixed_positions(dbn._store, _with_stand_ins(dbn, fixed))
     request = Request((), budget_bytes(memory_budget), spread="covariances", dtype=dbn._dtype, task="fit")
     groups, mesh = grouped(dbn, batch, request), local_part(mesh_for())
-    devices, cores = (mesh.size, 1) if mesh else (1, num_cores() if jax.default_backend() == "cpu" else 1)
+    devices, cores = (mesh.size, 1) if mesh else (1, min(group.threads for group in groups))
     tiles = [tile for group in groups for tile in _tiles(group.batch, group.tile_size, devices)]
 
     def expect(_: object, point: Point) -> Iterator[Expected]:
         if is_traced(*jax.tree.leaves((point, batch))):
-            for sequences, _, _, lost in groups:
+            for sequences, *_, lost in groups:
                 arguments = dbn, point.entries, point.coefficients, sequences
-                counts, statistics, log_probs = in_float64(partial(_expected, request=request), arguments, dbn._dtype)
+                counts, statistics, log_probs = in_float64(partial(_expected, request), arguments, dbn._dtype)
                 yield Expected(counts, statistics, jnp.where(lost.any(1), np.nan, log_probs), np.ones(len(sequences)))
             return
 
         def one_tile(tile: Sequences) -> Expected:
             with jax.enable_x64(True):
-                results = _expected(dbn, point.entries, point.coefficients, split_among(mesh, tile), request)
+                results = _expected(request, dbn, point.entries, point.coefficients, split_among(mesh, tile))
             return Expected(*jax.tree.map(np.asarray, results), weights=np.ones(len(tile)))  # type: ignore[misc]
 
-        with ThreadPoolExecutor(cores) as pool:
-            yield from pool.map(one_tile, tiles)
+        yield from map_chunks(one_tile, tiles, cores)
 
     fit = climb(found, expect, held, prior, settings)
     return replace(fit, network=DynamicNetwork(fit.network, dbn._template))
@@ -185,14 +187,14 @@ def _survey(dbn: DynamicNetwork, sequences: Any) -> tuple[Sequences, iterative.S
     columns = np.array(known.split(sources)[1], int)
     steps = len(cases) if is_traced(batch.lengths) else int(batch.lengths.sum())
     scatter = column_scatter(cases, np.ones(len(cases)))
-    total, rows, scatter, observed = iterative.pooled(float(steps), len(batch), scatter, observed)
+    total, rows, scatter, observed = pooled_survey(float(steps), len(batch), scatter, observed)
     means, spreads = column_sizes(scatter)
     whole, sizes = Batch(cast(Any, batch), None, 0), (means[columns], spreads[columns])
     return batch, iterative.Survey(dbn._store, whole, total, rows, observed, observed, sizes, [whole].copy)
 
 
-@partial(jax.jit, static_argnames="request")
-def _expected(dbn: DynamicNetwork, entries: jax.Array, flat: jax.Array, batch: Sequences, request: Request) -> Any:
+@partial(cached_jit, static_argnums=0)
+def _expected(request: Request, dbn: DynamicNetwork, entries: jax.Array, flat: jax.Array, batch: Sequences) -> Any:
     """The counts and statistics in the store, and each sequence's log-probability."""
     batch = jax.tree.map(lambda x: x.astype(flat.dtype) if x.dtype.kind == "f" else x, batch)
     stages, nets = split_steps(dbn, batch), [view.of(entries, flat) for view in dbn._views]

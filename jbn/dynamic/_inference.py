@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, held_constant, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, held_constant, is_traced, namespace
 from jbn._derivatives import with_derivative_of
 from jbn._errors import ArgumentError, EvidenceError, ImpossibleEvidenceError, listing
 from jbn._exact.most_probable import Explanation
@@ -19,6 +19,7 @@ from jbn._model.data import Evidence, place
 from jbn._model.domain import Domain
 from jbn._model.marginals import Marginals
 from jbn._model.row_index import broadcast, library_of, matching_cases, register_cases, shared_kind
+from jbn._runtime.placement import to_device
 from jbn.dynamic import _passes
 from jbn.dynamic._discrete import Request, Task
 from jbn.dynamic._dispatch import as_group, run_exact, with_dtypes

@@ -20,6 +20,7 @@ from jbn._model.densities import Moments
 from jbn._model.domain import Domain
 from jbn._model.marginals import Marginals
 from jbn._model.row_index import register_cases
+from jbn._runtime.caches import cached_jit
 from jbn._sampling import tally
 from jbn._sampling.hybrid import as_cases
 from jbn._sampling.moments import centred
@@ -80,7 +81,7 @@ def sample(
     return drawn._rows(0) if num_sequences is None else drawn
 
 
-@partial(jax.jit, static_argnums=(2, 3))
+@partial(cached_jit, static_argnums=(2, 3))
 def _sequences(key: jax.Array, dbn: DynamicNetwork, steps: int, count: int) -> Any:
     mover, known, invalid = _Mover(dbn), dbn._domain, dbn._is_invalid
 
@@ -154,7 +155,7 @@ def particle_filter(
     return ParticleEstimate(probabilities, log_evidence, asked, given.data._frame_kind, ess, _continuous=moments)
 
 
-@partial(jax.jit, static_argnums=(3, 4))
+@partial(cached_jit, static_argnums=(3, 4))
 def _filtered(key: jax.Array, dbn: DynamicNetwork, batch: Sequences, asked: Domain, count: int) -> Any:
     mover, starts = _Mover(dbn), np.array(asked.offsets[:-1], np.int32)[:, None]
 

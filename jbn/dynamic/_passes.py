@@ -9,10 +9,11 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._engine import chain
-from jbn._engine.float64 import as_written, in_float64, joined, split
 from jbn._model.data import Data
 from jbn._model.densities import Mixture, Mixtures
 from jbn._model.hybrid import HybridNetwork
+from jbn._runtime.caches import cached_jit
+from jbn._runtime.float64 import as_written, in_float64, joined, split
 from jbn.dynamic import _discrete, _kalman
 from jbn.dynamic._discrete import Request
 from jbn.dynamic._sequences import Sequences
@@ -130,7 +131,7 @@ def posteriors(dbn: DynamicNetwork, batch: Sequences, lost: AnyArray | None, req
     return _finished(_passed(dbn, batch, request, None)[0], batch, lost, request.task == "smooth")
 
 
-@partial(jax.jit, static_argnums=3)
+@partial(cached_jit, static_argnums=3)
 def one_step(
     dbn: DynamicNetwork, batch: Sequences, lost: AnyArray, request: Request, before: tuple[AnyArray, Carry] | None
 ) -> tuple[Passed, Any, Any]:

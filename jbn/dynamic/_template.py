@@ -1,13 +1,13 @@
 """The dynamic network. Every CPD is held once, in one ordinary network, and the two slices are views of that."""
 
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._cpd.base import CPD
 from jbn._errors import ArgumentError, wrong_kind
 from jbn._graph.dag import DAG
@@ -21,6 +21,8 @@ from jbn._model.regressions import Regressions, discrete_part, regressions
 from jbn._model.structure import Structure, structure
 from jbn._model.validity import check_parameters, check_range
 from jbn._model.variables import OverVariables
+from jbn._runtime.caches import cached
+from jbn._runtime.placement import to_device
 from jbn.dynamic._sequences import encode_sequences
 
 
@@ -80,7 +82,7 @@ class View(NamedTuple):
         return HybridNetwork(Network(tables, self.structure, own), rows, self.layout)
 
 
-@lru_cache(maxsize=64)
+@cached
 def views(template: Template, tables: Structure, layout: Regressions) -> tuple[View, View]:
     def view(names: tuple[str, ...], stored_as: tuple[str, ...], parents: tuple[tuple[str, ...], ...]) -> View:
         source, dag = dict(zip(names, stored_as, strict=True)), DAG(dict(zip(names, parents, strict=True)))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, namespace, to_device
+from jbn._arrays import AnyArray, namespace
 from jbn._graph.dag import DAG
 from jbn._learning import dirichlet
 from jbn._learning.batches import Observations, Weights
@@ -21,6 +21,7 @@ from jbn._learning.prior_layout import Prior, check_prior, prior_counts
 from jbn._learning.statistics import sums_by
 from jbn._model.network import Network
 from jbn._model.structure import Structure, structure
+from jbn._runtime.placement import to_device
 from jbn.naive_bayes._fitting import Features, count
 
 

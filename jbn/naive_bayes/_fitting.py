@@ -21,12 +21,12 @@ from jbn._learning.iterative import Fit
 from jbn._learning.layout import States
 from jbn._learning.objective import Objective, prior_and_fixed
 from jbn._learning.prior_layout import Prior, check_prior
-from jbn._learning.processes import across_devices
 from jbn._model.data import Data, Evidence
 from jbn._model.domain import Domain
 from jbn._model.labels import spellings
 from jbn._model.network import Network
 from jbn._model.validity import check_range
+from jbn._runtime.processes import across_devices
 from jbn.naive_bayes._prediction import class_position, log_joint
 
 if TYPE_CHECKING:

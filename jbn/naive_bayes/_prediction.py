@@ -1,13 +1,12 @@
 """Prediction with no plan and no compiling: a sum of logarithms, in float64 unless something is traced."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Literal, TypeAlias
 
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, held_constant, is_traced, log_of, may_be_set, namespace, to_device
+from jbn._arrays import AnyArray, Host, held_constant, is_traced, log_of, may_be_set, namespace
 from jbn._errors import ArgumentError, ModelError, listing
 from jbn._exact.answering import impossible
 from jbn._exact.components import evaluate, ranked
@@ -22,6 +21,8 @@ from jbn._model.network import Network
 from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
 from jbn._model.validity import invalid_cases
+from jbn._runtime.caches import cached
+from jbn._runtime.placement import to_device
 
 Unseen: TypeAlias = Literal["error", "missing"]
 
@@ -88,7 +89,7 @@ def class_position(net: Network) -> int:
     return _class_position(net._layout if isinstance(net, HybridNetwork) else net._structure)
 
 
-@lru_cache(maxsize=32)
+@cached
 def _class_position(structure: Structure | Regressions) -> int:
     names, root = structure.domain.by_position, structure.domain.position(structure.dag.order[0])
     for v, family in enumerate(structure.families):
@@ -171,7 +172,7 @@ def _measured_terms(net: Network, data: Data) -> Iterator[tuple[int, AnyArray]]:
         yield len(net._domain.variables) + column, logs.T.reshape(*data.shape, len(logs))
 
 
-@lru_cache(maxsize=32)
+@cached
 def _layout(structure: Structure) -> tuple[Host, Host]:
     """Where the table of logs takes its `[rows, classes]` entries from, and each variable's row for its code 0.
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from matplotlib.axes import Axes
 
-from jbn._arrays import Host, to_device
+from jbn._arrays import Host
 from jbn._errors import ArgumentError, ImpossibleEvidenceError
 from jbn._exact.probability import probability
 from jbn._exact.question import MEMORY_BUDGET, domain_of, target_positions
@@ -23,6 +23,7 @@ from jbn._model.labels import scalar
 from jbn._model.network import Network
 from jbn._model.nodes import tabulated
 from jbn._model.propositions import Is, Junction, Not, Proposition
+from jbn._runtime.placement import to_device
 from jbn.plot._panels import MAX_ROWS, Panel, chart
 from jbn.plot._picture import BLUE, INK, ORANGE, Picture
 from jbn.plot._posteriors import one_case

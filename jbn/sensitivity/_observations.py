@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jbn._arrays import is_traced, namespace, to_device
+from jbn._arrays import is_traced, namespace
 from jbn._errors import ArgumentError
 from jbn._exact.answering import impossible
 from jbn._exact.probability import probability
@@ -14,6 +14,7 @@ from jbn._model.data import Evidence
 from jbn._model.labels import MISSING
 from jbn._model.propositions import Proposition
 from jbn._model.ranking import Ranking
+from jbn._runtime.placement import to_device
 
 
 def rank_observations(

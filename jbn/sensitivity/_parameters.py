@@ -5,14 +5,14 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, to_device
+from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._cpd.table import Rows
 from jbn._errors import IntractableError
 from jbn._exact.answering import impossible
@@ -28,6 +28,8 @@ from jbn._model.propositions import Proposition
 from jbn._model.ranking import Ranking
 from jbn._model.structure import Structure
 from jbn._model.validity import check_parameters, check_range
+from jbn._runtime.caches import cached, cached_jit
+from jbn._runtime.placement import to_device
 
 _SMALL_NETWORK = 10**6
 """Up to this cost, pruning saves less time than compiling for a new set of observed variables would take."""
@@ -165,7 +167,7 @@ def _alone(case: Data) -> Data:
     return replace(case._with_weights_of(soft), _coded=tuple(v for v in case._coded if case.codes[v] >= 0))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(cached_jit, static_argnums=0)
 def _compiled_slopes(function: Callable[[Network, Data], jax.Array], net: Network, data: Data) -> Any:
     if data.shape:
         return jax.lax.map(partial(_compiled_slopes, function, net), data)
@@ -195,7 +197,7 @@ def with_entry_moved(rows: Rows, entries: AnyArray, rests: AnyArray, entry: AnyA
     return xp.where(np.arange(len(entries)) == entry, entries + step, others)
 
 
-@lru_cache(maxsize=8)
+@cached
 def parameters_of(structure: Structure) -> tuple[Parameter, ...]:
     names, states = structure.domain.variables, structure.domain.states
     return tuple(

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jbn._arrays import Host, to_device
+from jbn._arrays import Host
 from jbn._cpd.base import Bound
 from jbn._io.json.values import Value
 from jbn._model.building import Node, check_rows
 from jbn._model.hybrid import as_hybrid, with_regressions
 from jbn._model.network import Network
+from jbn._runtime.placement import to_device
 from jbn.causal import StructuralModel
 from jbn.decision import InfluenceDiagram
 from jbn.dynamic import DynamicNetwork

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from jbn._arrays import to_device
 from jbn._graph.dag import DAG
 from jbn._graph.pdag import PDAG
 from jbn._graph.undirected import Edge, Graph
@@ -17,6 +16,7 @@ from jbn._model.domain import domain
 from jbn._model.markov import MarkovNetwork, from_tables
 from jbn._model.network import Network
 from jbn._model.nodes import network
+from jbn._runtime.placement import to_device
 from jbn.causal import StructuralModel
 from jbn.decision import Decision, InfluenceDiagram, Utility, influence_diagram
 from jbn.dynamic import DynamicNetwork

@@ -1,6 +1,5 @@
-"""Where work runs: the cores of this process, and the devices of a mesh."""
+"""Sharing work among the devices of a mesh."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -21,19 +20,10 @@ T = TypeVar("T")
 _lent: ContextVar[Mesh | None] = ContextVar("lent", default=None)
 
 
-def num_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @cache
 def is_alone() -> bool:
     """Whether there is one device, so that a call of microseconds need not look for a mesh."""
     return bool(jax.device_count() == 1)
-
-
-ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-"""Compiler options for what each of several threads runs on a CPU. XLA would hand parts of its operations to other
-cores, which are busy, and wait for them. Only an outermost `jit` takes options."""
 
 
 def mesh_for(*arrays: Any) -> Any:

@@ -14,8 +14,9 @@ from jax import lax
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
-from jbn._arrays import is_traced, namespace, to_device
-from jbn._devices import varying_with
+from jbn._arrays import is_traced, namespace
+from jbn._runtime.mesh import varying_with
+from jbn._runtime.placement import to_device
 
 _WRITTEN_DIGITS = 4
 """The most digits of a decimal that `as_written` restores. One float32 in 3,000 is such a decimal by chance."""

@@ -16,10 +16,11 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding
 
 from jbn import _errors
-from jbn._arrays import Host, is_traced, to_device
-from jbn._devices import explicit_spec, from_host, is_alone, mesh_for, without_explicit_axes
+from jbn._arrays import Host, is_traced
 from jbn._errors import ArgumentError, Error
-from jbn._learning.fingerprints import as_host, digest, is_key, packed, unpacked
+from jbn._runtime.mesh import explicit_spec, from_host, is_alone, mesh_for, without_explicit_axes
+from jbn._runtime.placement import to_device
+from jbn._runtime.serialization import as_host, digest, is_key, packed, unpacked
 
 T = TypeVar("T")
 Arguments = ParamSpec("Arguments")
@@ -35,6 +36,11 @@ def are_several() -> bool:
 
 def rank() -> int:
     return jax.process_index() if are_several() else 0
+
+
+def is_first() -> bool:
+    """Whether this process is the one that shows progress and writes files."""
+    return not rank()
 
 
 def across_devices(function: Callable[Arguments, T]) -> Callable[Arguments, T]:
