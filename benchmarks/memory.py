@@ -34,7 +34,7 @@ def slicing(report: Report, only: Sequence[str] | None) -> None:
         return
     header = "Budget, MB", "Seconds", "Peak MB beyond the start", "Largest difference"
     report.table(f"All marginals of a {_SIDE} by {_SIDE} grid, as the budget shrinks", *header)
-    need = jbn.plan(grid(_SIDE), observed=_CORNER).peak_bytes
+    need = jbn.plan(grid(_SIDE), observed=_CORNER, memory_budget=np.inf).peak_bytes
     seconds, peak, whole = in_new_process(_answer_within, 2 * need)
     report.row(2 * need / 1e6, seconds, peak / 1e6, np.nan)
     for share in _SHARES:

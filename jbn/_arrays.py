@@ -84,3 +84,8 @@ def float_dtype(*dtypes: Any) -> np.dtype[Any]:
 @cache
 def _is_narrow(dtype: Any) -> bool:
     return bool(jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize <= 4)
+
+
+def gather(arrays: Any, index: Any) -> Any:
+    """Index each JAX array of a pytree, with no check or wrapping of the index."""
+    return jax.tree.map(lambda x: x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), arrays)

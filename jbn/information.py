@@ -12,11 +12,12 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, log_of, namespace, safe_log
-from jbn._engine.ordering import Scope
+from jbn._budget import MEMORY_BUDGET
+from jbn._engine.plan.ordering import Scope
 from jbn._errors import ArgumentError, ModelError, listing
 from jbn._exact.joints import Joints, joints
 from jbn._exact.posteriors import joint
-from jbn._exact.question import MEMORY_BUDGET, Model, Need, discrete_variables_of
+from jbn._exact.question import Need
 from jbn._graph.names import Names, disjoint
 from jbn._graph.relevance import ancestral_set
 from jbn._model.conversion import encode
@@ -24,6 +25,7 @@ from jbn._model.data import Data, Evidence
 from jbn._model.factor import Factor
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
+from jbn._model.targets import Model, discrete_variables_of
 from jbn._runtime.placement import to_device
 
 __all__ = ["entropy", "kl_divergence", "mutual_information"]

@@ -12,7 +12,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jbn
-from jbn._engine import tiling
+from jbn._engine.executors import tiling
 from jbn._learning.descent import _descend
 from jbn._learning.objective import Objective, RowLoss
 from jbn._learning.spreading import spread

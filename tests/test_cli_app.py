@@ -15,9 +15,9 @@ import typer
 from commands import ESPRESSO, refusal, save, save_model
 
 import jbn
+from jbn._budget import MEMORY_BUDGET
 from jbn._cli import options
 from jbn._cli.app import app
-from jbn._exact.question import MEMORY_BUDGET
 from jbn._sampling.streaming import Sampler
 
 NAMES = "info", "query", "infer", "sample", "fit", "learn", "convert", "plot"

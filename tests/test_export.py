@@ -18,7 +18,7 @@ from sampling import assert_near
 import jbn
 from jbn import dynamic
 from jbn._arrays import matmul
-from jbn._engine import dense
+from jbn._engine.lowering import dense
 
 KEY = jax.random.key(0)
 NET = jbn.examples.student()

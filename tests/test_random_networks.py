@@ -8,7 +8,9 @@ from models import random_data, random_network
 from numpy.testing import assert_allclose
 
 import jbn
-from jbn._engine import dense, program, sizing
+from jbn._engine.executors import sizing
+from jbn._engine.lowering import dense
+from jbn._engine.plan import program
 from jbn._exact import batches
 from jbn._exact.joints import joints
 

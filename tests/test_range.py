@@ -9,7 +9,8 @@ from models import binary, chain
 from numpy.testing import assert_allclose
 
 import jbn
-from jbn._engine import dense, sizing, tiling
+from jbn._engine.executors import sizing, tiling
+from jbn._engine.lowering import dense
 
 
 def swinging(stay=1.0):

@@ -8,7 +8,8 @@ from models import binary, grid
 from numpy.testing import assert_allclose
 
 import jbn
-from jbn._engine import casewise, slicing
+from jbn._engine.executors import casewise
+from jbn._engine.plan import slicing
 
 BUDGET = 30_000
 
@@ -22,7 +23,7 @@ def sliced(monkeypatch):
         found.append(slicing.choose_sliced(*arguments))
         return found[-1]
 
-    monkeypatch.setattr("jbn._exact.question.choose_sliced", spy)
+    monkeypatch.setattr("jbn._engine.plan.contraction.choose_sliced", spy)
     return found
 
 

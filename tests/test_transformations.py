@@ -10,7 +10,7 @@ from models import binary, random_codes, random_network
 from numpy.testing import assert_allclose
 
 import jbn
-from jbn._engine import dense
+from jbn._engine.lowering import dense
 
 METHODS = ["elimination", "enumeration"]
 

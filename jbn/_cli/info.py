@@ -1,12 +1,13 @@
 """`jbn info`: what a model file holds."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import jbn
+from jbn._budget import bytes_text
 from jbn._cli.model_file import kind_of
 from jbn._cli.terminal import show, show_json, show_table
-from jbn._exact.question import bytes_text
 
 _SHOWN = 8
 """A longer list of states or parents is cut short for the eye, and is whole in JSON."""
@@ -38,7 +39,7 @@ def _facts(model: Any) -> dict[str, Any]:
     facts["num_parameters"] = int(model.num_parameters)
     if isinstance(model, jbn.dynamic.DynamicNetwork):
         return facts
-    plan = jbn.plan(model)
+    plan = jbn.plan(model, memory_budget=math.inf)
     return facts | {"width": plan.width, "peak_bytes": int(plan.peak_bytes)}
 
 

@@ -16,7 +16,7 @@ from jbn._cli.posterior_table import errors_of, quantities, values_of
 from jbn._cli.result_file import result_file
 from jbn._cli.terminal import report, show, show_json, show_table
 from jbn._cli.typed_text import parse_given, variable_names
-from jbn._exact.question import Model
+from jbn._model.targets import Model
 
 
 class Inference(NamedTuple):

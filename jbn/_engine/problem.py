@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._engine.ordering import Scope
-from jbn._engine.tree import Tree, size_of
+from jbn._engine.plan.ordering import Scope
+from jbn._engine.plan.program import Program, build_program
+from jbn._engine.plan.tree import Tree, size_of
 
 
 class Source(enum.Enum):
@@ -63,6 +64,10 @@ class Problem:
         if source is None:
             return range(0)
         return self.numbers(source)[: self.num_targets if source is Source.INDICATORS else None]
+
+    def program(self, source: Source | None) -> Program:
+        """The program for the total, and for its derivative with respect to `source`."""
+        return build_program(self.tree, self.sizes, self.wanted(source), frozenset(self.maximized))
 
     def lengths(self, source: Source) -> Host:
         return np.array([size_of(leaf.scope, self.sizes) for leaf in self.leaves[source]], np.int64)

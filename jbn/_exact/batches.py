@@ -5,30 +5,30 @@ is specialised to the observed columns is used where it saves more time than com
 """
 
 import itertools
+import math
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
-from jbn._engine import casewise
-from jbn._engine.kernel import Inputs, Task
-from jbn._engine.ordering import Scope, search_order
-from jbn._engine.planning import MANY_RUNS, Cost, contraction_tree, cost_of
-from jbn._engine.primitive import evaluate
+from jbn._budget import Shortfall, bytes_text
+from jbn._engine.executors.evaluation import evaluate
+from jbn._engine.executors.kernel import Inputs, Task
+from jbn._engine.plan.contraction import MANY_RUNS, ContractionPlan, plan_contraction
+from jbn._engine.plan.ordering import Scope
+from jbn._engine.plan.tree import size_of
 from jbn._engine.problem import Leaf, Problem, Source
-from jbn._engine.program import Program, build_program
-from jbn._engine.tree import Tree, size_of
 from jbn._errors import IntractableError
-from jbn._exact.question import Need, OverBudget, Question, bytes_text, check_cost, check_order, slices_that_fit
-from jbn._graph.relevance import ancestral_set, requisite
+from jbn._exact.factors import prune
+from jbn._exact.question import Need, Question
+from jbn._exact.routes import Outline
 from jbn._model.data import Data
 from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
+from jbn._model.validity import check_range
 from jbn._runtime.caches import cached
-from jbn._runtime.mesh import mesh_for
 
 _OPERATIONS_PER_COMPILATION = 3 * 10**9
 _OPERATIONS_PER_CASE_ALONE = 10**6
@@ -70,89 +70,92 @@ class Pattern(NamedTuple):
     """The scopes of the log-likelihoods."""
 
 
-def answer_batch(
-    model: Expansion, cases: Cases, question: Question, *, may_split: bool = False
-) -> tuple[AnyArray, AnyArray]:
-    """Return each case's log-probability of the evidence, and its posteriors end to end or else its best states.
+class Batch:
+    """The route of cases that share one plan.
 
-    `may_split` says that on `OverBudget` the caller will take the cases one by one, which can be better than slicing.
+    It takes the most general pattern that fits the budget, unless a narrower one pays for its compilation. If none
+    fits, the narrowest is sliced.
     """
-    if question.need is Need.POSSIBILITY:
-        observed = [*cases.coded, *cases.weights, *itertools.chain(*cases.logs), *model.pinned]
-        behind_evidence = ancestral_set(model.structure.families, observed)
-        if is_traced(model.entries) or model.with_zeros & behind_evidence:
-            question = question._replace(need=Need.PROBABILITY)
-    problem = _problem(model.structure, question, choose_pattern(model, cases, question, may_split), model.support)
-    task = Task(problem, (), Source.INDICATORS if question.targets else None, model.dtype)
-    inputs = _inputs(problem, model.entries, cases, np.ones(len(cases.codes), model.dtype))
-    if not (is_traced(model.entries) or cases.is_traced or mesh_for(cases.codes)):
-        on_host = jax.tree.map(np.asarray, inputs)
-        if casewise.pays(task, on_host):
-            return casewise.run(task, on_host)
-    return evaluate(task, inputs)
+
+    def __init__(self, model: Expansion, data: Data, question: Question) -> None:
+        cases = flatten(data)
+        if question.need is Need.POSSIBILITY:
+            evidence = [*cases.coded, *cases.weights, *itertools.chain(*cases.logs), *model.pinned]
+            if is_traced(model.entries) or model.with_zeros & prune(model.structure, Need.PROBABILITY, (), evidence):
+                question = question._replace(need=Need.PROBABILITY)
+        self._model, self._data, self._cases, self._question = model, data, cases, question
+        self._pattern = _choose_pattern(model, cases, question)
+        self._leaves, self.plan = _planned(model.structure, question, self._pattern)
+
+    @property
+    def shortfall(self) -> Shortfall | None:
+        return self.plan.shortfall
+
+    @property
+    def is_better_case_by_case(self) -> bool:
+        """Whether the plan is over budget, and a case's own evidence or absorbed findings could beat slicing it."""
+        if not self.plan.whole_shortfall:
+            return False
+        if self.plan.order.shortfall or self._model.chains:
+            return True
+        has_gaps = self._pattern.coded != self._pattern.certain
+        return (has_gaps and self.plan.whole_cost.operations > _OPERATIONS_PER_CASE_ALONE) or bool(self.shortfall)
+
+    def outline(self) -> Outline:
+        model, sizes = self._model, self.plan.sizes
+        observed = {*self._pattern.certain, *range(len(model.structure.families), len(sizes))}
+        observed.update(v for v in model.pinned if v >= model.num_visible)
+        scopes = [tuple(v for v in scope if v not in observed) for scope in self.plan.leaves]
+        return Outline(scopes, [v for v in self.plan.elimination_order if v not in observed], self.plan)
+
+    def run(self) -> tuple[AnyArray, AnyArray]:
+        model, wrt = self._model, Source.INDICATORS if self._question.targets else None
+        traced = is_traced(model.entries) or self._cases.is_traced
+        check_range(self._data, model.dtype if traced else np.dtype(np.float64))
+        return self._evaluate(wrt, model.dtype, model.entries, np.ones(len(self._cases.codes), model.dtype))
+
+    def table_gradient(self, entries: AnyArray, scale: AnyArray) -> tuple[AnyArray, AnyArray]:
+        traced = is_traced(entries, scale) or self._cases.is_traced
+        return self._evaluate(Source.TABLES, self._model.dtype if traced else np.dtype(np.float64), entries, scale)
+
+    def _evaluate(self, wrt: Source | None, dtype: Any, entries: AnyArray, scale: AnyArray) -> tuple[Any, Any]:
+        cases, kept = self._cases, {leaf.scope for leaf in self._leaves[Source.WEIGHTS]}
+        problem = _problem(self._model.structure, self._question, self._pattern, self._model.support)
+        given = (*(((v,), w) for v, w in cases.weights.items()), *cases.logs.items())
+        pieces = [x for scope, x in given if scope in kept]
+        weights = namespace(*pieces).concatenate([np.empty((len(cases.codes), 0), np.float32), *pieces], axis=1)
+        return evaluate(Task(problem, (), wrt, dtype), Inputs(entries, weights, cases.codes, scale))
 
 
 def table_gradient(
-    model: Expansion, entries: AnyArray, cases: Cases, scale: AnyArray, budget: int
+    model: Expansion, entries: AnyArray, data: Data, scale: AnyArray, budget: int
 ) -> tuple[AnyArray, AnyArray]:
     """Return each case's log-probability under `entries`, and the gradient of their sum, each times `scale`.
 
     `entries` must be zero wherever `model` is. Then one plan and one compiled function serve all steps of a fit.
     """
-    question = Question((), (), Need.EVERY_TABLE, None, budget)
-    try:
-        problem = _problem(model.structure, question, choose_pattern(model, cases, question), model.support)
-    except OverBudget as error:
+    batch = Batch(model, data, Question((), (), Need.EVERY_TABLE, None, budget))
+    if shortfall := batch.shortfall:
         raise IntractableError(
-            f"Summing out the unobserved cells needs {error}, and the budget is {bytes_text(budget)}. "
-            f"Fit a sparser graph{', or raise memory_budget' if error.addressable else ''}."
-        ) from None
-    traced = is_traced(entries, scale) or cases.is_traced
-    task = Task(problem, (), Source.TABLES, model.dtype if traced else np.dtype(np.float64))
-    log_probs, gradient = evaluate(task, _inputs(problem, entries, cases, scale))
-    return log_probs, gradient
+            f"Summing out the unobserved cells needs {shortfall.needs}, and the budget is {bytes_text(budget)}. "
+            f"Fit a sparser graph{', or raise memory_budget' if shortfall.more_memory_helps else ''}."
+        )
+    return batch.table_gradient(entries, scale)
 
 
-def _inputs(problem: Problem, entries: AnyArray, cases: Cases, scale: AnyArray) -> Inputs:
-    kept = {leaf.scope for leaf in problem.leaves[Source.WEIGHTS]}
-    pieces = [x for scope, x in (*(((v,), w) for v, w in cases.weights.items()), *cases.logs.items()) if scope in kept]
-    weights = namespace(*pieces).concatenate([np.empty((len(cases.codes), 0), np.float32), *pieces], axis=1)
-    return Inputs(entries, weights, cases.codes, scale)
-
-
-def choose_pattern(model: Expansion, cases: Cases, question: Question, may_split: bool = False) -> Pattern:
-    """Take the most general pattern that fits the budget, unless a narrower one pays for its compilation.
-
-    If none fits, the narrowest is sliced.
-    """
+def _choose_pattern(model: Expansion, cases: Cases, question: Question) -> Pattern:
     traced = is_traced(model.entries) or cases.is_traced
-    best: tuple[int, Pattern] | None = None
-    failure, last = None, None
+    # A caller's jit compiles anyway, and how often it will run is unknown.
+    runs = MANY_RUNS if traced else len(cases.codes)
+    best, narrowest, operations = None, None, math.inf
     for pattern in _patterns(model, cases, question, traced):
-        try:
-            cost, last = _planned(model.structure, question, pattern).cost, pattern
-            check_cost(cost, question.budget)
-        except OverBudget as error:
-            failure = error
-            continue
-        if best is None or 2 * cost.operations < best[0]:
-            best = cost.operations, pattern
-        # A caller's jit compiles anyway, and how often it will run is unknown.
-        runs = MANY_RUNS if traced else len(cases.codes)
-        if best[0] * runs < _OPERATIONS_PER_COMPILATION:
+        plan = _planned(model.structure, question, pattern).plan
+        narrowest = narrowest if plan.order.shortfall else pattern
+        if not plan.whole_shortfall and 2 * plan.whole_cost.operations < operations:
+            best, operations = pattern, plan.whole_cost.operations
+        if best and operations * runs < _OPERATIONS_PER_COMPILATION:
             break
-    if best is not None:
-        return best[1]
-    if last is None or (may_split and _cheaper_alone(model, last, cost)):
-        assert failure is not None
-        raise failure
-    _sliced(model.structure, question, last)
-    return last
-
-
-def _cheaper_alone(model: Expansion, pattern: Pattern, cost: Cost) -> bool:
-    """Whether a case's own plan can beat the slices of this one: by its own observed cells, or absorbed findings."""
-    return bool(model.chains) or (pattern.coded != pattern.certain and cost.operations > _OPERATIONS_PER_CASE_ALONE)
+    return best or narrowest or pattern
 
 
 def _patterns(model: Expansion, cases: Cases, question: Question, traced: bool) -> Iterator[Pattern]:
@@ -175,31 +178,25 @@ def _patterns(model: Expansion, cases: Cases, question: Question, traced: bool) 
 
 
 class _Planned(NamedTuple):
-    sizes: list[int]
     leaves: dict[Source, list[Leaf]]
-    tree: Tree
-    program: Program
-    cost: Cost
+    plan: ContractionPlan
 
 
 @cached
 def _planned(structure: Structure, question: Question, pattern: Pattern) -> _Planned:
     sizes, leaves = _leaves(structure, question, pattern)
-    scopes = [(), *(leaf.scope for source in Source for leaf in leaves[source])]
-    copies = range(len(structure.families), len(sizes))
-    order = search_order(
-        scopes, sizes, first=[*copies, *(question.order or ())], last=question.maximized, runs=MANY_RUNS
+    plan = plan_contraction(
+        [(), *(leaf.scope for source in Source for leaf in leaves[source])],
+        sizes,
+        range(1, 1 + len(question.targets)),
+        maximized=question.maximized,
+        given_order=question.order,
+        free_first=range(len(structure.families), len(sizes)),
+        budget=question.budget,
+        may_slice=question.may_slice,
     )
-    check_order(order)
-    tree = contraction_tree(scopes, sizes, order, runs=MANY_RUNS, keep_order=question.keeps_order)
-    program = build_program(tree, sizes, range(1, 1 + len(question.targets)))
-    return _Planned(sizes, leaves, tree, program, cost_of(program, sizes))
-
-
-@cached
-def _sliced(structure: Structure, question: Question, pattern: Pattern) -> Scope:
-    planned = _planned(structure, question, pattern)
-    return slices_that_fit(planned.program, planned.sizes, question, question.maximized, compiled=True)
+    _ = plan.whole_shortfall  # so that the cache weighs the plan with its program
+    return _Planned(leaves, plan)
 
 
 def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple[list[int], dict[Source, list[Leaf]]]:
@@ -216,13 +213,9 @@ def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple
         return len(sizes) - 1
 
     soft = list(itertools.chain(*scopes))
-    relevant = ancestral_set(structure.families, [*question.variables, *coded, *soft, *pattern.pinned])
-    if question.need is Need.EVERY_TABLE:
-        relevant = set(range(len(structure.families)))
-    elif question.need is not Need.PROBABILITY:
-        # Possibility is only asked of evidence with positive tables behind it, so only weights can rule it out.
-        seeds = [*question.variables, *(soft if question.need is Need.POSSIBILITY else ())]
-        relevant = requisite(structure.families, structure.children, relevant, seeds, certain)
+    # Possibility is only asked of evidence with positive tables behind it, so only weights can rule it out.
+    targets = [*question.variables, *(soft if question.need is Need.POSSIBILITY else ())]
+    relevant = prune(structure, question.need, targets, [*coded, *soft, *pattern.pinned], certain)
     tables = [
         Leaf((*(copy(p) if p in certain else p for p in structure.families[v][:-1]), v), structure.offsets[v])
         for v in sorted(relevant)
@@ -236,9 +229,16 @@ def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple
 
 @cached
 def _problem(structure: Structure, question: Question, pattern: Pattern, support: bytes | None) -> Problem:
-    sizes, leaves, tree, *_ = _planned(structure, question, pattern)
-    nonzero = None if support is None else np.frombuffer(support, bool)
+    leaves, plan = _planned(structure, question, pattern)
     kept = {leaf.scope for leaf in leaves[Source.WEIGHTS]}
-    num_logs = sum(size_of(scope, sizes) for scope in kept.intersection(pattern.logged))
-    asked, sliced = (len(question.targets), question.maximized), _sliced(structure, question, pattern)
-    return Problem(sizes, leaves, tree, *asked, nonzero, question.budget, num_logs, sliced)
+    return Problem(
+        plan.sizes,
+        leaves,
+        plan.tree,
+        num_targets=len(question.targets),
+        maximized=question.maximized,
+        support=None if support is None else np.frombuffer(support, bool),
+        budget=question.budget,
+        num_logs=sum(size_of(scope, plan.sizes) for scope in kept.intersection(pattern.logged)),
+        sliced=plan.sliced,
+    )

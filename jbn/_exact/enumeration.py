@@ -13,12 +13,15 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, is_traced, namespace
-from jbn._engine.ordering import Scope
+from jbn._engine.plan.ordering import Scope
 from jbn._errors import IntractableError
-from jbn._exact.batches import Cases
+from jbn._exact.batches import flatten
 from jbn._exact.question import Need, Question
+from jbn._exact.routes import Outline
+from jbn._model.data import Data
 from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
+from jbn._model.validity import check_range
 from jbn._runtime.caches import cached_jit
 from jbn._runtime.mesh import varying_with
 
@@ -27,27 +30,43 @@ MAX_ASSIGNMENTS = 2**30
 _BLOCK = 2048
 
 
-def enumerate_batch(model: Expansion, cases: Cases, question: Question) -> tuple[AnyArray, AnyArray]:
-    """Answer as `answer_batch` does. Variables that are observed in every case are not enumerated."""
-    sizes = model.structure.domain.sizes
-    auxiliary = np.full((len(cases.codes), len(sizes) - model.num_visible), -1, np.int8)
-    cases = cases._replace(codes=namespace(cases.codes).concatenate([cases.codes, auxiliary], 1))
-    certain = np.zeros(len(sizes), bool) if is_traced(cases.codes) else (cases.codes >= 0).all(0)
-    free = tuple(np.flatnonzero(~certain).tolist())
-    if (count := math.prod(sizes[v] for v in free)) > MAX_ASSIGNMENTS:
-        raise IntractableError(
-            f"Enumeration would visit about 10^{math.log10(count):.0f} assignments, and its limit is "
-            f"{MAX_ASSIGNMENTS:,}. Use method='elimination'."
-        )
-    question = question._replace(need=Need.PROBABILITY, order=None, budget=0)
-    weights = jax.tree.map(lambda x: x.astype(model.dtype), (cases.weights, cases.logs))
-    arguments = model.structure, question, free, model.entries.astype(model.dtype), cases.codes, weights
-    if is_traced(model.entries) or cases.is_traced:
-        value, result = _enumerate(*arguments)
-        return value, result
-    with jax.core.eval_context():
-        value, result = _enumerate(*arguments)
-    return np.array(value), np.array(result)
+class Enumeration:
+    """The route of `method="enumeration"`. Variables that are observed in every case are not enumerated."""
+
+    shortfall = None
+
+    def __init__(self, model: Expansion, data: Data, question: Question) -> None:
+        sizes, cases = model.structure.domain.sizes, flatten(data)
+        auxiliary = np.full((len(cases.codes), len(sizes) - model.num_visible), -1, np.int8)
+        cases = cases._replace(codes=namespace(cases.codes).concatenate([cases.codes, auxiliary], 1))
+        observed = np.zeros(len(sizes), bool) if is_traced(cases.codes) else (cases.codes >= 0).all(0)
+        self._model, self._data, self._cases = model, data, cases
+        self._question = question._replace(need=Need.PROBABILITY, order=None, budget=0)
+        self._free = tuple(np.flatnonzero(~observed).tolist())
+        self._count = math.prod(sizes[v] for v in self._free)
+
+    @property
+    def is_better_case_by_case(self) -> bool:
+        return self._count > MAX_ASSIGNMENTS
+
+    def outline(self) -> Outline:
+        return Outline([self._free], self._free, None)
+
+    def run(self) -> tuple[AnyArray, AnyArray]:
+        model, cases = self._model, self._cases
+        check_range(self._data, model.dtype)
+        if self._count > MAX_ASSIGNMENTS:
+            raise IntractableError(
+                f"Enumeration would visit about 10^{math.log10(self._count):.0f} assignments, and its limit is "
+                f"{MAX_ASSIGNMENTS:,}. Use method='elimination'."
+            )
+        weights = jax.tree.map(lambda x: x.astype(model.dtype), (cases.weights, cases.logs))
+        arguments = model.structure, self._question, self._free, model.entries.astype(model.dtype), cases.codes, weights
+        if is_traced(model.entries) or cases.is_traced:
+            return _enumerate(*arguments)
+        with jax.core.eval_context():
+            value, result = _enumerate(*arguments)
+        return np.array(value), np.array(result)
 
 
 @partial(cached_jit, static_argnums=(0, 1, 2))

@@ -13,23 +13,28 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, nan_if
-from jbn._engine.gaussian import Spread
-from jbn._engine.ordering import Scope
-from jbn._engine.tree import size_of
-from jbn._errors import IntractableError
-from jbn._exact.answering import Method, answer, impossible
-from jbn._exact.components import Evaluated, evaluate, rescaled
-from jbn._exact.groups import Block, Selection, blocks_of, check_size, groups_of
-from jbn._exact.mixtures import check_output, joint_mixture_of, mixtures_of, scopes_of, with_equal_components
-from jbn._exact.question import Model, Need, Question
-from jbn._exact.reach import inexact_cases, seen_in, with_constants
-from jbn._exact.refusals import with_advice
-from jbn._exact.sharding import following_cases
-from jbn._graph.relevance import ancestral_set
+from jbn._engine.plan.ordering import Scope
+from jbn._engine.plan.tree import size_of
+from jbn._exact.answers import answer, impossible
+from jbn._exact.dispatch import CaseByCase, Method, choose_route
+from jbn._exact.factors import prune
+from jbn._exact.question import Need, Question
+from jbn._gaussian.closed_form import inexact_cases, seen_in, with_constants
+from jbn._gaussian.components import Evaluated, evaluate, rescaled
+from jbn._gaussian.conditioning import Spread
+from jbn._gaussian.groups import Block, Group, Selection, blocks_of, check_size, groups_of, peak_bytes
+from jbn._gaussian.mixtures import (
+    check_output,
+    joint_mixture_of,
+    mixtures_of,
+    output_limit,
+    scopes_of,
+    with_equal_components,
+)
 from jbn._model.data import Data
 from jbn._model.expansion import Expansion
 from jbn._model.hybrid import HybridNetwork
-from jbn._model.regressions import Regression
+from jbn._model.regressions import Regression, Regressions
 from jbn._model.validity import check_range, invalid_cases
 
 _CHUNK_ENTRIES = 2**19
@@ -43,45 +48,31 @@ class Found(NamedTuple):
     """The `Mixtures` of the continuous targets, or their `JointMixture`."""
 
 
-@following_cases
-def infer(
-    net: Model, data: Data, question: Question, method: Method, columns: Scope = (), joint: bool = False
-) -> Found:
-    """Answer a question about any model. `columns` are the continuous targets."""
-    try:
-        if isinstance(net, HybridNetwork):
-            return _infer_hybrid(net, data, question, method, columns, joint)
-        return Found(*answer(net._expansion, data, question, method))
-    except IntractableError as error:
-        raise with_advice(error, net, data, question, method, columns) from None
-
-
-def _infer_hybrid(
+def infer_hybrid(
     net: HybridNetwork, data: Data, question: Question, method: Method, columns: Scope, joint: bool
 ) -> Found:
     layout, first, cases = net._layout, len(net._domain.variables), with_constants(net, data._flat())
     targets = [*(v for v in question.variables if v < first), *(first + column for column in columns)]
-    relevant = ancestral_set(layout.families, [*targets, *cases._observed])
+    relevant = prune(layout, Need.PROBABILITY, targets, cases._observed)
     lost, unweighed = inexact_cases(layout, relevant, cases, targets, bool(question.maximized) or not targets)
     traced, joined = net._is_traced or cases._is_traced, tuple(targets) if joint and columns else ()
     net._check_resolution(data)
     if traced:
         check_range(data, net._dtype)
 
-    def with_one_plan(rows: Any, narrowest: bool) -> Found:
+    def with_one_plan(rows: Any, posed: Posed | None = None) -> Found:
         part = cases._rows(rows)
-        posed = pose(net, part, targets, question.budget, joined, narrowest=narrowest)
+        posed = posed or pose(net, part, targets, question.budget, joined, narrowest=True)
         return _answer(net, part, posed, question, method, columns, joint, (lost[rows], unweighed[rows]))
 
-    try:
-        whole = with_one_plan(slice(None), narrowest=False)
-    except IntractableError:
-        if traced or not len(cases):
-            raise
+    shared = pose(net, cases, targets, question.budget, joined, narrowest=len(cases) == 1 and not traced)
+    if traced or len(cases) < 2 or _fits(net, cases, shared, question, method, columns, joint):
+        whole = with_one_plan(slice(None), shared)
+    else:
         # No one plan fits all the cases, but each pattern of observed cells may have one that does.
         patterns = np.unique(seen_in(cases), axis=0, return_inverse=True)[1].ravel()
         order = np.argsort(patterns, kind="stable")
-        found = [with_one_plan(rows, narrowest=True) for rows in np.split(order, np.cumsum(np.bincount(patterns))[:-1])]
+        found = [with_one_plan(rows) for rows in np.split(order, np.cumsum(np.bincount(patterns))[:-1])]
         if columns:
             padded = with_equal_components([one.continuous for one in found], question.budget)
             found = [one._replace(continuous=mixtures) for one, mixtures in zip(found, padded, strict=True)]
@@ -92,6 +83,41 @@ def _infer_hybrid(
         whole = whole._replace(log_evidence=whole.log_evidence.astype(net._dtype))
     shaped: Found = jax.tree.map(lambda x: x.reshape(data.shape + x.shape[1:]), whole)
     return shaped
+
+
+def _fits(
+    net: HybridNetwork, cases: Data, posed: "Posed", question: Question, method: Method, columns: Scope, joint: bool
+) -> bool:
+    """Whether the groups, their mixtures and the discrete plan of a whole batch are within the budget."""
+    needed = _mixture_bytes(net, posed, columns, joint)
+    if max(needed, peak_bytes(posed.groups)) > question.budget or needed * len(cases) > output_limit(question.budget):
+        return False
+    if not net._domain.variables:
+        return True
+    route = choose_route(net._tables, *discrete_question(net, cases, posed, question, columns), method)
+    return not isinstance(route, CaseByCase)
+
+
+def _mixture_bytes(net: HybridNetwork, posed: "Posed", columns: Scope, joint: bool) -> int:
+    """For one case."""
+    targets = {len(net._domain.variables) + column for column in columns}
+    entries = sum(group.components * len(targets.intersection(group.members)) ** (1 + joint) for group in posed.groups)
+    return 8 * entries * any(group.scope for group in posed.groups)
+
+
+def discrete_question(
+    net: HybridNetwork, cases: Data, posed: "Posed", question: Question, columns: Scope
+) -> tuple[Data, Question]:
+    """What `weigh` will ask of the engine, for planning only: the log-likelihoods have their scopes and no numbers."""
+
+    def scopes_holding(chosen: Scope) -> list[Scope]:
+        positions = {len(net._domain.variables) + column for column in chosen}
+        return [group.scope for group in posed.groups if group.scope and not positions.isdisjoint(group.members)]
+
+    scopes = [*scopes_holding(cases._measured), *((*one.given, one.child) for one in posed.thresholds)]
+    targets = tuple(dict.fromkeys([*question.targets, *scopes_holding(columns)]))
+    logs = dict.fromkeys(scopes, np.zeros((len(cases), 1)))
+    return cases._discrete(logs), question._replace(targets=targets, need=Need.PROBABILITY)
 
 
 def _answer(
@@ -106,10 +132,8 @@ def _answer(
 ) -> Found:
     spread: Spread = "nothing" if not columns else "covariances" if joint else "variances"
     if columns:
-        groups, targets = groups_of(net._layout, posed.selection), {len(net._domain.variables) + c for c in columns}
-        entries = sum(group.components * len(targets.intersection(group.members)) ** (1 + joint) for group in groups)
-        needed = 8 * entries * any(group.scope for group in groups)
-        check_size(net._layout, groups, needed, question.budget)
+        needed = _mixture_bytes(net, posed, columns, joint)
+        check_size(net._layout, posed.groups, needed, question.budget)
         check_output(needed * len(cases), question.budget)
     traced, tables, flat = net._is_traced or cases._is_traced, net._tables, net._flat
     scopes = scopes_of(posed.blocks, columns)
@@ -149,9 +173,21 @@ def _concatenated(found: Sequence[Found]) -> Found:
 
 
 class Posed(NamedTuple):
+    """The continuous part of a question, once it is pruned."""
+
+    layout: Regressions
     selection: Selection
-    blocks: list[Block]
     thresholds: list[Regression]
+    budget: int
+
+    @property
+    def groups(self) -> list[Group]:
+        return groups_of(self.layout, self.selection)
+
+    @property
+    def blocks(self) -> list[Block]:
+        """Raises `IntractableError` if the groups are over budget."""
+        return blocks_of(self.layout, self.selection, self.budget)
 
 
 def pose(
@@ -164,20 +200,18 @@ def pose(
     layout, first = net._layout, len(net._domain.variables)
 
     def posed(observed: set[int], certain: Sequence[int]) -> Posed:
-        relevant = frozenset(ancestral_set(layout.families, [*targets, *observed]))
+        relevant = frozenset(prune(layout, Need.PROBABILITY, targets, observed))
         selection = Selection(relevant, frozenset(v for v in certain if v >= first), joined)
         thresholds = [layout.of[v] for v in layout.thresholds if v in relevant]
-        return Posed(selection, blocks_of(layout, selection, budget), thresholds)
+        return Posed(layout, selection, thresholds, budget)
 
     if is_traced(cases._values):
         return posed(cases._observed, cases._certain)
     if first and len(cases) > 1 and not narrowest and not net._is_traced and not cases._is_traced:
-        try:
-            general = posed(cases._observed, ())
-            if len(cases) * sum(block.inner_at.size for block in general.blocks) < _WORK_PER_COMPILATION:
-                return general
-        except IntractableError:
-            pass
+        general = posed(cases._observed, ())
+        entries = sum(group.components * len(group.members) ** 2 for group in general.groups)
+        if peak_bytes(general.groups) <= budget and len(cases) * entries < _WORK_PER_COMPILATION:
+            return general
     missing = np.isnan(np.asarray(cases._values))
     empty, complete = ((first + np.flatnonzero(marks.all(0))).tolist() for marks in (missing, ~missing))
     if narrowest:

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
-from jbn._engine.ordering import Scope
-from jbn._exact.answering import answer
+from jbn._engine.plan.ordering import Scope
+from jbn._exact.answers import answer
 from jbn._exact.question import Need, ask
 from jbn._model.data import Data
 from jbn._model.expansion import Expansion

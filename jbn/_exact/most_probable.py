@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import held_constant, is_traced, namespace
+from jbn._budget import MEMORY_BUDGET
 from jbn._derivatives import with_derivative_of
 from jbn._errors import ArgumentError
-from jbn._exact.answering import Method
-from jbn._exact.hybrid import infer
-from jbn._exact.question import MEMORY_BUDGET, Model, Need, Question, ask, target_positions, variables_of
+from jbn._exact.dispatch import Method
+from jbn._exact.inference import infer
+from jbn._exact.question import Need, Question, ask
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence, place
 from jbn._model.decomposition import chains_of
@@ -21,6 +22,7 @@ from jbn._model.display import is_printable, table_text
 from jbn._model.hybrid import discrete_tables
 from jbn._model.labels import MISSING
 from jbn._model.network import Network
+from jbn._model.targets import Model, target_positions, variables_of
 from jbn._model.validity import invalid_codes
 from jbn._runtime.placement import to_device
 

@@ -1,21 +1,33 @@
 """What exact inference would do, and what it would cost."""
 
-import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
-from jbn._engine.clusters import junction_tree
-from jbn._engine.ordering import Scope, search_order
-from jbn._engine.planning import MANY_RUNS, contraction_tree, cost_of
-from jbn._engine.program import build_program
-from jbn._exact.groups import Group, Selection, groups_of, peak_bytes
-from jbn._exact.question import Model, bytes_text, target_positions, variables_of
-from jbn._graph.relevance import ancestral_set, requisite
+from jbn._budget import MEMORY_BUDGET, budget_bytes, bytes_text
+from jbn._engine.plan.cost import Cost
+from jbn._engine.plan.junction_tree import junction_tree
+from jbn._engine.plan.ordering import Scope, eliminate, moral_graph
+from jbn._engine.plan.tree import size_of
+from jbn._errors import ArgumentError, listing
+from jbn._exact.batches import Batch
+from jbn._exact.dispatch import choose_route
+from jbn._exact.hybrid import discrete_question, pose
+from jbn._exact.question import Need, Question, order_of
+from jbn._exact.routes import Outline
+from jbn._gaussian.closed_form import with_constants
+from jbn._gaussian.groups import Group, peak_bytes
+from jbn._model.conversion import encode
+from jbn._model.data import Data, Evidence, assemble
 from jbn._model.display import table_text
+from jbn._model.domain import Domain
+from jbn._model.encoding import Columns
+from jbn._model.expansion import Expansion
 from jbn._model.hybrid import HybridNetwork
+from jbn._model.targets import Model, target_positions, variables_of
 
 
 class ContinuousGroup(NamedTuple):
@@ -40,20 +52,28 @@ class Plan:
     separators: tuple[tuple[str, ...], ...]
     """For each edge, the variables that its clusters share."""
     operations: int
-    """The multiplications of the upward and downward passes."""
+    """The multiplications of the upward and downward passes, in all slices together."""
     peak_bytes: int
-    """An estimate of the memory that the plan needs when compiled. One concrete case takes less."""
+    """An estimate of the memory that the plan needs. Slicing brings it within the budget."""
     width: int
     """One less than the variables of the largest cluster. It counts the auxiliary ones, which are not listed."""
     groups: tuple[ContinuousGroup, ...] = ()
     """Each group of continuous variables, with its discrete parents and its number of components."""
+    sliced: tuple[str, ...] = ()
+    """The variables that are fixed at each of their configurations in turn, to fit the budget."""
+    num_slices: int = 1
+    """The number of those configurations. It counts the states of auxiliary variables too."""
+    fits: bool = True
+    """Whether the plan is within the budget, whole or in slices. If not, the call raises `IntractableError`."""
 
     def __repr__(self) -> str:
         links = {i: (j, ", ".join(shared)) for (i, j), shared in zip(self.edges, self.separators, strict=True)}
         rows = ((i, ", ".join(cluster), *links.get(i, ("", ""))) for i, cluster in enumerate(self.clusters))
         return (
             f"Plan: {len(self.order)} variables, width {self.width}, {self.operations:,} operations, "
-            f"{bytes_text(self.peak_bytes)}\n"
+            f"{bytes_text(self.peak_bytes)}"
+            + (f", in {self.num_slices:,} slices over {listing(self.sliced)}" if self.num_slices > 1 else "")
+            + ("\n" if self.fits else ", which is over the budget\n")
             + table_text(("cluster", "variables", "sends to", "separator"), rows, len(self.clusters))
             + self._groups_text()
         )
@@ -73,62 +93,87 @@ def plan(
     *,
     joint: bool = False,
     elimination_order: Iterable[str] | None = None,
+    evidence: Evidence = None,
+    check_evidence: bool | None = None,
+    memory_budget: float = MEMORY_BUDGET,
 ) -> Plan:
-    """Plan the marginals of `targets`, or with `joint` their joint posterior, given the `observed` variables.
+    """Return the plan that `marginals` would run, or with `joint` the one that `query` would.
 
-    Variables that are observed, that are no ancestor of a target or an observation, or that are d-separated from
-    the targets take no part. Nothing is allocated, so a plan is returned however large it is.
-
-    A call makes a plan of its own, which can be larger: it also checks the d-separated evidence, and in a batch it
-    keeps the variables that only some cases observe.
+    Given `evidence`, it is the plan of that very call. For a batch that is answered case by case, it is the dearest
+    case's. Given only the names of the `observed` variables, it is the plan that is compiled for a batch in which
+    every case observes them. Names leave no evidence to check, so `check_evidence` is then False by default.
+    No large table is allocated, and a plan is returned however large it is.
 
     >>> import jbn
     >>> print(*plan(jbn.examples.sprinkler()).clusters)
     ('Cloudy', 'Sprinkler', 'Rain') ('Sprinkler', 'Rain', 'Wet')
     >>> plan(jbn.examples.burglary(), "JohnCalls", observed="Alarm").order
     ('JohnCalls',)
+    >>> sorted(plan(jbn.examples.burglary(), "JohnCalls", evidence={"Alarm": 1}).order)
+    ['Burglary', 'Earthquake', 'JohnCalls']
     """
-    domain = variables_of(net)
-    everything = set(domain.positions(observed, continuous=True))
-    wanted = target_positions(domain, targets, continuous=True)
-    groups, linking = _continuous(net, wanted, everything, joint) if isinstance(net, HybridNetwork) else ([], [])
-    model = net._tables if isinstance(net, HybridNetwork) else net._expansion
-    families, sizes = model.structure.families, model.structure.domain.sizes
-    seen = set(domain.split(everything)[0])
-    asked = [v for v in domain.split(wanted)[0] if v not in seen]
-    linking = [tuple(v for v in scope if v not in seen) for scope in linking]
-    seeds = [*asked, *itertools.chain(*linking)]
-    relevant = ancestral_set(families, [*seeds, *seen, *model.pinned])
-    kept = requisite(families, model.structure.children, relevant, seeds, seen)
-    seen |= {v for v in model.pinned if v >= model.num_visible}
-    probes = [tuple(asked)] if joint else [(v,) for v in asked]
-    leaves = [(), *probes, *linking, *(tuple(u for u in families[v] if u not in seen) for v in sorted(kept))]
+    domain, budget, by_name = variables_of(net), budget_bytes(memory_budget), evidence is None
+    seen, chosen = domain.positions(observed, continuous=True), target_positions(domain, targets, continuous=True)
+    if seen and not by_name:
+        raise ArgumentError("Give either the names of the `observed` variables or the `evidence`, not both.")
+    data = _observing(domain, seen) if by_name else encode(domain, evidence)._flat()
+    (positions, columns), checked = domain.split(chosen), not by_name if check_evidence is None else check_evidence
+    question = Question(
+        targets=(positions,) if joint and positions else tuple((v,) for v in positions),
+        maximized=(),
+        need=Need.NOTHING if not checked else Need.POSSIBILITY if joint else Need.PROBABILITY,
+        order=order_of(domain, elimination_order),
+        budget=budget,
+    )
+    groups: list[Group] = []
+    if isinstance(net, HybridNetwork):
+        data, joined = with_constants(net, data), tuple(v for v in chosen if joint and v >= len(domain.variables))
+        posed = pose(net, data, chosen, budget, joined, narrowest=by_name or len(data) == 1)
+        model, groups, (data, question) = (
+            net._tables,
+            posed.groups,
+            discrete_question(net, data, posed, question, columns),
+        )
+    else:
+        model = net._expansion
+    if not domain.variables:
+        outline = Outline([], [], None)
+    elif by_name or peak_bytes(groups) > budget:
+        outline = Batch(model, data, question).outline()
+    else:
+        outline = choose_route(model, data._centered()[0], question, "elimination").outline()
+    return _report(domain, model, outline, groups, budget)
 
-    given = elimination_order is not None
-    first = () if elimination_order is None else domain.split(domain.positions(elimination_order, continuous=True))[0]
-    order = search_order(leaves, sizes, first=first, runs=MANY_RUNS)
-    tree = contraction_tree(leaves, sizes, order, runs=MANY_RUNS, keep_order=given)
-    cost = cost_of(build_program(tree, sizes, range(1, 1 + len(probes))), sizes)
-    variables, clusters, edges = junction_tree(tree, order.variables if given else None)
 
+def _observing(domain: Domain, seen: Scope) -> Data:
+    """Two cases that observe these variables, and no others."""
+    positions, columns = domain.split(seen)
+    cells = Columns(dict.fromkeys(positions, np.zeros(2, np.int8)), values=dict.fromkeys(columns, np.zeros(2)))
+    return assemble(domain, cells)._flat()._rows(np.zeros(2, int))
+
+
+def _report(domain: Domain, model: Expansion, outline: Outline, groups: list[Group], budget: int) -> Plan:
     def names(positions: Iterable[int]) -> tuple[str, ...]:
         return tuple(domain.variables[v] for v in positions if v < model.num_visible)
 
-    separators = tuple(names(sorted({*clusters[i]} & {*clusters[j]})) for i, j in edges)
-    operations = cost.operations + sum(2 * group.components * len(group.members) ** 3 for group in groups)
-    costs = operations, cost.peak_bytes + peak_bytes(groups), max(map(len, clusters), default=1) - 1
-    named = tuple(
-        ContinuousGroup(tuple(domain.by_position[v] for v in group.members), names(group.scope), group.components)
-        for group in groups
+    (clusters, edges), contraction = junction_tree(outline.scopes, outline.order), outline.plan
+    planned = set(contraction.elimination_order if contraction else ())
+    graph, sizes = moral_graph(outline.scopes), model.structure.domain.sizes
+    folded = [size_of([*eliminate(graph, v), v], sizes) for v in outline.order if v not in planned]
+    cost = contraction.cost if contraction else Cost(0, 0, 0)
+    return Plan(
+        order=names(outline.order),
+        clusters=tuple(map(names, clusters)),
+        edges=tuple(edges),
+        separators=tuple(names(sorted({*clusters[i]} & {*clusters[j]})) for i, j in edges),
+        operations=cost.operations + sum(folded) + sum(2 * x.components * len(x.members) ** 3 for x in groups),
+        peak_bytes=max(cost.peak_bytes, 8 * max(folded, default=0)) + peak_bytes(groups),
+        width=max(map(len, clusters), default=1) - 1,
+        groups=tuple(
+            ContinuousGroup(tuple(domain.by_position[v] for v in group.members), names(group.scope), group.components)
+            for group in groups
+        ),
+        sliced=names(contraction.sliced) if contraction else (),
+        num_slices=contraction.num_slices if contraction else 1,
+        fits=peak_bytes(groups) <= budget and not (contraction and contraction.shortfall),
     )
-    return Plan(names(variables), tuple(map(names, clusters)), tuple(edges), separators, *costs, named)
-
-
-def _continuous(net: HybridNetwork, targets: Scope, seen: set[int], joint: bool) -> tuple[list[Group], list[Scope]]:
-    """The groups, and the scopes of the likelihoods that they and the thresholds leave."""
-    layout, first = net._layout, len(net._domain.variables)
-    relevant = frozenset(ancestral_set(layout.families, [*targets, *seen]))
-    joined = tuple(v for v in targets if v >= first and joint)
-    groups = groups_of(layout, Selection(relevant, frozenset(seen), joined))
-    thresholds = [(*layout.of[v].given, v) for v in layout.thresholds if v in relevant]
-    return groups, list(dict.fromkeys([*(group.scope for group in groups), *thresholds]))

@@ -7,10 +7,12 @@ import jax
 import numpy as np
 
 from jbn._arrays import is_traced
+from jbn._budget import MEMORY_BUDGET
 from jbn._errors import IntractableError
-from jbn._exact.answering import Method, unnormalized
-from jbn._exact.hybrid import infer
-from jbn._exact.question import MEMORY_BUDGET, Model, Need, ask, joint_positions, target_positions, variables_of
+from jbn._exact.answers import unnormalized
+from jbn._exact.dispatch import Method
+from jbn._exact.inference import infer
+from jbn._exact.question import Need, ask
 from jbn._exact.refusals import with_advice
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
@@ -18,6 +20,7 @@ from jbn._model.factor import Factor
 from jbn._model.hybrid import HybridNetwork
 from jbn._model.marginals import Marginals
 from jbn._model.markov import markov_network
+from jbn._model.targets import Model, joint_positions, target_positions, variables_of
 from jbn._runtime.placement import to_device, to_device_quickly
 
 
@@ -86,7 +89,7 @@ def query(
     domain = variables_of(net)
     positions, columns = joint_positions(domain, targets)
     need = Need.POSSIBILITY if check_evidence else Need.NOTHING
-    question = ask(domain, need, elimination_order, memory_budget, targets=(positions,) * (not columns))
+    question = ask(domain, need, elimination_order, memory_budget, targets=() if columns else (positions,))
     if columns:
         return jax.tree.map(to_device, infer(net, encode(domain, evidence), question, method, columns, True).continuous)
     data, asked = encode(domain, evidence), domain.select(positions)

@@ -12,15 +12,16 @@ import jax
 import numpy as np
 
 from jbn._arrays import Host
+from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, ImpossibleEvidenceError
 from jbn._exact.joints import joints
-from jbn._exact.question import MEMORY_BUDGET, Model, variables_of
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence, assemble
 from jbn._model.domain import Domain
 from jbn._model.encoding import Columns
 from jbn._model.expansion import Expansion, Potential
 from jbn._model.propositions import Is, Junction, Not, Proposition
+from jbn._model.targets import Model, variables_of
 
 _MAX_OPERANDS = 128
 """The factors of one `or` grow with the square of its operands, so a longer one is nested."""

@@ -1,13 +1,14 @@
 """What to advise when an exact answer is refused: only what works for that question on that model."""
 
-from jbn._engine.ordering import Scope
+from jbn._engine.plan.ordering import Scope
 from jbn._errors import IntractableError
-from jbn._exact.batches import choose_pattern, flatten
-from jbn._exact.question import Model, Need, OverBudget, Question
+from jbn._exact.batches import Batch
+from jbn._exact.question import Need, Question
 from jbn._model.data import Data
 from jbn._model.hybrid import HybridNetwork
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
+from jbn._model.targets import Model
 
 
 def with_advice(
@@ -26,11 +27,7 @@ def with_advice(
 
 def _smaller_question(net: Model, data: Data, question: Question) -> str:
     def fits(other: Question) -> bool:
-        try:
-            choose_pattern(net._expansion, flatten(data), other)
-        except OverBudget:
-            return False
-        return True
+        return not Batch(net._expansion, data, other).shortfall
 
     checked = question.targets and data.observed and question.need is not Need.NOTHING
     if checked and fits(question._replace(need=Need.NOTHING)):

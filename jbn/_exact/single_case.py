@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._engine.direct import Direct, Result
-from jbn._engine.folding import Term, fold, product
-from jbn._engine.ordering import Order, Scope, search_order
-from jbn._engine.planning import contraction_tree
-from jbn._engine.program import build_program
-from jbn._engine.tree import bucket_tree, operations, size_of
-from jbn._exact.question import Need, Question, check_order, slices_that_fit
-from jbn._graph.relevance import ancestral_set, requisite
+from jbn._budget import Shortfall
+from jbn._engine.executors.folding import Term, fold, product
+from jbn._engine.executors.in_numpy import NumpyExecutor, Result
+from jbn._engine.plan.contraction import ContractionPlan, plan_contraction
+from jbn._engine.plan.ordering import Order, Scope, search_order
+from jbn._engine.plan.tree import size_of
+from jbn._exact.factors import prune
+from jbn._exact.question import Need, Question
+from jbn._exact.routes import Outline
+from jbn._model.data import Data
 from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
 from jbn._runtime.caches import cached
@@ -40,6 +42,18 @@ class Case(NamedTuple):
     logs: dict[Scope, Host]
 
 
+def as_case(data: Data, question: Question) -> Case:
+    codes = np.asarray(data.codes).ravel().tolist()
+    weights = {v: np.asarray(w, np.float64).ravel() for v, w in data._weights.items()}
+    logs = {scope: np.asarray(x, np.float64).ravel() for scope, x in data._logs.items()}
+    # A likelihood that allows one state prunes and absorbs as a label does.
+    allowed = {v: w > (-np.inf if v in data._logged else 0) for v, w in weights.items()}
+    settled = {v: int(x.argmax()) for v, x in allowed.items() if x.sum() == 1 and question.need is not Need.NOTHING}
+    for v in data._logged:
+        logs[v,] = logs.get((v,), 0) + weights.pop(v)
+    return Case(settled | {v: codes[v] for v in data._coded if codes[v] >= 0}, weights, logs)
+
+
 def is_moderate(logs: Host) -> bool:
     """Whether log-likelihoods that are at most 0 can be written as a product of a few ordinary factors."""
     return _pieces(logs) <= _MAX_PIECES
@@ -49,49 +63,78 @@ def _pieces(logs: Host) -> float:
     return float(np.min(logs, initial=0, where=np.isfinite(logs)) // -_LOG_RANGE + 1)
 
 
-def answer_case(model: Expansion, case: Case, question: Question) -> tuple[float, Host]:
-    """Return the log-probability of the evidence, and the posteriors end to end or else the best states.
+class SingleCase:
+    """The route of one concrete case. Making it prunes the tables, slices them at the evidence and plans the rest."""
 
-    The log-probability covers only what `question.need` asks for. If it is -inf, the rest means nothing.
-    """
-    sizes = model.structure.domain.sizes
-    codes = _one_state_codes(model.structure) | case.codes
-    if model.chains:
-        codes |= absorbed(model, case.codes)
-    factors, constants = _factors(model, case, codes, question)
-    if not all(constants):
-        length = len(question.maximized) + sum(size_of(scope, sizes) for scope in question.targets)
-        return -math.inf, np.zeros(length)
-    probes = [tuple([v for v in scope if v not in codes]) for scope in question.targets]
-    maximized = [v for v in question.maximized if v not in codes]
-    joint = None
-    if question.order is None and _has_whole_order(model):
-        asked = set(question.variables)
-        summed = set[int]().union(*[factor[0] for factor in factors]) - asked
-        factors = fold(factors, sorted(summed, key=whole_order(model.structure)[1].__getitem__), asked, sizes)
-        joint = product(factors, probes[0]) if len(probes) == 1 else None
-    if joint is not None and (total := float(joint.sum())):
-        log_total, gradients, assignment = Result(math.log(total), [joint / total], {})
-    else:
+    def __init__(self, model: Expansion, case: Case, question: Question) -> None:
+        self._model, self._question = model, question
+        sizes = model.structure.domain.sizes
+        codes = self._codes = _one_state_codes(model.structure) | case.codes
+        if model.chains:
+            codes |= absorbed(model, case.codes)
+        factors, self._constants = _factors(model, case, codes, question)
+        self._probes = [tuple([v for v in scope if v not in codes]) for scope in question.targets]
+        self._unfolded = factors
+        self._joint: Host | None = None
+        self._plan: ContractionPlan | None = None
+        if not all(self._constants):
+            return
+        if question.order is None and _has_whole_order(model):
+            asked = set(question.variables)
+            summed = set[int]().union(*[factor[0] for factor in factors]) - asked
+            factors = fold(factors, sorted(summed, key=whole_order(model.structure).ranks.__getitem__), asked, sizes)
+            if len(self._probes) == 1 and (joint := product(factors, self._probes[0])) is not None and joint.any():
+                self._joint = joint
+                return
         # The derivative of the log total in a factor of ones is the posterior over that factor's scope.
-        scopes = [(), *probes, *(factor[0] for factor in factors)]
-        direct, sliced = _prepared(
-            model.structure, _has_whole_order(model), tuple(scopes), len(probes), tuple(maximized), question
-        )
-        leaves = [np.ones([sizes[v] for v in scope]) for scope in ((), *probes)] + [factor[1] for factor in factors]
-        log_total, gradients, assignment = (
-            direct.run_given(sizes, leaves, {}, sliced) if sliced else direct.run(sizes, leaves)
-        )
-    log_total += math.fsum(map(math.log, constants))
+        scopes = ((), *self._probes, *(factor[0] for factor in factors))
+        maximized = tuple([v for v in question.maximized if v not in codes])
+        self._factors = factors
+        self._plan, self._executor = _planned(model.structure, _has_whole_order(model), scopes, maximized, question)
 
-    if question.maximized:
-        return log_total, np.array([(assignment.get(v, codes.get(v, -1))) for v in question.maximized])
-    if joint is not None and gradients and probes[0] == question.targets[0]:
-        return log_total, gradients[0].ravel()
-    posteriors = [np.zeros([sizes[v] for v in scope]) for scope in question.targets]
-    for scope, posterior, gradient in zip(question.targets, posteriors, gradients, strict=False):
-        posterior[(*map(codes.get, scope, _WHOLE_AXES),)] = gradient
-    return log_total, np.concatenate(posteriors or [np.empty(0)], axis=None)
+    @property
+    def shortfall(self) -> Shortfall | None:
+        return self._plan.shortfall if self._plan else None
+
+    def outline(self) -> Outline:
+        """Folding eliminates its variables before the plan starts."""
+        scopes, structure = [*self._probes, *(factor[0] for factor in self._unfolded)], self._model.structure
+        planned = self._plan.elimination_order if self._plan else [*dict.fromkeys(itertools.chain(*self._probes))]
+        folded = set(itertools.chain(*scopes)).difference(planned)
+        first = sorted(folded, key=lambda v: whole_order(structure).ranks[v] if _has_whole_order(self._model) else v)
+        return Outline(scopes, [*first, *planned], self._plan)
+
+    def run(self) -> tuple[Host, Host]:
+        """The log-probability covers only what `question.need` asks for."""
+        log_evidence, result = self._contract()
+        if log_evidence == -math.inf:
+            result[:] = self._question.no_answer
+        dtype = self._model.dtype
+        return np.array([log_evidence], dtype), result.astype(np.int32 if self._question.maximized else dtype)[None]
+
+    def _contract(self) -> tuple[float, Host]:
+        question, codes, sizes = self._question, self._codes, self._model.structure.domain.sizes
+        if self._joint is not None:
+            total = float(self._joint.sum())
+            log_total, gradients, assignment = Result(math.log(total), [self._joint / total], {})
+        elif self._plan and self._executor:
+            ones = [np.ones([sizes[v] for v in scope]) for scope in ((), *self._probes)]
+            leaves, sliced = ones + [factor[1] for factor in self._factors], self._plan.sliced
+            log_total, gradients, assignment = (
+                self._executor.run_given(sizes, leaves, {}, sliced) if sliced else self._executor.run(sizes, leaves)
+            )
+        else:
+            length = len(question.maximized) + sum(size_of(scope, sizes) for scope in question.targets)
+            return -math.inf, np.zeros(length)
+        log_total += math.fsum(map(math.log, self._constants))
+        if question.maximized:
+            return log_total, np.array([(assignment.get(v, codes.get(v, -1))) for v in question.maximized])
+        if self._joint is not None and self._probes[0] == question.targets[0]:
+            return log_total, gradients[0].ravel()
+        posteriors = [np.zeros([sizes[v] for v in scope]) for scope in question.targets]
+        for scope, posterior, gradient in zip(question.targets, posteriors, gradients, strict=False):
+            posterior[(*map(codes.get, scope, _WHOLE_AXES),)] = gradient
+        return log_total, np.concatenate(posteriors or [np.empty(0)], axis=None)
 
 
 def absorbed(model: Expansion, codes: dict[int, int]) -> dict[int, int]:
@@ -109,7 +152,7 @@ def absorbed(model: Expansion, codes: dict[int, int]) -> dict[int, int]:
 
 def _factors(model: Expansion, case: Case, codes: dict[int, int], question: Question) -> tuple[list[Term], list[float]]:
     """The relevant tables and weights, sliced at `codes`. Those with nothing left unobserved are constants."""
-    families, tables, asked = model.structure.families, model.tables, question.variables
+    tables, need = model.tables, question.need
     untouched, is_coded = codes.keys().isdisjoint, codes.__contains__
 
     def sliced(factor: Term) -> Term:
@@ -118,23 +161,20 @@ def _factors(model: Expansion, case: Case, codes: dict[int, int], question: Ques
             return factor
         return (*filterfalse(is_coded, scope),), table[(*map(codes.get, scope, _WHOLE_AXES),)], floor
 
-    relevant = ancestral_set(
-        families, [*asked, *case.codes, *case.weights, *model.pinned, *itertools.chain(*case.logs)]
-    )
+    def with_zeros_left(ancestors: set[int]) -> list[int]:
+        return [v for v in ancestors & model.with_zeros if not sliced(tables[v])[1].all()]
+
     weighted = list(case.weights)
-    if question.need is not Need.PROBABILITY:
-        seeds, doubtful = list(asked), []
-        if question.need is Need.POSSIBILITY:  # only a zero can make the evidence impossible
-            doubtful = [v for v in relevant & model.with_zeros if not sliced(tables[v])[1].all()]
-            seeds += [u for v in doubtful for u in families[v]]
-            if not all(sliced(((v,), case.weights[v], 0.0))[1].any() for v in weighted):
-                return [], [0.0]
-        reached = requisite(families, model.structure.children, relevant, [v for v in seeds if v not in codes], codes)
-        relevant = reached.union(doubtful)
-        weighted = [v for v in weighted if v in reached and v not in codes]
+    if need is Need.POSSIBILITY and not all(sliced(((v,), case.weights[v], 0.0))[1].any() for v in weighted):
+        return [], [0.0]
+    evidence = [*case.codes, *weighted, *model.pinned, *itertools.chain(*case.logs)]
+    relevant = prune(model.structure, need, filterfalse(is_coded, question.variables), evidence, codes, with_zeros_left)
+    if need is not Need.PROBABILITY:
+        weighted = [v for v in weighted if v in relevant and v not in codes]
     factors = [sliced(tables[v]) for v in sorted(relevant)] + [sliced(((v,), case.weights[v], 0.0)) for v in weighted]
     for scope, logs in case.logs.items():
-        piece = np.exp(logs / (count := int(_pieces(logs)))).reshape([model.structure.domain.sizes[v] for v in scope])
+        piece, shape = np.exp(logs / (count := int(_pieces(logs)))), [model.structure.domain.sizes[v] for v in scope]
+        piece = piece.reshape(shape) if len(piece) > 1 else np.broadcast_to(piece, shape)
         factors += [sliced((scope, piece, 0.0))] * count
     return [factor for factor in factors if factor[0]], [float(table) for scope, table, _ in factors if not scope]
 
@@ -144,40 +184,49 @@ def _has_whole_order(model: Expansion) -> bool:
 
 
 @cached
-def _prepared(
-    structure: Structure,
-    ordered: bool,
-    leaves: tuple[Scope, ...],
-    num_probes: int,
-    maximized: Scope,
-    question: Question,
-) -> tuple[Direct, Scope]:
-    """The program, and the variables to slice it on."""
-    sizes, wanted = structure.domain.sizes, range(1, 1 + num_probes)
-    if ordered and not question.keeps_order:
-        # An order for the whole network is at least as good for any part of it. One target goes last, which
-        # leaves the downward pass nothing to do.
-        whole, ranks = whole_order(structure)
-        last = leaves[1] if num_probes == 1 else ()
-        order = sorted({v for scope in leaves for v in scope}.difference(last), key=ranks.__getitem__)
-        tree = bucket_tree(leaves, sizes, [*order, *last])
-        cheap = min(_OPERATIONS_PER_LEAF * len(leaves), question.budget / _MAX_BYTES_PER_OPERATION)
-        adds_edges = num_probes > 1 and any(len(leaves[probe]) > 1 for probe in wanted)
-        if (whole * size_of(last, sizes) < cheap and not adds_edges) or operations(tree, sizes) < cheap:
-            return Direct(build_program(tree, sizes, wanted), wanted), ()
-    searched = search_order(leaves, sizes, first=question.order or (), last=maximized)
-    check_order(searched)
-    tree = contraction_tree(leaves, sizes, searched, runs=1, keep_order=question.keeps_order)
-    program = build_program(tree, sizes, wanted, frozenset(maximized))
-    return Direct(program, wanted, bool(maximized)), slices_that_fit(
-        program, sizes, question, maximized, compiled=False
+def _planned(
+    structure: Structure, has_whole_order: bool, leaves: tuple[Scope, ...], maximized: Scope, question: Question
+) -> tuple[ContractionPlan, NumpyExecutor | None]:
+    wanted = range(1, 1 + len(question.targets))
+    may_reuse = has_whole_order and question.order is None and not question.maximized
+    plan = (may_reuse and _in_whole_order(structure, leaves, wanted, question.budget)) or plan_contraction(
+        leaves,
+        structure.domain.sizes,
+        wanted,
+        maximized=maximized,
+        given_order=question.order,
+        runs=1,
+        budget=question.budget,
+        compiled=False,
+        may_slice=question.may_slice,
     )
+    return plan, None if plan.shortfall else NumpyExecutor(plan.program, wanted, bool(maximized))
+
+
+def _in_whole_order(
+    structure: Structure, leaves: tuple[Scope, ...], wanted: range, budget: int
+) -> ContractionPlan | None:
+    """A plan with no search, if it is cheap: an order for the whole network is at least as good for any part of it."""
+    sizes, whole = structure.domain.sizes, whole_order(structure)
+    last = leaves[1] if len(wanted) == 1 else ()  # which leaves the downward pass nothing to do
+    order = sorted({v for scope in leaves for v in scope}.difference(last), key=whole.ranks.__getitem__)
+    bound = whole.cost * size_of(last, sizes)
+    plan = ContractionPlan(leaves, sizes, wanted, Order([*order, *last], bound), compiled=False)
+    cheap = min(_OPERATIONS_PER_LEAF * len(leaves), budget / _MAX_BYTES_PER_OPERATION)
+    adds_edges = len(wanted) > 1 and any(len(leaves[probe]) > 1 for probe in wanted)
+    return plan if (bound < cheap and not adds_edges) or plan.upward_operations < cheap else None
+
+
+class WholeOrder(NamedTuple):
+    cost: float
+    ranks: dict[int, int]
 
 
 @cached
-def whole_order(structure: Structure) -> tuple[float, dict[int, int]]:
-    order: Order = search_order(structure.families, structure.domain.sizes, runs=0)
-    return order.cost, {v: rank for rank, v in enumerate(order.variables)}
+def whole_order(structure: Structure) -> WholeOrder:
+    """An elimination order for the whole network, with no evidence."""
+    order = search_order(structure.families, structure.domain.sizes, runs=0)
+    return WholeOrder(order.cost, {v: rank for rank, v in enumerate(order.variables)})
 
 
 @cached

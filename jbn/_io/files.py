@@ -14,7 +14,6 @@ import numpy as np
 from jbn._arrays import is_traced
 from jbn._atomic import replacing
 from jbn._errors import ArgumentError, FormatError, listing, wrong_kind
-from jbn._exact.question import discrete_variables_of
 from jbn._io.bif_reader import parse_bif
 from jbn._io.bif_writer import format_bif
 from jbn._io.conventions import Conventions
@@ -31,6 +30,7 @@ from jbn._io.xmlbif import format_xmlbif, parse_xmlbif
 from jbn._model.data import Data
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
+from jbn._model.targets import discrete_variables_of
 from jbn._model.validity import check_codes
 
 Location = str | os.PathLike[str]

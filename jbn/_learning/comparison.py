@@ -10,7 +10,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, ImpossibleEvidenceError, ModelError, listing, wrong_kind
-from jbn._exact.answering import impossible
+from jbn._exact.answers import impossible
 from jbn._exact.posteriors import log_prob, marginals, query
 from jbn._graph.dag import DAG
 from jbn._learning.batches import Observations, Weights, batches, empty_data, require_repeatable

@@ -10,7 +10,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._errors import ArgumentError, EvidenceError, listing
-from jbn._exact.reach import seen_in
+from jbn._gaussian.closed_form import seen_in
 from jbn._graph.dag import DAG
 from jbn._learning.batches import Batch, Observations, Reading, Weights, empty_data
 from jbn._learning.layout import Layout, States, unobserved_columns

@@ -10,9 +10,9 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, Host, is_traced
+from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import ArgumentError, FitError, listing
 from jbn._exact.posteriors import log_prob
-from jbn._exact.question import MEMORY_BUDGET, budget_bytes
 from jbn._learning import iterative
 from jbn._learning.checkpoints import Checkpoint, Location, checked_path, refuse_tracing
 from jbn._learning.iterative import Fit

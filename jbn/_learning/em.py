@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import jax
 
 from jbn._arrays import is_traced
+from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import ArgumentError
-from jbn._exact.question import MEMORY_BUDGET, budget_bytes
 from jbn._graph.dag import DAG
 from jbn._learning import iterative
 from jbn._learning.batches import Observations, Weights, require_repeatable

@@ -10,12 +10,12 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._cpd.base import CPD
 from jbn._cpd.continuous import Kind
-from jbn._engine.ordering import Scope
-from jbn._exact.batches import flatten, table_gradient
-from jbn._exact.components import Part, evaluate, rescaled
+from jbn._engine.plan.ordering import Scope
+from jbn._exact.batches import table_gradient
 from jbn._exact.hybrid import chunks, pose, weigh
 from jbn._exact.question import Need, Question
-from jbn._exact.reach import inexact_cases
+from jbn._gaussian.closed_form import inexact_cases
+from jbn._gaussian.components import Part, evaluate, rescaled
 from jbn._learning.batches import Batch
 from jbn._learning.statistics import Choices, Scatter, Statistics, added, sums_by
 from jbn._model.data import Data
@@ -80,7 +80,7 @@ def expected(net: HybridNetwork, widest: Expansion, budget: int, point: Point, b
     data, weights, structure = batch.data, batch.weights_or_ones(), net._discrete._structure
     tables = net._expanded(point.entries)
     if not net._layout.of:
-        log_probs, slopes = table_gradient(widest, tables.entries, flatten(data), weights, budget)
+        log_probs, slopes = table_gradient(widest, tables.entries, data, weights, budget)
         return Expected(point.entries * pull_back(structure, slopes), {}, _marked(log_probs, data), weights)
     posed = pose(net, data, (), budget)
     lost = inexact_cases(net._layout, posed.selection.relevant, data, (), True)[0]
@@ -99,7 +99,7 @@ def expected(net: HybridNetwork, widest: Expansion, budget: int, point: Point, b
         log_probs, _, posteriors = weigh(tables, chunk, found, question, list(dict.fromkeys(scopes)), "elimination")
         amounts = namespace(log_probs, weights).where(log_probs == -np.inf, 0, weights[rows])
         if len(point.entries):
-            cases = flatten(chunk._discrete({scope: x.T for scope, x in rescaled(found.logs)[0].items()}))
+            cases = chunk._discrete({scope: x.T for scope, x in rescaled(found.logs)[0].items()})
             counts = counts + point.entries * pull_back(
                 structure, table_gradient(widest, tables.entries, cases, amounts, budget)[1]
             )

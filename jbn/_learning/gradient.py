@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import jax
 
+from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError
-from jbn._exact.question import MEMORY_BUDGET
-from jbn._exact.reach import inexact_cases
+from jbn._gaussian.closed_form import inexact_cases
 from jbn._graph.dag import DAG
 from jbn._learning import iterative
 from jbn._learning.batches import Observations, Weights, is_stream

@@ -12,7 +12,7 @@ import numpy as np
 from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._cpd.continuous import Kind
 from jbn._errors import ArgumentError, FitWarning, ImpossibleEvidenceError, listing, warn
-from jbn._exact.reach import seen_in
+from jbn._gaussian.closed_form import seen_in
 from jbn._graph.dag import DAG
 from jbn._graph.relevance import ancestral_set
 from jbn._learning.batches import Batch, Observations, Reading, Weights, batches, empty_data, is_stream

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, Host
+from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._exact.posteriors import log_prob
-from jbn._exact.question import MEMORY_BUDGET, budget_bytes, domain_of, target_positions
-from jbn._exact.reach import seen_in
+from jbn._gaussian.closed_form import seen_in
 from jbn._learning import iterative
 from jbn._learning.batches import Reading, Weights, empty_data, is_stream
 from jbn._learning.checkpoints import Location, checked_path
@@ -26,6 +26,7 @@ from jbn._model.data import Data, Evidence
 from jbn._model.hybrid import as_hybrid, with_regressions
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
+from jbn._model.targets import domain_of, target_positions
 from jbn._model.validity import check_parameters
 from jbn._runtime.caches import cached_jit
 

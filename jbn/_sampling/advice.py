@@ -7,10 +7,11 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced
 from jbn._errors import AccuracyWarning, ArgumentError, IntractableError, SamplingError, listing, warn
-from jbn._exact.answering import impossible, unnormalized
-from jbn._exact.question import Model, Need, ask
+from jbn._exact.answers import impossible, unnormalized
+from jbn._exact.question import Need, ask
 from jbn._model.data import Data
 from jbn._model.hybrid import HybridNetwork
+from jbn._model.targets import Model
 from jbn._sampling.posterior import approximate_methods, exact_draws_fit, plan_or_refuse
 from jbn._sampling.reliability import shortfall
 from jbn._sampling.request import count_that_fits

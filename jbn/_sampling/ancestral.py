@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from jbn._engine.machine import gather
+from jbn._arrays import gather
 from jbn._runtime.xla import as_one_function, backend_is_cpu
 from jbn._sampling.bits import RANGE, Generators, seed_of
 from jbn._sampling.layout import Layout

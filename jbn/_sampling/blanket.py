@@ -7,12 +7,12 @@ import numpy as np
 from jbn._arrays import is_traced, namespace
 from jbn._errors import EvidenceError, listing
 from jbn._exact.posteriors import query
-from jbn._exact.question import domain_of
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.factor import Factor
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
+from jbn._model.targets import domain_of
 from jbn._model.validity import invalid_cases
 from jbn._runtime.placement import to_device
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._engine.machine import gather
+from jbn._arrays import gather
 from jbn._sampling.bits import RANGE, random_bits, seed_of
 from jbn._sampling.proposals import Case, Model
 from jbn._sampling.schedule import Schedule

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, nan_if
+from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError
-from jbn._exact.question import MEMORY_BUDGET, variables_of
-from jbn._exact.question import Model as Distribution
 from jbn._model.arguments import MAX_COUNT, check_key, whole_number
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.hybrid import HybridNetwork
+from jbn._model.targets import Model as Distribution
+from jbn._model.targets import variables_of
 from jbn._runtime.caches import cached_jit
 from jbn._runtime.placement import to_device
 from jbn._sampling import tally

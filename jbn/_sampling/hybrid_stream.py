@@ -12,10 +12,10 @@ from jax import lax
 
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._errors import ArgumentError
-from jbn._exact.question import target_positions
 from jbn._model.data import Data
 from jbn._model.densities import Moments
 from jbn._model.hybrid import HybridNetwork
+from jbn._model.targets import target_positions
 from jbn._model.validity import check_range
 from jbn._progress import progress_bar
 from jbn._runtime.placement import to_device

@@ -10,15 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import is_traced
+from jbn._budget import MEMORY_BUDGET
 from jbn._derivatives import refusing_derivative
 from jbn._errors import AccuracyWarning, ArgumentError, warn
-from jbn._exact.answering import impossible
-from jbn._exact.question import MEMORY_BUDGET, Model, target_positions, variables_of
+from jbn._exact.answers import impossible
 from jbn._model.arguments import whole_number
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.marginals import Marginals
 from jbn._model.row_index import register_cases
+from jbn._model.targets import Model, target_positions, variables_of
 from jbn._runtime.caches import cached_jit
 from jbn._runtime.placement import to_device
 from jbn._sampling.advice import Call

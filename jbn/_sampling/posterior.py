@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace
-from jbn._engine.ordering import Scope, eliminate, moral_graph, search_order
-from jbn._engine.planning import Cost
-from jbn._engine.tree import size_of
+from jbn._budget import Shortfall, budget_bytes
+from jbn._engine.plan.cost import Cost, shortfall_of
+from jbn._engine.plan.ordering import Scope, eliminate, moral_graph, search_order
+from jbn._engine.plan.tree import size_of
 from jbn._errors import IntractableError
-from jbn._exact.answering import unnormalized
-from jbn._exact.question import Need, OverBudget, ask, budget_bytes, check_cost, check_order
+from jbn._exact.answers import unnormalized
+from jbn._exact.question import Need, ask
 from jbn._exact.single_case import absorbed
 from jbn._graph.relevance import ancestral_set
 from jbn._model.data import Data
@@ -51,22 +52,17 @@ def posterior_tables(model: Expansion, data: Data, memory_budget: float) -> tupl
 
 
 def plan_or_refuse(model: Expansion, data: Data, memory_budget: float) -> _Reversed:
-    try:
-        return _plan(model, data, memory_budget)
-    except OverBudget as error:
-        refusal, others = error.refusal(budget_bytes(memory_budget)), " or ".join(approximate_methods(model))
-        raise IntractableError(f"{refusal} For an approximate answer, use {others}.") from None
+    if isinstance(planned := _plan(model, data, memory_budget), Shortfall):
+        refusal, others = planned.refusal(budget_bytes(memory_budget)), " or ".join(approximate_methods(model))
+        raise IntractableError(f"{refusal} For an approximate answer, use {others}.")
+    return planned
 
 
 def exact_draws_fit(model: Expansion, data: Data, memory_budget: float) -> bool:
     """Whether `posterior_sampling` would take this evidence. Of a batch that is too wide, a few cases stand for all."""
 
     def fits(cases: Data) -> bool:
-        try:
-            _plan(model, cases, memory_budget)
-        except OverBudget:
-            return False
-        return True
+        return not isinstance(_plan(model, cases, memory_budget), Shortfall)
 
     rows = range(min(math.prod(data.shape), _CASES_TRIED))
     return fits(data) or (len(rows) > 1 and all(fits(data._flat()._rows(np.s_[i : i + 1])) for i in rows))
@@ -79,7 +75,7 @@ def approximate_methods(model: Expansion) -> list[str]:
     return [name for name in suits if suits[name]]
 
 
-def _plan(model: Expansion, data: Data, memory_budget: float) -> _Reversed:
+def _plan(model: Expansion, data: Data, memory_budget: float) -> _Reversed | Shortfall:
     structure, cases = model.structure, math.prod(data.shape)
     coded, certain = data._coded, [v for v, size in enumerate(structure.domain.sizes) if size == 1]
     if not is_traced(data.codes):
@@ -96,15 +92,17 @@ def _plan(model: Expansion, data: Data, memory_budget: float) -> _Reversed:
 @cached
 def _reverse(
     structure: Structure, relevant: frozenset[int], certain: frozenset[int], cases: int, budget: int, visible: int
-) -> _Reversed:
+) -> _Reversed | Shortfall:
     sizes = structure.domain.sizes
     scopes = [tuple(u for u in structure.families[v] if u not in certain) for v in sorted(relevant)]
     order = search_order(scopes, sizes)
-    check_order(order)
+    if order.shortfall:
+        return order.shortfall
     graph = moral_graph(scopes)
     clusters = [(*sorted(eliminate(graph, v)), v) for v in order.variables] + [(v,) for v in sorted(certain)]
     entries = sum(size_of(cluster, sizes) for cluster in clusters)
-    check_cost(Cost(entries, 4 * entries, entries * (_BYTES_PER_ENTRY + 24 * cases)), budget)
+    if shortfall := shortfall_of(Cost(entries, 4 * entries, entries * (_BYTES_PER_ENTRY + 24 * cases)), budget):
+        return shortfall
 
     below = [v for v in structure.domain.positions(structure.dag.order) if v not in relevant]
     families = [*clusters, *(structure.families[v] for v in below)]

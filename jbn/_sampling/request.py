@@ -8,11 +8,12 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, namespace
+from jbn._budget import MEMORY_BUDGET, budget_bytes, bytes_text
 from jbn._errors import IntractableError
-from jbn._exact.question import MEMORY_BUDGET, Model, budget_bytes, bytes_text
 from jbn._model.arguments import MAX_COUNT, whole_number
 from jbn._model.data import Data
 from jbn._model.expansion import Expansion
+from jbn._model.targets import Model
 from jbn._model.validity import check_log_weights, invalid_cases
 from jbn._runtime.placement import to_device
 

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import is_traced
+from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import AccuracyWarning, warn
-from jbn._exact.answering import log_total
-from jbn._exact.question import MEMORY_BUDGET, Model, budget_bytes, domain_of, variables_of
+from jbn._exact.answers import log_total
 from jbn._model.arguments import MAX_COUNT, check_key, whole_number
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
 from jbn._model.hybrid import HybridNetwork
 from jbn._model.network import Network
+from jbn._model.targets import Model, domain_of, variables_of
 from jbn._runtime.placement import to_device
 from jbn._sampling.advice import MIN_DRAWS_TO_WARN, Call
 from jbn._sampling.hybrid import require_draws, require_hybrid_method, weighted_samples

@@ -12,14 +12,14 @@ import numpy as np
 from jax import lax
 
 from jbn._cpd.table import strides_of
-from jbn._engine.ordering import Scope
+from jbn._engine.plan.ordering import Scope
 from jbn._errors import IntractableError
-from jbn._exact.question import joint_positions, target_positions
 from jbn._model.data import Data
 from jbn._model.densities import JointMoments
 from jbn._model.display import is_printable
 from jbn._model.domain import Domain
 from jbn._model.row_index import FrameKind
+from jbn._model.targets import joint_positions, target_positions
 from jbn._runtime.caches import cached_jit
 from jbn._runtime.placement import to_device
 from jbn._sampling import tally

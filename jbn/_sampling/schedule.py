@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jbn._cpd.table import strides_of
-from jbn._engine.ordering import moral_graph
+from jbn._engine.plan.ordering import moral_graph
 from jbn._model.expansion import Chains, Expansion
 from jbn._model.structure import Structure
 from jbn._runtime.caches import cached

@@ -13,14 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, nan_if
+from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import AccuracyWarning, ArgumentError, listing, warn
-from jbn._exact.answering import log_total
-from jbn._exact.question import MEMORY_BUDGET, Model, budget_bytes, target_positions, variables_of
+from jbn._exact.answers import log_total
 from jbn._model.arguments import MAX_COUNT, check_key, whole_number
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
 from jbn._model.domain import Domain
 from jbn._model.hybrid import HybridNetwork
+from jbn._model.targets import Model, target_positions, variables_of
 from jbn._progress import progress_bar
 from jbn._runtime.caches import cached_jit
 from jbn._runtime.placement import to_device

@@ -7,9 +7,9 @@ from typing import Any, Literal, TypeAlias, get_args
 import jax
 
 from jbn._arrays import AnyArray, is_traced, namespace, real_array
+from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, EvidenceError, IdentificationError, listing
 from jbn._exact.joints import joints
-from jbn._exact.question import MEMORY_BUDGET, domain_of
 from jbn._graph.dag import DAG
 from jbn._graph.names import Names, disjoint
 from jbn._learning.batches import Weights, is_stream, named_columns, select
@@ -24,6 +24,7 @@ from jbn._model.encoding import match_headers
 from jbn._model.factor import Factor
 from jbn._model.labels import MISSING
 from jbn._model.network import Network
+from jbn._model.targets import domain_of
 from jbn._runtime.placement import to_device
 from jbn.causal._adjustment import back_door_set, front_door_set
 from jbn.causal._interventions import at_random, intervened

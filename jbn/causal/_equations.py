@@ -10,11 +10,11 @@ import jax
 import numpy as np
 
 from jbn._arrays import namespace, real_array
+from jbn._budget import MEMORY_BUDGET
 from jbn._cpd.deterministic import MAX_CALLS
 from jbn._cpd.table import Table
 from jbn._errors import ArgumentError, EvidenceError, IdentificationError, IntractableError, ModelError, wrong_kind
 from jbn._exact.posteriors import query
-from jbn._exact.question import MEMORY_BUDGET, target_positions
 from jbn._graph.names import Names, as_names
 from jbn._graph.trails import reachable
 from jbn._model.building import Node, structure_of
@@ -26,6 +26,7 @@ from jbn._model.factor import Factor
 from jbn._model.labels import MISSING, scalar
 from jbn._model.network import Network
 from jbn._model.nodes import fresh_name, network, with_nodes
+from jbn._model.targets import target_positions
 from jbn._model.validity import check_parameters
 from jbn.causal._interventions import Interventions, do, invalid_with
 

@@ -12,7 +12,6 @@ from jbn._cpd.base import CPD
 from jbn._cpd.continuous import LinearGaussian
 from jbn._cpd.table import Table
 from jbn._errors import ArgumentError, listing
-from jbn._exact.question import domain_of
 from jbn._model.arguments import require_mapping
 from jbn._model.building import Node
 from jbn._model.conversion import encode
@@ -23,6 +22,7 @@ from jbn._model.labels import MISSING, scalar, state_names
 from jbn._model.measurements import measurements
 from jbn._model.network import Network
 from jbn._model.nodes import with_nodes
+from jbn._model.targets import domain_of
 from jbn._model.validity import invalid_cases
 
 Interventions = Mapping[str, object] | Data

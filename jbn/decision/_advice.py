@@ -9,15 +9,16 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, listing
 from jbn._exact.joints import Joints, joints
-from jbn._exact.question import MEMORY_BUDGET, domain_of
 from jbn._graph.names import Names, as_names, disjoint
 from jbn._model.conversion import encode
 from jbn._model.data import Data
 from jbn._model.network import Network
 from jbn._model.nodes import tabulated
 from jbn._model.ranking import Ranking
+from jbn._model.targets import domain_of
 from jbn._runtime.float64 import in_float64
 from jbn._runtime.placement import to_device
 from jbn.decision._aftermath import aftermath

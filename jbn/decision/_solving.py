@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, held_constant, is_traced, may_be_set, namespace, nan_if, real_array
+from jbn._budget import MEMORY_BUDGET
 from jbn._cpd.table import Table
-from jbn._engine.ordering import Scope
+from jbn._engine.plan.ordering import Scope
 from jbn._errors import ArgumentError, EvidenceError, IntractableError, ModelError, listing, wrong_kind
 from jbn._exact.joints import Joints, joints
-from jbn._exact.question import MEMORY_BUDGET
 from jbn._graph.dag import DAG
 from jbn._graph.names import Names, disjoint, known
 from jbn._graph.relevance import ancestral_set, requisite

@@ -9,16 +9,13 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, matmul
-from jbn._engine.chain import Slice, Stage
-from jbn._engine.gaussian import Spread
-from jbn._engine.ordering import Scope
-from jbn._engine.planning import cost_of
-from jbn._engine.tree import size_of
+from jbn._engine.plan.ordering import Scope
+from jbn._engine.plan.tree import size_of
 from jbn._errors import IntractableError
-from jbn._exact.components import Evaluated, evaluate, rescaled
-from jbn._exact.groups import Block, Selection, blocks_of
-from jbn._exact.mixtures import mixtures_of, scopes_of
-from jbn._exact.question import OverBudget, check_order
+from jbn._gaussian.components import Evaluated, evaluate, rescaled
+from jbn._gaussian.conditioning import Spread
+from jbn._gaussian.groups import Block, Selection, blocks_of
+from jbn._gaussian.mixtures import mixtures_of, scopes_of
 from jbn._model.data import Data
 from jbn._model.decomposition import expand
 from jbn._model.expansion import Expansion
@@ -26,6 +23,7 @@ from jbn._model.regressions import Regression, Regressions
 from jbn._model.structure import Structure
 from jbn._runtime.caches import cached
 from jbn._runtime.mesh import varying_with
+from jbn.dynamic._scan import Slice, Stage
 from jbn.dynamic._slices import Steps, lagged, needed
 from jbn.dynamic._template import DynamicNetwork, Template
 
@@ -100,10 +98,8 @@ def _plan(
     maximized = tuple(sorted({*before, *after, *targets}.difference(folded)))
     ends = ((), maximized) if request.maximize else (tuple(wanted), ())
     plan = Slice(structure.domain.sizes, before, after, (*scopes, *logs), *ends)
-    try:
-        check_order(plan.order)
-    except OverBudget as error:
-        raise IntractableError(f"{error.refusal(request.budget)} {COST}") from None
+    if shortfall := plan.contraction.order.shortfall:
+        raise IntractableError(f"{shortfall.refusal(request.budget)} {COST}")
     return SlicePlan(plan, blocks, thresholds, own, folded, list(coded), logs)
 
 
@@ -111,7 +107,7 @@ def bytes_per_sequence(plan: SlicePlan, steps: int) -> int:
     """A rough figure, in float64: one step's terms, and what is kept of every step."""
     sizes, groups = plan.slice.sizes, sum(block.inner_at.size for block in plan.blocks)
     kept = sum(size_of(scope, sizes) for scope in (plan.slice.after, *plan.logs, *plan.slice.wanted))
-    return 8 * (cost_of(plan.slice.program, sizes).operations + steps * (2 * kept + 4 * groups + 1))
+    return 8 * (plan.slice.contraction.cost.operations + steps * (2 * kept + 4 * groups + 1))
 
 
 class Prepared(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jbn._budget import Shortfall, bytes_text
 from jbn._errors import IntractableError
-from jbn._exact.question import OverBudget, bytes_text
 from jbn._model.hybrid import as_hybrid
 from jbn._runtime.buckets import bucket
 from jbn._runtime.caches import cached_jit
@@ -111,7 +111,7 @@ def _bytes_per_sequence(dbn: DynamicNetwork, batch: Sequences, request: Request)
         size = max(_discrete.bytes_per_sequence(_discrete.plan_of(dbn, *s[:2], request), batch._steps) for s in stages)
         cost = _discrete.COST
     if size > request.budget:
-        needs = OverBudget(f"about {bytes_text(size)} for one sequence", addressable=size < _BEYOND_ANY_MACHINE)
+        needs = Shortfall(f"about {bytes_text(size)} for one sequence", more_memory_helps=size < _BEYOND_ANY_MACHINE)
         raise IntractableError(f"{needs.refusal(request.budget)} {cost}")
     return size
 

@@ -12,9 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import is_traced, nan_if
-from jbn._engine import chain
-from jbn._exact.components import Part
-from jbn._exact.question import MEMORY_BUDGET, budget_bytes
+from jbn._budget import MEMORY_BUDGET, budget_bytes
+from jbn._gaussian.components import Part
 from jbn._graph.names import as_names
 from jbn._learning import iterative
 from jbn._learning.batches import Batch, empty_data
@@ -36,7 +35,7 @@ from jbn._runtime.float64 import in_float64
 from jbn._runtime.mesh import local_part, mesh_for, split_among
 from jbn._runtime.processes import across_devices
 from jbn._runtime.threads import map_chunks
-from jbn.dynamic import _discrete, _kalman, _passes
+from jbn.dynamic import _discrete, _kalman, _passes, _scan
 from jbn.dynamic._discrete import Request
 from jbn.dynamic._dispatch import as_group, grouped
 from jbn.dynamic._inference import log_prob
@@ -231,7 +230,7 @@ def _chained(dbn: DynamicNetwork, nets: Any, entries: jax.Array, stages: Any, re
             tables = net._expanded(entries[dbn._views[steps.which].entries])
             prepared.append(_discrete.prepare(plan, tables, net._flat, steps, request, False))
             links.append(prepared[-1].stage._replace(logs=[*map(jnp.add, prepared[-1].stage.logs, nudge)]))
-        log_probs = _passes.total(jnp.stack([chain.log_totals(links), *(x.constants.sum(0) for x in prepared)], 1))
+        log_probs = _passes.total(jnp.stack([_scan.log_totals(links), *(x.constants.sum(0) for x in prepared)], 1))
         return jnp.where(log_probs == -np.inf, 0, log_probs).sum(), (
             log_probs,
             [[x[1:] for x in y.evaluated.parts] for y in prepared],

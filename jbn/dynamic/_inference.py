@@ -9,16 +9,17 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, held_constant, is_traced, namespace
+from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._derivatives import with_derivative_of
 from jbn._errors import ArgumentError, EvidenceError, ImpossibleEvidenceError, listing
 from jbn._exact.most_probable import Explanation
-from jbn._exact.question import MEMORY_BUDGET, budget_bytes, target_positions
 from jbn._model.arguments import whole_number
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence, place
 from jbn._model.domain import Domain
 from jbn._model.marginals import Marginals
 from jbn._model.row_index import broadcast, library_of, matching_cases, register_cases, shared_kind
+from jbn._model.targets import target_positions
 from jbn._runtime.placement import to_device
 from jbn.dynamic import _passes
 from jbn.dynamic._discrete import Request, Task

@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, matmul
+from jbn._budget import MEMORY_BUDGET
 from jbn._cpd.continuous import rounding
-from jbn._engine.chain import scan_steps
-from jbn._engine.gaussian import covariance_of, floors_of, sweep
-from jbn._exact.components import log_density, solved
-from jbn._exact.groups import Block, Selection, blocks_of
-from jbn._exact.question import MEMORY_BUDGET
+from jbn._gaussian.components import log_density, solved
+from jbn._gaussian.conditioning import covariance_of, floors_of, sweep
+from jbn._gaussian.groups import Block, Selection, blocks_of
 from jbn._model.regressions import Regressions
+from jbn.dynamic._scan import scan_steps
 from jbn.dynamic._slices import Steps, lagged
 from jbn.dynamic._template import Template
 

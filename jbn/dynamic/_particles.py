@@ -11,8 +11,8 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import is_traced, nan_if
+from jbn._budget import MEMORY_BUDGET
 from jbn._errors import AccuracyWarning, SamplingError, warn
-from jbn._exact.question import MEMORY_BUDGET, target_positions
 from jbn._model.arguments import check_key, whole_number
 from jbn._model.conversion import encode
 from jbn._model.data import Data
@@ -20,6 +20,7 @@ from jbn._model.densities import Moments
 from jbn._model.domain import Domain
 from jbn._model.marginals import Marginals
 from jbn._model.row_index import register_cases
+from jbn._model.targets import target_positions
 from jbn._runtime.caches import cached_jit
 from jbn._sampling import tally
 from jbn._sampling.hybrid import as_cases

@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
-from jbn._engine import chain
 from jbn._model.data import Data
 from jbn._model.densities import Mixture, Mixtures
 from jbn._model.hybrid import HybridNetwork
 from jbn._runtime.caches import cached_jit
 from jbn._runtime.float64 import as_written, in_float64, joined, split
-from jbn.dynamic import _discrete, _kalman
+from jbn.dynamic import _discrete, _kalman, _scan
 from jbn.dynamic._discrete import Request
 from jbn.dynamic._sequences import Sequences
 from jbn.dynamic._slices import Steps, is_linear_gaussian, split_steps
@@ -84,9 +83,9 @@ def _passed(
     links = [ready.stage for _, ready in prepared]
     start = jnp.moveaxis(carry.message, 0, -1) if carry else jnp.zeros(len(batch), dbn._dtype)
     if request.task == "smooth":
-        last, passes = start, chain.smooth(links, start, request.result_dtype)
+        last, passes = start, _scan.smooth(links, start, request.result_dtype)
     else:
-        last, passes = chain.forward(links, start, request.result_dtype)
+        last, passes = _scan.forward(links, start, request.result_dtype)
     for (plan, ready), (which, cases, active), done in zip(prepared, stages, passes, strict=True):
         results = _discrete.posteriors_of(plan, nets[which]._tables, ready, cases, done.posteriors, request.targets)
         results = jax.tree.map(lambda x, shape=active.shape: x.reshape(*shape, x.shape[1]), results)
@@ -158,7 +157,7 @@ def log_probs(dbn: DynamicNetwork, batch: Sequences, lost: AnyArray, request: Re
     if is_linear_gaussian(dbn):
         return posteriors(dbn, batch, lost, request).log_evidence
     prepared = [ready for _, ready in prepare_all(dbn, dbn._slices, split_steps(dbn, batch), request, False)]
-    terms = [chain.log_totals([ready.stage for ready in prepared]), *(ready.constants.sum(0) for ready in prepared)]
+    terms = [_scan.log_totals([ready.stage for ready in prepared]), *(ready.constants.sum(0) for ready in prepared)]
     return jnp.where(lost.any(1), np.nan, total(jnp.stack(terms, 1)))
 
 
@@ -168,7 +167,7 @@ def best_states(dbn: DynamicNetwork, batch: Sequences, lost: AnyArray | None, re
     prepared = [ready for _, ready in prepare_all(dbn, dbn._slices, stages, request)]
     count = len(dbn._domain.variables)
     for ready, steps, (increments, chosen) in zip(
-        prepared, stages, chain.best_paths([x.stage for x in prepared]), strict=True
+        prepared, stages, _scan.best_paths([x.stage for x in prepared]), strict=True
     ):
         codes = steps.cases.codes[:, :count].reshape(*increments.shape, count)
         codes = jnp.stack([chosen[v].astype(codes.dtype) if v in chosen else codes[..., v] for v in range(count)], -1)

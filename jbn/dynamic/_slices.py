@@ -10,7 +10,7 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._cpd.continuous import Kind
 from jbn._errors import IntractableError
-from jbn._exact.reach import inexact_cases
+from jbn._gaussian.closed_form import inexact_cases
 from jbn._graph.relevance import ancestral_set
 from jbn._model.data import Data
 from jbn._model.domain import Domain

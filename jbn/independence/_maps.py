@@ -9,7 +9,6 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._cpd.table import Table
 from jbn._errors import ArgumentError, listing
-from jbn._exact.question import Model, discrete_variables_of
 from jbn._graph.dag import DAG
 from jbn._graph.names import as_names
 from jbn._model.arguments import graph_of, tolerance
@@ -17,6 +16,7 @@ from jbn._model.building import Node
 from jbn._model.factor import Factor
 from jbn._model.network import Network
 from jbn._model.nodes import network
+from jbn._model.targets import Model, discrete_variables_of
 from jbn._model.validity import check_parameters
 from jbn.independence._numerical import TOLERANCE, Tester, concrete_joint, largest_gap
 from jbn.independence._statements import (

@@ -8,14 +8,15 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, IntractableError, listing
 from jbn._exact.joints import joints
-from jbn._exact.question import MEMORY_BUDGET, Model, discrete_variables_of
 from jbn._graph.names import Names, disjoint
 from jbn._model.arguments import tolerance
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.network import Network
+from jbn._model.targets import Model, discrete_variables_of
 from jbn._model.validity import check_parameters
 from jbn.independence._statements import check_count, subsets
 

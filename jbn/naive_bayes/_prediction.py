@@ -7,12 +7,12 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, Host, held_constant, is_traced, log_of, may_be_set, namespace
+from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, ModelError, listing
-from jbn._exact.answering import impossible
-from jbn._exact.components import evaluate, ranked
-from jbn._exact.groups import Block, Selection, blocks_of
+from jbn._exact.answers import impossible
 from jbn._exact.hybrid import chunks
-from jbn._exact.question import MEMORY_BUDGET, domain_of
+from jbn._gaussian.components import evaluate, ranked
+from jbn._gaussian.groups import Block, Selection, blocks_of
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
 from jbn._model.hybrid import HybridNetwork, discrete_tables
@@ -20,6 +20,7 @@ from jbn._model.marginals import Marginals
 from jbn._model.network import Network
 from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
+from jbn._model.targets import domain_of
 from jbn._model.validity import invalid_cases
 from jbn._runtime.caches import cached
 from jbn._runtime.placement import to_device

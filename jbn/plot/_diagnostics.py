@@ -9,10 +9,10 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
 from jbn._arrays import Host
 from jbn._errors import ArgumentError, SamplingError, wrong_kind
-from jbn._exact.question import target_positions
 from jbn._graph.names import Names
 from jbn._learning.iterative import Fit
 from jbn._model.arguments import whole_number
+from jbn._model.targets import target_positions
 from jbn._sampling.estimates import Estimate
 from jbn._sampling.samples import Samples
 from jbn._sampling.tally import MAX_R_HAT

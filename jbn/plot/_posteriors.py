@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from jbn._arrays import Host, is_traced
+from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, EvidenceError, listing, wrong_kind
 from jbn._exact import posteriors as exact
-from jbn._exact.question import MEMORY_BUDGET, target_positions
 from jbn._graph.names import Names
 from jbn._io.parameters import check_parameters
 from jbn._model.arguments import whole_number
@@ -19,6 +19,7 @@ from jbn._model.data import Data, Evidence
 from jbn._model.marginals import Marginals
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
+from jbn._model.targets import target_positions
 from jbn._sampling.estimates import Estimate
 from jbn._sampling.loopy import Beliefs
 from jbn.plot._diagram import Box, Diagram, Direction, Row

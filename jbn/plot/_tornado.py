@@ -11,9 +11,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jbn._arrays import Host
+from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, ImpossibleEvidenceError
 from jbn._exact.probability import probability
-from jbn._exact.question import MEMORY_BUDGET, domain_of, target_positions
 from jbn._graph.names import Names
 from jbn._io.parameters import check_parameters
 from jbn._model.arguments import whole_number
@@ -23,6 +23,7 @@ from jbn._model.labels import scalar
 from jbn._model.network import Network
 from jbn._model.nodes import tabulated
 from jbn._model.propositions import Is, Junction, Not, Proposition
+from jbn._model.targets import domain_of, target_positions
 from jbn._runtime.placement import to_device
 from jbn.plot._panels import MAX_ROWS, Panel, chart
 from jbn.plot._picture import BLUE, INK, ORANGE, Picture

@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._cpd.table import Rows
 from jbn._errors import IntractableError
-from jbn._exact.answering import impossible
+from jbn._exact.answers import impossible
 from jbn._exact.posteriors import log_prob
 from jbn._exact.probability import check_proposition, probability
-from jbn._exact.question import MEMORY_BUDGET, budget_bytes, domain_of
 from jbn._exact.single_case import whole_order
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
@@ -27,6 +27,7 @@ from jbn._model.nodes import tabulated
 from jbn._model.propositions import Proposition
 from jbn._model.ranking import Ranking
 from jbn._model.structure import Structure
+from jbn._model.targets import domain_of
 from jbn._model.validity import check_parameters, check_range
 from jbn._runtime.caches import cached, cached_jit
 from jbn._runtime.placement import to_device
@@ -143,7 +144,7 @@ def _with_slopes(function: Callable[[Network, Data], jax.Array], net: Network, d
     check_range(data, net._dtype)
     traced = is_traced(net._single, data.codes, *data._weights.values())
     if not is_traced(data.codes):
-        if not net._structure.forms and whole_order(net._structure)[0] <= _SMALL_NETWORK:
+        if not net._structure.forms and whole_order(net._structure).cost <= _SMALL_NETWORK:
             data = replace(data, _coded=tuple(range(len(net.variables))), _certain=())
         else:
             seen = np.asarray(data.codes).reshape(-1, len(net.variables)) >= 0

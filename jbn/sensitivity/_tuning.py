@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from jbn._arrays import is_traced, namespace
+from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError
-from jbn._exact.question import MEMORY_BUDGET, domain_of, target_positions
 from jbn._graph.names import Names
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
@@ -18,6 +18,7 @@ from jbn._model.labels import scalar
 from jbn._model.network import Network
 from jbn._model.nodes import tabulated
 from jbn._model.propositions import Proposition
+from jbn._model.targets import domain_of, target_positions
 from jbn._runtime.placement import to_device
 from jbn.sensitivity._parameters import (
     Parameter,

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jbn._arrays import Host
+from jbn._budget import MEMORY_BUDGET, bytes_text
 from jbn._errors import IntractableError
-from jbn._exact.question import MEMORY_BUDGET, bytes_text
 from jbn.structure._table import CaseTable
 
 _LARGEST = np.iinfo(np.int16).max

@@ -12,7 +12,7 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._errors import ArgumentError, FitWarning
 from jbn._exact.posteriors import log_prob
-from jbn._exact.reach import seen_in
+from jbn._gaussian.closed_form import seen_in
 from jbn._graph.dag import DAG
 from jbn._graph.pdag import PDAG
 from jbn._learning.em import fit_em

@@ -9,7 +9,7 @@ import numpy as np
 
 from jbn._arrays import Host, is_traced, real_array
 from jbn._errors import ArgumentError, EvidenceError, listing
-from jbn._exact.reach import seen_in
+from jbn._gaussian.closed_form import seen_in
 from jbn._graph.dag import DAG
 from jbn._graph.names import Names, as_names, spelled
 from jbn._graph.undirected import Edge

@@ -1,0 +1,34 @@
+"""The memory budget of exact inference, and the wording of a refusal."""
+
+import math
+import numbers
+from typing import NamedTuple
+
+from jbn._errors import ArgumentError, IntractableError
+
+MEMORY_BUDGET = 4 * 2**30
+"""The bytes that an exact function may use, unless its `memory_budget` says otherwise."""
+
+
+def budget_bytes(memory_budget: float) -> int:
+    if not isinstance(memory_budget, numbers.Real) or not memory_budget > 0:
+        raise ArgumentError(f"memory_budget must be a positive number of bytes, not {memory_budget!r}.")
+    return int(min(memory_budget, 2**62))
+
+
+def bytes_text(count: float) -> str:
+    for power, unit in enumerate(("bytes", "KiB", "MiB", "GiB", "TiB")):
+        if count < 1000 * 1024**power:
+            return f"{count / 1024**power:.3g} {unit}"
+    return f"10^{math.log10(count):.0f} bytes"
+
+
+class Shortfall(NamedTuple):
+    """Why a plan does not fit its budget."""
+
+    needs: str
+    more_memory_helps: bool = False
+
+    def refusal(self, budget: int) -> IntractableError:
+        remedy = " If the machine has the memory, raise memory_budget." if self.more_memory_helps else ""
+        return IntractableError(f"An exact answer needs {self.needs}, and the budget is {bytes_text(budget)}.{remedy}")

@@ -1,0 +1,183 @@
+"""Taking a batch through the engine: first in plain arithmetic, then in wide for the cases that need it.
+
+Traced batches become one loop in the caller's program. Concrete ones are cut into chunks of a fixed size, so that
+one compiled function serves every batch size, and the chunks are shared among threads. Under a mesh, each device
+takes its part of a traced batch or of a chunk.
+"""
+
+import math
+import threading
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._engine.executors.arithmetic import Number
+from jbn._engine.executors.kernel import Inputs, Kernel, Outputs, Task
+from jbn._engine.executors.sizing import kernel_for
+from jbn._engine.lowering.lower import Lowered, Tables
+from jbn._engine.problem import Source
+from jbn._runtime.caches import cached, cached_jit
+from jbn._runtime.mesh import AnyMesh, local_part, mesh_for, over_rows
+from jbn._runtime.placement import aligned_zeros
+from jbn._runtime.threads import map_chunks, num_threads
+from jbn._runtime.xla import ONE_CORE, backend_is_cpu, barrier
+
+_CHUNK_ENTRIES = {True: 2**18, False: 2**24}
+"""By whether the backend is a CPU."""
+
+_TERMS_PER_THREAD = 2**21
+"""A thread takes a millisecond to start."""
+_TERMS_PER_CHUNK = 2**27
+"""About a tenth of a second on a CPU, so that Ctrl-C need not wait."""
+
+
+def run_traced(task: Task, inputs: Inputs, on_cpu: bool) -> tuple[jax.Array, jax.Array]:
+    """Stage the whole batch. x64 must be on.
+
+    Cutting it into several loops would not use more cores: XLA runs them one after another.
+    """
+    cases = len(inputs.codes)
+    plain = kernel_for(task, cases, on_cpu)
+    plain = replace(plain, tile=min(plain.tile, max(cases, 1)))
+    tables = jax.tree.map(jnp.asarray, plain.lowered.tables)
+
+    def sweep(kernel: Kernel, outputs: Outputs) -> Outputs:
+        return kernel.sweep(tables, inputs, kernel.workspace(tables, inputs), outputs)[1]
+
+    # The barrier keeps XLA from folding the search for busy tiles, which takes seconds on a large batch.
+    outputs = plain.blank(inputs, barrier(jnp.ones(cases, bool)))
+    if cases:
+        outputs = sweep(plain, outputs)
+        wide = replace(plain, wide=True)
+        outputs = jax.lax.cond(outputs.pending.any(), lambda held: sweep(wide, held), lambda held: held, outputs)
+    return outputs.value, outputs.gradient.astype(task.gradient_type(inputs).dtype)
+
+
+def _terms_per_case(kernel: Kernel) -> int:
+    problem = kernel.task.problem
+    return kernel.lowered.num_terms * math.prod(problem.sizes[v] for v in problem.sliced)
+
+
+def _threads(kernel: Kernel, cases: int) -> int:
+    """How many cores have a whole tile to do, enough work to repay their start, and a workspace within the budget."""
+    workspace = 32 * kernel.lowered.num_slots * kernel.tile * 2 ** len(kernel.task.along)
+    worthwhile = cases * _terms_per_case(kernel) // _TERMS_PER_THREAD
+    return max(1, min(num_threads(kernel.task.problem.budget, workspace), cases // kernel.tile, worthwhile))
+
+
+def run_on_mesh(task: Task, inputs: Inputs, on_cpu: bool, mesh: AnyMesh) -> tuple[jax.Array, jax.Array]:
+    """Stage the batch with a part for each device. Only a gradient in the tables passes between them."""
+    summed, by_case = task.wrt is Source.TABLES, task.by_case()
+
+    def one_part(rows: Inputs, shared: Inputs, real: jax.Array) -> Any:
+        part = jax.tree.map(lambda c, row, whole: row if c else whole, by_case, rows, shared)
+        value, gradient = run_traced(task, part._replace(scale=jnp.where(real, part.scale, 0)), on_cpu)
+        return ((value,), (gradient,)) if summed else ((value, gradient), ())
+
+    rows = jax.tree.map(lambda c, x: x if c else None, by_case, inputs)
+    shared = jax.tree.map(lambda c, x: None if c else x, by_case, inputs)
+    by_row, total = over_rows(mesh, one_part, rows, shared)
+    return by_row[0], total[0] if summed else by_row[1]
+
+
+def run_concrete(task: Task, inputs: Inputs) -> tuple[Host, Host]:
+    """Compute a batch of NumPy inputs now."""
+    cases, gradient_type = len(inputs.codes), task.gradient_type(inputs)
+    summed = task.wrt is Source.TABLES
+    value = aligned_zeros((cases,), task.dtype)
+    gradient = aligned_zeros(gradient_type.shape, gradient_type.dtype)
+    if not cases:
+        return value, gradient
+    on_cpu = backend_is_cpu()
+    mesh = local_part(mesh_for()) if cases > 1 else None
+    kernel = kernel_for(task, cases, on_cpu)
+    tiles = -(-cases // kernel.tile)
+    threads = _threads(kernel, tiles * kernel.tile) if mesh is None else 1
+    widths = [array.shape[1] for array in (inputs.codes, inputs.weights)] + [task.problem.num_target_entries]
+    capacity = max(1, min(_CHUNK_ENTRIES[on_cpu] // (sum(widths) * kernel.tile), 256)) * kernel.tile
+    if mesh is not None:  # here padding is computed, so a small batch gets a smaller chunk
+        capacity = mesh.size * min(capacity, 1 << (-(-cases // mesh.size) - 1).bit_length())
+    length = min(capacity, -(-tiles // threads) * kernel.tile)
+    if on_cpu and mesh is None:
+        length = min(length, max(1, _TERMS_PER_CHUNK // max(1, _terms_per_case(kernel) * kernel.tile)) * kernel.tile)
+    local = threading.local()
+
+    def one_chunk(start: int) -> Any:
+        rows = slice(start, min(start + length, cases))
+        with jax.enable_x64(True):
+            if not hasattr(local, "worker"):
+                local.worker = _Worker(kernel, inputs, capacity, mesh)
+            outputs = local.worker.run(rows)
+        value[rows] = np.asarray(outputs.value)[: rows.stop - start]
+        if summed:
+            return np.asarray(outputs.gradient)
+        gradient[rows] = np.asarray(outputs.gradient)[: rows.stop - start]
+        return 0.0
+
+    total = map_chunks(one_chunk, range(0, cases, length), threads, fold=sum)
+    if summed:
+        gradient[:] = total
+    return value, gradient
+
+
+class _Worker:
+    """Runs chunks one after another, in workspaces of its own."""
+
+    def __init__(self, kernel: Kernel, inputs: Inputs, capacity: int, mesh: AnyMesh | None) -> None:
+        self._kernel = kernel
+        self._mesh = mesh
+        self._capacity = capacity
+        self._by_case = kernel.task.by_case()
+        # A new view, since JAX 0.10 would reuse the float32 form of an array that a trace without x64 has seen.
+        self._inputs = jax.tree.map(lambda x, c: x if c else jax.device_put(x.view()), inputs, self._by_case)
+        self._tables = _device_tables(kernel.lowered)
+        self._workspaces: dict[Kernel, Number] = {}
+
+    def run(self, rows: slice) -> Outputs:
+        def cut(array: Any, by_case: bool) -> Any:
+            if not by_case:
+                return array
+            padded = np.zeros((self._capacity, *array.shape[1:]), array.dtype)
+            padded[: rows.stop - rows.start] = array[rows]
+            return padded
+
+        inputs = jax.tree.map(cut, self._inputs, self._by_case)
+        if self._mesh is not None:
+            value, gradient = _compiled_on_mesh(self._kernel.task, inputs, self._kernel.on_cpu, self._mesh)
+            return Outputs(value, gradient, None)
+        outputs = self._sweep(self._kernel, inputs, np.arange(self._capacity) < rows.stop - rows.start)
+        if np.asarray(outputs.pending).any():
+            outputs = self._sweep(replace(self._kernel, wide=True), inputs, outputs)
+        return outputs
+
+    def _sweep(self, kernel: Kernel, inputs: Inputs, outputs: Outputs | Host) -> Outputs:
+        blank_workspace, sweep = _COMPILED[kernel.on_cpu]
+        if kernel not in self._workspaces:
+            self._workspaces[kernel] = blank_workspace(kernel, self._tables, inputs)
+        self._workspaces[kernel], done = sweep(kernel, self._tables, inputs, self._workspaces[kernel], outputs)
+        return Outputs(*done)
+
+
+@cached
+def _device_tables(lowered: Lowered) -> Tables:
+    placed: Tables = jax.device_put(lowered.tables)
+    return placed
+
+
+def _sweep(kernel: Kernel, tables: Tables, inputs: Inputs, workspace: Number, outputs: Outputs | jax.Array) -> Any:
+    start = outputs if isinstance(outputs, Outputs) else kernel.blank(inputs, outputs)
+    return kernel.sweep(tables, inputs, workspace, start)
+
+
+_COMPILED = {
+    on_cpu: (
+        cached_jit(Kernel.workspace, 0, compiler_options=options),
+        cached_jit(_sweep, 0, donate_argnums=3, compiler_options=options),
+    )
+    for on_cpu, options in ((True, ONE_CORE), (False, None))
+}
+_compiled_on_mesh = cached_jit(run_on_mesh, static_argnums=(0, 2, 3))

@@ -1,0 +1,67 @@
+"""Reading a maximising assignment back from the tensors of the upward pass.
+
+Variables are chosen in the reverse of their elimination, each given those before it, so that ties still give one
+consistent assignment.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, Host
+from jbn._engine.lowering.addressing import Addresses
+from jbn._engine.plan.program import Op, Program
+from jbn._engine.problem import Problem
+
+
+def maximizing_steps(program: Program) -> Iterator[tuple[int, int, int]]:
+    """Yield each maximised variable with the two tensors it was maximised out of, last first."""
+    for out, (op, a, b) in reversed(list(enumerate(program.steps, program.num_leaves))):
+        if op is Op.MAX:
+            (variable,) = {*program.scopes[a], *program.scopes[b]}.difference(program.scopes[out])
+            yield variable, a, b
+
+
+class Choices(NamedTuple):
+    """The maximising steps as arrays, with a row for each. Variables are places in `Problem.maximized`."""
+
+    slot_of: Host
+    variable: Host
+    size: Host
+    starts: Host
+    """`[steps, 2]`: the first address of each operand."""
+    scopes: Host
+    strides: Host
+    """`[steps, 2, rank]`, like `scopes`, and 0 where an operand has fewer axes."""
+
+
+def tabulate_choices(program: Program, addresses: Addresses, slot_of: Host, problem: Problem) -> Choices:
+    steps = list(maximizing_steps(program))
+    place = {variable: i for i, variable in enumerate(problem.maximized)}
+    rank = max(len(program.scopes[tensor]) for _, *pair in steps for tensor in pair)
+    scopes, strides = np.zeros((2, len(steps), 2, rank), np.int32)
+    for row, (_, *pair) in enumerate(steps):
+        for side, tensor in enumerate(pair):
+            for axis, (variable, stride) in enumerate(addresses.strides(tensor).items()):
+                scopes[row, side, axis], strides[row, side, axis] = place[variable], stride
+    chosen = np.array([(place[v], problem.sizes[v]) for v, _, _ in steps], np.int32)
+    starts = np.array([[addresses.starts[tensor] for tensor in pair] for _, *pair in steps], np.int32)
+    return Choices(slot_of, chosen[:, 0], chosen[:, 1], starts, scopes, strides)
+
+
+def backtrack(choices: Choices, problem: Problem, score: Callable[[jax.Array], jax.Array], tile: int) -> jax.Array:
+    """Return `int[maximized, tile]`. `score` gives the log of each case's product at slots `[2, states, tile]`."""
+    states = jnp.arange(max(problem.sizes[v] for v in problem.maximized), dtype=jnp.int32)
+
+    def choose(assignment: jax.Array, step: tuple[AnyArray, ...]) -> tuple[jax.Array, None]:
+        variable, size, starts, scopes, strides = step
+        # The variable itself is still at state 0. Repeating its last state fills the axis, and never wins.
+        known = starts[:, None] + (assignment[scopes] * strides[..., None]).sum(1)
+        own = jnp.where(scopes == variable, strides, 0).sum(1)[:, None] * jnp.minimum(states, size - 1)
+        best = score(jnp.asarray(choices.slot_of)[known[:, None, :] + own[..., None]]).argmax(0)
+        return assignment.at[variable].set(best.astype(jnp.int32)), None
+
+    return jax.lax.scan(choose, jnp.zeros((len(problem.maximized), tile), jnp.int32), tuple(choices[1:]))[0]

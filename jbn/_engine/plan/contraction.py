@@ -1,0 +1,126 @@
+"""The plan of a sum of products: elimination order, contraction tree, program and slices."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from jbn._budget import Shortfall
+from jbn._engine.plan.annealing import anneal
+from jbn._engine.plan.cost import Cost, cost_of, shortfall_of
+from jbn._engine.plan.ordering import Order, Scope, search_order
+from jbn._engine.plan.program import Program, build_program
+from jbn._engine.plan.slicing import MAX_OPERATIONS, choose_sliced, slice_cost
+from jbn._engine.plan.tree import Tree, bucket_tree, operations, size_of, summed_variables
+
+MANY_RUNS = 30_000
+"""How many cases a compiled plan is assumed to serve. It is fixed, so that no plan depends on a batch's size."""
+
+
+@dataclass(frozen=True, eq=False)
+class ContractionPlan:
+    """How to sum or maximise a product of factors. Each stage is worked out when it is first needed."""
+
+    leaves: Sequence[Scope]
+    """The scopes of the factors. The first is empty, and stands for the constant 1."""
+    sizes: Sequence[int]
+    wanted: Sequence[int]
+    """The leaves in which the program differentiates the total."""
+    order: Order
+    maximized: Scope = ()
+    runs: float = 0
+    """How many cases the plan is expected to serve, which pays for annealing. With 0 the tree follows the order."""
+    budget: int | None = None
+    """In bytes. With None the cost is not checked."""
+    compiled: bool = True
+    """Whether the memory is counted for compiled code, or for NumPy."""
+    may_slice: bool = True
+
+    @cached_property
+    def tree(self) -> Tree:
+        tree = bucket_tree(self.leaves, self.sizes, self.order.variables)
+        return anneal(tree, self.sizes, self.runs) if self.runs and not self.order.shortfall else tree
+
+    @cached_property
+    def program(self) -> Program:
+        return build_program(self.tree, self.sizes, self.wanted, frozenset(self.maximized))
+
+    @property
+    def elimination_order(self) -> list[int]:
+        """That of the tree, which annealing may have changed."""
+        if not self.runs:
+            return self.order.variables
+        return [v for pair in range(len(self.tree.pairs)) for v in summed_variables(self.tree, pair)]
+
+    @property
+    def upward_operations(self) -> int:
+        return operations(self.tree, self.sizes)
+
+    @cached_property
+    def whole_cost(self) -> Cost:
+        """Without slicing."""
+        return cost_of(self.program, self.sizes, self.compiled)
+
+    @cached_property
+    def whole_shortfall(self) -> Shortfall | None:
+        """Why the plan does not fit without slicing, or None if it does."""
+        return None if self.budget is None else self.order.shortfall or shortfall_of(self.whole_cost, self.budget)
+
+    @cached_property
+    def sliced(self) -> Scope:
+        """The variables that are fixed at each of their configurations in turn, to fit the budget."""
+        if self.budget is None or not self.whole_shortfall or self.order.shortfall or not self.may_slice:
+            return ()
+        return choose_sliced(self.program, self.sizes, self.budget, self.maximized, self.compiled) or ()
+
+    @property
+    def num_slices(self) -> int:
+        return size_of(self.sliced, self.sizes)
+
+    @property
+    def cost(self) -> Cost:
+        """As the plan runs: the operations of all the slices, and the memory of one."""
+        if not self.sliced:
+            return self.whole_cost
+        one = slice_cost(self.program, self.sizes, self.sliced, self.compiled)
+        return one._replace(operations=one.operations * self.num_slices)
+
+    @property
+    def shortfall(self) -> Shortfall | None:
+        """Why the plan cannot run, or None if it can."""
+        if not (whole := self.whole_shortfall) or self.sliced:
+            return None
+        if self.order.shortfall or not self.may_slice:
+            return whole
+        return whole._replace(needs=f"{whole.needs}, or in slices over 2^{MAX_OPERATIONS.bit_length() - 1} operations")
+
+
+def plan_contraction(
+    leaves: Sequence[Scope],
+    sizes: Sequence[int],
+    wanted: Sequence[int],
+    *,
+    maximized: Scope = (),
+    given_order: Iterable[int] | None = None,
+    free_first: Iterable[int] = (),
+    runs: float = MANY_RUNS,
+    budget: int | None = None,
+    compiled: bool = True,
+    may_slice: bool = True,
+) -> ContractionPlan:
+    """Search for an elimination order that starts with `free_first` and `given_order`, and ends with `maximized`.
+
+    The tree is not annealed if it has to follow the order: a caller gave it, or backtracking retraces it.
+    """
+    order = search_order(leaves, sizes, first=[*free_first, *(given_order or ())], last=maximized, runs=runs)
+    annealing_runs = 0 if maximized or given_order is not None else runs
+    return ContractionPlan(
+        leaves,
+        sizes,
+        wanted,
+        order,
+        maximized,
+        runs=annealing_runs,
+        budget=budget,
+        compiled=compiled,
+        may_slice=may_slice,
+    )

@@ -1,0 +1,77 @@
+"""The one choice of the route that a question takes."""
+
+import math
+from collections.abc import Iterator
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from jbn._arrays import Host, is_traced
+from jbn._budget import Shortfall
+from jbn._errors import ArgumentError
+from jbn._exact.batches import Batch
+from jbn._exact.enumeration import Enumeration
+from jbn._exact.question import Question
+from jbn._exact.routes import Outline, Route
+from jbn._exact.single_case import SingleCase, as_case, is_moderate
+from jbn._model.data import Data
+from jbn._model.expansion import Expansion
+from jbn._model.measurements import first_row
+from jbn._model.validity import check_range
+
+Method: TypeAlias = Literal["elimination", "enumeration"]
+
+
+def choose_route(model: Expansion, data: Data, question: Question, method: Method) -> Route:
+    """Prune and plan, but run nothing.
+
+    | Evidence | Route |
+    |---|---|
+    | One concrete case | `SingleCase`, in NumPy |
+    | A batch, or anything traced | `Batch`, with one plan for all cases; or `Enumeration`, if that is the method |
+    | A concrete batch that is too wide for those | `CaseByCase` |
+    """
+    if method not in ("elimination", "enumeration"):
+        raise ArgumentError(f"method must be 'elimination' or 'enumeration', not {method!r}.")
+    concrete, count = not (is_traced(model.entries) or data._is_traced), math.prod(data.shape)
+    if method == "elimination" and concrete and count == 1:
+        case = as_case(data, question)
+        if all(map(is_moderate, case.logs.values())):
+            return SingleCase(model, case, question)
+    shared = Batch(model, data, question) if method == "elimination" else Enumeration(model, data, question)
+    if concrete and count > 1 and shared.is_better_case_by_case:
+        return CaseByCase(model, data, question, method)
+    return shared
+
+
+class CaseByCase:
+    """No one plan fits all the cases, but each may fit once its own evidence has cut the graph."""
+
+    shortfall = None
+    """A case that does not fit is refused when its turn comes, so that no case is planned twice."""
+
+    def __init__(self, model: Expansion, data: Data, question: Question, method: Method) -> None:
+        self._model, self._data, self._question, self._method = model, data, question, method
+
+    def outline(self) -> Outline:
+        """That of the dearest case."""
+
+        def expense(outline: Outline) -> tuple[bool, int]:
+            return (bool(outline.plan.shortfall), outline.plan.cost.operations) if outline.plan else (False, 0)
+
+        return max((route.outline() for route in self._routes()), key=expense)
+
+    def run(self) -> tuple[Host, Host]:
+        check_range(self._data, np.dtype(np.float64))
+        answers = []
+        for row, route in enumerate(self._routes()):
+            if shortfall := route.shortfall:
+                where = first_row(np.arange(math.prod(self._data.shape)).reshape(self._data.shape) == row)
+                raise Shortfall(shortfall.needs + where, shortfall.more_memory_helps).refusal(self._question.budget)
+            answers.append(route.run())
+        log_evidence, result = map(np.concatenate, zip(*answers, strict=True))
+        return log_evidence, result
+
+    def _routes(self) -> Iterator[Route]:
+        flat = self._data._flat()
+        return (choose_route(self._model, flat._rows(row), self._question, self._method) for row in range(len(flat)))

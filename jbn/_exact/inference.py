@@ -1,0 +1,26 @@
+"""The entry of every exact verb, for a model of any kind."""
+
+from jbn._engine.plan.ordering import Scope
+from jbn._errors import IntractableError
+from jbn._exact.answers import answer
+from jbn._exact.dispatch import Method
+from jbn._exact.hybrid import Found, infer_hybrid
+from jbn._exact.question import Question
+from jbn._exact.refusals import with_advice
+from jbn._exact.sharding import following_cases
+from jbn._model.data import Data
+from jbn._model.hybrid import HybridNetwork
+from jbn._model.targets import Model
+
+
+@following_cases
+def infer(
+    net: Model, data: Data, question: Question, method: Method, columns: Scope = (), joint: bool = False
+) -> Found:
+    """Answer a question about any model. `columns` are the continuous targets."""
+    try:
+        if isinstance(net, HybridNetwork):
+            return infer_hybrid(net, data, question, method, columns, joint)
+        return Found(*answer(net._expansion, data, question, method))
+    except IntractableError as error:
+        raise with_advice(error, net, data, question, method, columns) from None

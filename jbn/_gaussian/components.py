@@ -1,0 +1,176 @@
+"""Continuous evidence as log-likelihoods over discrete variables, and each group's posterior in each component."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jbn._arrays import AnyArray, held_constant, is_traced, matmul, namespace
+from jbn._cpd.continuous import normal_log_density, rounding, state_log_probs, uniform_log_density
+from jbn._engine.plan.ordering import Scope
+from jbn._gaussian.conditioning import Spread, condition, floors_of
+from jbn._gaussian.groups import Block
+from jbn._model.data import Data
+from jbn._model.expansion import Expansion
+from jbn._model.regressions import Regression
+
+
+class Part(NamedTuple):
+    """The posterior of a block, `[groups, components, cases, ...]`. The spread may have one case for all."""
+
+    block: Block
+    means: AnyArray
+    spread: AnyArray
+    logs: AnyArray
+    """The log density of what is observed."""
+    masses: AnyArray
+    """How many of its terms are point masses, or None if no scale is 0."""
+
+
+class Evaluated(NamedTuple):
+    logs: dict[Scope, AnyArray]
+    """`[entries, cases]`."""
+    parts: list[Part]
+
+
+def evaluate(
+    tables: Expansion,
+    blocks: Sequence[Block],
+    thresholds: Sequence[Regression],
+    flat: AnyArray,
+    data: Data,
+    spread: Spread,
+    dtype: Any,
+    sharp: bool = True,
+) -> Evaluated:
+    """`data` has one batch axis. A threshold says nothing in the cases that miss one of its parents.
+
+    `sharp` says whether a traced scale may be 0.
+    """
+    found = Evaluated({}, [])
+    if data._values is None:
+        return found
+    xp = namespace(flat, data._values)
+    working = np.dtype(np.float64) if xp is np else max(dtype, tables.dtype, key=lambda x: x.itemsize)
+    dtypes = working, min(dtype, data._values.dtype, key=lambda x: x.itemsize)
+    flat = xp.append(xp.asarray(flat, dtypes[0]), np.zeros(1, dtypes[0]))
+    values = namespace(data._values).asarray(data._values).T
+    # NaN is masked before any arithmetic, or it would reach the gradient.
+    seen = ~namespace(values).isnan(values)
+    values = xp.where(xp.isfinite(values), values, 0).astype(dtypes[0])
+
+    def add(scope: Scope, logs: AnyArray) -> None:
+        found.logs[scope] = found.logs[scope] + logs if scope in found.logs else logs
+
+    for block in blocks:
+        found.parts.append(_condition(block, flat, values, seen, spread, rounding(dtypes[1]) * sharp))
+        logs, masses = found.parts[-1][-2:]
+        measured, start = np.isin(block.columns, data._measured), 0
+        for scope, run in itertools.groupby(block.scopes):
+            span = slice(start, start := start + len(list(run)))
+            if measured[span].any():
+                add(
+                    scope,
+                    ranked(logs[span].sum(0), None if masses is None else masses[span].sum(0), scope, tables, data),
+                )
+    for one in thresholds:
+        inputs, states = np.array(one.inputs), data._domain.sizes[one.child]
+        rows = one.rows(flat).reshape(-1, one.predictors, len(inputs) + 1)
+        logs = state_log_probs(one.kind, (matmul(rows[..., :-1], values[inputs]) + rows[..., -1:]).swapaxes(0, 1))
+        # The discrete network holds a uniform table in its place, which this undoes.
+        logs = xp.where(seen[inputs].all(0), logs + math.log(states), 0)
+        add((*one.given, one.child), logs.swapaxes(0, 1).reshape(len(rows) * states, len(data)))
+    return found
+
+
+def solved(inner: AnyArray) -> AnyArray:
+    """How each variable depends on each one's bias and noise, given the weights `[..., child, parent]`."""
+    # Transposed it is upper triangular, so the inversion swaps no rows and its zeros stay exact.
+    identity = np.eye(inner.shape[-1], dtype=inner.dtype)
+    return namespace(inner).linalg.inv(identity - inner.swapaxes(-1, -2)).swapaxes(-1, -2)
+
+
+def log_density(residuals: AnyArray, pivots: AnyArray, seen: AnyArray, slack: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """That of the observed variables along the last axis, and how many of them are point masses.
+
+    A residual up to `slack` lies on its point mass. With None there are none.
+    """
+    xp, smooth = namespace(residuals, pivots, seen), seen & (pivots != 0)
+    scales = namespace(pivots).where(pivots == 0, 1, pivots)
+    standard = residuals * xp.where(smooth, 1 / scales, 0)
+    squares = np.einsum("...i,...i->...", standard, standard) if xp is np else (standard**2).sum(-1)
+    logs = xp.where(smooth, normal_log_density(0, scales), 0).sum(-1) - squares / 2
+    if slack is None:
+        return logs, None
+    sharp = seen & ~smooth
+    return xp.where((sharp & (abs(residuals) > slack)).any(-1), -np.inf, logs), xp.broadcast_to(
+        sharp.sum(-1), logs.shape
+    )
+
+
+def _condition(
+    block: Block, flat: AnyArray, values: AnyArray, seen: AnyArray, spread: Spread, tolerance: float
+) -> Part:
+    xp, uniform = namespace(flat, values), block.is_uniform[:, None, None]
+    x, seen = values[block.columns].swapaxes(1, 2)[:, None], seen[block.columns].swapaxes(1, 2)[:, None]
+    if not is_traced(seen) and (seen == seen[:, :, :1]).all():
+        seen = seen[:, :, :1]
+    first, second = flat[block.bias_at][:, :, None], flat[block.bias_at + 1][:, :, None]
+    # A uniform is observed wherever it matters, so any normal can stand in for it.
+    bias, scale = xp.where(uniform, 0, first), xp.where(uniform, 1, second)
+    inputs, outer, inner = values[block.inputs].swapaxes(1, 2)[:, None], flat[block.outer_at], flat[block.inner_at]
+    prior = bias + matmul(inputs, outer) if block.inputs.size else bias
+    if block.columns.shape[1] == 1:
+        residuals, pivots, left = xp.where(seen, x - prior, 0), scale, xp.where(seen, 0, scale**2)
+        spreads = {"nothing": None, "variances": left, "covariances": left[..., None]}[spread]
+    else:
+        effects = solved(inner)
+        prior, root = matmul(prior, effects.swapaxes(-1, -2)), effects * scale
+        floors = xp.where(scale[:, :, 0] == 0, floors_of(root), 0)
+        residuals, pivots, spreads = condition(root, floors, seen[:, 0], xp.where(seen, x - prior, 0), spread)
+    may_be_sharp = bool(tolerance) and (is_traced(flat) or not scale.all())
+    means = xp.where(seen, x, prior - residuals) if may_be_sharp or spread != "nothing" else None
+    slack = None
+    if may_be_sharp:
+        assert means is not None
+        terms = abs(x) + abs(bias) + (matmul(abs(inputs), abs(outer)) if block.inputs.size else 0)
+        slack = tolerance * (terms + matmul(abs(means), abs(inner).swapaxes(-1, -2)) if x.shape[-1] > 1 else terms)
+    logs, masses = log_density(residuals, pivots, seen & ~uniform, slack)
+    if block.is_uniform.any():
+        logs = logs + xp.where(uniform & seen, uniform_log_density(x, first, second), 0).sum(-1)
+    return Part(block, means, spreads, logs, masses)
+
+
+def ranked(logs: AnyArray, masses: AnyArray | None, scope: Scope, tables: Expansion, data: Data) -> AnyArray:
+    """A point mass outweighs any density, so the components that meet the most of them take all the weight.
+
+    A component does not count if one of its states is ruled out by its own table or by evidence on it.
+    """
+    if masses is None or not scope:
+        return logs
+    xp, sizes = namespace(logs, masses, tables.entries, *jax.tree.leaves(data)), [data._domain.sizes[v] for v in scope]
+    allowed = logs > -np.inf
+    for states, v, size in zip(np.indices(sizes).reshape(len(sizes), -1), scope, sizes, strict=True):
+        possible = (tables.entries[tables.structure.span(v)].reshape(-1, size) > 0).any(0)[:, None]
+        if v in data._coded:
+            codes = xp.asarray(data.codes)[:, v]
+            possible = possible & ((codes < 0) | (codes == np.arange(size)[:, None]))
+        if v in data._weights:
+            possible = possible & (data._log_weights(v) > -np.inf).T
+        allowed = allowed & possible[states]
+    return xp.where(masses < xp.where(allowed, masses, 0).max(0), -np.inf, logs)
+
+
+def rescaled(logs: Mapping[Scope, AnyArray]) -> tuple[dict[Scope, AnyArray], AnyArray]:
+    """Move each case's largest log of each scope to 0, and return the sum of what was taken out."""
+    moved, total = {}, 0.0
+    for scope, x in logs.items():
+        xp, peak = namespace(x), held_constant(x).max(0) if scope else x[0]
+        if scope:
+            peak = xp.where(peak == -np.inf, 0, peak)
+            moved[scope] = x - peak
+        total = total + peak
+    return moved, total

@@ -1,0 +1,129 @@
+"""The continuous variables of a question, split into groups that are independent given the discrete ones.
+
+Given its discrete parents a group is one normal distribution, so it has a component for each of their configurations.
+A variable that every case observes ends a group: to its children it is a known input.
+"""
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._budget import bytes_text
+from jbn._cpd.continuous import Kind
+from jbn._cpd.table import strides_of
+from jbn._engine.plan.ordering import Scope
+from jbn._errors import IntractableError, listing
+from jbn._model.regressions import Regressions
+from jbn._runtime.caches import cached
+
+_BYTES_PER_ENTRY = 64
+_BEYOND_ANY_MACHINE = 2**40
+
+
+class Selection(NamedTuple):
+    """What decides the groups, in positions."""
+
+    relevant: frozenset[int]
+    certain: frozenset[int]
+    joined: Scope = ()
+    """Continuous variables that must share a group, since their joint is wanted."""
+
+
+class Group(NamedTuple):
+    members: Scope
+    """Positions, with parents first."""
+    scope: Scope
+    components: int
+
+
+@cached
+def groups_of(layout: Regressions, selection: Selection) -> list[Group]:
+    from networkx.utils import UnionFind
+
+    first = len(layout.domain.variables)
+    members = [v for v in layout.order if v >= first and v in selection.relevant]
+    linked = UnionFind(members)
+    linked.union(*selection.joined)
+    for v in members:
+        linked.union(v, *(first + p for p in layout.of[v].inputs if first + p not in selection.certain))
+    by_root = defaultdict(list)
+    for v in members:
+        by_root[linked[v]].append(v)
+    scopes = [tuple(sorted({u for v in group for u in layout.of[v].given})) for group in by_root.values()]
+    sizes = layout.domain.sizes
+    return [
+        Group(tuple(group), scope, math.prod(sizes[u] for u in scope))
+        for group, scope in zip(by_root.values(), scopes, strict=True)
+    ]
+
+
+def peak_bytes(groups: list[Group]) -> int:
+    return sum(_BYTES_PER_ENTRY * group.components * len(group.members) ** 2 for group in groups)
+
+
+def check_size(layout: Regressions, groups: list[Group], needed: float, budget: int) -> None:
+    if needed > budget:
+        worst, names = max(groups, key=lambda group: peak_bytes([group])), layout.domain.by_position
+        raise IntractableError(
+            f"An exact answer needs about {bytes_text(needed)}, and the budget is {bytes_text(budget)}. The "
+            f"continuous {listing([names[v] for v in worst.members], 4)} form one group with {len(worst.scope)} "
+            f"discrete parents, and so a mixture of 2^{math.log2(worst.components):.3g} normals."
+            + (" If the machine has the memory, raise memory_budget." if needed < _BEYOND_ANY_MACHINE else "")
+        )
+
+
+class Block(NamedTuple):
+    """Groups of one shape, stacked. The arrays ending in `_at` are places among the coefficients, or -1 for a zero.
+
+    All indices are 32-bit. JAX remembers how it converted a cached array, which for 64 bits depends on x64.
+    """
+
+    scopes: list[Scope]
+    """Each group's. Equal ones are neighbours."""
+    columns: Host
+    """`[groups, n]`."""
+    is_uniform: Host
+    bias_at: Host
+    """`[groups, components, n]`. The scale follows the bias, as a uniform's upper end does its lower."""
+    inner_at: Host
+    """`[groups, components, child, parent]`."""
+    inputs: Host
+    """`[groups, inputs]`: the columns of the parents that are observed in every case."""
+    outer_at: Host
+    """`[groups, components, inputs, n]`."""
+
+
+@cached
+def blocks_of(layout: Regressions, selection: Selection, budget: int) -> list[Block]:
+    groups, by_shape = groups_of(layout, selection), defaultdict(list)
+    check_size(layout, groups, peak_bytes(groups), budget)
+    for group in sorted(groups, key=lambda group: group.scope):
+        by_shape[len(group.members), group.components].append(group)
+    return [_block(layout, alike, selection.certain) for alike in by_shape.values()]
+
+
+def _block(layout: Regressions, groups: list[Group], certain: frozenset[int]) -> Block:
+    first, sizes = len(layout.domain.variables), layout.domain.sizes
+    outside = [sorted({p for v in g.members for p in layout.of[v].inputs if first + p in certain}) for g in groups]
+    count, components, n, width = len(groups), groups[0].components, len(groups[0].members), max(map(len, outside))
+    bias_at, inputs = np.zeros((count, components, n), np.int32), np.zeros((count, width), np.int32)
+    inner_at, outer_at = (np.full((count, components, rows, n), -1, np.int32) for rows in (n, width))
+    for g, (group, known) in enumerate(zip(groups, outside, strict=True)):
+        inputs[g, : len(known)] = known
+        steps = dict(zip(group.scope, strides_of([sizes[u] for u in group.scope]), strict=True))
+        places = {v - first: i for i, v in enumerate(group.members)}
+        for i, one in enumerate(map(layout.of.__getitem__, group.members)):
+            pairs = zip(one.given, strides_of(one.shape), strict=True)
+            starts = one.start + one.width * sum(np.arange(components) // steps[u] % sizes[u] * k for u, k in pairs)
+            bias_at[g, :, i] = starts + len(one.inputs)
+            for k, parent in enumerate(one.inputs):
+                if first + parent in certain:
+                    outer_at[g, :, known.index(parent), i] = starts + k
+                else:
+                    inner_at[g, :, i, places[parent]] = starts + k
+    is_uniform = np.array([[layout.of[v].kind is Kind.UNIFORM for v in group.members] for group in groups])
+    columns = np.array([group.members for group in groups], np.int32) - first
+    return Block([group.scope for group in groups], columns, is_uniform, bias_at, inner_at, inputs, outer_at)
