@@ -2,22 +2,28 @@ PYTHON ?= python3
 CONDA ?= micromamba
 VENV = .venv
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: run test test-big test-newest lint wheel wheel-lowest docs bench accelerator
+.PHONY: run test test-slow test-big test-newest lint wheel wheel-lowest docs bench accelerator
 
 run: $(VENV)/has-jbn
 	$(BIN)/jbn infer examples/espresso.bif examples/espresso_cases.csv --keep ticket --target Scale --target Pump
 
 test: $(VENV)/has-test
-	$(BIN)/pytest -n 2 --dist loadfile -m 'not big and not draws'
-	$(BIN)/pytest -n 2 --dist loadfile -m 'not big and draws' --optimize
+	$(PYTEST) -m 'not (big or slow or draws)'
+	$(PYTEST) -m 'draws and not (big or slow)' --optimize
+
+# An empty XLA_FLAGS keeps tests/conftest.py from setting any, so XLA has the settings that users run.
+test-slow: $(VENV)/has-test
+	$(PYTEST) -m 'slow and not (big or core or draws)'
+	XLA_FLAGS= $(PYTEST) -m '(core or slow and draws) and not big'
 
 test-big: $(VENV)/has-test
 	XLA_FLAGS= $(BIN)/pytest -m 'big or not big'
 
 # The cap on JAX in pyproject.toml is the newest version that has passed this. That JAX needs Python 3.12 or later.
 test-newest:
-	$(MAKE) test VENV=.venv-newest
+	$(MAKE) test test-slow VENV=.venv-newest
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

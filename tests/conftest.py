@@ -1,7 +1,6 @@
+import gc
 import os
-import re
 import sys
-from pathlib import Path
 
 import jax
 import pytest
@@ -11,6 +10,9 @@ from jbn._cli.app import main
 
 # test_mesh.py runs these in processes of their own.
 collect_ignore = ["four_devices.py", "one_of_two.py"]
+
+# JAX's caches grow to millions of objects, which the default threshold has the collector walk again and again.
+gc.set_threshold(50_000)
 
 
 def pytest_addoption(parser):
@@ -25,19 +27,11 @@ def pytest_sessionstart():
 
 
 def pytest_configure(config):
-    """The suite's time is nearly all compiling, which these flags cut. `make test-big` runs it without them."""
+    """The suite's time is nearly all compiling, which these flags cut. A given XLA_FLAGS, even empty, replaces them."""
     flags = [] if config.getoption("--optimize") else ["--xla_backend_optimization_level=0"]
     if jax.__version__.startswith("0.10."):
         flags += "--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"
     os.environ.setdefault("XLA_FLAGS", " ".join(flags))
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    slow = re.compile("|".join(Path(__file__).with_name("slow.txt").read_text("utf-8").splitlines()[1:]))
-    for item in items:
-        if slow.search(item.nodeid):
-            item.add_marker(pytest.mark.big)
 
 
 @pytest.fixture

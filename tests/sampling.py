@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 
 import jbn
 
@@ -15,6 +16,12 @@ SIGMAS = 5
 
 def name_of(value):
     return getattr(value, "__name__", None)
+
+
+def each_sampler(samplers=SAMPLERS, **marked):
+    """Parametrise a test by `sampler`. A keyword names a marker, and lists the samplers that take it."""
+    marks = {s: getattr(pytest.mark, marker) for marker, chosen in marked.items() for s in chosen}
+    return pytest.mark.parametrize("sampler", [pytest.param(s, marks=marks.get(s, ())) for s in samplers], ids=name_of)
 
 
 def assert_near(found, errors, exact, largest_error=0.02):

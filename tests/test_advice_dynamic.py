@@ -137,6 +137,7 @@ def test_an_intervention_where_linking_the_two_times_is_too_large():
     assert jbn.marginals(jbn.causal.do(net, {"Dial": 1}))["Lamp"][1] == pytest.approx(0.75)
 
 
+@pytest.mark.slow
 def test_the_smallest_change():
     net = jbn.network([binary("A", 0.5), binary("B", [0.25, 0.75], "A")])
     change, cases = partial(sensitivity.smallest_change, net, variables="A"), net.encode({"B": [0, 1]})

@@ -45,6 +45,7 @@ def advised(call, *arguments, **options):
     return set(re.findall(r"jbn\.(\w+)", str(caught.value)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "for_posteriors", "for_evidence"),
     [

@@ -50,6 +50,7 @@ def test_do_with_evidence():
         chance(net, "Y", {"X": 0})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sampler",
     [jbn.rejection_sampling, jbn.likelihood_weighting, jbn.importance_sampling, jbn.gibbs, jbn.posterior_sampling],
@@ -80,6 +81,7 @@ def test_do_is_the_truncated_product(seed):
     assert_allclose(jbn.joint(changed), np.einsum(*operands, list(range(6))), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_batch_of_interventions_and_their_gradient():
     plans = T14.encode({"X": [1, 0, None], "M": [None, 1, None]})
     found = jax.vmap(lambda plan: chance(do(T14, plan), "Y"))(plans)
@@ -174,6 +176,7 @@ def test_counterfactuals_against_enumerated_noise(seed):
     assert_allclose(causal.counterfactual(model, dag.variables, seen, forced), imagined / imagined.sum(), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_counterfactual_is_differentiable_in_the_noise():
     def necessity(p):
         cause = Equation("X", lambda u: u, states=["no", "yes"], noise={"no": 0.5, "yes": 0.5})

@@ -48,6 +48,7 @@ def saves(monkeypatch):
     return states
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
 @pytest.mark.parametrize(("fit", "survived"), [(em, 9), pytest.param(descent, 2, marks=pytest.mark.big)])
 def test_resuming_after_a_kill_in_the_middle_of_a_save(fit, survived, tmp_path, saves):

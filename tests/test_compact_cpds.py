@@ -90,6 +90,7 @@ def test_negative_findings_link_no_diseases():
     assert_allclose(np.asarray(draws.data.codes)[:, :60].mean(0), right, atol=0.01)
 
 
+@pytest.mark.slow
 def test_a_wide_noisy_or_is_learned():
     truth = np.linspace(0.1, 0.9, 30)
     net = with_causes(NoisyOr(truth, 0.05), 30, 0.05)

@@ -110,9 +110,9 @@ def test_gradients_under_jit(kind):
     ("kind", "method"),
     [
         *((kind, "likelihood_weighting") for kind in KINDS),
-        *((kind, "gibbs") for kind in ("noisy-or", "tree")),
+        pytest.param("noisy-or", "gibbs", marks=pytest.mark.slow),
         *(("noisy-max", method) for method in ("rejection_sampling", "importance_sampling", "posterior_sampling")),
-        *(pytest.param(kind, "gibbs", marks=pytest.mark.big) for kind in ("noisy-max", "own")),
+        *(pytest.param(kind, "gibbs", marks=pytest.mark.big) for kind in ("noisy-max", "tree", "own")),
         *(
             pytest.param(kind, method, marks=pytest.mark.big)
             for kind in KINDS
@@ -154,7 +154,10 @@ def test_fit_finds_the_truth(kind):
     assert_allclose(jbn.joint(fitted), jbn.joint(plain), atol=1e-5)
 
 
-@WITH_PARAMETERS
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "kind", ["noisy-or", "own", *(pytest.param(kind, marks=pytest.mark.big) for kind in ("noisy-max", "tree"))]
+)
 def test_em_and_gradients_agree_with_fit_under_a_prior(kind):
     net, plain = pair(kind)
     rows, weights = every_row(plain)

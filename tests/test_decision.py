@@ -32,6 +32,7 @@ def test_oil():
     assert_allclose(decision.value_of_information(OIL, survey, before="Drill", fixed={"Test": "no"}), 12.5, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_policies_of_chance_and_evidence():
     assert_allclose(decision.expected_utility(OIL, {"Test": jbn.Table([0.5, 0.5]), "Drill": "yes"}), 15, rtol=1e-6)
     if_closed = jbn.Table([[0, 1], [1, 0], [1, 0], [1, 0]])

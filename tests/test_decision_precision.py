@@ -27,6 +27,7 @@ def gamble(values, chance=1e-9):
     return decision.influence_diagram([binary("Rare", chance), binary("Sign", [0.5, 1], "Rare"), *nodes])
 
 
+@pytest.mark.slow
 @modes
 def test_a_policy_is_right_for_the_rarest_observations(mode):
     stack = jax.tree.map(lambda *leaves: jnp.stack(leaves), alarms(1e-9), alarms(1e-30))

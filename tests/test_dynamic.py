@@ -76,6 +76,7 @@ def test_a_state_that_fell_far_behind_can_come_back_in_a_batch():
     assert_allclose(found[:, :, 3:5], 0.5, atol=1e-4)
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.big) for seed in range(1, 6))])
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_networks_equal_their_unrolled_form(kind, seed):
@@ -98,7 +99,8 @@ def test_random_networks_equal_their_unrolled_form(kind, seed):
         assert_allclose([paths.log_prob[i], own], best, rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["discrete", pytest.param("emissions", marks=pytest.mark.big), "kalman"])
 def test_gradients_and_a_step_of_em_equal_the_unrolled_form(kind):
     rng = np.random.default_rng(7)
     dbn = random_dynamic(rng, kind)
@@ -130,6 +132,7 @@ def test_tied_parameters_pool_all_the_steps():
     assert pickle.loads(pickle.dumps(dynamic.network(*zip(rain, twice, strict=True)))).num_parameters == 5
 
 
+@pytest.mark.core
 def test_baum_welch_recovers_a_model_from_random_starts():
     truth = dynamic.hidden_markov([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], jbn.LinearGaussian([], [0, 3], [1, 0.5]))
     sequences = {"Observation": dynamic.sample(KEY, truth, 100, 30)["Observation"]}
@@ -183,6 +186,7 @@ def test_an_observed_autoregression_is_exact_and_a_hidden_one_is_not():
         dynamic.filter(dbn, {"X": [0.5, None, 1]})
 
 
+@pytest.mark.slow
 @pytest.mark.draws
 def test_the_particle_filter():
     dbn = switching()
@@ -198,6 +202,7 @@ def test_the_particle_filter():
         dynamic.particle_filter(KEY, dbn, {"Y": [0.0, 50.0]}, 1000)
 
 
+@pytest.mark.slow
 def test_compact_cpds_thresholds_and_soft_evidence():
     names = ["A", "B"]
     later = [jbn.Node(v, jbn.NoisyOr([0.7, 0.3], 0.1), parents=[*map(Previous, names)], states=(0, 1)) for v in names]
@@ -217,6 +222,7 @@ def test_compact_cpds_thresholds_and_soft_evidence():
         dynamic.filter(dbn, {"Alarm": [1, 0]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("make", "name"), [(jbn.examples.umbrella, "Umbrella"), (tracker, "Seen"), (switching, "X")])
 def test_online_filtering(make, name):
     dbn = make()
@@ -315,7 +321,7 @@ def test_an_impossible_line_is_not_the_most_probable():
     assert_allclose(found.log_prob, [-0.918939, -np.inf], rtol=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["discrete", "Gaussian"])
+@pytest.mark.parametrize("kind", ["discrete", pytest.param("Gaussian", marks=pytest.mark.slow)])
 def test_the_best_path_has_the_gradient_of_its_own_probability(kind):
     dbn, sequence = UMBRELLA, {"Umbrella": [1, 0, 1]}
     if kind == "Gaussian":

@@ -43,6 +43,7 @@ def test_restarts_break_symmetry():
     assert_allclose(from_graph.history[-1] / TIMES.sum(), -1.499233, atol=1e-5)
 
 
+@pytest.mark.core
 @pytest.mark.filterwarnings("ignore:The network gives probability zero")
 @pytest.mark.parametrize("seed", range(3))
 def test_a_step_and_the_climb(seed):
@@ -91,6 +92,7 @@ def test_impossible_rows_are_reported_by_number():
     assert_allclose(found.network.table("B"), [[1, 0], [1 / 8, 7 / 8]], atol=1e-6)
 
 
+@pytest.mark.core
 def test_under_jit():
     data = FLAT.encode(PATTERNS)
     found = jax.jit(lambda key, data: jbn.fit_em(FLAT, data, weights=TIMES, key=key, max_steps=50))(KEY, data)
@@ -100,6 +102,7 @@ def test_under_jit():
     assert (found.impossible_rows == -1).all()
 
 
+@pytest.mark.slow
 def test_complete_columns_make_a_wide_network_tractable():
     net = grid(26)
     codes = np.random.default_rng(0).integers(0, 2, (20, 26 * 26))

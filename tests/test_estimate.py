@@ -5,21 +5,20 @@ import numpy as np
 import pytest
 from models import binary
 from numpy.testing import assert_allclose
-from sampling import KEY, SAMPLERS, assert_marginals_near, assert_near, name_of
+from sampling import KEY, assert_marginals_near, assert_near, each_sampler, name_of
 
 import jbn
 from jbn._sampling import rejection, streams
 
 pytestmark = pytest.mark.draws
 
-every_sampler = pytest.mark.parametrize("sampler", SAMPLERS, ids=name_of)
 guaranteed = pytest.mark.parametrize("sampler", [jbn.rejection_sampling, jbn.posterior_sampling], ids=name_of)
 NET = jbn.examples.student()
 EVIDENCE = {"Letter": 0, "SAT": jbn.Likelihood([1, 4]), "Grade": {"B", "C"}}
 EXACT = jbn.marginals(NET, EVIDENCE)
 
 
-@every_sampler
+@each_sampler(big=[jbn.rejection_sampling, jbn.importance_sampling, jbn.gibbs])
 def test_a_stream_of_many_chunks(sampler):
     count = 64 * 125_001 if sampler is not jbn.gibbs else 64 * 10_001
     found = jbn.estimate(KEY, NET, EVIDENCE, count, method=sampler)
@@ -49,8 +48,8 @@ def test_counts_go_past_32_bits(monkeypatch):
     assert_allclose(found.standard_errors["SAT"], np.sqrt(0.25 * 0.75 / 1e10), rtol=1e-5)
 
 
-@every_sampler
-@pytest.mark.parametrize("streaming", [False, True])
+@each_sampler(big=[jbn.gibbs])
+@pytest.mark.parametrize("streaming", [pytest.param(False, marks=pytest.mark.big), True])
 def test_standard_errors_cover_the_truth(sampler, streaming):
     """Over 300 runs, 95% intervals cover about 95% of the time, and the errors are the spread of the estimates."""
 
@@ -80,7 +79,7 @@ def test_sample_size(sampler):
     assert (found.num_samples, found.ok) == (18_445, True)
 
 
-@every_sampler
+@each_sampler(big=[jbn.importance_sampling, jbn.gibbs])
 @pytest.mark.parametrize("kind", ["absolute_error", "relative_error"])
 def test_the_promise_of_accuracy_is_kept(sampler, kind):
     error = {"absolute_error": 0.03, "relative_error": 0.1}[kind]
@@ -111,7 +110,8 @@ def test_reaching_a_cap_is_a_warning():
     assert found.acceptance_rate == pytest.approx(found.num_samples / 1_000)
 
 
-@every_sampler
+@pytest.mark.slow
+@each_sampler(big=[jbn.importance_sampling, jbn.gibbs])
 def test_batches_and_impossible_evidence(sampler):
     net, evidence = jbn.examples.sprinkler(), {"Sprinkler": [[1, 0]], "Rain": [[None, 0]], "Wet": 1}
     found = jbn.estimate(KEY, net, evidence, 20_000, method=sampler, targets="Rain")
@@ -122,7 +122,8 @@ def test_batches_and_impossible_evidence(sampler):
         jbn.estimate(KEY, net, {"Sprinkler": 0, "Rain": 0, "Wet": 1}, method=sampler, absolute_error=0.1)
 
 
-@pytest.mark.parametrize("method", ["importance_sampling", "gibbs"])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["importance_sampling", pytest.param("gibbs", marks=pytest.mark.big)])
 def test_an_accuracy_under_jit_and_vmap(method):
     data = NET.encode({"Grade": ["A", "C"]})
     run = jax.jit(

@@ -26,6 +26,7 @@ def assert_same(found, expected, atol=1e-6):
         assert_allclose(found.table(v), expected.table(v), atol=atol)
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("seed", range(6))
 def test_tables_are_normalised_counts(seed):
     rng = np.random.default_rng(seed)
@@ -119,6 +120,7 @@ def test_counts_go_past_float32():
     assert "16,777,217 rows" in repr(belief)
 
 
+@pytest.mark.core
 def test_under_jit_vmap_and_grad():
     rng = np.random.default_rng(1)
     net = random_network(rng)

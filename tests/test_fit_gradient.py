@@ -17,7 +17,11 @@ ROWS = {"A": [0, 0, 0, 0, 1, 1, 1, 1, 1, 1], "B": [0, 0, 0, 1, 0, 1, 1, 1, 1, 1]
 COPY = jbn.network([binary("A", 0.5), binary("B", [0, 0.5], "A")])
 
 
-@pytest.mark.parametrize(("optimizer", "steps"), [(ADAM, 400), (optax.lbfgs(), 30)], ids=["adam", "lbfgs"])
+@pytest.mark.parametrize(
+    ("optimizer", "steps"),
+    [pytest.param(ADAM, 400, marks=pytest.mark.core), pytest.param(optax.lbfgs(), 30, marks=pytest.mark.slow)],
+    ids=["adam", "lbfgs"],
+)
 def test_it_reaches_the_closed_form(optimizer, steps):
     options = {"prior": jbn.Dirichlet([2.0, 0.5]), "weights": np.arange(10.0)}
     found, exact = (
@@ -46,6 +50,7 @@ def test_zeros_stay_and_impossible_rows_are_reported():
     assert_allclose(found.network.table("B")[1], [0.25, 0.75], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_conditional_likelihood_does_not_count_a_copy_twice():
     copy = [0, 0, 0, 1, 0, 1, 1, 1]
     rows, graph = {"Y": [0] * 4 + [1] * 4, "X1": copy, "X2": copy}, jbn.DAG({"X1": "Y", "X2": "Y"})
@@ -63,7 +68,7 @@ def test_a_loss_of_ones_own():
     assert_allclose(found.history[-1], 0.24, atol=1e-5)
 
 
-@pytest.mark.parametrize("conditional", [False, True])
+@pytest.mark.parametrize("conditional", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_step_follows_finite_differences(conditional):
     rng = np.random.default_rng(3)
     net = random_network(rng, size=4, zeros=0)

@@ -371,6 +371,7 @@ def test_escapes_in_quoted_names(parse):
     assert net.states("A") == ("café", 'a\t"b\\')
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "suffix"),
     [

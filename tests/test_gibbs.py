@@ -11,7 +11,7 @@ from sampling import KEY
 import jbn
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.big) for seed in range(1, 5))])
 def test_blanket_posterior(seed):
     rng = np.random.default_rng(seed)
     net = random_network(rng, zeros=0)
@@ -72,14 +72,17 @@ def gate(chance, parents):
     return jbn.network([*causes, binary("either", ones, *(cause.name for cause in causes))])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize(
     ("make", "chains"),
     [
         (lambda: jbn.read(shared("networks/asia.bif.gz")), 64),
         (lambda: jbn.read(shared("networks/asia.bif.gz")), 2),
-        (lambda: gate(0.02, 2), 64),  # too rare for the chains that start near the posterior
-        (lambda: gate(0.75, 12), 4),  # too narrow for those that start evenly, and easily missed by the others
+        # Too rare for the chains that start near the posterior.
+        pytest.param(lambda: gate(0.02, 2), 64, marks=pytest.mark.big),
+        # Too narrow for those that start evenly, and easily missed by the others.
+        pytest.param(lambda: gate(0.75, 12), 4, marks=pytest.mark.big),
     ],
 )
 def test_a_trap_shows_in_the_diagnostics(make, chains, streaming):

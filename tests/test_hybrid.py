@@ -71,7 +71,8 @@ def test_random_networks_one_case_at_a_time(seed):
         assert best.log_prob == pytest.approx(right.log_evidence + np.log(right.weights.max()), abs=1e-5)
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.big) for seed in range(2, 12))])
+@pytest.mark.core
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.big) for seed in (0, *range(2, 12)))])
 def test_random_batches_plain_and_jitted(seed):
     rng = np.random.default_rng(seed)
     net = random_hybrid(rng, thresholds=seed % 2)
@@ -158,6 +159,8 @@ def test_missing_values_do_not_reach_the_gradient():
     assert_allclose(jax.value_and_grad(total)(0.0), [-6.837877, 4], rtol=1e-6)
 
 
+@pytest.mark.slow
+@pytest.mark.core
 def test_derivatives_match_differences():
     data = HARVEST.encode({"Cost": [4.5, 5], "Harvest": [None, 6], "Buys": [1, None]})
 
@@ -172,6 +175,7 @@ def test_derivatives_match_differences():
     assert_allclose(jax.jit(jax.grad(summary))(params), differences, rtol=5e-3, atol=5e-3)
 
 
+@pytest.mark.slow
 def test_derivatives_in_a_value():
     def density(x):
         return jbn.log_prob(HARVEST, {"Cost": x})
@@ -228,6 +232,7 @@ def test_the_cost_is_exponential_in_one_group_only():
     assert jbn.marginals(switching(True), {f"X{i}": 1.0 for i in range(40)})["S39"][1] == pytest.approx(0.5)
 
 
+@pytest.mark.slow
 def test_do():
     fixed = jbn.causal.do(HARVEST, {"Cost": 4.5})
     found = jbn.marginals(fixed, {"Cost": 4.5})

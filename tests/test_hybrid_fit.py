@@ -124,6 +124,7 @@ def test_the_normal_inverse_gamma_posterior():
         jbn.posterior(GRAPH, ROWS, prior=jbn.Dirichlet(1.0))
 
 
+@pytest.mark.slow
 def test_em_and_gradients_agree_with_fit_on_complete_data():
     data = jbn.sample(KEY, HARVEST, 300)
     right = jbn.fit(HARVEST, data, prior=PRIOR)
@@ -134,6 +135,7 @@ def test_em_and_gradients_agree_with_fit_on_complete_data():
     assert_same(found.network, right, rtol=0.02)
 
 
+@pytest.mark.slow
 def test_em_with_gaps_ends_where_the_gradient_is_zero():
     net = jbn.network(
         [
@@ -187,6 +189,7 @@ def test_fits_refuse_a_threshold_with_a_missing_parent():
             call(HARVEST, rows)
 
 
+@pytest.mark.slow
 def test_naive_bayes_on_mixed_features():
     labels, codes = np.where(ROWS.Y > 0, "up", "down"), ROWS.G.map("uvw".index).to_numpy()[:, None]
     features = ROWS[["G", "A", "B"]]

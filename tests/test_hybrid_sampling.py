@@ -37,6 +37,7 @@ def test_harvest_forward():
     assert (data.codes.dtype, data.values.shape) == (np.int8, (400_000, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_harvest_given_a_threshold_and_soft_evidence(sampler):
     grid = np.linspace(-5, 15, 4001)
@@ -54,8 +55,9 @@ def test_harvest_given_a_threshold_and_soft_evidence(sampler):
         assert samples.log_evidence == pytest.approx(np.log(total), abs=0.02)
 
 
+@pytest.mark.big
 @pytest.mark.parametrize("sampler", SAMPLERS)
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.big) for seed in range(2, 8))])
+@pytest.mark.parametrize("seed", range(1, 8))
 def test_random_networks_in_a_batch(sampler, seed):
     rng = np.random.default_rng(seed)
     net = random_hybrid(rng, thresholds=True)
@@ -66,7 +68,7 @@ def test_random_networks_in_a_batch(sampler, seed):
     )
 
 
-@pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.parametrize("sampler", [jbn.likelihood_weighting, pytest.param(jbn.gibbs, marks=pytest.mark.big)])
 def test_zero_scales_uniforms_and_compact_cpds(sampler):
     net = jbn.network(
         [
@@ -116,6 +118,7 @@ def test_estimate_in_any_unit(unit):
     assert_allclose(found.standard_errors["A"].variance / unit**2, np.sqrt(2 / COUNT), rtol=0.05)
 
 
+@pytest.mark.big
 def test_chains_that_have_not_mixed_and_evidence_that_no_draw_meets():
     net = jbn.network([normal("A", [], 0, 10), normal("B", [], 0, 10), normal("Sum", [1, 1], 0, 1e-4, "A", "B")])
     with pytest.warns(jbn.AccuracyWarning, match="not mixed on"):
@@ -125,7 +128,15 @@ def test_chains_that_have_not_mixed_and_evidence_that_no_draw_meets():
             sampler(KEY, net.replace({"Sum": jbn.LinearGaussian([1, 1], 0, 0)}), {"Sum": 1.0}, 6400)
 
 
-@pytest.mark.parametrize("name", ["arth150", "ecoli70", "healthcare", "magic-irri", "magic-niab", "sangiovese"])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ecoli70",
+        "healthcare",
+        *(pytest.param(name, marks=pytest.mark.big) for name in ("arth150", "magic-irri", "magic-niab", "sangiovese")),
+    ],
+)
 def test_published_networks(name):
     net = bnlearn_gaussian(name)
     case, order = jbn.sample(KEY, net, 1)[0], [v for v in net.dag.order if not net.states(v)]

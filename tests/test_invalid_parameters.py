@@ -82,6 +82,7 @@ def test_a_traced_model_gives_nan(name, kind):
         assert any(np.isnan(x).any() if x.dtype.kind == "f" else (x == -1).any() or x.dtype == bool for x in found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kind"),
     [
@@ -118,6 +119,7 @@ def test_numbers_that_are_computed_under_a_gradient_without_jit():
         assert np.isnan(jax.value_and_grad(function)(-0.2)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiled", [jax.jit, lambda function: function], ids=["jit", "plain"])
 def test_an_optimiser_that_is_applied_to_the_network_itself(compiled):
     net = jbn.network([binary("A", 0.3), binary("B", [0.1, 0.8], "A")])

@@ -205,6 +205,7 @@ for name, model, saved in pickle.load(sys.stdin.buffer):
 """
 
 
+@pytest.mark.slow
 def test_pickles_and_float64_in_another_process(tmp_path):
     models = {name: make() for name, make in MODELS.items()}
     jbn.marginals(models["discrete"]), jbn.marginals(models["markov"]), models["dynamic"].initial  # these fill caches

@@ -34,7 +34,13 @@ def test_pages(page, monkeypatch):
 
 
 @pytest.mark.draws
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda example: example.name)
+@pytest.mark.parametrize(
+    "example",
+    [
+        pytest.param(path, id=path.name, marks=pytest.mark.big if path.stem in ("error_bars", "sampler_errors") else ())
+        for path in sorted(ROOT.glob("examples/*.py"))
+    ],
+)
 def test_examples(example, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(example), run_name="__main__")

@@ -105,6 +105,7 @@ def test_states_are_matched_by_label():
     assert_allclose(jbn.query(model, "A"), [1 / 7, 6 / 7], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_fitting_potentials():
     truth, product = random_model(2)
     start = truth.constrain(0 * truth.unconstrain())
@@ -114,7 +115,9 @@ def test_fitting_potentials():
     assert_allclose(jbn.joint(found.network), product / product.sum(), atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ANSWERED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.big if name == "DBN_11.uai" else ()) for name in ANSWERED]
+)
 def test_the_competition(name):
     path = shared(f"files/uai/{name}")
     model = jbn.read(path)

@@ -1,11 +1,13 @@
 """docs/support.md says what each function does with each kind of model. Running this file prints its table anew.
 
-Compiling every cell takes many minutes, so the default tests trace some of them, and `big` compares their numbers.
+Compiling every cell takes many minutes. So the default tests trace some of them, `slow` compares the numbers of a
+sample, and `big` those of all.
 """
 
 import inspect
 import re
 import warnings
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -171,27 +173,55 @@ def assert_same(found, expected, climbed):
         np.testing.assert_allclose(np.asarray(x, float), np.asarray(y, float), rtol=2e-3, atol=atol, strict=True)
 
 
+def assert_modes_agree(name, kind, modes):
+    """`jit` and `vmap` against eager calls, and `grad` against finite differences."""
+    cell = Cell(name, kind)
+    model, other = cell.model, moved(cell.model, 0.1)
+    expected, climbed = numbers(cell.eager(model)), "fit" in name and kind in ("Own", "Hybrid")
+    if "J" in modes:
+        assert_same(jax.jit(cell.traced)(model, cell.inputs), expected, climbed)
+    if "V" in modes:
+        both = jax.jit(jax.vmap(cell.traced))(stacked(model, other), cell.twice)
+        assert_same(both, stacked(expected, numbers(cell.eager(other))), climbed)
+    if "G" in modes:
+        gradient, direction = jax.jit(cell.gradient)(model), jax.tree.map(jnp.subtract, moved(model, 1), model)
+        slope = sum(map(np.vdot, jax.tree.leaves(gradient), jax.tree.leaves(direction)))
+        above, below = (float(total(cell.eager(moved(model, step)))) for step in (0.01, -0.01))
+        assert slope == pytest.approx((above - below) / 0.02, rel=0.01, abs=5e-5 * (1 + abs(above)))
+
+
+def sample_of_cells():
+    """Each function that can be traced, with a kind and a mode. The kinds take turns, and so do the modes."""
+    kinds, modes = Counter(), Counter()
+    for name in CALLS:
+        options = [(kind, mode) for kind in KINDS for mode in "JVG" if mode in working_modes(PAGE[name][kind])]
+        if options:
+            kind, mode = min(options, key=lambda option: (kinds[option[0]], modes[option[1]]))
+            kinds[kind] += 1
+            modes[mode] += 1
+            yield name, kind, mode
+
+
+def test_the_sample_has_every_kind_and_mode():
+    _, kinds, modes = zip(*sample_of_cells(), strict=True)
+    assert (set(kinds), set(modes)) == (set(KINDS), set("JVG"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "kind", "mode"), list(sample_of_cells()))
+def test_a_sample_of_transformations_agrees_with_eager_calls(name, kind, mode):
+    assert_modes_agree(name, kind, mode)
+
+
 @pytest.mark.big
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", CALLS)
 def test_transformations_agree_with_eager_calls(name, kind):
     needs_peers(name)
-    cell, working = Cell(name, kind), working_modes(PAGE[name][kind])
-    assert cell.text(working) == PAGE[name][kind]
-    if not working:
-        return
-    model, other = cell.model, moved(cell.model, 0.1)
-    expected, climbed = numbers(cell.eager(model)), "fit" in name and kind in ("Own", "Hybrid")
-    if "J" in working:
-        assert_same(jax.jit(cell.traced)(model, cell.inputs), expected, climbed)
-    if "V" in working:
-        both = jax.jit(jax.vmap(cell.traced))(stacked(model, other), cell.twice)
-        assert_same(both, stacked(expected, numbers(cell.eager(other))), climbed)
-    if "G" in working:
-        gradient, direction = jax.jit(cell.gradient)(model), jax.tree.map(jnp.subtract, moved(model, 1), model)
-        slope = sum(map(np.vdot, jax.tree.leaves(gradient), jax.tree.leaves(direction)))
-        above, below = (float(total(cell.eager(moved(model, step)))) for step in (0.01, -0.01))
-        assert slope == pytest.approx((above - below) / 0.02, rel=0.01, abs=5e-5 * (1 + abs(above)))
+    working = working_modes(PAGE[name][kind])
+    assert Cell(name, kind).text(working) == PAGE[name][kind]
+    if working:
+        assert_modes_agree(name, kind, working)
 
 
 if __name__ == "__main__":

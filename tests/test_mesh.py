@@ -40,6 +40,7 @@ def test_four_devices(marks):
     finish(start("-m", "pytest", "-q", "-m", marks, "-p", "no:cacheprovider", HERE / "four_devices.py", devices=4))
 
 
+@pytest.mark.slow
 def test_two_processes(tmp_path):
     rows = cases(jbn.examples.sprinkler(), 71).to_frame()
     for name, part in {"0": rows[:40], "1": rows[40:], "all": rows}.items():

@@ -176,6 +176,7 @@ def assert_peer_agrees(peer, net, path, **options):
         np.testing.assert_allclose(posterior, expected[names[v]], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("peer", "suffix"), PEERS)
 def test_peers_give_the_same_posteriors(peer, suffix, tmp_path):
     assert_peer_agrees(peer, uneven(), tmp_path / f"plain{suffix}")

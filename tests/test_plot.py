@@ -273,6 +273,7 @@ def test_tornado_has_the_true_range_of_every_entry(kind, spread):
         np.testing.assert_allclose(posteriors, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_tornado_where_a_change_all_but_rules_out_the_evidence():
     net = jbn.network([binary("Cause", 0.5), binary("Sign", [1e-14, 0.05], "Cause")])
     widest = swings(net, jbn.Is("Cause", 1), {"Sign": 1}, 0.1, 1, None, 2**30)[1][0]
@@ -308,6 +309,7 @@ def test_diagnostics_of_weights_and_errors(weighted):
     assert [label.get_text()[:5] for label in alone.get_yticklabels()] == ["Rain="]
 
 
+@pytest.mark.slow
 def test_diagnostics_show_trapped_chains():
     net = jbn.network([binary("Free", 0.5), binary("A", 0.5), binary("B", [1e-9, 1 - 1e-9], "A")])
     with pytest.warns(jbn.AccuracyWarning):
@@ -343,6 +345,7 @@ def test_matplotlib_settings_neither_matter_nor_change():
         assert dict.__eq__(matplotlib.rcParams, before)
 
 
+@pytest.mark.slow
 def test_another_process_draws_the_same_silently_with_no_fonts_or_programs(tmp_path):
     script = (
         "import sys, jbn; p = jbn.plot.graph(jbn.examples.oil()); p.png(); print(end=p.svg());"

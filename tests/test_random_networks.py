@@ -13,6 +13,9 @@ from jbn._engine.lowering import dense
 from jbn._engine.plan import program
 from jbn._exact import batches
 from jbn._exact.joints import joints
+from jbn._model.data import cases_of
+
+pytestmark = pytest.mark.core
 
 
 def check_posteriors(net, data, targets, found, joint_found):
@@ -61,7 +64,7 @@ def test_one_case_at_a_time(seed):
     check_everything(rng, net, data, run, elimination_order=order)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(seed, marks=pytest.mark.big) for seed in range(3, 6))])
 def test_batches(seed):
     rng = np.random.default_rng(100 + seed)
     net = random_network(rng, 8)
@@ -70,7 +73,7 @@ def test_batches(seed):
     check_everything(rng, net, data, lambda function: function(net, data), elimination_order=order)
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.slow), 1])
 def test_under_jit_and_vmap(seed):
     rng = np.random.default_rng(200 + seed)
     net = random_network(rng)
@@ -78,7 +81,7 @@ def test_under_jit_and_vmap(seed):
     check_everything(rng, net, data, lambda function: jax.jit(jax.vmap(function, (None, 0)))(net, data))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.big) for seed in (2, 3))])
 def test_enumeration(seed):
     rng = np.random.default_rng(300 + seed)
     net = random_network(rng, 9)
@@ -86,7 +89,7 @@ def test_enumeration(seed):
     check_everything(rng, net, data, lambda function: function(net, data), method="enumeration")
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_dense_steps_and_rescaling(seed, monkeypatch):
     """Small networks never earn either, so both thresholds are lowered."""
     monkeypatch.setattr(dense, "MAX_TERMS", 12)
@@ -101,7 +104,7 @@ def test_dense_steps_and_rescaling(seed, monkeypatch):
     assert all(lowered.shapes and lowered.kinds and lowered.tables.rescalers.size for lowered in lowerings)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.big) for seed in (2, 3))])
 def test_plans_specialised_to_fully_observed_columns(seed, monkeypatch):
     monkeypatch.setattr(batches, "_patterns", lambda *args, all_of=batches._patterns: list(all_of(*args))[-1:])
     rng = np.random.default_rng(500 + seed)
@@ -129,5 +132,5 @@ def test_many_joints_of_one_case_keep_their_axes():
         net = random_network(rng, 4)
         scopes = [tuple(rng.permutation(4)[: rng.integers(2, 4)].tolist()) for _ in range(4)]
         whole, nothing = oracle.joint(net, net.encode({})), net.encode({})
-        for scope, table in zip(scopes, joints(net._expansion, scopes, nothing, 2**30).tables, strict=True):
+        for scope, table in zip(scopes, joints(net._expansion, scopes, cases_of(nothing), 2**30).tables, strict=True):
             assert_allclose(table, np.einsum(whole, range(4), scope), atol=1e-9)

@@ -12,6 +12,8 @@ import jbn
 from jbn._engine.executors import sizing, tiling
 from jbn._engine.lowering import dense
 
+pytestmark = pytest.mark.core
+
 
 def swinging(stay=1.0):
     """A state copied down a chain. Evidence rules it out by 1e-450, restores it, and then does both again."""
@@ -51,6 +53,7 @@ def test_a_batch_in_which_only_some_cases_are_extreme(wrap, max_terms, monkeypat
     assert_allclose(best.log_prob[3], log_evidence + math.log(2 / 3), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_derivatives():
     net, findings, _ = swinging()
     data = net.encode(dict.fromkeys(findings[:-1], np.array([1, np.nan] * 5)) | {findings[-1]: 1})

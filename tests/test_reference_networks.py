@@ -16,7 +16,13 @@ import jbn
 
 SMALL = "asia cancer earthquake survey sachs alarm insurance hepar2 hailfinder win95pts pathfinder water andes pigs"
 LARGE = "mildew diabetes barley munin munin2 link munin1"
-NETWORKS = [*SMALL.split(), *(pytest.param(name, marks=pytest.mark.big) for name in LARGE.split())]
+
+
+def each_network(big):
+    names = SMALL.split() + LARGE.split()
+    return pytest.mark.parametrize(
+        "name", [pytest.param(name, marks=pytest.mark.big if name in big.split() else ()) for name in names]
+    )
 
 
 def load(name):
@@ -38,14 +44,15 @@ def as_batch(net, cases):
     return net.encode({v: [case["evidence"].get(v) for case in cases] for v in net.variables})
 
 
-@pytest.mark.parametrize("name", SMALL.split() + LARGE.split())
+@each_network(big="diabetes link munin1")
 def test_answers_one_case_at_a_time(name):
     net, cases = load(name)
     for case in cases:
         check(jbn.marginals(net, case["evidence"]), case)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.core
+@each_network(big=f"pathfinder andes pigs {LARGE}")
 def test_answers_in_a_batch(name):
     net, cases = load(name)
     found = jbn.marginals(net, as_batch(net, cases * 2))
@@ -53,6 +60,7 @@ def test_answers_in_a_batch(name):
         check(jax.tree.map(lambda leaf, row=row: leaf[row], found), case)
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("name", ["alarm", "andes", pytest.param("munin2", marks=pytest.mark.big)])
 def test_answers_under_jit(name):
     net, cases = load(name)
@@ -69,7 +77,7 @@ def test_local_queries(name):
             assert_allclose(jbn.query(net, variable, case["evidence"]).values, case["marginals"][variable], atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["insurance", "andes", "pigs"])
+@pytest.mark.parametrize("name", ["insurance", "andes", pytest.param("pigs", marks=pytest.mark.big)])
 def test_explanations_have_the_probability_they_claim(name):
     net, cases = load(name)
     best = jbn.most_probable(net, as_batch(net, cases))
@@ -80,6 +88,7 @@ def test_explanations_have_the_probability_they_claim(name):
         assert_allclose([best.log_prob[row], jbn.most_probable(net, case["evidence"]).log_prob], sum(logs), rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("marker", ["not big", pytest.param("big", marks=pytest.mark.big)])
 def test_float64(marker):
     """x64 is a setting of the whole process, so it gets a process of its own."""

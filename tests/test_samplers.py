@@ -11,18 +11,18 @@ import pytest
 from jax.extend.random import threefry_2x32
 from models import binary, chain, grid, random_data, random_network, shared
 from numpy.testing import assert_allclose, assert_array_equal
-from sampling import INDEPENDENT, KEY, SAMPLERS, all_pairs, assert_marginals_near, assert_near, name_of
+from sampling import INDEPENDENT, KEY, SAMPLERS, all_pairs, assert_marginals_near, assert_near, each_sampler, name_of
 
 import jbn
 from jbn._sampling import ancestral, bits
 from jbn._sampling.layout import lay_out
 
-every_sampler = pytest.mark.parametrize("sampler", SAMPLERS, ids=name_of)
 N = 40_000
 STUDENT = jbn.examples.student()
 
 
-@every_sampler
+@pytest.mark.core
+@each_sampler(slow=[jbn.gibbs])
 @pytest.mark.parametrize(
     "evidence",
     [{}, {"Letter": 0, "SAT": 1}, {"Grade": {"A", "C"}, "SAT": jbn.Likelihood([2e-3, 7e-3]), "Difficulty": 1}],
@@ -44,7 +44,7 @@ def test_marginals_pairs_and_evidence(sampler, evidence):
         assert_near(samples.log_evidence, samples.log_evidence_error, np.log(joint.sum()))
 
 
-@every_sampler
+@each_sampler(big=[jbn.rejection_sampling, jbn.gibbs])
 def test_a_random_network_in_a_batch(sampler):
     rng = np.random.default_rng(1)
     net = random_network(rng, 6, zeros=0 if sampler is jbn.gibbs else 0.25)
@@ -68,10 +68,11 @@ def test_a_random_network_in_a_batch(sampler):
 @pytest.mark.parametrize(
     ("name", "sampler"),
     [
-        *(("alarm", sampler) for sampler in INDEPENDENT),
-        ("hepar2", jbn.gibbs),
-        ("pathfinder", jbn.importance_sampling),
-        ("andes", jbn.posterior_sampling),
+        *(("alarm", sampler) for sampler in INDEPENDENT[1:]),
+        pytest.param("alarm", jbn.rejection_sampling, marks=pytest.mark.big),
+        pytest.param("hepar2", jbn.gibbs, marks=pytest.mark.big),
+        pytest.param("pathfinder", jbn.importance_sampling, marks=pytest.mark.big),
+        pytest.param("andes", jbn.posterior_sampling, marks=pytest.mark.big),
         pytest.param("munin", jbn.posterior_sampling, marks=pytest.mark.big),
         pytest.param("mildew", jbn.likelihood_weighting, marks=pytest.mark.big),
     ],
@@ -155,7 +156,7 @@ def test_many_states_widen_the_codes():
     assert_near(np.bincount(data["X"], minlength=300) / 2e5, np.sqrt(p / 2e5) + 1 / 2e5, p)
 
 
-@pytest.mark.parametrize("sampler", SAMPLERS[1:], ids=name_of)
+@each_sampler(SAMPLERS[1:], big=[jbn.gibbs])
 def test_t3_evidence_too_unlikely_for_a_float(sampler):
     children = [binary(f"E{i}", [0.01, 0.02] if i < 200 else [0.02, 0.01], "C") for i in range(399)]
     net = jbn.network([binary("C", 0.5), *children])
@@ -179,7 +180,7 @@ def test_importance_sampling_is_efficient_on_unlikely_evidence():
     assert jbn.likelihood_weighting(KEY, net, evidence, N).ess < 0.02 * N
 
 
-@every_sampler
+@each_sampler(slow=[jbn.rejection_sampling, jbn.gibbs])
 def test_jit_and_vmap_over_keys_parameters_and_evidence(sampler):
     priors, weights = np.array([0.2, 0.5, 0.7], "f"), np.array([[1, 3], [2, 1], [1, 1]], "f")
     codes = np.array([[-1, -1, -1, 2, -1], [-1, 1, -1, -1, 1], [-1, -1, -1, 3, -1]])
@@ -227,7 +228,7 @@ def test_new_evidence_compiles_nothing(sampler, compilations):
     assert not compilations
 
 
-@every_sampler
+@each_sampler()
 def test_the_program_does_not_grow_with_the_network(sampler):
     def length(size):
         net = chain(size, flip=0.3)
@@ -236,7 +237,7 @@ def test_the_program_does_not_grow_with_the_network(sampler):
     assert length(300) < 1.05 * length(10)
 
 
-@every_sampler
+@each_sampler()
 def test_impossible_evidence(sampler):
     net, evidence = jbn.examples.sprinkler(), {"Sprinkler": 0, "Rain": 0, "Wet": 1}
     error = jbn.ImpossibleEvidenceError if sampler is jbn.posterior_sampling else jbn.SamplingError
@@ -260,7 +261,7 @@ def test_rejection_stops_at_its_cap():
     assert samples.marginals().num_samples == filled
 
 
-@every_sampler
+@each_sampler()
 def test_an_empty_batch(sampler):
     samples = sampler(KEY, STUDENT, pd.DataFrame({"SAT": []}), 10)
     assert samples.data.codes.shape == (0, 10, 5)

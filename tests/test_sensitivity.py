@@ -30,7 +30,7 @@ def first_state(net, variable):
     return (np.arange(len(net.states(variable))) == 0).reshape(shape)
 
 
-@pytest.mark.parametrize("seed", [1, 3, 4])
+@pytest.mark.parametrize("seed", [pytest.param(1, marks=pytest.mark.big), pytest.param(3, marks=pytest.mark.big), 4])
 def test_against_finite_differences(seed):
     net = random_network(np.random.default_rng(seed), 5)
     either, truth = Is("V0", "s0") | ~Is("V2", "s0"), first_state(net, "V0") | ~first_state(net, "V2")
@@ -68,7 +68,9 @@ def test_a_batch_with_an_impossible_case():
     assert_allclose(found["Cloudy"], [[np.nan, np.nan], [-0.6, 0.6]], atol=1e-6)
 
 
-@pytest.mark.parametrize("wanted", [0.05, 0.6, 0.75, 0.95])
+@pytest.mark.parametrize(
+    "wanted", [0.6, *(pytest.param(wanted, marks=pytest.mark.big) for wanted in (0.05, 0.75, 0.95))]
+)
 def test_the_smallest_change_against_a_search(wanted):
     truth, allowed = ~first_state(SPRINKLER, "Rain"), ~first_state(SPRINKLER, "Wet")
     grid, sizes = np.linspace(0, 1, 401), []

@@ -35,6 +35,7 @@ def outcomes(*names):
     return dict(map(json.loads, done.stdout.splitlines()))
 
 
+@pytest.mark.slow
 def test_every_way_gives_the_same_draws_and_only_sums_cross_devices():
     found = outcomes("facts", *QUICK)
     facts = found.pop("facts")

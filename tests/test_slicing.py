@@ -11,6 +11,8 @@ import jbn
 from jbn._engine.executors import casewise
 from jbn._engine.plan import slicing
 
+pytestmark = pytest.mark.core
+
 BUDGET = 30_000
 
 

@@ -41,8 +41,15 @@ def log_prob_and_its_oracle(observe, method="elimination"):
     return lambda net, weights: jbn.log_prob(net, observe(weights), method=method), expected
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("derivative", [jax.jacfwd, jax.jacrev])
+@pytest.mark.parametrize(
+    ("derivative", "method"),
+    [
+        pytest.param(jax.jacfwd, "elimination", marks=pytest.mark.slow),
+        pytest.param(jax.jacrev, "elimination", marks=[pytest.mark.slow, pytest.mark.core]),
+        (jax.jacfwd, "enumeration"),
+        (jax.jacrev, "enumeration"),
+    ],
+)
 def test_first_derivatives(setting, derivative, method):
     net, weights, observe = setting
     targets = net.variables[2::-2]
@@ -64,6 +71,7 @@ def test_first_derivatives(setting, derivative, method):
     assert_trees_close(*(jax.jit(derivative(f, (0, 1)))(net, weights) for f in (found, expected)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
 @pytest.mark.parametrize("inner", [jax.jacfwd, jax.jacrev])
 def test_second_derivatives_of_log_prob(setting, outer, inner):
@@ -89,6 +97,8 @@ def test_gradient_in_weights_when_zeros_are_dropped(setting):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.core
 def test_derivatives_through_dense_steps(monkeypatch):
     monkeypatch.setattr(dense, "MAX_TERMS", 10)
     rng = np.random.default_rng(11)
@@ -145,6 +155,7 @@ def test_vmap_over_parameters_and_evidence(wrap):
     assert_allclose(found, likely / (likely + unlikely), atol=1e-6)
 
 
+@pytest.mark.core
 def test_gradients_for_each_case(setting):
     net, weights, observe = setting
     found = jax.jit(jax.vmap(jax.grad(jbn.log_prob), (None, 0)))(net, observe(weights))

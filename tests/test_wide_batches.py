@@ -28,6 +28,7 @@ def log_joint(net, codes):
     return sum(np.log(np.asarray(net.table(v), float))[tuple(codes[:, family].T)] for v, family in families)
 
 
+@pytest.mark.slow
 def test_a_wide_graph_with_scattered_gaps(wide):
     net, data = wide
     found, singles = jbn.marginals(net, data), [jbn.marginals(net, data[row]) for row in range(len(data))]

@@ -11,6 +11,7 @@ from jbn import decision, dynamic, sensitivity
 from jbn.dynamic import Previous
 
 
+@pytest.mark.slow
 def test_sequences_that_each_measure_another_sensor():
     """Each sensor depends on eight switches of its own, and on one level. Together they have 2^24 components."""
     switches = [[f"S{i}_{j}" for j in range(8)] for i in range(3)]
