@@ -5,6 +5,8 @@ import os
 import sys
 import typing
 
+from jbn._pickles import register_former_modules as _register_former_modules
+
 
 def _tell_runtime(event: str) -> None:
     """A fork matters only once JAX is loaded, and importing jbn does not load it."""
@@ -12,6 +14,7 @@ def _tell_runtime(event: str) -> None:
         getattr(importlib.import_module("jbn._runtime.forks"), event)()
 
 
+_register_former_modules()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=lambda: _tell_runtime("before_fork"), after_in_child=lambda: _tell_runtime("after_fork"))
 

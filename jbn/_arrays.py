@@ -20,6 +20,11 @@ def is_traced(*arrays: object) -> bool:
     return any(map(isinstance, arrays, itertools.repeat(jax.core.Tracer)))
 
 
+def has_tracers(*trees: object) -> bool:
+    """Whether any leaf of some pytrees, such as models, is traced."""
+    return is_traced(*jax.tree.leaves(trees))
+
+
 def namespace(*arrays: object) -> Any:
     """Return `jax.numpy` if any of the arrays is traced, and `numpy` otherwise."""
     return jnp if is_traced(*arrays) else np

@@ -20,13 +20,14 @@ from jbn._learning.layout import read_with_layout
 from jbn._model.arguments import check_key, whole_number
 from jbn._model.bins import Bins
 from jbn._model.building import Node
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence, place
+from jbn._model.data import Encoded, Evidence, cases_of, place
 from jbn._model.domain import Domain, mixed_domain
-from jbn._model.hybrid import HybridNetwork
 from jbn._model.labels import spellings
-from jbn._model.network import Network
+from jbn._model.network import Network, is_hybrid, parts_of
 from jbn._model.nodes import network
+from jbn._model.parts import NetworkParts
 from jbn._model.regressions import Regression
 from jbn._sampling.samplers import sample
 
@@ -68,14 +69,14 @@ def discretize(
     if isinstance(source, Network):
         check_key(key, "To discretise a network, `key`")
         assert key is not None
-        data = sample(key, source, num_samples)
+        data = cases_of(sample(key, source, num_samples))
     else:
         data = _table(source, named)
-    if data._is_traced:
+    if data.is_traced:
         raise ArgumentError("The bins depend on the numbers, so those must be concrete.")
-    if not data._domain.continuous and not isinstance(source, Network):
+    if not data.domain.continuous and not isinstance(source, Network):
         raise ArgumentError("No column has a fractional number. Name those to cut, as in bins={'Age': 5}.")
-    known, values = data._domain, np.asarray(data._flat()._values, np.float64)
+    known, values = data.domain, np.asarray(data.flat().values, np.float64)
     if discrete := [name for name in named if known.column(name) is None]:
         raise ArgumentError(f"{discrete[0]!r} is discrete already, so it takes no bins.")
     tail = _TAIL * isinstance(source, Network)
@@ -88,22 +89,22 @@ def discretize(
     )
     if not isinstance(source, Network):
         return place(encode(binned, source))
-    if not isinstance(source, HybridNetwork):
+    if not is_hybrid(source):
         return source
     points = [_points(values[:, i], found[name]) for i, name in enumerate(known.continuous)]
-    return network(_nodes(source, binned, points))
+    return network(_nodes(parts_of(source), binned, points))
 
 
-def _table(source: Evidence, continuous: Mapping[str, object]) -> Data:
-    if isinstance(source, Data):
-        return source
+def _table(source: Evidence, continuous: Mapping[str, object]) -> Cases:
+    if isinstance(source, Encoded):
+        return cases_of(source)
     if type(source).__module__.startswith("jbn.") or is_stream(source):
         raise wrong_kind("discretize takes one table, or a Network", source)
     names = [spellings(header)[0] for header, _ in named_columns(source)]
     (data, _, _), layout = read_with_layout(source, names, dict.fromkeys(continuous))
-    if stateless := [name for name in data._domain.variables if not data.states(name)]:
+    if stateless := [name for name in data.domain.variables if not data.states(name)]:
         raise EvidenceError(f"Every cell is empty in the column of {stateless[0]!r}. Leave it out.")
-    if data._domain.continuous and (uncut := list(layout.ambiguous_columns().taken_as_labels)):
+    if data.domain.continuous and (uncut := list(layout.ambiguous_columns().taken_as_labels)):
         warn(
             f"Whole numbers of many values are left uncut, as unordered labels, in {listing(uncut)}. To cut them, add "
             f"{dict.fromkeys(uncut, 5)} to `bins`. If they are labels, give them as strings or as a categorical "
@@ -156,18 +157,18 @@ def _points(values: Host, bins: Bins) -> Host:
     return np.stack(rows)
 
 
-def _nodes(net: HybridNetwork, binned: Domain, points: Sequence[Host]) -> Iterator[Node]:
-    for node in net._nodes():
-        if not (one := net._layout.of.get(net._domain.position(node.name, continuous=True))):
+def _nodes(net: NetworkParts, binned: Domain, points: Sequence[Host]) -> Iterator[Node]:
+    for node in net.nodes():
+        if not (one := net.regressions.of.get(net.domain.position(node.name, continuous=True))):
             yield node
             continue
         names = (*node.parents, node.name)
         Family(names, tuple(map(binned.states_of, names)), binned.code).check_table()
         bins = binned.matcher(binned.position(node.name)).bins
-        table = _tabulated(one, one.rows(net._flat), [points[column] for column in one.inputs], bins)
+        table = _tabulated(one, one.rows(net.checked_coefficients), [points[column] for column in one.inputs], bins)
         # Its axes are the discrete parents and then the continuous ones.
-        axes = sorted(range(len(node.parents)), key=lambda i: not net.states(node.parents[i]))
-        table = np.moveaxis(table, range(len(axes)), axes).astype(net._dtype)
+        axes = sorted(range(len(node.parents)), key=lambda i: not net.domain.states_of(node.parents[i]))
+        table = np.moveaxis(table, range(len(axes)), axes).astype(net.dtype)
         yield Node(node.name, Table(table), parents=node.parents, states=binned.states_of(node.name))
 
 
@@ -178,7 +179,7 @@ def _tabulated(one: Regression, rows: Host, points: Sequence[Host], bins: Bins |
         # Each parent goes through its points with a stride of its own, which makes a lattice.
         parents = np.ix_(*(x[:, i * pow(27, k, _POINTS) % _POINTS] for k, x in enumerate(points)))
         predictors = rows[..., len(points)] + sum(rows[..., k] * x[..., None] for k, x in enumerate(parents))
-        if one.kind.is_threshold:
+        if one.kind.has_discrete_child:
             total = total + np.moveaxis(np.exp(state_log_probs(one.kind, np.moveaxis(predictors, -1, 0))), 0, -1)
             continue
         assert bins is not None

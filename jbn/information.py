@@ -20,12 +20,14 @@ from jbn._exact.posteriors import joint
 from jbn._exact.question import Need
 from jbn._graph.names import Names, disjoint
 from jbn._graph.relevance import ancestral_set
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence
+from jbn._model.data import Evidence
 from jbn._model.factor import Factor
 from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network
-from jbn._model.targets import Model, discrete_variables_of
+from jbn._model.network import Network, tables_of
+from jbn._model.targets import Model, discrete_domain_of
+from jbn._model.variables import domain_of, dtype_of, expansion_of
 from jbn._runtime.placement import to_device
 
 __all__ = ["entropy", "kl_divergence", "mutual_information"]
@@ -49,7 +51,7 @@ def entropy(
     >>> print(f"{entropy(net, 'Cavity'):.4f} {entropy(net, 'Cavity', given='Toothache'):.4f} {entropy(net):.4f}")
     0.7219 0.5694 1.9627
     """
-    domain, unit = discrete_variables_of(model), _unit(base)
+    domain, unit = discrete_domain_of(model), _unit(base)
     [named] = disjoint(domain.variables, given=given)
     rest = [v for v in domain.variables if v not in named] if variables is None else variables
     asked, known = map(domain.positions, disjoint(domain.variables, variables=rest, given=named, required="variables"))
@@ -76,7 +78,7 @@ def mutual_information(
     >>> print(f"{mutual_information(jbn.examples.dentist(), 'Cavity', 'Toothache'):.6f}")
     0.152542
     """
-    domain, unit = discrete_variables_of(model), _unit(base)
+    domain, unit = discrete_domain_of(model), _unit(base)
     groups = [*map(domain.positions, disjoint(domain.variables, given=given, x=x, y=y, required=("x", "y")))]
     found = _posteriors(model, [sum(groups, ())], encode(domain, evidence), memory_budget)
     shape = [math.prod(domain.sizes[v] for v in group) for group in groups]
@@ -94,7 +96,7 @@ def kl_divergence(p: Model, q: Model, *, base: float = 2, memory_budget: float =
     >>> print(f"{kl_divergence(net, net.replace({'Cavity': jbn.Table([0.5, 0.5])})):.4f}")
     0.2781
     """
-    domain, other, unit = discrete_variables_of(p), discrete_variables_of(q), _unit(base)
+    domain, other, unit = discrete_domain_of(p), discrete_domain_of(q), _unit(base)
     if odd := set(domain.variables) ^ set(other.variables):
         raise ModelError(f"Both models must have the same variables, but only one has {listing(sorted(odd))}.")
     for name, states in zip(other.variables, other.states, strict=True):
@@ -123,16 +125,16 @@ def shared_nats(table: AnyArray) -> AnyArray:
     return _not_negative((table * logs).sum((-3, -2, -1)))
 
 
-def _entropy(model: Model, scope: Scope, data: Data, budget: float) -> tuple[Joints, AnyArray]:
+def _entropy(model: Model, scope: Scope, data: Cases, budget: float) -> tuple[Joints, AnyArray]:
     if isinstance(model, Network):
-        structure, members = model._structure, sorted(scope)
+        structure, members = tables_of(model).structure, sorted(scope)
         # Then the posterior is a product of these tables and the likelihoods, over the probability of the evidence.
-        if ancestral_set(structure.families, [*scope, *data._coded, *data._weights]) == set(scope):
-            scopes = [*(structure.families[v] for v in members), *((v,) for v in data._weights)]
-            data = data._centered()[0]
-            found = joints(model._expansion, scopes, data, budget, Need.PROBABILITY)
+        if ancestral_set(structure.families, [*scope, *data.maybe_observed, *data.likelihoods]) == set(scope):
+            scopes = [*(structure.families[v] for v in members), *((v,) for v in data.likelihoods)]
+            data = data.centered()[0]
+            found = joints(expansion_of(model), scopes, data, budget, Need.PROBABILITY)
             nats, done, xp = found.log_evidence, 0, namespace(found.flat)
-            for logs in (log_of(_tables(model, members)), *map(data._log_weights, data._weights)):
+            for logs in (log_of(_tables(model, members)), *map(data.log_likelihood, data.likelihoods)):
                 logs = xp.where(logs == -np.inf, 0, logs).astype(found.flat.dtype)
                 nats = nats - (found.flat[..., done : (done := done + logs.shape[-1])] * logs).sum(-1)
             return found, nats
@@ -140,28 +142,28 @@ def _entropy(model: Model, scope: Scope, data: Data, budget: float) -> tuple[Joi
     return found, -(found.flat * safe_log(found.flat)).sum(-1)
 
 
-def _posteriors(model: Model, scopes: Sequence[Scope], data: Data, budget: float) -> Joints:
+def _posteriors(model: Model, scopes: Sequence[Scope], data: Cases, budget: float) -> Joints:
     """With no evidence a table is simply summed, so it may be a batch."""
     if not isinstance(model, Factor) or data.observed or data.shape:
-        return joints(model._expansion, scopes, data, budget)
+        return joints(expansion_of(model), scopes, data, budget)
     table, batch = model._probabilities, model._batch_shape
     xp, axes = namespace(table), list(range(len(model.variables)))
     answered = xp.asarray(~xp.isnan(table.reshape(*batch, -1)[..., 0]))
     table = xp.where(xp.isnan(table), 0, table)
     sums = [xp.einsum(table, [..., *axes], [..., *scope]) for scope in scopes]
     flat = xp.concatenate([x.reshape(*batch, -1) for x in sums], -1)
-    return Joints(flat, [x.shape[len(batch) :] for x in sums], xp.zeros(batch), answered, model._dtype)
+    return Joints(flat, [x.shape[len(batch) :] for x in sums], xp.zeros(batch), answered, dtype_of(model))
 
 
 def _parts(model: Any, like: Model) -> tuple[list[Scope], AnyArray]:
     """The tables whose product a model is, end to end, with the positions and the order of states of `like`."""
-    own = model._domain
+    own = domain_of(model)
     if isinstance(model, Factor):
         scopes, entries = [tuple(range(len(own.variables)))], model._probabilities.reshape(*model._batch_shape, -1)
         entries = namespace(entries).nan_to_num(entries) if model is like else entries
     else:
-        scopes, entries = list(model._structure.families), _tables(model, range(len(own.variables)))
-    if own is like._domain:
+        scopes, entries = list(tables_of(model).structure.families), _tables(model, range(len(own.variables)))
+    if own is domain_of(like):
         return scopes, entries
     codes = [[own.code(v, label) for label in like.states(name)] for v, name in enumerate(own.variables)]
     places, done = [], 0
@@ -169,15 +171,15 @@ def _parts(model: Any, like: Model) -> tuple[list[Scope], AnyArray]:
         shape = [own.sizes[v] for v in scope]
         places.append(done + np.ravel_multi_index(np.ix_(*(codes[v] for v in scope)), shape).ravel())
         done += len(places[-1])
-    moved = [like._domain.positions([own.variables[v] for v in scope]) for scope in scopes]
+    moved = [domain_of(like).positions([own.variables[v] for v in scope]) for scope in scopes]
     return moved, entries[..., np.concatenate(places)]
 
 
 def _tables(net: Network, variables: Sequence[int]) -> AnyArray:
     """Some dense tables, end to end."""
-    if len(variables) == len(net.variables) and not net._structure.forms:
-        return net._entries
-    return namespace(net._entries).concatenate([net._dense(v).ravel() for v in variables])
+    if len(variables) == len(net.variables) and not tables_of(net).structure.forms:
+        return tables_of(net).entries
+    return namespace(tables_of(net).entries).concatenate([tables_of(net).dense(v).ravel() for v in variables])
 
 
 def _not_negative(nats: AnyArray) -> AnyArray:

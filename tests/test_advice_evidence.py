@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 
 import jbn
 from jbn import DAG, PDAG, Factor, Graph, Is, Likelihood, Node, Table, naive_bayes
+from jbn._model.network import parts_of
 
 KEY = jax.random.key(0)
 RAIN = Node("Rain", Table([0.7, 0.3]), states=[0, 1])
@@ -22,7 +23,7 @@ GIVEN_WET, GIVEN_DRY = 0.24 / 0.31, 0.06 / 0.69
 FRAME = pd.DataFrame({"Rain": [0, 0, 1, 1], "Wet": [0, 1, 1, 1], "n": [3, 1, 2, 2]}, index=[3, 1, 0, 2])
 RENUMBERED = FRAME.set_axis([5, 6, 7, 8])
 COMPACT = NET.replace({"Wet": jbn.NoisyOr([7 / 9], leak=0.1)})
-CHAIN = jbn.network([*NET._nodes(), Node("Slip", Table(np.eye(2)), parents=["Wet"], states=[0, 1])])
+CHAIN = jbn.network([*parts_of(NET).nodes(), Node("Slip", Table(np.eye(2)), parents=["Wet"], states=[0, 1])])
 STACK = jax.tree.map(lambda x: jnp.stack([x, x]), NET)
 SQUARE = PDAG(undirected=[("A", "B"), ("B", "C"), ("C", "D"), ("D", "A")])
 AGES = {"Age": np.arange(20, 60), "Dose": np.linspace(0, 1, 40)}

@@ -10,6 +10,7 @@ from commands import ESPRESSO, refusal, rows_of, save, save_model, strict_json
 from numpy.testing import assert_allclose
 
 import jbn
+from jbn._model.network import parts_of
 
 KINDS = {
     "Bayesian network": jbn.examples.harvest,
@@ -23,7 +24,7 @@ KINDS = {
 @pytest.fixture
 def market(run):
     """Harvest is N(5, 1). Cost is 10 - Harvest / 2 with sd 1 or, with the Subsidy, 5 - Harvest / 2 with sd 0.5."""
-    return save_model(jbn.network(jbn.examples.harvest()._nodes()[:3]))
+    return save_model(jbn.network(parts_of(jbn.examples.harvest()).nodes()[:3]))
 
 
 def texts(svg):

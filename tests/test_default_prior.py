@@ -69,13 +69,13 @@ def test_every_way_of_fitting_agrees(tmp_path):
         jax.jit(lambda data, prior: jbn.fit(whole, data, prior=prior))(whole.encode(ROWS), PRIOR),
     ]
     for net in others:
-        assert_allclose(net._flat, whole._flat, atol=2e-3)
+        assert_allclose(net._coefficients, whole._coefficients, atol=2e-3)
 
 
 @pytest.mark.big
 def test_a_fit_by_gradient_agrees():
     found = jbn.fit_gradient(DAG, ROWS, optax.adam(0.02), num_steps=1_000, prior=PRIOR).network
-    assert_allclose(found._flat, jbn.fit(DAG, ROWS, prior=PRIOR)._flat, atol=2e-3)
+    assert_allclose(found._coefficients, jbn.fit(DAG, ROWS, prior=PRIOR)._coefficients, atol=2e-3)
 
 
 @pytest.mark.parametrize("unit", [1, 1e-8, 1e7])

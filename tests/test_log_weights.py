@@ -17,6 +17,7 @@ from test_worked_cases import route  # noqa: F401
 
 import jbn
 from jbn import Likelihood, dynamic, information, naive_bayes
+from jbn._model.data import as_data, cases_of
 
 NET = jbn.network([binary("A", 0.3), binary("B", [0.1, 0.8], "A"), binary("Same", [0, 1], "A")])
 JOINT = np.array([[0.63, 0.07], [0.06, 0.24]])
@@ -200,7 +201,10 @@ def test_every_function_answers_as_for_the_weights(name, kind):
     model, given = example(kind)
     soft, weights, found = "B" if name == "blanket_posterior" else "C", np.array([0.2, 0.7]), []
     for likelihood in (Likelihood(weights), Likelihood(log_weights=np.log(weights))):
-        case, rows = (data._without((data._domain.position(soft),)).observe({soft: likelihood}) for data in given[:2])
+        case, rows = (
+            as_data(cases_of(data).without((data._domain.position(soft),))).observe({soft: likelihood})
+            for data in given[:2]
+        )
         result = CALLS[name](model, given._replace(case=case, rows=rows))
         result = (result.log_prob, result.data.codes) if isinstance(result, jbn.Explanation) else result
         found.append(re.findall(r"\d+\.\d+", result) if isinstance(result, str) else numbers(result))

@@ -73,7 +73,7 @@ def test_batches(seed):
     check_everything(rng, net, data, lambda function: function(net, data), elimination_order=order)
 
 
-@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.slow), 1])
+@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.big), 1])
 def test_under_jit_and_vmap(seed):
     rng = np.random.default_rng(200 + seed)
     net = random_network(rng)
@@ -89,7 +89,7 @@ def test_enumeration(seed):
     check_everything(rng, net, data, lambda function: function(net, data), method="enumeration")
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.big)])
 def test_dense_steps_and_rescaling(seed, monkeypatch):
     """Small networks never earn either, so both thresholds are lowered."""
     monkeypatch.setattr(dense, "MAX_TERMS", 12)

@@ -23,6 +23,7 @@ from jbn._learning.em import RESTARTS
 from jbn._model.columns import Labels
 from jbn._model.domain import Domain, mixed_domain
 from jbn._model.labels import MISSING, state_names
+from jbn._model.variables import domain_of
 
 _KEPT_CELLS = 2**28
 """EM keeps this many cells in memory. A larger file is read again for each step."""
@@ -76,7 +77,7 @@ def write_fit(
     if isinstance(start, jbn.DAG):
         known = _declared(start, states, continuous)
     else:
-        known = start._layout.domain if isinstance(start, jbn.Posterior) else start._domain
+        known = start._layout.domain if isinstance(start, jbn.Posterior) else domain_of(start)
     table = TableFile(cases, known, dialect)
     check_destination(to, [cases] if is_graph else [cases, Path(network)])
     hidden = [name for name in known.names if name not in table.columns]

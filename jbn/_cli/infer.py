@@ -20,6 +20,7 @@ from jbn._cli.terminal import note, report, shows_progress
 from jbn._cli.typed_text import variable_names
 from jbn._model.conversion import from_codes
 from jbn._model.labels import MISSING
+from jbn._model.variables import domain_of
 from jbn._progress import Pace, progress_bar
 
 
@@ -34,7 +35,7 @@ def write_posteriors(
     budget: float,
 ) -> None:
     net = require_static(read_model(network), network, "filter")
-    domain = net._domain
+    domain = domain_of(net)
     targets = variable_names(domain, targets or net.variables)
     table = TableFile(cases, domain, dialect)
     keep_columns = [table.column_named(name) for name in keep]

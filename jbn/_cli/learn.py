@@ -53,7 +53,7 @@ def write_learned(
     if bins is None:
         bins = 0 if is_json(to) else _BINS
     data, weights, flags = read_whole(table, roles, bins, complete=not em)
-    known = data._domain
+    known = data.domain
     chosen: dict[str, Any] = {
         **search.settings,
         "required": _edges(known, search.required),

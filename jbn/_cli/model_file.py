@@ -9,6 +9,7 @@ from jbn._cli.options import Destination
 from jbn._cli.terminal import emit, note, report
 from jbn._errors import ArgumentError
 from jbn._io import files
+from jbn._model.variables import domain_of
 
 _KINDS = {
     jbn.Network: "Bayesian network",
@@ -66,5 +67,5 @@ def write_model(model: Any, to: Destination, *, portable: bool = False, **facts:
         jbn.write(model, to.path, portable=portable)
         report(to, kind=kind_of(model), **facts)
     else:
-        is_plain = isinstance(model, jbn.Network) and not model._domain.continuous and not to.as_json
+        is_plain = isinstance(model, jbn.Network) and not domain_of(model).continuous and not to.as_json
         emit("".join(files.model_text(model, ".bif" if is_plain else ".json", portable=portable)).encode())

@@ -9,6 +9,7 @@ from jbn._cli.model_file import protect_inputs, read_model, require_static
 from jbn._cli.options import Destination
 from jbn._cli.terminal import emit, report, show_json
 from jbn._cli.typed_text import parse_given, variable_names
+from jbn._model.variables import domain_of
 
 
 def write_picture(
@@ -19,9 +20,9 @@ def write_picture(
         picture = plot.comparison(model, read_model(reference))
     elif bars:
         if isinstance(model, jbn.decision.InfluenceDiagram):
-            model = jbn.decision.solve(model, parse_given(model.network._domain, given)).network
+            model = jbn.decision.solve(model, parse_given(domain_of(model.network), given)).network
         net = require_static(model, network, "filter")
-        evidence, names = parse_given(net._domain, given), variable_names(net._domain, targets)
+        evidence, names = parse_given(domain_of(net), given), variable_names(domain_of(net), targets)
         picture = plot.posteriors(net, evidence, targets=names or None)
     else:
         picture = plot.graph(model)

@@ -7,6 +7,7 @@ import numpy as np
 import jbn
 from jbn._arrays import Host
 from jbn._model.domain import Domain
+from jbn._model.variables import domain_of
 
 
 def quantities(domain: Domain, variables: Iterable[str]) -> list[tuple[str, str]]:
@@ -30,5 +31,5 @@ def errors_of(found: jbn.Estimate) -> Host:
 
 
 def _spreads(found: jbn.Marginals) -> Host:
-    known = found._domain
+    known = domain_of(found)
     return np.array([label == "sd" and not known.states_of(v) for v, label in quantities(known, known.names)], bool)

@@ -17,6 +17,7 @@ from jbn._cli.result_file import result_file
 from jbn._cli.terminal import report, show, show_json, show_table
 from jbn._cli.typed_text import parse_given, variable_names
 from jbn._model.targets import Model
+from jbn._model.variables import domain_of
 
 
 class Inference(NamedTuple):
@@ -35,16 +36,16 @@ class Table(NamedTuple):
 def answer(network: Path, targets: Sequence[str], given: Sequence[str], how: Inference, to: Destination) -> None:
     model, decisions = read_model(network), dict[str, Any]()
     if isinstance(model, jbn.decision.InfluenceDiagram):
-        known = parse_given(model.network._domain, given)
+        known = parse_given(domain_of(model.network), given)
         best = jbn.decision.solve(model, known, memory_budget=how.memory_budget)
         policies = [_policy(one, best.network, known, how.memory_budget)._asdict() for one in best.policies.values()]
         model, decisions = best.network, {"expected_utility": _plain(best.expected_utility), "policies": policies}
     net = require_static(model, network, "filter")
-    names = variable_names(net._domain, targets)
+    names = variable_names(domain_of(net), targets)
     # Discrete and continuous targets have no joint table, so each gets its own posterior.
     discrete = [bool(net.states(v)) for v in names]
     is_joint = len(names) > 1 and len(set(discrete)) == 1
-    found, facts = _posterior(net, names, parse_given(net._domain, given), is_joint, how)
+    found, facts = _posterior(net, names, parse_given(domain_of(net), given), is_joint, how)
     table, facts = _table(found, by_state=discrete == [True]), facts | decisions
     if to.path:
         with result_file(to, table.columns, inputs=[network]) as append:
@@ -74,7 +75,7 @@ def _posterior(
         return beliefs, {"converged": bool(beliefs.converged)}
     arguments = jax.random.key(how.seed), net, evidence, how.num_samples
     # On a hybrid network, `estimate` has only likelihood weighting.
-    if is_joint or (net._domain.continuous and method != "likelihood_weighting"):
+    if is_joint or (domain_of(net).continuous and method != "likelihood_weighting"):
         run = getattr(jbn, method)(*arguments, memory_budget=budget)
         found = run.query(names) if is_joint else run.marginals(targets=names or None)
     else:
@@ -85,10 +86,10 @@ def _posterior(
 def _table(found: Any, *, by_state: bool) -> Table:
     labels: Sequence[tuple[str, ...]]
     if isinstance(found, jbn.Marginals):
-        header, labels = ["variable", "state"], quantities(found._domain, found.variables)
+        header, labels = ["variable", "state"], quantities(domain_of(found), found.variables)
         if by_state:
             header, labels = list(found.variables), [label[1:] for label in labels]
-        columns = [("value" if found._domain.continuous else "probability", values_of(found))]
+        columns = [("value" if domain_of(found).continuous else "probability", values_of(found))]
         columns += [("standard_error", errors_of(found))] if isinstance(found, jbn.Estimate) else []
     elif isinstance(found, jbn.Factor):
         header, labels = list(found.variables), list(itertools.product(*map(found.states, found.variables)))

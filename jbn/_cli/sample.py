@@ -14,6 +14,7 @@ from jbn._cli.options import Destination, Sampler
 from jbn._cli.result_file import result_file
 from jbn._cli.terminal import note, report, shows_progress
 from jbn._cli.typed_text import parse_given
+from jbn._model.variables import domain_of
 from jbn._progress import progress_bar
 
 
@@ -21,7 +22,7 @@ def write_samples(
     network: Path, count: int, given: Sequence[str], method: Sampler | None, seed: int, to: Destination, budget: float
 ) -> None:
     net = require_static(read_model(network), network, "sample")
-    evidence, is_hybrid = parse_given(net._domain, given), bool(net._domain.continuous)
+    evidence, is_hybrid = parse_given(domain_of(net), given), bool(domain_of(net).continuous)
     # With no evidence, likelihood weighting is forward sampling, and its weights say nothing.
     weighted = method in ("likelihood_weighting", "importance_sampling") if method else is_hybrid and bool(evidence)
     if weighted and not method:
@@ -35,7 +36,7 @@ def write_samples(
         for batch, done in enumerate(range(0, count, size)):
             key, kept = jax.random.fold_in(jax.random.key(seed), batch), min(size, count - done)
             samples = getattr(jbn, method)(key, net, evidence, size, memory_budget=budget)
-            known = samples.data._domain
+            known = domain_of(samples.data)
             codes, values = np.asarray(samples.data.codes)[:kept], np.asarray(samples.data.values)[:kept]
             if (codes < 0).any():
                 raise jbn.SamplingError(f"{method} cannot fill the table. Use --method posterior_sampling.")

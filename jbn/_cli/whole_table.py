@@ -14,9 +14,9 @@ from jbn._cli.table_file import Rows, TableFile
 from jbn._cli.table_header import respelled
 from jbn._cli.terminal import note
 from jbn._errors import EvidenceError, FormatError, listing
+from jbn._model.cases import Cases
 from jbn._model.columns import Labels
 from jbn._model.conversion import encode
-from jbn._model.data import Data
 from jbn._model.domain import Domain, mixed_domain
 from jbn._model.labels import as_number
 
@@ -32,7 +32,7 @@ class Roles(NamedTuple):
 
 
 class Whole(NamedTuple):
-    data: Data
+    data: Cases
     weights: Host
     """A blank row has 0."""
     interventions: dict[str, Host]
@@ -75,7 +75,7 @@ def read_whole(table: TableFile, roles: Roles, bins: int, *, complete: bool) -> 
     return Whole(data, amounts, {} if of_interventions is None else _flags(table, known, batches, of_interventions))
 
 
-def _as_data(known: Domain, codes: Host, values: Host, bins: int) -> Data:
+def _as_data(known: Domain, codes: Host, values: Host, bins: int) -> Cases:
     measured = dict(zip(known.continuous, values.T, strict=True))
     labelled = {name: Labels(list(known.states[v]), codes[:, v]) for v, name in enumerate(known.variables)}
     if measured:

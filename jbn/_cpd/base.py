@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace, real_array
+from jbn._arrays import AnyArray, Host, has_tracers, is_traced, namespace, real_array
 from jbn._errors import IntractableError, ModelError
 from jbn._runtime.caches import cached_jit
 
@@ -118,7 +118,7 @@ class Bound(CPD):
 
 def tabulate(cpd: CPD, sizes: tuple[int, ...]) -> AnyArray:
     """The table of a user's kind: float64 on the host, unless it is traced."""
-    if is_traced(*jax.tree.leaves(cpd)):
+    if has_tracers(cpd):
         return jnp.exp(log_table(cpd, sizes))
     with jax.core.eval_context():
         return np.exp(np.asarray(log_table(cpd, sizes), np.float64))

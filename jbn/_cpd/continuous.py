@@ -21,6 +21,8 @@ from jbn._runtime.placement import to_device
 
 
 class Kind(enum.IntEnum):
+    """A family of regressions. Its row in `_TRAITS` is all that the layout of a network needs to know of it."""
+
     GAUSSIAN = 0
     UNIFORM = 1
     PROBIT = 2
@@ -28,9 +30,31 @@ class Kind(enum.IntEnum):
     SOFTMAX = 4
 
     @property
-    def is_threshold(self) -> bool:
-        """Whether the child is discrete."""
-        return self >= Kind.PROBIT
+    def traits(self) -> "Traits":
+        return _TRAITS[self]
+
+    @property
+    def has_discrete_child(self) -> bool:
+        return _TRAITS[self].has_discrete_child
+
+
+class Traits(NamedTuple):
+    has_discrete_child: bool = False
+    predictor_per_state: bool = False
+    """Whether each state of the child has a linear predictor, of which one is redundant."""
+    has_scale: bool = False
+    """Whether a row ends with a coefficient that cannot be negative, which optimisers see as its logarithm."""
+    has_bounds: bool = False
+    """Whether the bias is the lower end of an interval, and the upper end follows. Optimisers leave both alone."""
+
+
+_TRAITS = {
+    Kind.GAUSSIAN: Traits(has_scale=True),
+    Kind.UNIFORM: Traits(has_bounds=True),
+    Kind.PROBIT: Traits(has_discrete_child=True),
+    Kind.SIGMOID: Traits(has_discrete_child=True),
+    Kind.SOFTMAX: Traits(has_discrete_child=True, predictor_per_state=True),
+}
 
 
 class Coefficients(NamedTuple):

@@ -11,8 +11,8 @@ from jbn._errors import ImpossibleEvidenceError, IntractableError, listing
 from jbn._exact.dispatch import Method, choose_route
 from jbn._exact.question import Need, Question
 from jbn._exact.single_case import SingleCase
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
-from jbn._model.data import Data
 from jbn._model.domain import Domain
 from jbn._model.expansion import Expansion
 from jbn._model.validity import invalid_cases
@@ -26,15 +26,15 @@ class Answer(NamedTuple):
     """The posteriors end to end, or the best states. For a case with no answer, NaN or -1."""
 
 
-def answer(model: Expansion, data: Data, question: Question, method: Method) -> Answer:
+def answer(model: Expansion, data: Cases, question: Question, method: Method) -> Answer:
     """Answer a question about `data`, which has been encoded for `model`."""
     if model.log_scale is None or question.need is not Need.PROBABILITY:
         return unnormalized(model, data, question, method)
-    traced = is_traced(model.entries) or data._is_traced
+    traced = is_traced(model.entries) or data.is_traced
     weight, result = unnormalized(model if traced else model.precise, data, question, method)
     total = weight
     if data.observed or question.maximized:
-        total = log_total(model, data._domain, question.budget, method, required=not question.variables)
+        total = log_total(model, data.domain, question.budget, method, required=not question.variables)
     xp = namespace(weight, total)
     log_evidence = xp.where(weight == -np.inf, weight, weight - xp.where(total == -np.inf, 0, total))
     return Answer(log_evidence.astype(model.dtype), result if question.maximized else result.astype(model.dtype))
@@ -63,10 +63,10 @@ def log_total(
     return model.memo[key]
 
 
-def unnormalized(model: Expansion, data: Data, question: Question, method: Method) -> Answer:
+def unnormalized(model: Expansion, data: Cases, question: Question, method: Method) -> Answer:
     """The same, but for an undirected model with the log of a weight in place of the log-probability."""
     # Traced log-weights stay as they are: the engine takes them in float64, and a shift would round them.
-    centered, shift = data._centered() if data._logged and not data._is_traced else (data, None)
+    centered, shift = data.centered() if data.in_log_space and not data.is_traced else (data, None)
     route = choose_route(model, centered, question, method)
     if shortfall := route.shortfall:
         raise shortfall.refusal(question.budget)
@@ -77,23 +77,23 @@ def unnormalized(model: Expansion, data: Data, question: Question, method: Metho
     if shift is not None and question.need is Need.PROBABILITY:
         shifted = namespace(found.log_evidence).asarray(found.log_evidence + shift, found.log_evidence.dtype)
         found = found._replace(log_evidence=shifted)
-    traced = is_traced(model.entries) or data._is_traced
+    traced = is_traced(model.entries) or data.is_traced
     if not traced and not data.shape and question.variables and float(found.log_evidence) == -math.inf:
         raise impossible(data)
     return found
 
 
-def impossible(data: Data) -> ImpossibleEvidenceError:
+def impossible(data: Cases) -> ImpossibleEvidenceError:
     if not data.observed:
         return ImpossibleEvidenceError("Every assignment has weight zero, so this model is no distribution.")
-    others = ", zero scales and uniform ranges" * bool(data._measured)
+    others = ", zero scales and uniform ranges" * bool(data.maybe_measured)
     return ImpossibleEvidenceError(
         f"The evidence on {listing(data.observed)} has probability zero in this network, so it has no "
         f"posterior. Check it against the zeros in the tables{others}."
     )
 
 
-def _marked(model: Expansion, data: Data, question: Question, log_evidence: AnyArray, result: AnyArray) -> Answer:
+def _marked(model: Expansion, data: Cases, question: Question, log_evidence: AnyArray, result: AnyArray) -> Answer:
     """Give NaN to the cases that are invalid, and no answer to those and to the impossible ones."""
     if is_traced(model.entries):  # the question may have pruned every table
         log_evidence = nan_if(jnp.isnan(model.entries).any(), log_evidence)

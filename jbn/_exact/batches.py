@@ -24,7 +24,7 @@ from jbn._errors import IntractableError
 from jbn._exact.factors import prune
 from jbn._exact.question import Need, Question
 from jbn._exact.routes import Outline
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
 from jbn._model.validity import check_range
@@ -35,7 +35,7 @@ _OPERATIONS_PER_CASE_ALONE = 10**6
 """About what the engine does in the time that it takes to plan one case by itself."""
 
 
-class Cases(NamedTuple):
+class FlatCases(NamedTuple):
     """A flat batch: `codes` is `[cases, variables]`, and each of `weights` and `logs` is `[cases, entries]`."""
 
     codes: AnyArray
@@ -49,12 +49,12 @@ class Cases(NamedTuple):
         return is_traced(self.codes, *self.weights.values(), *self.logs.values())
 
 
-def flatten(data: Data) -> Cases:
-    flat = data._flat()
-    weights, logs = dict(flat._weights), dict(flat._logs)
-    for v in data._logged:
+def flatten(data: Cases) -> FlatCases:
+    flat = data.flat()
+    weights, logs = dict(flat.likelihoods), dict(flat.log_potentials)
+    for v in data.in_log_space:
         logs[v,] = logs.get((v,), 0) + weights.pop(v)
-    return Cases(flat.codes, weights, data._coded, data._certain, logs)
+    return FlatCases(flat.codes, weights, data.maybe_observed, data.always_observed, logs)
 
 
 class Pattern(NamedTuple):
@@ -77,7 +77,7 @@ class Batch:
     fits, the narrowest is sliced.
     """
 
-    def __init__(self, model: Expansion, data: Data, question: Question) -> None:
+    def __init__(self, model: Expansion, data: Cases, question: Question) -> None:
         cases = flatten(data)
         if question.need is Need.POSSIBILITY:
             evidence = [*cases.coded, *cases.weights, *itertools.chain(*cases.logs), *model.pinned]
@@ -128,7 +128,7 @@ class Batch:
 
 
 def table_gradient(
-    model: Expansion, entries: AnyArray, data: Data, scale: AnyArray, budget: int
+    model: Expansion, entries: AnyArray, data: Cases, scale: AnyArray, budget: int
 ) -> tuple[AnyArray, AnyArray]:
     """Return each case's log-probability under `entries`, and the gradient of their sum, each times `scale`.
 
@@ -143,7 +143,7 @@ def table_gradient(
     return batch.table_gradient(entries, scale)
 
 
-def _choose_pattern(model: Expansion, cases: Cases, question: Question) -> Pattern:
+def _choose_pattern(model: Expansion, cases: FlatCases, question: Question) -> Pattern:
     traced = is_traced(model.entries) or cases.is_traced
     # A caller's jit compiles anyway, and how often it will run is unknown.
     runs = MANY_RUNS if traced else len(cases.codes)
@@ -158,7 +158,7 @@ def _choose_pattern(model: Expansion, cases: Cases, question: Question) -> Patte
     return best or narrowest or pattern
 
 
-def _patterns(model: Expansion, cases: Cases, question: Question, traced: bool) -> Iterator[Pattern]:
+def _patterns(model: Expansion, cases: FlatCases, question: Question, traced: bool) -> Iterator[Pattern]:
     """Yield the patterns that fit the cases, from the one that most other batches fit to the one that prunes most."""
     prune_fully = question.need is Need.NOTHING
     pattern = partial(Pattern, weighted=tuple(cases.weights), certain=(), pinned=model.pinned, logged=tuple(cases.logs))

@@ -14,7 +14,7 @@ from jbn._exact.enumeration import Enumeration
 from jbn._exact.question import Question
 from jbn._exact.routes import Outline, Route
 from jbn._exact.single_case import SingleCase, as_case, is_moderate
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.expansion import Expansion
 from jbn._model.measurements import first_row
 from jbn._model.validity import check_range
@@ -22,7 +22,7 @@ from jbn._model.validity import check_range
 Method: TypeAlias = Literal["elimination", "enumeration"]
 
 
-def choose_route(model: Expansion, data: Data, question: Question, method: Method) -> Route:
+def choose_route(model: Expansion, data: Cases, question: Question, method: Method) -> Route:
     """Prune and plan, but run nothing.
 
     | Evidence | Route |
@@ -33,7 +33,7 @@ def choose_route(model: Expansion, data: Data, question: Question, method: Metho
     """
     if method not in ("elimination", "enumeration"):
         raise ArgumentError(f"method must be 'elimination' or 'enumeration', not {method!r}.")
-    concrete, count = not (is_traced(model.entries) or data._is_traced), math.prod(data.shape)
+    concrete, count = not (is_traced(model.entries) or data.is_traced), math.prod(data.shape)
     if method == "elimination" and concrete and count == 1:
         case = as_case(data, question)
         if all(map(is_moderate, case.logs.values())):
@@ -50,7 +50,7 @@ class CaseByCase:
     shortfall = None
     """A case that does not fit is refused when its turn comes, so that no case is planned twice."""
 
-    def __init__(self, model: Expansion, data: Data, question: Question, method: Method) -> None:
+    def __init__(self, model: Expansion, data: Cases, question: Question, method: Method) -> None:
         self._model, self._data, self._question, self._method = model, data, question, method
 
     def outline(self) -> Outline:
@@ -73,5 +73,5 @@ class CaseByCase:
         return log_evidence, result
 
     def _routes(self) -> Iterator[Route]:
-        flat = self._data._flat()
-        return (choose_route(self._model, flat._rows(row), self._question, self._method) for row in range(len(flat)))
+        flat = self._data.flat()
+        return (choose_route(self._model, flat.rows(row), self._question, self._method) for row in range(len(flat)))

@@ -18,7 +18,7 @@ from jbn._errors import IntractableError
 from jbn._exact.batches import flatten
 from jbn._exact.question import Need, Question
 from jbn._exact.routes import Outline
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
 from jbn._model.validity import check_range
@@ -35,7 +35,7 @@ class Enumeration:
 
     shortfall = None
 
-    def __init__(self, model: Expansion, data: Data, question: Question) -> None:
+    def __init__(self, model: Expansion, data: Cases, question: Question) -> None:
         sizes, cases = model.structure.domain.sizes, flatten(data)
         auxiliary = np.full((len(cases.codes), len(sizes) - model.num_visible), -1, np.int8)
         cases = cases._replace(codes=namespace(cases.codes).concatenate([cases.codes, auxiliary], 1))

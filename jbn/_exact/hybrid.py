@@ -31,9 +31,9 @@ from jbn._gaussian.mixtures import (
     scopes_of,
     with_equal_components,
 )
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.expansion import Expansion
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.parts import NetworkParts
 from jbn._model.regressions import Regression, Regressions
 from jbn._model.validity import check_range, invalid_cases
 
@@ -49,19 +49,19 @@ class Found(NamedTuple):
 
 
 def infer_hybrid(
-    net: HybridNetwork, data: Data, question: Question, method: Method, columns: Scope, joint: bool
+    net: NetworkParts, data: Cases, question: Question, method: Method, columns: Scope, joint: bool
 ) -> Found:
-    layout, first, cases = net._layout, len(net._domain.variables), with_constants(net, data._flat())
+    layout, first, cases = net.regressions, len(net.domain.variables), with_constants(net, data.flat())
     targets = [*(v for v in question.variables if v < first), *(first + column for column in columns)]
-    relevant = prune(layout, Need.PROBABILITY, targets, cases._observed)
+    relevant = prune(layout, Need.PROBABILITY, targets, cases.with_evidence)
     lost, unweighed = inexact_cases(layout, relevant, cases, targets, bool(question.maximized) or not targets)
-    traced, joined = net._is_traced or cases._is_traced, tuple(targets) if joint and columns else ()
-    net._check_resolution(data)
+    traced, joined = net.is_traced or cases.is_traced, tuple(targets) if joint and columns else ()
+    net.check_resolution(data)
     if traced:
-        check_range(data, net._dtype)
+        check_range(data, net.dtype)
 
     def with_one_plan(rows: Any, posed: Posed | None = None) -> Found:
-        part = cases._rows(rows)
+        part = cases.rows(rows)
         posed = posed or pose(net, part, targets, question.budget, joined, narrowest=True)
         return _answer(net, part, posed, question, method, columns, joint, (lost[rows], unweighed[rows]))
 
@@ -80,49 +80,49 @@ def infer_hybrid(
     if not traced and not data.shape and targets and whole.log_evidence[0] == -np.inf:
         raise impossible(data)
     with np.errstate(over="ignore"):
-        whole = whole._replace(log_evidence=whole.log_evidence.astype(net._dtype))
+        whole = whole._replace(log_evidence=whole.log_evidence.astype(net.dtype))
     shaped: Found = jax.tree.map(lambda x: x.reshape(data.shape + x.shape[1:]), whole)
     return shaped
 
 
 def _fits(
-    net: HybridNetwork, cases: Data, posed: "Posed", question: Question, method: Method, columns: Scope, joint: bool
+    net: NetworkParts, cases: Cases, posed: "Posed", question: Question, method: Method, columns: Scope, joint: bool
 ) -> bool:
     """Whether the groups, their mixtures and the discrete plan of a whole batch are within the budget."""
     needed = _mixture_bytes(net, posed, columns, joint)
     if max(needed, peak_bytes(posed.groups)) > question.budget or needed * len(cases) > output_limit(question.budget):
         return False
-    if not net._domain.variables:
+    if not net.domain.variables:
         return True
-    route = choose_route(net._tables, *discrete_question(net, cases, posed, question, columns), method)
+    route = choose_route(net.expansion, *discrete_question(net, cases, posed, question, columns), method)
     return not isinstance(route, CaseByCase)
 
 
-def _mixture_bytes(net: HybridNetwork, posed: "Posed", columns: Scope, joint: bool) -> int:
+def _mixture_bytes(net: NetworkParts, posed: "Posed", columns: Scope, joint: bool) -> int:
     """For one case."""
-    targets = {len(net._domain.variables) + column for column in columns}
+    targets = {len(net.domain.variables) + column for column in columns}
     entries = sum(group.components * len(targets.intersection(group.members)) ** (1 + joint) for group in posed.groups)
     return 8 * entries * any(group.scope for group in posed.groups)
 
 
 def discrete_question(
-    net: HybridNetwork, cases: Data, posed: "Posed", question: Question, columns: Scope
-) -> tuple[Data, Question]:
+    net: NetworkParts, cases: Cases, posed: "Posed", question: Question, columns: Scope
+) -> tuple[Cases, Question]:
     """What `weigh` will ask of the engine, for planning only: the log-likelihoods have their scopes and no numbers."""
 
     def scopes_holding(chosen: Scope) -> list[Scope]:
-        positions = {len(net._domain.variables) + column for column in chosen}
+        positions = {len(net.domain.variables) + column for column in chosen}
         return [group.scope for group in posed.groups if group.scope and not positions.isdisjoint(group.members)]
 
-    scopes = [*scopes_holding(cases._measured), *((*one.given, one.child) for one in posed.thresholds)]
+    scopes = [*scopes_holding(cases.maybe_measured), *((*one.given, one.child) for one in posed.thresholds)]
     targets = tuple(dict.fromkeys([*question.targets, *scopes_holding(columns)]))
     logs = dict.fromkeys(scopes, np.zeros((len(cases), 1)))
-    return cases._discrete(logs), question._replace(targets=targets, need=Need.PROBABILITY)
+    return cases.discrete(logs), question._replace(targets=targets, need=Need.PROBABILITY)
 
 
 def _answer(
-    net: HybridNetwork,
-    cases: Data,
+    net: NetworkParts,
+    cases: Cases,
     posed: "Posed",
     question: Question,
     method: Method,
@@ -133,17 +133,17 @@ def _answer(
     spread: Spread = "nothing" if not columns else "covariances" if joint else "variances"
     if columns:
         needed = _mixture_bytes(net, posed, columns, joint)
-        check_size(net._layout, posed.groups, needed, question.budget)
+        check_size(net.regressions, posed.groups, needed, question.budget)
         check_output(needed * len(cases), question.budget)
-    traced, tables, flat = net._is_traced or cases._is_traced, net._tables, net._flat
+    traced, tables, flat = net.is_traced or cases.is_traced, net.expansion, net.checked_coefficients
     scopes = scopes_of(posed.blocks, columns)
 
     def one_chunk(rows: slice) -> Found:
-        chunk, lost, unweighed = cases._rows(rows), inexact[0][rows], inexact[1][rows]
-        evaluated = evaluate(tables, posed.blocks, posed.thresholds, flat, chunk, spread, net._dtype)
+        chunk, lost, unweighed = cases.rows(rows), inexact[0][rows], inexact[1][rows]
+        evaluated = evaluate(tables, posed.blocks, posed.thresholds, flat, chunk, spread, net.dtype)
         log_evidence, result, posteriors = weigh(tables, chunk, evaluated, question, scopes, method)
         xp = namespace(log_evidence, lost, invalid := invalid_cases(chunk))
-        log_evidence = nan_if(net._is_invalid, xp.where(lost | invalid, np.nan, log_evidence))
+        log_evidence = nan_if(net.is_invalid, xp.where(lost | invalid, np.nan, log_evidence))
         xp = namespace(log_evidence)
         answered = xp.isfinite(log_evidence)
         continuous: Any = None
@@ -158,7 +158,7 @@ def _answer(
             xp = namespace(x, answered)
             if x.dtype.kind == "i":
                 return xp.where(answered[:, None], x, -1)
-            return xp.where(answered.reshape(-1, *[1] * (x.ndim - 1)), x, np.nan).astype(net._dtype)
+            return xp.where(answered.reshape(-1, *[1] * (x.ndim - 1)), x, np.nan).astype(net.dtype)
 
         log_evidence = xp.where(unweighed & answered, np.nan, log_evidence)
         return Found(log_evidence, *jax.tree.map(marked, (result, continuous)))
@@ -191,13 +191,13 @@ class Posed(NamedTuple):
 
 
 def pose(
-    net: HybridNetwork, cases: Data, targets: Sequence[int], budget: int, joined: Scope = (), *, narrowest: bool = False
+    net: NetworkParts, cases: Cases, targets: Sequence[int], budget: int, joined: Scope = (), *, narrowest: bool = False
 ) -> Posed:
     """Prune, and form the groups.
 
     Unless the `narrowest` is asked for, a small batch gets the plan that fits any other, which spares it a compilation.
     """
-    layout, first = net._layout, len(net._domain.variables)
+    layout, first = net.regressions, len(net.domain.variables)
 
     def posed(observed: set[int], certain: Sequence[int]) -> Posed:
         relevant = frozenset(prune(layout, Need.PROBABILITY, targets, observed))
@@ -205,18 +205,18 @@ def pose(
         thresholds = [layout.of[v] for v in layout.thresholds if v in relevant]
         return Posed(layout, selection, thresholds, budget)
 
-    if is_traced(cases._values):
-        return posed(cases._observed, cases._certain)
-    if first and len(cases) > 1 and not narrowest and not net._is_traced and not cases._is_traced:
-        general = posed(cases._observed, ())
+    if is_traced(cases.values):
+        return posed(cases.with_evidence, cases.always_observed)
+    if first and len(cases) > 1 and not narrowest and not net.is_traced and not cases.is_traced:
+        general = posed(cases.with_evidence, ())
         entries = sum(group.components * len(group.members) ** 2 for group in general.groups)
         if peak_bytes(general.groups) <= budget and len(cases) * entries < _WORK_PER_COMPILATION:
             return general
-    missing = np.isnan(np.asarray(cases._values))
+    missing = np.isnan(np.asarray(cases.values))
     empty, complete = ((first + np.flatnonzero(marks.all(0))).tolist() for marks in (missing, ~missing))
     if narrowest:
-        empty += set(np.flatnonzero((cases.codes < 0).all(0)).tolist()).difference(cases._weights)
-    return posed(cases._observed.difference(empty), complete)
+        empty += set(np.flatnonzero((cases.codes < 0).all(0)).tolist()).difference(cases.likelihoods)
+    return posed(cases.with_evidence.difference(empty), complete)
 
 
 def chunks(blocks: Sequence[Block], cases: int, spread: Spread) -> Iterator[slice]:
@@ -228,19 +228,19 @@ def chunks(blocks: Sequence[Block], cases: int, spread: Spread) -> Iterator[slic
 
 
 def weigh(
-    tables: Expansion, cases: Data, evaluated: Evaluated, question: Question, scopes: Sequence[Scope], method: Method
+    tables: Expansion, cases: Cases, evaluated: Evaluated, question: Question, scopes: Sequence[Scope], method: Method
 ) -> tuple[AnyArray, AnyArray, dict[Scope, AnyArray]]:
     """The log-probability of all the evidence, the question's result, and the posteriors of further scopes.
 
     A case with no answer has posteriors of zero, which spoil no gradient.
     """
     logs, log_evidence = rescaled(evaluated.logs)
-    sizes, more = cases._domain.sizes, [scope for scope in scopes if scope and scope not in question.targets]
+    sizes, more = cases.domain.sizes, [scope for scope in scopes if scope and scope not in question.targets]
     asked, posteriors = (*question.targets, *more), {Scope(): np.ones((len(cases), 1), tables.dtype)}
     if not sizes:
         return log_evidence + np.zeros(len(cases), tables.dtype), np.zeros((len(cases), 0)), posteriors
-    discrete = cases._discrete({scope: x.T for scope, x in logs.items()})
-    model = tables if is_traced(tables.entries) or discrete._is_traced else tables.precise
+    discrete = cases.discrete({scope: x.T for scope, x in logs.items()})
+    model = tables if is_traced(tables.entries) or discrete.is_traced else tables.precise
     found, result = answer(model, discrete, question._replace(targets=asked, need=Need.PROBABILITY), method)
     if asked:
         xp, ends = namespace(result), [0, *itertools.accumulate(size_of(scope, sizes) for scope in asked)]

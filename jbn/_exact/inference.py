@@ -8,19 +8,20 @@ from jbn._exact.hybrid import Found, infer_hybrid
 from jbn._exact.question import Question
 from jbn._exact.refusals import with_advice
 from jbn._exact.sharding import following_cases
-from jbn._model.data import Data
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.cases import Cases
+from jbn._model.network import is_hybrid, parts_of
 from jbn._model.targets import Model
+from jbn._model.variables import expansion_of
 
 
 @following_cases
 def infer(
-    net: Model, data: Data, question: Question, method: Method, columns: Scope = (), joint: bool = False
+    net: Model, data: Cases, question: Question, method: Method, columns: Scope = (), joint: bool = False
 ) -> Found:
     """Answer a question about any model. `columns` are the continuous targets."""
     try:
-        if isinstance(net, HybridNetwork):
-            return infer_hybrid(net, data, question, method, columns, joint)
-        return Found(*answer(net._expansion, data, question, method))
+        if is_hybrid(net):
+            return infer_hybrid(parts_of(net), data, question, method, columns, joint)
+        return Found(*answer(expansion_of(net), data, question, method))
     except IntractableError as error:
         raise with_advice(error, net, data, question, method, columns) from None

@@ -12,7 +12,7 @@ from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._engine.plan.ordering import Scope
 from jbn._exact.answers import answer
 from jbn._exact.question import Need, ask
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.expansion import Expansion
 from jbn._runtime.placement import to_device
 
@@ -45,11 +45,11 @@ class Joints(NamedTuple):
 
 
 def joints(
-    model: Expansion, scopes: Sequence[Scope], data: Data, budget: float, need: Need = Need.POSSIBILITY
+    model: Expansion, scopes: Sequence[Scope], data: Cases, budget: float, need: Need = Need.POSSIBILITY
 ) -> Joints:
     """The posterior over each scope. `log_evidence` is complete only with `Need.PROBABILITY`."""
     known = model.structure.domain
-    traced = is_traced(model.entries) or data._is_traced
+    traced = is_traced(model.entries) or data.is_traced
     question = ask(known, need, None, budget, targets=tuple(scopes))
     log_evidence, flat = answer(model if traced else model.precise, data, question, "elimination")
     xp = namespace(log_evidence)

@@ -15,15 +15,16 @@ from jbn._errors import ArgumentError
 from jbn._exact.dispatch import Method
 from jbn._exact.inference import infer
 from jbn._exact.question import Need, Question, ask
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence, place
 from jbn._model.decomposition import chains_of
 from jbn._model.display import is_printable, table_text
-from jbn._model.hybrid import discrete_tables
 from jbn._model.labels import MISSING
-from jbn._model.network import Network
-from jbn._model.targets import Model, target_positions, variables_of
+from jbn._model.network import Network, parts_of
+from jbn._model.targets import Model, checked_domain_of, target_positions
 from jbn._model.validity import invalid_codes
+from jbn._model.variables import domain_of
 from jbn._runtime.placement import to_device
 
 
@@ -40,7 +41,7 @@ class Explanation:
     def __repr__(self) -> str:
         if not is_printable(self.data.codes, self.log_prob) or self.data.shape:
             return f"Explanation with log_prob {self.log_prob}\n{self.data!r}"
-        codes = zip(self.data._domain.variables, self.data.codes.tolist(), strict=True)
+        codes = zip(domain_of(self.data).variables, self.data.codes.tolist(), strict=True)
         rows = [(v, self.data.states(v)[code]) for v, code in codes if code != MISSING]
         return f"Explanation with log_prob {self.log_prob:.6g}\n" + table_text(("variable", "state"), rows, len(rows))
 
@@ -68,13 +69,13 @@ def most_probable(
     Rain       1
     Wet        1
     """
-    domain = variables_of(net)
+    domain = checked_domain_of(net)
     positions = tuple(sorted(target_positions(domain, targets)))
     if not positions:
         raise ArgumentError("most_probable is for discrete variables. Continuous ones have their means in marginals.")
     question = ask(domain, Need.PROBABILITY, elimination_order, memory_budget, maximized=positions)
     data = encode(domain, evidence)
-    differentiable = is_traced(*jax.tree.leaves(net), data._values, *data._weights.values())
+    differentiable = is_traced(*jax.tree.leaves(net), data.values, *data.likelihoods.values())
     held_net, held_data = held_constant((net, data)) if differentiable else (net, data)
     longer = question._replace(maximized=(*positions, *_determined(net, positions)))
     log_prob, states = infer(held_net, held_data, longer, method)[:2]
@@ -86,7 +87,7 @@ def most_probable(
     found = xp.concatenate([states, xp.full((*data.shape, 1), MISSING)], axis=-1).astype(domain.code_dtype)
     given = xp.asarray(data.codes)
     codes = xp.where((given == MISSING) | invalid_codes(data), found[..., column_of], given)
-    best = place(replace(data, codes=codes, _coded=tuple(sorted({*data._coded, *positions}))))
+    best = place(replace(data, codes=codes, maybe_observed=tuple(sorted({*data.maybe_observed, *positions}))))
     if differentiable:
         # The maximum has the derivative of the maximising assignment's own log-probability.
         log_prob = with_derivative_of(partial(_log_prob, question._replace(maximized=()), method), log_prob, net, best)
@@ -95,7 +96,7 @@ def most_probable(
 
 def _determined(net: Model, maximized: tuple[int, ...]) -> list[int]:
     """The auxiliary variables that follow from maximised ones. Maximising them too is exact, and much cheaper."""
-    if not isinstance(net, Network) or not (tables := discrete_tables(net)._structure).forms:
+    if not isinstance(net, Network) or not (tables := parts_of(net).structure).forms:
         return []
     chosen, chains = set(maximized), chains_of(tables)
     return [
@@ -106,5 +107,5 @@ def _determined(net: Model, maximized: tuple[int, ...]) -> list[int]:
     ]
 
 
-def _log_prob(question: Question, method: Method, net: Model, best: Data) -> jax.Array:
+def _log_prob(question: Question, method: Method, net: Model, best: Cases) -> jax.Array:
     return jnp.asarray(infer(net, best, question, method).log_evidence)

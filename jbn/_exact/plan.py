@@ -20,14 +20,16 @@ from jbn._exact.question import Need, Question, order_of
 from jbn._exact.routes import Outline
 from jbn._gaussian.closed_form import with_constants
 from jbn._gaussian.groups import Group, peak_bytes
+from jbn._model.cases import Cases, assemble
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence, assemble
+from jbn._model.data import Evidence
 from jbn._model.display import table_text
 from jbn._model.domain import Domain
 from jbn._model.encoding import Columns
 from jbn._model.expansion import Expansion
-from jbn._model.hybrid import HybridNetwork
-from jbn._model.targets import Model, target_positions, variables_of
+from jbn._model.network import is_hybrid, parts_of
+from jbn._model.targets import Model, checked_domain_of, target_positions
+from jbn._model.variables import expansion_of
 
 
 class ContinuousGroup(NamedTuple):
@@ -112,11 +114,11 @@ def plan(
     >>> sorted(plan(jbn.examples.burglary(), "JohnCalls", evidence={"Alarm": 1}).order)
     ['Burglary', 'Earthquake', 'JohnCalls']
     """
-    domain, budget, by_name = variables_of(net), budget_bytes(memory_budget), evidence is None
+    domain, budget, by_name = checked_domain_of(net), budget_bytes(memory_budget), evidence is None
     seen, chosen = domain.positions(observed, continuous=True), target_positions(domain, targets, continuous=True)
     if seen and not by_name:
         raise ArgumentError("Give either the names of the `observed` variables or the `evidence`, not both.")
-    data = _observing(domain, seen) if by_name else encode(domain, evidence)._flat()
+    data = _observing(domain, seen) if by_name else encode(domain, evidence).flat()
     (positions, columns), checked = domain.split(chosen), not by_name if check_evidence is None else check_evidence
     question = Question(
         targets=(positions,) if joint and positions else tuple((v,) for v in positions),
@@ -126,30 +128,31 @@ def plan(
         budget=budget,
     )
     groups: list[Group] = []
-    if isinstance(net, HybridNetwork):
-        data, joined = with_constants(net, data), tuple(v for v in chosen if joint and v >= len(domain.variables))
-        posed = pose(net, data, chosen, budget, joined, narrowest=by_name or len(data) == 1)
+    if is_hybrid(net):
+        parts = parts_of(net)
+        data, joined = with_constants(parts, data), tuple(v for v in chosen if joint and v >= len(domain.variables))
+        posed = pose(parts, data, chosen, budget, joined, narrowest=by_name or len(data) == 1)
         model, groups, (data, question) = (
-            net._tables,
+            parts.expansion,
             posed.groups,
-            discrete_question(net, data, posed, question, columns),
+            discrete_question(parts, data, posed, question, columns),
         )
     else:
-        model = net._expansion
+        model = expansion_of(net)
     if not domain.variables:
         outline = Outline([], [], None)
     elif by_name or peak_bytes(groups) > budget:
         outline = Batch(model, data, question).outline()
     else:
-        outline = choose_route(model, data._centered()[0], question, "elimination").outline()
+        outline = choose_route(model, data.centered()[0], question, "elimination").outline()
     return _report(domain, model, outline, groups, budget)
 
 
-def _observing(domain: Domain, seen: Scope) -> Data:
+def _observing(domain: Domain, seen: Scope) -> Cases:
     """Two cases that observe these variables, and no others."""
     positions, columns = domain.split(seen)
     cells = Columns(dict.fromkeys(positions, np.zeros(2, np.int8)), values=dict.fromkeys(columns, np.zeros(2)))
-    return assemble(domain, cells)._flat()._rows(np.zeros(2, int))
+    return assemble(domain, cells).flat().rows(np.zeros(2, int))
 
 
 def _report(domain: Domain, model: Expansion, outline: Outline, groups: list[Group], budget: int) -> Plan:

@@ -17,10 +17,11 @@ from jbn._exact.refusals import with_advice
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.factor import Factor
-from jbn._model.hybrid import HybridNetwork
 from jbn._model.marginals import Marginals
 from jbn._model.markov import markov_network
-from jbn._model.targets import Model, joint_positions, target_positions, variables_of
+from jbn._model.network import is_hybrid
+from jbn._model.targets import Model, checked_domain_of, joint_positions, target_positions
+from jbn._model.variables import dtype_of, expansion_of
 from jbn._runtime.placement import to_device, to_device_quickly
 
 
@@ -52,7 +53,7 @@ def marginals(
     Rain      0      0.679612
     Rain      1      0.320388
     """
-    domain = variables_of(net)
+    domain = checked_domain_of(net)
     chosen = target_positions(domain, targets, continuous=True)
     positions, columns = domain.split(chosen)
     need = Need.PROBABILITY if check_evidence else Need.NOTHING
@@ -60,10 +61,10 @@ def marginals(
     data = encode(domain, evidence)
     log_evidence, probabilities, mixtures = infer(net, data, question, method, columns)
     if not check_evidence:
-        log_evidence = np.full(data.shape, np.nan, net._dtype)
+        log_evidence = np.full(data.shape, np.nan, dtype_of(net))
     asked = domain if targets is None else domain.select(chosen)
     mixtures = jax.tree.map(to_device, mixtures)
-    return Marginals(to_device(probabilities), to_device(log_evidence), asked, data._frame_kind, _continuous=mixtures)
+    return Marginals(to_device(probabilities), to_device(log_evidence), asked, data.frame_kind, _continuous=mixtures)
 
 
 def query(
@@ -86,7 +87,7 @@ def query(
     0         0.715828
     1         0.284172
     """
-    domain = variables_of(net)
+    domain = checked_domain_of(net)
     positions, columns = joint_positions(domain, targets)
     need = Need.POSSIBILITY if check_evidence else Need.NOTHING
     question = ask(domain, need, elimination_order, memory_budget, targets=() if columns else (positions,))
@@ -94,7 +95,7 @@ def query(
         return jax.tree.map(to_device, infer(net, encode(domain, evidence), question, method, columns, True).continuous)
     data, asked = encode(domain, evidence), domain.select(positions)
     joint = infer(net, data, question, method).result.reshape(data.shape + asked.sizes)
-    return Factor.tree_unflatten((asked, data._frame_kind), (to_device_quickly(joint),))
+    return Factor.tree_unflatten((asked, data.frame_kind), (to_device_quickly(joint),))
 
 
 def joint(net: Model, *, memory_budget: float = MEMORY_BUDGET) -> Any:
@@ -104,7 +105,7 @@ def joint(net: Model, *, memory_budget: float = MEMORY_BUDGET) -> Any:
     >>> joint(jbn.examples.dentist()).values.shape
     (2, 2, 2)
     """
-    return query(net, variables_of(net).names, memory_budget=memory_budget)
+    return query(net, checked_domain_of(net).names, memory_budget=memory_budget)
 
 
 def log_prob(
@@ -123,7 +124,7 @@ def log_prob(
     >>> print(f"{log_prob(jbn.examples.burglary(), {'JohnCalls': 1, 'MaryCalls': 1}):.4f}")
     -6.1734
     """
-    domain = variables_of(net)
+    domain = checked_domain_of(net)
     question = ask(domain, Need.PROBABILITY, elimination_order, memory_budget)
     return to_device(infer(net, encode(domain, evidence), question, method).log_evidence)
 
@@ -145,12 +146,12 @@ def log_partition(
     >>> print(np.exp(log_partition(pair, {"A": [None, 0]})).round(3))
     [8. 3.]
     """
-    if isinstance(net, HybridNetwork):
+    if is_hybrid(net):
         return log_prob(net, evidence, method=method, elimination_order=elimination_order, memory_budget=memory_budget)
     model = markov_network([net]) if isinstance(net, Factor) else net
-    domain, expansion = variables_of(model), model._expansion
+    domain, expansion = checked_domain_of(model), expansion_of(model)
     data, question = encode(domain, evidence), ask(domain, Need.PROBABILITY, elimination_order, memory_budget)
-    traced = is_traced(expansion.entries) or data._is_traced
+    traced = is_traced(expansion.entries) or data.is_traced
     try:
         logs = unnormalized(expansion if traced else expansion.precise, data, question, method).log_evidence
     except IntractableError as error:

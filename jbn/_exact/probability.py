@@ -15,13 +15,15 @@ from jbn._arrays import Host
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, ImpossibleEvidenceError
 from jbn._exact.joints import joints
+from jbn._model.cases import Cases, assemble
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence, assemble
+from jbn._model.data import Evidence
 from jbn._model.domain import Domain
 from jbn._model.encoding import Columns
 from jbn._model.expansion import Expansion, Potential
 from jbn._model.propositions import Is, Junction, Not, Proposition
-from jbn._model.targets import Model, variables_of
+from jbn._model.targets import Model, checked_domain_of
+from jbn._model.variables import expansion_of
 
 _MAX_OPERANDS = 128
 """The factors of one `or` grow with the square of its operands, so a longer one is nested."""
@@ -37,9 +39,9 @@ def probability(
     >>> print(f"{probability(net, cavity | toothache):.2f} {probability(net, ~cavity, given=toothache):.2f}")
     0.28 0.40
     """
-    domain = variables_of(net)
+    domain = checked_domain_of(net)
     check_proposition(proposition)
-    formula = _Formula(domain, net._expansion)
+    formula = _Formula(domain, expansion_of(net))
     data = formula.assume(given) if isinstance(given, Proposition) else encode(domain, given)
     event = formula.event(proposition)
     try:
@@ -77,7 +79,7 @@ class _Formula:
     def expansion(self) -> Expansion:
         return self._model.extended(self._sizes, self._potentials)
 
-    def assume(self, proposition: Proposition) -> Data:
+    def assume(self, proposition: Proposition) -> Cases:
         """What the proposition says of single variables becomes evidence, which cuts the graph."""
         allowed: dict[int, Host] = {}
         for v, states in self._conjuncts(proposition, False):

@@ -4,30 +4,30 @@ from jbn._engine.plan.ordering import Scope
 from jbn._errors import IntractableError
 from jbn._exact.batches import Batch
 from jbn._exact.question import Need, Question
-from jbn._model.data import Data
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.cases import Cases
 from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network
+from jbn._model.network import Network, is_hybrid
 from jbn._model.targets import Model
+from jbn._model.variables import expansion_of
 
 
 def with_advice(
-    error: IntractableError, net: Model, data: Data, question: Question, method: str, columns: Scope = ()
+    error: IntractableError, net: Model, data: Cases, question: Question, method: str, columns: Scope = ()
 ) -> IntractableError:
     """The same refusal, followed by the smaller questions that fit and by the approximate methods that apply.
 
     `columns` are the continuous targets.
     """
-    if method == "enumeration" and not isinstance(net, HybridNetwork):  # it advises elimination
+    if method == "enumeration" and not is_hybrid(net):  # it advises elimination
         return error
-    smaller = "" if isinstance(net, HybridNetwork) else _smaller_question(net, data, question)
+    smaller = "" if is_hybrid(net) else _smaller_question(net, data, question)
     approximate = _approximation(net, question, bool(columns))
     return IntractableError(" ".join(filter(None, (str(error), smaller, approximate))))
 
 
-def _smaller_question(net: Model, data: Data, question: Question) -> str:
+def _smaller_question(net: Model, data: Cases, question: Question) -> str:
     def fits(other: Question) -> bool:
-        return not Batch(net._expansion, data, other).shortfall
+        return not Batch(expansion_of(net), data, other).shortfall
 
     checked = question.targets and data.observed and question.need is not Need.NOTHING
     if checked and fits(question._replace(need=Need.NOTHING)):
@@ -48,14 +48,14 @@ def _approximation(net: Model, question: Question, continuous_targets: bool) -> 
         if not posteriors:
             return "The `log_partition` of jbn.loopy_propagation approximates log Z, with or without evidence."
         methods = [] if any(len(scope) > 1 for scope in question.targets) else ["jbn.loopy_propagation"]
-        if net._expansion.support is None:  # zeros can trap the chains
+        if expansion_of(net).support is None:  # zeros can trap the chains
             methods.append("jbn.gibbs")
         if not methods:
             return "jbn.loopy_propagation approximates each variable's own posterior."
         return f"{' or '.join(methods)} gives an approximate answer."
     if not isinstance(net, Network):
         return ""
-    if isinstance(net, HybridNetwork):
+    if is_hybrid(net):
         samplers = "jbn.likelihood_weighting" + " or jbn.gibbs" * posteriors
     else:
         samplers = "jbn.importance_sampling"

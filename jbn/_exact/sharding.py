@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 import jax
 
 from jbn._arrays import is_traced
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._runtime.mesh import explicit_spec, from_host, is_alone, mesh_for, without_explicit_axes
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -17,7 +17,7 @@ def following_cases(function: F) -> F:
     """Decorate `function(model, data, ...)`, whose results have the batch axes of the data in front."""
 
     @wraps(function)
-    def call(model: Any, data: Data, *arguments: Any) -> Any:
+    def call(model: Any, data: Cases, *arguments: Any) -> Any:
         if is_alone() or not data.shape:
             return function(model, data, *arguments)
         cases = jax.tree.leaves(data)

@@ -17,7 +17,7 @@ from jbn._engine.plan.tree import size_of
 from jbn._exact.factors import prune
 from jbn._exact.question import Need, Question
 from jbn._exact.routes import Outline
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
 from jbn._runtime.caches import cached
@@ -42,16 +42,16 @@ class Case(NamedTuple):
     logs: dict[Scope, Host]
 
 
-def as_case(data: Data, question: Question) -> Case:
+def as_case(data: Cases, question: Question) -> Case:
     codes = np.asarray(data.codes).ravel().tolist()
-    weights = {v: np.asarray(w, np.float64).ravel() for v, w in data._weights.items()}
-    logs = {scope: np.asarray(x, np.float64).ravel() for scope, x in data._logs.items()}
+    weights = {v: np.asarray(w, np.float64).ravel() for v, w in data.likelihoods.items()}
+    logs = {scope: np.asarray(x, np.float64).ravel() for scope, x in data.log_potentials.items()}
     # A likelihood that allows one state prunes and absorbs as a label does.
-    allowed = {v: w > (-np.inf if v in data._logged else 0) for v, w in weights.items()}
+    allowed = {v: w > (-np.inf if v in data.in_log_space else 0) for v, w in weights.items()}
     settled = {v: int(x.argmax()) for v, x in allowed.items() if x.sum() == 1 and question.need is not Need.NOTHING}
-    for v in data._logged:
+    for v in data.in_log_space:
         logs[v,] = logs.get((v,), 0) + weights.pop(v)
-    return Case(settled | {v: codes[v] for v in data._coded if codes[v] >= 0}, weights, logs)
+    return Case(settled | {v: codes[v] for v in data.maybe_observed if codes[v] >= 0}, weights, logs)
 
 
 def is_moderate(logs: Host) -> bool:

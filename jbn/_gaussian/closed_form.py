@@ -12,40 +12,40 @@ from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._cpd.continuous import Kind
 from jbn._errors import IntractableError
 from jbn._graph.relevance import ancestral_set, requisite
-from jbn._model.data import Data
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.cases import Cases
 from jbn._model.measurements import first_row
+from jbn._model.parts import NetworkParts
 from jbn._model.regressions import Regression, Regressions
 
 _ADVICE = "Observe it, or jbn.discretize the network."
 
 
-def seen_in(data: Data) -> AnyArray:
+def seen_in(data: Cases) -> AnyArray:
     """`bool[cases, positions]`: the cells that have a code or a value."""
-    xp = namespace(data.codes, data._values)
-    values = np.zeros((len(data), 0)) if data._values is None else data._values
+    xp = namespace(data.codes, data.values)
+    values = np.zeros((len(data), 0)) if data.values is None else data.values
     return xp.concatenate([xp.asarray(data.codes) >= 0, ~xp.isnan(values)], 1)
 
 
-def with_constants(net: HybridNetwork, cases: Data) -> Data:
+def with_constants(net: NetworkParts, cases: Cases) -> Cases:
     """A root of scale 0, as `do` makes it, counts as observed. That matters only to a threshold below it."""
-    layout, first, flat = net._layout, len(net._domain.variables), net._flat
+    layout, first, flat = net.regressions, len(net.domain.variables), net.checked_coefficients
     parents = {layout.of[first + column] for v in layout.thresholds for column in layout.of[v].inputs}
     roots = [one for one in parents if one.kind is Kind.GAUSSIAN and not one.given and not one.inputs]
-    if not (roots := [one for one in roots if net._is_traced or flat[one.start + 1] == 0]):
+    if not (roots := [one for one in roots if net.is_traced or flat[one.start + 1] == 0]):
         return cases
-    places = np.full(len(net._domain.continuous), -1)
+    places = np.full(len(net.domain.continuous), -1)
     places[[*map(layout.column, roots)]] = [one.start for one in roots]
-    xp = namespace(flat, cases._values)
-    values = xp.where(xp.isnan(cases._values) & (places >= 0) & (flat[places + 1] == 0), flat[places], cases._values)
-    measured = tuple(sorted({*cases._measured, *map(layout.column, roots)}))
-    return replace(cases, _values=values.astype(cases._values.dtype if xp is np else net._dtype), _measured=measured)
+    xp = namespace(flat, cases.values)
+    values = xp.where(xp.isnan(cases.values) & (places >= 0) & (flat[places + 1] == 0), flat[places], cases.values)
+    measured = tuple(sorted({*cases.maybe_measured, *map(layout.column, roots)}))
+    return replace(cases, values=values.astype(cases.values.dtype if xp is np else net.dtype), maybe_measured=measured)
 
 
 def inexact_cases(
     layout: Regressions,
     relevant: Collection[int],
-    data: Data,
+    data: Cases,
     targets: Collection[int],
     need_evidence: bool,
     counted: AnyArray = True,
@@ -60,19 +60,19 @@ def inexact_cases(
     first, seen = len(layout.domain.variables), seen_in(data)
     for one in hard:
         below = ancestral_set(layout.children, [one.child])
-        needed = np.array([first + p for p in one.inputs] if one.kind.is_threshold else [one.child])
+        needed = np.array([first + p for p in one.inputs] if one.kind.has_discrete_child else [one.child])
         stuck = ~seen[:, needed].all(1) & counted
-        if below.isdisjoint([*targets, *data._weights]):
+        if below.isdisjoint([*targets, *data.likelihoods]):
             stuck = stuck & seen[:, np.array([*below])].any(1)
         partial = partial | stuck
         if is_traced(stuck):
-            if need_evidence or _matters(layout, one, relevant, targets, data._certain):
-                if not data._observed.issuperset(needed.tolist()) and not below.isdisjoint(targets):
-                    raise _refusal(layout, one, min(set(needed.tolist()) - data._observed), "", advice)
+            if need_evidence or _matters(layout, one, relevant, targets, data.always_observed):
+                if not data.with_evidence.issuperset(needed.tolist()) and not below.isdisjoint(targets):
+                    raise _refusal(layout, one, min(set(needed.tolist()) - data.with_evidence), "", advice)
                 lost = lost | stuck
             continue
         for row, observed in _patterns(seen, stuck):
-            behind = ancestral_set(layout.families, [*targets, *observed, *data._weights])
+            behind = ancestral_set(layout.families, [*targets, *observed, *data.likelihoods])
             if need_evidence or _matters(layout, one, behind, targets, observed):
                 where = first_row(np.arange(len(seen)) == row) * (len(seen) > 1)
                 raise _refusal(layout, one, needed[seen[row, needed].argmin()], where, advice)

@@ -13,7 +13,7 @@ from jbn._cpd.continuous import normal_log_density, rounding, state_log_probs, u
 from jbn._engine.plan.ordering import Scope
 from jbn._gaussian.conditioning import Spread, condition, floors_of
 from jbn._gaussian.groups import Block
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.expansion import Expansion
 from jbn._model.regressions import Regression
 
@@ -41,7 +41,7 @@ def evaluate(
     blocks: Sequence[Block],
     thresholds: Sequence[Regression],
     flat: AnyArray,
-    data: Data,
+    data: Cases,
     spread: Spread,
     dtype: Any,
     sharp: bool = True,
@@ -51,13 +51,13 @@ def evaluate(
     `sharp` says whether a traced scale may be 0.
     """
     found = Evaluated({}, [])
-    if data._values is None:
+    if data.values is None:
         return found
-    xp = namespace(flat, data._values)
+    xp = namespace(flat, data.values)
     working = np.dtype(np.float64) if xp is np else max(dtype, tables.dtype, key=lambda x: x.itemsize)
-    dtypes = working, min(dtype, data._values.dtype, key=lambda x: x.itemsize)
+    dtypes = working, min(dtype, data.values.dtype, key=lambda x: x.itemsize)
     flat = xp.append(xp.asarray(flat, dtypes[0]), np.zeros(1, dtypes[0]))
-    values = namespace(data._values).asarray(data._values).T
+    values = namespace(data.values).asarray(data.values).T
     # NaN is masked before any arithmetic, or it would reach the gradient.
     seen = ~namespace(values).isnan(values)
     values = xp.where(xp.isfinite(values), values, 0).astype(dtypes[0])
@@ -68,7 +68,7 @@ def evaluate(
     for block in blocks:
         found.parts.append(_condition(block, flat, values, seen, spread, rounding(dtypes[1]) * sharp))
         logs, masses = found.parts[-1][-2:]
-        measured, start = np.isin(block.columns, data._measured), 0
+        measured, start = np.isin(block.columns, data.maybe_measured), 0
         for scope, run in itertools.groupby(block.scopes):
             span = slice(start, start := start + len(list(run)))
             if measured[span].any():
@@ -77,7 +77,7 @@ def evaluate(
                     ranked(logs[span].sum(0), None if masses is None else masses[span].sum(0), scope, tables, data),
                 )
     for one in thresholds:
-        inputs, states = np.array(one.inputs), data._domain.sizes[one.child]
+        inputs, states = np.array(one.inputs), data.domain.sizes[one.child]
         rows = one.rows(flat).reshape(-1, one.predictors, len(inputs) + 1)
         logs = state_log_probs(one.kind, (matmul(rows[..., :-1], values[inputs]) + rows[..., -1:]).swapaxes(0, 1))
         # The discrete network holds a uniform table in its place, which this undoes.
@@ -144,22 +144,22 @@ def _condition(
     return Part(block, means, spreads, logs, masses)
 
 
-def ranked(logs: AnyArray, masses: AnyArray | None, scope: Scope, tables: Expansion, data: Data) -> AnyArray:
+def ranked(logs: AnyArray, masses: AnyArray | None, scope: Scope, tables: Expansion, data: Cases) -> AnyArray:
     """A point mass outweighs any density, so the components that meet the most of them take all the weight.
 
     A component does not count if one of its states is ruled out by its own table or by evidence on it.
     """
     if masses is None or not scope:
         return logs
-    xp, sizes = namespace(logs, masses, tables.entries, *jax.tree.leaves(data)), [data._domain.sizes[v] for v in scope]
+    xp, sizes = namespace(logs, masses, tables.entries, *jax.tree.leaves(data)), [data.domain.sizes[v] for v in scope]
     allowed = logs > -np.inf
     for states, v, size in zip(np.indices(sizes).reshape(len(sizes), -1), scope, sizes, strict=True):
         possible = (tables.entries[tables.structure.span(v)].reshape(-1, size) > 0).any(0)[:, None]
-        if v in data._coded:
+        if v in data.maybe_observed:
             codes = xp.asarray(data.codes)[:, v]
             possible = possible & ((codes < 0) | (codes == np.arange(size)[:, None]))
-        if v in data._weights:
-            possible = possible & (data._log_weights(v) > -np.inf).T
+        if v in data.likelihoods:
+            possible = possible & (data.log_likelihood(v) > -np.inf).T
         allowed = allowed & possible[states]
     return xp.where(masses < xp.where(allowed, masses, 0).max(0), -np.inf, logs)
 

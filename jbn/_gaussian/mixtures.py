@@ -15,7 +15,7 @@ from jbn._errors import IntractableError
 from jbn._gaussian.components import Part
 from jbn._gaussian.groups import Block
 from jbn._model.densities import JointMixture, Mixture, Mixtures
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.parts import NetworkParts
 
 
 def scopes_of(blocks: Sequence[Block], columns: Sequence[int]) -> list[Scope]:
@@ -43,7 +43,7 @@ def mixtures_of(parts: Sequence[Part], posteriors: Mapping[Scope, AnyArray], col
 
 
 def joint_mixture_of(
-    net: HybridNetwork, parts: Sequence[Part], posteriors: Mapping[Scope, AnyArray], columns: Scope
+    net: NetworkParts, parts: Sequence[Part], posteriors: Mapping[Scope, AnyArray], columns: Scope
 ) -> JointMixture:
     """The joint posterior of some columns, which are all in one group."""
     part = next(part for part in parts if columns[0] in part.block.columns)
@@ -51,7 +51,7 @@ def joint_mixture_of(
     members = np.array([part.block.columns[group].tolist().index(column) for column in columns])
     means, covariances = part.means[group][..., members], part.spread[group][..., members[:, None], members]
     covariances = namespace(covariances).broadcast_to(covariances, (*means.shape, len(columns)))
-    names = tuple(net._domain.continuous[column] for column in columns)
+    names = tuple(net.domain.continuous[column] for column in columns)
     return JointMixture(posteriors[part.block.scopes[group]], means.swapaxes(0, 1), covariances.swapaxes(0, 1), names)
 
 

@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jbn._arrays import is_traced
+from jbn._arrays import has_tracers, is_traced
 from jbn._atomic import replacing
 from jbn._errors import ArgumentError, FormatError, listing, wrong_kind
 from jbn._io.bif_reader import parse_bif
@@ -27,10 +26,10 @@ from jbn._io.uai import format_evidence, format_uai, parse_evidence, parse_uai
 from jbn._io.xdsl_reader import parse_xdsl
 from jbn._io.xdsl_writer import format_xdsl
 from jbn._io.xmlbif import format_xmlbif, parse_xmlbif
-from jbn._model.data import Data
+from jbn._model.data import Data, cases_of
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
-from jbn._model.targets import discrete_variables_of
+from jbn._model.targets import discrete_domain_of
 from jbn._model.validity import check_codes
 
 Location = str | os.PathLike[str]
@@ -99,7 +98,7 @@ def write(net: Any, path: Location, *, portable: bool = False) -> None:
 
 def model_text(model: Any, suffix: str, *, portable: bool = False) -> Iterator[str]:
     """The text of a file with this suffix, such as ".bif", piece by piece."""
-    if is_traced(*jax.tree.leaves(model)):
+    if has_tracers(model):
         raise ArgumentError("A traced network has no numbers to write. Write it outside jit, vmap and grad.")
     if suffix != ".json":  # whose writer checks more kinds of model, and does this itself
         check_writable(model)
@@ -113,7 +112,7 @@ def read_evidence(path: Location, net: Network | MarkovNetwork) -> Data:
     """Read a UAI evidence file, whose numbers are positions among the variables and states of `net`."""
     if not isinstance(net, Network | MarkovNetwork):
         raise wrong_kind("read_evidence(path, net) takes a model second", net)
-    codes = parse_evidence(_text(_path(path)), str(path), discrete_variables_of(net))
+    codes = parse_evidence(_text(_path(path)), str(path), discrete_domain_of(net))
     seen = np.atleast_2d(codes).max(0) >= 0
     return net.from_codes(codes, observed=[v for v, is_seen in zip(net.variables, seen, strict=True) if is_seen])
 
@@ -132,13 +131,14 @@ def write_evidence(data: Data, path: Location) -> None:
         raise ArgumentError(
             "write_evidence takes concrete Data with at most one batch axis, such as net.encode(labels)."
         )
-    if data._weights:
+    cases = cases_of(data)
+    if cases.likelihoods:
         raise FormatError(
-            f"UAI cannot hold the soft evidence on {listing([data.variables[v] for v in data._weights])}."
+            f"UAI cannot hold the soft evidence on {listing([data.variables[v] for v in cases.likelihoods])}."
         )
-    if data._domain.continuous:
-        raise FormatError(f"UAI cannot hold the continuous {listing(data._domain.continuous)}.")
-    check_codes(data)
+    if cases.domain.continuous:
+        raise FormatError(f"UAI cannot hold the continuous {listing(cases.domain.continuous)}.")
+    check_codes(cases)
     with replacing(_path(path)) as stream:
         stream.write(format_evidence(np.asarray(data.codes)).encode())
 

@@ -17,8 +17,7 @@ from jbn._cpd.table import Table
 from jbn._errors import FormatError, class_text
 from jbn._io.limits import MAX_PARENTS
 from jbn._model.building import Node, check_rows
-from jbn._model.hybrid import discrete_tables
-from jbn._model.network import Network
+from jbn._model.network import Network, parts_of
 from jbn.decision import Decision, InfluenceDiagram, Utility
 
 AnyNode: TypeAlias = Node | Decision | Utility
@@ -59,9 +58,9 @@ def nodes_of(model: object, title: str, kinds: Collection[type] = ()) -> list[An
     if not isinstance(model, Network):
         raise BeyondFormatError(f"{title} cannot hold {class_text(model)}.")
     check_dtype(model, title)
-    tables = discrete_tables(model)
+    tables = parts_of(model)
     # Arithmetic on the pytree may have left rows that are no distribution at all.
-    check_rows(tables._structure, tables._entries)
+    check_rows(tables.structure, tables.entries)
     return [
         Node(v, _cpd(model, v, title, kinds), parents=model.parents(v), states=model.states(v) or None)
         for v in model.variables

@@ -3,10 +3,11 @@
 import jax
 import numpy as np
 
-from jbn._arrays import is_traced
+from jbn._arrays import has_tracers
 from jbn._errors import ArgumentError, FormatError, ModelError
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
+from jbn._model.variables import is_invalid
 from jbn.decision import InfluenceDiagram
 
 
@@ -21,14 +22,14 @@ def networks_in(model: object) -> list[Network | MarkovNetwork]:
 
 def check_parameters(model: object) -> None:
     """Refuse a stack of models, and numbers that an update has made invalid. The caller refuses traced ones."""
-    if is_traced(*jax.tree.leaves(model)):
+    if has_tracers(model):
         return
     for net in networks_in(model):
         if shape := np.shape(jax.tree.leaves(net)[0])[:-1]:
             raise ArgumentError(
                 f"This is a stack of networks of shape {shape}. Take one: jax.tree.map(lambda x: x[i], model)."
             )
-        net._is_invalid  # noqa: B018 (it raises for concrete numbers)
+        is_invalid(net)
     for name, values in model.utilities.items() if isinstance(model, InfluenceDiagram) else ():
         if not np.isfinite(values).all():
             raise ModelError(f"The values of {name!r} must be finite.", variable=name)

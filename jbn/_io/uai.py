@@ -16,8 +16,9 @@ from jbn._model.building import Node
 from jbn._model.domain import Domain, domain
 from jbn._model.labels import MISSING
 from jbn._model.markov import MarkovNetwork, Scopes, from_tables
-from jbn._model.network import Network
+from jbn._model.network import Network, tables_of
 from jbn._model.nodes import network
+from jbn._model.variables import domain_of
 
 _ROUNDING = 5e-5
 """For each entry of a row. A BAYES file whose rows are further from summing to 1 is read as factors."""
@@ -152,8 +153,8 @@ def format_uai(model: object, portable: bool = False) -> Iterator[str]:
     else:
         tables = [numbers_of(node) for node in nodes_of(model, "UAI")]
         assert isinstance(model, Network)
-        kind, scopes = "BAYES", model._structure.families
-    yield f"{kind}\n{len(model.variables)}\n{_line(model._domain.sizes)}{len(scopes)}\n"
+        kind, scopes = "BAYES", tables_of(model).structure.families
+    yield f"{kind}\n{len(model.variables)}\n{_line(domain_of(model).sizes)}{len(scopes)}\n"
     yield from (_line((len(scope), *scope)) for scope in scopes)
     for table in tables:
         yield f"\n{table.size}\n"

@@ -13,8 +13,9 @@ from jbn._arrays import AnyArray, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, Error, EvidenceError, listing
 from jbn._model import frames
 from jbn._model.alignment import aligned_columns
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence
+from jbn._model.data import Encoded, Evidence, cases_of
 from jbn._model.domain import Domain
 from jbn._model.encoding import match_columns
 from jbn._model.labels import Matcher, spellings
@@ -29,7 +30,7 @@ Weights: TypeAlias = Any
 
 
 class Batch(NamedTuple):
-    data: Data
+    data: Cases
     """Its codes are `[rows, variables]`."""
     weights: AnyArray | None
     first_row: int
@@ -39,7 +40,7 @@ class Batch(NamedTuple):
 
 
 def is_stream(data: Observations) -> bool:
-    if isinstance(data, Data | Mapping) or frames.frame_kind(data):
+    if isinstance(data, Encoded | Mapping) or frames.frame_kind(data):
         return False
     if isinstance(data, str | bytes | np.ndarray | jax.Array) or frames.is_series(data):
         as_columns = "Name the columns in a mapping {variable: column}. For a network's positions, use net.from_codes."
@@ -72,8 +73,8 @@ def named_columns(table: Evidence) -> list[tuple[Any, Any]]:
 
 def aligned_table(table: Evidence) -> tuple[Evidence, FrameKind]:
     """The table, with the series of a mapping in one order of rows, and the index of those rows."""
-    if isinstance(table, Data):
-        return table, table._frame_kind
+    if isinstance(table, Encoded):
+        return table, cases_of(table).frame_kind
     table, index = aligned_columns(table) if isinstance(table, Mapping) else (table, index_of(table))
     return table, index or "pandas"
 
@@ -141,7 +142,7 @@ class Reading:
                     weights = self._aligned_weights(self._series.iloc[first : self._rows])
             weights = weights.ravel()
             _check_weights(weights, first)
-        return Batch(data._flat(), weights, first)
+        return Batch(data.flat(), weights, first)
 
     def without_namesake(self, domain: Domain, table: Evidence) -> Evidence:
         """Keep a column of weights such as "w" apart from a variable "W", which its header would also match."""
@@ -176,9 +177,9 @@ class Reading:
 
     def _without_weights(self, table: Evidence) -> Evidence:
         table, self._index = aligned_table(table)
-        if self._column is None and (isinstance(table, Data | Mapping) or frames.frame_kind(table)):
+        if self._column is None and (isinstance(table, Encoded | Mapping) or frames.frame_kind(table)):
             return table
-        if isinstance(table, Data):
+        if isinstance(table, Encoded):
             raise ArgumentError(f"A Data has no column {self._column!r} of weights. Pass the weights as an array.")
         headers, columns = map(list, zip(*named_columns(table) or [(None, None)], strict=True))
         place = find_header(headers, self._column, "the weights")

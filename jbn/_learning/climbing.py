@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._arrays import AnyArray, Host, has_tracers, namespace
 from jbn._cpd.base import tabulate
 from jbn._errors import ArgumentError, FitError
 from jbn._learning import dirichlet, iterative
@@ -28,8 +28,8 @@ from jbn._learning.starts import starts
 from jbn._model.building import splice
 from jbn._model.decomposition import expand
 from jbn._model.expansion import Expansion
-from jbn._model.hybrid import HybridNetwork, as_hybrid, with_regressions
-from jbn._model.network import Network
+from jbn._model.network import Network, parts_of, with_regressions
+from jbn._model.parts import NetworkParts
 from jbn._progress import progress_bar
 from jbn._runtime import processes
 from jbn._runtime.placement import to_device
@@ -55,7 +55,7 @@ def climb(
 ) -> Fit:
     """`expect` gets a model that is zero only where every step's is, and goes through the data."""
     fit = _best_of_starts(found, expect, held, prior, settings)
-    if not settings.restarts and not fit.network._is_traced:
+    if not settings.restarts and not has_tracers(fit.network):
         iterative.warn_of_symmetry(fit.network, found.hidden, held, "Pass a key, for random restarts.")
     return fit
 
@@ -67,24 +67,22 @@ def _best_of_starts(
     prior: Prior | None,
     settings: Settings,
 ) -> Fit:
-    net, (max_steps, tol, key, restarts, path, _) = as_hybrid(found.start), settings
-    tables, layout = net._discrete, net._layout
-    free = free_entries(tables._structure, (*held, *layout.thresholds))
-    alpha = prior_counts(tables._structure, prior) * free
+    net, (max_steps, tol, key, restarts, path, _) = parts_of(found.start), settings
+    layout = net.regressions
+    free = free_entries(net.structure, (*held, *layout.thresholds))
+    alpha = prior_counts(net.structure, prior) * free
     priors = iterative_prior(net, prior, alpha, held, found.sizes, path)
-    own = {v: cpd for v, cpd in tables._own_kinds.items() if v not in held}
-    steps = _Steps(net, partial(expect, _widest(tables, alpha)), alpha, priors, free, held, found, tol)
-    points = starts(
-        key, restarts, net, free & free_entries(tables._structure, own), layout.entries_of(held), found.sizes
-    )
+    own = {v: cpd for v, cpd in net.custom_cpds.items() if v not in held}
+    steps = _Steps(net, partial(expect, _widest(net, alpha)), alpha, priors, free, held, found, tol)
+    points = starts(key, restarts, net, free & free_entries(net.structure, own), layout.entries_of(held), found.sizes)
 
     def network(point: Point) -> Network:
-        discrete = network_of(tables._structure, point.entries, net._dtype, tables._own_kinds | point.own_kinds)
-        return with_regressions(discrete, point.coefficients.astype(net._dtype), layout)
+        discrete = network_of(net.structure, point.entries, net.dtype, net.custom_cpds | point.own_kinds)
+        return with_regressions(discrete, point.coefficients.astype(net.dtype), layout)
 
-    if is_traced(*jax.tree.leaves((net, found.batch, alpha, priors, found.total_weight, key))):
+    if has_tracers(net, found.batch, alpha, priors, found.total_weight, key):
         refuse_tracing(path)
-        stacked = (jnp.stack([jnp.asarray(x, net._dtype) for x in each]) for each in zip(*points, strict=True))
+        stacked = (jnp.stack([jnp.asarray(x, net.dtype) for x in each]) for each in zip(*points, strict=True))
         point, *outcome = steps.traced(tuple(stacked), own, max_steps)
         return Fit(network(point), *outcome)
 
@@ -132,9 +130,9 @@ def _best_run(steps: "_Steps", starts: Iterator["_Run"], settings: Settings, fil
     return best
 
 
-def _widest(start: Network, alpha: AnyArray) -> Expansion:
-    support = (start._entries > 0) | (alpha > 0) | ~free_entries(start._structure, start._own_kinds)
-    return expand(start._structure, support * 0.5, start._dtype)
+def _widest(start: NetworkParts, alpha: AnyArray) -> Expansion:
+    support = (start.entries > 0) | (alpha > 0) | ~free_entries(start.structure, start.custom_cpds)
+    return expand(start.structure, support * 0.5, start.dtype)
 
 
 class _Run(NamedTuple):
@@ -148,7 +146,7 @@ class _Run(NamedTuple):
 class _Steps:
     """The steps of one fit, from any start."""
 
-    net: HybridNetwork
+    net: NetworkParts
     source: Callable[[Point], Iterable[Expected]]
     alpha: AnyArray
     priors: Priors
@@ -165,18 +163,18 @@ class _Steps:
                 f"The stream gave {self.survey.rows:,} rows on one pass and {whole.rows:,} on another. "
                 "It must give the same rows each time that it is started."
             )
-        penalty = log_penalties(self.net._layout, self.priors, point.coefficients)
+        penalty = log_penalties(self.net.regressions, self.priors, point.coefficients)
         return whole._replace(objective=whole.objective + iterative.log_prior(self.alpha, point.entries) + penalty)
 
     def maximize(self, point: Point, now: Expectation) -> Point:
         """A row that no case uses is the given model's. A CPD with no closed form takes a few steps uphill."""
-        structure, given, amounts = self.net._discrete._structure, self.net._discrete._entries, now.counts + self.alpha
+        structure, given, amounts = self.net.structure, self.net.entries, now.counts + self.alpha
         rows, xp, own, tables = structure.rows, namespace(point.entries, amounts), {}, {}
         entries = xp.where(self.free, dirichlet.shares(rows, amounts, given), point.entries).astype(point.entries.dtype)
         for v, cpd in point.own_kinds.items():
             own[v] = fit_own_kind(cpd, amounts[structure.span(v)].reshape(structure.shapes[v]), _INNER_STEPS)
             tables[v] = tabulate(own[v], structure.shapes[v])
-        flat = improved(self.net._layout, now.statistics, self.priors, point.coefficients, _INNER_STEPS)
+        flat = improved(self.net.regressions, now.statistics, self.priors, point.coefficients, _INNER_STEPS)
         flat = jnp.where(jnp.isnan(now.objective), jnp.nan, flat) if xp is jnp else flat
         return Point(rows.normalize(splice(structure, entries, tables, entries.dtype)) if own else entries, own, flat)
 

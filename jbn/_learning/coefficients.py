@@ -24,7 +24,7 @@ def estimated(layout: Regressions, statistics: Statistics, priors: Priors, smoot
     pieces, doubts = [np.zeros(0, np.float32)], list[str]()
     for one in layout:
         found = statistics[one.child]
-        if one.kind.is_threshold:
+        if one.kind.has_discrete_child:
             rows = fit_threshold(one, np.zeros((math.prod(one.shape), one.width)), found, MAX_STEPS)
         elif one.kind is Kind.UNIFORM:
             rows = _ends(layout, one, found)
@@ -49,7 +49,7 @@ def warn_of_rounding(layout: Regressions, statistics: Statistics, flat: AnyArray
     """Far from the origin, a narrow float cannot place a mean to within its scale."""
     if is_traced(flat):
         return
-    for one in (one for one in layout if not one.kind.is_threshold):
+    for one in (one for one in layout if not one.kind.has_discrete_child):
         rows = np.asarray(flat[one.span]).reshape(-1, one.width)
         if one.kind is Kind.UNIFORM:
             sizes, scales = abs(rows).max(1), rows[:, 1] - rows[:, 0]
@@ -70,7 +70,7 @@ def improved(layout: Regressions, statistics: Statistics, priors: Priors, flat: 
     pieces = [flat[:0]]
     for one in layout:
         rows = old = flat[one.span].reshape(-1, one.width)
-        if one.child in statistics and one.kind.is_threshold:
+        if one.child in statistics and one.kind.has_discrete_child:
             rows = fit_threshold(one, old, statistics[one.child], max_steps)
         elif one.child in statistics:
             found, free = statistics[one.child], old[:, -1] != 0

@@ -17,12 +17,14 @@ from jbn._learning.batches import Observations, Weights, batches, empty_data, re
 from jbn._learning.conjugate import Posterior, posterior
 from jbn._learning.layout import States
 from jbn._learning.prior_layout import Prior
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence
+from jbn._model.data import Evidence
 from jbn._model.display import table_text
 from jbn._model.factor import Factor
 from jbn._model.marginals import Marginals
-from jbn._model.network import Network
+from jbn._model.network import Network, tables_of
+from jbn._model.variables import domain_of
 from jbn._runtime.placement import to_device
 
 
@@ -120,7 +122,7 @@ def _check_comparable(models: Sequence[object]) -> None:
 
 def _log_likelihood(net: Network, data: Observations, weights: Weights) -> AnyArray:
     total, rows = np.float64(0), 0
-    for batch in batches(net._structure.domain, data, weights):
+    for batch in batches(tables_of(net).structure.domain, data, weights):
         logs, amounts = log_prob(net, batch.data), batch.weights_or_ones()
         xp = namespace(logs, amounts)
         total, rows = total + (xp.where(amounts > 0, logs, 0) * amounts).sum(), rows + len(amounts)
@@ -176,19 +178,19 @@ class ModelPosterior:
         )
         return table_text(("model", "probability", "log marginal likelihood"), rows, len(self.models))
 
-    def _encode(self, evidence: Evidence) -> Data:
+    def _encode(self, evidence: Evidence) -> Cases:
         return encode(self.models[0]._structure.domain, evidence)
 
     def _networks(self) -> list[Network]:
         return [model if isinstance(model, Network) else model.mean() for model in self.models]
 
-    def _weigh(self, data: Data) -> tuple[jax.Array, jax.Array]:
+    def _weigh(self, data: Cases) -> tuple[jax.Array, jax.Array]:
         """Each candidate's share `[..., models]` given a case, and the log-probability of that case."""
         joint = jnp.stack([log_prob(net, data) for net in self._networks()], -1) + to_device(self.log_probabilities)
         total = jax.nn.logsumexp(joint, -1)
         return jnp.exp(joint - total[..., None]), total
 
-    def _average(self, data: Data, ask: Any) -> tuple[Any, jax.Array]:
+    def _average(self, data: Cases, ask: Any) -> tuple[Any, jax.Array]:
         shares, total = self._weigh(data)
         if not data.shape and not is_traced(total) and total == -np.inf:
             raise impossible(data)
@@ -202,5 +204,5 @@ class ModelPosterior:
 
         mixed = jax.tree.map(mix, *answers)
         if isinstance(mixed, Factor):
-            return Factor.tree_unflatten((mixed._domain, data._frame_kind), [mixed.values]), total
-        return replace(mixed, _frame_kind=data._frame_kind), total
+            return Factor.tree_unflatten((domain_of(mixed), data.frame_kind), [mixed.values]), total
+        return replace(mixed, _frame_kind=data.frame_kind), total

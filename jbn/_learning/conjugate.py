@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._arrays import AnyArray, has_tracers, is_traced, namespace
 from jbn._cpd.continuous import Kind, cpd_of
 from jbn._errors import ArgumentError, ImpossibleEvidenceError, listing
 from jbn._graph.dag import DAG
@@ -22,8 +22,7 @@ from jbn._learning.prior_layout import Prior, check_prior, covers_gaussians, gau
 from jbn._learning.priors import Dirichlet, checked_counts
 from jbn._learning.statistics import Scatter
 from jbn._model.arguments import check_key
-from jbn._model.hybrid import as_hybrid, with_regressions
-from jbn._model.network import Network
+from jbn._model.network import Network, parts_of, with_regressions
 from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
 from jbn._runtime.processes import across_devices
@@ -51,7 +50,7 @@ def posterior(
     check_prior(prior, required=True)
     counter = Counter(model, states)
     uncounted = [v for v, form in counter.structure.forms.items() if not form.countable]
-    own = as_hybrid(model)._discrete._own_kinds if isinstance(model, Network) else ()
+    own = parts_of(model).custom_cpds if isinstance(model, Network) else ()
     _require_conjugate([counter.structure.domain.variables[v] for v in (*uncounted, *own)])
     if data is not None:
         read = counter.add(data, weights, progress).layout
@@ -189,7 +188,7 @@ class Posterior:
         """All the coefficients in the network's dtype, with a warning if that cannot hold them."""
         pieces = [np.zeros(0, self._dtype), *(x.ravel() for x in rows)]
         flat, statistics = namespace(*pieces).concatenate(pieces), {v: x.data for v, x in self._beliefs.items()}
-        if not is_traced(*jax.tree.leaves(statistics)):
+        if not has_tracers(statistics):
             warn_of_rounding(self._layout, statistics, flat, self._dtype)
         return flat.astype(self._dtype)
 

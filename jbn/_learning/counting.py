@@ -16,7 +16,7 @@ from jbn._learning.batches import Batch, Observations, Reading, Weights, empty_d
 from jbn._learning.layout import Layout, States, unobserved_columns
 from jbn._learning.statistics import Scatter, Statistics, added, statistics_of, widened
 from jbn._learning.tallies import count_tables, count_traced
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.network import Network
 from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
@@ -122,7 +122,7 @@ class Counter:
 
     def _tally(self, batch: Batch) -> None:
         """What would be an error for concrete data makes everything NaN for traced data."""
-        weights, traced = batch.weights_or_ones(), batch.data._is_traced or is_traced(batch.weights)
+        weights, traced = batch.weights_or_ones(), batch.data.is_traced or is_traced(batch.weights)
         self._weighed |= traced or bool(weights.any())
         if traced:
             missing = self._missing(batch.data)[1].any(1) & (weights != 0)
@@ -133,19 +133,19 @@ class Counter:
             self.counts = self.counts + counts
         self.statistics = added(self.statistics, statistics_of(self.layout.regressions, batch.data, weights))
 
-    def _missing(self, data: Data) -> tuple[Host, AnyArray]:
+    def _missing(self, data: Cases) -> tuple[Host, AnyArray]:
         """The positions that every row must observe, and where they are missing."""
         required = np.flatnonzero([not self._skip_leaves or bool(below) for below in self.layout.regressions.children])
         return required, ~seen_in(data)[:, required]
 
     def _check(self, batch: Batch) -> None:
         data, names = batch.data, self.layout.domain.by_position
-        if data._weights:
-            soft = listing([names[v] for v in data._weights])
+        if data.likelihoods:
+            soft = listing([names[v] for v in data.likelihoods])
             raise EvidenceError(f"The evidence on {soft} is soft, so it cannot be counted. Use jbn.fit_em.")
-        if absent := sorted(set(range(len(names))) - data._observed):
+        if absent := sorted(set(range(len(names))) - data.with_evidence):
             raise unobserved_columns([names[v] for v in absent], (), "" if self._skip_leaves else self._for_gaps)
-        if data._is_traced or is_traced(batch.weights) or (data._values is None and data.codes.min() >= 0):
+        if data.is_traced or is_traced(batch.weights) or (data.values is None and data.codes.min() >= 0):
             return
         required, missing = self._missing(data)
         if (empty := required[missing.all(0)]).size and len(missing) > 1 and not self.rows:

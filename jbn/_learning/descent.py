@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, Host, is_traced
+from jbn._arrays import AnyArray, Host, has_tracers, is_traced
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import ArgumentError, FitError, listing
 from jbn._exact.posteriors import log_prob
@@ -20,9 +20,9 @@ from jbn._learning.objective import Objective, check_optimizer, step, update, wi
 from jbn._learning.spreading import spread
 from jbn._learning.threads import num_parts, threaded_steps
 from jbn._model.arguments import check_key, tolerance, whole_number
-from jbn._model.data import Data
-from jbn._model.hybrid import HybridNetwork
-from jbn._model.network import Network
+from jbn._model.cases import Cases
+from jbn._model.network import Network, is_hybrid
+from jbn._model.variables import expansion_of
 from jbn._progress import Pace, progress_bar
 from jbn._runtime import processes
 from jbn._runtime.caches import cached_jit
@@ -63,7 +63,7 @@ def descend(
     rows = with_certainties(data, objective.loss), weights
     params = found.start.unconstrain()
     carry = params, optimizer.init(params)
-    if not is_traced(*jax.tree.leaves((objective, rows, key, carry))):
+    if not has_tracers(objective, rows, key, carry):
         facts = iterative.agreed_facts(
             found, "fit_gradient", objective.prior, key, (num_steps, batch_size, objective.fixed), path
         )
@@ -196,8 +196,8 @@ def _draw(sizes: tuple[int, int], key: jax.Array, number: AnyArray) -> jax.Array
     return jax.random.randint(jax.random.fold_in(key, number), sizes[:1], 0, sizes[1])
 
 
-def _no_start(net: Network | None, data: Data, value: AnyArray) -> FitError:
-    suspect = net is not None and (isinstance(net, HybridNetwork) or net._expansion.with_zeros)
+def _no_start(net: Network | None, data: Cases, value: AnyArray) -> FitError:
+    suspect = net is not None and (is_hybrid(net) or expansion_of(net).with_zeros)
     impossible = np.flatnonzero(np.asarray(log_prob(net, data)) == -np.inf).tolist() if net and suspect else []
     cause = f" These rows have probability zero: {listing(impossible)}. Return a loss for each row to leave them out."
     return FitError(f"The loss is {float(value)} before the first step.{cause if impossible else ''}")

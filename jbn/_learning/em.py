@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import jax
 
-from jbn._arrays import is_traced
+from jbn._arrays import has_tracers
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import ArgumentError
 from jbn._graph.dag import DAG
@@ -18,8 +18,7 @@ from jbn._learning.layout import States
 from jbn._learning.prior_layout import Prior, check_prior
 from jbn._model.arguments import restart_count, tolerance, whole_number
 from jbn._model.expansion import Expansion
-from jbn._model.hybrid import as_hybrid
-from jbn._model.network import Network
+from jbn._model.network import Network, parts_of
 from jbn._runtime.processes import across_devices
 
 RESTARTS = 5
@@ -60,11 +59,11 @@ def fit_em(
     found = iterative.survey(net, data, weights, states, progress)
     held, start, budget = (
         iterative.fixed_positions(found.start, fixed),
-        as_hybrid(found.start),
+        parts_of(found.start),
         budget_bytes(memory_budget),
     )
     iterative.check_informed(found, held)
-    if found.batch is None and is_traced(*jax.tree.leaves((found.start, prior, found.total_weight, key))):
+    if found.batch is None and has_tracers(found.start, prior, found.total_weight, key):
         raise ArgumentError("A stream cannot be read inside jit, vmap or grad. Pass one Data.")
 
     def expect(widest: Expansion, point: Point) -> Iterator[Expected]:

@@ -17,9 +17,8 @@ from jbn._learning.inner import fit_own_kind, fit_rows
 from jbn._learning.layout import Layout, States
 from jbn._learning.prior_layout import Prior, check_prior, gaussian_priors, prior_counts
 from jbn._model.building import splice
-from jbn._model.data import Data
-from jbn._model.hybrid import as_hybrid, with_regressions
-from jbn._model.network import Network
+from jbn._model.data import Encoded, cases_of
+from jbn._model.network import Network, parts_of, with_regressions
 from jbn._model.structure import Structure
 from jbn._runtime.float64 import in_float64
 from jbn._runtime.placement import to_device
@@ -54,9 +53,13 @@ def fit(
 
     def fitted(model: DAG | Network, data: Observations, prior: Prior | None, weights: Weights) -> Network:
         counter = Counter(model, states).add(data, weights, progress).finish()
-        return estimate(counter, prior, as_hybrid(model)._discrete._own_kinds if isinstance(model, Network) else {})
+        return estimate(counter, prior, parts_of(model).custom_cpds if isinstance(model, Network) else {})
 
-    if isinstance(data, Data) and len(data._measured) > 1 and (data._is_traced or is_traced(weights)):
+    if (
+        isinstance(data, Encoded)
+        and len((cases := cases_of(data)).maybe_measured) > 1
+        and (cases.is_traced or is_traced(weights))
+    ):
         # A regression's residual sum of squares is a difference, which float32 loses where the signal is strong.
         wide: Network = in_float64(fitted, (model, data, prior, weights), Layout(model, states).dtype)
         return wide

@@ -18,10 +18,10 @@ from jbn._gaussian.closed_form import inexact_cases
 from jbn._gaussian.components import Part, evaluate, rescaled
 from jbn._learning.batches import Batch
 from jbn._learning.statistics import Choices, Scatter, Statistics, added, sums_by
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.decomposition import pull_back
 from jbn._model.expansion import Expansion
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.parts import NetworkParts
 from jbn._model.regressions import Regression, Regressions
 from jbn._model.validity import invalid_cases
 
@@ -75,41 +75,41 @@ def summed(batches: Iterable[Expected], fixed: Container[int]) -> Expectation:
     return Expectation(counts, statistics, objective, left_out, any_possible, rows)
 
 
-def expected(net: HybridNetwork, widest: Expansion, budget: int, point: Point, batch: Batch) -> Expected:
+def expected(net: NetworkParts, widest: Expansion, budget: int, point: Point, batch: Batch) -> Expected:
     """`net` gives the structure, and `widest` the zeros that every step has."""
-    data, weights, structure = batch.data, batch.weights_or_ones(), net._discrete._structure
-    tables = net._expanded(point.entries)
-    if not net._layout.of:
+    data, weights, structure = batch.data, batch.weights_or_ones(), net.structure
+    tables = net.expanded(point.entries)
+    if not net.regressions.of:
         log_probs, slopes = table_gradient(widest, tables.entries, data, weights, budget)
         return Expected(point.entries * pull_back(structure, slopes), {}, _marked(log_probs, data), weights)
     posed = pose(net, data, (), budget)
-    lost = inexact_cases(net._layout, posed.selection.relevant, data, (), True)[0]
+    lost = inexact_cases(net.regressions, posed.selection.relevant, data, (), True)[0]
     scopes = [
         *(scope for block in posed.blocks for scope in block.scopes),
         *((*t.given, t.child) for t in posed.thresholds),
     ]
     question, traced = (
         Question((), (), Need.PROBABILITY, None, budget),
-        is_traced(*point[::2], weights) or data._is_traced,
+        is_traced(*point[::2], weights) or data.is_traced,
     )
     counts, statistics, pieces = 0 * point.entries, Statistics(), []
     for rows in [slice(None)] if traced else chunks(posed.blocks, len(data), "covariances"):
-        chunk = data._rows(rows)
-        found = evaluate(tables, posed.blocks, posed.thresholds, point.coefficients, chunk, "covariances", net._dtype)
+        chunk = data.rows(rows)
+        found = evaluate(tables, posed.blocks, posed.thresholds, point.coefficients, chunk, "covariances", net.dtype)
         log_probs, _, posteriors = weigh(tables, chunk, found, question, list(dict.fromkeys(scopes)), "elimination")
         amounts = namespace(log_probs, weights).where(log_probs == -np.inf, 0, weights[rows])
         if len(point.entries):
-            cases = chunk._discrete({scope: x.T for scope, x in rescaled(found.logs)[0].items()})
+            cases = chunk.discrete({scope: x.T for scope, x in rescaled(found.logs)[0].items()})
             counts = counts + point.entries * pull_back(
                 structure, table_gradient(widest, tables.entries, cases, amounts, budget)[1]
             )
-        more = expected_statistics(net._layout, found.parts, posed.thresholds, posteriors, chunk._values, amounts)
+        more = expected_statistics(net.regressions, found.parts, posed.thresholds, posteriors, chunk.values, amounts)
         statistics = added(statistics, more)
         pieces.append(log_probs)
     return Expected(counts, statistics, _marked(namespace(*pieces).concatenate(pieces), data, lost), weights)
 
 
-def _marked(log_probs: AnyArray, data: Data, lost: AnyArray = False) -> AnyArray:
+def _marked(log_probs: AnyArray, data: Cases, lost: AnyArray = False) -> AnyArray:
     unsound = invalid_cases(data) | lost
     return namespace(log_probs, unsound).where(unsound, np.nan, log_probs)
 

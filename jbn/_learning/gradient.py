@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import jax
 
+from jbn._arrays import has_tracers
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError
 from jbn._gaussian.closed_form import inexact_cases
@@ -22,11 +23,11 @@ from jbn._learning.objective import (
     prior_and_fixed,
 )
 from jbn._learning.prior_layout import Prior, check_prior
-from jbn._model.data import Data
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.cases import Cases
 from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network
+from jbn._model.network import Network, is_hybrid, parts_of
 from jbn._model.validity import check_range
+from jbn._model.variables import dtype_of
 from jbn._runtime.processes import across_devices
 
 if TYPE_CHECKING:
@@ -77,18 +78,18 @@ def fit_gradient(
         iterative.check_informed(found, held)
         require_exact(found.start, found.batch.data, chosen.targets)  # type: ignore[attr-defined]
     objective = Objective(found.start, penalty, found.total_weight, chosen, held)
-    check_range(found.batch.data, found.start._dtype)
+    check_range(found.batch.data, dtype_of(found.start))
     iterative.check_resolution(found.start, found.batch.data)  # rounding may make the fit diverge
     settings = optimizer, num_steps, key, batch_size, tol, progress
     fit = descend(objective, found, *settings, own_loss=loss is not None, checkpoint=checkpoint, budget=memory_budget)
     iterative.check_resolution(fit.network, found.batch.data)
-    if not undirected and not fit.network._is_traced:
+    if not undirected and not has_tracers(fit.network):
         iterative.warn_of_symmetry(fit.network, found.hidden, held, "Start from random tables, or from fit_em's.")
     return fit
 
 
-def require_exact(net: Network, data: Data, targets: tuple[int, ...]) -> None:
+def require_exact(net: Network, data: Cases, targets: tuple[int, ...]) -> None:
     """Inside the compiled loop, a row with no closed form would only be NaN."""
-    if isinstance(net, HybridNetwork) and not data._is_traced:
-        for rows in (data, data._without(targets)):
-            inexact_cases(net._layout, range(len(net.variables)), rows, (), True)
+    if is_hybrid(net) and not data.is_traced:
+        for rows in (data, data.without(targets)):
+            inexact_cases(parts_of(net).regressions, range(len(net.variables)), rows, (), True)

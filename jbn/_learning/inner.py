@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, nan_if
+from jbn._arrays import AnyArray, has_tracers, is_traced, nan_if
 from jbn._cpd.base import CPD, Form, log_table
 from jbn._cpd.continuous import Kind, state_log_probs
 from jbn._derivatives import refusing_derivative
@@ -54,7 +54,7 @@ def _padded(*arrays: AnyArray) -> tuple[AnyArray, ...]:
 
 
 def _in_float64(function: Callable[..., Any], *arguments: Any) -> Any:
-    if is_traced(*jax.tree.leaves(arguments)):
+    if has_tracers(arguments):
         return function(*refusing_derivative(_NO_DERIVATIVE, arguments))
     with jax.core.eval_context(), jax.enable_x64(True):
         return jax.tree.map(np.asarray, function(*arguments))

@@ -21,11 +21,11 @@ from jbn._learning.fingerprints import of_columns, of_model
 from jbn._learning.layout import Layout, States, unobserved_columns
 from jbn._learning.pooling import pooled_survey
 from jbn._learning.starts import column_scatter, column_sizes, starting_coefficients
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.display import is_printable
-from jbn._model.hybrid import HybridNetwork, as_hybrid, with_regressions
-from jbn._model.network import Network
+from jbn._model.network import Network, is_hybrid, parts_of, with_regressions
 from jbn._model.regressions import Regression
+from jbn._model.variables import domain_of
 from jbn._runtime import processes
 from jbn._runtime.serialization import digest
 
@@ -46,7 +46,7 @@ class Fit:
 
     def __repr__(self) -> str:
         if not is_printable(*jax.tree.leaves(self.network)) or not isinstance(self.history, np.ndarray):
-            return f"Fit({self.network._domain!r}, {self.history!r})"
+            return f"Fit({domain_of(self.network)!r}, {self.history!r})"
         outcome = "converged" if self.converged else "not converged"
         left_out = f", {len(self.impossible_rows):,} impossible rows" if len(self.impossible_rows) else ""
         return f"Fit: {outcome} after {len(self.history):,} steps, objective {self.history[-1]:.8g}{left_out}"
@@ -88,7 +88,7 @@ def survey(
             raise ArgumentError("A MarkovNetwork has its states. `states` is for a DAG.")
         graph, states = (
             DAG(dict.fromkeys(model.variables, ())),
-            dict(zip(model.variables, model._domain.states, strict=True)),
+            dict(zip(model.variables, domain_of(model).states, strict=True)),
         )
     layout, reading = Layout(graph, states), Reading(data, weights, progress)
     columns: set[int] = set()
@@ -96,7 +96,7 @@ def survey(
     batch, total, rows, scatter = None, 0.0, 0, None
     for table in reading:
         batch = layout.read(reading, table)
-        columns.update(batch.data._observed)
+        columns.update(batch.data.with_evidence)
         observed.update(observed_in(batch.data))
         total, rows = total + batch.weights_or_ones().sum(), rows + len(batch.data)
         more = column_scatter(batch.data, batch.weights_or_ones())
@@ -128,8 +128,8 @@ def survey(
     return Survey(model, batch, total, rows, columns, observed, sizes, [batch].copy)
 
 
-def _complete_columns(data: Data) -> list[str]:
-    return [] if data._is_traced else [data._domain.by_position[v] for v in np.flatnonzero(seen_in(data).all(0))]
+def _complete_columns(data: Cases) -> list[str]:
+    return [] if data.is_traced else [data.domain.by_position[v] for v in np.flatnonzero(seen_in(data).all(0))]
 
 
 def agreed_facts(
@@ -148,17 +148,17 @@ def agreed_facts(
 
 
 def _columns_in(rows: Any) -> list[str]:
-    return [of_columns(x) for x in jax.tree.leaves(rows, lambda x: isinstance(x, Data)) if isinstance(x, Data)]
+    return [of_columns(x) for x in jax.tree.leaves(rows, lambda x: isinstance(x, Cases)) if isinstance(x, Cases)]
 
 
-def observed_in(data: Data) -> set[int]:
-    if data._is_traced:
-        return data._observed
-    return {*np.flatnonzero(seen_in(data).any(0)).tolist(), *data._weights}
+def observed_in(data: Cases) -> set[int]:
+    if data.is_traced:
+        return data.with_evidence
+    return {*np.flatnonzero(seen_in(data).any(0)).tolist(), *data.likelihoods}
 
 
 def fixed_positions(net: Network, fixed: str | Iterable[str]) -> tuple[int, ...]:
-    positions = tuple(sorted(net._domain.positions(fixed, continuous=True)))
+    positions = tuple(sorted(domain_of(net).positions(fixed, continuous=True)))
     if len(positions) == len(net.variables):
         raise ArgumentError("Every variable is fixed, so there is nothing to fit.")
     return positions
@@ -166,19 +166,19 @@ def fixed_positions(net: Network, fixed: str | Iterable[str]) -> tuple[int, ...]
 
 def check_informed(found: Survey, fixed: Iterable[int]) -> None:
     """Refuse to fit a table that the likelihood does not depend on. Most often, its column is misspelled."""
-    net = as_hybrid(found.start)
-    names, settled = net._domain.by_position, ancestral_set(net._layout.families, found.observed) | set(fixed)
-    settled |= {v for v, shape in enumerate(net._discrete._structure.shapes) if not shape[0]}
+    net = parts_of(found.start)
+    names, settled = net.domain.by_position, ancestral_set(net.regressions.families, found.observed) | set(fixed)
+    settled |= {v for v, shape in enumerate(net.structure.shapes) if not shape[0]}
     if blind := [v for v in range(len(names)) if v not in settled]:
         absent = [names[v] for v in blind if v not in found.columns]
         advice = "No descendant is observed either, so there is nothing to learn. To keep a table, name it in `fixed`."
         raise unobserved_columns(absent, [names[v] for v in blind], advice)
 
 
-def check_resolution(net: Any, data: Data | None = None) -> None:
+def check_resolution(net: Any, data: Cases | None = None) -> None:
     """Warn if the dtype of a network is too coarse for its means, or for the data."""
-    if isinstance(net, HybridNetwork):
-        net._check_resolution(data)
+    if is_hybrid(net):
+        parts_of(net).check_resolution(data)
 
 
 def log_prior(alpha: AnyArray, entries: AnyArray) -> AnyArray:
@@ -205,7 +205,7 @@ def _without_units(one: Regression, rows: Host) -> Host:
     """Coefficients with no units: a weight as a share of its largest, and the others as multiples of the scale."""
     flat = np.abs(rows.reshape(-1, one.width))
     units, inputs = flat.max(0), len(one.inputs)
-    if one.kind.is_threshold:
+    if one.kind.has_discrete_child:
         units[inputs:] = 1
     elif one.kind is Kind.GAUSSIAN and units[-1] > 0:
         units[inputs:] = units[-1]
@@ -215,14 +215,14 @@ def _without_units(one: Regression, rows: Host) -> Host:
 
 def warn_of_symmetry(net: Network, hidden: Iterable[int], fixed: Iterable[int], advice: str) -> None:
     """Two states of a hidden variable that its children do not tell apart are a saddle, which no step leaves."""
-    hybrid, held = as_hybrid(net), set(fixed)
-    layout, structure = hybrid._layout, hybrid._discrete._structure
+    hybrid, held = parts_of(net), set(fixed)
+    layout, structure = hybrid.regressions, hybrid.structure
     for v in hidden:
         children = layout.children[v]
         if held.issuperset(children) or not structure.forms.keys().isdisjoint(children):
             continue
         if v >= len(structure.families):
-            rows = [(layout.of[c], layout.of[c].rows(hybrid._flat)) for c in children]
+            rows = [(layout.of[c], layout.of[c].rows(hybrid.checked_coefficients)) for c in children]
             if not any(x[..., one.inputs.index(layout.column(layout.of[v]))].any() for one, x in rows):
                 name = layout.domain.by_position[v]
                 warn(
@@ -232,9 +232,9 @@ def warn_of_symmetry(net: Network, hidden: Iterable[int], fixed: Iterable[int], 
                 return
             continue
         tables = [
-            np.moveaxis(_without_units(one, one.rows(hybrid._flat)), one.given.index(v), 0)
+            np.moveaxis(_without_units(one, one.rows(hybrid.checked_coefficients)), one.given.index(v), 0)
             if (one := layout.of.get(c))
-            else np.moveaxis(hybrid._tables.tables[c][1], structure.families[c].index(v), 0)
+            else np.moveaxis(hybrid.expansion.tables[c][1], structure.families[c].index(v), 0)
             for c in children
         ]
         effects = np.concatenate([table.reshape(len(table), -1) for table in tables], 1)

@@ -27,16 +27,16 @@ from jbn._learning.column_types import AmbiguousColumns, FewValues, binning_advi
 from jbn._learning.states import StateFinder
 from jbn._model.arguments import require_mapping
 from jbn._model.columns import labels_of, labels_of_each
-from jbn._model.data import Data, Evidence
+from jbn._model.data import Encoded, Evidence, cases_of
 from jbn._model.domain import Domain, domain, mixed_domain
 from jbn._model.encoding import Likelihood, match_columns, match_headers
-from jbn._model.hybrid import as_hybrid
 from jbn._model.labels import state_names
 from jbn._model.markov import MarkovNetwork
 from jbn._model.measurements import has_fractions
-from jbn._model.network import Network
+from jbn._model.network import Network, parts_of
 from jbn._model.regressions import discrete_part, regressions
 from jbn._model.structure import Structure, structure
+from jbn._model.variables import dtype_of
 from jbn._runtime import processes
 
 MAX_CELLS = 2**26
@@ -63,8 +63,8 @@ class Layout:
         if isinstance(model, Network):
             if states is not None:
                 raise ArgumentError("A Network has its states. `states` is for a DAG, such as net.dag.")
-            net = as_hybrid(model)
-            self.structure, self.regressions, self.dtype = net._discrete._structure, net._layout, model._dtype
+            net = parts_of(model)
+            self.structure, self.regressions, self.dtype = net.structure, net.regressions, dtype_of(model)
             return
         if isinstance(model, MarkovNetwork):
             raise ArgumentError(NEEDS_DIRECTION)
@@ -90,10 +90,10 @@ class Layout:
         with reading.locating():
             table = self._learn_states(reading.without_namesake(self.domain, table))
         batch = reading.batch(self.domain, table)
-        if isinstance(table, Mapping) and not is_traced(batch.data._values):
+        if isinstance(table, Mapping) and not is_traced(batch.data.values):
             weights = np.ones(len(batch.data)) if is_traced(batch.weights) else batch.weights_or_ones()
             for name in self._few_values.keys() & table.keys():
-                numbers = np.asarray(batch.data._values)[:, self.domain.column(name)]
+                numbers = np.asarray(batch.data.values)[:, self.domain.column(name)]
                 self._few_values[name].add(name, table[name], numbers, weights)
         return batch
 
@@ -152,11 +152,12 @@ class Layout:
     def _learn_states(self, table: Evidence) -> Evidence:
         """Returns the table, with the columns that have been taken apart left so for the encoder."""
         known, states = self.domain, dict(self._states)
-        if isinstance(table, Data):
-            for name in (name for name in self._finders if name in table._domain and states[name] is not None):
+        if isinstance(table, Encoded):
+            table = cases_of(table)
+            for name in (name for name in self._finders if name in table.domain and states[name] is not None):
                 self._finders[name].declare(table.states(name))
                 states[name] = None if self._is_first and not table.states(name) else self._finders[name].states
-            table = table._only(known)
+            table = table.only(known)
         else:
             is_mapping = isinstance(table, Mapping)
             found = match_headers(known, table.items(), strict=True) if is_mapping else match_columns(known, table)

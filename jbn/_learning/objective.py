@@ -22,12 +22,12 @@ from jbn._learning.estimates import free_entries
 from jbn._learning.gaussian import ColumnSizes
 from jbn._learning.prior_layout import Prior, iterative_prior, prior_counts
 from jbn._learning.starts import column_scatter, column_sizes
-from jbn._model.data import Data, Evidence
-from jbn._model.hybrid import as_hybrid, with_regressions
+from jbn._model.cases import Cases
+from jbn._model.data import Data, Evidence, as_data, cases_of
 from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network
-from jbn._model.targets import domain_of, target_positions
-from jbn._model.validity import check_parameters
+from jbn._model.network import Network, as_network, parts_of
+from jbn._model.targets import directed_domain_of, target_positions
+from jbn._model.variables import check_parameters, domain_of
 from jbn._runtime.caches import cached_jit
 
 if TYPE_CHECKING:
@@ -48,19 +48,19 @@ class RowLoss:
         joint = log_prob(net, data, memory_budget=self.budget)
         if not self.targets:
             return -joint
-        given = log_prob(net, data._without(self.targets), memory_budget=self.budget)
+        given = log_prob(net, cases_of(data).without(self.targets), memory_budget=self.budget)
         return jnp.where(joint == -np.inf, np.inf, given - joint)
 
 
 def choose_loss(
-    net: Network | MarkovNetwork, data: Data, targets: str | Iterable[str] | None, loss: Loss | None, budget: float
+    net: Network | MarkovNetwork, data: Cases, targets: str | Iterable[str] | None, loss: Loss | None, budget: float
 ) -> Loss:
     if loss is not None:
         if targets is not None or not callable(loss):
             raise ArgumentError("loss must be a function of (network, data), and cannot be combined with targets.")
         return loss
-    positions = () if targets is None else target_positions(data._domain, targets, continuous=True)
-    if absent := [data._domain.by_position[v] for v in positions if v not in data._observed]:
+    positions = () if targets is None else target_positions(data.domain, targets, continuous=True)
+    if absent := [data.domain.by_position[v] for v in positions if v not in data.with_evidence]:
         raise EvidenceError(f"The data has no column for the targets {listing(absent)}.")
     return RowLoss(tuple(sorted(positions)), budget_bytes(budget))
 
@@ -81,21 +81,22 @@ class Objective:
         moved = self.net.constrain(params)
         if not self.fixed:
             return moved
-        start, moved = as_hybrid(self.net), as_hybrid(moved)
-        old, new = start._discrete, moved._discrete
-        own = {v: old._own_kinds[v] if v in self.fixed else cpd for v, cpd in new._own_kinds.items()}
-        tables = Network(jnp.where(self._free, new._parameters, old._parameters), new._structure, own)
-        flat = jnp.where(start._layout.entries_of(self.fixed), start._coefficients, moved._coefficients)
-        return with_regressions(tables, flat, start._layout)
+        old, new = parts_of(self.net), parts_of(moved)
+        custom = {v: old.custom_cpds[v] if v in self.fixed else cpd for v, cpd in new.custom_cpds.items()}
+        parameters = jnp.where(self._free, new.parameters, old.parameters)
+        coefficients = jnp.where(old.regressions.entries_of(self.fixed), old.coefficients, new.coefficients)
+        return as_network(replace(new, parameters=parameters, custom_cpds=custom, coefficients=coefficients))
 
-    def __call__(self, params: jax.Array, data: Data, weights: AnyArray | None) -> tuple[jax.Array, jax.Array]:
+    def __call__(self, params: jax.Array, data: Cases, weights: AnyArray | None) -> tuple[jax.Array, jax.Array]:
         """Return the value, and which rows are impossible. `weights` must average 1 over all the data."""
         net = self.network(params)
         value, impossible = self.mean_loss(net, data, weights)
         if self.prior is not None:
-            (alpha, priors), now = self.prior, as_hybrid(net)
-            alpha = jnp.where(self._free & (as_hybrid(self.net)._discrete._entries > 0), alpha, 0)
-            term = iterative.log_prior(alpha, now._discrete._entries) + log_penalties(now._layout, priors, now._flat)
+            (alpha, priors), now = self.prior, parts_of(net)
+            alpha = jnp.where(self._free & (parts_of(self.net).entries > 0), alpha, 0)
+            term = iterative.log_prior(alpha, now.entries) + log_penalties(
+                now.regressions, priors, now.checked_coefficients
+            )
             value = value - term / self.total_weight
         return value.astype(params.dtype), impossible
 
@@ -105,8 +106,13 @@ class Objective:
     def marked_rows(self, rows: Any, marked: jax.Array) -> Host:
         return np.flatnonzero(marked)
 
-    def mean_loss(self, net: Any, data: Data, weights: AnyArray | None) -> tuple[jax.Array, jax.Array]:
-        losses = jnp.asarray(self.loss(net, data))
+    def losses(self, net: Any, data: Any) -> Any:
+        """A user's loss gets its rows as `Data`."""
+        rows: Any = as_data(data) if isinstance(data, Cases) else data
+        return self.loss(net, rows)
+
+    def mean_loss(self, net: Any, data: Cases, weights: AnyArray | None) -> tuple[jax.Array, jax.Array]:
+        losses = jnp.asarray(self.losses(net, data))
         if losses.shape != data.shape and (losses.shape or weights is not None):
             also = "" if weights is not None else ", or one number"
             raise ArgumentError(
@@ -121,8 +127,8 @@ class Objective:
 
     @property
     def _free(self) -> AnyArray:
-        net = as_hybrid(self.net)
-        return free_entries(net._discrete._structure, (*self.fixed, *net._layout.thresholds))
+        net = parts_of(self.net)
+        return free_entries(net.structure, (*self.fixed, *net.regressions.thresholds))
 
 
 def prior_and_fixed(
@@ -134,10 +140,10 @@ def prior_and_fixed(
                 "`prior` and `fixed` are for the tables of a Bayesian network. Put a penalty in `loss`."
             )
         return None, ()
-    held, whole = iterative.fixed_positions(net, fixed), as_hybrid(net)
+    held, whole = iterative.fixed_positions(net, fixed), parts_of(net)
     if prior is None:
         return None, held
-    alpha = prior_counts(whole._discrete._structure, prior)
+    alpha = prior_counts(whole.structure, prior)
     return (alpha, iterative_prior(whole, prior, alpha, held, sizes, checked_path(checkpoint))), held
 
 
@@ -148,7 +154,7 @@ def check_optimizer(optimizer: object) -> None:
 
 @partial(cached_jit, static_argnums=1)
 def step(
-    objective: Objective, optimizer: "GradientTransformation", params: jax.Array, state: Any, data: Data, weights: Any
+    objective: Objective, optimizer: "GradientTransformation", params: jax.Array, state: Any, data: Cases, weights: Any
 ) -> tuple[jax.Array, Any, jax.Array]:
     return update(optimizer, lambda moved: objective(moved, data, weights)[0], params, state)
 
@@ -170,11 +176,11 @@ def update(
     return jnp.asarray(optax.apply_updates(params, updates)), state, value
 
 
-def with_certainties(data: Data, loss: Loss) -> Data:
+def with_certainties(data: Cases, loss: Loss) -> Cases:
     """Mark the complete columns, which cut the graph. A user's loss might hide cells, so it gets no such promise."""
-    if not isinstance(loss, RowLoss) or data._is_traced:
+    if not isinstance(loss, RowLoss) or data.is_traced:
         return data
-    return replace(data, _certain=tuple(np.flatnonzero(seen_in(data).all(0)).tolist()))
+    return replace(data, always_observed=tuple(np.flatnonzero(seen_in(data).all(0)).tolist()))
 
 
 def gradient_step(
@@ -206,7 +212,7 @@ def gradient_step(
     >>> print(np.array(net.constrain(params).table("Cloudy")).round(2))
     [0.25 0.75]
     """
-    domain = net._domain if isinstance(net, MarkovNetwork) else domain_of(net, continuous=True)
+    domain = domain_of(net) if isinstance(net, MarkovNetwork) else directed_domain_of(net, continuous=True)
     check_parameters(net)
     check_optimizer(optimizer)
     if is_stream(batch):

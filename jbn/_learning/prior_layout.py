@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._arrays import AnyArray, has_tracers, namespace
 from jbn._cpd.continuous import Kind
 from jbn._errors import ArgumentError, ModelError, listing
 from jbn._learning.checkpoints import Checkpoint
 from jbn._learning.gaussian import ColumnSizes, NormalInverseGamma
 from jbn._learning.priors import BDeu, Beta, Dirichlet, _Counts
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.parts import NetworkParts
 from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
 
@@ -82,7 +82,7 @@ def gaussian_priors(
 
 
 def iterative_prior(
-    net: HybridNetwork,
+    net: NetworkParts,
     prior: Prior | None,
     alpha: AnyArray,
     held: Container[int],
@@ -93,7 +93,7 @@ def iterative_prior(
 
     In jbn 0.1.0 no prior followed the data. A checkpoint of that version is finished with the prior that it began with.
     """
-    layout = net._layout
+    layout = net.regressions
 
     def laid_out(prior: Prior | None) -> dict[int, NormalInverseGamma]:
         return {v: one for v, one in gaussian_priors(layout, prior).items() if v not in held}
@@ -102,7 +102,7 @@ def iterative_prior(
         return replace(one, mean=0.0) if isinstance(one, NormalInverseGamma) and one._follows_data else one
 
     priors = laid_out(prior)
-    if path and any(one._follows_data for one in priors.values()) and not is_traced(*jax.tree.leaves((alpha, priors))):
+    if path and any(one._follows_data for one in priors.values()) and not has_tracers(alpha, priors):
         given = dict(prior) if isinstance(prior, Mapping) else prior
         earlier = laid_out(jax.tree.map(in_own_units, given, is_leaf=lambda x: isinstance(x, Single)))
         if Checkpoint(path, {"the prior": (alpha, earlier)}).agrees():

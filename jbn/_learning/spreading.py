@@ -15,7 +15,8 @@ from jbn._arrays import AnyArray, Host
 from jbn._errors import ArgumentError
 from jbn._learning.fingerprints import of_columns
 from jbn._learning.objective import Objective
-from jbn._model.data import Data
+from jbn._model.cases import Cases
+from jbn._model.variables import dtype_of
 from jbn._runtime import processes
 from jbn._runtime.mesh import mesh_for, over_rows
 
@@ -46,7 +47,7 @@ class SpreadObjective(Objective):
         mine = np.concatenate([numbers[shard.device][np.asarray(shard.data)] for shard in marked.addressable_shards])
         return np.sort(np.concatenate(processes.gathered("impossible rows", mine))).astype(np.int64)
 
-    def mean_loss(self, net: Any, data: Data, weights: Any) -> tuple[jax.Array, jax.Array]:
+    def mean_loss(self, net: Any, data: Cases, weights: Any) -> tuple[jax.Array, jax.Array]:
         count = self.num_rows if weights.chosen is None else len(weights.chosen)
 
         def one_part(part: Any, shared: Any, _: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -59,7 +60,7 @@ class SpreadObjective(Objective):
         impossible, value = over_rows(self.mesh, one_part, (data, weights._replace(chosen=None)), (net, weights.chosen))
         return value, impossible
 
-    def _own_share(self, net: Any, rows: Data, marks: Marks, chosen: jax.Array) -> jax.Array:
+    def _own_share(self, net: Any, rows: Cases, marks: Marks, chosen: jax.Array) -> jax.Array:
         """What this device's rows add to the mean of a minibatch. One piece nearly always holds them all."""
         places = chosen - marks.numbers[0]
         mine = (places >= 0) & (places < (marks.numbers >= 0).sum())
@@ -71,9 +72,11 @@ class SpreadObjective(Objective):
             at = places[jnp.where(piece < 0, piece[0], piece)]
             amounts = jnp.where(piece < 0, 0, marks.weights[at])
             value = Objective.mean_loss(self, net, jax.tree.map(lambda x: x[at], rows), amounts)[0]
-            return value.astype(net._dtype) * (size / len(chosen))
+            return value.astype(dtype_of(net)) * (size / len(chosen))
 
-        values = lax.map(lambda piece: lax.cond(piece[0] < 0, lambda _: jnp.zeros((), net._dtype), loss, piece), order)
+        values = lax.map(
+            lambda piece: lax.cond(piece[0] < 0, lambda _: jnp.zeros((), dtype_of(net)), loss, piece), order
+        )
         return jnp.sum(values)
 
 
@@ -81,7 +84,7 @@ def spread(objective: Objective, data: Any, weights: Host | None, num_rows: int)
     """Lay concrete rows out on the mesh, if there is one, and if the loss has a number for each row."""
     if (given := mesh_for()) is None:
         return None
-    if not jax.eval_shape(lambda *both: jnp.asarray(objective.loss(*both)), objective.net, data).shape:
+    if not jax.eval_shape(lambda *both: jnp.asarray(objective.losses(*both)), objective.net, data).shape:
         if processes.are_several():
             raise ArgumentError("With several processes, loss must return a number for each row.")
         return None
@@ -91,9 +94,9 @@ def spread(objective: Objective, data: Any, weights: Host | None, num_rows: int)
     counts, sizes = np.array(processes.gathered("row counts", (count, -(-count // local)))).T
     places = np.arange(local * sizes.max())
     real, sources = places < count, np.minimum(places, count - 1)
-    amounts = np.where(real, 1 if weights is None else weights[sources], 0).astype(objective.net._dtype)
+    amounts = np.where(real, 1 if weights is None else weights[sources], 0).astype(dtype_of(objective.net))
     marks = Marks(amounts, np.where(real, places + counts[: processes.rank()].sum(), -1).astype(np.int32))
-    data = jax.tree.map(_common, data, is_leaf=lambda x: isinstance(x, Data))
+    data = jax.tree.map(_common, data, is_leaf=lambda x: isinstance(x, Cases))
     data = jax.tree.map(lambda x: np.asarray(x)[sources].astype(jax.dtypes.canonicalize_dtype(x.dtype)), data)
     sharding, length = NamedSharding(mesh, P("cases")), mesh.size * int(sizes.max())
     rows = jax.tree.map(
@@ -104,8 +107,8 @@ def spread(objective: Objective, data: Any, weights: Host | None, num_rows: int)
 
 def _common(data: Any) -> Any:
     """All processes must compile one program, so a column counts as complete only if it is so in every part."""
-    if not isinstance(data, Data) or not processes.are_several():
+    if not isinstance(data, Cases) or not processes.are_several():
         return data
     processes.require_same({"their columns": of_columns(data)}, "Give each part the same ones, even if empty.")
-    certain = processes.gathered("complete columns", np.array(data._certain, int))
-    return replace(data, _certain=tuple(sorted(set.intersection(*(set(x.tolist()) for x in certain)))))
+    certain = processes.gathered("complete columns", np.array(data.always_observed, int))
+    return replace(data, always_observed=tuple(sorted(set.intersection(*(set(x.tolist()) for x in certain)))))

@@ -10,7 +10,7 @@ import numpy as np
 from jbn._arrays import AnyArray, Host, is_traced, matmul, namespace
 from jbn._cpd.continuous import Kind
 from jbn._cpd.table import strides_of
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.regressions import Regression, Regressions
 
 
@@ -114,14 +114,14 @@ def added(first: Mapping[int, AnyArray], second: Mapping[int, AnyArray]) -> Stat
     return {**first, **{v: first[v].plus(more) if v in first else more for v, more in second.items()}}
 
 
-def statistics_of(layout: Regressions, data: Data, weights: AnyArray) -> Statistics:
+def statistics_of(layout: Regressions, data: Cases, weights: AnyArray) -> Statistics:
     """Of rows in which only a leaf may be missing."""
-    xp, found = namespace(data.codes, data._values, weights), Statistics()
+    xp, found = namespace(data.codes, data.values, weights), Statistics()
     for one in layout:
         scope = _scope(one)
         codes, sizes = xp.asarray(data.codes)[:, np.array(scope, int)], [layout.domain.sizes[v] for v in scope]
-        columns = one.inputs if one.kind.is_threshold else (*one.inputs, layout.column(one))
-        points = xp.asarray(data._values)[:, np.array(columns)]
+        columns = one.inputs if one.kind.has_discrete_child else (*one.inputs, layout.column(one))
+        points = xp.asarray(data.values)[:, np.array(columns)]
         cells = (xp.maximum(codes, 0) * np.array(strides_of(sizes), np.int32)).sum(1)
         amounts = xp.where(xp.isnan(points).any(1) | (codes < 0).any(1), 0, weights)
         if one.kind is Kind.GAUSSIAN:
@@ -146,4 +146,4 @@ def widened(statistics: Statistics, old: Regressions, new: Regressions, places: 
 
 
 def _scope(one: Regression) -> tuple[int, ...]:
-    return (*one.given, one.child) if one.kind.is_threshold else one.given
+    return (*one.given, one.child) if one.kind.has_discrete_child else one.given

@@ -63,22 +63,22 @@ def graph_of_nodes(nodes: Sequence[Node]) -> DAG:
     return dag
 
 
-class Parts(NamedTuple):
-    """The fields of a network."""
+class Tables(NamedTuple):
+    """The fields of a network that has no regressions."""
 
     parameters: jax.Array
     structure: Structure
-    own_kinds: dict[int, CPD]
+    custom_cpds: dict[int, CPD]
 
 
-def assemble(graph: Structure, cpds: Mapping[int, object], base: Parts | None = None) -> Parts:
+def assemble(graph: Structure, cpds: Mapping[int, object], base: Tables | None = None) -> Tables:
     """Check the CPDs of some variables of a graph, and lay them into a flat buffer. `base` supplies the others.
 
     Of traced parameters only the shape can be checked.
     """
     bound = {variable: _bind(graph, variable, cpd) for variable, cpd in cpds.items()}
     forms = {v: form for v, form in (base.structure.forms if base else {}).items() if v not in bound}
-    own = {v: cpd for v, cpd in (base.own_kinds if base else {}).items() if v not in bound}
+    own = {v: cpd for v, cpd in (base.custom_cpds if base else {}).items() if v not in bound}
     alike: dict[Form, Form] = {}  # equal forms share what they cache
     forms |= {v: alike.setdefault(one.form, one.form) for v, one in bound.items() if one.form}
     own |= {v: jax.tree.map(_leaf, one.own_kind) for v, one in bound.items() if one.own_kind is not None}
@@ -112,7 +112,7 @@ def assemble(graph: Structure, cpds: Mapping[int, object], base: Parts | None = 
                 sources[layout.span(v)] = np.arange(*base.structure.offsets[v : v + 2])
             kept = kept[sources] if len(kept) else flat
         flat = namespace(kept).where(given, flat, kept)
-    return Parts(to_device(splice(layout, flat, traced, dtype) if traced else flat), layout, dict(sorted(own.items())))
+    return Tables(to_device(splice(layout, flat, traced, dtype) if traced else flat), layout, dict(sorted(own.items())))
 
 
 def splice(layout: Structure, flat: AnyArray, tables: Mapping[int, AnyArray], dtype: np.dtype[Any]) -> AnyArray:

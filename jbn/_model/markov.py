@@ -20,9 +20,9 @@ from jbn._model.display import table_text
 from jbn._model.domain import Domain, domain
 from jbn._model.expansion import Expansion, with_auxiliaries
 from jbn._model.factor import Factor
-from jbn._model.network import Network
+from jbn._model.network import Network, tables_of
 from jbn._model.structure import Structure
-from jbn._model.variables import OverVariables
+from jbn._model.variables import OverVariables, is_invalid
 from jbn._runtime.caches import cached
 from jbn._runtime.placement import to_device
 
@@ -40,7 +40,7 @@ def markov_network(factors: Iterable[Factor] | Network) -> "MarkovNetwork":
     1       B, C
     """
     if isinstance(factors, Network):
-        families, invalid = factors._structure.families, factors._is_invalid
+        families, invalid = tables_of(factors).structure.families, is_invalid(factors)
         return from_tables(factors._domain, families, [nan_if(invalid, factors.table(v)) for v in factors.variables])
     listed = list(factors) if isinstance(factors, Iterable) else [factors]
     states: dict[str, tuple[str, ...]] = {}

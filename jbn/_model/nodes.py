@@ -5,8 +5,8 @@ from collections.abc import Container, Iterable
 from jbn._cpd.base import CPD, Bound
 from jbn._errors import wrong_kind
 from jbn._model.building import Node, assemble, structure_of
-from jbn._model.hybrid import HybridNetwork, hybrid_network, is_continuous
-from jbn._model.network import Network
+from jbn._model.hybrid_building import hybrid_parts, is_continuous
+from jbn._model.network import Network, as_network, is_hybrid, parts_of, tables_of
 
 
 def network(nodes: Iterable[Node]) -> Network:
@@ -27,24 +27,26 @@ def network(nodes: Iterable[Node]) -> Network:
         raise wrong_kind("network takes a list of Node objects", nodes)
     listed = list(nodes)
     if any(isinstance(node, Node) and is_continuous(node) for node in listed):
-        return hybrid_network(listed)
+        return as_network(hybrid_parts(listed))
     return Network(*assemble(structure_of(listed), {i: node.cpd for i, node in enumerate(listed)}))
 
 
 def with_nodes(net: Network, nodes: Iterable[Node]) -> Network:
     """A node takes the place of the variable of its name, or else goes last."""
     given = {node.name: node for node in nodes}
-    if isinstance(net, HybridNetwork):
-        return hybrid_network(list(({node.name: node for node in net._nodes()} | given).values()))
+    if is_hybrid(net):
+        return as_network(hybrid_parts(list(({node.name: node for node in parts_of(net).nodes()} | given).values())))
     kept = {v: Node(v, CPD(), parents=net.parents(v), states=net.states(v)) for v in net.variables}
     graph = structure_of(list((kept | given).values()))
-    return Network(*assemble(graph, {graph.domain.position(v): node.cpd for v, node in given.items()}, net._parts))
+    return Network(
+        *assemble(graph, {graph.domain.position(v): node.cpd for v, node in given.items()}, parts_of(net).tables)
+    )
 
 
 def tabulated(net: Network, *, keep_compact: bool = False) -> Network:
     """The same distribution with dense tables. One that is too large is refused."""
-    others = [*net._own_kinds, *(() if keep_compact else net._structure.forms)]
-    return net.replace({net.variables[v]: Bound(None, net._dense(v)) for v in others}) if others else net
+    others = [*tables_of(net).custom_cpds, *(() if keep_compact else tables_of(net).structure.forms)]
+    return net.replace({net.variables[v]: Bound(None, tables_of(net).dense(v)) for v in others}) if others else net
 
 
 def fresh_name(wanted: str, *taken: Container[str]) -> str:

@@ -1,4 +1,4 @@
-"""The static part of a hybrid network: where the coefficients of each regression lie in one flat buffer."""
+"""The regressions of a network, which may be none: where the coefficients of each regression lie in one flat buffer."""
 
 import math
 import weakref
@@ -33,7 +33,12 @@ class Regression(NamedTuple):
 
     @property
     def width(self) -> int:
-        return self.predictors * (len(self.inputs) + 1) + (not self.kind.is_threshold)
+        traits = self.kind.traits
+        return self.predictors * (len(self.inputs) + 1) + traits.has_scale + traits.has_bounds
+
+    @property
+    def num_parameters(self) -> int:
+        return math.prod(self.shape) * (self.width - self.kind.traits.predictor_per_state * (len(self.inputs) + 1))
 
     @property
     def span(self) -> slice:
@@ -54,12 +59,14 @@ class Regressions:
 
     def __init__(self, domain: Domain, dag: DAG, kinds: Kinds) -> None:
         self.domain, self.dag, self.kinds = domain, dag, kinds
-        self.families = tuple(domain.positions((*dag.parents(v), v), continuous=True) for v in domain.by_position)
         self.of: dict[int, Regression] = {}
         self.length = 0
         for v, kind in kinds:
             given, inputs = domain.split(self.families[v][:-1])
-            shape, predictors = tuple(domain.sizes[u] for u in given), domain.sizes[v] if kind is Kind.SOFTMAX else 1
+            shape, predictors = (
+                tuple(domain.sizes[u] for u in given),
+                domain.sizes[v] if kind.traits.predictor_per_state else 1,
+            )
             self.of[v] = Regression(kind, v, given, shape, inputs, predictors, self.length)
             self.length = self.of[v].span.stop
 
@@ -85,6 +92,11 @@ class Regressions:
         return f"{self.name(regression)!r}{f' given {given}' * bool(given)}"
 
     @cached_property
+    def families(self) -> tuple[tuple[int, ...], ...]:
+        known = self.domain
+        return tuple(known.positions((*self.dag.parents(v), v), continuous=True) for v in known.by_position)
+
+    @cached_property
     def order(self) -> tuple[int, ...]:
         return self.domain.positions(self.dag.order, continuous=True)
 
@@ -94,13 +106,13 @@ class Regressions:
 
     @cached_property
     def thresholds(self) -> tuple[int, ...]:
-        return tuple(one.child for one in self if one.kind.is_threshold)
+        return tuple(one.child for one in self if one.kind.has_discrete_child)
 
     @cached_property
     def is_scale(self) -> Host:
         marks = np.zeros(self.length, bool)
         for one in self:
-            marks[one.span][one.width - 1 :: one.width] = one.kind is Kind.GAUSSIAN
+            marks[one.span][one.width - 1 :: one.width] = one.kind.traits.has_scale
         return marks
 
     def entries_of(self, variables: Any) -> Host:
@@ -113,7 +125,7 @@ class Regressions:
     @cached_property
     def is_bound(self) -> Host:
         """The ends of the uniforms. The likelihood is not smooth in them, so optimisers leave them alone."""
-        return self.entries_of(one.child for one in self if one.kind is Kind.UNIFORM)
+        return self.entries_of(one.child for one in self if one.kind.traits.has_bounds)
 
     @cached_property
     def _is_upper_end(self) -> Host:

@@ -159,12 +159,12 @@ def unflattened(kind: FrameKind, leaf: object) -> FrameKind:
 
 
 def register_cases(cls: type[T]) -> type[T]:
-    """`jax.tree_util.register_dataclass` for a class with a `_frame_kind`, of which it keeps the index out."""
+    """`jax.tree_util.register_dataclass` for a class with a `frame_kind`, of which it keeps the index out."""
     fields = dataclasses.fields(cls)  # type: ignore[arg-type]
     static = [field.name for field in fields if field.metadata.get("static")]
     dynamic = [field.name for field in fields if field.name not in static]
     get_static, get_children = operator.attrgetter(*static), operator.attrgetter(*dynamic)
-    keys, place = [*map(jax.tree_util.GetAttrKey, dynamic)], static.index("_frame_kind")
+    keys, place = [*map(jax.tree_util.GetAttrKey, dynamic)], [name.lstrip("_") for name in static].index("frame_kind")
 
     def flatten(cases: T) -> tuple[Any, Any]:
         values, children = get_static(cases), get_children(cases)
@@ -177,7 +177,7 @@ def register_cases(cls: type[T]) -> type[T]:
     def unflatten(values: Any, children: Any) -> T:
         cases = object.__new__(cls)
         vars(cases).update(zip((*static, *dynamic), (*values, *children), strict=True))
-        vars(cases)["_frame_kind"] = unflattened(values[place], children[0])
+        vars(cases)[static[place]] = unflattened(values[place], children[0])
         return cases
 
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)

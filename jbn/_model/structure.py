@@ -13,6 +13,7 @@ from jbn._cpd.base import Family, Form
 from jbn._cpd.table import Rows
 from jbn._graph.dag import DAG
 from jbn._model.domain import Domain
+from jbn._model.regressions import Regressions, regressions
 
 _interned: "weakref.WeakValueDictionary[object, Structure]" = weakref.WeakValueDictionary()
 
@@ -60,6 +61,11 @@ class Structure:
             for parent in parents:
                 children[parent].append(child)
         return tuple(map(tuple, children))
+
+    @cached_property
+    def no_regressions(self) -> Regressions:
+        """Those of a network that has only these tables."""
+        return regressions(self.domain, self.dag, ())
 
     def span(self, variable: int) -> slice:
         """Where a variable's table lies in the flat buffer."""

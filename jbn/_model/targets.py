@@ -9,30 +9,30 @@ from jbn._graph.names import spelled_names
 from jbn._model.domain import Domain
 from jbn._model.factor import Factor
 from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network
+from jbn._model.network import Network, tables_of
 
 Model: TypeAlias = Network | MarkovNetwork | Factor
 """A distribution. A factor stands for the one that it is proportional to."""
 
 
-def domain_of(net: object, *, continuous: bool = False) -> Domain:
+def directed_domain_of(net: object, *, continuous: bool = False) -> Domain:
     """For the functions that need a directed model, and as a rule a discrete one."""
     if isinstance(net, MarkovNetwork):
         raise ArgumentError(NEEDS_DIRECTION)
     if not isinstance(net, Network):
         raise wrong_kind("The first argument must be a Network", net)
-    return net._domain if continuous else net._structure.domain
+    return net._domain if continuous else tables_of(net).structure.domain
 
 
-def variables_of(model: Model) -> Domain:
+def checked_domain_of(model: Model) -> Domain:
     if not isinstance(model, Model):
         raise wrong_kind("The first argument must be a Network, a MarkovNetwork or a Factor", model)
     return model._domain
 
 
-def discrete_variables_of(model: Model) -> Domain:
+def discrete_domain_of(model: Model) -> Domain:
     """For the functions that take any distribution with no continuous variable."""
-    return domain_of(model) if isinstance(model, Network) else variables_of(model)
+    return directed_domain_of(model) if isinstance(model, Network) else checked_domain_of(model)
 
 
 def target_positions(domain: Domain, targets: str | Iterable[str] | None, *, continuous: bool = False) -> Scope:

@@ -1,18 +1,20 @@
 """What every kind of network offers about its variables."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jbn._arrays import float_dtype, is_traced
-from jbn._errors import ArgumentError
+from jbn._arrays import AnyArray, float_dtype, has_tracers
 from jbn._graph.names import spelled
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode, from_codes
-from jbn._model.data import Data, Evidence, place
+from jbn._model.data import Data, Evidence, cases_of, place
 from jbn._model.domain import Domain
+from jbn._model.expansion import Expansion
+from jbn._model.parts import unstacked
 
 
 class OverVariables:
@@ -43,7 +45,7 @@ class OverVariables:
         >>> jbn.examples.sprinkler().encode({"Rain": ["1", None, "0"]}).codes.tolist()
         [[-1, -1, 1, -1], [-1, -1, -1, -1], [-1, -1, 0, -1]]
         """
-        return place(encode(self._domain, labels))
+        return self._checked(place(encode(self._domain, labels)))
 
     def from_codes(
         self, codes: ArrayLike | None, values: ArrayLike | None = None, *, observed: str | Iterable[str] | None = None
@@ -53,21 +55,65 @@ class OverVariables:
         `values` is `float[..., continuous variables]`, with NaN. Either may be None, for nothing observed.
         `observed` promises that only these variables are, which lets traced inference prune.
         """
-        return place(from_codes(self._domain, codes, values, observed))
+        return self._checked(place(from_codes(self._domain, codes, values, observed)))
+
+    def _checked(self, data: Data) -> Data:
+        self._check_data(cases_of(data))
+        return data
+
+    def _check_data(self, data: Cases) -> None:
+        """Warn of evidence that this model's dtype cannot resolve."""
 
     @property
-    def _single(self) -> jax.Array:
-        """The parameters, provided that they are those of one network and not of a stack."""
-        if self._parameters.ndim != 1:
-            raise ArgumentError(
-                f"This is a stack of networks of shape {self._parameters.shape[:-1]}. Map over it with jax.vmap."
-            )
-        return self._parameters
-
-    @property
-    def _is_traced(self) -> bool:
-        return is_traced(self._parameters)
+    def _single(self) -> AnyArray:
+        return unstacked(self._parameters)
 
     @property
     def _dtype(self) -> np.dtype[Any]:
         return float_dtype(self._parameters.dtype)
+
+
+class _HasDomain(Protocol):
+    @property
+    def _domain(self) -> Domain: ...
+
+
+class _HasDtype(Protocol):
+    @property
+    def _dtype(self) -> np.dtype[Any]: ...
+
+
+class _HasParameters(Protocol):
+    @property
+    def _is_invalid(self) -> AnyArray: ...
+
+
+class _HasExpansion(Protocol):
+    @property
+    def _expansion(self) -> Expansion: ...
+
+
+def domain_of(holder: _HasDomain) -> Domain:
+    """The variables and states of a model, of data or of a result."""
+    return holder._domain
+
+
+def dtype_of(model: _HasDtype) -> np.dtype[Any]:
+    """The float type of a model's results."""
+    return model._dtype
+
+
+def is_invalid(model: _HasParameters) -> AnyArray:
+    """Under a trace, whether some parameter is invalid. A concrete one raises `ModelError` instead."""
+    return model._is_invalid
+
+
+def check_parameters(model: _HasParameters) -> None:
+    """Refuse a concrete model whose parameters are invalid, before a compiled function can turn that into NaN."""
+    if not has_tracers(model):
+        is_invalid(model)
+
+
+def expansion_of(model: _HasExpansion) -> Expansion:
+    """A discrete model as inference sees it. A hybrid network is refused."""
+    return model._expansion

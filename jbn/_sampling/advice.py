@@ -9,9 +9,10 @@ from jbn._arrays import AnyArray, is_traced
 from jbn._errors import AccuracyWarning, ArgumentError, IntractableError, SamplingError, listing, warn
 from jbn._exact.answers import impossible, unnormalized
 from jbn._exact.question import Need, ask
-from jbn._model.data import Data
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.cases import Cases
+from jbn._model.network import is_hybrid, parts_of
 from jbn._model.targets import Model
+from jbn._model.variables import expansion_of
 from jbn._sampling.posterior import approximate_methods, exact_draws_fit, plan_or_refuse
 from jbn._sampling.reliability import shortfall
 from jbn._sampling.request import count_that_fits
@@ -26,21 +27,21 @@ class Call(NamedTuple):
 
     method: str
     net: Model
-    data: Data
+    data: Cases
     memory_budget: float
 
     def alternatives(self, *, without: tuple[str, ...] = ()) -> str:
         """The other methods to try on this model and evidence, with "or" between them."""
-        if isinstance(self.net, HybridNetwork):
+        if is_hybrid(self.net):
             return "likelihood_weighting" if self.method == "gibbs" else "gibbs"
-        tables = self.net._expansion
+        tables = expansion_of(self.net)
         names = [name for name in approximate_methods(tables) if name not in (self.method, *without)]
         if self.method != "posterior_sampling" and exact_draws_fit(tables, self.data, self.memory_budget):
             names = [*(name for name in names if name == "importance_sampling"), "posterior_sampling"]
         return " or ".join(names)
 
     def require_direction(self) -> None:
-        if self.net._expansion.pinned and self.method not in ("posterior_sampling", "gibbs"):
+        if expansion_of(self.net).pinned and self.method not in ("posterior_sampling", "gibbs"):
             raise ArgumentError(
                 f"{self.method} needs the directed edges of a Bayesian network, and a {type(self.net).__name__} has "
                 f"none. Use {self.alternatives()}."
@@ -53,12 +54,12 @@ class Call(NamedTuple):
             return count_that_fits(net, (), num_samples, budget, cases=math.prod(data.shape))
         except IntractableError as error:
             refusal, method = error, self.method
-        if isinstance(net, HybridNetwork):
-            if net._is_traced or data._is_traced:
+        if is_hybrid(net):
+            if parts_of(net).is_traced or data.is_traced:
                 raise refusal
             method = "likelihood_weighting"
-        elif method == "posterior_sampling" and not exact_draws_fit(net._expansion, data, budget):
-            plan_or_refuse(net._expansion, data, budget)  # fewer draws would be refused too
+        elif method == "posterior_sampling" and not exact_draws_fit(expansion_of(net), data, budget):
+            plan_or_refuse(expansion_of(net), data, budget)  # fewer draws would be refused too
         raise IntractableError(
             f"{refusal} jbn.estimate with method={method!r} gives marginals from any number in constant memory."
         )
@@ -68,9 +69,9 @@ class Call(NamedTuple):
         observed = listing(self.data.observed)
         wanted = f"sample that agrees with the evidence on {observed}" if observed else "state of positive probability"
         problem = f"{self.method} found no {wanted}."
-        question = ask(self.data._domain, Need.PROBABILITY, None, self.memory_budget)._replace(may_slice=False)
+        question = ask(self.data.domain, Need.PROBABILITY, None, self.memory_budget)._replace(may_slice=False)
         try:
-            if unnormalized(self.net._expansion, self.data, question, "elimination").log_evidence == -np.inf:
+            if unnormalized(expansion_of(self.net), self.data, question, "elimination").log_evidence == -np.inf:
                 return SamplingError(f"{problem} {impossible(self.data)}")
             cause = "There is one, but it is too rare for this method."
         except IntractableError:
@@ -95,7 +96,7 @@ class Call(NamedTuple):
 
     def warn_of_chains(self, r_hat: AnyArray, few_starts: Any = False) -> bool:
         """Warn if the chains disagree, or could not have shown that they do. Return whether that was so."""
-        names = self.data._domain.names
+        names = self.data.domain.names
         worst = np.nan_to_num(np.asarray(r_hat), nan=0, posinf=np.inf).reshape(-1, len(names)).max(0, initial=0)
         if unmixed := [names[v] for v in np.argsort(-worst, kind="stable") if worst[v] > MAX_R_HAT]:
             remedy = (

@@ -12,8 +12,9 @@ from jbn._model.data import Evidence
 from jbn._model.factor import Factor
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
-from jbn._model.targets import domain_of
+from jbn._model.targets import directed_domain_of
 from jbn._model.validity import invalid_cases
+from jbn._model.variables import domain_of
 from jbn._runtime.placement import to_device
 
 
@@ -29,7 +30,7 @@ def blanket_posterior(net: Network | MarkovNetwork, variable: str, evidence: Evi
     0     0.185185
     1     0.814815
     """
-    domain = net._domain if isinstance(net, MarkovNetwork) else domain_of(net)
+    domain = domain_of(net) if isinstance(net, MarkovNetwork) else directed_domain_of(net)
     v, data = domain.position(variable), encode(domain, evidence)
     blanket = sorted(
         domain.positions((net.graph if isinstance(net, MarkovNetwork) else net.dag).markov_blanket(variable))
@@ -41,10 +42,12 @@ def blanket_posterior(net: Network | MarkovNetwork, variable: str, evidence: Evi
             f"The Markov blanket of {variable!r} must be observed in every case, and {listing(names)} is not. "
             "To sum over what is unobserved, use query."
         )
-    local = data._without(tuple(set(range(len(domain.variables))).difference(blanket)))
-    own = data._with_weights_of([v])
-    local = replace(local, _weights=own._weights, _logged=own._logged, _certain=local._coded)
+    local = data.without(tuple(set(range(len(domain.variables))).difference(blanket)))
+    own = data.with_likelihoods_of([v])
+    local = replace(
+        local, likelihoods=own.likelihoods, in_log_space=own.in_log_space, always_observed=local.maybe_observed
+    )
     found: Factor = query(net, variable, local, check_evidence=False)
     unusable = (codes < 0).any(-1) | invalid_cases(data)
     xp = namespace(found.values, unusable)
-    return found._with(found._domain, to_device(xp.where(unusable[..., None], np.nan, found.values)))
+    return found._with(domain_of(found), to_device(xp.where(unusable[..., None], np.nan, found.values)))

@@ -13,10 +13,11 @@ from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError
 from jbn._model.arguments import MAX_COUNT, check_key, whole_number
 from jbn._model.conversion import encode
-from jbn._model.data import Evidence
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.data import Evidence, as_data
+from jbn._model.network import is_hybrid, parts_of
 from jbn._model.targets import Model as Distribution
-from jbn._model.targets import variables_of
+from jbn._model.targets import checked_domain_of
+from jbn._model.variables import dtype_of, expansion_of
 from jbn._runtime.caches import cached_jit
 from jbn._runtime.placement import to_device
 from jbn._sampling import tally
@@ -62,20 +63,22 @@ def gibbs(
     0.32 True
     """
     check_key(key)
-    data = without_offsets(encode(domain := variables_of(net), evidence))[0]
+    data = without_offsets(encode(domain := checked_domain_of(net), evidence))[0]
     call = Call("gibbs", net, data, memory_budget)
     count = call.count_to_keep(num_samples)
     run = chain_settings(count, num_chains, warmup, thin)
     if run.warmup + run.thin * run.length > MAX_COUNT:
         raise ArgumentError(f"A chain can make at most {MAX_COUNT:,} sweeps. Lower thin or warmup.")
-    if isinstance(net, HybridNetwork):
+    if is_hybrid(net):
         lengths = count, run.chains, max(run.length, MIN_LENGTH), run.length, run.warmup, run.thin
-        samples = with_rows_of(data, chain_samples(key, walk_of(net), seen_of(net, data), domain, *lengths))
-        check_resolution(net, data, samples.data._values)
+        samples = with_rows_of(
+            data, chain_samples(key, walk_of(parts_of(net)), seen_of(parts_of(net), data), domain, *lengths)
+        )
+        check_resolution(parts_of(net), data, samples.data.values)
         if not is_traced(samples.ok):
             require_draws("gibbs", data, np.exp(samples.log_weights[..., 0]))
         return _checked(call, samples)
-    tables = net._expansion
+    tables = expansion_of(net)
     model, cases = ingredients("gibbs", tables, data, memory_budget)
     job = partial(Job, _one_case, count, run.chains, run.length, tables.structure.domain.code_dtype)
     shared = schedule_of(tables), model, np.int32(run.warmup), np.int32(run.thin)
@@ -85,9 +88,9 @@ def gibbs(
     if data.shape and not is_traced(found[-1]) and np.any(found[-1]):
         found = over_cases(job(True), key, shared, cases, data.shape, draws)
     codes, log_weights, ess, ok, nan, r_hat, scarce = found
-    drawn, allowed = complete_cases(domain, codes, data._frame_kind), to_device(cases.log_likelihoods > -np.inf)
+    drawn, allowed = complete_cases(domain, codes, data.frame_kind), to_device(cases.log_likelihoods > -np.inf)
     ess = nan_if(namespace(cases.log_likelihoods).isnan(cases.log_likelihoods).any(-1), ess)
-    samples = Samples(drawn, log_weights, ess, ok, nan, nan, allowed, None, r_hat, run.length)
+    samples = Samples(as_data(drawn), log_weights, ess, ok, nan, nan, allowed, None, r_hat, run.length)
     if not is_traced(ok) and not data.shape and log_weights[0] < 0:
         raise call.no_sample()
     return _checked(call, samples, scarce & (log_weights[..., 0] == 0))
@@ -96,7 +99,7 @@ def gibbs(
 def _checked(call: Call, samples: Samples, few_starts: AnyArray = False) -> Samples:
     """The samples with their final `ok`, after at most one warning."""
     count, least = samples.log_weights.shape[-1], least_drawn(call.data, samples.data.codes)
-    ok, warned = resolved(samples.ok, "gibbs", call.data, least, call.net._dtype)
+    ok, warned = resolved(samples.ok, "gibbs", call.data, least, dtype_of(call.net))
     if not (is_traced(ok) or warned or call.warn_of_chains(samples.r_hat, few_starts)) and count >= MIN_DRAWS_TO_WARN:
         call.warn_of_weights(ok, samples.ess, count)
     return replace(samples, ok=ok)

@@ -10,9 +10,10 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced
 from jbn._errors import ArgumentError, SamplingError, listing
 from jbn._model import resolution
-from jbn._model.data import Data
+from jbn._model.cases import Cases
+from jbn._model.data import as_data, cases_of
 from jbn._model.domain import Domain
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.parts import NetworkParts
 from jbn._model.validity import check_range
 from jbn._runtime.caches import cached_jit
 from jbn._sampling.ancestral import tile_size
@@ -27,36 +28,36 @@ STEP_DRAWS = 8
 _DRAWS_CHECKED = 256
 
 
-def as_cases(domain: Domain, walk: Walk, states: jax.Array) -> Data:
+def as_cases(domain: Domain, walk: Walk, states: jax.Array) -> Cases:
     """Complete cases from `states[..., variables]`."""
     data = complete_cases(domain, states[..., : len(domain.variables)])
     if not domain.continuous:
         return data
-    return replace(data, _values=states[..., walk.first_value :], _measured=tuple(range(len(domain.continuous))))
+    return replace(data, values=states[..., walk.first_value :], maybe_measured=tuple(range(len(domain.continuous))))
 
 
-def weighted_samples(key: jax.Array, net: HybridNetwork, data: Data, count: int) -> Samples:
-    check_range(data, net._dtype)
-    walk, job = walk_of(net), Job(_one_case, net._domain, count)
+def weighted_samples(key: jax.Array, net: NetworkParts, data: Cases, count: int) -> Samples:
+    check_range(data, net.dtype)
+    walk, job = walk_of(net), Job(_one_case, net.domain, count)
     draws = count * STEP_DRAWS * len(walk.steps)
     found: Samples = over_cases(job, key, walk, seen_of(net, data), data.shape, draws)
     found = with_rows_of(data, found)
-    check_resolution(net, data, found.data._values)
-    if not (net._is_traced or data._is_traced):
+    check_resolution(net, data, found.data.values)
+    if not (net.is_traced or data.is_traced):
         return found
     # Invalid parameters or evidence make the weights NaN, and the draws must not look ordinary either.
-    invalid, drawn = jnp.isnan(found.log_weights)[..., None], found.data
-    values = None if drawn._values is None else jnp.where(invalid, np.nan, drawn._values)
-    return replace(found, data=replace(drawn, codes=jnp.where(invalid, -1, drawn.codes), _values=values))
+    invalid, drawn = jnp.isnan(found.log_weights)[..., None], cases_of(found.data)
+    values = None if drawn.values is None else jnp.where(invalid, np.nan, drawn.values)
+    return replace(found, data=as_data(replace(drawn, codes=jnp.where(invalid, -1, drawn.codes), values=values)))
 
 
-def check_resolution(net: HybridNetwork, evidence: Data, values: AnyArray) -> None:
+def check_resolution(net: NetworkParts, evidence: Cases, values: AnyArray) -> None:
     """Warn if the dtype is too coarse for `values[..., draws, variables]`, or if they are traced, for the evidence."""
     if values is None or is_traced(values):
-        net._check_resolution(evidence)
+        net.check_resolution(evidence)
     else:
         some = np.asarray(values)[..., :: -(-values.shape[-2] // _DRAWS_CHECKED), :]
-        resolution.check_values(net._layout, net._value_limits, some, net._dtype)
+        resolution.check_values(net.regressions, net.value_limits, some, net.dtype)
 
 
 def require_hybrid_method(method: str, others: str) -> None:
@@ -64,7 +65,7 @@ def require_hybrid_method(method: str, others: str) -> None:
         raise ArgumentError(f"{method} is for discrete networks here. With continuous variables, use {others}.")
 
 
-def require_draws(method: str, data: Data, ess: Any) -> None:
+def require_draws(method: str, data: Cases, ess: Any) -> None:
     if not is_traced(ess) and not data.shape and not ess > 0:
         raise SamplingError(
             f"{method} found no sample that agrees with the evidence on {listing(data.observed)}. It may be impossible "
@@ -76,7 +77,7 @@ def require_draws(method: str, data: Data, ess: Any) -> None:
 def _one_case(domain: Domain, count: int, key: jax.Array, walk: Walk, seen: Seen) -> Any:
     size, draws = min(tile_size(len(walk.steps)), count), STEP_DRAWS * len(walk.steps)
     drawn, logs, masses = over_tiles(Job(_one_tile, domain, size), (key, walk, seen), count, size, draws)
-    return Samples(drawn, *_weighed(seen, logs, masses))
+    return Samples(as_data(drawn), *_weighed(seen, logs, masses))
 
 
 def _one_tile(domain: Domain, size: int, shared: Any, index: jax.Array) -> Any:

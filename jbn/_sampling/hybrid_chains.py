@@ -16,6 +16,7 @@ from jax import lax
 
 from jbn._arrays import nan_if
 from jbn._cpd.continuous import Kind
+from jbn._model.data import as_data
 from jbn._model.domain import Domain
 from jbn._runtime.caches import cached_jit
 from jbn._sampling import tally
@@ -85,7 +86,7 @@ def _one_case(
     ess = jnp.where(found, ess * (count / (chains * made)), 0)
     ess = nan_if(is_unsound(walk, seen), ess)
     ok = chains_suffice(r_hat, ess)
-    return Samples(drawn, log_weights, ess, ok, nan, nan, seen.log_likelihoods > -np.inf, None, r_hat, length)
+    return Samples(as_data(drawn), log_weights, ess, ok, nan, nan, seen.log_likelihoods > -np.inf, None, r_hat, length)
 
 
 def _start(key: jax.Array, walk: Walk, seen: Seen, chains: int) -> tuple[jax.Array, jax.Array]:

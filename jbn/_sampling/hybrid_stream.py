@@ -12,9 +12,9 @@ from jax import lax
 
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._errors import ArgumentError
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.densities import Moments
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.parts import NetworkParts
 from jbn._model.targets import target_positions
 from jbn._model.validity import check_range
 from jbn._progress import progress_bar
@@ -85,13 +85,13 @@ class _Sums(NamedTuple):
         return Moments(mean, variance), Moments(*(np.sqrt(np.maximum(x, 0)) / total for x in spreads))
 
 
-def streamed(key: jax.Array, net: HybridNetwork, data: Data, count: int, targets: Any, progress: bool) -> Estimate:
+def streamed(key: jax.Array, net: NetworkParts, data: Cases, count: int, targets: Any, progress: bool) -> Estimate:
     """Each worker sums a chunk at a time, and the chunks are added in order, in float64."""
-    if is_traced(key) or net._is_traced or data._is_traced:
+    if is_traced(key) or net.is_traced or data.is_traced:
         raise ArgumentError("estimate cannot be traced on a hybrid network. Use likelihood_weighting(...).marginals().")
-    check_range(data, net._dtype)
-    chosen = target_positions(net._domain, targets, continuous=True)
-    (positions, columns), asked = net._domain.split(chosen), net._domain.select(chosen)
+    check_range(data, net.dtype)
+    chosen = target_positions(net.domain, targets, continuous=True)
+    (positions, columns), asked = net.domain.split(chosen), net.domain.select(chosen)
     with jax.core.eval_context(), np.errstate(all="ignore"), progress_bar(progress, transient=True) as bar:
         walk, seen, task = walk_of(net), seen_of(net, data), bar.add_task("Samples", total=count)
         size, draws = tile_size(len(walk.steps)), STEP_DRAWS * len(walk.steps) * max(math.prod(data.shape), 1)
@@ -111,15 +111,15 @@ def streamed(key: jax.Array, net: HybridNetwork, data: Data, count: int, targets
         check_resolution(net, data, total.largest[..., None, :])
         ess, (p, variances) = np.nan_to_num(total.states.ess), total.states.estimate()
         require_draws("likelihood_weighting", data, ess)
-        allowed = np.asarray(seen.log_likelihoods)[..., net._domain.state_positions(positions)] > -np.inf
+        allowed = np.asarray(seen.log_likelihoods)[..., net.domain.state_positions(positions)] > -np.inf
         errors = tally.standard_errors(variances, ess[..., None], tally.uncertain_cells(allowed, asked.sizes))
         ok = np.asarray(weights_suffice(total.states, count))
         numbers = p, errors, ess, total.states.log_mean(count), total.moments() if columns else (None, None)
     p, errors, ess, (log_evidence, error), (moments, spreads) = jax.tree.map(
-        lambda x: to_device(np.asarray(x, net._dtype)), numbers
+        lambda x: to_device(np.asarray(x, net.dtype)), numbers
     )
     diagnostics = error, ess, to_device(ok), np.full(data.shape, count), None, None, spreads
-    return Estimate(p, log_evidence, asked, data._frame_kind, errors, *diagnostics, _continuous=moments)
+    return Estimate(p, log_evidence, asked, data.frame_kind, errors, *diagnostics, _continuous=moments)
 
 
 def _chunk(num_cells: int, shared: Any, piece: tuple[jax.Array, jax.Array]) -> Any:

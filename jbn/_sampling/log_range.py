@@ -7,7 +7,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._errors import AccuracyWarning, listing, warn
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._runtime.placement import to_device
 
 _LARGEST_PEAK = 100
@@ -16,16 +16,16 @@ _LOG_TOLERANCE = 1e-3
 """The largest rounding error of a draw's log weight that passes without a warning."""
 
 
-def without_offsets(data: Data) -> tuple[Data, AnyArray]:
+def without_offsets(data: Cases) -> tuple[Cases, AnyArray]:
     """Move the largest log-weight of each variable to 0 if it is far from there. Also return the sum taken out."""
-    if not data._logged:
+    if not data.in_log_space:
         return data, None
-    weights, total = dict(data._weights), 0.0
-    for v in data._logged:
-        peak = (logs := data._log_weights(v)).max(-1)
+    weights, total = dict(data.likelihoods), 0.0
+    for v in data.in_log_space:
+        peak = (logs := data.log_likelihood(v)).max(-1)
         offset = namespace(peak).where((abs(peak) > _LARGEST_PEAK) & (abs(peak) < np.inf), peak, 0)
         weights[v], total = logs - offset[..., None], total + offset
-    return replace(data, _weights=weights), total
+    return replace(data, likelihoods=weights), total
 
 
 def with_offset(log_evidence: AnyArray, offset: AnyArray) -> AnyArray:
@@ -34,37 +34,37 @@ def with_offset(log_evidence: AnyArray, offset: AnyArray) -> AnyArray:
     return to_device(namespace(log_evidence, offset).add(log_evidence, offset).astype(log_evidence.dtype))
 
 
-def least_drawn(data: Data, codes: AnyArray) -> AnyArray:
+def least_drawn(data: Cases, codes: AnyArray) -> AnyArray:
     """For each case, the least log-weight of any state in `codes[..., draws, variables]`."""
-    xp = namespace(codes, *data._weights.values())
+    xp = namespace(codes, *data.likelihoods.values())
     least: AnyArray = xp.zeros(data.shape)
-    for v in data._logged:
+    for v in data.in_log_space:
         drawn = xp.asarray(codes)[..., v].astype(np.int32)
-        logs = xp.take_along_axis(xp.asarray(data._log_weights(v)), xp.maximum(drawn, 0), -1)
+        logs = xp.take_along_axis(xp.asarray(data.log_likelihood(v)), xp.maximum(drawn, 0), -1)
         least = xp.minimum(least, xp.where(drawn < 0, 0, logs).min(-1))
     return least
 
 
 def resolved(
-    ok: AnyArray, method: str, data: Data, log_size: AnyArray, dtype: np.dtype[Any], limit: float | None = None
+    ok: AnyArray, method: str, data: Cases, log_size: AnyArray, dtype: np.dtype[Any], limit: float | None = None
 ) -> tuple[AnyArray, bool]:
     """Clear `ok` where the answer rests on a state that trails by more than `limit`. Also return whether that warned.
 
     `log_size` is that of the evidence. A trailing state is harmless unless it is needed, which makes that size as low.
     """
-    if not data._logged:
+    if not data.in_log_space:
         return ok, False
     limit = limit or _LOG_TOLERANCE / float(np.finfo(dtype).eps)
-    xp, needed = namespace(ok, log_size, *data._weights.values()), {}
+    xp, needed = namespace(ok, log_size, *data.likelihoods.values()), {}
     log_size = xp.asarray(log_size)
-    for v in data._logged:
-        logs = data._log_weights(v)
+    for v in data.in_log_space:
+        logs = data.log_likelihood(v)
         trailing = (logs > -np.inf) & (logs < logs.max(-1, keepdims=True) - limit)
         needed[v] = (trailing & (log_size[..., None] < logs / 2)).any(-1) & (log_size > -np.inf)
     lost = xp.stack(list(needed.values())).any(0)
     warned = not is_traced(lost) and bool(lost.any())
     if warned:
-        names = [data._domain.variables[v] for v, cases in needed.items() if cases.any()]
+        names = [data.domain.variables[v] for v, cases in needed.items() if cases.any()]
         warn(
             f"The answers of {method} cannot be trusted: the evidence needs a state whose log-weight trails by over "
             f"{limit:,.0f}, which is beyond its precision. In the log_weights of {listing(names, 5)}, give -inf to the "

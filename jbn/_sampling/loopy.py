@@ -19,7 +19,8 @@ from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.marginals import Marginals
 from jbn._model.row_index import register_cases
-from jbn._model.targets import Model, target_positions, variables_of
+from jbn._model.targets import Model, checked_domain_of, target_positions
+from jbn._model.variables import expansion_of
 from jbn._runtime.caches import cached_jit
 from jbn._runtime.placement import to_device
 from jbn._sampling.advice import Call
@@ -67,7 +68,7 @@ def loopy_propagation(
     >>> print(f"{beliefs['Burglary'][1]:.4f}", beliefs.converged)
     0.2842 True
     """
-    domain, model = variables_of(net), net._expansion
+    domain, model = checked_domain_of(net), expansion_of(net)
     positions, (data, offset) = target_positions(domain, targets), without_offsets(encode(domain, evidence))
     for name, value in (("damping", damping), ("tol", tol)):
         if not is_traced(value) and not (isinstance(value, numbers.Real) and 0 <= float(value) < 1):
@@ -91,7 +92,7 @@ def loopy_propagation(
     if model.log_scale is not None:
         log_partition, log_evidence = log_evidence + model.log_scale.astype(model.dtype), log_evidence * np.nan
     return Beliefs(
-        beliefs, log_evidence, domain.select(positions), data._frame_kind, converged, steps, change, log_partition
+        beliefs, log_evidence, domain.select(positions), data.frame_kind, converged, steps, change, log_partition
     )
 
 

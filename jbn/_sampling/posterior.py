@@ -19,7 +19,7 @@ from jbn._exact.answers import unnormalized
 from jbn._exact.question import Need, ask
 from jbn._exact.single_case import absorbed
 from jbn._graph.relevance import ancestral_set
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.expansion import Expansion
 from jbn._model.structure import Structure
 from jbn._runtime.caches import cached
@@ -37,7 +37,7 @@ class _Reversed(NamedTuple):
     """The entries of the variables with no evidence below them, which keep their tables."""
 
 
-def posterior_tables(model: Expansion, data: Data, memory_budget: float) -> tuple[Layout, AnyArray, AnyArray]:
+def posterior_tables(model: Expansion, data: Cases, memory_budget: float) -> tuple[Layout, AnyArray, AnyArray]:
     """Return the posterior network's layout and, for each case, its tables and the log of the evidence's weight.
 
     The rows of the tables are not normalised.
@@ -51,21 +51,21 @@ def posterior_tables(model: Expansion, data: Data, memory_budget: float) -> tupl
     return found.layout, xp.concatenate([joints, xp.broadcast_to(shared, (*data.shape, len(shared)))], -1), log_evidence
 
 
-def plan_or_refuse(model: Expansion, data: Data, memory_budget: float) -> _Reversed:
+def plan_or_refuse(model: Expansion, data: Cases, memory_budget: float) -> _Reversed:
     if isinstance(planned := _plan(model, data, memory_budget), Shortfall):
         refusal, others = planned.refusal(budget_bytes(memory_budget)), " or ".join(approximate_methods(model))
         raise IntractableError(f"{refusal} For an approximate answer, use {others}.")
     return planned
 
 
-def exact_draws_fit(model: Expansion, data: Data, memory_budget: float) -> bool:
+def exact_draws_fit(model: Expansion, data: Cases, memory_budget: float) -> bool:
     """Whether `posterior_sampling` would take this evidence. Of a batch that is too wide, a few cases stand for all."""
 
-    def fits(cases: Data) -> bool:
+    def fits(cases: Cases) -> bool:
         return not isinstance(_plan(model, cases, memory_budget), Shortfall)
 
     rows = range(min(math.prod(data.shape), _CASES_TRIED))
-    return fits(data) or (len(rows) > 1 and all(fits(data._flat()._rows(np.s_[i : i + 1])) for i in rows))
+    return fits(data) or (len(rows) > 1 and all(fits(data.flat().rows(np.s_[i : i + 1])) for i in rows))
 
 
 def approximate_methods(model: Expansion) -> list[str]:
@@ -75,16 +75,16 @@ def approximate_methods(model: Expansion) -> list[str]:
     return [name for name in suits if suits[name]]
 
 
-def _plan(model: Expansion, data: Data, memory_budget: float) -> _Reversed | Shortfall:
+def _plan(model: Expansion, data: Cases, memory_budget: float) -> _Reversed | Shortfall:
     structure, cases = model.structure, math.prod(data.shape)
-    coded, certain = data._coded, [v for v, size in enumerate(structure.domain.sizes) if size == 1]
+    coded, certain = data.maybe_observed, [v for v, size in enumerate(structure.domain.sizes) if size == 1]
     if not is_traced(data.codes):
         seen = np.asarray(data.codes).reshape(cases, model.num_visible) >= 0
         coded = tuple(np.flatnonzero(seen.any(0)).tolist())
         certain += np.flatnonzero(seen.all(0)).tolist()
-        if cases == 1 and not is_traced(model.entries, *data._weights.values()):
+        if cases == 1 and not is_traced(model.entries, *data.likelihoods.values()):
             certain += absorbed(model, {v: int(np.ravel(data.codes)[v]) for v in coded})
-    relevant = frozenset(ancestral_set(structure.families, [*coded, *data._weights, *model.pinned]))
+    relevant = frozenset(ancestral_set(structure.families, [*coded, *data.likelihoods, *model.pinned]))
     budget = budget_bytes(memory_budget)
     return _reverse(structure, relevant, relevant.intersection(certain), cases, budget, model.num_visible)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced
 from jbn._derivatives import refusing_derivative
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.expansion import Expansion
 from jbn._runtime.caches import cached_jit
 from jbn._runtime.placement import to_device
@@ -49,7 +49,7 @@ class Case(NamedTuple):
     log_evidence: AnyArray = None
 
 
-def ingredients(method: str, tables: Expansion, data: Data, memory_budget: float) -> tuple[Model, Case]:
+def ingredients(method: str, tables: Expansion, data: Cases, memory_budget: float) -> tuple[Model, Case]:
     """Gather what a method needs. The leaves of the `Case` have the batch axes of `data`."""
     entries, logs = to_device(tables.entries.astype(tables.dtype)), log_likelihoods(tables, data)
     if is_traced(entries, logs):

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._arrays import AnyArray, has_tracers, namespace
 from jbn._runtime.caches import cached_jit
 from jbn._runtime.placement import aligned_zeros, to_device
 from jbn._sampling.ancestral import Proposal, draw, tile_size
@@ -88,7 +88,7 @@ def accept(
 def keep_accepted(key: jax.Array, proposal: Proposal, count: int, dtype: np.dtype[Any], cap: AnyArray) -> Any:
     """Return `[count, variables]` codes, how many of them are filled, and how many proposals that took."""
     workers, shared = workers_for((key, proposal)), (key, proposal)
-    if workers == Workers() or is_traced(*jax.tree.leaves(shared)):
+    if workers == Workers() or has_tracers(shared):
         return _fill(count, dtype, shared, Stretch(np.uint32(0), np.int32(count), cap))
     length, visible = stretch_length(proposal), len(proposal.layout.first_states)
     job, kept = Job(_fill, min(count, length), dtype), aligned_zeros((count, visible), dtype)

@@ -11,10 +11,11 @@ from jbn._arrays import AnyArray, namespace
 from jbn._budget import MEMORY_BUDGET, budget_bytes, bytes_text
 from jbn._errors import IntractableError
 from jbn._model.arguments import MAX_COUNT, whole_number
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.expansion import Expansion
 from jbn._model.targets import Model
 from jbn._model.validity import check_log_weights, invalid_cases
+from jbn._model.variables import domain_of, dtype_of
 from jbn._runtime.placement import to_device
 
 
@@ -25,9 +26,9 @@ def count_that_fits(
 
     The budget is for one case. A batch may take the default budget too, so a small one does not limit its length.
     """
-    count, domain = whole_number("num_samples", num_samples, most=2**62), net._domain
+    count, domain = whole_number("num_samples", num_samples, most=2**62), domain_of(net)
     # The draws exist twice while they are put in order.
-    row = len(domain.variables) * domain.code_dtype.itemsize + (1 + len(domain.continuous)) * net._dtype.itemsize
+    row = len(domain.variables) * domain.code_dtype.itemsize + (1 + len(domain.continuous)) * dtype_of(net).itemsize
     needed, budget = 2 * count * math.prod(shape) * row, budget_bytes(memory_budget)
     if needed > budget or count > MAX_COUNT:
         raise IntractableError(
@@ -43,9 +44,9 @@ def count_that_fits(
     return count
 
 
-def log_likelihoods(model: Expansion, data: Data) -> AnyArray:
+def log_likelihoods(model: Expansion, data: Cases) -> AnyArray:
     """Evidence of every kind as `[..., states of all variables]`, so that no change of it compiles anything."""
-    domain, xp = data._domain, namespace(data.codes, *data._weights.values())
+    domain, xp = data.domain, namespace(data.codes, *data.likelihoods.values())
     owners = np.repeat(np.arange(len(domain.sizes)), np.array(domain.sizes, int))
     codes = xp.asarray(data.codes)[..., owners]
     allowed = (codes < 0) | (codes == np.arange(len(owners)) - np.take(domain.offsets, owners))
@@ -53,8 +54,8 @@ def log_likelihoods(model: Expansion, data: Data) -> AnyArray:
     pieces: list[AnyArray] = []
     done = 0
     with np.errstate(divide="ignore"):
-        for v, weights in sorted(data._weights.items()):
-            own = weights if v in data._logged else namespace(weights).log(weights)
+        for v, weights in sorted(data.likelihoods.items()):
+            own = weights if v in data.in_log_space else namespace(weights).log(weights)
             pieces += np.zeros((*data.shape, domain.offsets[v] - done)), own
             done = domain.offsets[v + 1]
     logs = xp.concatenate([*pieces, np.zeros((*data.shape, len(owners) - done))], axis=-1)
@@ -76,7 +77,7 @@ def case_keys(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return jax.random.split(key, shape) if shape else key
 
 
-def case_by_case(run: Callable[[jax.Array, Data], Any], key: jax.Array, data: Data) -> Any:
+def case_by_case(run: Callable[[jax.Array, Cases], Any], key: jax.Array, data: Cases) -> Any:
     """Call `run(key, data)`. If a concrete batch is too wide for that, call it for each case and join the results.
 
     A batch shares one plan, which can leave out only the variables that all of its cases observe.
@@ -84,11 +85,11 @@ def case_by_case(run: Callable[[jax.Array, Data], Any], key: jax.Array, data: Da
     try:
         return run(key, data)
     except IntractableError:
-        if data._is_traced or math.prod(data.shape) < 2:
+        if data.is_traced or math.prod(data.shape) < 2:
             raise
-    flat = data._flat()
+    flat = data.flat()
     # Each case stays a batch, so that an impossible one gets NaN.
-    parts = [run(jax.random.fold_in(key, i), flat._rows(np.s_[i : i + 1])) for i in range(len(flat))]
+    parts = [run(jax.random.fold_in(key, i), flat.rows(np.s_[i : i + 1])) for i in range(len(flat))]
 
     def join(*leaves: AnyArray) -> AnyArray:
         joined = namespace(*leaves).concatenate(leaves).reshape(data.shape + leaves[0].shape[1:])

@@ -12,11 +12,12 @@ from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import AccuracyWarning, warn
 from jbn._exact.answers import log_total
 from jbn._model.arguments import MAX_COUNT, check_key, whole_number
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence
-from jbn._model.hybrid import HybridNetwork
-from jbn._model.network import Network
-from jbn._model.targets import Model, domain_of, variables_of
+from jbn._model.data import Data, Evidence, as_data, cases_of
+from jbn._model.network import Network, is_hybrid, parts_of
+from jbn._model.targets import Model, checked_domain_of, directed_domain_of
+from jbn._model.variables import domain_of, dtype_of, expansion_of
 from jbn._runtime.placement import to_device
 from jbn._sampling.advice import MIN_DRAWS_TO_WARN, Call
 from jbn._sampling.hybrid import require_draws, require_hybrid_method, weighted_samples
@@ -40,21 +41,22 @@ def sample(key: jax.Array, net: Network, num_samples: int, *, memory_budget: flo
     (100000, 4) 0.65
     """
     check_key(key)
-    domain = domain_of(net, continuous=True)
+    domain = directed_domain_of(net, continuous=True)
     nothing = encode(domain, None)
     count = Call("likelihood_weighting", net, nothing, memory_budget).count_to_keep(num_samples)
-    if isinstance(net, HybridNetwork):
-        samples = weighted_samples(key, net, nothing, count)
-        if not net._is_traced:
+    if is_hybrid(net):
+        samples = weighted_samples(key, parts_of(net), nothing, count)
+        if not parts_of(net).is_traced:
             return samples.data
         valid = samples.ess > 0
         codes, values = jnp.where(valid, samples.data.codes, -2), jnp.where(valid, samples.data.values, np.inf)
-        return replace(samples.data, codes=codes, _values=values)
-    model = net._expansion
+        return as_data(replace(cases_of(samples.data), codes=codes, values=values))
+    model = expansion_of(net)
     entries, layout = to_device(model.entries.astype(model.dtype)), layout_of(model.structure, model.num_visible)
     codes = prior_draws(key, layout, entries, count, model.structure.domain.code_dtype)
     # Traced tables cannot be checked, and a code of -2 gives NaN wherever it is used.
-    return complete_cases(domain, jnp.where((entries >= 0).all(), codes, -2) if is_traced(entries) else codes)
+    codes = jnp.where((entries >= 0).all(), codes, -2) if is_traced(entries) else codes
+    return as_data(complete_cases(domain, codes))
 
 
 def rejection_sampling(
@@ -79,7 +81,7 @@ def rejection_sampling(
     cap = proposal_cap(whole_number("num_samples", num_samples, most=2**62), max_proposals, MAX_COUNT)
     samples = _draw("rejection_sampling", key, net, evidence, num_samples, memory_budget, cap)
     if not is_traced(samples.ok) and not np.all(samples.log_weights[..., -1] == 0):
-        others = Call("rejection_sampling", net, encode(net._domain, evidence), memory_budget).alternatives()
+        others = Call("rejection_sampling", net, encode(domain_of(net), evidence), memory_budget).alternatives()
         warn(
             f"rejection_sampling accepted only {int(np.min(samples.ess)):,} of {int(num_samples):,} samples in {cap:,} "
             f"proposals. Raise max_proposals, or use {others}.",
@@ -146,15 +148,15 @@ def _draw(
     method: Independent, key: jax.Array, net: Model, evidence: Evidence, num_samples: int, budget: float, cap: int = 0
 ) -> Samples:
     check_key(key)
-    data, offset = without_offsets(encode(variables_of(net), evidence))
+    data, offset = without_offsets(encode(checked_domain_of(net), evidence))
     call = Call(method, net, data, budget)
-    if isinstance(net, HybridNetwork):
+    if is_hybrid(net):
         require_hybrid_method(method, "likelihood_weighting or gibbs")
     else:
         call.require_direction()
     count = call.count_to_keep(num_samples)
-    if isinstance(net, HybridNetwork):
-        samples = weighted_samples(key, net, data, count)
+    if is_hybrid(net):
+        samples = weighted_samples(key, parts_of(net), data, count)
         require_draws(method, data, samples.ess)
     else:
         samples = with_rows_of(
@@ -164,16 +166,16 @@ def _draw(
             raise call.no_sample()
     ok = samples.ok
     if method in WEIGHTED:
-        ok, warned = resolved(ok, method, data, samples.log_evidence, net._dtype)
+        ok, warned = resolved(ok, method, data, samples.log_evidence, dtype_of(net))
         if count >= MIN_DRAWS_TO_WARN and not warned:
             call.warn_of_weights(samples.ok, samples.ess, count)
     return replace(samples, ok=ok, log_evidence=with_offset(samples.log_evidence, offset))
 
 
 def _discrete_samples(
-    method: Independent, net: Model, count: int, budget: float, cap: int, key: jax.Array, data: Data
+    method: Independent, net: Model, count: int, budget: float, cap: int, key: jax.Array, data: Cases
 ) -> Samples:
-    tables, domain = net._expansion, net._domain
+    tables, domain = expansion_of(net), domain_of(net)
     model, cases = ingredients(method, tables, data, budget)
     codes, *fields, rate = posterior_draws(key, method, model, cases, count, tables.structure.domain.code_dtype, cap)
     log_weights, ess, ok, log_evidence, error = fields
@@ -182,4 +184,4 @@ def _discrete_samples(
     drawn, allowed = complete_cases(domain, codes), to_device(cases.log_likelihoods > -np.inf)
     if tables.log_scale is not None:
         log_evidence = log_evidence - log_total(tables, domain, budget_bytes(budget))
-    return Samples(drawn, log_weights, ess, ok, log_evidence, error, allowed, rate)
+    return Samples(as_data(drawn), log_weights, ess, ok, log_evidence, error, allowed, rate)

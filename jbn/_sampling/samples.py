@@ -14,12 +14,14 @@ from jax import lax
 from jbn._cpd.table import strides_of
 from jbn._engine.plan.ordering import Scope
 from jbn._errors import IntractableError
-from jbn._model.data import Data
+from jbn._model.cases import Cases
+from jbn._model.data import Data, as_data, cases_of
 from jbn._model.densities import JointMoments
 from jbn._model.display import is_printable
 from jbn._model.domain import Domain
 from jbn._model.row_index import FrameKind
 from jbn._model.targets import joint_positions, target_positions
+from jbn._model.variables import domain_of
 from jbn._runtime.caches import cached_jit
 from jbn._runtime.placement import to_device
 from jbn._sampling import tally
@@ -69,7 +71,7 @@ class Samples:
 
     def marginals(self, *, targets: str | Iterable[str] | None = None) -> Estimate:
         """Estimate the posterior of each target, or of every variable, with standard errors."""
-        domain = self.data._domain
+        domain = domain_of(self.data)
         chosen = target_positions(domain, targets, continuous=True)
         positions, columns = domain.split(chosen)
         nothing = to_device(np.zeros((*self.ok.shape, 0), self.log_weights.dtype))
@@ -83,25 +85,25 @@ class Samples:
         asked, places = domain.select(chosen), {name: i for i, name in enumerate(domain.names)}
         r_hat = None if self.r_hat is None else self.r_hat[..., np.array([places[name] for name in asked.names])]
         diagnostics = self.log_evidence_error, self.ess, self.ok, count, self.acceptance_rate, r_hat, spread
-        kind = self.data._frame_kind
+        kind = cases_of(self.data).frame_kind
         return Estimate(probabilities, self.log_evidence, asked, kind, errors, *diagnostics, _continuous=moments)
 
     def query(self, targets: str | Iterable[str]) -> Any:
         """Estimate a joint posterior: a table with standard errors, or for continuous targets a mean and covariance."""
-        positions, columns = joint_positions(self.data._domain, targets)
+        positions, columns = joint_positions(domain_of(self.data), targets)
         if columns:
-            names = tuple(self.data._domain.continuous[column] for column in columns)
+            names = tuple(domain_of(self.data).continuous[column] for column in columns)
             return JointMoments(
                 *joint_moments(self.data.values[..., np.array(columns)], self.log_weights), variables=names
             )
-        asked = self.data._domain.select(positions)
+        asked = domain_of(self.data).select(positions)
         if math.prod(asked.sizes) > MAX_JOINT_CELLS or len(positions) > 32:
             raise IntractableError(
                 f"The joint of these {len(positions)} variables has {math.prod(asked.sizes):,} entries, and the limits "
                 f"are {MAX_JOINT_CELLS:,} entries and 32 variables. For each variable's own posterior, use marginals."
             )
         leaves = [x.reshape(self.ok.shape + asked.sizes) for x in _estimate(self, positions, True)]
-        return JointEstimate.tree_unflatten((asked, self.data._frame_kind), leaves)
+        return JointEstimate.tree_unflatten((asked, cases_of(self.data).frame_kind), leaves)
 
     def __repr__(self) -> str:
         if not is_printable(self.data.codes, self.ok):
@@ -113,7 +115,7 @@ class Samples:
 
 @partial(cached_jit, static_argnums=(1, 2))
 def _estimate(samples: Samples, positions: Scope, joint: bool) -> tuple[jax.Array, jax.Array]:
-    one_case = partial(_estimate_case, samples.data._domain, positions, joint, samples._chain_length)
+    one_case = partial(_estimate_case, domain_of(samples.data), positions, joint, samples._chain_length)
     by_case = samples.data.codes, samples.log_weights, samples.ess, samples._allowed
     found: tuple[jax.Array, jax.Array] = for_each_case(one_case, samples.ok.shape, *by_case)
     return found
@@ -162,11 +164,11 @@ def _estimate_case(
     return p.astype(dtype), tally.standard_errors(variances, ess, uncertain).astype(dtype)
 
 
-def with_rows_of(evidence: Data, samples: Samples) -> Samples:
+def with_rows_of(evidence: Cases, samples: Samples) -> Samples:
     """Give samples from compiled code the kind of frame, and the index, of their evidence."""
-    return replace(samples, data=replace(samples.data, _frame_kind=evidence._frame_kind))
+    return replace(samples, data=as_data(replace(cases_of(samples.data), frame_kind=evidence.frame_kind)))
 
 
-def complete_cases(domain: Domain, codes: jax.Array, frame_kind: FrameKind = "pandas") -> Data:
+def complete_cases(domain: Domain, codes: jax.Array, frame_kind: FrameKind = "pandas") -> Cases:
     narrow = codes if codes.dtype == domain.code_dtype else codes.astype(domain.code_dtype)
-    return Data(narrow, {}, domain, tuple(range(len(domain.variables))), frame_kind)
+    return Cases(narrow, {}, domain, tuple(range(len(domain.variables))), frame_kind)

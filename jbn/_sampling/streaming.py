@@ -17,11 +17,13 @@ from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import AccuracyWarning, ArgumentError, listing, warn
 from jbn._exact.answers import log_total
 from jbn._model.arguments import MAX_COUNT, check_key, whole_number
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence
+from jbn._model.data import Evidence
 from jbn._model.domain import Domain
-from jbn._model.hybrid import HybridNetwork
-from jbn._model.targets import Model, target_positions, variables_of
+from jbn._model.network import is_hybrid, parts_of
+from jbn._model.targets import Model, checked_domain_of, target_positions
+from jbn._model.variables import dtype_of, expansion_of
 from jbn._progress import progress_bar
 from jbn._runtime.caches import cached_jit
 from jbn._runtime.placement import to_device
@@ -84,22 +86,24 @@ def estimate(
     18445 0.7
     """
     check_key(key)
-    domain, name = variables_of(net), _sampler_name(method, max_proposals, (num_chains, warmup, thin))
+    domain, name = checked_domain_of(net), _sampler_name(method, max_proposals, (num_chains, warmup, thin))
     data, offset = without_offsets(encode(domain, evidence))
     call = Call(name, net, data, memory_budget)
-    if isinstance(net, HybridNetwork):
+    if is_hybrid(net):
         require_hybrid_method(name, "method='likelihood_weighting'")
         if absolute_error is not None or relative_error is not None:
             raise ArgumentError("The bounds on the error are for probabilities. On a hybrid network, give num_samples.")
-        result = streamed(key, net, data, whole_number("num_samples", num_samples, most=2**52), targets, progress)
-        ok, warned = resolved(result.ok, name, data, result.log_evidence, net._dtype)
+        result = streamed(
+            key, parts_of(net), data, whole_number("num_samples", num_samples, most=2**52), targets, progress
+        )
+        ok, warned = resolved(result.ok, name, data, result.log_evidence, parts_of(net).dtype)
         if not warned:
             call.warn_of_weights(ok, result.ess, result.num_samples)
         return replace(result, ok=ok, log_evidence=with_offset(result.log_evidence, offset))
     call.require_direction()
-    positions, tables = target_positions(domain, targets), net._expansion
+    positions, tables = target_positions(domain, targets), expansion_of(net)
     dtype = tables.structure.domain.code_dtype
-    traced = is_traced(key, tables.entries, data.codes, *data._weights.values()) or not math.prod(data.shape)
+    traced = is_traced(key, tables.entries, data.codes, *data.likelihoods.values()) or not math.prod(data.shape)
     most = MAX_COUNT if traced else 2**52
     goal = goal_of(num_samples, absolute_error, relative_error, failure_probability, most)
     asked, states = domain.select(positions), domain.state_positions(positions)
@@ -131,7 +135,7 @@ def estimate(
         ess, r_hat = jax.tree.map(partial(nan_if, invalid), (found.ess, found.r_hat))
         return found._replace(variances=errors, ess=ess, r_hat=r_hat), count, met
 
-    def all_cases(key: jax.Array, rows: Data) -> Any:
+    def all_cases(key: jax.Array, rows: Cases) -> Any:
         model, cases = ingredients(name, tables, rows, memory_budget)
         each, keys = partial(one_case, model), case_keys(key, rows.shape)
         if traced:
@@ -141,23 +145,23 @@ def estimate(
     with np.errstate(all="ignore"), contextlib.nullcontext() if traced else jax.core.eval_context():
         found, count, met = case_by_case(all_cases, key, data)
         ok, warned = found.ok & met, False
-        if data._logged and name in (*WEIGHTED, "gibbs"):
+        if data.in_log_space and name in (*WEIGHTED, "gibbs"):
             size = _bethe_evidence(call) if name == "gibbs" else found.log_evidence
-            ok, warned = resolved(ok, name, data, size, net._dtype)
+            ok, warned = resolved(ok, name, data, size, dtype_of(net))
         if not traced and not warned:
             _report(call, found, count, met, _unreached(asked, found.probabilities) if goal.relative else "")
     found = found._replace(ok=ok, log_evidence=with_offset(found.log_evidence, offset))
     if name == "posterior_sampling":
         found = found._replace(log_evidence=found.log_evidence - log_total(tables, domain, budget_bytes(memory_budget)))
-    found = jax.tree.map(lambda x: to_device(x if x.dtype == bool else x.astype(net._dtype)), found)
+    found = jax.tree.map(lambda x: to_device(x if x.dtype == bool else x.astype(dtype_of(net))), found)
     r_hat = None if found.r_hat is None else found.r_hat[..., np.array(positions)]
     diagnostics = found.log_evidence_error, found.ess, found.ok, count, found.acceptance_rate, r_hat
-    return Estimate(found.probabilities, found.log_evidence, asked, data._frame_kind, found.variances, *diagnostics)
+    return Estimate(found.probabilities, found.log_evidence, asked, data.frame_kind, found.variances, *diagnostics)
 
 
 def _bethe_evidence(call: Call) -> AnyArray:
     """A rough log P(evidence) for each case, since streamed chains keep neither that nor their draws."""
-    model, cases = ingredients("gibbs", call.net._expansion, call.data, call.memory_budget)
+    model, cases = ingredients("gibbs", expansion_of(call.net), call.data, call.memory_budget)
     return for_each_case(partial(_propagate, model.graph, model.entries), call.data.shape, cases[0]).log_evidence
 
 

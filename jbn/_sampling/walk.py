@@ -18,7 +18,7 @@ from jax import lax
 from jbn._arrays import is_traced
 from jbn._cpd.continuous import Kind, normal_log_density, rounding, state_log_probs, uniform_log_density
 from jbn._cpd.table import strides_of
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.parts import NetworkParts
 from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
 from jbn._runtime.caches import cached
@@ -156,14 +156,14 @@ class Shape(NamedTuple):
         )
 
 
-def walk_of(net: HybridNetwork, given: tuple[int, ...] = ()) -> Walk:
+def walk_of(net: NetworkParts, given: tuple[int, ...] = ()) -> Walk:
     """The `given` positions are left out of the order."""
-    tables = net._tables
+    tables = net.expansion
     with np.errstate(divide="ignore"):
         logs = (jnp if is_traced(tables.entries) else np).log(tables.entries)
-    numbers = (jnp if net._is_traced else np).concatenate([logs, net._flat]).astype(net._dtype)
-    numbers = without_derivative(numbers) if net._is_traced else to_device(numbers)
-    return replace(_lay_out(tables.structure, net._layout, given), numbers=numbers)
+    numbers = (jnp if net.is_traced else np).concatenate([logs, net.checked_coefficients]).astype(net.dtype)
+    numbers = without_derivative(numbers) if net.is_traced else to_device(numbers)
+    return replace(_lay_out(tables.structure, net.regressions, given), numbers=numbers)
 
 
 @cached

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._model.data import Data
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.cases import Cases
+from jbn._model.parts import NetworkParts
 from jbn._runtime.placement import to_device
 from jbn._sampling.proposals import without_derivative
 from jbn._sampling.request import log_likelihoods
@@ -29,11 +29,11 @@ class Seen(NamedTuple):
         return jnp.where(walk.states(1) < step.size, logs, -jnp.inf)
 
 
-def seen_of(net: HybridNetwork, data: Data) -> Seen:
+def seen_of(net: NetworkParts, data: Cases) -> Seen:
     """The leaves have the batch axes of `data`."""
-    values: Any = np.zeros((*data.shape, 0)) if data._values is None else data._values
-    seen = Seen(log_likelihoods(net._tables, data), values.astype(net._dtype))
-    placed: Seen = without_derivative(seen) if data._is_traced else jax.tree.map(to_device, seen)
+    values: Any = np.zeros((*data.shape, 0)) if data.values is None else data.values
+    seen = Seen(log_likelihoods(net.expansion, data), values.astype(net.dtype))
+    placed: Seen = without_derivative(seen) if data.is_traced else jax.tree.map(to_device, seen)
     return placed
 
 

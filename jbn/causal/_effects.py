@@ -18,13 +18,14 @@ from jbn._learning.layout import States
 from jbn._learning.prior_layout import Prior, check_prior, only_for, prior_counts
 from jbn._model.arguments import graph_of
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence
+from jbn._model.data import Encoded, Evidence
 from jbn._model.domain import Domain, domain
 from jbn._model.encoding import match_headers
 from jbn._model.factor import Factor
 from jbn._model.labels import MISSING
 from jbn._model.network import Network
-from jbn._model.targets import domain_of
+from jbn._model.targets import directed_domain_of
+from jbn._model.variables import domain_of, expansion_of
 from jbn._runtime.placement import to_device
 from jbn.causal._adjustment import back_door_set, front_door_set
 from jbn.causal._interventions import at_random, intervened
@@ -57,7 +58,7 @@ class Effect:
         `values` gives a number for each state of the outcome, in order or as a mapping from labels. Without it the
         result is the change in the probability of each state.
         """
-        known, table = self.table._domain, namespace(self.table.values).asarray(self.table.values)
+        known, table = domain_of(self.table), namespace(self.table.values).asarray(self.table.values)
         rows = [known.code(0, label) for label in (treated, control)]
         if MISSING in rows:
             raise ArgumentError(f"treated and control must each be a label of {known.variables[0]!r}.")
@@ -89,14 +90,14 @@ def effect(
     >>> print(f"{effect(jbn.examples.sprinkler(), 'Sprinkler', 'Wet').average(1, 0, values=[0, 1]):.3f}")
     0.495
     """
-    known = domain_of(net)
+    known = directed_domain_of(net)
     data = encode(known, evidence)
     disjoint(net.variables, treatment=[treatment], outcome=[outcome])
     disjoint(net.variables, treatment=[treatment], evidence=data.observed)
     scope = known.positions([treatment, outcome])
-    found = joints(intervened(net, [at_random(net, treatment)])._expansion, [scope], data, memory_budget)
+    found = joints(expansion_of(intervened(net, [at_random(net, treatment)])), [scope], data, memory_budget)
     table = found.result(given_the_rest(found.tables[0]))
-    return Effect(Factor.tree_unflatten((known.select(scope), data._frame_kind), [table]), "network")
+    return Effect(Factor.tree_unflatten((known.select(scope), data.frame_kind), [table]), "network")
 
 
 def estimate_effect(
@@ -135,7 +136,7 @@ def estimate_effect(
     if outcome_model == "logistic" and prior is not None:
         raise ArgumentError("outcome_model='logistic' takes no prior. Leave out one of the two.")
     _, _, unseen = disjoint(dag.variables, treatment=[treatment], outcome=[outcome], hidden=hidden)
-    headers = data.observed if isinstance(data, Data) else [header for header, _ in named_columns(data)]
+    headers = data.observed if isinstance(data, Encoded) else [header for header, _ in named_columns(data)]
     names = domain(dag.variables, ((),) * len(dag.variables))
     if isinstance(weights, str) and weights not in names:  # a column "w" of weights is not the variable "W"
         headers = [header for header in headers if header != weights]

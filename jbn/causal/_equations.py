@@ -19,15 +19,15 @@ from jbn._graph.names import Names, as_names
 from jbn._graph.trails import reachable
 from jbn._model.building import Node, structure_of
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence
+from jbn._model.data import Encoded, Evidence
 from jbn._model.domain import Domain
 from jbn._model.encoding import match_headers
 from jbn._model.factor import Factor
 from jbn._model.labels import MISSING, scalar
-from jbn._model.network import Network
+from jbn._model.network import Network, parts_of, tables_of
 from jbn._model.nodes import fresh_name, network, with_nodes
 from jbn._model.targets import target_positions
-from jbn._model.validity import check_parameters
+from jbn._model.variables import check_parameters, domain_of
 from jbn.causal._interventions import Interventions, do, invalid_with
 
 
@@ -70,7 +70,7 @@ class StructuralModel:
             table, parents = net.table(v), net.parents(v)
             if parents and parents[-1] not in self.variables:
                 *parents, noise = parents  # type: ignore[assignment]
-                xp = namespace(net._parameters)
+                xp = namespace(tables_of(net).parameters)
                 table = (xp.asarray(table) * xp.asarray(net.table(noise))[:, None]).sum(-2)
             nodes.append(Node(v, Table(table), parents=parents, states=net.states(v)))
         return invalid_with(net, network(nodes))
@@ -131,9 +131,9 @@ def counterfactual(
     if not isinstance(model, StructuralModel):
         raise wrong_kind("The first argument must be a StructuralModel", model)
     net = model.with_noise
-    known, changed = net._domain, do(net, interventions)
+    known, changed = domain_of(net), do(net, interventions)
     asked, data = known.select(target_positions(known, targets)), encode(known, evidence)
-    if isinstance(interventions, Data):
+    if isinstance(interventions, Encoded):
         touched = interventions.observed
     else:
         touched = tuple(known.variables[v] for v in match_headers(known, interventions.items(), strict=True))
@@ -141,12 +141,17 @@ def counterfactual(
     for v in sorted(reachable(changed.dag._children, touched)):
         twins[v] = fresh_name(v, known, twins.values())
     copies = (
-        Node(twin, changed._bound(v), parents=[twins.get(p, p) for p in changed.parents(v)], states=net.states(v))
+        Node(
+            twin,
+            parts_of(changed).bound(v),
+            parents=[twins.get(p, p) for p in changed.parents(v)],
+            states=net.states(v),
+        )
         for v, twin in twins.items()
     )
     both = with_nodes(net, copies)
     joint = query(both, [twins.get(v, v) for v in asked.variables], data, memory_budget=memory_budget)
-    return Factor.tree_unflatten((asked, data._frame_kind), [joint.values])
+    return Factor.tree_unflatten((asked, data.frame_kind), [joint.values])
 
 
 def _noise(equation: Equation) -> tuple[list[Any], Any]:

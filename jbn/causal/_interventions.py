@@ -14,16 +14,18 @@ from jbn._cpd.table import Table
 from jbn._errors import ArgumentError, listing
 from jbn._model.arguments import require_mapping
 from jbn._model.building import Node
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
-from jbn._model.data import Data
+from jbn._model.data import Data, Encoded
 from jbn._model.encoding import match_headers
-from jbn._model.hybrid import is_continuous
+from jbn._model.hybrid_building import is_continuous
 from jbn._model.labels import MISSING, scalar, state_names
 from jbn._model.measurements import measurements
 from jbn._model.network import Network
 from jbn._model.nodes import with_nodes
-from jbn._model.targets import domain_of
+from jbn._model.targets import directed_domain_of
 from jbn._model.validity import invalid_cases
+from jbn._model.variables import domain_of, is_invalid
 
 Interventions = Mapping[str, object] | Data
 
@@ -46,8 +48,8 @@ def do(net: Network, interventions: Interventions) -> Network:
     >>> print(f"{jbn.query(do(jbn.examples.sprinkler(), {'Sprinkler': 1}), 'Wet').values[1]:.3f}")
     0.945
     """
-    domain = domain_of(net, continuous=True)
-    if isinstance(interventions, Data):
+    domain = directed_domain_of(net, continuous=True)
+    if isinstance(interventions, Encoded):
         return intervened(net, _from_codes(net, encode(domain, interventions)))
     require_mapping(interventions, "do", "{variable: label or cpd}")
     nodes = (_node(net, v, value) for v, value in match_headers(domain, interventions.items(), strict=True).items())
@@ -61,7 +63,7 @@ def intervened(net: Network, nodes: Iterable[Node]) -> Network:
 
 def invalid_with(source: Network, derived: Network) -> Network:
     """`derived`, which is NaN if the traced `source` is invalid. A concrete one raises `ModelError`."""
-    invalid = source._is_invalid
+    invalid = is_invalid(source)
     if not may_be_set(invalid):
         return derived
     marked: Network = jax.tree.map(lambda x: nan_if(invalid, x) if jnp.issubdtype(x.dtype, np.floating) else x, derived)
@@ -75,7 +77,7 @@ def at_random(net: Network, variable: str) -> Node:
 
 
 def _node(net: Network, position: int, value: object) -> Node | None:
-    name = net._domain.by_position[position]
+    name = domain_of(net).by_position[position]
     if not (states := net.states(name)):
         return _continuous_node(net, name, value)
     if isinstance(value, Node):
@@ -89,7 +91,7 @@ def _node(net: Network, position: int, value: object) -> Node | None:
         raise ArgumentError(f"The label for {name!r} is traced, but labels must be concrete. {_BATCHES}")
     if isinstance(value := scalar(value), list | tuple | set | frozenset) or np.ndim(value):  # type: ignore[arg-type]
         raise ArgumentError(f"do takes one label for {name!r}, or probabilities as jbn.Table(probs). {_BATCHES}")
-    code = net._domain.code(position, value)
+    code = domain_of(net).code(position, value)
     return None if code == MISSING else Node(name, Table(np.arange(len(states)) == code), states=states)
 
 
@@ -114,15 +116,15 @@ def _is_root(cpd: CPD) -> bool:
     return all(getattr(real_array(x), "shape", None) == ((0,) if name == "weights" else ()) for name, x in fields)
 
 
-def _from_codes(net: Network, data: Data) -> Iterator[Node]:
-    if data.shape or data._weights:
+def _from_codes(net: Network, data: Cases) -> Iterator[Node]:
+    if data.shape or data.likelihoods:
         raise ArgumentError(f"The Data for do must be one case, of plain labels. {_BATCHES}")
     codes, invalid = namespace(data.codes).asarray(data.codes), invalid_cases(data)
-    for name in (data._domain.continuous[column] for column in data._measured):
-        if node := _continuous_node(net, name, data[name]):
+    for name in (data.domain.continuous[column] for column in data.maybe_measured):
+        if node := _continuous_node(net, name, data.column(name)):
             yield node
-    for v in data._coded:
-        name, xp = data._domain.variables[v], namespace(codes)
+    for v in data.maybe_observed:
+        name, xp = data.domain.variables[v], namespace(codes)
         chosen = np.arange(len(net.states(name))) == codes[v]
         if is_traced(codes):  # whether it is set is not known, so its parents stay
             table = xp.where(invalid, np.nan, xp.where(codes[v] == MISSING, net.table(name), chosen))

@@ -15,8 +15,9 @@ from jbn._model.building import Node
 from jbn._model.domain import Domain, domain
 from jbn._model.labels import state_names
 from jbn._model.markov import MarkovNetwork, from_tables
-from jbn._model.network import Network
+from jbn._model.network import Network, tables_of
 from jbn._model.nodes import network
+from jbn._model.variables import domain_of
 from jbn.convert._peers import not_convertible, peer
 from jbn.convert._tables import dense_table, on_host, potentials
 from jbn.decision import Decision, InfluenceDiagram, Utility, influence_diagram
@@ -110,8 +111,10 @@ def to_pyagrum(model: Network | MarkovNetwork | InfluenceDiagram) -> Any:
 
 def _to_diagram(diagram: InfluenceDiagram) -> Any:
     gum, net = _pyagrum(), diagram.network
-    if net._domain.continuous:
-        raise ArgumentError(f"The diagrams of pyAgrum are discrete, and {net._domain.continuous[0]!r} is continuous.")
+    if domain_of(net).continuous:
+        raise ArgumentError(
+            f"The diagrams of pyAgrum are discrete, and {domain_of(net).continuous[0]!r} is continuous."
+        )
     tables, remembered, result = _families(net), remembered_arcs(diagram), gum.InfluenceDiagram()
     for v in diagram.dag.variables:
         if v in diagram.utilities:
@@ -129,7 +132,7 @@ def _to_diagram(diagram: InfluenceDiagram) -> Any:
 
 
 def _families(net: Network) -> dict[tuple[str, ...], Host]:
-    net._structure  # noqa: B018 (a network with continuous variables has none, and says so)
+    tables_of(net).structure  # noqa: B018 (a network with continuous variables has none, and says so)
     return {(*net.parents(v), v): dense_table(net, v) for v in net.variables}
 
 

@@ -5,7 +5,8 @@ import numpy as np
 from jbn._arrays import Host, is_traced
 from jbn._errors import ArgumentError
 from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network
+from jbn._model.network import Network, tables_of
+from jbn._model.variables import domain_of
 
 
 def on_host(array: object) -> Host:
@@ -16,7 +17,7 @@ def on_host(array: object) -> Host:
 
 def dense_table(net: Network, variable: str) -> Host:
     """`[*parents, states]`. Rows are divided by their sums in float64, since the others would keep float32's error."""
-    return on_host(net._dense(net._domain.position(variable)))
+    return on_host(tables_of(net).dense(domain_of(net).position(variable)))
 
 
 def potentials(model: MarkovNetwork) -> dict[tuple[str, ...], Host]:

@@ -11,9 +11,8 @@ from jbn._graph.dag import DAG
 from jbn._graph.pdag import PDAG
 from jbn._graph.undirected import Graph
 from jbn._io.parameters import check_parameters
-from jbn._model.hybrid import HybridNetwork
 from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network
+from jbn._model.network import Network, is_hybrid, parts_of
 from jbn.convert._peers import not_convertible, peer
 from jbn.convert._tables import dense_table, on_host, potentials
 from jbn.dynamic import DynamicNetwork, Previous
@@ -32,7 +31,7 @@ def to_pgmpy(model: Network | MarkovNetwork | DynamicNetwork | DAG | PDAG | Grap
     check_parameters(model)
     if isinstance(model, DynamicNetwork):
         return _dynamic(model, models)
-    if isinstance(model, HybridNetwork):
+    if is_hybrid(model):
         result = _filled(models.LinearGaussianBayesianNetwork(), model.dag)
         result.add_cpds(*_gaussians(model))
     elif isinstance(model, Network):
@@ -72,8 +71,8 @@ def _tabular(net: Network, variable: str, names: Mapping[str, object]) -> Any:
     )
 
 
-def _gaussians(net: HybridNetwork) -> Iterator[Any]:
-    on_host(net._flat)  # refuses a stack of networks, and a traced one
+def _gaussians(net: Network) -> Iterator[Any]:
+    on_host(parts_of(net).checked_coefficients)  # refuses a stack of networks, and a traced one
     for v in net.dag.order:  # parents come first, so no CPD that is reached has a discrete one
         if not isinstance(cpd := net[v], LinearGaussian):
             raise ArgumentError(

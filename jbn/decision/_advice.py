@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._arrays import AnyArray, has_tracers, is_traced, namespace
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, listing
 from jbn._exact.joints import Joints, joints
 from jbn._graph.names import Names, as_names, disjoint
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
-from jbn._model.data import Data
 from jbn._model.network import Network
 from jbn._model.nodes import tabulated
 from jbn._model.ranking import Ranking
-from jbn._model.targets import domain_of
+from jbn._model.targets import directed_domain_of
+from jbn._model.variables import domain_of, dtype_of, expansion_of
 from jbn._runtime.float64 import in_float64
 from jbn._runtime.placement import to_device
 from jbn.decision._aftermath import aftermath
@@ -51,7 +52,7 @@ def rank_tests(net: Network, roles: Roles, goal: Names | Utilities, *, memory_bu
     >>> rank_tests(jbn.examples.student(), Roles(evidence={"Letter": 0}, hidden="Grade"), "Intelligence").best
     'SAT'
     """
-    domain_of(net)
+    directed_domain_of(net)
     goals = as_names(goal)  # type: ignore[arg-type]
     by_utility = any(isinstance(part, Utility) for part in goals)
     [targets] = [()] if by_utility else disjoint(net.variables, goal=goals, required="goal")
@@ -67,10 +68,10 @@ def rank_tests(net: Network, roles: Roles, goal: Names | Utilities, *, memory_bu
     if 0 < len(free) < len(tests):
         raise ArgumentError(f"Tests are ranked by bits for each unit of cost, so {listing(free)} needs a cost above 0.")
     bits, divisors = partial(_bits, targets, tests, memory_budget), [1] * len(tests) if free else costs
-    if is_traced(*jax.tree.leaves((net, now))):
-        scores = in_float64(bits, (tabulated(net, keep_compact=True), now.data, divisors), net._dtype)
+    if has_tracers(net, now):
+        scores = in_float64(bits, (tabulated(net, keep_compact=True), now.data, divisors), dtype_of(net))
     else:  # this is in float64 as it is, and the network keeps its caches
-        scores = to_device(bits(net, now.data, divisors).astype(net._dtype))
+        scores = to_device(bits(net, now.data, divisors).astype(dtype_of(net)))
     return Ranking(scores, tests, ("test", "bits" if free else "bits / cost"))
 
 
@@ -88,7 +89,7 @@ def rank_actions(net: Network, roles: Roles, utility: Utilities, *, memory_budge
     (nothing)    0
     Sprinkler=1  -1
     """
-    domain_of(net)
+    directed_domain_of(net)
     now = situation(net, roles, ())
     scores = _scores(net, now, as_names(utility), (), memory_budget)  # type: ignore[arg-type]
     actions = Action(None, None), *(Action(v, state) for v in now.operations for state in net.states(v))
@@ -96,9 +97,9 @@ def rank_actions(net: Network, roles: Roles, utility: Utilities, *, memory_budge
 
 
 def _bits(
-    targets: Sequence[str], tests: Sequence[str], budget: float, net: Network, data: Data, costs: Sequence[Any]
+    targets: Sequence[str], tests: Sequence[str], budget: float, net: Network, data: Cases, costs: Sequence[Any]
 ) -> AnyArray:
-    found = joints(net._expansion, [net._domain.positions([*targets, test]) for test in tests], data, budget)
+    found = joints(expansion_of(net), [domain_of(net).positions([*targets, test]) for test in tests], data, budget)
     nats = [shared_nats(table.reshape(*data.shape, 1, -1, table.shape[-1])) for table in found.tables]
     scores = [x / math.log(2) / cost for x, cost in zip(nats, costs, strict=True)]
     return found.marked(namespace(*scores).stack(scores, -1))
@@ -122,13 +123,13 @@ def _scores(net: Network, now: Situation, utilities: Sequence[Any], tests: Seque
         return found.marked(namespace(*gains).stack(gains, -1))
 
     values = [values_of(utility, net) for utility in utilities]
-    result: jax.Array = in_float64(scores, (tabulated(net, keep_compact=True), now, values), net._dtype)
+    result: jax.Array = in_float64(scores, (tabulated(net, keep_compact=True), now, values), dtype_of(net))
     return result
 
 
 def _worth(
     net: Network,
-    data: Data,
+    data: Cases,
     operations: dict[str, Any],
     parts: Sequence[tuple[Sequence[str], AnyArray]],
     tests: Sequence[str],
@@ -138,16 +139,16 @@ def _worth(
 
     `parts` are each utility's parents and values.
     """
-    groups = [(), *((v,) for v in net._domain.positions(tests))]
-    found, idle = expectations(net, groups, [(net._domain.positions(p), x) for p, x in parts], data, budget)
+    groups = [(), *((v,) for v in domain_of(net).positions(tests))]
+    found, idle = expectations(net, groups, [(domain_of(net).positions(p), x) for p, x in parts], data, budget)
     columns = [[table[..., None] for table in idle]]
     for variable, cost in operations.items():
         outcomes = [v for parents, _ in parts for v in parents]
         both, later = aftermath(net, variable, outcomes, [*data.observed, *tests])
-        position, count = both._domain.position(later[variable]), len(net.states(variable))
-        payoffs = [(both._domain.positions([later.get(v, v) for v in parents]), x) for parents, x in parts]
+        position, count = domain_of(both).position(later[variable]), len(net.states(variable))
+        payoffs = [(domain_of(both).positions([later.get(v, v) for v in parents]), x) for parents, x in parts]
         payoffs.append(((), -namespace(cost).asarray(cost, np.float64)))
         acted = [(*group, position) for group in groups]
-        tables = expectations(both, acted, payoffs, encode(both._domain, data), budget)[1]
+        tables = expectations(both, acted, payoffs, encode(domain_of(both), data), budget)[1]
         columns.append([table * count for table in tables])  # each state was tried with equal chance
     return found, [namespace(*row).concatenate(row, -1) for row in zip(*columns, strict=True)]

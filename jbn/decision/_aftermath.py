@@ -11,7 +11,7 @@ from jbn._cpd.table import Table
 from jbn._errors import IntractableError
 from jbn._graph.trails import reachable
 from jbn._model.building import Node
-from jbn._model.network import Network
+from jbn._model.network import Network, parts_of
 from jbn._model.nodes import fresh_name, with_nodes
 from jbn.causal._interventions import at_random
 
@@ -38,7 +38,9 @@ def aftermath(
             table = Table(_least_change(net, v, moved))
             node = Node(v, table, parents=[*parents, *(later[parents[axis]] for axis in moved), v], states=states)
         else:
-            node = Node(v, net._bound(v), parents=[later.get(parent, parent) for parent in parents], states=states)
+            node = Node(
+                v, parts_of(net).bound(v), parents=[later.get(parent, parent) for parent in parents], states=states
+            )
         later[v] = fresh_name(v, net, nodes)
         nodes[later[v]] = replace(node, name=later[v])
     return with_nodes(net, nodes.values()), later

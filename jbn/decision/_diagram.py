@@ -19,6 +19,7 @@ from jbn._model.display import table_text
 from jbn._model.labels import state_names
 from jbn._model.network import Network
 from jbn._model.nodes import network
+from jbn._model.variables import domain_of, dtype_of, is_invalid
 from jbn._runtime.placement import to_device
 
 _STATIC = {"static": True}
@@ -69,7 +70,7 @@ class InfluenceDiagram:
     @property
     def _is_invalid(self) -> AnyArray:
         """Under a trace, whether some table or utility is invalid. A concrete one raises `ModelError` instead."""
-        invalid = self.network._is_invalid
+        invalid = is_invalid(self.network)
         for name, values in self.utilities.items():
             xp = namespace(values)
             wrong = ~xp.isfinite(xp.asarray(values)).all()
@@ -115,7 +116,7 @@ def influence_diagram(nodes: Iterable[Node | Decision | Utility]) -> InfluenceDi
     if not (utilities := [node for node in named.values() if isinstance(node, Utility)]):
         raise ModelError("An influence diagram needs at least one Utility.")
     net = network(_as_chance(node) for node in named.values() if not isinstance(node, Utility))
-    values = {utility.name: to_device(values_of(utility, net).astype(net._dtype)) for utility in utilities}
+    values = {utility.name: to_device(values_of(utility, net).astype(dtype_of(net))) for utility in utilities}
     return InfluenceDiagram(net, values, dag, in_order(dag, [v for v in named if isinstance(named[v], Decision)]))
 
 
@@ -136,15 +137,15 @@ def values_of(utility: Utility, net: Network) -> AnyArray:
     name, parents = utility.name, as_names(utility.parents)
     if isinstance(utility.parents, set | frozenset):
         raise ModelError(f"The parents of {name!r} are the axes of its values, so give them as a list.", variable=name)
-    shape = tuple(net._domain.sizes[v] for v in net._domain.positions(parents))
+    shape = tuple(domain_of(net).sizes[v] for v in domain_of(net).positions(parents))
     if (values := real_array(utility.values)) is None or values.shape != shape:
         raise ModelError(
             f"The values of {name!r} must be numbers of shape {shape}, over {listing(parents)}.", variable=name
         )
-    if not is_traced(values) and not (abs(values.astype(np.float64)) <= np.finfo(net._dtype).max).all():
+    if not is_traced(values) and not (abs(values.astype(np.float64)) <= np.finfo(dtype_of(net)).max).all():
         raise ModelError(f"The values of {name!r} must be finite.", variable=name)
     if is_traced(values):
-        return nan_if(~jnp.isfinite(values).all(), values.astype(net._dtype))
+        return nan_if(~jnp.isfinite(values).all(), values.astype(dtype_of(net)))
     return np.asarray(values, np.float64)
 
 

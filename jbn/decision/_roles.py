@@ -11,10 +11,12 @@ from jbn._arrays import is_traced, nan_if
 from jbn._errors import ArgumentError, wrong_kind
 from jbn._graph.names import Names, as_names, disjoint
 from jbn._model.arguments import require_mapping
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
 from jbn._model.data import Data, Evidence
 from jbn._model.labels import scalar
 from jbn._model.network import Network
+from jbn._model.variables import domain_of
 
 Priced = Names | Mapping[str, Any]
 """Names, or a mapping from names to costs."""
@@ -48,7 +50,7 @@ class Roles:
 class Situation(NamedTuple):
     """Roles, checked against a network."""
 
-    data: Data
+    data: Cases
     tests: dict[str, Any]
     operations: dict[str, Any]
 
@@ -56,12 +58,12 @@ class Situation(NamedTuple):
 def situation(net: Network, roles: Roles, goal: tuple[str, ...]) -> Situation:
     if not isinstance(roles, Roles):
         raise wrong_kind("The second argument must be jbn.decision.Roles", roles)
-    data, operations = encode(net._domain, roles.evidence), _costs(roles.operable)
+    data, operations = encode(domain_of(net), roles.evidence), _costs(roles.operable)
     [hidden] = disjoint(net.variables, hidden=roles.hidden)
     others = [v for v in net.variables if v not in hidden and v not in goal]
     tests = _costs(others if roles.testable is None else roles.testable)
     codes = None if is_traced(data.codes) else np.asarray(data.codes).reshape(-1, len(net.variables))
-    seen = [net.variables[v] for v in data._coded if codes is not None and (codes[:, v] >= 0).all()]
+    seen = [net.variables[v] for v in data.maybe_observed if codes is not None and (codes[:, v] >= 0).all()]
     for role, names in (("evidence", seen), ("testable", list(tests)), ("operable", list(operations))):
         disjoint(net.variables, hidden=hidden, **{role: names})
     return Situation(data, {v: cost for v, cost in tests.items() if v not in seen}, operations)

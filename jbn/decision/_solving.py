@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, held_constant, is_traced, may_be_set, namespace, nan_if, real_array
+from jbn._arrays import AnyArray, has_tracers, held_constant, may_be_set, namespace, nan_if, real_array
 from jbn._budget import MEMORY_BUDGET
 from jbn._cpd.table import Table
 from jbn._engine.plan.ordering import Scope
@@ -22,10 +22,12 @@ from jbn._graph.relevance import ancestral_set, requisite
 from jbn._graph.trails import reachable
 from jbn._model.arguments import require_mapping
 from jbn._model.building import Node
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence
-from jbn._model.network import Network
+from jbn._model.data import Evidence
+from jbn._model.network import Network, tables_of
 from jbn._model.nodes import tabulated, with_nodes
+from jbn._model.variables import domain_of, dtype_of, expansion_of, is_invalid
 from jbn._runtime.float64 import in_float64
 from jbn._runtime.placement import to_device
 from jbn.causal import do
@@ -59,11 +61,11 @@ def expected_utility(
     if free := _free(diagram, policies):
         raise ArgumentError(f"There is no policy for {listing(free)}. To choose it optimally, use solve with `fixed`.")
 
-    def worth(diagram: InfluenceDiagram, data: Data) -> AnyArray:
+    def worth(diagram: InfluenceDiagram, data: Cases) -> AnyArray:
         found, [value] = expectations(diagram.network, [()], _payoffs(diagram), data, memory_budget)
         return found.marked(value)
 
-    value: jax.Array = in_float64(worth, (_with_network(diagram, net), data), net._dtype)
+    value: jax.Array = in_float64(worth, (_with_network(diagram, net), data), dtype_of(net))
     return to_device(nan_if(diagram._is_invalid, value))
 
 
@@ -88,8 +90,8 @@ def solve(
     data, fixed = _evidence(diagram, evidence), {} if fixed is None else fixed
     net = _following(diagram, fixed)
     induction = partial(_solve, free=_free(diagram, fixed), budget=memory_budget)
-    value, policies = in_float64(induction, (_with_network(diagram, net), data), net._dtype)
-    invalid = diagram._is_invalid | net._is_invalid
+    value, policies = in_float64(induction, (_with_network(diagram, net), data), dtype_of(net))
+    invalid = diagram._is_invalid | is_invalid(net)
 
     def solution(value: jax.Array, policies: list[Policy]) -> Solution:
         if value.shape:
@@ -140,22 +142,22 @@ def value_of_information(
     informed = replace(diagram, network=net, dag=DAG(parents))
     free = _free(diagram, held)
 
-    def gain(diagrams: list[InfluenceDiagram], data: list[Data]) -> AnyArray:
+    def gain(diagrams: list[InfluenceDiagram], data: list[Cases]) -> AnyArray:
         better, plain = (_solve(*pair, free, memory_budget)[0] for pair in zip(diagrams, data, strict=True))
         return namespace(better, plain).where(better < plain, 0, better - plain)
 
     both = [_with_network(d, _following(d, held)) for d in (informed, diagram)]
-    value: jax.Array = in_float64(gain, (both, [encode(d.network._domain, data) for d in both]), net._dtype)
+    value: jax.Array = in_float64(gain, (both, [encode(domain_of(d.network), data) for d in both]), dtype_of(net))
     return to_device(nan_if(diagram._is_invalid, value))
 
 
 def expectations(
-    net: Network, groups: Sequence[Scope], payoffs: Sequence[Payoff], data: Data, budget: float
+    net: Network, groups: Sequence[Scope], payoffs: Sequence[Payoff], data: Cases, budget: float
 ) -> tuple[Joints, list[AnyArray]]:
     """For each group of variables, the table of P(group) times the expected utility given it. It takes one pass."""
     scopes = [tuple(dict.fromkeys((*group, *parents))) for group in groups for parents, _ in payoffs]
     # With no variable among the targets, impossible evidence would not be refused.
-    found = joints(net._expansion, scopes if any(scopes) else [*scopes, (0,)], data, budget)
+    found = joints(expansion_of(net), scopes if any(scopes) else [*scopes, (0,)], data, budget)
     return found, _weighted_sums(found, groups, payoffs)
 
 
@@ -173,44 +175,44 @@ def _weighted_sums(found: Joints, groups: Sequence[Scope], payoffs: Sequence[Pay
     return totals
 
 
-def _solve(diagram: InfluenceDiagram, data: Data, free: Sequence[str], budget: float) -> tuple[AnyArray, list[Policy]]:
+def _solve(diagram: InfluenceDiagram, data: Cases, free: Sequence[str], budget: float) -> tuple[AnyArray, list[Policy]]:
     """The best expected utility, and the policies of the `free` decisions. The others follow the diagram's network."""
     one_case = partial(_backward_induction, diagram, free=free, budget=budget)
-    mapped: Callable[[Data], tuple[AnyArray, list[Policy]]] = one_case
+    mapped: Callable[[Cases], tuple[AnyArray, list[Policy]]] = one_case
     for _ in data.shape:
         mapped = jax.vmap(mapped)
     try:
         return mapped(data)
     except IntractableError:
-        if not data.shape or 0 in data.shape or is_traced(*jax.tree.leaves((diagram, data))):
+        if not data.shape or 0 in data.shape or has_tracers(diagram, data):
             raise
     # No one plan fits all the cases, but each may fit once its own evidence has cut the graph.
-    cases = data._flat()
-    rows = [one_case(cases._rows(np.s_[row : row + 1])) for row in range(len(cases))]
+    cases = data.flat()
+    rows = [one_case(cases.rows(np.s_[row : row + 1])) for row in range(len(cases))]
     stacked: tuple[AnyArray, list[Policy]] = jax.tree.map(lambda *x: np.reshape(x, data.shape + x[0].shape), *rows)
     return stacked
 
 
 def _backward_induction(
-    diagram: InfluenceDiagram, data: Data, free: Sequence[str], budget: float
+    diagram: InfluenceDiagram, data: Cases, free: Sequence[str], budget: float
 ) -> tuple[AnyArray, list[Policy]]:
     """`data` is one case, or a batch of one, for which impossible evidence gives NaN and no error."""
     net, payoffs, policies = diagram.network, _payoffs(diagram), []
     # Earlier decisions are still made at random, which does not matter: a later one knows all that they knew.
     for decision in reversed(free):
-        affected = set(net._domain.positions(reachable(net.dag._children, [decision])))
+        affected = set(domain_of(net).positions(reachable(net.dag._children, [decision])))
         relevant = [payoff for payoff in payoffs if not affected.isdisjoint(payoff[0])]
         family = _requisite_family(net, diagram._known_at(decision), decision, relevant, data)
         choices: AnyArray = np.zeros((), np.int32)
         if relevant:
             choices = _best_choices(net, family, relevant, data, budget)
-        policies.append(Policy(choices, net._domain.select(family)))
+        policies.append(Policy(choices, domain_of(net).select(family)))
         net = with_nodes(net, [policies[-1]._node])
     found, [value] = expectations(net, [()], payoffs, data, budget)
     return found.marked(value).reshape(()), policies[::-1]
 
 
-def _best_choices(net: Network, family: Scope, payoffs: Sequence[Payoff], data: Data, budget: float) -> AnyArray:
+def _best_choices(net: Network, family: Scope, payoffs: Sequence[Payoff], data: Cases, budget: float) -> AnyArray:
     """For each combination of the decision's parents, the first of its best states."""
     net, data = held_constant((net, data))
     payoffs = [(parents, held_constant(values)) for parents, values in payoffs]
@@ -230,26 +232,28 @@ def _with_network(diagram: InfluenceDiagram, net: Network) -> InfluenceDiagram:
     return replace(diagram, network=tabulated(net, keep_compact=True))
 
 
-def _requisite_family(net: Network, seen: Iterable[str], decision: str, payoffs: Sequence[Payoff], data: Data) -> Scope:
+def _requisite_family(
+    net: Network, seen: Iterable[str], decision: str, payoffs: Sequence[Payoff], data: Cases
+) -> Scope:
     """The observations that are d-connected to the payoffs given the others, and then the decision."""
-    structure, family = net._structure, net._domain.positions([*seen, decision])
+    structure, family = tables_of(net).structure, domain_of(net).positions([*seen, decision])
     parents = {v for scope, _ in payoffs for v in scope}
-    among = ancestral_set(structure.families, [*parents, *family, *data._coded, *data._weights])
+    among = ancestral_set(structure.families, [*parents, *family, *data.maybe_observed, *data.likelihoods])
     tables = requisite(structure.families, structure.children, among, parents.difference(family), family)
     needed = parents.union(*(structure.families[v] for v in tables))
     return (*(v for v in family[:-1] if v in needed), family[-1])
 
 
 def _payoffs(diagram: InfluenceDiagram) -> list[Payoff]:
-    positions = diagram.network._domain.positions
+    positions = domain_of(diagram.network).positions
     return [(positions(diagram.dag.parents(name)), values) for name, values in diagram.utilities.items()]
 
 
-def _evidence(diagram: InfluenceDiagram, evidence: Evidence) -> Data:
+def _evidence(diagram: InfluenceDiagram, evidence: Evidence) -> Cases:
     if not isinstance(diagram, InfluenceDiagram):
         raise wrong_kind("The first argument must be an InfluenceDiagram", diagram)
     _ = diagram._is_invalid  # it raises for concrete numbers
-    data = encode(diagram.network._domain, evidence)
+    data = encode(domain_of(diagram.network), evidence)
     if late := sorted(reachable(diagram.dag._children, diagram.decisions).intersection(data.observed)):
         raise EvidenceError(
             f"Evidence is what is known before any decision, but {listing(late)} is a decision or depends on one. "

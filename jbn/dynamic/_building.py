@@ -17,9 +17,10 @@ from jbn._graph.names import as_names
 from jbn._model import nodes
 from jbn._model.arguments import whole_number
 from jbn._model.building import Node
-from jbn._model.hybrid import is_continuous
+from jbn._model.hybrid_building import is_continuous
 from jbn._model.labels import state_names
-from jbn._model.network import Network
+from jbn._model.network import Network, parts_of
+from jbn._model.variables import dtype_of
 from jbn.dynamic._template import DynamicNetwork, Previous, Template, earlier, require_dynamic
 
 
@@ -64,9 +65,9 @@ def tied_network(initial: Iterable[Node], transition: Iterable[Node], apart: Con
         raise ModelError(
             f"{taken[0]!r} is also the name of another variable at some step. Rename it.", variable=taken[0]
         )
-    own = [_renamed(node, stored) for node in start._nodes() if stored[node.name] != node.name]
+    own = [_renamed(node, stored) for node in parts_of(start).nodes() if stored[node.name] != node.name]
     template = Template(names, carried, tuple(stored.values()), tuple(map(start.parents, names)))
-    return DynamicNetwork(nodes.network([*step._nodes(), *own]), template)
+    return DynamicNetwork(nodes.network([*parts_of(step).nodes(), *own]), template)
 
 
 def _by_name(given: Iterable[Node], which: str) -> dict[str, Node]:
@@ -98,9 +99,9 @@ def _check_listing(name: str, first: Node | None, later: Node | None, lagged: Ma
 
 
 def _stand_in(start: Network, name: str) -> Node:
-    zero, states = np.zeros((), start._dtype), start.states(name)
+    zero, states = np.zeros((), dtype_of(start)), start.states(name)
     cpd = (
-        Table(np.full(len(states), 1 / len(states), start._dtype))
+        Table(np.full(len(states), 1 / len(states), dtype_of(start)))
         if states
         else LinearGaussian(zero[None][:0], zero, zero + 1)
     )
@@ -166,7 +167,11 @@ def unroll(dbn: DynamicNetwork, num_steps: int) -> Network:
     ('Rain[0]',)
     """
     variables = require_dynamic(dbn).names
-    first, later, unrolled = dbn.initial._nodes(), dbn.transition._nodes()[: len(variables)], list[Node]()
+    first, later, unrolled = (
+        parts_of(dbn.initial).nodes(),
+        parts_of(dbn.transition).nodes()[: len(variables)],
+        list[Node](),
+    )
     for t in range(whole_number("num_steps", num_steps)):
         names = {v: f"{v}[{t}]" for v in variables} | {earlier(v): f"{v}[{t - 1}]" for v in variables}
         unrolled += [_renamed(node, names) for node in (later if t else first)]

@@ -16,7 +16,7 @@ from jbn._gaussian.components import Evaluated, evaluate, rescaled
 from jbn._gaussian.conditioning import Spread
 from jbn._gaussian.groups import Block, Selection, blocks_of
 from jbn._gaussian.mixtures import mixtures_of, scopes_of
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.decomposition import expand
 from jbn._model.expansion import Expansion
 from jbn._model.regressions import Regression, Regressions
@@ -63,9 +63,9 @@ class SlicePlan(NamedTuple):
     logs: list[Scope]
 
 
-def plan_of(dbn: DynamicNetwork, which: int, cases: Data, request: Request) -> SlicePlan:
+def plan_of(dbn: DynamicNetwork, which: int, cases: Cases, request: Request) -> SlicePlan:
     view, count = dbn._views[which], len(dbn._domain.variables)
-    evidence = tuple(v for v in cases._coded if v < count), tuple(cases._weights), cases._measured
+    evidence = tuple(v for v in cases.maybe_observed if v < count), tuple(cases.likelihoods), cases.maybe_measured
     return _plan(dbn._template, view.structure, view.layout, Request(*request[:4]), *evidence)
 
 
@@ -121,13 +121,13 @@ def prepare(plan: SlicePlan, tables: Expansion, flat: AnyArray, steps: Steps, re
     """With `lazy`, each step makes its own logs, and adds the constants itself."""
     cases, shape, sizes, real = steps.cases, steps.active.shape, plan.slice.sizes, tables.dtype
 
-    def evaluated(flat: jax.Array, cases: Data) -> Evaluated:
+    def evaluated(flat: jax.Array, cases: Cases) -> Evaluated:
         return evaluate(tables, plan.blocks, plan.thresholds, flat, cases, request.spread, request.dtype, request.sharp)
 
-    def logs_of(found: Evaluated, cases: Data, *shape: int) -> tuple[list[jax.Array], jax.Array]:
+    def logs_of(found: Evaluated, cases: Cases, *shape: int) -> tuple[list[jax.Array], jax.Array]:
         logs = dict(found.logs)
-        for v in cases._weights:
-            logs[v,] = logs.get((v,), 0) + cases._log_weights(v).astype(real).T
+        for v in cases.likelihoods:
+            logs[v,] = logs.get((v,), 0) + cases.log_likelihood(v).astype(real).T
         logs, constants = _rescaled_if_large(logs, len(cases)) if lazy else rescaled(logs)
         shaped = [logs[scope].reshape(*(sizes[v] for v in scope), *shape) for scope in plan.logs]
         return shaped, jnp.broadcast_to(constants, len(cases)).reshape(shape).astype(real)
@@ -176,7 +176,7 @@ def posteriors_of(
     plan: SlicePlan,
     tables: Expansion,
     prepared: Prepared,
-    cases: Data,
+    cases: Cases,
     found: Sequence[jax.Array],
     targets: Sequence[str],
 ) -> tuple[jax.Array, Any]:
@@ -184,7 +184,7 @@ def posteriors_of(
     by_scope: Mapping[Scope, jax.Array] = {
         scope: x.reshape(len(cases), x.shape[2]) for scope, x in zip(plan.slice.wanted, found, strict=True)
     }
-    positions, columns = cases._domain.split(cases._domain.positions(targets, continuous=True))
+    positions, columns = cases.domain.split(cases.domain.positions(targets, continuous=True))
     pieces = [jnp.zeros((len(cases), 0), np.float32)]
     for v in positions:
         if v not in plan.folded:

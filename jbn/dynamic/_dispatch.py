@@ -9,7 +9,7 @@ import numpy as np
 
 from jbn._budget import Shortfall, bytes_text
 from jbn._errors import IntractableError
-from jbn._model.hybrid import as_hybrid
+from jbn._model.network import parts_of
 from jbn._runtime.buckets import bucket
 from jbn._runtime.caches import cached_jit
 from jbn._runtime.float64 import as_written, in_float64
@@ -20,7 +20,7 @@ from jbn._runtime.xla import ONE_CORE, WIDE_VECTORS, backend_is_cpu
 from jbn.dynamic import _discrete
 from jbn.dynamic._discrete import Request
 from jbn.dynamic._passes import Passed, no_answer, padded_mixtures
-from jbn.dynamic._sequences import Sequences, padded
+from jbn.dynamic._sequences import SequenceBatch, padded
 from jbn.dynamic._slices import is_linear_gaussian, split_steps, unanswered
 from jbn.dynamic._template import DynamicNetwork
 
@@ -29,14 +29,14 @@ _TILE = {True: 128, False: 2**14}
 
 _BEYOND_ANY_MACHINE = 2**40
 
-Pass = Callable[[DynamicNetwork, Sequences, Any, Request], Any]
+Pass = Callable[[DynamicNetwork, SequenceBatch, Any, Request], Any]
 """One of `_passes`. Its third argument is what `unanswered` marks, or None."""
 
 
 class Group(NamedTuple):
     """Sequences that share a plan."""
 
-    batch: Sequences
+    batch: SequenceBatch
     request: Request
     tile_size: int
     threads: int
@@ -44,7 +44,7 @@ class Group(NamedTuple):
     lost: Any
 
 
-def run_exact(function: Pass, dbn: DynamicNetwork, batch: Sequences, request: Request) -> Any:
+def run_exact(function: Pass, dbn: DynamicNetwork, batch: SequenceBatch, request: Request) -> Any:
     """Apply a pass to a flat batch."""
     dbn._check_data(batch.data)
     groups, dbn = grouped(dbn, batch, with_dtypes(request, dbn, batch)), dbn._tabulated()
@@ -61,15 +61,15 @@ def run_exact(function: Pass, dbn: DynamicNetwork, batch: Sequences, request: Re
     return run(dbn, batch, lost)
 
 
-def with_dtypes(request: Request, dbn: DynamicNetwork, batch: Sequences) -> Request:
+def with_dtypes(request: Request, dbn: DynamicNetwork, batch: SequenceBatch) -> Request:
     """Add what a pass cannot tell from its arguments, once those are traced and in float64."""
-    dtypes = [dbn._dtype, *(x.dtype for x in jax.tree.leaves(batch.data._values))]
-    store = as_hybrid(dbn._store)
-    sharp = dbn._is_traced or not store._flat[store._layout.is_scale].all()
+    dtypes = [dbn._dtype, *(x.dtype for x in jax.tree.leaves(batch.data.values))]
+    store = parts_of(dbn._store)
+    sharp = dbn._is_traced or not store.checked_coefficients[store.regressions.is_scale].all()
     return request._replace(dtype=min(dtypes, key=lambda dtype: dtype.itemsize), sharp=sharp, result_dtype=dbn._dtype)
 
 
-def grouped(dbn: DynamicNetwork, batch: Sequences, request: Request) -> list[Group]:
+def grouped(dbn: DynamicNetwork, batch: SequenceBatch, request: Request) -> list[Group]:
     """The whole batch, or if it is concrete and no one plan fits it, each of its sequences alone."""
     try:
         return [as_group(dbn, batch, request)]
@@ -87,7 +87,7 @@ def grouped(dbn: DynamicNetwork, batch: Sequences, request: Request) -> list[Gro
     return groups
 
 
-def as_group(dbn: DynamicNetwork, batch: Sequences, request: Request, last: Any = None) -> Group:
+def as_group(dbn: DynamicNetwork, batch: SequenceBatch, request: Request, last: Any = None) -> Group:
     """Refuse a batch that is too large or has no exact answer. `last` is the step before, as for `split_steps`."""
     if request.maximize and not batch._is_traced:
         seen = (batch.data.codes >= 0)[batch._active].all(0)
@@ -101,13 +101,13 @@ def as_group(dbn: DynamicNetwork, batch: Sequences, request: Request, last: Any 
     return Group(batch, request, tile_size, threads, lost)
 
 
-def _bytes_per_sequence(dbn: DynamicNetwork, batch: Sequences, request: Request) -> int:
+def _bytes_per_sequence(dbn: DynamicNetwork, batch: SequenceBatch, request: Request) -> int:
     if is_linear_gaussian(dbn):
         size = 24 * batch._steps * (len(dbn.variables) + len(dbn._template.carried)) ** 2
         cost = "The cost is linear in the steps, and quadratic in the variables."
     else:
         like = jax.tree.map(lambda x: np.zeros((1, 2, x.shape[-1]), x.dtype), batch.data)
-        stages = split_steps(dbn, Sequences(like, np.array([2])))
+        stages = split_steps(dbn, SequenceBatch(like, np.array([2])))
         size = max(_discrete.bytes_per_sequence(_discrete.plan_of(dbn, *s[:2], request), batch._steps) for s in stages)
         cost = _discrete.COST
     if size > request.budget:
@@ -127,8 +127,8 @@ def _approximation(request: Request) -> str:
     return "jbn.dynamic.particle_filter gives an approximate answer, for a whole sequence."
 
 
-def _widened(function: Pass, request: Request, dbn: DynamicNetwork, batch: Sequences, lost: Any) -> Any:
-    def run(dbn: DynamicNetwork, batch: Sequences, lost: Any) -> Any:
+def _widened(function: Pass, request: Request, dbn: DynamicNetwork, batch: SequenceBatch, lost: Any) -> Any:
+    def run(dbn: DynamicNetwork, batch: SequenceBatch, lost: Any) -> Any:
         return function(as_written(dbn, request.result_dtype), batch, lost, request)
 
     return in_float64(run, (dbn, batch, lost), request.result_dtype)
@@ -151,8 +151,8 @@ def _in_tiles(function: Pass, dbn: DynamicNetwork, group: Group) -> Passed:
     def work(start: int) -> Any:
         rows = slice(start, start + size)
         lengths = batch.lengths[rows]
-        tile = Sequences(
-            padded(batch.data._rows(rows), size, bucket(steps, least=16)),
+        tile = SequenceBatch(
+            padded(batch.data.rows(rows), size, bucket(steps, least=16)),
             np.pad(lengths, (0, size - len(lengths)), "edge" if count else "empty"),
         )
         with jax.enable_x64(True):

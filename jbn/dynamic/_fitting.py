@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import is_traced, nan_if
+from jbn._arrays import has_tracers, is_traced, nan_if
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._gaussian.components import Part
 from jbn._graph.names import as_names
@@ -29,6 +29,7 @@ from jbn._learning.prior_layout import Prior, check_prior
 from jbn._learning.starts import column_scatter, column_sizes
 from jbn._learning.statistics import Statistics, added
 from jbn._model.network import Network
+from jbn._model.variables import domain_of
 from jbn._runtime import processes
 from jbn._runtime.caches import cached_jit
 from jbn._runtime.float64 import in_float64
@@ -39,7 +40,7 @@ from jbn.dynamic import _discrete, _kalman, _passes, _scan
 from jbn.dynamic._discrete import Request
 from jbn.dynamic._dispatch import as_group, grouped
 from jbn.dynamic._inference import log_prob
-from jbn.dynamic._sequences import Sequences, encode_sequences, padded
+from jbn.dynamic._sequences import SequenceBatch, encode_sequences, padded
 from jbn.dynamic._slices import is_linear_gaussian, split_steps
 from jbn.dynamic._template import DynamicNetwork, Template, earlier, require_dynamic
 
@@ -82,14 +83,14 @@ def fit_em(
     tiles = [tile for group in groups for tile in _tiles(group.batch, group.tile_size, devices)]
 
     def expect(_: object, point: Point) -> Iterator[Expected]:
-        if is_traced(*jax.tree.leaves((point, batch))):
+        if has_tracers(point, batch):
             for sequences, *_, lost in groups:
                 arguments = dbn, point.entries, point.coefficients, sequences
                 counts, statistics, log_probs = in_float64(partial(_expected, request), arguments, dbn._dtype)
                 yield Expected(counts, statistics, jnp.where(lost.any(1), np.nan, log_probs), np.ones(len(sequences)))
             return
 
-        def one_tile(tile: Sequences) -> Expected:
+        def one_tile(tile: SequenceBatch) -> Expected:
             with jax.enable_x64(True):
                 results = _expected(request, dbn, point.entries, point.coefficients, split_among(mesh, tile))
             return Expected(*jax.tree.map(np.asarray, results), weights=np.ones(len(tile)))  # type: ignore[misc]
@@ -157,11 +158,11 @@ class _SequenceLoss:
     scale: float
     budget: int
 
-    def __call__(self, store: Network, batch: Sequences) -> jax.Array:
+    def __call__(self, store: Network, batch: SequenceBatch) -> jax.Array:
         return -self.scale * log_prob(DynamicNetwork(store, self.template), batch, memory_budget=self.budget)
 
 
-def _tiles(batch: Sequences, size: int, devices: int) -> list[Sequences]:
+def _tiles(batch: SequenceBatch, size: int, devices: int) -> list[SequenceBatch]:
     """The few sequences that do not divide among the devices are a tile of their own."""
     ends = sorted({*range(0, len(batch), size * devices), len(batch) // devices * devices, len(batch)})
     return [jax.tree.map(operator.itemgetter(slice(*span)), batch) for span in itertools.pairwise(ends)]
@@ -171,14 +172,14 @@ def _with_stand_ins(dbn: DynamicNetwork, fixed: str | Iterable[str]) -> list[str
     return [*as_names(fixed), *map(earlier, dbn._template.carried)]
 
 
-def _survey(dbn: DynamicNetwork, sequences: Any) -> tuple[Sequences, iterative.Survey]:
+def _survey(dbn: DynamicNetwork, sequences: Any) -> tuple[SequenceBatch, iterative.Survey]:
     """The store is the model, and a sequence is a row."""
     batch = encode_sequences(known := require_dynamic(dbn), sequences)._flat()
     if not len(batch):
         raise empty_data(0)
     if processes.are_several():  # they compile one program for gradients, so their arrays must be equally long
-        batch = Sequences(padded(batch.data, int(max(processes.gathered("lengths", batch._steps)))), batch.lengths)
-    cases, store = batch.data._flat(), dbn._store._domain
+        batch = SequenceBatch(padded(batch.data, int(max(processes.gathered("lengths", batch._steps)))), batch.lengths)
+    cases, store = batch.data.flat(), domain_of(dbn._store)
     base = {earlier(v): v for v in known.names} | dict(zip(dbn._template.first_names, known.names, strict=True))
     sources = [known.position(base.get(name, name), continuous=True) for name in store.by_position]
     seen = iterative.observed_in(cases)
@@ -193,7 +194,7 @@ def _survey(dbn: DynamicNetwork, sequences: Any) -> tuple[Sequences, iterative.S
 
 
 @partial(cached_jit, static_argnums=0)
-def _expected(request: Request, dbn: DynamicNetwork, entries: jax.Array, flat: jax.Array, batch: Sequences) -> Any:
+def _expected(request: Request, dbn: DynamicNetwork, entries: jax.Array, flat: jax.Array, batch: SequenceBatch) -> Any:
     """The counts and statistics in the store, and each sequence's log-probability."""
     batch = jax.tree.map(lambda x: x.astype(flat.dtype) if x.dtype.kind == "f" else x, batch)
     stages, nets = split_steps(dbn, batch), [view.of(entries, flat) for view in dbn._views]
@@ -213,8 +214,8 @@ def _linear(dbn: DynamicNetwork, nets: Any, entries: jax.Array, stages: Any, req
     for model, (which, cases, active), done in zip(models, stages, passes, strict=True):
         shares = (active & (log_probs != -np.inf)).astype(entries.dtype).reshape(1, -1)
         moments = [x.reshape(1, len(cases), *x.shape[2:]) for x in done[1:]]
-        own = [one for one in nets[which]._layout if one.child < len(dbn.variables)]
-        arrays = model.columns, np.zeros(1, np.int32), shares, moments[0], moments[1], cases._values
+        own = [one for one in nets[which].regressions if one.child < len(dbn.variables)]
+        arrays = model.columns, np.zeros(1, np.int32), shares, moments[0], moments[1], cases.values
         found.append({one.child: expected_scatter(one, (*one.inputs, one.child), *arrays) for one in own})
     return entries, found, log_probs
 
@@ -227,8 +228,8 @@ def _chained(dbn: DynamicNetwork, nets: Any, entries: jax.Array, stages: Any, re
         prepared, links = [], []
         for plan, steps, nudge in zip(plans, stages, nudges, strict=True):
             net = nets[steps.which]
-            tables = net._expanded(entries[dbn._views[steps.which].entries])
-            prepared.append(_discrete.prepare(plan, tables, net._flat, steps, request, False))
+            tables = net.expanded(entries[dbn._views[steps.which].entries])
+            prepared.append(_discrete.prepare(plan, tables, net.checked_coefficients, steps, request, False))
             links.append(prepared[-1].stage._replace(logs=[*map(jnp.add, prepared[-1].stage.logs, nudge)]))
         log_probs = _passes.total(jnp.stack([_scan.log_totals(links), *(x.constants.sum(0) for x in prepared)], 1))
         return jnp.where(log_probs == -np.inf, 0, log_probs).sum(), (
@@ -253,6 +254,6 @@ def _chained(dbn: DynamicNetwork, nets: Any, entries: jax.Array, stages: Any, re
         weights = (active & (log_probs != -np.inf)).astype(entries.dtype).ravel()
         blocks = [Part(block, *fields) for block, fields in zip(plan.blocks, arrays, strict=True)]
         found.append(
-            expected_statistics(nets[which]._layout, blocks, plan.thresholds, by_scope, cases._values, weights)
+            expected_statistics(nets[which].regressions, blocks, plan.thresholds, by_scope, cases.values, weights)
         )
     return entries * slopes, found, log_probs

@@ -15,17 +15,18 @@ from jbn._errors import ArgumentError, EvidenceError, ImpossibleEvidenceError, l
 from jbn._exact.most_probable import Explanation
 from jbn._model.arguments import whole_number
 from jbn._model.conversion import encode
-from jbn._model.data import Evidence, place
+from jbn._model.data import Evidence, as_data, cases_of, place
 from jbn._model.domain import Domain
 from jbn._model.marginals import Marginals
 from jbn._model.row_index import broadcast, library_of, matching_cases, register_cases, shared_kind
 from jbn._model.targets import target_positions
+from jbn._model.variables import domain_of
 from jbn._runtime.placement import to_device
 from jbn.dynamic import _passes
 from jbn.dynamic._discrete import Request, Task
 from jbn.dynamic._dispatch import as_group, run_exact, with_dtypes
 from jbn.dynamic._passes import Carry, Passed
-from jbn.dynamic._sequences import Sequences, blanked, encode_sequences, padded
+from jbn.dynamic._sequences import SequenceBatch, blanked, encode_sequences, padded
 from jbn.dynamic._slices import is_linear_gaussian
 from jbn.dynamic._template import DynamicNetwork, require_dynamic
 
@@ -74,7 +75,7 @@ def predict(
         nothing = jax.tree.map(lambda x: x[None], encode(known, None))
         return filter(dbn, padded(nothing, ahead), targets=targets, memory_budget=memory_budget)
     given = encode_sequences(known, sequence)
-    longer = Sequences(padded(blanked(given.data, given._active), given._steps + ahead), given.lengths + ahead)
+    longer = SequenceBatch(padded(blanked(given.data, given._active), given._steps + ahead), given.lengths + ahead)
     found = _marginals(dbn, longer, targets, memory_budget, "filter")
     steps = (given.lengths[..., None] + np.arange(ahead))[..., None]
 
@@ -125,23 +126,25 @@ def most_probable(
     found = _shaped(given, run_exact(_passes.best_states, held, batch, request))
     xp = namespace(found.result, given.data.codes)
     codes = xp.where(found.result < 0, given.data.codes, found.result)
-    best = place(replace(given.data, codes=codes, _coded=tuple(sorted({*given.data._coded, *positions}))))
+    best = place(
+        replace(given.data, codes=codes, maybe_observed=tuple(sorted({*given.data.maybe_observed, *positions})))
+    )
     value = to_device(found.log_evidence)
     if dbn._is_traced or given._is_traced:
-        path = Sequences(best, given.lengths)
+        path = SequenceBatch(cases_of(best), given.lengths)
         value = with_derivative_of(partial(log_prob, memory_budget=memory_budget), value, dbn, path)
     return Explanation(best, value)
 
 
-def _best_line(dbn: DynamicNetwork, given: Sequences, targets: Targets, budget: float) -> Explanation:
+def _best_line(dbn: DynamicNetwork, given: SequenceBatch, targets: Targets, budget: float) -> Explanation:
     """A normal distribution has its mode at its mean."""
     known, found = dbn._domain, _marginals(dbn, given, targets, budget, "smooth")
     xp = namespace(*jax.tree.leaves(found))
-    columns = [found[name].mean if name in found else given.data[name] for name in known.continuous]
-    measured = tuple(i for i, name in enumerate(known.continuous) if name in found or i in given.data._measured)
-    values = xp.where(xp.isnan(given.data._values), xp.stack(columns, -1), given.data._values)
-    best = replace(given.data, _values=values, _measured=measured)
-    return Explanation(place(best), log_prob(dbn, Sequences(best, given.lengths), memory_budget=budget))
+    columns = [found[name].mean if name in found else given.data.column(name) for name in known.continuous]
+    measured = tuple(i for i, name in enumerate(known.continuous) if name in found or i in given.data.maybe_measured)
+    values = xp.where(xp.isnan(given.data.values), xp.stack(columns, -1), given.data.values)
+    best = replace(given.data, values=values, maybe_measured=measured)
+    return Explanation(place(best), log_prob(dbn, SequenceBatch(best, given.lengths), memory_budget=budget))
 
 
 @register_cases
@@ -180,7 +183,7 @@ def filter_step(
     0.883 -1.0455
     """
     data, (asked, request) = encode(known := require_dynamic(dbn), observation), _request(known, targets, memory_budget)
-    if belief is not None and not (isinstance(belief, Belief) and belief._carry.last._domain is known):
+    if belief is not None and not (isinstance(belief, Belief) and domain_of(belief._carry.last) is known):
         raise ArgumentError("`belief` must be what filter_step last returned for this network, or None to begin.")
     shape = data.shape if belief is None else belief.log_evidence.shape
     if data.shape not in ((), shape):
@@ -189,19 +192,22 @@ def filter_step(
         raise EvidenceError("The batch is empty, so there is nothing to filter.")
     dbn._check_data(data)
     # Marking every variable as observable gives all beliefs one form, whatever each step sees.
-    every: Any = {"_coded": tuple(range(len(known.variables))), "_measured": tuple(range(len(known.continuous)))}
-    cases = jax.tree.map(lambda x: namespace(x).broadcast_to(x, (*shape, x.shape[-1])), replace(data, **every))._flat()
-    batch = Sequences(jax.tree.map(lambda x: x[:, None], cases), np.ones(len(cases), np.int32))
+    every: Any = {
+        "maybe_observed": tuple(range(len(known.variables))),
+        "maybe_measured": tuple(range(len(known.continuous))),
+    }
+    cases = jax.tree.map(lambda x: namespace(x).broadcast_to(x, (*shape, x.shape[-1])), replace(data, **every)).flat()
+    batch = SequenceBatch(jax.tree.map(lambda x: x[:, None], cases), np.ones(len(cases), np.int32))
     before: Any = None if belief is None else (belief.log_evidence, belief._carry)
     before = jax.tree.map(lambda x: namespace(x).asarray(x).reshape(len(cases), *x.shape[len(shape) :]), before)
-    kind = broadcast(data._frame_kind, data.shape, shape)
+    kind = broadcast(data.frame_kind, data.shape, shape)
     if belief is not None and shape:
         kind = shared_kind(kind if data.shape else library_of(kind), belief._frame_kind)
         if (order := matching_cases(belief._frame_kind, kind, shape, "the belief", "the observation")) is not None:
             before = jax.tree.map(lambda x: x[order.ravel()], before)
-    group = as_group(dbn, batch, with_dtypes(request, dbn, batch), before[1].last if before else None)
+    group = as_group(dbn, batch, with_dtypes(request, dbn, batch), cases_of(before[1].last) if before else None)
     passed, message, residuals = _passes.one_step(dbn._tabulated(), batch, group.lost, group.request, before)
-    carry = Carry(message, replace(cases._with_weights_of(()), _frame_kind="pandas"), residuals)
+    carry = Carry(message, as_data(replace(cases.with_likelihoods_of(()), frame_kind="pandas")), residuals)
     results = jax.tree.map(lambda x: x[:, 0], (passed.result, passed.continuous))
     (probabilities, continuous), so_far, kept = jax.tree.map(
         lambda x: to_device(x.reshape(shape + x.shape[1:])), (results, passed.log_evidence, carry)
@@ -216,16 +222,16 @@ def _request(known: Domain, targets: Targets, budget: float) -> tuple[Domain, Re
     return asked, Request(asked.names, budget_bytes(budget))
 
 
-def _marginals(dbn: DynamicNetwork, given: Sequences, targets: Targets, budget: float, task: Task) -> Marginals:
+def _marginals(dbn: DynamicNetwork, given: SequenceBatch, targets: Targets, budget: float, task: Task) -> Marginals:
     asked, request = _request(dbn._domain, targets, budget)
     passed = _shaped(given, run_exact(_passes.posteriors, dbn, given._flat(), request._replace(task=task)))
     log_evidence, probabilities, continuous = jax.tree.map(
         to_device, (passed.log_evidence, passed.result, passed.continuous)
     )
-    return Marginals(probabilities, log_evidence, asked, given.data._frame_kind, _continuous=continuous)
+    return Marginals(probabilities, log_evidence, asked, given.data.frame_kind, _continuous=continuous)
 
 
-def _shaped(given: Sequences, found: Passed) -> Passed:
+def _shaped(given: SequenceBatch, found: Passed) -> Passed:
     if not given.shape and not is_traced(found.log_evidence) and found.log_evidence[0] == -np.inf:
         raise ImpossibleEvidenceError(
             f"The evidence has probability zero from step {found.first_impossible[0]} on, so it has no posterior. "

@@ -70,8 +70,8 @@ def run(
     passes, links = [], []
     for model, (_, cases, active) in zip(models, stages, strict=True):
         past = len(model.columns) - len(model.bias)
-        values = cases._values[:, np.array(model.columns)].reshape(*active.shape, -1).astype(model.bias.dtype)
-        turns = [i for i, column in enumerate(model.columns) if i >= past and column in cases._measured]
+        values = cases.values[:, np.array(model.columns)].reshape(*active.shape, -1).astype(model.bias.dtype)
+        turns = [i for i, column in enumerate(model.columns) if i >= past and column in cases.maybe_measured]
         belief, (found, link) = scan_steps(_forward(model, turns, rounding(dtype)), belief, (values, active))
         passes.append(found)
         links.append(link)

@@ -14,8 +14,9 @@ from jbn._arrays import is_traced, nan_if
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import AccuracyWarning, SamplingError, warn
 from jbn._model.arguments import check_key, whole_number
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
-from jbn._model.data import Data
+from jbn._model.data import Data, as_data
 from jbn._model.densities import Moments
 from jbn._model.domain import Domain
 from jbn._model.marginals import Marginals
@@ -29,7 +30,7 @@ from jbn._sampling.request import case_keys, count_that_fits, for_each_case
 from jbn._sampling.walk import walk_of
 from jbn._sampling.weighting import Seen, Weighed, ranked, run, seen_of
 from jbn.dynamic._passes import total
-from jbn.dynamic._sequences import Sequences, encode_sequences
+from jbn.dynamic._sequences import SequenceBatch, encode_sequences
 from jbn.dynamic._slices import lagged, with_previous
 from jbn.dynamic._template import DynamicNetwork, earlier, require_dynamic
 
@@ -41,10 +42,10 @@ class _Mover:
 
     def __init__(self, dbn: DynamicNetwork) -> None:
         self._template, self.nets = dbn._template, dbn._slices
-        self.walks = [walk_of(net, lagged(dbn._template, net._layout)) for net in self.nets]
+        self.walks = [walk_of(net, lagged(dbn._template, net.regressions)) for net in self.nets]
 
     def rows(self, which: int, names: Iterable[str]) -> Any:
-        known, walk = self.nets[which]._domain, self.walks[which]
+        known, walk = self.nets[which].domain, self.walks[which]
         spare = walk.first_value - len(known.variables)
         return np.array([v + spare * (v >= len(known.variables)) for v in known.positions(names, continuous=True)], int)
 
@@ -78,17 +79,17 @@ def sample(
         whole_number("num_steps", num_steps),
     )
     count_that_fits(dbn.initial, (steps,), count, memory_budget)
-    drawn: Data = _sequences(key, dbn, steps, count)
-    return drawn._rows(0) if num_sequences is None else drawn
+    drawn: Cases = _sequences(key, dbn, steps, count)
+    return as_data(drawn.rows(0) if num_sequences is None else drawn)
 
 
 @partial(cached_jit, static_argnums=(2, 3))
 def _sequences(key: jax.Array, dbn: DynamicNetwork, steps: int, count: int) -> Any:
     mover, known, invalid = _Mover(dbn), dbn._domain, dbn._is_invalid
 
-    def step(which: int, carried: jax.Array, key: jax.Array) -> tuple[jax.Array, Data]:
+    def step(which: int, carried: jax.Array, key: jax.Array) -> tuple[jax.Array, Cases]:
         net = mover.nets[which]
-        (state, logs, _), carried = mover.move(which, key, seen_of(net, encode(net._domain, None)), carried)
+        (state, logs, _), carried = mover.move(which, key, seen_of(net, encode(net.domain, None)), carried)
         state = jnp.where(
             jnp.isnan(logs) | invalid,
             jnp.where(jnp.arange(len(state)) < mover.walks[which].first_value, -2, np.inf)[:, None],
@@ -153,11 +154,11 @@ def particle_filter(
                 AccuracyWarning,
             )
     log_evidence = jnp.asarray(total(increments))
-    return ParticleEstimate(probabilities, log_evidence, asked, given.data._frame_kind, ess, _continuous=moments)
+    return ParticleEstimate(probabilities, log_evidence, asked, given.data.frame_kind, ess, _continuous=moments)
 
 
 @partial(cached_jit, static_argnums=(3, 4))
-def _filtered(key: jax.Array, dbn: DynamicNetwork, batch: Sequences, asked: Domain, count: int) -> Any:
+def _filtered(key: jax.Array, dbn: DynamicNetwork, batch: SequenceBatch, asked: Domain, count: int) -> Any:
     mover, starts = _Mover(dbn), np.array(asked.offsets[:-1], np.int32)[:, None]
 
     def step(which: int, carry: Any, inputs: Any) -> Any:
@@ -181,11 +182,11 @@ def _filtered(key: jax.Array, dbn: DynamicNetwork, batch: Sequences, asked: Doma
         logs = jnp.where(thin, -np.log(count).item(), logs - jnp.where(increment == -np.inf, 0, increment))
         return (jnp.where(thin, carried[:, chosen], carried), logs), (jnp.where(active, increment, 0), *results)
 
-    def one_sequence(key: jax.Array, one: Sequences) -> Any:
+    def one_sequence(key: jax.Array, one: SequenceBatch) -> Any:
         keys, data, active = jax.random.split(key, one._steps), one.data, one._active
         start = jnp.zeros((0, count)), jnp.full(count, -np.log(count), dbn._dtype)
-        carry, first = step(0, start, (keys[0], seen_of(mover.nets[0], data._rows(0)), active[0]))
-        rest = with_previous(dbn._template, mover.nets[1]._domain, data._rows(np.s_[1:]), data._rows(np.s_[:-1]))
+        carry, first = step(0, start, (keys[0], seen_of(mover.nets[0], data.rows(0)), active[0]))
+        rest = with_previous(dbn._template, mover.nets[1].domain, data.rows(np.s_[1:]), data.rows(np.s_[:-1]))
         later = lax.scan(partial(step, 1), carry, (keys[1:], seen_of(mover.nets[1], rest), active[1:]))[1]
         return jax.tree.map(lambda x, y: jnp.concatenate([x[None], y]), first, later)
 

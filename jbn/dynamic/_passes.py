@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
-from jbn._model.data import Data
+from jbn._model.data import Data, cases_of
 from jbn._model.densities import Mixture, Mixtures
-from jbn._model.hybrid import HybridNetwork
+from jbn._model.parts import NetworkParts
 from jbn._runtime.caches import cached_jit
 from jbn._runtime.float64 import as_written, in_float64, joined, split
 from jbn.dynamic import _discrete, _kalman, _scan
 from jbn.dynamic._discrete import Request
-from jbn.dynamic._sequences import Sequences
+from jbn.dynamic._sequences import SequenceBatch
 from jbn.dynamic._slices import Steps, is_linear_gaussian, split_steps
 from jbn.dynamic._template import DynamicNetwork
 
@@ -47,26 +47,33 @@ class Carry(NamedTuple):
 
 
 def prepare_all(
-    dbn: DynamicNetwork, nets: list[HybridNetwork], stages: list[Steps], request: Request, lazy: bool = True
+    dbn: DynamicNetwork, nets: list[NetworkParts], stages: list[Steps], request: Request, lazy: bool = True
 ) -> list[tuple[_discrete.SlicePlan, _discrete.Prepared]]:
     if all(map(dbn.states, request.targets)):
         request = request._replace(spread="nothing")
     plans = [_discrete.plan_of(dbn, *steps[:2], request) for steps in stages]
     return [
-        (plan, _discrete.prepare(plan, nets[steps.which]._tables, nets[steps.which]._flat, steps, request, lazy))
+        (
+            plan,
+            _discrete.prepare(
+                plan, nets[steps.which].expansion, nets[steps.which].checked_coefficients, steps, request, lazy
+            ),
+        )
         for plan, steps in zip(plans, stages, strict=True)
     ]
 
 
-def linear_models(dbn: DynamicNetwork, nets: list[HybridNetwork], stages: list[Steps]) -> list[_kalman.Linear]:
-    return [_kalman.linear_of(dbn._template, nets[s.which]._layout, nets[s.which]._flat) for s in stages]
+def linear_models(dbn: DynamicNetwork, nets: list[NetworkParts], stages: list[Steps]) -> list[_kalman.Linear]:
+    return [
+        _kalman.linear_of(dbn._template, nets[s.which].regressions, nets[s.which].checked_coefficients) for s in stages
+    ]
 
 
 def _passed(
-    dbn: DynamicNetwork, batch: Sequences, request: Request, carry: Carry | None
+    dbn: DynamicNetwork, batch: SequenceBatch, request: Request, carry: Carry | None
 ) -> tuple[list[_StageResults], Any]:
     """Each stage's results, and the last message."""
-    stages, found = split_steps(dbn, batch, carry.last if carry else None), []
+    stages, found = split_steps(dbn, batch, cases_of(carry.last) if carry else None), []
     if is_linear_gaussian(dbn):
         models = linear_models(dbn, dbn._slices, stages)
         start = carry.message if carry else _kalman.nothing_before(len(batch), dbn._dtype)
@@ -87,7 +94,7 @@ def _passed(
     else:
         last, passes = _scan.forward(links, start, request.result_dtype)
     for (plan, ready), (which, cases, active), done in zip(prepared, stages, passes, strict=True):
-        results = _discrete.posteriors_of(plan, nets[which]._tables, ready, cases, done.posteriors, request.targets)
+        results = _discrete.posteriors_of(plan, nets[which].expansion, ready, cases, done.posteriors, request.targets)
         results = jax.tree.map(lambda x, shape=active.shape: x.reshape(*shape, x.shape[1]), results)
         found.append(_StageResults(done.increments + ready.constants, *results))
     return found, jnp.moveaxis(last, -1, 0)
@@ -112,7 +119,7 @@ def no_answer(like: AnyArray) -> float:
     return -1 if like.dtype.kind == "i" else np.nan
 
 
-def _finished(stages: list[_StageResults], batch: Sequences, lost: AnyArray | None, whole: bool) -> Passed:
+def _finished(stages: list[_StageResults], batch: SequenceBatch, lost: AnyArray | None, whole: bool) -> Passed:
     """Join the stages, and mark the steps that have no answer. With `whole`, one such step spoils its sequence."""
     mixtures = padded_mixtures([stage.continuous for stage in stages])
     stages = [stage._replace(continuous=one) for stage, one in zip(stages, mixtures, strict=True)]
@@ -126,17 +133,17 @@ def _finished(stages: list[_StageResults], batch: Sequences, lost: AnyArray | No
     return Passed(total(increments), first_unsound, *results)
 
 
-def posteriors(dbn: DynamicNetwork, batch: Sequences, lost: AnyArray | None, request: Request) -> Passed:
+def posteriors(dbn: DynamicNetwork, batch: SequenceBatch, lost: AnyArray | None, request: Request) -> Passed:
     return _finished(_passed(dbn, batch, request, None)[0], batch, lost, request.task == "smooth")
 
 
 @partial(cached_jit, static_argnums=3)
 def one_step(
-    dbn: DynamicNetwork, batch: Sequences, lost: AnyArray, request: Request, before: tuple[AnyArray, Carry] | None
+    dbn: DynamicNetwork, batch: SequenceBatch, lost: AnyArray, request: Request, before: tuple[AnyArray, Carry] | None
 ) -> tuple[Passed, Any, Any]:
     """Go on from a log-evidence and its carry. Return the next message and residuals too."""
 
-    def step(dbn: DynamicNetwork, batch: Sequences, lost: AnyArray, before: Any) -> tuple[Passed, Any, Any]:
+    def step(dbn: DynamicNetwork, batch: SequenceBatch, lost: AnyArray, before: Any) -> tuple[Passed, Any, Any]:
         so_far, carry = before or (0, None)
         if carry:
             so_far, message = jax.tree.map(joined, (so_far, carry.message), carry.residuals)
@@ -152,7 +159,7 @@ def one_step(
     return stepped
 
 
-def log_probs(dbn: DynamicNetwork, batch: Sequences, lost: AnyArray, request: Request) -> AnyArray:
+def log_probs(dbn: DynamicNetwork, batch: SequenceBatch, lost: AnyArray, request: Request) -> AnyArray:
     """`[sequences]`, with derivatives that are right at zeros."""
     if is_linear_gaussian(dbn):
         return posteriors(dbn, batch, lost, request).log_evidence
@@ -161,7 +168,7 @@ def log_probs(dbn: DynamicNetwork, batch: Sequences, lost: AnyArray, request: Re
     return jnp.where(lost.any(1), np.nan, total(jnp.stack(terms, 1)))
 
 
-def best_states(dbn: DynamicNetwork, batch: Sequences, lost: AnyArray | None, request: Request) -> Passed:
+def best_states(dbn: DynamicNetwork, batch: SequenceBatch, lost: AnyArray | None, request: Request) -> Passed:
     """The result has every discrete variable's codes."""
     stages, found = split_steps(dbn, batch), []
     prepared = [ready for _, ready in prepare_all(dbn, dbn._slices, stages, request)]

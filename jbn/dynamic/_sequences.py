@@ -10,6 +10,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, Error, EvidenceError
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
 from jbn._model.data import Data
 from jbn._model.domain import Domain
@@ -38,13 +39,29 @@ class Sequences:
     def __len__(self) -> int:
         return len(self.lengths)
 
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class SequenceBatch:
+    """The working form of `Sequences`."""
+
+    data: Cases
+    lengths: AnyArray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape[:-1]
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
     @property
     def _steps(self) -> int:
         return self.data.shape[-1]
 
     @property
     def _is_traced(self) -> bool:
-        return self.data._is_traced or is_traced(self.lengths)
+        return self.data.is_traced or is_traced(self.lengths)
 
     @property
     def _active(self) -> AnyArray:
@@ -52,35 +69,35 @@ class Sequences:
         lengths = namespace(self.lengths).asarray(self.lengths)
         return np.arange(self._steps, dtype=np.result_type(lengths.dtype, np.int32)) < lengths[..., None]
 
-    def _flat(self) -> "Sequences":
+    def _flat(self) -> "SequenceBatch":
         """Along one batch axis, with nothing observed past the ends."""
         count, active = math.prod(self.shape), self._active
         data = self.data if not is_traced(active) and active.all() else blanked(self.data, active)
-        data = jax.tree.map(lambda x: namespace(x).asarray(x).reshape(count, *x.shape[-2:]), data._without_index())
-        return Sequences(data, namespace(self.lengths).reshape(self.lengths, count))
+        data = jax.tree.map(lambda x: namespace(x).asarray(x).reshape(count, *x.shape[-2:]), data.without_index())
+        return SequenceBatch(data, namespace(self.lengths).reshape(self.lengths, count))
 
-    def _alone(self, row: int) -> "Sequences":
+    def _alone(self, row: int) -> "SequenceBatch":
         """One of a flat, concrete batch, as a batch of its own length that names only what it observes."""
-        data = self.data._rows(np.s_[row : row + 1, : int(self.lengths[row])])
-        coded = tuple(v for v in data._coded if (data.codes[..., v] != MISSING).any())
-        measured = tuple(i for i in data._measured if not np.isnan(data._values[..., i]).all())
-        soft = [v for v, weights in data._weights.items() if (weights != data._neutral_weight(v)).any()]
-        data = replace(data._with_weights_of(soft), _coded=coded, _measured=measured)
-        return Sequences(data, self.lengths[row : row + 1])
+        data = self.data.rows(np.s_[row : row + 1, : int(self.lengths[row])])
+        coded = tuple(v for v in data.maybe_observed if (data.codes[..., v] != MISSING).any())
+        measured = tuple(i for i in data.maybe_measured if not np.isnan(data.values[..., i]).all())
+        soft = [v for v, weights in data.likelihoods.items() if (weights != data.neutral_likelihood(v)).any()]
+        data = replace(data.with_likelihoods_of(soft), maybe_observed=coded, maybe_measured=measured)
+        return SequenceBatch(data, self.lengths[row : row + 1])
 
 
-def _filled(data: Data, fill: Callable[[AnyArray, Any], AnyArray]) -> Data:
+def _filled(data: Cases, fill: Callable[[AnyArray, Any], AnyArray]) -> Cases:
     """Apply a function to each array and what means unobserved in it."""
-    values = None if data._values is None else fill(data._values, np.nan)
-    weights = {v: fill(w, data._neutral_weight(v)) for v, w in data._weights.items()}
-    return replace(data, codes=fill(data.codes, MISSING), _weights=weights, _values=values, _certain=())
+    values = None if data.values is None else fill(data.values, np.nan)
+    weights = {v: fill(w, data.neutral_likelihood(v)) for v, w in data.likelihoods.items()}
+    return replace(data, codes=fill(data.codes, MISSING), likelihoods=weights, values=values, always_observed=())
 
 
-def blanked(data: Data, kept: AnyArray) -> Data:
+def blanked(data: Cases, kept: AnyArray) -> Cases:
     return _filled(data, lambda x, blank: namespace(x, kept).where(kept[..., None], x, np.array(blank, x.dtype)))
 
 
-def padded(data: Data, *shape: int) -> Data:
+def padded(data: Cases, *shape: int) -> Cases:
     """Lengthen the last batch axes with cases that observe nothing."""
     if data.shape[-len(shape) :] == shape:
         return data
@@ -89,26 +106,26 @@ def padded(data: Data, *shape: int) -> Data:
     return _filled(data, lambda x, blank: namespace(x).pad(x, [*widths, (0, 0)], constant_values=blank))
 
 
-def encode_sequences(domain: Domain, given: Any) -> Sequences:
+def encode_sequences(domain: Domain, given: Any) -> SequenceBatch:
     if isinstance(given, list | tuple):
         return _joined(domain, given)
-    data = encode(domain, given.data if isinstance(given, Sequences) else given)
+    data = encode(domain, given.data if isinstance(given, Sequences | SequenceBatch) else given)
     if not data.shape or not data.shape[-1]:
         raise EvidenceError(
             "A sequence has a row for each step, and at least one: give each variable a list. For one step at a time, "
             "use filter_step."
         )
-    if not isinstance(given, Sequences):
-        return Sequences(data, np.full(data.shape[:-1], data.shape[-1], np.int32))
+    if not isinstance(given, Sequences | SequenceBatch):
+        return SequenceBatch(data, np.full(data.shape[:-1], data.shape[-1], np.int32))
     lengths = real_array(given.lengths)
     if lengths is None or lengths.shape != data.shape[:-1] or lengths.dtype.kind not in "iu":
         raise ArgumentError(f"The lengths must be integers of shape {data.shape[:-1]}, one for each sequence.")
     if not is_traced(lengths) and ((lengths < 1) | (lengths > data.shape[-1])).any():
         raise ArgumentError(f"The lengths must be from 1 to {data.shape[-1]}, the steps that the data has.")
-    return Sequences(data, lengths.astype(np.int32))
+    return SequenceBatch(data, lengths.astype(np.int32))
 
 
-def _joined(domain: Domain, sequences: Sequence[Any]) -> Sequences:
+def _joined(domain: Domain, sequences: Sequence[Any]) -> SequenceBatch:
     parts = []
     for number, sequence in enumerate(sequences):
         try:
@@ -123,16 +140,16 @@ def _joined(domain: Domain, sequences: Sequence[Any]) -> Sequences:
     steps, every = max(part._steps for part in parts), [part.data for part in parts]
     coded, measured, soft, logged = (
         tuple(sorted({v for x in every for v in getattr(x, name)}))
-        for name in ("_coded", "_measured", "_weights", "_logged")
+        for name in ("maybe_observed", "maybe_measured", "likelihoods", "in_log_space")
     )
 
-    def alike(data: Data) -> Data:
-        weights: Any = {v: data._weights.get(v, np.ones((len(data), domain.sizes[v]))) for v in soft}
-        data = replace(data, _weights=weights, _coded=coded, _measured=measured, _frame_kind="pandas")
-        return padded(data._with_logs(logged), steps)
+    def alike(data: Cases) -> Cases:
+        weights: Any = {v: data.likelihoods.get(v, np.ones((len(data), domain.sizes[v]))) for v in soft}
+        data = replace(data, likelihoods=weights, maybe_observed=coded, maybe_measured=measured, frame_kind="pandas")
+        return padded(data.with_log_space(logged), steps)
 
     stacked = jax.tree.map(
-        lambda *x: namespace(*x).stack(x), *(Sequences(alike(part.data), part.lengths) for part in parts)
+        lambda *x: namespace(*x).stack(x), *(SequenceBatch(alike(part.data), part.lengths) for part in parts)
     )
-    kind = stacked_sequences([data._frame_kind for data in every], [len(data) for data in every])
-    return Sequences(replace(stacked.data, _frame_kind=kind), stacked.lengths)
+    kind = stacked_sequences([data.frame_kind for data in every], [len(data) for data in every])
+    return SequenceBatch(replace(stacked.data, frame_kind=kind), stacked.lengths)

@@ -12,11 +12,11 @@ from jbn._cpd.continuous import Kind
 from jbn._errors import IntractableError
 from jbn._gaussian.closed_form import inexact_cases
 from jbn._graph.relevance import ancestral_set
-from jbn._model.data import Data
+from jbn._model.cases import Cases
 from jbn._model.domain import Domain
 from jbn._model.regressions import Regressions
 from jbn._model.validity import invalid_cases
-from jbn.dynamic._sequences import Sequences
+from jbn.dynamic._sequences import SequenceBatch
 from jbn.dynamic._template import DynamicNetwork, Template, earlier
 
 
@@ -24,23 +24,23 @@ def is_linear_gaussian(dbn: DynamicNetwork) -> bool:
     return not dbn._domain.variables and all(one.kind is Kind.GAUSSIAN for view in dbn._views for one in view.layout)
 
 
-def with_previous(template: Template, known: Domain, now: Data, before: Data) -> Data:
+def with_previous(template: Template, known: Domain, now: Cases, before: Cases) -> Cases:
     """Cases of the transition, whose domain is `known`, from those of a step and of the step before."""
-    positions, columns = now._domain.split(now._domain.positions(template.carried, continuous=True))
+    positions, columns = now.domain.split(now.domain.positions(template.carried, continuous=True))
 
     def joined(own: AnyArray, old: AnyArray, chosen: tuple[int, ...]) -> AnyArray:
         return namespace(own, old).concatenate([own, old[..., np.array(chosen, int)]], -1)
 
-    coded = (len(now._domain.variables) + i for i, v in enumerate(positions) if v in before._coded)
-    measured = (len(now._domain.continuous) + i for i, column in enumerate(columns) if column in before._measured)
+    coded = (len(now.domain.variables) + i for i, v in enumerate(positions) if v in before.maybe_observed)
+    measured = (len(now.domain.continuous) + i for i, column in enumerate(columns) if column in before.maybe_measured)
     return replace(
         now,
         codes=joined(now.codes, before.codes, positions),
-        _values=None if now._values is None else joined(now._values, before._values, columns),
-        _domain=known,
-        _coded=(*now._coded, *coded),
-        _measured=(*now._measured, *measured),
-        _certain=(),
+        values=None if now.values is None else joined(now.values, before.values, columns),
+        domain=known,
+        maybe_observed=(*now.maybe_observed, *coded),
+        maybe_measured=(*now.maybe_measured, *measured),
+        always_observed=(),
     )
 
 
@@ -49,20 +49,20 @@ class Steps(NamedTuple):
 
     which: int
     """0 for the first slice, and 1 for the transition."""
-    cases: Data
+    cases: Cases
     """Along one axis, with the sequences varying fastest."""
     active: AnyArray
     """`[steps, sequences]`."""
 
 
-def split_steps(dbn: DynamicNetwork, batch: Sequences, last: Data | None = None) -> list[Steps]:
+def split_steps(dbn: DynamicNetwork, batch: SequenceBatch, last: Cases | None = None) -> list[Steps]:
     """`last` is the step before, if the batch is one step that continues a sequence."""
     data, active = jax.tree.map(lambda x: x.swapaxes(0, 1), (batch.data, batch._active))
     known = dbn._views[1].layout.domain
     if last is not None:
-        return [Steps(1, with_previous(dbn._template, known, data._rows(0), last), active)]
-    later = with_previous(dbn._template, known, data._rows(np.s_[1:]), data._rows(np.s_[:-1]))
-    return [Steps(0, data._rows(0), active[:1]), Steps(1, later._flat(), active[1:])][: batch._steps]
+        return [Steps(1, with_previous(dbn._template, known, data.rows(0), last), active)]
+    later = with_previous(dbn._template, known, data.rows(np.s_[1:]), data.rows(np.s_[:-1]))
+    return [Steps(0, data.rows(0), active[:1]), Steps(1, later.flat(), active[1:])][: batch._steps]
 
 
 def needed(template: Template, layout: Regressions, targets: Sequence[str], observed: set[int]) -> frozenset[int]:
@@ -76,7 +76,7 @@ def lagged(template: Template, layout: Regressions) -> tuple[int, ...]:
     return layout.domain.positions(names, continuous=True)
 
 
-def unanswered(dbn: DynamicNetwork, batch: Sequences, targets: Sequence[str], last: Data | None = None) -> Any:
+def unanswered(dbn: DynamicNetwork, batch: SequenceBatch, targets: Sequence[str], last: Cases | None = None) -> Any:
     """`bool[sequences, steps]`: where traced input is invalid, or has no exact answer. Concrete input is refused."""
     lost = invalid_cases(batch.data) | ((batch.lengths < 1) | (batch.lengths > batch._steps))[:, None] | dbn._is_invalid
     if is_linear_gaussian(dbn) or not dbn._domain.continuous:
@@ -88,9 +88,7 @@ def unanswered(dbn: DynamicNetwork, batch: Sequences, targets: Sequence[str], la
     for which, cases, active in split_steps(dbn, batch, last):
         layout, stuck = dbn._views[which].layout, np.zeros(active.size, bool)
         for name in carried * which:
-            gaps = (
-                namespace(cases._values).isnan(cases._values[:, layout.domain.column(earlier(name))]) & active.ravel()
-            )
+            gaps = namespace(cases.values).isnan(cases.values[:, layout.domain.column(earlier(name))]) & active.ravel()
             if earlier(name) not in cases.observed if is_traced(gaps) else gaps.any():
                 where = "" if is_traced(gaps) or last else f" in step {gaps.argmax() // len(batch)}"
                 raise IntractableError(
@@ -98,7 +96,7 @@ def unanswered(dbn: DynamicNetwork, batch: Sequences, targets: Sequence[str], la
                     f"linear Gaussian. That has no exact answer."
                 )
             stuck = stuck | gaps
-        relevant = needed(dbn._template, layout, targets, cases._observed)
+        relevant = needed(dbn._template, layout, targets, cases.with_evidence)
         wanted = layout.domain.positions(dict.fromkeys((*targets, *dbn._template.carried)), continuous=True)
         stuck = stuck | inexact_cases(layout, relevant, cases, wanted, True, active.ravel(), "")[0]
         marks.append(stuck.reshape(active.shape))

@@ -1,29 +1,30 @@
 """The dynamic network. Every CPD is held once, in one ordinary network, and the two slices are views of that."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._arrays import AnyArray, Host, has_tracers, is_traced, namespace
 from jbn._cpd.base import CPD
 from jbn._errors import ArgumentError, wrong_kind
 from jbn._graph.dag import DAG
 from jbn._model import resolution
-from jbn._model.data import Data, place
+from jbn._model.cases import Cases
+from jbn._model.data import place
 from jbn._model.display import table_text
 from jbn._model.domain import Domain, mixed_domain
-from jbn._model.hybrid import HybridNetwork, as_hybrid, with_regressions
-from jbn._model.network import Network
+from jbn._model.network import Network, as_network, parts_of
+from jbn._model.parts import NetworkParts
 from jbn._model.regressions import Regressions, discrete_part, regressions
 from jbn._model.structure import Structure, structure
-from jbn._model.validity import check_parameters, check_range
-from jbn._model.variables import OverVariables
+from jbn._model.validity import check_range
+from jbn._model.variables import OverVariables, check_parameters, dtype_of, is_invalid
 from jbn._runtime.caches import cached
 from jbn._runtime.placement import to_device
-from jbn.dynamic._sequences import encode_sequences
+from jbn.dynamic._sequences import Sequences, encode_sequences
 
 
 class Previous(str):
@@ -73,13 +74,13 @@ class View(NamedTuple):
     coefficients: Host
     """Where the slice's numbers are in the store's buffers."""
 
-    def of(self, entries: AnyArray, flat: AnyArray, own_kinds: dict[int, CPD] | None = None) -> HybridNetwork:
+    def of(self, entries: AnyArray, flat: AnyArray, own_kinds: dict[int, CPD] | None = None) -> NetworkParts:
         own = {v: own_kinds[u] for v, u in enumerate(self.stored) if own_kinds and u in own_kinds}
         tables, rows = (
             to_device(namespace(x).asarray(x)[..., at])
             for x, at in ((entries, self.entries), (flat, self.coefficients))
         )
-        return HybridNetwork(Network(tables, self.structure, own), rows, self.layout)
+        return NetworkParts(tables, self.structure, own, rows, self.layout)
 
 
 @cached
@@ -116,12 +117,12 @@ class DynamicNetwork(OverVariables):
     @property
     def initial(self) -> Network:
         """The first step."""
-        return self._public(0)
+        return as_network(self._slices[0])
 
     @property
     def transition(self) -> Network:
         """A later step. In it each `Previous` is a root, with a distribution that means nothing."""
-        return self._public(1)
+        return as_network(self._slices[1])
 
     @property
     def num_parameters(self) -> int:
@@ -146,11 +147,10 @@ class DynamicNetwork(OverVariables):
     def encode(self, labels: Any) -> Any:
         """Turn a sequence into `Data`, or a list of sequences of any lengths into `Sequences`. Both can cross `jit`."""
         if not isinstance(labels, list | tuple):
-            self._check_data(data := super().encode(labels))
-            return data
+            return super().encode(labels)
         found = encode_sequences(self._domain, labels)
         self._check_data(found.data)
-        return type(found)(place(found.data), to_device(found.lengths))
+        return Sequences(place(found.data), to_device(found.lengths))
 
     def unconstrain(self) -> jax.Array:
         """Return finite free parameters for an optimiser. Their layout is private; `constrain` reads them."""
@@ -162,16 +162,13 @@ class DynamicNetwork(OverVariables):
 
     @cached_property
     def _views(self) -> tuple[View, View]:
-        store = as_hybrid(self._store)
-        return views(self._template, store._discrete._structure, store._layout)
+        store = parts_of(self._store)
+        return views(self._template, store.structure, store.regressions)
 
     @property
-    def _slices(self) -> list[HybridNetwork]:
-        store = as_hybrid(self._store)
-        return [
-            view.of(store._discrete._parameters, store._coefficients, store._discrete._own_kinds)
-            for view in self._views
-        ]
+    def _slices(self) -> list[NetworkParts]:
+        store = parts_of(self._store)
+        return [view.of(store.parameters, store.coefficients, store.custom_cpds) for view in self._views]
 
     @property
     def _domain(self) -> Domain:
@@ -179,35 +176,31 @@ class DynamicNetwork(OverVariables):
 
     @property
     def _dtype(self) -> np.dtype[Any]:
-        return self._store._dtype
+        return dtype_of(self._store)
 
     @property
     def _is_traced(self) -> bool:
-        return self._store._is_traced
+        return has_tracers(self._store)
 
     @property
     def _is_invalid(self) -> AnyArray:
-        return self._store._is_invalid
+        return is_invalid(self._store)
 
-    def _check_data(self, data: Data) -> None:
+    def _check_data(self, data: Cases) -> None:
         """Refuse concrete evidence that the dtype cannot hold, and warn of measurements that it cannot resolve."""
         check_range(data, self._dtype)
-        if data._measured and not is_traced(data._values) and not self._is_traced:
-            store = as_hybrid(self._store)
-            limits = store._value_limits[[*map(store._domain.continuous.index, self._domain.continuous)]]
-            resolution.check_values(self._views[0].layout, limits, np.asarray(data._values), self._dtype)
+        if data.maybe_measured and not is_traced(data.values) and not self._is_traced:
+            store = parts_of(self._store)
+            limits = store.value_limits[[*map(store.domain.continuous.index, self._domain.continuous)]]
+            resolution.check_values(self._views[0].layout, limits, np.asarray(data.values), self._dtype)
 
     def _tabulated(self) -> "DynamicNetwork":
         """This network with a table for each custom CPD, whose code need not work in another dtype."""
-        store = as_hybrid(self._store)
-        if not (discrete := store._discrete)._own_kinds:
+        store = parts_of(self._store)
+        if not store.custom_cpds:
             return self
-        tables = Network(to_device(discrete._entries.astype(self._dtype)), discrete._structure)
-        return DynamicNetwork(with_regressions(tables, store._coefficients, store._layout), self._template)
-
-    def _public(self, which: int) -> Network:
-        net = self._slices[which]
-        return with_regressions(net._discrete, net._coefficients, net._layout)
+        tables = replace(store, parameters=to_device(store.entries.astype(self._dtype)), custom_cpds={})
+        return DynamicNetwork(as_network(tables), self._template)
 
     def __reduce__(self) -> tuple[object, ...]:
         return DynamicNetwork, (self._store, self._template)

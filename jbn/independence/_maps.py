@@ -16,8 +16,8 @@ from jbn._model.building import Node
 from jbn._model.factor import Factor
 from jbn._model.network import Network
 from jbn._model.nodes import network
-from jbn._model.targets import Model, discrete_variables_of
-from jbn._model.validity import check_parameters
+from jbn._model.targets import Model, discrete_domain_of
+from jbn._model.variables import check_parameters, dtype_of
 from jbn.independence._numerical import TOLERANCE, Tester, concrete_joint, largest_gap
 from jbn.independence._statements import (
     Statement,
@@ -40,7 +40,7 @@ def independences(model: Source, *, tol: float = TOLERANCE) -> frozenset[Stateme
     >>> sorted(map(repr, independences(DAG({"B": "A", "C": "B"}))))
     ["Statement('A', 'C', given='B')", "Statement('C', 'A', given='B')"]
     """
-    variables = model.variables if isinstance(model, DAG) else discrete_variables_of(model).variables
+    variables = model.variables if isinstance(model, DAG) else discrete_domain_of(model).variables
     check_count(variables, "Listing every independence")
     holds = _test(model, variables, tol)
     elementary = [triple for triple in elementary_triples(len(variables)) if holds(*triple)]
@@ -102,7 +102,7 @@ def minimal_i_map(model: Model, order: Sequence[str], *, tol: float = TOLERANCE)
                 kept = fewer
         family = table.sum(tuple(axis for axis in range(len(candidates)) if axis not in kept))
         family = np.where(family.any(-1, keepdims=True), family, 1)
-        cpd = Table((family / family.sum(-1, keepdims=True)).astype(model._dtype))
+        cpd = Table((family / family.sum(-1, keepdims=True)).astype(dtype_of(model)))
         nodes.append(Node(v, cpd, parents=[candidates[axis] for axis in kept], states=model.states(v)))
     return network(nodes)
 
@@ -128,7 +128,7 @@ def _test(source: Source, variables: Sequence[str], tol: float) -> Callable[[int
 
 
 def _check_variables(what: str, names: Sequence[str], model: Model) -> None:
-    domain = discrete_variables_of(model)
+    domain = discrete_domain_of(model)
     if len(domain.positions(names)) < len(domain.variables):
         absent = [v for v in domain.variables if v not in names]
         raise ArgumentError(f"{what} must have every variable of the model, and it lacks {listing(absent)}.")

@@ -7,7 +7,7 @@ from functools import cache
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._arrays import AnyArray, Host, has_tracers, is_traced, namespace
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, IntractableError, listing
 from jbn._exact.joints import joints
@@ -16,8 +16,8 @@ from jbn._model.arguments import tolerance
 from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.network import Network
-from jbn._model.targets import Model, discrete_variables_of
-from jbn._model.validity import check_parameters
+from jbn._model.targets import Model, discrete_domain_of
+from jbn._model.variables import check_parameters, domain_of, expansion_of
 from jbn.independence._statements import check_count, subsets
 
 TOLERANCE = 1e-5
@@ -46,12 +46,12 @@ def dependence(
     >>> print(f"{dependence(jbn.examples.dentist(), 'Toothache', 'Catch'):.2f}")
     0.45
     """
-    domain = discrete_variables_of(model)
+    domain = discrete_domain_of(model)
     groups = [*map(domain.positions, disjoint(domain.variables, given=given, x=x, y=y, required=("x", "y")))]
     data = encode(domain, evidence)
-    if fixed := [domain.variables[v] for v in groups[1] + groups[2] if v in data._coded]:
+    if fixed := [domain.variables[v] for v in groups[1] + groups[2] if v in data.maybe_observed]:
         raise ArgumentError(f"The evidence must not overlap x and y, but it fixes {listing(fixed)}.")
-    found = joints(model._expansion, [sum(groups, ())], data, memory_budget)
+    found = joints(expansion_of(model), [sum(groups, ())], data, memory_budget)
     shape = [math.prod(domain.sizes[v] for v in group) for group in groups]
     return found.result(largest_gap(found.flat.reshape(*data.shape, *shape)))
 
@@ -83,7 +83,7 @@ def directly_dependent(model: Model, x: str, y: str, *, tol: float = TOLERANCE) 
     >>> directly_dependent(jbn.joint(jbn.examples.dentist()), "Toothache", "Catch")
     False
     """
-    domain = discrete_variables_of(model)
+    domain = discrete_domain_of(model)
     disjoint(domain.variables, x=[x], y=[y])
     if isinstance(model, Network) and x not in model.parents(y) and y not in model.parents(x):
         check_parameters(model)
@@ -103,10 +103,10 @@ def largest_gap(joint: AnyArray) -> AnyArray:
 
 
 def concrete_joint(model: Model, variables: Sequence[str]) -> Host:
-    if is_traced(*jax.tree.leaves(model)):
+    if has_tracers(model):
         raise ArgumentError("The answer is no number, so the model must be concrete. Call this outside jit and grad.")
-    scope = model._domain.positions(variables)
-    table: Host = joints(model._expansion, [scope], encode(model._domain, None), MEMORY_BUDGET).tables[0]
+    scope = domain_of(model).positions(variables)
+    table: Host = joints(expansion_of(model), [scope], encode(domain_of(model), None), MEMORY_BUDGET).tables[0]
     return table
 
 

@@ -21,6 +21,7 @@ from jbn._learning.prior_layout import Prior, check_prior, prior_counts
 from jbn._learning.statistics import sums_by
 from jbn._model.network import Network
 from jbn._model.structure import Structure, structure
+from jbn._model.variables import dtype_of
 from jbn._runtime.placement import to_device
 from jbn.naive_bayes._fitting import Features, count
 
@@ -74,7 +75,7 @@ def edge_posteriors(
     check_prior(prior, required=True)
     counter = count(data, target, features, weights, states, progress, discrete_only=True)
     net, chances = averaged(counter, prior, edge_prior)
-    return {name: to_device(p) for name, p in zip(net.variables[1:], chances.astype(net._dtype), strict=True)}
+    return {name: to_device(p) for name, p in zip(net.variables[1:], chances.astype(dtype_of(net)), strict=True)}
 
 
 class Average(NamedTuple):

@@ -21,11 +21,12 @@ from jbn._learning.iterative import Fit
 from jbn._learning.layout import States
 from jbn._learning.objective import Objective, prior_and_fixed
 from jbn._learning.prior_layout import Prior, check_prior
-from jbn._model.data import Data, Evidence
+from jbn._model.data import Data, Encoded, Evidence, cases_of
 from jbn._model.domain import Domain
 from jbn._model.labels import spellings
 from jbn._model.network import Network
 from jbn._model.validity import check_range
+from jbn._model.variables import domain_of, dtype_of
 from jbn._runtime.processes import across_devices
 from jbn.naive_bayes._prediction import class_position, log_joint
 
@@ -102,7 +103,7 @@ def star(target: str, features: Iterable[str]) -> DAG:
 
 
 def _graph(table: Evidence, target: str, features: Features, weights: Weights) -> DAG:
-    headers = list(table.observed) if isinstance(table, Data) else [header for header, _ in named_columns(table)]
+    headers = list(table.observed) if isinstance(table, Encoded) else [header for header, _ in named_columns(table)]
     names = [spellings(header)[0] for header in headers]
     label = find_header(headers, target, "the target")
     others = {label, find_header(headers, weights, "the weights")} if isinstance(weights, str) else {label}
@@ -149,12 +150,12 @@ def fit_gradient(
     dag = _graph(data, target, features, weights)
     chosen = data if features is None else select(data, dag.variables, weights)
     found = iterative.survey(dag, chosen, weights, states, False, discrete=dag.variables[:1])
-    require_labels(found.start._domain)
+    require_labels(domain_of(found.start))
     if 0 not in found.observed:
         raise EvidenceError(f"Every cell is empty in the column of the target {dag.variables[0]!r}.")
     iterative.check_informed(found, ())
     assert found.batch is not None
-    check_range(found.batch.data, found.start._dtype)
+    check_range(found.batch.data, dtype_of(found.start))
     penalty = prior_and_fixed(found.start, prior, (), found.sizes)[0]
     objective = Objective(found.start, penalty, found.total_weight, _RowLoss(bool(discriminative)), ())
     return descend(objective, found, optimizer, num_steps, key, batch_size, tol, progress)
@@ -164,10 +165,11 @@ def fit_gradient(
 class _RowLoss:
     discriminative: bool
 
-    def __call__(self, net: Network, data: Data) -> jax.Array:
+    def __call__(self, net: Network, rows: Data) -> jax.Array:
+        data = cases_of(rows)
         label, logs = class_position(net), log_joint(net, data)
         codes = data.codes[..., label, None]
-        given = data._log_weights(label) if label in data._weights else 0
+        given = data.log_likelihood(label) if label in data.likelihoods else 0
         allowed = jnp.where((codes < 0) | (codes == np.arange(logs.shape[-1])), given, -np.inf)
         labelled = jax.nn.logsumexp(logs + allowed, -1)
         return jax.nn.logsumexp(logs, -1) - labelled if self.discriminative else -labelled

@@ -13,15 +13,17 @@ from jbn._exact.answers import impossible
 from jbn._exact.hybrid import chunks
 from jbn._gaussian.components import evaluate, ranked
 from jbn._gaussian.groups import Block, Selection, blocks_of
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence
-from jbn._model.hybrid import HybridNetwork, discrete_tables
+from jbn._model.data import Evidence
 from jbn._model.marginals import Marginals
-from jbn._model.network import Network
+from jbn._model.network import Network, parts_of
+from jbn._model.parts import NetworkParts
 from jbn._model.regressions import Regressions
 from jbn._model.structure import Structure
-from jbn._model.targets import domain_of
+from jbn._model.targets import directed_domain_of
 from jbn._model.validity import invalid_cases
+from jbn._model.variables import domain_of, dtype_of, is_invalid
 from jbn._runtime.caches import cached
 from jbn._runtime.placement import to_device
 
@@ -45,8 +47,8 @@ def predict(net: Network, data: Evidence, *, unseen: Unseen = "error") -> Margin
     """
     encoded = features_of(net, data, unseen)
     logs, log_evidence = normalized(net, encoded)
-    classes = encoded._domain.select([class_position(net)])
-    return Marginals(_result(net, namespace(logs).exp(logs)), _result(net, log_evidence), classes, encoded._frame_kind)
+    classes = encoded.domain.select([class_position(net)])
+    return Marginals(_result(net, namespace(logs).exp(logs)), _result(net, log_evidence), classes, encoded.frame_kind)
 
 
 def log_posterior(net: Network, data: Evidence, *, unseen: Unseen = "error") -> jax.Array:
@@ -70,24 +72,24 @@ def contributions(net: Network, data: Evidence, *, unseen: Unseen = "error") -> 
     {'Flu': -6.91, 'Fever': -0.91, 'Cough': 2.71}
     """
     encoded = features_of(net, data, unseen)
-    tables = discrete_tables(net)
-    table, (_, starts) = _log_table(tables), _layout(tables._structure)
+    tables = parts_of(net)
+    table, (_, starts) = _log_table(tables), _layout(tables.structure)
     xp = namespace(table, *jax.tree.leaves((net, encoded)))
     terms = xp.asarray(table)[xp.asarray(_hard_codes(encoded)) + starts]
-    soft = dict(_soft_terms(tables, encoded)) | dict(_measured_terms(net, encoded))
-    positions = net._domain.positions(net.variables, continuous=True)
+    soft = dict(_soft_terms(tables, encoded)) | dict(_measured_terms(tables, encoded))
+    positions = domain_of(net).positions(net.variables, continuous=True)
     by_variable = [soft[v] if v in soft else terms[..., v, :] for v in positions]
-    invalid = invalid_cases(encoded)[..., None] | net._is_invalid
+    invalid = invalid_cases(encoded)[..., None] | is_invalid(net)
     with np.errstate(invalid="ignore"):
         odds = [xp.where(invalid, np.nan, xp.where(np.arange(t.shape[-1]), t - t[..., :1], 0)) for t in by_variable]
     return {name: _result(net, part) for name, part in zip(net.variables, odds, strict=True)}
 
 
 def class_position(net: Network) -> int:
-    domain_of(net, continuous=True)
-    if discrete_tables(net)._structure.forms:
+    directed_domain_of(net, continuous=True)
+    if parts_of(net).structure.forms:
         raise ModelError("The fast path is for tables. For a network with compact CPDs, use jbn.marginals.")
-    return _class_position(net._layout if isinstance(net, HybridNetwork) else net._structure)
+    return _class_position(parts_of(net).regressions)
 
 
 @cached
@@ -104,15 +106,15 @@ def _class_position(structure: Structure | Regressions) -> int:
     return root
 
 
-def features_of(net: Network, data: Evidence, unseen: Unseen) -> Data:
+def features_of(net: Network, data: Evidence, unseen: Unseen) -> Cases:
     if unseen not in ("error", "missing"):
         raise ArgumentError(f"unseen must be 'error' or 'missing', not {unseen!r}.")
     label = class_position(net)
-    encoded = encode(net._domain, data, range(len(net.variables)) if unseen == "missing" else [label])
-    return encoded._without((label,)) if label in encoded._coded or label in encoded._weights else encoded
+    encoded = encode(domain_of(net), data, range(len(net.variables)) if unseen == "missing" else [label])
+    return encoded.without((label,)) if label in encoded.maybe_observed or label in encoded.likelihoods else encoded
 
 
-def normalized(net: Network, data: Data) -> tuple[AnyArray, AnyArray]:
+def normalized(net: Network, data: Cases) -> tuple[AnyArray, AnyArray]:
     """The log posterior and log P(features). An impossible row has NaN and -inf, and no gradient."""
     logs = log_joint(net, data)
     xp = namespace(logs)
@@ -125,13 +127,17 @@ def normalized(net: Network, data: Data) -> tuple[AnyArray, AnyArray]:
     return xp.where(ruled_out, np.nan, logs - total), xp.where(ruled_out, -np.inf, peak + total)[..., 0]
 
 
-def log_joint(net: Network, data: Data) -> AnyArray:
+def log_joint(net: Network, data: Cases) -> AnyArray:
     """log P(class, features) for every class. Evidence on the class is not looked at."""
-    if isinstance(net, HybridNetwork):
-        measured, invalid = _log_densities(net, data._flat()), invalid_cases(data)[..., None] | net._is_invalid
-        total = log_joint(net._discrete, data._discrete()) + measured.reshape(*data.shape, measured.shape[1])
-        return namespace(total, invalid).where(invalid, np.nan, total)
-    table, (_, starts) = _log_table(net), _layout(net._structure)
+    if not (parts := parts_of(net)).regressions.of:
+        return _log_joint_of_tables(parts, data)
+    measured, invalid = _log_densities(parts, data.flat()), invalid_cases(data)[..., None] | parts.is_invalid
+    total = _log_joint_of_tables(parts, data.discrete()) + measured.reshape(*data.shape, measured.shape[1])
+    return namespace(total, invalid).where(invalid, np.nan, total)
+
+
+def _log_joint_of_tables(net: NetworkParts, data: Cases) -> AnyArray:
+    table, (_, starts) = _log_table(net), _layout(net.structure)
     codes = _hard_codes(data).reshape(-1, len(starts)).T
     starts = starts[:, None]
     logs: AnyArray
@@ -143,34 +149,34 @@ def log_joint(net: Network, data: Data) -> AnyArray:
             table.take(codes[:, rows] + starts, 0).sum(0, out=logs[rows])
     logs = logs.reshape(*data.shape, table.shape[1])
     for v, term in _soft_terms(net, data):
-        if v != class_position(net):
+        if v != _class_position(net.structure):
             logs = namespace(logs, term).add(logs, term)
     invalid = invalid_cases(data)
     return jax.numpy.where(invalid[..., None], np.nan, logs) if may_be_set(invalid) else logs
 
 
-def _blocks(net: HybridNetwork) -> list[Block]:
-    return blocks_of(net._layout, Selection(frozenset(net._layout.of), frozenset()), MEMORY_BUDGET)
+def _blocks(net: NetworkParts) -> list[Block]:
+    return blocks_of(net.regressions, Selection(frozenset(net.regressions.of), frozenset()), MEMORY_BUDGET)
 
 
-def _log_densities(net: HybridNetwork, cases: Data) -> AnyArray:
+def _log_densities(net: NetworkParts, cases: Cases) -> AnyArray:
     """`[cases, classes]`, of all the continuous features together."""
-    label, flat, pieces = class_position(net), net._flat, []
-    for rows in [slice(None)] if net._is_traced or cases._is_traced else chunks(_blocks(net), len(cases), "nothing"):
-        chunk = cases._rows(rows)._without((label,))
-        logs = evaluate(net._tables, _blocks(net), (), flat, chunk, "nothing", net._dtype).logs
-        pieces.append(logs.get((label,), np.zeros((net._domain.sizes[label], len(chunk)), net._dtype)).T)
+    label, flat, pieces = _class_position(net.regressions), net.checked_coefficients, []
+    for rows in [slice(None)] if net.is_traced or cases.is_traced else chunks(_blocks(net), len(cases), "nothing"):
+        chunk = cases.rows(rows).without((label,))
+        logs = evaluate(net.expansion, _blocks(net), (), flat, chunk, "nothing", net.dtype).logs
+        pieces.append(logs.get((label,), np.zeros((net.domain.sizes[label], len(chunk)), net.dtype)).T)
     return namespace(*pieces).concatenate(pieces)
 
 
-def _measured_terms(net: Network, data: Data) -> Iterator[tuple[int, AnyArray]]:
-    if not isinstance(net, HybridNetwork):
+def _measured_terms(net: NetworkParts, data: Cases) -> Iterator[tuple[int, AnyArray]]:
+    if not net.regressions.of:
         return
-    cases, scope = data._flat(), (class_position(net),)
-    [part] = evaluate(net._tables, _blocks(net), (), net._flat, cases, "nothing", net._dtype).parts
+    cases, scope = data.flat(), (_class_position(net.regressions),)
+    [part] = evaluate(net.expansion, _blocks(net), (), net.checked_coefficients, cases, "nothing", net.dtype).parts
     for g, column in enumerate(part.block.columns[:, 0].tolist()):
-        logs = ranked(part.logs[g], None if part.masses is None else part.masses[g], scope, net._tables, cases)
-        yield len(net._domain.variables) + column, logs.T.reshape(*data.shape, len(logs))
+        logs = ranked(part.logs[g], None if part.masses is None else part.masses[g], scope, net.expansion, cases)
+        yield len(net.domain.variables) + column, logs.T.reshape(*data.shape, len(logs))
 
 
 @cached
@@ -187,24 +193,24 @@ def _layout(structure: Structure) -> tuple[Host, Host]:
     return np.concatenate(blocks), np.array(structure.domain.offsets[:-1]) + np.arange(1, len(structure.families) + 1)
 
 
-def _log_table(net: Network) -> AnyArray:
-    return log_of(namespace(net._entries).append(net._entries, 1))[_layout(net._structure)[0]]
+def _log_table(net: NetworkParts) -> AnyArray:
+    return log_of(namespace(entries := net.entries).append(entries, 1))[_layout(net.structure)[0]]
 
 
-def _hard_codes(data: Data) -> AnyArray:
+def _hard_codes(data: Cases) -> AnyArray:
     """The codes of the variables that have no soft evidence."""
-    codes = data._without(tuple(data._weights)).codes if data._weights else data.codes
+    codes = data.without(tuple(data.likelihoods)).codes if data.likelihoods else data.codes
     return namespace(codes).asarray(codes)
 
 
-def _soft_terms(net: Network, data: Data) -> Iterator[tuple[int, AnyArray]]:
-    structure = net._structure
-    for v, weights in data._weights.items():
-        table = net._entries[structure.span(v)].reshape(-1, structure.domain.sizes[v])
+def _soft_terms(net: NetworkParts, data: Cases) -> Iterator[tuple[int, AnyArray]]:
+    structure = net.structure
+    for v, weights in data.likelihoods.items():
+        table = net.entries[structure.span(v)].reshape(-1, structure.domain.sizes[v])
         xp = namespace(table, weights, data.codes)
         codes = xp.asarray(data.codes)[..., v, None]
         allowed = (codes < 0) | (codes == np.arange(table.shape[1]))
-        if v in data._logged:
+        if v in data.in_log_space:
             logs = xp.where(allowed, weights, -np.inf)[..., None, :] + log_of(table)
             peak = held_constant(logs).max(-1, keepdims=True)
             shift = xp.where(peak == -np.inf, 0, peak)
@@ -217,4 +223,4 @@ def _soft_terms(net: Network, data: Data) -> Iterator[tuple[int, AnyArray]]:
 
 
 def _result(net: Network, array: AnyArray) -> jax.Array:
-    return to_device(array.astype(net._dtype))
+    return to_device(array.astype(dtype_of(net)))

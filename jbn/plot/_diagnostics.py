@@ -13,6 +13,7 @@ from jbn._graph.names import Names
 from jbn._learning.iterative import Fit
 from jbn._model.arguments import whole_number
 from jbn._model.targets import target_positions
+from jbn._model.variables import domain_of
 from jbn._sampling.estimates import Estimate
 from jbn._sampling.samples import Samples
 from jbn._sampling.tally import MAX_R_HAT
@@ -50,7 +51,7 @@ def diagnostics(result: Fit | Samples | Estimate, *, targets: Names | None = Non
             "No draw agrees with the evidence, so there is nothing to show. Unless the evidence is impossible, draw "
             "more samples or try another sampler."
         )
-    domain = estimate._domain
+    domain = domain_of(estimate)
     names = [domain.by_position[v] for v in target_positions(domain, targets, continuous=True)]
     panels = _errors(estimate, names, count)
     if estimate.r_hat is not None:

@@ -7,19 +7,21 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jbn._arrays import Host, is_traced
+from jbn._arrays import Host, has_tracers
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, EvidenceError, listing, wrong_kind
 from jbn._exact import posteriors as exact
 from jbn._graph.names import Names
 from jbn._io.parameters import check_parameters
 from jbn._model.arguments import whole_number
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence
+from jbn._model.data import Evidence
 from jbn._model.marginals import Marginals
 from jbn._model.markov import MarkovNetwork
 from jbn._model.network import Network
 from jbn._model.targets import target_positions
+from jbn._model.variables import domain_of
 from jbn._sampling.estimates import Estimate
 from jbn._sampling.loopy import Beliefs
 from jbn.plot._diagram import Box, Diagram, Direction, Row
@@ -54,7 +56,7 @@ def posteriors(
     """
     if not isinstance(net, Network | MarkovNetwork):
         raise wrong_kind("posteriors takes a Network or a MarkovNetwork", net)
-    domain, limit = net._domain, whole_number("max_states", max_states, 2, MAX_STATES)
+    domain, limit = domain_of(net), whole_number("max_states", max_states, 2, MAX_STATES)
     diagram = diagram_of(net)
     check_direction(direction)
     layers_of(diagram)  # refuses a graph that is too large before any inference
@@ -75,9 +77,9 @@ def posteriors(
     def card(box: Box) -> Box:
         v, rows = box.name, tuple[Row, ...]()
         if marks.get(v) == "observed" and not net.states(v):
-            rows = (Row("value", f"{np.asarray(data[v])[()]!s}"),)
+            rows = (Row("value", f"{np.asarray(data.column(v))[()]!s}"),)
         elif marks.get(v) == "observed":
-            rows = _bars(net.states(v), np.arange(len(net.states(v))) == int(data[v]), None, limit)
+            rows = _bars(net.states(v), np.arange(len(net.states(v))) == int(data.column(v)), None, limit)
         elif v in marginals and (v in asked or v in marks):
             error = None if errors is None else errors[v]
             rows = _bars(net.states(v), marginals[v], error, limit) if net.states(v) else _moments(marginals[v], error)
@@ -90,7 +92,7 @@ def posteriors(
 
 def one_case(tree: Tree, shape: tuple[int, ...], role: str, *others: object) -> Tree:
     """Strip the batch axes from what has one case, such as a frame of one row."""
-    if is_traced(*jax.tree.leaves((tree, others))):
+    if has_tracers(tree, others):
         raise ArgumentError("A picture needs concrete numbers. Draw it outside jit, vmap and grad.")
     if math.prod(shape) != 1:
         raise ArgumentError(f"A picture shows one case, but there are {math.prod(shape):,} in the {role}. Pick one.")
@@ -98,19 +100,19 @@ def one_case(tree: Tree, shape: tuple[int, ...], role: str, *others: object) -> 
     return single
 
 
-def _marks(data: Data) -> dict[str, str]:
+def _marks(data: Cases) -> dict[str, str]:
     """The kind of evidence on each variable that has some."""
-    names, marks = data._domain.variables, {}
-    for v in data._weights:
-        logs = data._log_weights(v)
+    names, marks = data.domain.variables, {}
+    for v in data.likelihoods:
+        logs = data.log_likelihood(v)
         is_set = np.isin(logs, (-np.inf, 0)).all()
         marks[names[v]] = f"limited to {(logs == 0).sum()} of {len(logs)} states" if is_set else "soft evidence"
     seen = [names[v] for v in np.flatnonzero(np.asarray(data.codes) >= 0)]
-    seen += [data._domain.continuous[column] for column in np.flatnonzero(~np.isnan(data.values))]
+    seen += [name for name in data.domain.continuous if not np.isnan(data.column(name))]
     return marks | dict.fromkeys(seen, "observed")
 
 
-def _checked(marginals: Marginals, net: Network | MarkovNetwork, data: Data) -> Marginals:
+def _checked(marginals: Marginals, net: Network | MarkovNetwork, data: Cases) -> Marginals:
     if not isinstance(marginals, Marginals):
         raise wrong_kind("marginals takes Marginals, such as samples.marginals()", marginals)
     marginals = one_case(marginals, marginals._probabilities.shape[:-1], "marginals")
@@ -118,10 +120,10 @@ def _checked(marginals: Marginals, net: Network | MarkovNetwork, data: Data) -> 
         raise ArgumentError(f"marginals is of another network: this one lacks {listing(odd)}, or has other states.")
     if np.isnan(marginals._by_case()).any():
         raise EvidenceError("marginals holds NaN: its evidence is impossible, or no sample agreed with it.")
-    for v, (name, code) in enumerate(zip(data._domain.variables, np.asarray(data.codes), strict=True)):
+    for v, (name, code) in enumerate(zip(data.domain.variables, np.asarray(data.codes), strict=True)):
         allowed = (np.arange(len(net.states(name))) == code) | (code < 0)
-        if v in data._weights:
-            allowed &= data._log_weights(v) > -np.inf
+        if v in data.likelihoods:
+            allowed &= data.log_likelihood(v) > -np.inf
         if name in marginals and np.asarray(marginals[name])[~allowed].sum() > 1e-6:
             raise ArgumentError(f"marginals is for other evidence: it allows a state of {name!r} that this rules out.")
     return marginals

@@ -17,13 +17,15 @@ from jbn._exact.probability import probability
 from jbn._graph.names import Names
 from jbn._io.parameters import check_parameters
 from jbn._model.arguments import whole_number
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence
+from jbn._model.data import Evidence
 from jbn._model.labels import scalar
-from jbn._model.network import Network
+from jbn._model.network import Network, tables_of
 from jbn._model.nodes import tabulated
 from jbn._model.propositions import Is, Junction, Not, Proposition
-from jbn._model.targets import domain_of, target_positions
+from jbn._model.targets import directed_domain_of, target_positions
+from jbn._model.variables import domain_of, dtype_of
 from jbn._runtime.placement import to_device
 from jbn.plot._panels import MAX_ROWS, Panel, chart
 from jbn.plot._picture import BLUE, INK, ORANGE, Picture
@@ -72,7 +74,7 @@ def tornado(
     now, found = swings(net, proposition, evidence, float(reach), count, variables, memory_budget)
     words = list(itertools.islice(_words(proposition), _MAX_WORDS + 1))
     event = "".join(words[:_MAX_WORDS]) + "…" * (len(words) > _MAX_WORDS)
-    title = f"P({event}{' | evidence' * bool(encode(net._domain, evidence).observed)}) = {now:.4g}"
+    title = f"P({event}{' | evidence' * bool(encode(domain_of(net), evidence).observed)}) = {now:.4g}"
     labels = [f"{swing.parameter} = {swing.value:.3g}" for swing in found]
     panel = Panel(title, partial(_draw, now, found, float(reach)), labels or ["No parameter moves it"], 18)
     return chart(f"Sensitivity of the probability {now:.4g}", [panel])
@@ -88,11 +90,11 @@ def swings(
     memory_budget: float,
 ) -> tuple[float, list[Swing]]:
     """The posterior, and the widest swings of it."""
-    domain = domain_of(net)
+    domain = directed_domain_of(net)
     check_parameters(net)
     data, allowed = encode(domain, evidence), target_positions(domain, variables)
     data, net = one_case(data, data.shape, "evidence", net), tabulated(net, keep_compact=True)
-    structure, old = net._structure, net._entries
+    structure, old = tables_of(net).structure, tables_of(net).entries
     rest, lengths = sum_of_others(structure.rows, old, old), np.repeat(structure.rows.lengths, structure.rows.lengths)
     # The entries of a pair make the same change, so only the smaller is shown.
     first = np.diff(structure.rows.row_of, prepend=-1) > 0
@@ -102,13 +104,13 @@ def swings(
     with jax.enable_x64(True):  # a long step magnifies the rounding of a derivative
         net = Network(to_device(old), structure)
         found = derivatives(net, proposition, data, memory_budget=memory_budget)
-        now, slopes = float(found.probability), np.asarray(found._slopes._parameters)
+        now, slopes = float(found.probability), np.asarray(tables_of(found._slopes).parameters)
         # P(proposition, evidence) and P(evidence) are both linear in an entry, so their ratio is monotonic in it.
         kept = 1 + np.asarray(evidence_slopes(net, data, memory_budget)) * steps
         ends = np.clip(now + slopes * steps / np.maximum(kept, _CANCELLED), 0, 1)
         for side, entry in np.argwhere((kept < _CANCELLED) & shown):
             entries = with_entry_moved(structure.rows, old, rest, entry, steps[side, entry])
-            moved = Network(to_device(entries.astype(net._dtype)), structure)
+            moved = Network(to_device(entries.astype(dtype_of(net))), structure)
             ends[side, entry] = _afresh(moved, proposition, data, now, memory_budget)
     ranges = np.where(shown, abs(ends[1] - ends[0]), 0)
     widest = [i for i in np.argsort(-ranges, kind="stable")[:count] if ranges[i] > _ROUNDING * now]
@@ -116,7 +118,7 @@ def swings(
     return now, [Swing(parameters[i], old[i], old[i] + steps[:, i], ends[:, i]) for i in widest]
 
 
-def _afresh(net: Network, proposition: Proposition, data: Data, now: float, memory_budget: float) -> float:
+def _afresh(net: Network, proposition: Proposition, data: Cases, now: float, memory_budget: float) -> float:
     try:
         return float(probability(net, proposition, data, memory_budget=memory_budget))
     except ImpossibleEvidenceError:  # both linear terms vanish here, so their ratio is the same all the way

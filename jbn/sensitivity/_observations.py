@@ -14,7 +14,7 @@ from jbn._model.data import Evidence
 from jbn._model.labels import MISSING
 from jbn._model.propositions import Proposition
 from jbn._model.ranking import Ranking
-from jbn._model.targets import Model, discrete_variables_of
+from jbn._model.targets import Model, discrete_domain_of
 from jbn._runtime.placement import to_device
 
 
@@ -27,7 +27,7 @@ def rank_observations(
     >>> rank_observations(jbn.examples.flu(), jbn.Is("Flu", 1), {"Fever": 1, "Cough": 1}).best
     'Fever'
     """
-    domain = discrete_variables_of(net)
+    domain = discrete_domain_of(net)
     data = encode(domain, evidence)
     if not data.observed:
         raise ArgumentError("The evidence is empty, so there is no observation to rank.")
@@ -37,10 +37,10 @@ def rank_observations(
         dropped, np.int8(MISSING), namespace(data.codes).asarray(data.codes)[..., None, :]
     )
     weights = {
-        v: namespace(w).where(dropped[:, v, None], data._neutral_weight(v), w[..., None, :])
-        for v, w in data._weights.items()
+        v: namespace(w).where(dropped[:, v, None], data.neutral_likelihood(v), w[..., None, :])
+        for v, w in data.likelihoods.items()
     }
-    variants = replace(data, codes=codes, _weights=weights, _certain=())
+    variants = replace(data, codes=codes, likelihoods=weights, always_observed=())
     found = probability(net, proposition, variants, memory_budget=memory_budget)
     found = namespace(found).asarray(found)
     if not data.shape and not is_traced(found) and np.isnan(found[0]):

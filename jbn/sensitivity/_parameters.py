@@ -20,15 +20,17 @@ from jbn._exact.answers import impossible
 from jbn._exact.posteriors import log_prob
 from jbn._exact.probability import check_proposition, probability
 from jbn._exact.single_case import whole_order
+from jbn._model.cases import Cases
 from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence
-from jbn._model.network import Network
+from jbn._model.data import Evidence
+from jbn._model.network import Network, tables_of
 from jbn._model.nodes import tabulated
 from jbn._model.propositions import Proposition
 from jbn._model.ranking import Ranking
 from jbn._model.structure import Structure
-from jbn._model.targets import domain_of
-from jbn._model.validity import check_parameters, check_range
+from jbn._model.targets import directed_domain_of
+from jbn._model.validity import check_range
+from jbn._model.variables import check_parameters, domain_of, dtype_of
 from jbn._runtime.caches import cached, cached_jit
 from jbn._runtime.placement import to_device
 
@@ -65,7 +67,7 @@ class Sensitivity(Mapping[str, jax.Array]):
 
     def __getitem__(self, variable: str) -> jax.Array:
         """The derivatives in one variable's table."""
-        return to_device(self._slopes._rows(self._slopes._domain.position(variable)))
+        return to_device(tables_of(self._slopes).rows(domain_of(self._slopes).position(variable)))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._slopes.variables)
@@ -78,7 +80,10 @@ class Sensitivity(Mapping[str, jax.Array]):
 
     def _ranking(self) -> Ranking:
         return Ranking(
-            self._slopes._parameters, parameters_of(self._slopes._structure), ("parameter", "derivative"), True
+            tables_of(self._slopes).parameters,
+            parameters_of(tables_of(self._slopes).structure),
+            ("parameter", "derivative"),
+            True,
         )
 
 
@@ -95,11 +100,11 @@ def derivatives(
     0.60 [-1.5  1.5]
     """
     check_proposition(proposition)
-    data, net = encode(domain_of(net), evidence), tabulated(net, keep_compact=True)
+    data, net = encode(directed_domain_of(net), evidence), tabulated(net, keep_compact=True)
     value, slopes = _with_slopes(_Posterior(proposition, budget_bytes(memory_budget)), net, data)
     if not data.shape and not is_traced(value) and math.isnan(value):
         raise impossible(data)
-    return Sensitivity(value, Network(slopes, net._structure))
+    return Sensitivity(value, Network(slopes, tables_of(net).structure))
 
 
 def rank_parameters(
@@ -114,7 +119,7 @@ def rank_parameters(
     return derivatives(net, proposition, evidence, memory_budget=memory_budget)._ranking()
 
 
-def evidence_slopes(net: Network, data: Data, memory_budget: float) -> Any:
+def evidence_slopes(net: Network, data: Cases, memory_budget: float) -> Any:
     """The derivative of log P(evidence) in each entry, as the rest of its row co-varies."""
     return _with_slopes(_LogEvidence(budget_bytes(memory_budget)), net, data)[1]
 
@@ -126,7 +131,7 @@ class _Posterior:
     proposition: Proposition
     budget: int
 
-    def __call__(self, net: Network, data: Data) -> jax.Array:
+    def __call__(self, net: Network, data: Cases) -> jax.Array:
         return probability(net, self.proposition, data, memory_budget=self.budget)
 
 
@@ -134,21 +139,21 @@ class _Posterior:
 class _LogEvidence:
     budget: int
 
-    def __call__(self, net: Network, data: Data) -> jax.Array:
+    def __call__(self, net: Network, data: Cases) -> jax.Array:
         return log_prob(net, data, memory_budget=self.budget)
 
 
-def _with_slopes(function: Callable[[Network, Data], jax.Array], net: Network, data: Data) -> tuple[Any, Any]:
+def _with_slopes(function: Callable[[Network, Cases], jax.Array], net: Network, data: Cases) -> tuple[Any, Any]:
     """A function of each case, and its derivative in each entry while the rest of the row co-varies."""
     check_parameters(net)
-    check_range(data, net._dtype)
-    traced = is_traced(net._single, data.codes, *data._weights.values())
+    check_range(data, dtype_of(net))
+    traced = is_traced(tables_of(net).tables.parameters, data.codes, *data.likelihoods.values())
     if not is_traced(data.codes):
-        if not net._structure.forms and whole_order(net._structure).cost <= _SMALL_NETWORK:
-            data = replace(data, _coded=tuple(range(len(net.variables))), _certain=())
+        if not tables_of(net).structure.forms and whole_order(tables_of(net).structure).cost <= _SMALL_NETWORK:
+            data = replace(data, maybe_observed=tuple(range(len(net.variables))), always_observed=())
         else:
             seen = np.asarray(data.codes).reshape(-1, len(net.variables)) >= 0
-            data = replace(data, _certain=tuple(np.flatnonzero(seen.all(0)).tolist()))
+            data = replace(data, always_observed=tuple(np.flatnonzero(seen.all(0)).tolist()))
     try:
         with contextlib.nullcontext() if traced else jax.core.eval_context():
             found: tuple[Any, Any] = _compiled_slopes(function, net, data)
@@ -156,25 +161,27 @@ def _with_slopes(function: Callable[[Network, Data], jax.Array], net: Network, d
         if traced or not data.shape or 0 in data.shape:
             raise
         # No one plan fits all the cases, but each may fit once its own evidence has cut the graph.
-        cases = data._flat()
-        rows = [_with_slopes(function, net, _alone(cases._rows(row))) for row in range(len(cases))]
+        cases = data.flat()
+        rows = [_with_slopes(function, net, _alone(cases.rows(row))) for row in range(len(cases))]
         found = jax.tree.map(lambda *x: to_device(np.reshape(x, data.shape + x[0].shape)), *rows)
     return found
 
 
-def _alone(case: Data) -> Data:
+def _alone(case: Cases) -> Cases:
     """A case of a batch, which no longer names what only the others observe."""
-    soft = [v for v, weights in case._weights.items() if (weights != case._neutral_weight(v)).any()]
-    return replace(case._with_weights_of(soft), _coded=tuple(v for v in case._coded if case.codes[v] >= 0))
+    soft = [v for v, weights in case.likelihoods.items() if (weights != case.neutral_likelihood(v)).any()]
+    return replace(
+        case.with_likelihoods_of(soft), maybe_observed=tuple(v for v in case.maybe_observed if case.codes[v] >= 0)
+    )
 
 
 @partial(cached_jit, static_argnums=0)
-def _compiled_slopes(function: Callable[[Network, Data], jax.Array], net: Network, data: Data) -> Any:
+def _compiled_slopes(function: Callable[[Network, Cases], jax.Array], net: Network, data: Cases) -> Any:
     if data.shape:
         return jax.lax.map(partial(_compiled_slopes, function, net), data)
-    rows = net._structure.rows
-    entries = net._entries
-    value, gradient = jax.value_and_grad(lambda x: function(Network(x, net._structure), data))(entries)
+    rows = tables_of(net).structure.rows
+    entries = tables_of(net).entries
+    value, gradient = jax.value_and_grad(lambda x: function(Network(x, tables_of(net).structure), data))(entries)
     rest, others = sum_of_others(rows, entries, entries), np.repeat(rows.lengths - 1, rows.lengths)
     in_proportion = sum_of_others(rows, entries, gradient * entries) / jnp.where(rest > 0, rest, 1)
     evenly = sum_of_others(rows, entries, gradient) / np.maximum(others, 1)

@@ -15,10 +15,11 @@ from jbn._model.conversion import encode
 from jbn._model.data import Evidence
 from jbn._model.display import is_printable
 from jbn._model.labels import scalar
-from jbn._model.network import Network
+from jbn._model.network import Network, tables_of
 from jbn._model.nodes import tabulated
 from jbn._model.propositions import Proposition
-from jbn._model.targets import domain_of, target_positions
+from jbn._model.targets import directed_domain_of, target_positions
+from jbn._model.variables import dtype_of
 from jbn._runtime.placement import to_device
 from jbn.sensitivity._parameters import (
     Parameter,
@@ -49,7 +50,7 @@ class Change:
     @property
     def parameter(self) -> Parameter:
         """The entry that is changed."""
-        return parameters_of(self.network._structure)[int(self._entry)]
+        return parameters_of(tables_of(self.network).structure)[int(self._entry)]
 
     def __repr__(self) -> str:
         if not is_printable(self.new) or self.new.shape:
@@ -76,7 +77,7 @@ def smallest_change(
     >>> smallest_change(jbn.examples.student(), jbn.Is("Grade", "A"), 0.4, {"Intelligence": 0, "Difficulty": 0})
     Change P(Grade=A | Intelligence=0, Difficulty=0) from 0.3 to 0.4
     """
-    domain = domain_of(net)
+    domain = directed_domain_of(net)
     data, allowed = encode(domain, evidence), target_positions(domain, variables)
     if data.shape:
         raise ArgumentError("smallest_change takes one case. For a batch, map over it with jax.vmap.")
@@ -88,11 +89,11 @@ def smallest_change(
     net = tabulated(net, keep_compact=True)
     found = derivatives(net, proposition, data, memory_budget=memory_budget)
     growth = evidence_slopes(net, data, memory_budget)
-    structure, old = net._structure, net._entries
+    structure, old = tables_of(net).structure, tables_of(net).entries
     xp, rows = namespace(found.probability, plain), structure.rows
     gap, slopes, growth = (
         plain - xp.asarray(found.probability),
-        xp.asarray(found._slopes._parameters),
+        xp.asarray(tables_of(found._slopes).parameters),
         xp.asarray(growth),
     )
     rest = sum_of_others(rows, old, old)
@@ -120,5 +121,5 @@ def smallest_change(
     step = xp.clip(gap / xp.where(divisor == 0, 1, divisor), -old[entry], xp.asarray(rest)[entry])
     step = xp.where(feasible.any(), step, np.nan)
     moved = with_entry_moved(rows, old, rest, entry, step)
-    before, after, entries = (to_device(xp.asarray(x, net._dtype)) for x in (old[entry], moved[entry], moved))
+    before, after, entries = (to_device(xp.asarray(x, dtype_of(net))) for x in (old[entry], moved[entry], moved))
     return Change(before, after, Network(entries, structure), to_device(xp.asarray(entry, np.int32)))

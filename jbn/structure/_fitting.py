@@ -45,7 +45,7 @@ def fit(
         family = _family(model, name)
         own = {v: one for v, one in prior.items() if v == name} if isinstance(prior, Mapping) else prior
         net = net.replace(
-            {name: estimates.fit(family, table.data._only(family.variables), prior=own, weights=rest)[name]}
+            {name: estimates.fit(family, table.data.only(family.variables), prior=own, weights=rest)[name]}
         )
     return net
 

@@ -23,8 +23,10 @@ from jbn._learning.prior_layout import Prior
 from jbn._learning.priors import BDeu
 from jbn._learning.starts import column_scatter, column_sizes
 from jbn._model.arguments import check_key, whole_number
-from jbn._model.data import Data, Evidence
+from jbn._model.cases import Cases
+from jbn._model.data import Evidence, cases_of
 from jbn._model.network import Network
+from jbn._model.variables import domain_of
 from jbn._progress import progress_bar
 from jbn._sampling.samplers import likelihood_weighting, posterior_sampling
 from jbn.structure._bootstrap import Method, learned, taken_table
@@ -71,7 +73,7 @@ def structural_em(
     prior, names = weak_prior(table) if prior is None else prior, table.data.variables
     warn_of_directions(table, options)
     # A discrete child of a continuous variable would have no exact E step.
-    known, dag = table.data._domain, DAG(dict.fromkeys(names, ()))
+    known, dag = table.data.domain, DAG(dict.fromkeys(names, ()))
     options["forbidden"] = [*options.get("forbidden", ()), *itertools.product(known.continuous, known.variables)]
     net = fit_em(dag, table.data, prior=prior, weights=table.weights, progress=False).network
     history, networks = list[float](), list[Network]()
@@ -97,7 +99,7 @@ def structural_em(
 
 def weak_prior(table: CaseTable) -> Prior:
     """One row's worth for each table, and for each Gaussian less, in its column's own units."""
-    known, (means, spreads) = table.data._domain, column_sizes(column_scatter(table.data, table.weights))
+    known, (means, spreads) = table.data.domain, column_sizes(column_scatter(table.data, table.weights))
     count = 1e-6 * min([1, *spreads**2])
     pairs = zip(known.continuous, means, spreads, strict=True)
     gaussians = {name: NormalInverseGamma(mean, count, 1.5, 1e-3 * spread**2) for name, mean, spread in pairs}
@@ -107,27 +109,27 @@ def weak_prior(table: CaseTable) -> Prior:
 def _filled(key: jax.Array, net: Network, table: CaseTable, draws: int) -> CaseTable:
     """The complete rows, and each of the others so many times over with a share of its weight."""
     complete, rng = seen_in(table.data).all(1), generator(key)
-    gappy, pieces = np.flatnonzero(~complete), [table.data._rows(complete)]
+    gappy, pieces = np.flatnonzero(~complete), [table.data.rows(complete)]
     # A power of two, so that the resamplings of a bootstrap share their compiled code.
     size = min(_ROWS, 1 << max(len(gappy) - 1, 0).bit_length())
     for start in range(0, len(gappy), size):
         rows = gappy[start : start + size]
         # Every chunk has one size, so that one compiled function serves them all.
-        drawn = _drawn(jax.random.fold_in(key, start), rng, net, table.data._rows(np.resize(rows, size)), draws)
-        pieces.append(_keeping(table.data._rows(rows.repeat(draws)), drawn._rows(np.s_[: len(rows)])._flat()))
+        drawn = _drawn(jax.random.fold_in(key, start), rng, net, table.data.rows(np.resize(rows, size)), draws)
+        pieces.append(_keeping(table.data.rows(rows.repeat(draws)), drawn.rows(np.s_[: len(rows)]).flat()))
     weights = np.concatenate([table.weights[complete], table.weights[gappy].repeat(draws) / draws])
     return CaseTable(jax.tree.map(lambda *x: np.concatenate(x), *pieces), weights, {})
 
 
-def _drawn(key: jax.Array, rng: np.random.Generator, net: Network, rows: Data, draws: int) -> Data:
-    if not net._domain.continuous:
-        return posterior_sampling(key, net, rows, draws).data
+def _drawn(key: jax.Array, rng: np.random.Generator, net: Network, rows: Cases, draws: int) -> Cases:
+    if not domain_of(net).continuous:
+        return cases_of(posterior_sampling(key, net, rows, draws).data)
     samples = likelihood_weighting(key, net, rows, _PROPOSALS)
     logs: Host = np.asarray(samples.log_weights)[:, None] + rng.gumbel(size=(len(rows), draws, _PROPOSALS))
-    return samples.data._rows((np.arange(len(rows))[:, None], logs.argmax(-1)))
+    return cases_of(samples.data).rows((np.arange(len(rows))[:, None], logs.argmax(-1)))
 
 
-def _keeping(given: Data, drawn: Data) -> Data:
+def _keeping(given: Cases, drawn: Cases) -> Cases:
     """The observed values keep their float64."""
-    values = None if given._values is None else np.where(np.isnan(given._values), drawn._values, given._values)
-    return replace(given, codes=np.where(given.codes < 0, drawn.codes, given.codes), _values=values)  # type: ignore[arg-type]
+    values = None if given.values is None else np.where(np.isnan(given.values), drawn.values, given.values)
+    return replace(given, codes=np.where(given.codes < 0, drawn.codes, given.codes), values=values)

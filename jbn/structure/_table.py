@@ -15,8 +15,9 @@ from jbn._graph.names import Names, as_names, spelled
 from jbn._graph.undirected import Edge
 from jbn._learning.batches import Weights, aligned_table, empty_data, find_header, is_stream, named_columns
 from jbn._learning.layout import States, read_with_layout
+from jbn._model.cases import Cases
 from jbn._model.columns import labels_of
-from jbn._model.data import Data, Evidence
+from jbn._model.data import Encoded, Evidence
 from jbn._model.domain import Domain
 from jbn._model.labels import is_missing, spellings
 from jbn._model.row_index import aligned_with_cases, is_pandas
@@ -33,7 +34,7 @@ _MANY_STATES = 20
 class CaseTable:
     """Variables are numbered in alphabetical order, so that no result depends on the order of the columns."""
 
-    data: Data
+    data: Cases
     weights: Host
     intervened: dict[str, Host]
     """For some variables, the rows in which they were set from outside."""
@@ -49,7 +50,7 @@ class CaseTable:
 
     @cached_property
     def columns(self) -> list[Host]:
-        known, codes, values = self.data._domain, np.asarray(self.data.codes), self.data._values
+        known, codes, values = self.data.domain, np.asarray(self.data.codes), self.data.values
         return [
             np.ascontiguousarray(codes[:, known.position(name)])
             if (column := known.column(name)) is None
@@ -70,14 +71,14 @@ class CaseTable:
         if (missing := ~seen_in(self.data) & (self.weights > 0)[:, None]).any():
             row, position = np.unravel_index(missing.argmax(), missing.shape)
             raise EvidenceError(
-                f"{self.data._domain.by_position[position]!r} is missing in row {row}. This method needs complete "
+                f"{self.data.domain.by_position[position]!r} is missing in row {row}. This method needs complete "
                 f"rows, and {missing.any(1).sum():,} of {len(missing):,} are not. {advice}"
             )
         return self if self.weights.all() else self.rows(self.weights > 0)
 
     def rows(self, chosen: Host) -> "CaseTable":
         return CaseTable(
-            self.data._rows(chosen), self.weights[chosen], {v: x[chosen] for v, x in self.intervened.items()}
+            self.data.rows(chosen), self.weights[chosen], {v: x[chosen] for v, x in self.intervened.items()}
         )
 
     def graph(self, parents: Iterable[Iterable[int]]) -> DAG:
@@ -103,7 +104,7 @@ def read_table(
     """The keywords say which columns the caller could not take as continuous, so that a warning can advise bins."""
     if is_stream(data):
         raise ArgumentError("Structure learning takes one table, not a stream of them.")
-    named = [(name, None) for name in data.observed] if isinstance(data, Data) else named_columns(data)
+    named = [(name, None) for name in data.observed] if isinstance(data, Encoded) else named_columns(data)
     headers = [header for header, _ in named]
     roles = {"the weights": weights, "the interventions": interventions}
     used = {role: find_header(headers, name, role) for role, name in roles.items() if isinstance(name, str)}
@@ -130,27 +131,27 @@ def read_table(
         states = {spelled(name): labels for name, labels in states.items() if spelled(name) not in unused}
     batch, layout = read_with_layout(data, names, states, weights)
     rows, amounts = batch.data, batch.weights_or_ones()
-    if rows._is_traced or is_traced(amounts) or rows._weights:
+    if rows.is_traced or is_traced(amounts) or rows.likelihoods:
         raise ArgumentError(
             "A graph is learned from concrete labels and numbers: not traced ones, and no soft evidence."
         )
     if not amounts.any():
         raise empty_data(len(amounts))
     leave_out = "Leave it out with `variables`" if variables is None else "Leave it out"
-    if empty := [name for name, seen in zip(rows._domain.by_position, seen_in(rows).any(0), strict=True) if not seen]:
+    if empty := [name for name, seen in zip(rows.domain.by_position, seen_in(rows).any(0), strict=True) if not seen]:
         raise EvidenceError(f"Every cell is empty in the column of {listing(empty)}. {leave_out}.")
     _refuse_identifiers(rows, amounts, states or {}, leave_out)
     if isinstance(interventions, str):
-        interventions = _by_variable(rows._domain, interventions, named[used["the interventions"]][1])
-    table = CaseTable(rows, amounts, _masks(rows._domain, interventions or {}, len(rows)))
-    labelled = set(rows._domain.variables) - set(layout.ambiguous_columns().names)
+        interventions = _by_variable(rows.domain, interventions, named[used["the interventions"]][1])
+    table = CaseTable(rows, amounts, _masks(rows.domain, interventions or {}, len(rows)))
+    labelled = set(rows.domain.variables) - set(layout.ambiguous_columns().names)
     parents = [parent for parent, child in scored_edges if child in labelled]
     layout.warn_of_ambiguous_columns(names if discrete_only else [*discrete, *parents])
     return table
 
 
-def _refuse_identifiers(rows: Data, weights: Host, listed: States, leave_out: str) -> None:
-    known = rows._domain
+def _refuse_identifiers(rows: Cases, weights: Host, listed: States, leave_out: str) -> None:
+    known = rows.domain
     for v, (name, size) in enumerate(zip(known.variables, known.sizes, strict=True)):
         if size > _MANY_STATES and name not in listed:
             advice = f"{leave_out}, or if it is a measurement pass states={{{name!r}: None}}."

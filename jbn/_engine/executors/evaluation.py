@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced
+from jbn._arrays import AnyArray, has_tracers
 from jbn._engine.executors import casewise
 from jbn._engine.executors.kernel import Inputs, Task
 from jbn._engine.executors.primitive import run_primitive
@@ -13,7 +13,7 @@ from jbn._runtime.mesh import mesh_for
 
 def evaluate(task: Task, inputs: Inputs) -> tuple[AnyArray, AnyArray]:
     """Return a task's value and gradient: as NumPy arrays, unless an input is traced."""
-    if is_traced(*jax.tree.leaves(inputs)):
+    if has_tracers(inputs):
         return run_primitive(task, inputs)
     inputs = jax.tree.map(np.asarray, inputs)
     return (casewise.run if mesh_for() is None and casewise.pays(task, inputs) else run_concrete)(task, inputs)

@@ -10,8 +10,8 @@ from jbn._arrays import Host
 from jbn._cpd.base import Bound
 from jbn._io.json.values import Value
 from jbn._model.building import Node, check_rows
-from jbn._model.hybrid import as_hybrid, with_regressions
-from jbn._model.network import Network
+from jbn._model.network import Network, parts_of, with_regressions
+from jbn._model.variables import dtype_of
 from jbn._runtime.placement import to_device
 from jbn.causal import StructuralModel
 from jbn.decision import InfluenceDiagram
@@ -25,10 +25,10 @@ class _Buffers:
     """A copy of a network's numbers to change."""
 
     def __init__(self, net: Network, dtype: np.dtype[Any] | None = None) -> None:
-        whole = as_hybrid(net)
-        self.structure, self.layout = whole._discrete._structure, whole._layout
-        self.tables = np.array(whole._discrete._parameters, dtype)
-        self.coefficients = np.array(whole._coefficients, dtype)
+        whole = parts_of(net)
+        self.structure, self.layout = whole.structure, whole.regressions
+        self.tables = np.array(whole.parameters, dtype)
+        self.coefficients = np.array(whole.coefficients, dtype)
 
     def __getitem__(self, name: str) -> Host:
         """A view of a discrete variable's rows, or of a continuous one's coefficients."""
@@ -67,7 +67,7 @@ def with_unused(model: Any, unused: Value) -> Any:
     buffers = _Buffers(net)
     places = buffers.unused(_placeholders(model))
     for name, value in unused.fields(optional=places).items():
-        places[name][:] = value.numbers(places[name].shape, net._dtype)
+        places[name][:] = value.numbers(places[name].shape, dtype_of(net))
     check_rows(buffers.structure, buffers.structure.completed(buffers.tables.astype(np.float64)))
     if (buffers.coefficients[buffers.layout.is_scale] < 0).any():
         raise unused.fault("holds a negative scale")

@@ -19,9 +19,8 @@ from jbn._io.json.posteriors import describe_posterior, read_posterior
 from jbn._io.json.values import Value, dump, load
 from jbn._io.parameters import UnwritableModelError, check_writable, networks_in
 from jbn._learning.conjugate import Posterior
-from jbn._model.hybrid import discrete_tables
 from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network
+from jbn._model.network import Network, parts_of
 from jbn.causal import StructuralModel
 from jbn.decision import InfluenceDiagram
 from jbn.dynamic import DynamicNetwork
@@ -117,7 +116,7 @@ def advice_on_saving(model: object) -> str:
     """How to keep what another format cannot hold."""
     if not any(isinstance(model, kind.type) for kind in _KINDS.values()):
         return ""
-    if any(isinstance(net, Network) and discrete_tables(net)._own_kinds for net in networks_in(model)):
+    if any(isinstance(net, Network) and parts_of(net).custom_cpds for net in networks_in(model)):
         return "Pickle it, since a .json file cannot hold its custom CPD."
     return "Write a .json file."
 

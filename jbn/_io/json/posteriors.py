@@ -24,7 +24,7 @@ from jbn._io.json.values import Value
 from jbn._learning.conjugate import Posterior
 from jbn._learning.gaussian import Belief, NormalInverseGamma
 from jbn._learning.statistics import Scatter
-from jbn._model.hybrid import as_hybrid
+from jbn._model.network import parts_of
 from jbn._model.nodes import network
 
 _KINDS = "table", "tree", "gate", "deterministic", "linear_gaussian"
@@ -62,10 +62,10 @@ def _describe_dtypes(arrays: dict[str, Host]) -> Object:
 def read_posterior(fields: dict[str, Value], dtype: np.dtype[Any]) -> Posterior:
     reader = _Reader(_read_dtypes(fields, ("prior", "counts")))
     states = read_states(variables := by_name(fields["variables"]))
-    outline = as_hybrid(network([read_node(x, states, dtype, reader.read_cpd) for x in variables.values()]))
+    outline = parts_of(network([read_node(x, states, dtype, reader.read_cpd) for x in variables.values()]))
     prior, counts = (np.concatenate(pieces) for pieces in reader.pieces.values())
-    beliefs = {one.child: reader.beliefs[outline._layout.name(one)] for one in outline._layout}
-    return Posterior(prior, counts, beliefs, outline._discrete._structure, outline._layout, dtype)
+    beliefs = {one.child: reader.beliefs[outline.regressions.name(one)] for one in outline.regressions}
+    return Posterior(prior, counts, beliefs, outline.structure, outline.regressions, dtype)
 
 
 class _Reader:

@@ -1,0 +1,183 @@
+"""The working form of a network: its tables and its regressions, checked and ready for inference."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, Host, float_dtype, has_tracers, is_traced, namespace, nan_if
+from jbn._cpd.base import CPD, Bound, tabulate
+from jbn._cpd.continuous import Coefficients, Regressed
+from jbn._errors import ArgumentError
+from jbn._graph.names import spelled
+from jbn._model import resolution
+from jbn._model.building import Node, Tables, check_rows, splice
+from jbn._model.cases import Cases
+from jbn._model.decomposition import expand
+from jbn._model.domain import Domain
+from jbn._model.expansion import Expansion
+from jbn._model.regressions import Regressions
+from jbn._model.structure import Structure
+from jbn._runtime.placement import to_device
+
+
+def unstacked(parameters: AnyArray) -> AnyArray:
+    """A flat buffer, provided that it is that of one network and not of a stack."""
+    if parameters.ndim != 1:
+        raise ArgumentError(f"This is a stack of networks of shape {parameters.shape[:-1]}. Map over it with jax.vmap.")
+    return parameters
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class NetworkParts:
+    """Get it with `parts_of(net)`, or with `tables_of(net)` if regressions are to be refused.
+
+    The tables cover the discrete variables. Among them, one that has a continuous parent is a root whose table is
+    not read. A regression is the CPD of each variable that is continuous or has a continuous parent.
+
+    What is derived from concrete numbers is cached. A traced result never is: it may belong to an inner trace that
+    the network outlives.
+    """
+
+    parameters: AnyArray
+    """The tables, end to end, as `structure` lays them out."""
+    structure: Structure = field(metadata={"static": True})
+    custom_cpds: dict[int, CPD]
+    """The CPDs of users' own classes. Their places in `parameters` are not read."""
+    coefficients: AnyArray
+    """Those of the regressions, end to end, as `regressions` lays them out."""
+    regressions: Regressions = field(metadata={"static": True})
+
+    @property
+    def domain(self) -> Domain:
+        return self.regressions.domain
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return float_dtype((self.coefficients if self.regressions.of else self.parameters).dtype)
+
+    @property
+    def is_traced(self) -> bool:
+        return self._tables_are_traced or is_traced(self.coefficients)
+
+    @property
+    def is_invalid(self) -> AnyArray:
+        """Under a trace, whether some parameter is invalid. A concrete one raises `ModelError` instead."""
+        flat, entries = self.checked_coefficients, self.entries
+        in_tables = jnp.isnan(entries[0]) if is_traced(entries) and len(entries) else False
+        return jnp.isnan(flat).any() | in_tables if is_traced(flat) else in_tables
+
+    @property
+    def tables(self) -> Tables:
+        return Tables(unstacked(self.parameters), self.structure, self.custom_cpds)
+
+    @property
+    def entries(self) -> AnyArray:
+        """The tables with each row divided by its sum: float64 on the host, unless they are traced.
+
+        If one traced entry is invalid, all are NaN, so that no pruning can hide it.
+        """
+        return self._normalized() if self._tables_are_traced else self._host_entries
+
+    @property
+    def checked_coefficients(self) -> AnyArray:
+        """float64 on the host, unless they are traced. If one is then invalid, all are NaN."""
+        flat = unstacked(self.coefficients)
+        return nan_if(self.regressions.invalid(flat).any(), flat) if is_traced(flat) else self._host_coefficients
+
+    @property
+    def expansion(self) -> Expansion:
+        """The tables as inference sees them. A discrete variable with a continuous parent is uniform there."""
+        return self.expanded(self.entries) if self._tables_are_traced else self._host_expansion
+
+    def expanded(self, entries: AnyArray) -> Expansion:
+        """The same, with other entries."""
+        if self.regressions.thresholds:
+            uniform = np.zeros(len(entries), entries.dtype)
+            for v in self.regressions.thresholds:
+                uniform[self.structure.span(v)] = 1 / self.domain.sizes[v]
+            entries = namespace(entries).where(uniform > 0, uniform, entries)
+        return expand(self.structure, entries, self.dtype)
+
+    def rows(self, v: int) -> AnyArray:
+        """A discrete variable's parameters as they are stored, with the axes of any stack in front."""
+        flat = namespace(self.parameters).asarray(self.parameters)
+        return flat[..., self.structure.span(v)].reshape(*flat.shape[:-1], *self.structure.shapes[v])
+
+    def dense(self, v: int) -> AnyArray:
+        """A discrete variable's table, whatever its CPD."""
+        rows = self.entries[self.structure.span(v)].reshape(self.structure.shapes[v])
+        if not (form := self.structure.forms.get(v)):
+            return rows
+        self.structure.family(v).check_table()
+        return form.table(rows)
+
+    def bound(self, variable: str) -> CPD:
+        """A variable's CPD in a form that fits renamed parents too."""
+        v = self.domain.position(spelled(variable), continuous=True)
+        if one := self.regressions.of.get(v):
+            return Regressed(Coefficients(one.kind, one.rows(self.checked_coefficients).astype(self.dtype)))
+        rows = self.entries[self.structure.span(v)].reshape(self.structure.shapes[v]).astype(self.dtype)
+        return Bound(self.structure.forms.get(v), rows, self.custom_cpds.get(v))
+
+    def nodes(self) -> list[Node]:
+        known, dag = self.domain, self.regressions.dag
+        return [Node(v, self.bound(v), parents=dag.parents(v), states=known.states_of(v) or None) for v in known.names]
+
+    def check_resolution(self, data: Cases | None = None) -> None:
+        """Warn if the dtype is too coarse for the regressions, which is said once, or for concrete observations."""
+        if not self.regressions.of or is_traced(self.coefficients) or self.coefficients.ndim != 1:
+            return
+        limits = self.value_limits
+        if data is not None and data.maybe_measured and not is_traced(data.values):
+            resolution.check_values(self.regressions, limits, np.asarray(data.values), self.dtype)
+
+    @cached_property
+    def value_limits(self) -> Host:
+        """For each continuous variable, the magnitude beyond which the dtype no longer resolves its noise."""
+        flat = np.asarray(self.coefficients, np.float64)
+        if self.regressions.invalid(flat).any() or resolution.check_means(self.regressions, flat, self.dtype):
+            return np.full(len(self.domain.continuous), np.inf)
+        return resolution.value_limits(self.regressions, flat, self.dtype)
+
+    @property
+    def _tables_are_traced(self) -> bool:
+        return is_traced(self.parameters) or (bool(self.custom_cpds) and has_tracers(self.custom_cpds))
+
+    @cached_property
+    def _host_entries(self) -> AnyArray:
+        return self._normalized()
+
+    @cached_property
+    def _host_expansion(self) -> Expansion:
+        return self.expanded(self.entries)
+
+    @cached_property
+    def _host_coefficients(self) -> AnyArray:
+        self.regressions.check(flat := np.asarray(self.coefficients, np.float64))
+        flat.flags.writeable = False
+        return flat
+
+    def _normalized(self) -> AnyArray:
+        structure, stored = self.structure, unstacked(self.parameters)
+        flat = structure.completed(stored if is_traced(stored) else np.asarray(stored, np.float64))
+        if tables := {v: tabulate(cpd, structure.shapes[v]) for v, cpd in self.custom_cpds.items()}:
+            flat = splice(structure, flat, tables, self.dtype if self._tables_are_traced else flat.dtype)
+        if is_traced(flat):
+            return nan_if(structure.rows.has_fault(flat), structure.rows.normalize(flat))
+        check_rows(structure, flat, updated=True)
+        return structure.rows.normalize(flat)
+
+
+def parts_from(tables: Tables, coefficients: AnyArray, regressions: Regressions) -> NetworkParts:
+    """Join tables and regressions. If there are any, the tables take the dtype of their coefficients."""
+    parameters, structure, custom = tables
+    if regressions.of and float_dtype(parameters.dtype) != coefficients.dtype:
+        parameters, custom = jax.tree.map(
+            lambda x: to_device(namespace(x).asarray(x).astype(coefficients.dtype)), (parameters, custom)
+        )
+    return NetworkParts(parameters, structure, custom, to_device(coefficients), regressions)
