@@ -9,27 +9,17 @@ import jax
 import numpy as np
 from scipy.special import ndtr
 
+from jbn._arguments import check_key, whole_number
 from jbn._arrays import Host, real_array
-from jbn._cpd.base import Family
-from jbn._cpd.continuous import Kind, state_log_probs
-from jbn._cpd.table import Table
+from jbn._cpd import Family, Kind, Table, state_log_probs
 from jbn._errors import ArgumentError, EvidenceError, FitWarning, listing, warn, wrong_kind
-from jbn._graph.names import spelled
-from jbn._learning.batches import is_stream, named_columns
-from jbn._learning.layout import read_with_layout
-from jbn._model.arguments import check_key, whole_number
-from jbn._model.bins import Bins
-from jbn._model.building import Node
-from jbn._model.cases import Cases
-from jbn._model.conversion import encode
-from jbn._model.data import Encoded, Evidence, cases_of, place
-from jbn._model.domain import Domain, mixed_domain
-from jbn._model.labels import spellings
-from jbn._model.network import Network, is_hybrid, parts_of
-from jbn._model.nodes import network
-from jbn._model.parts import NetworkParts
-from jbn._model.regressions import Regression
-from jbn._sampling.samplers import sample
+from jbn._graph import spelled
+from jbn._learning.data import is_stream, named_columns, read_with_layout
+from jbn._model import Network, NetworkParts, Node, is_hybrid, network, parts_of
+from jbn._model.data import Cases, Encoded, Evidence, cases_of, encode, place
+from jbn._model.layout import Regression
+from jbn._model.variables import Bins, Domain, mixed_domain, spellings
+from jbn._sampling import sample
 
 MAX_BINS = 10_000
 

@@ -8,7 +8,28 @@ import sys
 from types import ModuleType
 
 _MOVED = {
-    "_model.hybrid": {"HybridNetwork": "_model.network:with_regressions"},
+    "_exact.most_probable": {"Explanation": "_exact"},
+    "_exact.plan": {"Plan": "_exact", "ContinuousGroup": "_exact.plan_report"},
+    "_learning.comparison": {"ModelPosterior": "_learning.conjugate"},
+    "_learning.counting": {"Counter": "_learning.statistics"},
+    "_learning.batches": {"Batch": "_learning.data"},
+    "_learning.edge_priors": {"EdgePenalty": "_learning.priors"},
+    "_learning.gaussian": dict.fromkeys(["Belief", "NormalInverseGamma"], "_learning.priors"),
+    "_learning.layout": {"Layout": "_learning.data"},
+    "_learning.states": {"StateFinder": "_learning.data"},
+    "_model.densities": dict.fromkeys(
+        ["JointMixture", "JointMoments", "Mixture", "Mixtures", "Moments"], "_model.results"
+    ),
+    "_model.domain": {"domain": "_model.variables:intern_domain"},
+    "_model.encoding": {"Likelihood": "_model.data"},
+    "_model.factor": {"Factor": "_model.results"},
+    "_model.hybrid": {"HybridNetwork": "_model:with_regressions"},
+    "_model.marginals": {"Marginals": "_model.results"},
+    "_model.network": {"Network": "_model"},
+    "_model.ranking": {"Ranking": "_model.results"},
+    "_model.regressions": {"regressions": "_model.layout:intern_regressions"},
+    "_model.structure": {"structure": "_model.layout:intern_structure"},
+    "dynamic._template": dict.fromkeys(["DynamicNetwork", "Previous", "Template"], "dynamic._network"),
 }
 """For each module that is gone: its names, each with the module that has it now, and any new name."""
 

@@ -9,12 +9,8 @@ import itertools
 import numpy as np
 
 import jbn.dynamic as dynamic
-from jbn._cpd.continuous import LinearGaussian, Probit
-from jbn._cpd.noisy import NoisyOr
-from jbn._cpd.table import Table
-from jbn._model.building import Node
-from jbn._model.network import Network
-from jbn._model.nodes import network
+from jbn._cpd import LinearGaussian, NoisyOr, Probit, Table
+from jbn._model import Network, Node, network
 from jbn.decision import Decision, InfluenceDiagram, Utility, influence_diagram
 
 __all__ = ["burglary", "dentist", "fever", "flu", "harvest", "monty_hall", "oil", "sprinkler", "student", "umbrella"]

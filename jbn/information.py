@@ -13,22 +13,14 @@ import numpy as np
 
 from jbn._arrays import AnyArray, log_of, namespace, safe_log
 from jbn._budget import MEMORY_BUDGET
-from jbn._engine.plan.ordering import Scope
+from jbn._engine.plan import Scope
 from jbn._errors import ArgumentError, ModelError, listing
-from jbn._exact.joints import Joints, joints
-from jbn._exact.posteriors import joint
-from jbn._exact.question import Need
-from jbn._graph.names import Names, disjoint
-from jbn._graph.relevance import ancestral_set
-from jbn._model.cases import Cases
-from jbn._model.conversion import encode
-from jbn._model.data import Evidence
-from jbn._model.factor import Factor
-from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network, tables_of
-from jbn._model.targets import Model, discrete_domain_of
-from jbn._model.variables import domain_of, dtype_of, expansion_of
-from jbn._runtime.placement import to_device
+from jbn._exact import Joints, Need, joint, joints
+from jbn._graph import Names, ancestral_set, disjoint
+from jbn._model import MarkovNetwork, Model, Network, discrete_domain_of, domain_of, dtype_of, expansion_of, tables_of
+from jbn._model.data import Cases, Evidence, encode
+from jbn._model.results import Factor
+from jbn._runtime import to_device
 
 __all__ = ["entropy", "kl_divergence", "mutual_information"]
 

@@ -11,18 +11,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jbn._arrays import Host
 from jbn._errors import ArgumentError, EvidenceError, ImpossibleEvidenceError, listing
-from jbn._learning.coefficients import unconditional
-from jbn._learning.counting import Counter
-from jbn._learning.edge_priors import EdgePrior
-from jbn._learning.estimates import estimate
-from jbn._learning.layout import States
-from jbn._learning.priors import Dirichlet
-from jbn._model import frames
-from jbn._model.columns import Labels
-from jbn._model.labels import spellings
-from jbn.naive_bayes._averaging import averaged
-from jbn.naive_bayes._fitting import star
-from jbn.naive_bayes._prediction import Unseen, features_of, normalized
+from jbn._learning.data import States
+from jbn._learning.estimation import estimate, unconditional
+from jbn._learning.priors import Dirichlet, EdgePrior
+from jbn._learning.statistics import Counter
+from jbn._model.data import Labels, frames
+from jbn._model.variables import spellings
+from jbn.naive_bayes._interface import Unseen, averaged, features_of, normalized, star
 
 __all__ = ["NaiveBayesClassifier"]
 

@@ -13,9 +13,9 @@ from jax.sharding import PartitionSpec as P
 
 import jbn
 from jbn._engine.executors import tiling
-from jbn._learning.descent import _descend
-from jbn._learning.objective import Objective, RowLoss
-from jbn._learning.spreading import spread
+from jbn._learning.gradient.loop import _descend
+from jbn._learning.gradient.objective import Objective, RowLoss
+from jbn._learning.gradient.on_mesh import spread
 from jbn._runtime.mesh import from_host
 
 NET = jbn.examples.sprinkler()

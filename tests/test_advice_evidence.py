@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import jbn
 from jbn import DAG, PDAG, Factor, Graph, Is, Likelihood, Node, Table, naive_bayes
-from jbn._model.network import parts_of
+from jbn._model.bayesian import parts_of
 
 KEY = jax.random.key(0)
 RAIN = Node("Rain", Table([0.7, 0.3]), states=[0, 1])

@@ -13,7 +13,7 @@ from models import shared
 
 import jbn
 from jbn import independence, structure
-from jbn.structure._masking import _unexplained_share
+from jbn.structure._search.masking import _unexplained_share
 from jbn.structure._table import read_table
 
 KEY, ROWS = jax.random.key(0), 200

@@ -12,7 +12,7 @@ import pytest
 from fits import assert_identical, cases, descent, em, sequences
 
 import jbn
-from jbn._learning import checkpoints
+from jbn._learning.iterative import checkpoints
 
 NET = jbn.examples.student()
 DATA = cases(NET, 50)

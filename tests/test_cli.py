@@ -11,7 +11,7 @@ from commands import ESPRESSO, refusal, rows_of, save, save_pair
 from numpy.testing import assert_allclose
 
 import jbn
-from jbn._cli import infer
+from jbn._cli.commands import infer
 
 CLEAN = "id,Scale,Flow,Taste\n01,none,,sour\n02,,fast,\n03,heavy,slow,bitter\n"
 

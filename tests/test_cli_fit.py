@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import jbn
 from jbn._cli import case_file
-from jbn._cli import fit as command
+from jbn._cli.commands import fit as command
 
 CLEAN = "id,A,B\n1,2,no\n2,10,yes\n3,2,no\n4,2,yes\n"
 GAPS = "A,B\n" + "0,0\n" * 3 + "0,1\n1,0\n" + "1,1\n" * 3 + "?,1\n" * 4

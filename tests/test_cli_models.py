@@ -10,7 +10,7 @@ from commands import ESPRESSO, refusal, rows_of, save, save_model, strict_json
 from numpy.testing import assert_allclose
 
 import jbn
-from jbn._model.network import parts_of
+from jbn._model.bayesian import parts_of
 
 KINDS = {
     "Bayesian network": jbn.examples.harvest,

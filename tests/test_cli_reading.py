@@ -13,10 +13,11 @@ from commands import ESPRESSO, refusal, rows_of, save, save_pair
 from pyarrow import parquet
 
 import jbn
-from jbn._cli import infer, quoting, table_file, text_blocks
-from jbn._cli.delimited_source import DelimitedSource
-from jbn._cli.input_file import InputFile
+from jbn._cli.commands import infer
 from jbn._cli.options import Dialect
+from jbn._cli.tables import quoting, table_file, text_blocks
+from jbn._cli.tables.delimited_source import DelimitedSource
+from jbn._cli.tables.input_file import InputFile
 
 LINES = ["X,Y,note", *["a,u,"] * 2_100, *["b,v,"] * 2_100]
 TEXT = "\n".join(LINES) + "\n"

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from sampling import assert_near
 
 import jbn
-from jbn._cli import sample
+from jbn._cli.commands import sample
 
 NET = jbn.read(ESPRESSO)
 GIVEN, EVIDENCE = ["-g", "Flow=slow", "-g", "Taste=sour,bitter"], {"Flow": "slow", "Taste": {"sour", "bitter"}}

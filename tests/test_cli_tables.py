@@ -13,10 +13,11 @@ from numpy.testing import assert_allclose
 from pyarrow import parquet
 
 import jbn
-from jbn._cli import infer, result_file
-from jbn._cli.number_cells import NumberCells
+from jbn._cli.commands import infer
 from jbn._cli.options import Dialect
-from jbn._cli.table_file import TableFile
+from jbn._cli.tables import result_file
+from jbn._cli.tables.number_cells import NumberCells
+from jbn._cli.tables.table_file import TableFile
 
 
 def save_parquet(columns, name="cases.parquet"):

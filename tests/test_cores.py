@@ -7,7 +7,8 @@ import pytest
 from fits import ADAM, assert_close, assert_identical, cases, descent
 
 import jbn
-from jbn._learning import tallies, threads
+from jbn._learning.gradient import on_cores as threads
+from jbn._learning.statistics import tables as tallies
 
 NET = jbn.examples.student()
 

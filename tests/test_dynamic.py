@@ -76,9 +76,10 @@ def test_a_state_that_fell_far_behind_can_come_back_in_a_batch():
     assert_allclose(found[:, :, 3:5], 0.5, atol=1e-4)
 
 
-@pytest.mark.core
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.big) for seed in range(1, 6))])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", ["emissions", *(pytest.param(kind, marks=pytest.mark.core) for kind in ("discrete", "kalman"))]
+)
 def test_random_networks_equal_their_unrolled_form(kind, seed):
     rng, lengths = np.random.default_rng(seed), [4, 1, 3]
     dbn = random_dynamic(rng, kind)

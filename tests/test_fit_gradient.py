@@ -19,7 +19,7 @@ COPY = jbn.network([binary("A", 0.5), binary("B", [0, 0.5], "A")])
 
 @pytest.mark.parametrize(
     ("optimizer", "steps"),
-    [pytest.param(ADAM, 400, marks=pytest.mark.core), pytest.param(optax.lbfgs(), 30, marks=pytest.mark.slow)],
+    [(ADAM, 400), pytest.param(optax.lbfgs(), 30, marks=pytest.mark.slow)],
     ids=["adam", "lbfgs"],
 )
 def test_it_reaches_the_closed_form(optimizer, steps):

@@ -160,7 +160,6 @@ def test_missing_values_do_not_reach_the_gradient():
 
 
 @pytest.mark.slow
-@pytest.mark.core
 def test_derivatives_match_differences():
     data = HARVEST.encode({"Cost": [4.5, 5], "Harvest": [None, 6], "Buys": [1, None]})
 

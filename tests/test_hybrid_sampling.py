@@ -37,7 +37,6 @@ def test_harvest_forward():
     assert (data.codes.dtype, data.values.shape) == (np.int8, (400_000, 2))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_harvest_given_a_threshold_and_soft_evidence(sampler):
     grid = np.linspace(-5, 15, 4001)

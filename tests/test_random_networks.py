@@ -11,9 +11,9 @@ import jbn
 from jbn._engine.executors import sizing
 from jbn._engine.lowering import dense
 from jbn._engine.plan import program
-from jbn._exact import batches
-from jbn._exact.joints import joints
-from jbn._model.data import cases_of
+from jbn._exact.joint_posteriors import joints
+from jbn._exact.routes import batch as batches
+from jbn._model.data.data import cases_of
 
 pytestmark = pytest.mark.core
 

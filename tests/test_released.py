@@ -1,6 +1,7 @@
 """Programs written for a release keep working, and what it saved opens whole. The records are in released/."""
 
 import json
+import pickle
 import shutil
 from functools import cache
 from pathlib import Path
@@ -39,6 +40,14 @@ def changes(path, value, **options):
 @pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 def test_no_name_parameter_or_flag_is_lost(release):
     assert sorted(set(breaks(recorded(release, "interface.json"), interface())) - set(CORRECTIONS)) == []
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+def test_a_pickle_finds_every_public_class_where_it_was_defined(release):
+    pytest.importorskip("sklearn")
+    for path in recorded(release, "classes.json"):
+        module, name = path.rsplit(".", 1)
+        assert pickle.loads(f"c{module}\n{name}\n.".encode()).__name__ == name
 
 
 def test_no_file_is_lost():

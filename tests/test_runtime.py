@@ -76,7 +76,7 @@ def test_a_failure_cancels_the_other_chunks(fault):
 
 
 def test_sequences_in_flight_fit_the_budget_on_many_cores(monkeypatch):
-    from jbn.dynamic import _dispatch
+    from jbn.dynamic import _tiling as _dispatch
 
     monkeypatch.setattr(threads, "num_cores", lambda: 64)
     monkeypatch.setattr(_dispatch, "_bytes_per_sequence", lambda *_: 1000)

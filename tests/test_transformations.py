@@ -98,7 +98,6 @@ def test_gradient_in_weights_when_zeros_are_dropped(setting):
 
 
 @pytest.mark.slow
-@pytest.mark.core
 def test_derivatives_through_dense_steps(monkeypatch):
     monkeypatch.setattr(dense, "MAX_TERMS", 10)
     rng = np.random.default_rng(11)

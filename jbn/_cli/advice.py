@@ -68,7 +68,7 @@ def _with_columns(problem: object) -> str:
     """The warnings of a search carry the columns that their remedy names."""
     if not isinstance(problem, FitWarning):
         return str(problem)
-    from jbn.structure._warnings import DirectionWarning, DuplicateWarning  # it loads JAX
+    from jbn.structure._interface import DirectionWarning, DuplicateWarning
 
     if isinstance(problem, DuplicateWarning):
         ignored = flags("--ignore", problem.redundant)

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable
 
 from jbn._cli.advice import flags
 from jbn._cli.case_file import CaseFile
-from jbn._cli.table_file import Rows
+from jbn._cli.tables.table_file import Rows
 from jbn._errors import ArgumentError, FitWarning, warn
-from jbn._learning.column_types import AmbiguousColumns, FewValues
+from jbn._learning.data import AmbiguousColumns, FewValues
 
 
 def refuse_both(continuous: Collection[str], discrete: Collection[str]) -> None:

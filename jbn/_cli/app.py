@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from jbn._cli import commands
+from jbn._cli import signatures
 from jbn._cli.advice import in_command_terms
 from jbn._cli.terminal import note
 from jbn._errors import AccuracyWarning, Error, FitWarning, FormatWarning
@@ -18,7 +18,7 @@ _INTERRUPTED = 130
 _OWN_FAULT = 70
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in commands.ALL:
+for _command in signatures.ALL:
     app.command()(_command)
 
 

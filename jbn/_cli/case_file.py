@@ -9,17 +9,15 @@ import numpy as np
 
 from jbn._arrays import Host
 from jbn._cli.advice import flags
-from jbn._cli.number_cells import NumberCells
-from jbn._cli.table_file import Rows, TableFile
-from jbn._cli.table_header import respelled
+from jbn._cli.tables.number_cells import NumberCells
+from jbn._cli.tables.table_file import Rows, TableFile
+from jbn._cli.tables.table_header import respelled
 from jbn._cli.terminal import note
 from jbn._errors import EvidenceError, FitWarning, FormatError, listing, warn
-from jbn._learning.column_types import may_be_measurement
-from jbn._learning.states import StateFinder
-from jbn._model.columns import labels_of
-from jbn._model.domain import Domain, domain
-from jbn._model.labels import MISSING, as_number
-from jbn.structure._table import refuse_identifier
+from jbn._learning.data import StateFinder, may_be_measurement
+from jbn._model.data import labels_of
+from jbn._model.variables import MISSING, Domain, as_number, intern_domain
+from jbn.structure._interface import refuse_identifier
 
 BATCH_CELLS = 2**22
 """The most cells that a command holds at once."""
@@ -133,7 +131,7 @@ class CaseFile:
                 note(f"warning: {marks[0]!r} is taken as a state of {known.variables[v]!r}. If not, use --missing.")
             _warn_of_misspellings(known.variables[v], finder.states)
         states = tuple(finders[v].states if v in finders else states for v, states in enumerate(known.states))
-        self.domain = domain(known.variables, states, known.names)
+        self.domain = intern_domain(known.variables, states, known.names)
 
     def _label_codes(self, rows: Rows, v: int, texts: list[str], places: Host) -> Host:
         distinct = []

@@ -8,8 +8,8 @@ import jbn
 from jbn._cli.options import Destination
 from jbn._cli.terminal import emit, note, report
 from jbn._errors import ArgumentError
-from jbn._io import files
-from jbn._model.variables import domain_of
+from jbn._io import model_path, model_text
+from jbn._model import domain_of
 
 _KINDS = {
     jbn.Network: "Bayesian network",
@@ -52,7 +52,7 @@ def protect_inputs(output: Path | None, inputs: Sequence[Path]) -> None:
 
 def check_destination(to: Destination, inputs: Sequence[Path]) -> None:
     """Refuse before the work what would fail after it."""
-    protect_inputs(to.path and files.model_path(to.path), inputs)
+    protect_inputs(to.path and model_path(to.path), inputs)
     if to.path and not to.path.parent.is_dir():
         raise ArgumentError(f"Cannot write {to.path}: the folder {to.path.parent} does not exist.")
 
@@ -68,4 +68,4 @@ def write_model(model: Any, to: Destination, *, portable: bool = False, **facts:
         report(to, kind=kind_of(model), **facts)
     else:
         is_plain = isinstance(model, jbn.Network) and not domain_of(model).continuous and not to.as_json
-        emit("".join(files.model_text(model, ".bif" if is_plain else ".json", portable=portable)).encode())
+        emit("".join(model_text(model, ".bif" if is_plain else ".json", portable=portable)).encode())

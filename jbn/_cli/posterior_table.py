@@ -6,8 +6,8 @@ import numpy as np
 
 import jbn
 from jbn._arrays import Host
-from jbn._model.domain import Domain
-from jbn._model.variables import domain_of
+from jbn._model import domain_of
+from jbn._model.variables import Domain
 
 
 def quantities(domain: Domain, variables: Iterable[str]) -> list[tuple[str, str]]:

@@ -41,7 +41,7 @@ def show(line: str = "") -> None:
 
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    from jbn._model.display import table_text  # it loads JAX
+    from jbn._display import table_text
 
     cells = [[_printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     emit(f"{table_text([_printable(name) for name in header], cells, len(rows), limit=len(rows))}\n".encode())

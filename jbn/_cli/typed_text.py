@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 
 from jbn._errors import ArgumentError
-from jbn._graph.dag import DAG
-from jbn._model.domain import Domain
-from jbn._model.encoding import match_headers
+from jbn._graph import DAG
+from jbn._model.data import match_headers
+from jbn._model.variables import Domain
 
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+\s*")
 

@@ -9,16 +9,13 @@ import jbn
 from jbn._arrays import Host
 from jbn._cli.ambiguous_columns import refuse_both, warn_of_guesses
 from jbn._cli.case_file import CaseFile, batches_of
-from jbn._cli.number_cells import holds_measurements
-from jbn._cli.table_file import Rows, TableFile
-from jbn._cli.table_header import respelled
+from jbn._cli.tables.number_cells import holds_measurements
+from jbn._cli.tables.table_file import Rows, TableFile
+from jbn._cli.tables.table_header import respelled
 from jbn._cli.terminal import note
 from jbn._errors import EvidenceError, FormatError, listing
-from jbn._model.cases import Cases
-from jbn._model.columns import Labels
-from jbn._model.conversion import encode
-from jbn._model.domain import Domain, mixed_domain
-from jbn._model.labels import as_number
+from jbn._model.data import Cases, Labels, encode
+from jbn._model.variables import Domain, as_number, mixed_domain
 
 
 class Roles(NamedTuple):

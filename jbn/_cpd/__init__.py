@@ -1,1 +1,22 @@
 """Conditional probability distributions. They know shapes, and no names."""
+
+from jbn._cpd.base import CPD, Bound, Family, Form, Link, fill, log_table, tabulate
+from jbn._cpd.continuous import (
+    Coefficients,
+    Kind,
+    LinearGaussian,
+    Probit,
+    Regressed,
+    Regressive,
+    Softmax,
+    Uniform,
+    cpd_of,
+    normal_log_density,
+    rounding,
+    state_log_probs,
+    uniform_log_density,
+)
+from jbn._cpd.deterministic import MAX_CALLS, Deterministic
+from jbn._cpd.noisy import NoisyMax, NoisyOr
+from jbn._cpd.table import ROW_TOLERANCE, Rows, Table, strides_of
+from jbn._cpd.tree import Tree

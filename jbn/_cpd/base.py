@@ -17,7 +17,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, has_tracers, is_traced, namespace, real_array
 from jbn._errors import IntractableError, ModelError
-from jbn._runtime.caches import cached_jit
+from jbn._runtime import cached_jit
 
 MAX_TABLE = 2**26
 """The most entries of a table that jbn makes from a compact form."""

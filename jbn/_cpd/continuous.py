@@ -17,7 +17,7 @@ import scipy.special
 from jbn._arrays import AnyArray, is_traced, namespace, real_array
 from jbn._cpd.base import CPD, Bound, Family
 from jbn._errors import listing
-from jbn._runtime.placement import to_device
+from jbn._runtime import to_device
 
 
 class Kind(enum.IntEnum):

@@ -12,7 +12,7 @@ import numpy as np
 from jbn._arrays import AnyArray, Host, is_traced, namespace, real_array
 from jbn._cpd.base import CPD, Bound, Context, Family, Form, Link
 from jbn._errors import ArgumentError, Error, listing
-from jbn._runtime.caches import cached
+from jbn._runtime import cached
 
 MAX_CALLS = 2**22
 """A function is called once for each combination of its arguments."""

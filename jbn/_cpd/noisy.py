@@ -13,7 +13,7 @@ import numpy as np
 from jbn._arrays import AnyArray, float_dtype, is_traced, namespace, real_array
 from jbn._cpd.base import CPD, Bound, Context, Family, Form, Link
 from jbn._errors import listing
-from jbn._runtime.placement import to_device
+from jbn._runtime import to_device
 
 
 @jax.tree_util.register_dataclass

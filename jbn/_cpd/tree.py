@@ -10,7 +10,7 @@ from jbn._arrays import AnyArray, namespace, real_array
 from jbn._cpd.base import CPD, Bound, Context, Family
 from jbn._cpd.branching import Branching
 from jbn._errors import ArgumentError, EvidenceError, listing
-from jbn._runtime.placement import to_device
+from jbn._runtime import to_device
 
 Branch = tuple[tuple[object, ...], Any]
 """Labels, and where they lead."""

@@ -10,12 +10,10 @@ from jbn._arrays import AnyArray, is_traced, may_be_set, namespace, nan_if
 from jbn._errors import ImpossibleEvidenceError, IntractableError, listing
 from jbn._exact.dispatch import Method, choose_route
 from jbn._exact.question import Need, Question
-from jbn._exact.single_case import SingleCase
-from jbn._model.cases import Cases
-from jbn._model.conversion import encode
-from jbn._model.domain import Domain
-from jbn._model.expansion import Expansion
-from jbn._model.validity import invalid_cases
+from jbn._exact.routes.single_case import SingleCase
+from jbn._model.data import Cases, encode, invalid_cases
+from jbn._model.layout import Expansion
+from jbn._model.variables import Domain
 
 
 class Answer(NamedTuple):

@@ -9,15 +9,13 @@ import numpy as np
 from jbn._arrays import Host, is_traced
 from jbn._budget import Shortfall
 from jbn._errors import ArgumentError
-from jbn._exact.batches import Batch
-from jbn._exact.enumeration import Enumeration
 from jbn._exact.question import Question
-from jbn._exact.routes import Outline, Route
-from jbn._exact.single_case import SingleCase, as_case, is_moderate
-from jbn._model.cases import Cases
-from jbn._model.expansion import Expansion
-from jbn._model.measurements import first_row
-from jbn._model.validity import check_range
+from jbn._exact.routes.batch import Batch
+from jbn._exact.routes.enumeration import Enumeration
+from jbn._exact.routes.route import Outline, Route
+from jbn._exact.routes.single_case import SingleCase, as_case, is_moderate
+from jbn._model.data import Cases, check_range, first_row
+from jbn._model.layout import Expansion
 
 Method: TypeAlias = Literal["elimination", "enumeration"]
 

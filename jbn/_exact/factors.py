@@ -3,9 +3,8 @@
 from collections.abc import Callable, Container, Iterable
 
 from jbn._exact.question import Need
-from jbn._graph.relevance import ancestral_set, requisite
-from jbn._model.regressions import Regressions
-from jbn._model.structure import Structure
+from jbn._graph import ancestral_set, requisite
+from jbn._model.layout import Regressions, Structure
 
 
 def prune(

@@ -13,29 +13,36 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, nan_if
-from jbn._engine.plan.ordering import Scope
-from jbn._engine.plan.tree import size_of
+from jbn._engine.plan import Scope, size_of
 from jbn._exact.answers import answer, impossible
 from jbn._exact.dispatch import CaseByCase, Method, choose_route
 from jbn._exact.factors import prune
 from jbn._exact.question import Need, Question
-from jbn._gaussian.closed_form import inexact_cases, seen_in, with_constants
-from jbn._gaussian.components import Evaluated, evaluate, rescaled
-from jbn._gaussian.conditioning import Spread
-from jbn._gaussian.groups import Block, Group, Selection, blocks_of, check_size, groups_of, peak_bytes
-from jbn._gaussian.mixtures import (
+from jbn._gaussian import (
+    Block,
+    Evaluated,
+    Group,
+    Selection,
+    Spread,
+    blocks_of,
     check_output,
+    check_size,
+    evaluate,
+    groups_of,
+    inexact_cases,
     joint_mixture_of,
     mixtures_of,
     output_limit,
+    peak_bytes,
+    rescaled,
     scopes_of,
+    seen_in,
+    with_constants,
     with_equal_components,
 )
-from jbn._model.cases import Cases
-from jbn._model.expansion import Expansion
-from jbn._model.parts import NetworkParts
-from jbn._model.regressions import Regression, Regressions
-from jbn._model.validity import check_range, invalid_cases
+from jbn._model import NetworkParts
+from jbn._model.data import Cases, check_range, invalid_cases
+from jbn._model.layout import Expansion, Regression, Regressions
 
 _CHUNK_ENTRIES = 2**19
 _WORK_PER_COMPILATION = 10**6

@@ -1,6 +1,6 @@
 """The entry of every exact verb, for a model of any kind."""
 
-from jbn._engine.plan.ordering import Scope
+from jbn._engine.plan import Scope
 from jbn._errors import IntractableError
 from jbn._exact.answers import answer
 from jbn._exact.dispatch import Method
@@ -8,10 +8,8 @@ from jbn._exact.hybrid import Found, infer_hybrid
 from jbn._exact.question import Question
 from jbn._exact.refusals import with_advice
 from jbn._exact.sharding import following_cases
-from jbn._model.cases import Cases
-from jbn._model.network import is_hybrid, parts_of
-from jbn._model.targets import Model
-from jbn._model.variables import expansion_of
+from jbn._model import Model, expansion_of, is_hybrid, parts_of
+from jbn._model.data import Cases
 
 
 @following_cases

@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from jbn._budget import budget_bytes, bytes_text
-from jbn._engine.plan.ordering import Scope
-from jbn._engine.plan.tree import size_of
+from jbn._engine.plan import Scope, size_of
 from jbn._errors import IntractableError
-from jbn._model.domain import Domain
+from jbn._model.variables import Domain
 
 _MAX_AXES = 32
 

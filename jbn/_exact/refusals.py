@@ -1,14 +1,11 @@
 """What to advise when an exact answer is refused: only what works for that question on that model."""
 
-from jbn._engine.plan.ordering import Scope
+from jbn._engine.plan import Scope
 from jbn._errors import IntractableError
-from jbn._exact.batches import Batch
 from jbn._exact.question import Need, Question
-from jbn._model.cases import Cases
-from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network, is_hybrid
-from jbn._model.targets import Model
-from jbn._model.variables import expansion_of
+from jbn._exact.routes.batch import Batch
+from jbn._model import MarkovNetwork, Model, Network, expansion_of, is_hybrid
+from jbn._model.data import Cases
 
 
 def with_advice(

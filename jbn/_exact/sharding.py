@@ -7,8 +7,8 @@ from typing import Any, TypeVar, cast
 import jax
 
 from jbn._arrays import is_traced
-from jbn._model.cases import Cases
-from jbn._runtime.mesh import explicit_spec, from_host, is_alone, mesh_for, without_explicit_axes
+from jbn._model.data import Cases
+from jbn._runtime import explicit_spec, from_host, is_alone, mesh_for, without_explicit_axes
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -1,1 +1,14 @@
 """Conditional Gaussian inference: what is left of continuous variables once the discrete ones are given."""
+
+from jbn._gaussian.closed_form import inexact_cases, seen_in, with_constants
+from jbn._gaussian.components import Evaluated, Part, evaluate, log_density, ranked, rescaled, solved
+from jbn._gaussian.conditioning import Spread, covariance_of, floors_of, sweep
+from jbn._gaussian.groups import Block, Group, Selection, blocks_of, check_size, groups_of, peak_bytes
+from jbn._gaussian.mixtures import (
+    check_output,
+    joint_mixture_of,
+    mixtures_of,
+    output_limit,
+    scopes_of,
+    with_equal_components,
+)

@@ -9,13 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
-from jbn._cpd.continuous import Kind
+from jbn._cpd import Kind
 from jbn._errors import IntractableError
-from jbn._graph.relevance import ancestral_set, requisite
-from jbn._model.cases import Cases
-from jbn._model.measurements import first_row
-from jbn._model.parts import NetworkParts
-from jbn._model.regressions import Regression, Regressions
+from jbn._graph import ancestral_set, requisite
+from jbn._model import NetworkParts
+from jbn._model.data import Cases, first_row
+from jbn._model.layout import Regression, Regressions
 
 _ADVICE = "Observe it, or jbn.discretize the network."
 

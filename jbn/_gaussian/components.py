@@ -9,13 +9,12 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, held_constant, is_traced, matmul, namespace
-from jbn._cpd.continuous import normal_log_density, rounding, state_log_probs, uniform_log_density
-from jbn._engine.plan.ordering import Scope
+from jbn._cpd import normal_log_density, rounding, state_log_probs, uniform_log_density
+from jbn._engine.plan import Scope
 from jbn._gaussian.conditioning import Spread, condition, floors_of
 from jbn._gaussian.groups import Block
-from jbn._model.cases import Cases
-from jbn._model.expansion import Expansion
-from jbn._model.regressions import Regression
+from jbn._model.data import Cases
+from jbn._model.layout import Expansion, Regression
 
 
 class Part(NamedTuple):

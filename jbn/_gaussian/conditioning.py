@@ -14,9 +14,7 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, Host, held_constant, is_traced, matmul, namespace
-from jbn._runtime.caches import cached_jit
-from jbn._runtime.mesh import varying_with
-from jbn._runtime.threads import map_chunks, num_threads
+from jbn._runtime import cached_jit, map_chunks, num_threads, varying_with
 
 Spread: TypeAlias = Literal["nothing", "variances", "covariances"]
 

@@ -12,12 +12,11 @@ import numpy as np
 
 from jbn._arrays import Host
 from jbn._budget import bytes_text
-from jbn._cpd.continuous import Kind
-from jbn._cpd.table import strides_of
-from jbn._engine.plan.ordering import Scope
+from jbn._cpd import Kind, strides_of
+from jbn._engine.plan import Scope
 from jbn._errors import IntractableError, listing
-from jbn._model.regressions import Regressions
-from jbn._runtime.caches import cached
+from jbn._model.layout import Regressions
+from jbn._runtime import cached
 
 _BYTES_PER_ENTRY = 64
 _BEYOND_ANY_MACHINE = 2**40

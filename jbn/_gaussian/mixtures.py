@@ -10,12 +10,12 @@ import numpy as np
 
 from jbn._arrays import AnyArray, namespace
 from jbn._budget import MEMORY_BUDGET, bytes_text
-from jbn._engine.plan.ordering import Scope
+from jbn._engine.plan import Scope
 from jbn._errors import IntractableError
 from jbn._gaussian.components import Part
 from jbn._gaussian.groups import Block
-from jbn._model.densities import JointMixture, Mixture, Mixtures
-from jbn._model.parts import NetworkParts
+from jbn._model import NetworkParts
+from jbn._model.results import JointMixture, Mixture, Mixtures
 
 
 def scopes_of(blocks: Sequence[Block], columns: Sequence[int]) -> list[Scope]:

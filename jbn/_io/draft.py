@@ -11,9 +11,8 @@ from jbn._errors import Error, FormatError, ModelError
 from jbn._io.aliases import restored
 from jbn._io.limits import MAX_ENTRIES, MAX_PARENTS
 from jbn._io.nodes import AnyNode
-from jbn._model.building import Node
-from jbn._model.labels import state_names
-from jbn._model.nodes import network
+from jbn._model import Node, network
+from jbn._model.variables import state_names
 from jbn.decision import Decision, influence_diagram
 from jbn.dynamic import Previous
 

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._cpd.base import CPD
-from jbn._cpd.continuous import LinearGaussian, Uniform
+from jbn._cpd import CPD, LinearGaussian, Uniform
 from jbn._errors import FormatError, listing
 from jbn._io.limits import MAX_DEPTH
 

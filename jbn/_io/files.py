@@ -13,24 +13,21 @@ import numpy as np
 from jbn._arrays import has_tracers, is_traced
 from jbn._atomic import replacing
 from jbn._errors import ArgumentError, FormatError, listing, wrong_kind
-from jbn._io.bif_reader import parse_bif
-from jbn._io.bif_writer import format_bif
+from jbn._io.bif.reader import parse_bif
+from jbn._io.bif.writer import format_bif
 from jbn._io.conventions import Conventions
 from jbn._io.json.file import advice_on_saving, format_json, parse_json
 from jbn._io.limits import MAX_BYTES
-from jbn._io.net_reader import parse_net
-from jbn._io.net_writer import format_net
+from jbn._io.net.reader import parse_net
+from jbn._io.net.writer import format_net
 from jbn._io.nodes import BeyondFormatError
 from jbn._io.parameters import check_writable
 from jbn._io.uai import format_evidence, format_uai, parse_evidence, parse_uai
-from jbn._io.xdsl_reader import parse_xdsl
-from jbn._io.xdsl_writer import format_xdsl
+from jbn._io.xdsl.reader import parse_xdsl
+from jbn._io.xdsl.writer import format_xdsl
 from jbn._io.xmlbif import format_xmlbif, parse_xmlbif
-from jbn._model.data import Data, cases_of
-from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network
-from jbn._model.targets import discrete_domain_of
-from jbn._model.validity import check_codes
+from jbn._model import MarkovNetwork, Network, discrete_domain_of
+from jbn._model.data import Data, cases_of, check_codes
 
 Location = str | os.PathLike[str]
 

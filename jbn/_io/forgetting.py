@@ -11,9 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from jbn._errors import FormatWarning, listing, warn
-from jbn._graph.dag import DAG
-from jbn._graph.relevance import ancestral_set, requisite
-from jbn._graph.trails import reachable
+from jbn._graph import DAG, ancestral_set, reachable, requisite
 from jbn._io.aliases import Aliased, Spelling, aliased, names_in, names_text
 from jbn._io.nodes import AnyNode
 from jbn.decision import InfluenceDiagram

@@ -9,15 +9,10 @@ import networkx as nx
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._cpd.base import CPD
-from jbn._cpd.continuous import LinearGaussian, Regressive, Uniform
-from jbn._cpd.deterministic import Deterministic
-from jbn._cpd.noisy import NoisyMax, NoisyOr
-from jbn._cpd.table import Table
+from jbn._cpd import CPD, Deterministic, LinearGaussian, NoisyMax, NoisyOr, Regressive, Table, Uniform
 from jbn._errors import FormatError, class_text
 from jbn._io.limits import MAX_PARENTS
-from jbn._model.building import Node, check_rows
-from jbn._model.network import Network, parts_of
+from jbn._model import Network, Node, check_rows, parts_of
 from jbn.decision import Decision, InfluenceDiagram, Utility
 
 AnyNode: TypeAlias = Node | Decision | Utility

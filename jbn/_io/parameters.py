@@ -5,9 +5,7 @@ import numpy as np
 
 from jbn._arrays import has_tracers
 from jbn._errors import ArgumentError, FormatError, ModelError
-from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network
-from jbn._model.variables import is_invalid
+from jbn._model import MarkovNetwork, Network, is_invalid
 from jbn.decision import InfluenceDiagram
 
 

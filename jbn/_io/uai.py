@@ -7,18 +7,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._cpd.table import Table
+from jbn._cpd import Table
 from jbn._errors import ArgumentError, FormatError, ModelError
 from jbn._io.conventions import Conventions
 from jbn._io.limits import MAX_ENTRIES, MAX_PARENTS
 from jbn._io.nodes import check_dtype, first_parent_slowest, nodes_of, numbers_of, rows_text
-from jbn._model.building import Node
-from jbn._model.domain import Domain, domain
-from jbn._model.labels import MISSING
-from jbn._model.markov import MarkovNetwork, Scopes, from_tables
-from jbn._model.network import Network, tables_of
-from jbn._model.nodes import network
-from jbn._model.variables import domain_of
+from jbn._model import MarkovNetwork, Network, Node, Scopes, domain_of, from_tables, network, tables_of
+from jbn._model.variables import MISSING, Domain, intern_domain
 
 _ROUNDING = 5e-5
 """For each entry of a row. A BAYES file whose rows are further from summing to 1 is read as factors."""
@@ -88,7 +83,7 @@ def parse_uai(text: str, source: str, conventions: Conventions) -> Network | Mar
         length = tokens.whole(f"the number of entries of factor {i}", math.prod(shape), math.prod(shape))
         tables.append(tokens.numbers(length, f"factor {i}").reshape(shape))
     tokens.finish()
-    known = domain(tuple(map(str, range(count))), tuple(tuple(map(str, range(size))) for size in sizes))
+    known = intern_domain(tuple(map(str, range(count))), tuple(tuple(map(str, range(size))) for size in sizes))
     is_bayes, wide = kind.upper() == "BAYES", [scope[-1] for scope in scopes if len(scope) > 2]
     if is_bayes and wide and "#" in text and conventions.first_parent_fastest is None:
         raise FormatError(

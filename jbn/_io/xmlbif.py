@@ -7,7 +7,7 @@ from xml.sax.saxutils import escape
 
 import numpy as np
 
-from jbn._cpd.table import Table
+from jbn._cpd import Table
 from jbn._io.aliases import NOTE, Spelling
 from jbn._io.conventions import Conventions
 from jbn._io.draft import Draft, Kind
@@ -15,7 +15,7 @@ from jbn._io.forgetting import REMEMBERED, from_limid, to_limid
 from jbn._io.nodes import AnyNode, nodes_of, numbers_of, positions_of, rows_text, states_of
 from jbn._io.scanner import at_line
 from jbn._io.xml_tree import Element, parse_xml
-from jbn._model.building import Node
+from jbn._model import Node
 from jbn.decision import Decision, Utility
 
 _KINDS: dict[str, Kind] = {

@@ -8,14 +8,14 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, as_array, float_dtype, is_traced, namespace
-from jbn._cpd.base import CPD, Bound, Form
+from jbn._cpd import CPD, Bound, Form
 from jbn._errors import TRAINING_ADVICE, ArgumentError, ModelError, class_text
-from jbn._graph.dag import DAG
-from jbn._model import resolution
-from jbn._model.domain import domain
-from jbn._model.labels import state_names
-from jbn._model.structure import Structure, structure
-from jbn._runtime.placement import to_device
+from jbn._graph import DAG
+from jbn._model.layout import resolution
+from jbn._model.layout.structure import Structure, intern_structure
+from jbn._model.variables.domain import intern_domain
+from jbn._model.variables.labels import state_names
+from jbn._runtime import to_device
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Node:
 def structure_of(nodes: Sequence[Node]) -> Structure:
     """Check the names, edges and states of discrete nodes."""
     dag = graph_of_nodes(nodes)
-    return structure(domain(dag.variables, tuple(state_names(n.name, n.states) for n in nodes)), dag)
+    return intern_structure(intern_domain(dag.variables, tuple(state_names(n.name, n.states) for n in nodes)), dag)
 
 
 def graph_of_nodes(nodes: Sequence[Node]) -> DAG:
@@ -82,7 +82,7 @@ def assemble(graph: Structure, cpds: Mapping[int, object], base: Tables | None =
     alike: dict[Form, Form] = {}  # equal forms share what they cache
     forms |= {v: alike.setdefault(one.form, one.form) for v, one in bound.items() if one.form}
     own |= {v: jax.tree.map(_leaf, one.own_kind) for v, one in bound.items() if one.own_kind is not None}
-    layout = structure(graph.domain, graph.dag, tuple(sorted(forms.items()))) if forms or graph.forms else graph
+    layout = intern_structure(graph.domain, graph.dag, tuple(sorted(forms.items()))) if forms or graph.forms else graph
     tables = {variable: one.rows for variable, one in bound.items()}
     dtype = base.parameters.dtype if base else float_dtype(*(table.dtype for table in tables.values() if table.size))
     traced = {variable: table for variable, table in tables.items() if is_traced(table) and variable not in own}

@@ -5,17 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from jbn._arrays import float_dtype, is_traced, namespace
-from jbn._cpd.base import CPD, Family
-from jbn._cpd.continuous import Coefficients, Regressed, Regressive
-from jbn._cpd.table import Table
+from jbn._cpd import CPD, Coefficients, Family, Regressed, Regressive, Table
 from jbn._errors import ModelError
-from jbn._model import resolution
 from jbn._model.building import Node, assemble, graph_of_nodes
-from jbn._model.domain import mixed_domain
-from jbn._model.labels import state_names
+from jbn._model.layout import resolution
+from jbn._model.layout.regressions import Regressions, discrete_part, intern_regressions
+from jbn._model.layout.structure import intern_structure
 from jbn._model.parts import NetworkParts, parts_from
-from jbn._model.regressions import Regressions, discrete_part, regressions
-from jbn._model.structure import structure
+from jbn._model.variables.domain import mixed_domain
+from jbn._model.variables.labels import state_names
 
 
 def hybrid_parts(nodes: Sequence[Node]) -> NetworkParts:
@@ -37,9 +35,9 @@ def hybrid_parts(nodes: Sequence[Node]) -> NetworkParts:
         if is_continuous(node) != has_continuous_child(node.cpd):
             node.cpd._bind(family)
         found[v] = node.cpd._regress(family, tuple(inputs))
-    layout = regressions(known, dag, tuple((v, found[v].kind) for v in sorted(found)))
+    layout = intern_regressions(known, dag, tuple((v, found[v].kind) for v in sorted(found)))
     rows = [found[one.child].rows.ravel() for one in layout]
-    discrete = assemble(structure(known.discrete, discrete_part(known, dag)), tables | _stand_ins(layout))
+    discrete = assemble(intern_structure(known.discrete, discrete_part(known, dag)), tables | _stand_ins(layout))
     dtype = float_dtype(*(row.dtype for row in rows), *[discrete.parameters.dtype] * bool(tables))
     for one, row in zip(layout, rows, strict=True):
         if not is_traced(row) and abs(row).max() > np.finfo(dtype).max:

@@ -14,17 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, Host, float_dtype, held_constant, is_traced, namespace, nan_if, safe_log
+from jbn._display import table_text
 from jbn._errors import TRAINING_ADVICE, AccuracyWarning, ArgumentError, ModelError, listing, warn, wrong_kind
-from jbn._graph.undirected import Graph
-from jbn._model.display import table_text
-from jbn._model.domain import Domain, domain
-from jbn._model.expansion import Expansion, with_auxiliaries
-from jbn._model.factor import Factor
-from jbn._model.network import Network, tables_of
-from jbn._model.structure import Structure
-from jbn._model.variables import OverVariables, is_invalid
-from jbn._runtime.caches import cached
-from jbn._runtime.placement import to_device
+from jbn._graph import Graph
+from jbn._model.base import OverVariables, is_invalid
+from jbn._model.bayesian import Network, tables_of
+from jbn._model.layout.expansion import Expansion, with_auxiliaries
+from jbn._model.layout.structure import Structure
+from jbn._model.results.factor import Factor
+from jbn._model.variables.domain import Domain, intern_domain
+from jbn._runtime import cached, to_device
 
 Scopes = tuple[tuple[int, ...], ...]
 
@@ -53,7 +52,7 @@ def markov_network(factors: Iterable[Factor] | Network) -> "MarkovNetwork":
             if set(states.setdefault(v, factor.states(v))) != set(factor.states(v)):
                 shown = f"{listing(states[v])} in one factor and {listing(factor.states(v))} in another"
                 raise ModelError(f"{v!r} has the states {shown}.", variable=v)
-    known = domain(tuple(states), tuple(states.values()))
+    known = intern_domain(tuple(states), tuple(states.values()))
     scopes = tuple(known.positions(factor.variables) for factor in listed)
     tables = [
         f.values if f._domain is (own := known.select(s)) else f._spread(own)

@@ -2,11 +2,11 @@
 
 from collections.abc import Container, Iterable
 
-from jbn._cpd.base import CPD, Bound
+from jbn._cpd import CPD, Bound
 from jbn._errors import wrong_kind
+from jbn._model.bayesian import Network, as_network, is_hybrid, parts_of, tables_of
 from jbn._model.building import Node, assemble, structure_of
 from jbn._model.hybrid_building import hybrid_parts, is_continuous
-from jbn._model.network import Network, as_network, is_hybrid, parts_of, tables_of
 
 
 def network(nodes: Iterable[Node]) -> Network:

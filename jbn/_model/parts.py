@@ -9,19 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, Host, float_dtype, has_tracers, is_traced, namespace, nan_if
-from jbn._cpd.base import CPD, Bound, tabulate
-from jbn._cpd.continuous import Coefficients, Regressed
+from jbn._cpd import CPD, Bound, Coefficients, Regressed, tabulate
 from jbn._errors import ArgumentError
-from jbn._graph.names import spelled
-from jbn._model import resolution
+from jbn._graph import spelled
 from jbn._model.building import Node, Tables, check_rows, splice
-from jbn._model.cases import Cases
-from jbn._model.decomposition import expand
-from jbn._model.domain import Domain
-from jbn._model.expansion import Expansion
-from jbn._model.regressions import Regressions
-from jbn._model.structure import Structure
-from jbn._runtime.placement import to_device
+from jbn._model.data.cases import Cases
+from jbn._model.layout import resolution
+from jbn._model.layout.decomposition import expand
+from jbn._model.layout.expansion import Expansion
+from jbn._model.layout.regressions import Regressions
+from jbn._model.layout.structure import Structure
+from jbn._model.variables.domain import Domain
+from jbn._runtime import to_device
 
 
 def unstacked(parameters: AnyArray) -> AnyArray:

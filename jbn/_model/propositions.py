@@ -9,8 +9,8 @@ import jax
 
 from jbn._arrays import is_traced
 from jbn._errors import ArgumentError
-from jbn._graph.names import spelled
-from jbn._model.labels import is_missing, scalar
+from jbn._graph import spelled
+from jbn._model.variables.labels import is_missing, scalar
 
 
 class Proposition:

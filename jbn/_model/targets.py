@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
-from jbn._engine.plan.ordering import Scope
+from jbn._engine.plan import Scope
 from jbn._errors import NEEDS_DIRECTION, ArgumentError, wrong_kind
-from jbn._graph.names import spelled_names
-from jbn._model.domain import Domain
-from jbn._model.factor import Factor
+from jbn._graph import spelled_names
+from jbn._model.bayesian import Network, tables_of
 from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network, tables_of
+from jbn._model.results.factor import Factor
+from jbn._model.variables.domain import Domain
 
 Model: TypeAlias = Network | MarkovNetwork | Factor
 """A distribution. A factor stands for the one that it is proportional to."""

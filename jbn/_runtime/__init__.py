@@ -1,1 +1,24 @@
 """Where and how work runs: threads, meshes, processes, caches, and what jbn tells XLA."""
+
+from jbn._runtime import processes
+from jbn._runtime.buckets import bucket
+from jbn._runtime.caches import cached, cached_jit, clear_caches
+from jbn._runtime.float64 import as_written, in_float64, joined, split
+from jbn._runtime.mesh import (
+    AnyMesh,
+    explicit_spec,
+    from_host,
+    is_alone,
+    leading_axes,
+    local_part,
+    mesh_for,
+    over_rows,
+    split_among,
+    varying_with,
+    without_explicit_axes,
+)
+from jbn._runtime.placement import aligned_zeros, to_device, to_device_quickly
+from jbn._runtime.processes import across_devices
+from jbn._runtime.serialization import as_host, digest, is_key, packed, unpacked
+from jbn._runtime.threads import check_cancelled, map_chunks, num_threads
+from jbn._runtime.xla import ONE_CORE, WIDE_VECTORS, as_one_function, backend_is_cpu, barrier

@@ -12,3 +12,23 @@ same for every network, and so is the time that it takes to compile.
 - `reliability` decides whether their standard errors hold, and `advice` says what to do if not.
 - `samplers`, `gibbs`, `loopy` and `streaming` are the public functions, and `request` is what they share.
 """
+
+from jbn._sampling.blanket import blanket_posterior
+from jbn._sampling.estimates import Estimate, JointEstimate
+from jbn._sampling.gibbs_sampling import gibbs
+from jbn._sampling.hybrid import as_cases
+from jbn._sampling.loopy import Beliefs, loopy_propagation
+from jbn._sampling.moments import centred
+from jbn._sampling.request import case_keys, count_that_fits, for_each_case
+from jbn._sampling.samplers import (
+    importance_sampling,
+    likelihood_weighting,
+    posterior_sampling,
+    rejection_sampling,
+    sample,
+)
+from jbn._sampling.samples import Samples
+from jbn._sampling.streaming import estimate
+from jbn._sampling.tally import MAX_R_HAT, Weights
+from jbn._sampling.walk import walk_of
+from jbn._sampling.weighting import Seen, Weighed, ranked, run, seen_of

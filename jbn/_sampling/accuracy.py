@@ -4,10 +4,10 @@ import math
 import numbers
 from typing import Any, NamedTuple, cast
 
+from jbn._arguments import whole_number
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._errors import ArgumentError
-from jbn._model.arguments import whole_number
-from jbn._model.labels import scalar
+from jbn._model.variables import scalar
 
 DEFAULT_CAP = 10**9
 

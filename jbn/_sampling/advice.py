@@ -7,12 +7,9 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced
 from jbn._errors import AccuracyWarning, ArgumentError, IntractableError, SamplingError, listing, warn
-from jbn._exact.answers import impossible, unnormalized
-from jbn._exact.question import Need, ask
-from jbn._model.cases import Cases
-from jbn._model.network import is_hybrid, parts_of
-from jbn._model.targets import Model
-from jbn._model.variables import expansion_of
+from jbn._exact import Need, ask, impossible, unnormalized
+from jbn._model import Model, expansion_of, is_hybrid, parts_of
+from jbn._model.data import Cases
 from jbn._sampling.posterior import approximate_methods, exact_draws_fit, plan_or_refuse
 from jbn._sampling.reliability import shortfall
 from jbn._sampling.request import count_that_fits

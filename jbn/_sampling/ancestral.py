@@ -11,7 +11,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 
 from jbn._arrays import gather
-from jbn._runtime.xla import as_one_function, backend_is_cpu
+from jbn._runtime import as_one_function, backend_is_cpu
 from jbn._sampling.bits import RANGE, Generators, seed_of
 from jbn._sampling.layout import Layout
 from jbn._sampling.spreading import varying

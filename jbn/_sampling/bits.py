@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._runtime.xla import barrier
+from jbn._runtime import barrier
 
 RANGE = 2**31
 """Random numbers are integers below this."""

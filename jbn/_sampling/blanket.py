@@ -6,16 +6,11 @@ import numpy as np
 
 from jbn._arrays import is_traced, namespace
 from jbn._errors import EvidenceError, listing
-from jbn._exact.posteriors import query
-from jbn._model.conversion import encode
-from jbn._model.data import Evidence
-from jbn._model.factor import Factor
-from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network
-from jbn._model.targets import directed_domain_of
-from jbn._model.validity import invalid_cases
-from jbn._model.variables import domain_of
-from jbn._runtime.placement import to_device
+from jbn._exact import query
+from jbn._model import MarkovNetwork, Network, directed_domain_of, domain_of
+from jbn._model.data import Evidence, encode, invalid_cases
+from jbn._model.results import Factor
+from jbn._runtime import to_device
 
 
 def blanket_posterior(net: Network | MarkovNetwork, variable: str, evidence: Evidence) -> Factor:

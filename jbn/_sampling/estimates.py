@@ -8,11 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._model.densities import Moments
-from jbn._model.display import is_printable, table_text
-from jbn._model.factor import Factor
-from jbn._model.marginals import Marginals
-from jbn._model.row_index import flattened, register_cases, unflattened
+from jbn._display import is_printable, table_text
+from jbn._model.data import flattened, register_cases, unflattened
+from jbn._model.results import Factor, Marginals, Moments
 
 
 @register_cases

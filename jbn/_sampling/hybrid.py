@@ -9,13 +9,11 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced
 from jbn._errors import ArgumentError, SamplingError, listing
-from jbn._model import resolution
-from jbn._model.cases import Cases
-from jbn._model.data import as_data, cases_of
-from jbn._model.domain import Domain
-from jbn._model.parts import NetworkParts
-from jbn._model.validity import check_range
-from jbn._runtime.caches import cached_jit
+from jbn._model import NetworkParts
+from jbn._model.data import Cases, as_data, cases_of, check_range
+from jbn._model.layout import check_values
+from jbn._model.variables import Domain
+from jbn._runtime import cached_jit
 from jbn._sampling.ancestral import tile_size
 from jbn._sampling.independent import weigh
 from jbn._sampling.samples import Samples, complete_cases, with_rows_of
@@ -57,7 +55,7 @@ def check_resolution(net: NetworkParts, evidence: Cases, values: AnyArray) -> No
         net.check_resolution(evidence)
     else:
         some = np.asarray(values)[..., :: -(-values.shape[-2] // _DRAWS_CHECKED), :]
-        resolution.check_values(net.regressions, net.value_limits, some, net.dtype)
+        check_values(net.regressions, net.value_limits, some, net.dtype)
 
 
 def require_hybrid_method(method: str, others: str) -> None:

@@ -15,10 +15,10 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import nan_if
-from jbn._cpd.continuous import Kind
+from jbn._cpd import Kind
 from jbn._model.data import as_data
-from jbn._model.domain import Domain
-from jbn._runtime.caches import cached_jit
+from jbn._model.variables import Domain
+from jbn._runtime import cached_jit
 from jbn._sampling import tally
 from jbn._sampling.hybrid import as_cases
 from jbn._sampling.reliability import chains_suffice

@@ -12,13 +12,11 @@ from jax import lax
 
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._errors import ArgumentError
-from jbn._model.cases import Cases
-from jbn._model.densities import Moments
-from jbn._model.parts import NetworkParts
-from jbn._model.targets import target_positions
-from jbn._model.validity import check_range
+from jbn._model import NetworkParts, target_positions
+from jbn._model.data import Cases, check_range
+from jbn._model.results import Moments
 from jbn._progress import progress_bar
-from jbn._runtime.placement import to_device
+from jbn._runtime import to_device
 from jbn._sampling import tally
 from jbn._sampling.ancestral import tile_size
 from jbn._sampling.estimates import Estimate

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._runtime.caches import cached_jit
+from jbn._runtime import cached_jit
 from jbn._sampling.ancestral import Proposal, draw, thresholds_of, tile_size
 from jbn._sampling.layout import Layout
 from jbn._sampling.proposals import Case, Independent, Model, proposal_for

@@ -10,10 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._cpd.table import Rows, strides_of
-from jbn._model.structure import Structure
-from jbn._runtime.caches import cached
-from jbn._runtime.placement import to_device
+from jbn._cpd import Rows, strides_of
+from jbn._model.layout import Structure
+from jbn._runtime import cached, to_device
 
 
 class Layout(NamedTuple):

@@ -7,8 +7,8 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._errors import AccuracyWarning, listing, warn
-from jbn._model.cases import Cases
-from jbn._runtime.placement import to_device
+from jbn._model.data import Cases
+from jbn._runtime import to_device
 
 _LARGEST_PEAK = 100
 """A variable's log-weights are used as given if the largest of them is this close to zero."""

@@ -9,20 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbn._arguments import whole_number
 from jbn._arrays import is_traced
 from jbn._budget import MEMORY_BUDGET
 from jbn._derivatives import refusing_derivative
 from jbn._errors import AccuracyWarning, ArgumentError, warn
-from jbn._exact.answers import impossible
-from jbn._model.arguments import whole_number
-from jbn._model.conversion import encode
-from jbn._model.data import Evidence
-from jbn._model.marginals import Marginals
-from jbn._model.row_index import register_cases
-from jbn._model.targets import Model, checked_domain_of, target_positions
-from jbn._model.variables import expansion_of
-from jbn._runtime.caches import cached_jit
-from jbn._runtime.placement import to_device
+from jbn._exact import impossible
+from jbn._model import Model, checked_domain_of, expansion_of, target_positions
+from jbn._model.data import Evidence, encode, register_cases
+from jbn._model.results import Marginals
+from jbn._runtime import cached_jit, to_device
 from jbn._sampling.advice import Call
 from jbn._sampling.log_range import resolved, with_offset, without_offsets
 from jbn._sampling.messages import LOWEST, FactorGraph, factor_graph, propagate

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._model.structure import Structure
-from jbn._runtime.caches import cached
-from jbn._runtime.placement import to_device
+from jbn._model.layout import Structure
+from jbn._runtime import cached, to_device
 from jbn._sampling.layout import segment_log_sums, segment_peaks
 from jbn._sampling.spreading import varying
 

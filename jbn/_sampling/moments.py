@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import matmul
-from jbn._model.densities import Moments
-from jbn._runtime.caches import cached_jit
+from jbn._model.results import Moments
+from jbn._runtime import cached_jit
 from jbn._sampling.request import for_each_case
 from jbn._sampling.tally import student_factor
 

@@ -11,18 +11,13 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._budget import Shortfall, budget_bytes
-from jbn._engine.plan.cost import Cost, shortfall_of
-from jbn._engine.plan.ordering import Scope, eliminate, moral_graph, search_order
-from jbn._engine.plan.tree import size_of
+from jbn._engine.plan import Cost, Scope, eliminate, moral_graph, search_order, shortfall_of, size_of
 from jbn._errors import IntractableError
-from jbn._exact.answers import unnormalized
-from jbn._exact.question import Need, ask
-from jbn._exact.single_case import absorbed
-from jbn._graph.relevance import ancestral_set
-from jbn._model.cases import Cases
-from jbn._model.expansion import Expansion
-from jbn._model.structure import Structure
-from jbn._runtime.caches import cached
+from jbn._exact import Need, absorbed, ask, unnormalized
+from jbn._graph import ancestral_set
+from jbn._model.data import Cases
+from jbn._model.layout import Expansion, Structure
+from jbn._runtime import cached
 from jbn._sampling.layout import Layout, lay_out
 
 _BYTES_PER_ENTRY = 100

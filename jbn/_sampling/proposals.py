@@ -9,10 +9,9 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced
 from jbn._derivatives import refusing_derivative
-from jbn._model.cases import Cases
-from jbn._model.expansion import Expansion
-from jbn._runtime.caches import cached_jit
-from jbn._runtime.placement import to_device
+from jbn._model.data import Cases
+from jbn._model.layout import Expansion
+from jbn._runtime import cached_jit, to_device
 from jbn._sampling.ancestral import Proposal, thresholds_of
 from jbn._sampling.layout import Layout, layout_of, segment_peaks
 from jbn._sampling.messages import FactorGraph, factor_graph, propagate

@@ -14,8 +14,7 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, has_tracers, namespace
-from jbn._runtime.caches import cached_jit
-from jbn._runtime.placement import aligned_zeros, to_device
+from jbn._runtime import aligned_zeros, cached_jit, to_device
 from jbn._sampling.ancestral import Proposal, draw, tile_size
 from jbn._sampling.bits import RANGE, random_bits, seed_of
 from jbn._sampling.spreading import CHUNK_DRAWS, Job, Workers, spread, varying, workers_for

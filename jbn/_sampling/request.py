@@ -7,16 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbn._arguments import MAX_COUNT, whole_number
 from jbn._arrays import AnyArray, namespace
 from jbn._budget import MEMORY_BUDGET, budget_bytes, bytes_text
 from jbn._errors import IntractableError
-from jbn._model.arguments import MAX_COUNT, whole_number
-from jbn._model.cases import Cases
-from jbn._model.expansion import Expansion
-from jbn._model.targets import Model
-from jbn._model.validity import check_log_weights, invalid_cases
-from jbn._model.variables import domain_of, dtype_of
-from jbn._runtime.placement import to_device
+from jbn._model import Model, domain_of, dtype_of
+from jbn._model.data import Cases, check_log_weights, invalid_cases
+from jbn._model.layout import Expansion
+from jbn._runtime import to_device
 
 
 def count_that_fits(

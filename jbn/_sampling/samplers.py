@@ -7,18 +7,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbn._arguments import MAX_COUNT, check_key, whole_number
 from jbn._arrays import is_traced
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import AccuracyWarning, warn
-from jbn._exact.answers import log_total
-from jbn._model.arguments import MAX_COUNT, check_key, whole_number
-from jbn._model.cases import Cases
-from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence, as_data, cases_of
-from jbn._model.network import Network, is_hybrid, parts_of
-from jbn._model.targets import Model, checked_domain_of, directed_domain_of
-from jbn._model.variables import domain_of, dtype_of, expansion_of
-from jbn._runtime.placement import to_device
+from jbn._exact import log_total
+from jbn._model import (
+    Model,
+    Network,
+    checked_domain_of,
+    directed_domain_of,
+    domain_of,
+    dtype_of,
+    expansion_of,
+    is_hybrid,
+    parts_of,
+)
+from jbn._model.data import Cases, Data, Evidence, as_data, cases_of, encode
+from jbn._runtime import to_device
 from jbn._sampling.advice import MIN_DRAWS_TO_WARN, Call
 from jbn._sampling.hybrid import require_draws, require_hybrid_method, weighted_samples
 from jbn._sampling.independent import posterior_draws, prior_draws

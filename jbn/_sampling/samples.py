@@ -11,19 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._cpd.table import strides_of
-from jbn._engine.plan.ordering import Scope
+from jbn._cpd import strides_of
+from jbn._display import is_printable
+from jbn._engine.plan import Scope
 from jbn._errors import IntractableError
-from jbn._model.cases import Cases
-from jbn._model.data import Data, as_data, cases_of
-from jbn._model.densities import JointMoments
-from jbn._model.display import is_printable
-from jbn._model.domain import Domain
-from jbn._model.row_index import FrameKind
-from jbn._model.targets import joint_positions, target_positions
-from jbn._model.variables import domain_of
-from jbn._runtime.caches import cached_jit
-from jbn._runtime.placement import to_device
+from jbn._model import domain_of, joint_positions, target_positions
+from jbn._model.data import Cases, Data, FrameKind, as_data, cases_of
+from jbn._model.results import JointMoments
+from jbn._model.variables import Domain
+from jbn._runtime import cached_jit, to_device
 from jbn._sampling import tally
 from jbn._sampling.estimates import Estimate, JointEstimate
 from jbn._sampling.moments import joint_moments, moments_of

@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 import jax
 import numpy as np
 
-from jbn._cpd.table import strides_of
-from jbn._engine.plan.ordering import moral_graph
-from jbn._model.expansion import Chains, Expansion
-from jbn._model.structure import Structure
-from jbn._runtime.caches import cached
-from jbn._runtime.placement import to_device
+from jbn._cpd import strides_of
+from jbn._engine.plan import moral_graph
+from jbn._model.layout import Chains, Expansion, Structure
+from jbn._runtime import cached, to_device
 
 _WIDTH = 4
 

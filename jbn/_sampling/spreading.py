@@ -13,11 +13,17 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, is_traced
-from jbn._runtime.caches import cached_jit
-from jbn._runtime.mesh import mesh_for, over_rows
-from jbn._runtime.placement import aligned_zeros, to_device
-from jbn._runtime.threads import map_chunks, num_threads
-from jbn._runtime.xla import ONE_CORE, backend_is_cpu
+from jbn._runtime import (
+    ONE_CORE,
+    aligned_zeros,
+    backend_is_cpu,
+    cached_jit,
+    map_chunks,
+    mesh_for,
+    num_threads,
+    over_rows,
+    to_device,
+)
 
 CHUNK_DRAWS = 2**22
 """Samples times variables that a thread takes at a time, which is about ten milliseconds of work."""

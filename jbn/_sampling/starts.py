@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._runtime.caches import cached_jit
+from jbn._runtime import cached_jit
 from jbn._sampling import tally
 from jbn._sampling.ancestral import draw
 from jbn._sampling.chains import Chains, current_entries, run_group

@@ -12,26 +12,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbn._arguments import MAX_COUNT, check_key, whole_number
 from jbn._arrays import AnyArray, is_traced, namespace, nan_if
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import AccuracyWarning, ArgumentError, listing, warn
-from jbn._exact.answers import log_total
-from jbn._model.arguments import MAX_COUNT, check_key, whole_number
-from jbn._model.cases import Cases
-from jbn._model.conversion import encode
-from jbn._model.data import Evidence
-from jbn._model.domain import Domain
-from jbn._model.network import is_hybrid, parts_of
-from jbn._model.targets import Model, checked_domain_of, target_positions
-from jbn._model.variables import dtype_of, expansion_of
+from jbn._exact import log_total
+from jbn._model import Model, checked_domain_of, dtype_of, expansion_of, is_hybrid, parts_of, target_positions
+from jbn._model.data import Cases, Evidence, encode
+from jbn._model.variables import Domain
 from jbn._progress import progress_bar
-from jbn._runtime.caches import cached_jit
-from jbn._runtime.placement import to_device
+from jbn._runtime import cached_jit, to_device
 from jbn._sampling import tally
 from jbn._sampling.accuracy import Goal, goal_of
 from jbn._sampling.advice import Call
 from jbn._sampling.estimates import Estimate
-from jbn._sampling.gibbs import MIN_LENGTH, NUM_CHAINS, chain_settings
+from jbn._sampling.gibbs_sampling import MIN_LENGTH, NUM_CHAINS, chain_settings
 from jbn._sampling.hybrid import require_hybrid_method
 from jbn._sampling.hybrid_stream import streamed
 from jbn._sampling.log_range import resolved, with_offset, without_offsets

@@ -15,7 +15,7 @@ from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._sampling import tally
 from jbn._sampling.ancestral import draw, tile_size
 from jbn._sampling.chains import Chains, in_groups, visits_of
-from jbn._sampling.gibbs import Run
+from jbn._sampling.gibbs_sampling import Run
 from jbn._sampling.proposals import WEIGHTED, Case, Independent, Model, proposal_for
 from jbn._sampling.rejection import Stretch, accept, sound, stretches
 from jbn._sampling.reliability import MIN_EXACT_DRAWS, chains_suffice, weights_suffice

@@ -16,13 +16,10 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import is_traced
-from jbn._cpd.continuous import Kind, normal_log_density, rounding, state_log_probs, uniform_log_density
-from jbn._cpd.table import strides_of
-from jbn._model.parts import NetworkParts
-from jbn._model.regressions import Regressions
-from jbn._model.structure import Structure
-from jbn._runtime.caches import cached
-from jbn._runtime.placement import to_device
+from jbn._cpd import Kind, normal_log_density, rounding, state_log_probs, strides_of, uniform_log_density
+from jbn._model import NetworkParts
+from jbn._model.layout import Regressions, Structure
+from jbn._runtime import cached, to_device
 from jbn._sampling.bits import random_bits, seed_of
 from jbn._sampling.proposals import without_derivative
 from jbn._sampling.spreading import varying

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._model.cases import Cases
-from jbn._model.parts import NetworkParts
-from jbn._runtime.placement import to_device
+from jbn._model import NetworkParts
+from jbn._model.data import Cases
+from jbn._runtime import to_device
 from jbn._sampling.proposals import without_derivative
 from jbn._sampling.request import log_likelihoods
 from jbn._sampling.spreading import varying

@@ -11,10 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._model.expansion import Chains
-from jbn._model.structure import Structure
-from jbn._runtime.caches import cached
-from jbn._runtime.placement import to_device
+from jbn._model.layout import Chains, Structure
+from jbn._runtime import cached, to_device
 from jbn._sampling.spreading import varying
 
 

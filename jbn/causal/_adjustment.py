@@ -2,12 +2,10 @@
 
 from collections.abc import Collection
 
+from jbn._arguments import graph_of
 from jbn._errors import IdentificationError, listing
-from jbn._graph.dag import DAG
-from jbn._graph.names import Names, disjoint
-from jbn._graph.trails import reachable
-from jbn._model.arguments import graph_of
-from jbn._model.network import Network
+from jbn._graph import DAG, Names, disjoint, reachable
+from jbn._model import Network
 
 _ENDS = ("treatment", "outcome")
 

@@ -6,27 +6,20 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import jax
 
+from jbn._arguments import graph_of
 from jbn._arrays import AnyArray, is_traced, namespace, real_array
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, EvidenceError, IdentificationError, listing
-from jbn._exact.joints import joints
-from jbn._graph.dag import DAG
-from jbn._graph.names import Names, disjoint
-from jbn._learning.batches import Weights, is_stream, named_columns, select
-from jbn._learning.counting import Counter
-from jbn._learning.layout import States
-from jbn._learning.prior_layout import Prior, check_prior, only_for, prior_counts
-from jbn._model.arguments import graph_of
-from jbn._model.conversion import encode
-from jbn._model.data import Encoded, Evidence
-from jbn._model.domain import Domain, domain
-from jbn._model.encoding import match_headers
-from jbn._model.factor import Factor
-from jbn._model.labels import MISSING
-from jbn._model.network import Network
-from jbn._model.targets import directed_domain_of
-from jbn._model.variables import domain_of, expansion_of
-from jbn._runtime.placement import to_device
+from jbn._exact import joints
+from jbn._graph import DAG, Names, disjoint
+from jbn._learning.data import States, Weights, is_stream, named_columns, select
+from jbn._learning.priors import Prior, check_prior, only_for, prior_counts
+from jbn._learning.statistics import Counter
+from jbn._model import Network, directed_domain_of, domain_of, expansion_of
+from jbn._model.data import Encoded, Evidence, encode, match_headers
+from jbn._model.results import Factor
+from jbn._model.variables import MISSING, Domain, intern_domain
+from jbn._runtime import to_device
 from jbn.causal._adjustment import back_door_set, front_door_set
 from jbn.causal._interventions import at_random, intervened
 from jbn.causal._logistic import logistic_responses, separates_treatments
@@ -137,7 +130,7 @@ def estimate_effect(
         raise ArgumentError("outcome_model='logistic' takes no prior. Leave out one of the two.")
     _, _, unseen = disjoint(dag.variables, treatment=[treatment], outcome=[outcome], hidden=hidden)
     headers = data.observed if isinstance(data, Encoded) else [header for header, _ in named_columns(data)]
-    names = domain(dag.variables, ((),) * len(dag.variables))
+    names = intern_domain(dag.variables, ((),) * len(dag.variables))
     if isinstance(weights, str) and weights not in names:  # a column "w" of weights is not the variable "W"
         headers = [header for header in headers if header != weights]
     found = match_headers(names, zip(headers, headers, strict=True), strict=False)

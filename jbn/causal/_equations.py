@@ -11,23 +11,26 @@ import numpy as np
 
 from jbn._arrays import namespace, real_array
 from jbn._budget import MEMORY_BUDGET
-from jbn._cpd.deterministic import MAX_CALLS
-from jbn._cpd.table import Table
+from jbn._cpd import MAX_CALLS, Table
 from jbn._errors import ArgumentError, EvidenceError, IdentificationError, IntractableError, ModelError, wrong_kind
-from jbn._exact.posteriors import query
-from jbn._graph.names import Names, as_names
-from jbn._graph.trails import reachable
-from jbn._model.building import Node, structure_of
-from jbn._model.conversion import encode
-from jbn._model.data import Encoded, Evidence
-from jbn._model.domain import Domain
-from jbn._model.encoding import match_headers
-from jbn._model.factor import Factor
-from jbn._model.labels import MISSING, scalar
-from jbn._model.network import Network, parts_of, tables_of
-from jbn._model.nodes import fresh_name, network, with_nodes
-from jbn._model.targets import target_positions
-from jbn._model.variables import check_parameters, domain_of
+from jbn._exact import query
+from jbn._graph import Names, as_names, reachable
+from jbn._model import (
+    Network,
+    Node,
+    check_parameters,
+    domain_of,
+    fresh_name,
+    network,
+    parts_of,
+    structure_of,
+    tables_of,
+    target_positions,
+    with_nodes,
+)
+from jbn._model.data import Encoded, Evidence, encode, match_headers
+from jbn._model.results import Factor
+from jbn._model.variables import MISSING, Domain, scalar
 from jbn.causal._interventions import Interventions, do, invalid_with
 
 

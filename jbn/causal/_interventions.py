@@ -7,25 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbn._arguments import require_mapping
 from jbn._arrays import is_traced, may_be_set, namespace, nan_if, real_array
-from jbn._cpd.base import CPD
-from jbn._cpd.continuous import LinearGaussian
-from jbn._cpd.table import Table
+from jbn._cpd import CPD, LinearGaussian, Table
 from jbn._errors import ArgumentError, listing
-from jbn._model.arguments import require_mapping
-from jbn._model.building import Node
-from jbn._model.cases import Cases
-from jbn._model.conversion import encode
-from jbn._model.data import Data, Encoded
-from jbn._model.encoding import match_headers
-from jbn._model.hybrid_building import is_continuous
-from jbn._model.labels import MISSING, scalar, state_names
-from jbn._model.measurements import measurements
-from jbn._model.network import Network
-from jbn._model.nodes import with_nodes
-from jbn._model.targets import directed_domain_of
-from jbn._model.validity import invalid_cases
-from jbn._model.variables import domain_of, is_invalid
+from jbn._model import Network, Node, directed_domain_of, domain_of, is_continuous, is_invalid, with_nodes
+from jbn._model.data import Cases, Data, Encoded, encode, invalid_cases, match_headers, measurements
+from jbn._model.variables import MISSING, scalar, state_names
 
 Interventions = Mapping[str, object] | Data
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._errors import FitWarning, IdentificationError, warn
-from jbn._model.domain import Domain
+from jbn._model.variables import Domain
 from jbn.causal._logistic import separates_treatments
 
 MAX_PRIOR_SHARE = 0.2

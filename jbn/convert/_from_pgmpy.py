@@ -7,18 +7,11 @@ import numpy as np
 
 from jbn import dynamic
 from jbn._arrays import Host
-from jbn._cpd.continuous import LinearGaussian
-from jbn._cpd.table import Table
+from jbn._cpd import LinearGaussian, Table
 from jbn._errors import ModelError, class_text, listing, warn
-from jbn._graph.dag import DAG
-from jbn._graph.pdag import PDAG
-from jbn._graph.undirected import Graph
-from jbn._model.building import Node
-from jbn._model.domain import domain
-from jbn._model.labels import state_names
-from jbn._model.markov import MarkovNetwork, from_tables
-from jbn._model.network import Network
-from jbn._model.nodes import network
+from jbn._graph import DAG, PDAG, Graph
+from jbn._model import MarkovNetwork, Network, Node, from_tables, network
+from jbn._model.variables import intern_domain, state_names
 from jbn.convert._networkx import from_networkx
 from jbn.convert._peers import not_convertible, peer, variable_names
 
@@ -93,7 +86,7 @@ def _markov(factors: Sequence[Any], variables: Sequence[Any]) -> MarkovNetwork:
             states.setdefault(names[v], _labels(factor, v, names[v]))
     if loose := [name for name in names.values() if name not in states]:
         raise ModelError(f"No factor has {listing(loose)}, so the states are unknown. {_GRAPH_ONLY}", variable=loose[0])
-    known = domain(tuple(names.values()), tuple(states[name] for name in names.values()))
+    known = intern_domain(tuple(names.values()), tuple(states[name] for name in names.values()))
     scopes = tuple(known.positions([names[v] for v in factor.variables]) for factor in factors)
     return from_tables(known, scopes, [_aligned(f, names, states, f"Factor {i}") for i, f in enumerate(factors)])
 

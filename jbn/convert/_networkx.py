@@ -3,11 +3,8 @@
 from typing import Any
 
 from jbn._errors import ArgumentError, ModelError
-from jbn._graph.dag import DAG
-from jbn._graph.pdag import PDAG
-from jbn._graph.undirected import Graph
-from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network
+from jbn._graph import DAG, PDAG, Graph
+from jbn._model import MarkovNetwork, Network
 from jbn.convert._peers import not_convertible, variable_names
 from jbn.decision import InfluenceDiagram
 from jbn.dynamic import DynamicNetwork

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from jbn._errors import ArgumentError, MissingPackageError, ModelError, class_text
-from jbn._model.labels import spellings
+from jbn._model.variables import spellings
 
 
 def peer(module: str, *lazy: str) -> Any:

@@ -6,18 +6,11 @@ from typing import Any
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._cpd.base import Family
-from jbn._cpd.table import Table
+from jbn._cpd import Family, Table
 from jbn._errors import ArgumentError, ModelError
-from jbn._io.forgetting import arcs_text, forgotten_arcs, remembered_arcs
-from jbn._io.parameters import check_parameters
-from jbn._model.building import Node
-from jbn._model.domain import Domain, domain
-from jbn._model.labels import state_names
-from jbn._model.markov import MarkovNetwork, from_tables
-from jbn._model.network import Network, tables_of
-from jbn._model.nodes import network
-from jbn._model.variables import domain_of
+from jbn._io import arcs_text, check_parameters, forgotten_arcs, remembered_arcs
+from jbn._model import MarkovNetwork, Network, Node, domain_of, from_tables, network, tables_of
+from jbn._model.variables import Domain, intern_domain, state_names
 from jbn.convert._peers import not_convertible, peer
 from jbn.convert._tables import dense_table, on_host, potentials
 from jbn.decision import Decision, InfluenceDiagram, Utility, influence_diagram
@@ -40,7 +33,9 @@ def from_pyagrum(model: Any, *, no_forgetting: bool = False) -> Network | Markov
             "from_pyagrum", "a BayesNet, a MarkovRandomField or an InfluenceDiagram of pyAgrum", model
         )
     variables = [model.variable(i) for i in sorted(model.nodes())]
-    known = domain(tuple(v.name() for v in variables), tuple(state_names(v.name(), v.labels()) for v in variables))
+    known = intern_domain(
+        tuple(v.name() for v in variables), tuple(state_names(v.name(), v.labels()) for v in variables)
+    )
     if isinstance(model, gum.BayesNet):
         return network(_chance(model, known, v) for v in known.variables)
     if isinstance(model, gum.MarkovRandomField):

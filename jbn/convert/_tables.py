@@ -4,9 +4,7 @@ import numpy as np
 
 from jbn._arrays import Host, is_traced
 from jbn._errors import ArgumentError
-from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network, tables_of
-from jbn._model.variables import domain_of
+from jbn._model import MarkovNetwork, Network, domain_of, tables_of
 
 
 def on_host(array: object) -> Host:

@@ -5,14 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jbn._cpd.continuous import LinearGaussian
+from jbn._cpd import LinearGaussian
 from jbn._errors import ArgumentError, class_text
-from jbn._graph.dag import DAG
-from jbn._graph.pdag import PDAG
-from jbn._graph.undirected import Graph
-from jbn._io.parameters import check_parameters
-from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network, is_hybrid, parts_of
+from jbn._graph import DAG, PDAG, Graph
+from jbn._io import check_parameters
+from jbn._model import MarkovNetwork, Network, is_hybrid, parts_of
 from jbn.convert._peers import not_convertible, peer
 from jbn.convert._tables import dense_table, on_host, potentials
 from jbn.dynamic import DynamicNetwork, Previous

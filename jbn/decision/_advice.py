@@ -11,17 +11,12 @@ import numpy as np
 from jbn._arrays import AnyArray, has_tracers, is_traced, namespace
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, listing
-from jbn._exact.joints import Joints, joints
-from jbn._graph.names import Names, as_names, disjoint
-from jbn._model.cases import Cases
-from jbn._model.conversion import encode
-from jbn._model.network import Network
-from jbn._model.nodes import tabulated
-from jbn._model.ranking import Ranking
-from jbn._model.targets import directed_domain_of
-from jbn._model.variables import domain_of, dtype_of, expansion_of
-from jbn._runtime.float64 import in_float64
-from jbn._runtime.placement import to_device
+from jbn._exact import Joints, joints
+from jbn._graph import Names, as_names, disjoint
+from jbn._model import Network, directed_domain_of, domain_of, dtype_of, expansion_of, tabulated
+from jbn._model.data import Cases, encode
+from jbn._model.results import Ranking
+from jbn._runtime import in_float64, to_device
 from jbn.decision._aftermath import aftermath
 from jbn.decision._diagram import Utility, values_of
 from jbn.decision._roles import Roles, Situation, situation

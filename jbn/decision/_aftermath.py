@@ -7,13 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
-from jbn._cpd.table import Table
+from jbn._cpd import Table
 from jbn._errors import IntractableError
-from jbn._graph.trails import reachable
-from jbn._model.building import Node
-from jbn._model.network import Network, parts_of
-from jbn._model.nodes import fresh_name, with_nodes
-from jbn.causal._interventions import at_random
+from jbn._graph import reachable
+from jbn._model import Network, Node, fresh_name, parts_of, with_nodes
+from jbn.causal._interface import at_random
 
 _MAX_ENTRIES = 2**24
 

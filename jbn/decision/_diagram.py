@@ -10,17 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, nan_if, real_array
-from jbn._cpd.table import Table
+from jbn._cpd import Table
+from jbn._display import table_text
 from jbn._errors import ArgumentError, ModelError, listing, wrong_kind
-from jbn._graph.dag import DAG
-from jbn._graph.names import as_names
-from jbn._model.building import Node
-from jbn._model.display import table_text
-from jbn._model.labels import state_names
-from jbn._model.network import Network
-from jbn._model.nodes import network
-from jbn._model.variables import domain_of, dtype_of, is_invalid
-from jbn._runtime.placement import to_device
+from jbn._graph import DAG, as_names
+from jbn._model import Network, Node, domain_of, dtype_of, is_invalid, network
+from jbn._model.variables import state_names
+from jbn._runtime import to_device
 
 _STATIC = {"static": True}
 

@@ -7,16 +7,14 @@ from dataclasses import dataclass, field
 import jax
 import numpy as np
 
+from jbn._arguments import require_mapping
 from jbn._arrays import namespace
-from jbn._cpd.table import Table
+from jbn._cpd import Table
+from jbn._display import is_printable, table_text
 from jbn._errors import ArgumentError, EvidenceError, ModelError, listing
-from jbn._model.arguments import require_mapping
-from jbn._model.building import Node
-from jbn._model.display import is_printable, table_text
-from jbn._model.domain import Domain
-from jbn._model.encoding import match_headers
-from jbn._model.labels import MISSING
-from jbn._model.network import Network
+from jbn._model import Network, Node
+from jbn._model.data import match_headers
+from jbn._model.variables import MISSING, Domain
 
 
 @jax.tree_util.register_dataclass

@@ -7,16 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jbn._arguments import require_mapping
 from jbn._arrays import is_traced, nan_if
 from jbn._errors import ArgumentError, wrong_kind
-from jbn._graph.names import Names, as_names, disjoint
-from jbn._model.arguments import require_mapping
-from jbn._model.cases import Cases
-from jbn._model.conversion import encode
-from jbn._model.data import Data, Evidence
-from jbn._model.labels import scalar
-from jbn._model.network import Network
-from jbn._model.variables import domain_of
+from jbn._graph import Names, as_names, disjoint
+from jbn._model import Network, domain_of
+from jbn._model.data import Cases, Data, Evidence, encode
+from jbn._model.variables import scalar
 
 Priced = Names | Mapping[str, Any]
 """Names, or a mapping from names to costs."""

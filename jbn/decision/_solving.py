@@ -10,26 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbn._arguments import require_mapping
 from jbn._arrays import AnyArray, has_tracers, held_constant, may_be_set, namespace, nan_if, real_array
 from jbn._budget import MEMORY_BUDGET
-from jbn._cpd.table import Table
-from jbn._engine.plan.ordering import Scope
+from jbn._cpd import Table
+from jbn._engine.plan import Scope
 from jbn._errors import ArgumentError, EvidenceError, IntractableError, ModelError, listing, wrong_kind
-from jbn._exact.joints import Joints, joints
-from jbn._graph.dag import DAG
-from jbn._graph.names import Names, disjoint, known
-from jbn._graph.relevance import ancestral_set, requisite
-from jbn._graph.trails import reachable
-from jbn._model.arguments import require_mapping
-from jbn._model.building import Node
-from jbn._model.cases import Cases
-from jbn._model.conversion import encode
-from jbn._model.data import Evidence
-from jbn._model.network import Network, tables_of
-from jbn._model.nodes import tabulated, with_nodes
-from jbn._model.variables import domain_of, dtype_of, expansion_of, is_invalid
-from jbn._runtime.float64 import in_float64
-from jbn._runtime.placement import to_device
+from jbn._exact import Joints, joints
+from jbn._graph import DAG, Names, ancestral_set, disjoint, known, reachable, requisite
+from jbn._model import Network, Node, domain_of, dtype_of, expansion_of, is_invalid, tables_of, tabulated, with_nodes
+from jbn._model.data import Cases, Evidence, encode
+from jbn._runtime import in_float64, to_device
 from jbn.causal import do
 from jbn.decision._diagram import InfluenceDiagram
 from jbn.decision._policies import Policy, Solution

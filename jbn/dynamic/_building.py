@@ -8,20 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbn._arguments import whole_number
 from jbn._arrays import is_traced, nan_if, real_array
-from jbn._cpd.base import CPD
-from jbn._cpd.continuous import LinearGaussian
-from jbn._cpd.table import Table
+from jbn._cpd import CPD, LinearGaussian, Table
 from jbn._errors import ArgumentError, ModelError, listing
-from jbn._graph.names import as_names
-from jbn._model import nodes
-from jbn._model.arguments import whole_number
-from jbn._model.building import Node
-from jbn._model.hybrid_building import is_continuous
-from jbn._model.labels import state_names
-from jbn._model.network import Network, parts_of
-from jbn._model.variables import dtype_of
-from jbn.dynamic._template import DynamicNetwork, Previous, Template, earlier, require_dynamic
+from jbn._graph import as_names
+from jbn._model import Network, Node, dtype_of, is_continuous, parts_of
+from jbn._model import network as static_network
+from jbn._model.variables import state_names
+from jbn.dynamic._network import DynamicNetwork, Previous, Template, earlier, require_dynamic
 
 
 def network(initial: Iterable[Node], transition: Iterable[Node]) -> DynamicNetwork:
@@ -51,8 +46,8 @@ def tied_network(initial: Iterable[Node], transition: Iterable[Node], apart: Con
     first, later = ({name: (other | own)[name] for name in names} for own, other in ((first, later), (later, first)))
     used = {parent for node in later.values() for parent in as_names(node.parents)}
     carried = tuple(name for name in names if earlier(name) in used)
-    start = nodes.network(first.values())
-    step = nodes.network([*later.values(), *(_stand_in(start, name) for name in carried)])
+    start = static_network(first.values())
+    step = static_network([*later.values(), *(_stand_in(start, name) for name in carried)])
     for name in names:
         if start.states(name) != step.states(name):
             shown = (listing(net.states(name)) or "none" for net in (start, step))
@@ -67,7 +62,7 @@ def tied_network(initial: Iterable[Node], transition: Iterable[Node], apart: Con
         )
     own = [_renamed(node, stored) for node in parts_of(start).nodes() if stored[node.name] != node.name]
     template = Template(names, carried, tuple(stored.values()), tuple(map(start.parents, names)))
-    return DynamicNetwork(nodes.network([*parts_of(step).nodes(), *own]), template)
+    return DynamicNetwork(static_network([*parts_of(step).nodes(), *own]), template)
 
 
 def _by_name(given: Iterable[Node], which: str) -> dict[str, Node]:
@@ -175,5 +170,5 @@ def unroll(dbn: DynamicNetwork, num_steps: int) -> Network:
     for t in range(whole_number("num_steps", num_steps)):
         names = {v: f"{v}[{t}]" for v in variables} | {earlier(v): f"{v}[{t - 1}]" for v in variables}
         unrolled += [_renamed(node, names) for node in (later if t else first)]
-    net: Network = jax.tree.map(partial(nan_if, dbn._is_invalid), nodes.network(unrolled))
+    net: Network = jax.tree.map(partial(nan_if, dbn._is_invalid), static_network(unrolled))
     return net

@@ -9,23 +9,15 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, matmul
-from jbn._engine.plan.ordering import Scope
-from jbn._engine.plan.tree import size_of
+from jbn._engine.plan import Scope, size_of
 from jbn._errors import IntractableError
-from jbn._gaussian.components import Evaluated, evaluate, rescaled
-from jbn._gaussian.conditioning import Spread
-from jbn._gaussian.groups import Block, Selection, blocks_of
-from jbn._gaussian.mixtures import mixtures_of, scopes_of
-from jbn._model.cases import Cases
-from jbn._model.decomposition import expand
-from jbn._model.expansion import Expansion
-from jbn._model.regressions import Regression, Regressions
-from jbn._model.structure import Structure
-from jbn._runtime.caches import cached
-from jbn._runtime.mesh import varying_with
+from jbn._gaussian import Block, Evaluated, Selection, Spread, blocks_of, evaluate, mixtures_of, rescaled, scopes_of
+from jbn._model.data import Cases
+from jbn._model.layout import Expansion, Regression, Regressions, Structure, expand
+from jbn._runtime import cached, varying_with
+from jbn.dynamic._network import DynamicNetwork, Template
 from jbn.dynamic._scan import Slice, Stage
 from jbn.dynamic._slices import Steps, lagged, needed
-from jbn.dynamic._template import DynamicNetwork, Template
 
 Task = Literal["filter", "smooth", "fit"]
 

@@ -13,36 +13,41 @@ import numpy as np
 
 from jbn._arrays import has_tracers, is_traced, nan_if
 from jbn._budget import MEMORY_BUDGET, budget_bytes
-from jbn._gaussian.components import Part
-from jbn._graph.names import as_names
-from jbn._learning import iterative
-from jbn._learning.batches import Batch, empty_data
-from jbn._learning.checkpoints import Location
-from jbn._learning.climbing import climb
-from jbn._learning.descent import descend
-from jbn._learning.em import em_settings
-from jbn._learning.expectation import Expected, Point, expected_scatter, expected_statistics
-from jbn._learning.iterative import Fit
-from jbn._learning.objective import Objective, prior_and_fixed
-from jbn._learning.pooling import pooled_survey
-from jbn._learning.prior_layout import Prior, check_prior
-from jbn._learning.starts import column_scatter, column_sizes
+from jbn._gaussian import Part
+from jbn._graph import as_names
+from jbn._learning.data import Batch, empty_data
+from jbn._learning.em import Expected, Point, climb, em_settings, expected_scatter, expected_statistics
+from jbn._learning.gradient import Objective, descend, prior_and_fixed
+from jbn._learning.iterative import (
+    Fit,
+    Location,
+    Survey,
+    column_scatter,
+    column_sizes,
+    fixed_positions,
+    observed_in,
+    pooled_survey,
+)
+from jbn._learning.priors import Prior, check_prior
 from jbn._learning.statistics import Statistics, added
-from jbn._model.network import Network
-from jbn._model.variables import domain_of
-from jbn._runtime import processes
-from jbn._runtime.caches import cached_jit
-from jbn._runtime.float64 import in_float64
-from jbn._runtime.mesh import local_part, mesh_for, split_among
-from jbn._runtime.processes import across_devices
-from jbn._runtime.threads import map_chunks
+from jbn._model import Network, domain_of
+from jbn._runtime import (
+    across_devices,
+    cached_jit,
+    in_float64,
+    local_part,
+    map_chunks,
+    mesh_for,
+    processes,
+    split_among,
+)
 from jbn.dynamic import _discrete, _kalman, _passes, _scan
 from jbn.dynamic._discrete import Request
-from jbn.dynamic._dispatch import as_group, grouped
 from jbn.dynamic._inference import log_prob
+from jbn.dynamic._network import DynamicNetwork, Template, earlier, require_dynamic
 from jbn.dynamic._sequences import SequenceBatch, encode_sequences, padded
 from jbn.dynamic._slices import is_linear_gaussian, split_steps
-from jbn.dynamic._template import DynamicNetwork, Template, earlier, require_dynamic
+from jbn.dynamic._tiling import as_group, grouped
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
@@ -76,7 +81,7 @@ def fit_em(
     """
     settings = em_settings(prior, max_steps, tol, key, restarts, checkpoint, progress)
     batch, found = _survey(dbn, sequences)
-    held = iterative.fixed_positions(dbn._store, _with_stand_ins(dbn, fixed))
+    held = fixed_positions(dbn._store, _with_stand_ins(dbn, fixed))
     request = Request((), budget_bytes(memory_budget), spread="covariances", dtype=dbn._dtype, task="fit")
     groups, mesh = grouped(dbn, batch, request), local_part(mesh_for())
     devices, cores = (mesh.size, 1) if mesh else (1, min(group.threads for group in groups))
@@ -172,7 +177,7 @@ def _with_stand_ins(dbn: DynamicNetwork, fixed: str | Iterable[str]) -> list[str
     return [*as_names(fixed), *map(earlier, dbn._template.carried)]
 
 
-def _survey(dbn: DynamicNetwork, sequences: Any) -> tuple[SequenceBatch, iterative.Survey]:
+def _survey(dbn: DynamicNetwork, sequences: Any) -> tuple[SequenceBatch, Survey]:
     """The store is the model, and a sequence is a row."""
     batch = encode_sequences(known := require_dynamic(dbn), sequences)._flat()
     if not len(batch):
@@ -182,7 +187,7 @@ def _survey(dbn: DynamicNetwork, sequences: Any) -> tuple[SequenceBatch, iterati
     cases, store = batch.data.flat(), domain_of(dbn._store)
     base = {earlier(v): v for v in known.names} | dict(zip(dbn._template.first_names, known.names, strict=True))
     sources = [known.position(base.get(name, name), continuous=True) for name in store.by_position]
-    seen = iterative.observed_in(cases)
+    seen = observed_in(cases)
     observed = {v for v, source in enumerate(sources) if source in seen}
     columns = np.array(known.split(sources)[1], int)
     steps = len(cases) if is_traced(batch.lengths) else int(batch.lengths.sum())
@@ -190,7 +195,7 @@ def _survey(dbn: DynamicNetwork, sequences: Any) -> tuple[SequenceBatch, iterati
     total, rows, scatter, observed = pooled_survey(float(steps), len(batch), scatter, observed)
     means, spreads = column_sizes(scatter)
     whole, sizes = Batch(cast(Any, batch), None, 0), (means[columns], spreads[columns])
-    return batch, iterative.Survey(dbn._store, whole, total, rows, observed, observed, sizes, [whole].copy)
+    return batch, Survey(dbn._store, whole, total, rows, observed, observed, sizes, [whole].copy)
 
 
 @partial(cached_jit, static_argnums=0)

@@ -8,27 +8,35 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbn._arguments import whole_number
 from jbn._arrays import AnyArray, held_constant, is_traced, namespace
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._derivatives import with_derivative_of
 from jbn._errors import ArgumentError, EvidenceError, ImpossibleEvidenceError, listing
-from jbn._exact.most_probable import Explanation
-from jbn._model.arguments import whole_number
-from jbn._model.conversion import encode
-from jbn._model.data import Evidence, as_data, cases_of, place
-from jbn._model.domain import Domain
-from jbn._model.marginals import Marginals
-from jbn._model.row_index import broadcast, library_of, matching_cases, register_cases, shared_kind
-from jbn._model.targets import target_positions
-from jbn._model.variables import domain_of
-from jbn._runtime.placement import to_device
+from jbn._exact import Explanation
+from jbn._model import domain_of, target_positions
+from jbn._model.data import (
+    Evidence,
+    as_data,
+    broadcast,
+    cases_of,
+    encode,
+    library_of,
+    matching_cases,
+    place,
+    register_cases,
+    shared_kind,
+)
+from jbn._model.results import Marginals
+from jbn._model.variables import Domain
+from jbn._runtime import to_device
 from jbn.dynamic import _passes
 from jbn.dynamic._discrete import Request, Task
-from jbn.dynamic._dispatch import as_group, run_exact, with_dtypes
+from jbn.dynamic._network import DynamicNetwork, require_dynamic
 from jbn.dynamic._passes import Carry, Passed
 from jbn.dynamic._sequences import SequenceBatch, blanked, encode_sequences, padded
 from jbn.dynamic._slices import is_linear_gaussian
-from jbn.dynamic._template import DynamicNetwork, require_dynamic
+from jbn.dynamic._tiling import as_group, run_exact, with_dtypes
 
 Targets = str | Iterable[str] | None
 

@@ -13,14 +13,12 @@ import numpy as np
 
 from jbn._arrays import AnyArray, matmul
 from jbn._budget import MEMORY_BUDGET
-from jbn._cpd.continuous import rounding
-from jbn._gaussian.components import log_density, solved
-from jbn._gaussian.conditioning import covariance_of, floors_of, sweep
-from jbn._gaussian.groups import Block, Selection, blocks_of
-from jbn._model.regressions import Regressions
+from jbn._cpd import rounding
+from jbn._gaussian import Block, Selection, blocks_of, covariance_of, floors_of, log_density, solved, sweep
+from jbn._model.layout import Regressions
+from jbn.dynamic._network import Template
 from jbn.dynamic._scan import scan_steps
 from jbn.dynamic._slices import Steps, lagged
-from jbn.dynamic._template import Template
 
 
 class Normal(NamedTuple):

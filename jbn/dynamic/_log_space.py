@@ -11,9 +11,7 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import log_of
-from jbn._engine.plan.ordering import Scope
-from jbn._engine.plan.program import Op, Program, matrix_axes
-from jbn._engine.plan.tree import size_of
+from jbn._engine.plan import Op, Program, Scope, matrix_axes, size_of
 
 _FEW_TERMS = 2**11
 

@@ -10,29 +10,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jbn._arguments import check_key, whole_number
 from jbn._arrays import is_traced, nan_if
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import AccuracyWarning, SamplingError, warn
-from jbn._model.arguments import check_key, whole_number
-from jbn._model.cases import Cases
-from jbn._model.conversion import encode
-from jbn._model.data import Data, as_data
-from jbn._model.densities import Moments
-from jbn._model.domain import Domain
-from jbn._model.marginals import Marginals
-from jbn._model.row_index import register_cases
-from jbn._model.targets import target_positions
-from jbn._runtime.caches import cached_jit
-from jbn._sampling import tally
-from jbn._sampling.hybrid import as_cases
-from jbn._sampling.moments import centred
-from jbn._sampling.request import case_keys, count_that_fits, for_each_case
-from jbn._sampling.walk import walk_of
-from jbn._sampling.weighting import Seen, Weighed, ranked, run, seen_of
+from jbn._model import target_positions
+from jbn._model.data import Cases, Data, as_data, encode, register_cases
+from jbn._model.results import Marginals, Moments
+from jbn._model.variables import Domain
+from jbn._runtime import cached_jit
+from jbn._sampling import (
+    Seen,
+    Weighed,
+    Weights,
+    as_cases,
+    case_keys,
+    centred,
+    count_that_fits,
+    for_each_case,
+    ranked,
+    run,
+    seen_of,
+    walk_of,
+)
+from jbn.dynamic._network import DynamicNetwork, earlier, require_dynamic
 from jbn.dynamic._passes import total
 from jbn.dynamic._sequences import SequenceBatch, encode_sequences
 from jbn.dynamic._slices import lagged, with_previous
-from jbn.dynamic._template import DynamicNetwork, earlier, require_dynamic
 
 _FEW_PARTICLES = 10
 
@@ -169,7 +173,7 @@ def _filtered(key: jax.Array, dbn: DynamicNetwork, batch: SequenceBatch, asked: 
         increment = jax.nn.logsumexp(logs)
         weights, means, deviations = centred(drawn.state[mover.rows(which, asked.continuous)].T, logs)
         cells = drawn.state[mover.rows(which, asked.variables)].astype(np.int32) + starts
-        shares = tally.Weights.of(cells, logs, max(asked.offsets[-1], 1))
+        shares = Weights.of(cells, logs, max(asked.offsets[-1], 1))
         ess = shares.ess
         moments = Moments(means, (weights * deviations**2).sum(0)) if asked.continuous else None
         results = jax.tree.map(

@@ -8,16 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._model import NetworkParts
 from jbn._model.data import Data, cases_of
-from jbn._model.densities import Mixture, Mixtures
-from jbn._model.parts import NetworkParts
-from jbn._runtime.caches import cached_jit
-from jbn._runtime.float64 import as_written, in_float64, joined, split
+from jbn._model.results import Mixture, Mixtures
+from jbn._runtime import as_written, cached_jit, in_float64, joined, split
 from jbn.dynamic import _discrete, _kalman, _scan
 from jbn.dynamic._discrete import Request
+from jbn.dynamic._network import DynamicNetwork
 from jbn.dynamic._sequences import SequenceBatch
 from jbn.dynamic._slices import Steps, is_linear_gaussian, split_steps
-from jbn.dynamic._template import DynamicNetwork
 
 
 class Passed(NamedTuple):

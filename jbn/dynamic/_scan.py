@@ -17,11 +17,8 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import log_of
-from jbn._engine.lowering.backtracking import maximizing_steps
-from jbn._engine.plan.contraction import ContractionPlan, plan_contraction
-from jbn._engine.plan.ordering import Scope
-from jbn._engine.plan.program import Program
-from jbn._runtime.mesh import varying_with
+from jbn._engine.plan import ContractionPlan, Program, Scope, maximizing_steps, plan_contraction
+from jbn._runtime import varying_with
 from jbn.dynamic._log_space import arranged, largest, log_sum, peak_of, run_program
 
 _BEFORE, _AFTER, _FIRST_FACTOR = 1, 2, 3

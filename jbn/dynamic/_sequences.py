@@ -10,12 +10,8 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, Error, EvidenceError
-from jbn._model.cases import Cases
-from jbn._model.conversion import encode
-from jbn._model.data import Data
-from jbn._model.domain import Domain
-from jbn._model.labels import MISSING
-from jbn._model.row_index import stacked_sequences
+from jbn._model.data import Cases, Data, encode, stacked_sequences
+from jbn._model.variables import MISSING, Domain
 
 
 @jax.tree_util.register_dataclass

@@ -8,16 +8,15 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
-from jbn._cpd.continuous import Kind
+from jbn._cpd import Kind
 from jbn._errors import IntractableError
-from jbn._gaussian.closed_form import inexact_cases
-from jbn._graph.relevance import ancestral_set
-from jbn._model.cases import Cases
-from jbn._model.domain import Domain
-from jbn._model.regressions import Regressions
-from jbn._model.validity import invalid_cases
+from jbn._gaussian import inexact_cases
+from jbn._graph import ancestral_set
+from jbn._model.data import Cases, invalid_cases
+from jbn._model.layout import Regressions
+from jbn._model.variables import Domain
+from jbn.dynamic._network import DynamicNetwork, Template, earlier
 from jbn.dynamic._sequences import SequenceBatch
-from jbn.dynamic._template import DynamicNetwork, Template, earlier
 
 
 def is_linear_gaussian(dbn: DynamicNetwork) -> bool:

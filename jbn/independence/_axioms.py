@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from jbn._graph.dag import DAG
-from jbn._model.targets import Model
+from jbn._graph import DAG
+from jbn._model import Model
 from jbn.independence._maps import Source, independences
 from jbn.independence._numerical import TOLERANCE
 from jbn.independence._statements import Statement, Triple, as_statements, as_triples, from_elementary, singles, subsets

@@ -1,10 +1,8 @@
 """What a graph alone says."""
 
-from jbn._graph.dag import DAG
-from jbn._graph.names import Names, as_names, disjoint
-from jbn._graph.trails import reachable
-from jbn._model.arguments import graph_of
-from jbn._model.network import Network
+from jbn._arguments import graph_of
+from jbn._graph import DAG, Names, as_names, disjoint, reachable
+from jbn._model import Network
 from jbn.independence._statements import Statement
 
 

@@ -6,18 +6,13 @@ from typing import TypeAlias
 
 import numpy as np
 
+from jbn._arguments import graph_of, tolerance
 from jbn._arrays import Host
-from jbn._cpd.table import Table
+from jbn._cpd import Table
 from jbn._errors import ArgumentError, listing
-from jbn._graph.dag import DAG
-from jbn._graph.names import as_names
-from jbn._model.arguments import graph_of, tolerance
-from jbn._model.building import Node
-from jbn._model.factor import Factor
-from jbn._model.network import Network
-from jbn._model.nodes import network
-from jbn._model.targets import Model, discrete_domain_of
-from jbn._model.variables import check_parameters, dtype_of
+from jbn._graph import DAG, as_names
+from jbn._model import Model, Network, Node, check_parameters, discrete_domain_of, dtype_of, network
+from jbn._model.results import Factor
 from jbn.independence._numerical import TOLERANCE, Tester, concrete_joint, largest_gap
 from jbn.independence._statements import (
     Statement,

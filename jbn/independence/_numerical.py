@@ -7,17 +7,14 @@ from functools import cache
 import jax
 import numpy as np
 
+from jbn._arguments import tolerance
 from jbn._arrays import AnyArray, Host, has_tracers, is_traced, namespace
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, IntractableError, listing
-from jbn._exact.joints import joints
-from jbn._graph.names import Names, disjoint
-from jbn._model.arguments import tolerance
-from jbn._model.conversion import encode
-from jbn._model.data import Evidence
-from jbn._model.network import Network
-from jbn._model.targets import Model, discrete_domain_of
-from jbn._model.variables import check_parameters, domain_of, expansion_of
+from jbn._exact import joints
+from jbn._graph import Names, disjoint
+from jbn._model import Model, Network, check_parameters, discrete_domain_of, domain_of, expansion_of
+from jbn._model.data import Evidence, encode
 from jbn.independence._statements import check_count, subsets
 
 TOLERANCE = 1e-5

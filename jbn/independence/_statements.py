@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from jbn._errors import ArgumentError, IntractableError, wrong_kind
-from jbn._graph.names import Names, as_names, disjoint
+from jbn._graph import Names, as_names, disjoint
 
 MAX_VARIABLES = 9
 """There are about 4^n statements over n variables."""

@@ -10,19 +10,14 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, namespace
-from jbn._graph.dag import DAG
-from jbn._learning import dirichlet
-from jbn._learning.batches import Observations, Weights
-from jbn._learning.counting import Counter
-from jbn._learning.edge_priors import EdgePrior, edge_log_odds
-from jbn._learning.estimates import network_of
-from jbn._learning.layout import States
-from jbn._learning.prior_layout import Prior, check_prior, prior_counts
-from jbn._learning.statistics import sums_by
-from jbn._model.network import Network
-from jbn._model.structure import Structure, structure
-from jbn._model.variables import dtype_of
-from jbn._runtime.placement import to_device
+from jbn._graph import DAG
+from jbn._learning.data import Observations, States, Weights
+from jbn._learning.estimation import network_of
+from jbn._learning.priors import EdgePrior, Prior, check_prior, dirichlet, edge_log_odds, prior_counts
+from jbn._learning.statistics import Counter, sums_by
+from jbn._model import Network, dtype_of
+from jbn._model.layout import Structure, intern_structure
+from jbn._runtime import to_device
 from jbn.naive_bayes._fitting import Features, count
 
 
@@ -87,7 +82,7 @@ def averaged(counter: Counter, prior: Prior, edge_prior: EdgePrior) -> Average:
     """The class is the first variable of the counts."""
     linked, counts = counter.discrete("Averaging").structure, counter.counts
     target, *features = linked.domain.variables
-    apart = structure(linked.domain, DAG(dict.fromkeys(linked.domain.variables, ())))
+    apart = intern_structure(linked.domain, DAG(dict.fromkeys(linked.domain.variables, ())))
     variable_of = np.repeat(np.arange(len(linked.shapes)), np.diff(linked.offsets))
     state_of = np.take(apart.offsets, variable_of) + np.arange(len(counts)) - linked.rows.starts[linked.rows.row_of]
     without_edge, rival = _integrate(apart, prior, sums_by(state_of, counts, apart.offsets[-1]))

@@ -10,24 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._errors import ArgumentError, EvidenceError, listing
-from jbn._graph.dag import DAG
-from jbn._graph.names import as_names
-from jbn._learning import iterative
-from jbn._learning.batches import Observations, Weights, empty_data, find_header, is_stream, named_columns, select
-from jbn._learning.counting import Counter
-from jbn._learning.descent import descend
-from jbn._learning.estimates import estimate
-from jbn._learning.iterative import Fit
-from jbn._learning.layout import States
-from jbn._learning.objective import Objective, prior_and_fixed
-from jbn._learning.prior_layout import Prior, check_prior
-from jbn._model.data import Data, Encoded, Evidence, cases_of
-from jbn._model.domain import Domain
-from jbn._model.labels import spellings
-from jbn._model.network import Network
-from jbn._model.validity import check_range
-from jbn._model.variables import domain_of, dtype_of
-from jbn._runtime.processes import across_devices
+from jbn._graph import DAG, as_names
+from jbn._learning.data import Observations, States, Weights, empty_data, find_header, is_stream, named_columns, select
+from jbn._learning.estimation import estimate
+from jbn._learning.gradient import Objective, descend, prior_and_fixed
+from jbn._learning.iterative import Fit, check_informed, survey_data
+from jbn._learning.priors import Prior, check_prior
+from jbn._learning.statistics import Counter
+from jbn._model import Network, domain_of, dtype_of
+from jbn._model.data import Data, Encoded, Evidence, cases_of, check_range
+from jbn._model.variables import Domain, spellings
+from jbn._runtime import across_devices
 from jbn.naive_bayes._prediction import class_position, log_joint
 
 if TYPE_CHECKING:
@@ -149,11 +142,11 @@ def fit_gradient(
         raise ArgumentError("fit_gradient takes one table. For a stream, call jbn.gradient_step on each batch.")
     dag = _graph(data, target, features, weights)
     chosen = data if features is None else select(data, dag.variables, weights)
-    found = iterative.survey(dag, chosen, weights, states, False, discrete=dag.variables[:1])
+    found = survey_data(dag, chosen, weights, states, False, discrete=dag.variables[:1])
     require_labels(domain_of(found.start))
     if 0 not in found.observed:
         raise EvidenceError(f"Every cell is empty in the column of the target {dag.variables[0]!r}.")
-    iterative.check_informed(found, ())
+    check_informed(found, ())
     assert found.batch is not None
     check_range(found.batch.data, dtype_of(found.start))
     penalty = prior_and_fixed(found.start, prior, (), found.sizes)[0]

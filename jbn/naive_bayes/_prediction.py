@@ -9,23 +9,13 @@ import numpy as np
 from jbn._arrays import AnyArray, Host, held_constant, is_traced, log_of, may_be_set, namespace
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, ModelError, listing
-from jbn._exact.answers import impossible
-from jbn._exact.hybrid import chunks
-from jbn._gaussian.components import evaluate, ranked
-from jbn._gaussian.groups import Block, Selection, blocks_of
-from jbn._model.cases import Cases
-from jbn._model.conversion import encode
-from jbn._model.data import Evidence
-from jbn._model.marginals import Marginals
-from jbn._model.network import Network, parts_of
-from jbn._model.parts import NetworkParts
-from jbn._model.regressions import Regressions
-from jbn._model.structure import Structure
-from jbn._model.targets import directed_domain_of
-from jbn._model.validity import invalid_cases
-from jbn._model.variables import domain_of, dtype_of, is_invalid
-from jbn._runtime.caches import cached
-from jbn._runtime.placement import to_device
+from jbn._exact import chunks, impossible
+from jbn._gaussian import Block, Selection, blocks_of, evaluate, ranked
+from jbn._model import Network, NetworkParts, directed_domain_of, domain_of, dtype_of, is_invalid, parts_of
+from jbn._model.data import Cases, Evidence, encode, invalid_cases
+from jbn._model.layout import Regressions, Structure
+from jbn._model.results import Marginals
+from jbn._runtime import cached, to_device
 
 Unseen: TypeAlias = Literal["error", "missing"]
 

@@ -7,16 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
+from jbn._arguments import whole_number
 from jbn._arrays import Host
 from jbn._errors import ArgumentError, SamplingError, wrong_kind
-from jbn._graph.names import Names
+from jbn._graph import Names
 from jbn._learning.iterative import Fit
-from jbn._model.arguments import whole_number
-from jbn._model.targets import target_positions
-from jbn._model.variables import domain_of
-from jbn._sampling.estimates import Estimate
-from jbn._sampling.samples import Samples
-from jbn._sampling.tally import MAX_R_HAT
+from jbn._model import domain_of, target_positions
+from jbn._sampling import MAX_R_HAT, Estimate, Samples
 from jbn.plot._panels import MAX_ROWS, Panel, chart
 from jbn.plot._picture import BLUE, GREY, INK, RED, Picture
 from jbn.plot._posteriors import one_case

@@ -4,20 +4,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from jbn._errors import ArgumentError, listing, wrong_kind
-from jbn._graph.dag import DAG
-from jbn._graph.pdag import PDAG
-from jbn._graph.undirected import Edge, Graph
-from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network
+from jbn._graph import DAG, PDAG, Edge, Graph
+from jbn._model import MarkovNetwork, Network
 from jbn.decision import InfluenceDiagram
 from jbn.dynamic import DynamicNetwork
-from jbn.dynamic._template import earlier
+from jbn.dynamic._interface import earlier
 from jbn.plot._diagram import Box, Diagram, Direction, Link, Stroke
 from jbn.plot._drawing import picture
 from jbn.plot._layout import check_size
 from jbn.plot._picture import BLUE, GREEN, GREY, INK, ORANGE, RED, Picture
 from jbn.structure import EdgeStrengths, compare
-from jbn.structure._comparison import AnyGraph, partly_directed
+from jbn.structure._interface import AnyGraph, partly_directed
 
 Drawable = Network | MarkovNetwork | DynamicNetwork | InfluenceDiagram | DAG | PDAG | Graph
 

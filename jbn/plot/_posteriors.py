@@ -7,23 +7,17 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from jbn._arguments import whole_number
 from jbn._arrays import Host, has_tracers
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, EvidenceError, listing, wrong_kind
-from jbn._exact import posteriors as exact
-from jbn._graph.names import Names
-from jbn._io.parameters import check_parameters
-from jbn._model.arguments import whole_number
-from jbn._model.cases import Cases
-from jbn._model.conversion import encode
-from jbn._model.data import Evidence
-from jbn._model.marginals import Marginals
-from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network
-from jbn._model.targets import target_positions
-from jbn._model.variables import domain_of
-from jbn._sampling.estimates import Estimate
-from jbn._sampling.loopy import Beliefs
+from jbn._exact import marginals as exact_marginals
+from jbn._graph import Names
+from jbn._io import check_parameters
+from jbn._model import MarkovNetwork, Network, domain_of, target_positions
+from jbn._model.data import Cases, Evidence, encode
+from jbn._model.results import Marginals
+from jbn._sampling import Beliefs, Estimate
 from jbn.plot._diagram import Box, Diagram, Direction, Row
 from jbn.plot._drawing import picture
 from jbn.plot._graphs import diagram_of
@@ -67,7 +61,7 @@ def posteriors(
     asked = {domain.by_position[v] for v in target_positions(domain, targets, continuous=True)}
     if marginals is None:
         shown = [v for v in net.variables if v in asked or v in marks]
-        marginals = exact.marginals(net, data, targets=shown, memory_budget=memory_budget)
+        marginals = exact_marginals(net, data, targets=shown, memory_budget=memory_budget)
     else:
         marginals = _checked(marginals, net, data)
         if targets is not None and (absent := sorted(asked.difference(marginals))):

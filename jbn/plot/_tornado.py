@@ -10,28 +10,34 @@ import jax
 import numpy as np
 from matplotlib.axes import Axes
 
+from jbn._arguments import whole_number
 from jbn._arrays import Host
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, ImpossibleEvidenceError
-from jbn._exact.probability import probability
-from jbn._graph.names import Names
-from jbn._io.parameters import check_parameters
-from jbn._model.arguments import whole_number
-from jbn._model.cases import Cases
-from jbn._model.conversion import encode
-from jbn._model.data import Evidence
-from jbn._model.labels import scalar
-from jbn._model.network import Network, tables_of
-from jbn._model.nodes import tabulated
-from jbn._model.propositions import Is, Junction, Not, Proposition
-from jbn._model.targets import directed_domain_of, target_positions
-from jbn._model.variables import domain_of, dtype_of
-from jbn._runtime.placement import to_device
+from jbn._exact import probability
+from jbn._graph import Names
+from jbn._io import check_parameters
+from jbn._model import (
+    Is,
+    Junction,
+    Network,
+    Not,
+    Proposition,
+    directed_domain_of,
+    domain_of,
+    dtype_of,
+    tables_of,
+    tabulated,
+    target_positions,
+)
+from jbn._model.data import Cases, Evidence, encode
+from jbn._model.variables import scalar
+from jbn._runtime import to_device
 from jbn.plot._panels import MAX_ROWS, Panel, chart
 from jbn.plot._picture import BLUE, INK, ORANGE, Picture
 from jbn.plot._posteriors import one_case
 from jbn.sensitivity import Parameter, derivatives
-from jbn.sensitivity._parameters import evidence_slopes, parameters_of, sum_of_others, with_entry_moved
+from jbn.sensitivity._interface import evidence_slopes, parameters_of, sum_of_others, with_entry_moved
 
 _CANCELLED = 1e-6
 """A step that leaves less than this share of P(evidence) has lost too many digits for the formula."""

@@ -7,15 +7,12 @@ import numpy as np
 from jbn._arrays import is_traced, namespace
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError
-from jbn._exact.answers import impossible
-from jbn._exact.probability import probability
-from jbn._model.conversion import encode
-from jbn._model.data import Evidence
-from jbn._model.labels import MISSING
-from jbn._model.propositions import Proposition
-from jbn._model.ranking import Ranking
-from jbn._model.targets import Model, discrete_domain_of
-from jbn._runtime.placement import to_device
+from jbn._exact import impossible, probability
+from jbn._model import Model, Proposition, discrete_domain_of
+from jbn._model.data import Evidence, encode
+from jbn._model.results import Ranking
+from jbn._model.variables import MISSING
+from jbn._runtime import to_device
 
 
 def rank_observations(

@@ -14,25 +14,23 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._budget import MEMORY_BUDGET, budget_bytes
-from jbn._cpd.table import Rows
+from jbn._cpd import Rows
 from jbn._errors import IntractableError
-from jbn._exact.answers import impossible
-from jbn._exact.posteriors import log_prob
-from jbn._exact.probability import check_proposition, probability
-from jbn._exact.single_case import whole_order
-from jbn._model.cases import Cases
-from jbn._model.conversion import encode
-from jbn._model.data import Evidence
-from jbn._model.network import Network, tables_of
-from jbn._model.nodes import tabulated
-from jbn._model.propositions import Proposition
-from jbn._model.ranking import Ranking
-from jbn._model.structure import Structure
-from jbn._model.targets import directed_domain_of
-from jbn._model.validity import check_range
-from jbn._model.variables import check_parameters, domain_of, dtype_of
-from jbn._runtime.caches import cached, cached_jit
-from jbn._runtime.placement import to_device
+from jbn._exact import check_proposition, impossible, log_prob, probability, whole_order
+from jbn._model import (
+    Network,
+    Proposition,
+    check_parameters,
+    directed_domain_of,
+    domain_of,
+    dtype_of,
+    tables_of,
+    tabulated,
+)
+from jbn._model.data import Cases, Evidence, check_range, encode
+from jbn._model.layout import Structure
+from jbn._model.results import Ranking
+from jbn._runtime import cached, cached_jit, to_device
 
 _SMALL_NETWORK = 10**6
 """Up to this cost, pruning saves less time than compiling for a new set of observed variables would take."""

@@ -9,18 +9,13 @@ import numpy as np
 
 from jbn._arrays import is_traced, namespace
 from jbn._budget import MEMORY_BUDGET
+from jbn._display import is_printable
 from jbn._errors import ArgumentError
-from jbn._graph.names import Names
-from jbn._model.conversion import encode
-from jbn._model.data import Evidence
-from jbn._model.display import is_printable
-from jbn._model.labels import scalar
-from jbn._model.network import Network, tables_of
-from jbn._model.nodes import tabulated
-from jbn._model.propositions import Proposition
-from jbn._model.targets import directed_domain_of, target_positions
-from jbn._model.variables import dtype_of
-from jbn._runtime.placement import to_device
+from jbn._graph import Names
+from jbn._model import Network, Proposition, directed_domain_of, dtype_of, tables_of, tabulated, target_positions
+from jbn._model.data import Evidence, encode
+from jbn._model.variables import scalar
+from jbn._runtime import to_device
 from jbn.sensitivity._parameters import (
     Parameter,
     derivatives,

@@ -6,18 +6,18 @@
 0
 """
 
-from jbn._learning.edge_priors import EdgePenalty
+from jbn._learning.priors import EdgePenalty
 from jbn.structure._bootstrap import EdgeStrengths, bootstrap
-from jbn.structure._climbing import hill_climb
 from jbn.structure._comparison import Comparison, compare, hamming_distance
-from jbn.structure._exact import exact_search
 from jbn.structure._fitting import fit
-from jbn.structure._independence import independence_test
-from jbn.structure._missing import structural_em
-from jbn.structure._orders import order_search
-from jbn.structure._pc import pc
-from jbn.structure._problem import score
-from jbn.structure._trees import chow_liu, tree_augmented
+from jbn.structure._scores.search_problem import score
+from jbn.structure._search.exact import exact_search
+from jbn.structure._search.hill_climbing import hill_climb
+from jbn.structure._search.orders import order_search
+from jbn.structure._search.pc import pc
+from jbn.structure._search.structural_em import structural_em
+from jbn.structure._search.trees import chow_liu, tree_augmented
+from jbn.structure._tests.choice import independence_test
 
 __all__ = [
     "Comparison",

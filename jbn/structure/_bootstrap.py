@@ -9,23 +9,20 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbn._arguments import check_key, whole_number
 from jbn._arrays import Host
+from jbn._display import table_text
 from jbn._errors import ArgumentError, unknown_variable, wrong_kind
-from jbn._graph.dag import DAG
-from jbn._graph.names import spelled
-from jbn._graph.pdag import PDAG
+from jbn._graph import DAG, PDAG, spelled
 from jbn._learning.iterative import Fit
-from jbn._model import frames
-from jbn._model.arguments import check_key, whole_number
-from jbn._model.data import Evidence
-from jbn._model.display import table_text
+from jbn._model.data import Evidence, frames
 from jbn._progress import progress_bar
-from jbn.structure._climbing import generator, hill_climb
 from jbn.structure._comparison import partly_directed
-from jbn.structure._independence import DISCRETE_TESTS
 from jbn.structure._knowledge import edge_matrix, with_listed_knowledge
-from jbn.structure._problem import is_for_labels
+from jbn.structure._scores.search_problem import is_for_labels
+from jbn.structure._search.hill_climbing import generator, hill_climb
 from jbn.structure._table import CaseTable, read_table
+from jbn.structure._tests.choice import DISCRETE_TESTS
 from jbn.structure._warnings import repeated_searches
 
 Method = Callable[..., DAG | PDAG | Fit]

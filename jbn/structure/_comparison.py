@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass
 
+from jbn._arguments import graph_of
 from jbn._errors import ArgumentError, listing
-from jbn._graph.dag import DAG
-from jbn._graph.pdag import PDAG
-from jbn._graph.undirected import Edge
-from jbn._model.arguments import graph_of
-from jbn._model.network import Network
+from jbn._graph import DAG, PDAG, Edge
+from jbn._model import Network
 
 AnyGraph = DAG | PDAG | Network
 

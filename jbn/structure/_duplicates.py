@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from jbn._arrays import Host
-from jbn._gaussian.closed_form import seen_in
+from jbn._gaussian import seen_in
 from jbn.structure._table import CaseTable
 
 Duplicates = dict[int, tuple[int, ...]]

@@ -4,18 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jbn._cpd.continuous import LinearGaussian
-from jbn._cpd.table import Table
+from jbn._cpd import LinearGaussian, Table
 from jbn._errors import EvidenceError
-from jbn._graph.dag import DAG
-from jbn._learning import estimates
-from jbn._learning.batches import Weights
-from jbn._learning.layout import Layout, States
-from jbn._learning.prior_layout import Prior
-from jbn._model.building import Node
+from jbn._graph import DAG
+from jbn._learning.data import Layout, States, Weights
+from jbn._learning.estimation import fit as fit_by_counting
+from jbn._learning.priors import Prior
+from jbn._model import Network, Node, network
 from jbn._model.data import Evidence
-from jbn._model.network import Network
-from jbn._model.nodes import network
 from jbn.structure._table import DROP_INCOMPLETE, Interventions, read_table
 
 
@@ -38,14 +34,14 @@ def fit(
     if isinstance(model, Network):
         states = {name: known.states_of(name) or None for name in known.names}
     table = read_table(data, known.names, weights, states, interventions).require_complete(DROP_INCOMPLETE)
-    net = estimates.fit(model, table.data, prior=prior, weights=table.weights)
+    net = fit_by_counting(model, table.data, prior=prior, weights=table.weights)
     for name, flags in table.intervened.items():
         if not (rest := table.weights * ~flags).any():
             raise EvidenceError(f"{name!r} is set in every row, so the data says nothing of its own CPD.")
         family = _family(model, name)
         own = {v: one for v, one in prior.items() if v == name} if isinstance(prior, Mapping) else prior
         net = net.replace(
-            {name: estimates.fit(family, table.data.only(family.variables), prior=own, weights=rest)[name]}
+            {name: fit_by_counting(family, table.data.only(family.variables), prior=own, weights=rest)[name]}
         )
     return net
 

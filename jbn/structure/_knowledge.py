@@ -6,15 +6,12 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
+from jbn._arguments import whole_number
 from jbn._arrays import Host
 from jbn._errors import ArgumentError, ModelError, unknown_variable
-from jbn._graph.dag import DAG
-from jbn._graph.names import Names, as_names, spelled_names
-from jbn._graph.undirected import Edge, checked_edges
-from jbn._learning.batches import Weights
-from jbn._learning.edge_priors import EdgePenalty
-from jbn._learning.layout import States
-from jbn._model.arguments import whole_number
+from jbn._graph import DAG, Edge, Names, as_names, checked_edges, spelled_names
+from jbn._learning.data import States, Weights
+from jbn._learning.priors import EdgePenalty
 from jbn.structure._table import Interventions
 
 

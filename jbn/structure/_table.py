@@ -9,18 +9,20 @@ import numpy as np
 
 from jbn._arrays import Host, is_traced, real_array
 from jbn._errors import ArgumentError, EvidenceError, listing
-from jbn._gaussian.closed_form import seen_in
-from jbn._graph.dag import DAG
-from jbn._graph.names import Names, as_names, spelled
-from jbn._graph.undirected import Edge
-from jbn._learning.batches import Weights, aligned_table, empty_data, find_header, is_stream, named_columns
-from jbn._learning.layout import States, read_with_layout
-from jbn._model.cases import Cases
-from jbn._model.columns import labels_of
-from jbn._model.data import Encoded, Evidence
-from jbn._model.domain import Domain
-from jbn._model.labels import is_missing, spellings
-from jbn._model.row_index import aligned_with_cases, is_pandas
+from jbn._gaussian import seen_in
+from jbn._graph import DAG, Edge, Names, as_names, spelled
+from jbn._learning.data import (
+    States,
+    Weights,
+    aligned_table,
+    empty_data,
+    find_header,
+    is_stream,
+    named_columns,
+    read_with_layout,
+)
+from jbn._model.data import Cases, Encoded, Evidence, aligned_with_cases, is_pandas, labels_of
+from jbn._model.variables import Domain, is_missing, spellings
 
 Interventions: TypeAlias = str | Mapping[str, Any] | None
 

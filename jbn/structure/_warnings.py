@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from jbn._errors import FitWarning, listing, warn
-from jbn._graph.undirected import Edge
-from jbn._learning.column_types import binning_advice
+from jbn._graph import Edge
+from jbn._learning.data import binning_advice
 from jbn.structure._duplicates import Duplicates, duplicates_in
 from jbn.structure._knowledge import knowledge_of
-from jbn.structure._masking import Masking
+from jbn.structure._search.masking import Masking
 from jbn.structure._table import CaseTable
 
 _SHOWN = 12

@@ -9,7 +9,7 @@ from kinds import Logistic
 
 import jbn
 from jbn import Node, Table, dynamic
-from jbn._learning.checkpoints import Checkpoint
+from jbn._learning.iterative.checkpoints import Checkpoint
 
 YES = "no", "yes"
 ADAM = optax.adam(0.05)

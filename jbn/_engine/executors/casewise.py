@@ -15,9 +15,7 @@ from jbn._engine.executors.sizing import kernel_for
 from jbn._engine.plan.cost import Cost, cost_of
 from jbn._engine.plan.slicing import with_fixed
 from jbn._engine.problem import Problem, Source
-from jbn._runtime.caches import cached
-from jbn._runtime.threads import map_chunks, num_threads
-from jbn._runtime.xla import backend_is_cpu
+from jbn._runtime import backend_is_cpu, cached, map_chunks, num_threads
 
 _HEAVY = 2**20
 """A plan with fewer entries is always compiled."""

@@ -8,7 +8,7 @@ from jbn._engine.executors import casewise
 from jbn._engine.executors.kernel import Inputs, Task
 from jbn._engine.executors.primitive import run_primitive
 from jbn._engine.executors.tiling import run_concrete
-from jbn._runtime.mesh import mesh_for
+from jbn._runtime import mesh_for
 
 
 def evaluate(task: Task, inputs: Inputs) -> tuple[AnyArray, AnyArray]:

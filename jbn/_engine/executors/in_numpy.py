@@ -10,12 +10,11 @@ import numpy as np
 
 from jbn._arrays import Host
 from jbn._engine.executors.arithmetic import SMALLEST, Arithmetic, Number, Plain, Wide, at
-from jbn._engine.lowering.backtracking import maximizing_steps
 from jbn._engine.plan.ordering import Scope
-from jbn._engine.plan.program import Op, Program, matrix_axes
+from jbn._engine.plan.program import Op, Program, matrix_axes, maximizing_steps
 from jbn._engine.plan.slicing import with_fixed
 from jbn._engine.plan.tree import size_of
-from jbn._runtime.threads import check_cancelled
+from jbn._runtime import check_cancelled
 
 _PLAIN, _WIDE = Plain(np), Wide(np)
 

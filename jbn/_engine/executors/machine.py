@@ -19,7 +19,7 @@ from jbn._engine.lowering.dense import Dense, Shape
 from jbn._engine.lowering.lower import Lowered, Tables
 from jbn._engine.lowering.terms import ZERO_SLOT, Blocks
 from jbn._engine.plan.program import Op
-from jbn._runtime.xla import as_one_function, barrier
+from jbn._runtime import as_one_function, barrier
 
 _MAX_UNROLLED = 10
 

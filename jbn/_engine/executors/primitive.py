@@ -24,9 +24,7 @@ from jbn._arrays import AnyArray
 from jbn._engine.executors.kernel import Inputs, Task
 from jbn._engine.executors.tiling import run_concrete, run_on_mesh, run_traced
 from jbn._engine.problem import Source
-from jbn._runtime.caches import cached_jit
-from jbn._runtime.mesh import leading_axes, mesh_for, varying_with
-from jbn._runtime.placement import to_device
+from jbn._runtime import cached_jit, leading_axes, mesh_for, to_device, varying_with
 
 _engine = Primitive("jbn_contract")
 _engine.multiple_results = True

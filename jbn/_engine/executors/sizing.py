@@ -2,7 +2,7 @@
 
 from jbn._engine.executors.kernel import Kernel, Task
 from jbn._engine.lowering.lower import lower
-from jbn._runtime.caches import cached
+from jbn._runtime import cached
 
 # By whether the backend is a CPU. The figures for accelerators are guesses, and unmeasured.
 _BLOCK_WIDTH = {True: 8, False: 256}

@@ -20,11 +20,20 @@ from jbn._engine.executors.kernel import Inputs, Kernel, Outputs, Task
 from jbn._engine.executors.sizing import kernel_for
 from jbn._engine.lowering.lower import Lowered, Tables
 from jbn._engine.problem import Source
-from jbn._runtime.caches import cached, cached_jit
-from jbn._runtime.mesh import AnyMesh, local_part, mesh_for, over_rows
-from jbn._runtime.placement import aligned_zeros
-from jbn._runtime.threads import map_chunks, num_threads
-from jbn._runtime.xla import ONE_CORE, backend_is_cpu, barrier
+from jbn._runtime import (
+    ONE_CORE,
+    AnyMesh,
+    aligned_zeros,
+    backend_is_cpu,
+    barrier,
+    cached,
+    cached_jit,
+    local_part,
+    map_chunks,
+    mesh_for,
+    num_threads,
+    over_rows,
+)
 
 _CHUNK_ENTRIES = {True: 2**18, False: 2**24}
 """By whether the backend is a CPU."""

@@ -4,7 +4,7 @@ Variables are chosen in the reverse of their elimination, each given those befor
 consistent assignment.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -13,16 +13,8 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host
 from jbn._engine.lowering.addressing import Addresses
-from jbn._engine.plan.program import Op, Program
+from jbn._engine.plan.program import Program, maximizing_steps
 from jbn._engine.problem import Problem
-
-
-def maximizing_steps(program: Program) -> Iterator[tuple[int, int, int]]:
-    """Yield each maximised variable with the two tensors it was maximised out of, last first."""
-    for out, (op, a, b) in reversed(list(enumerate(program.steps, program.num_leaves))):
-        if op is Op.MAX:
-            (variable,) = {*program.scopes[a], *program.scopes[b]}.difference(program.scopes[out])
-            yield variable, a, b
 
 
 class Choices(NamedTuple):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from jbn._engine.plan.slicing import with_fixed
 from jbn._engine.plan.tree import Tree
 from jbn._engine.problem import Leaf, Problem, Source
-from jbn._runtime.caches import cached
+from jbn._runtime import cached
 
 
 @cached

@@ -5,7 +5,7 @@ contractions alone: it never divides, so it is right at zero entries. This is th
 """
 
 import enum
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from jbn._engine.plan.ordering import Scope
@@ -104,6 +104,14 @@ def build_program(
             if child in on_path:
                 adjoint[child] = pass_down(above, value[sibling], tree.scopes[child])
     return Program(scopes, steps, value[-1], list(rescalers.values()), [adjoint[leaf] for leaf in wanted])
+
+
+def maximizing_steps(program: Program) -> Iterator[tuple[int, int, int]]:
+    """Yield each maximised variable with the two tensors it was maximised out of, last first."""
+    for out, (op, a, b) in reversed(list(enumerate(program.steps, program.num_leaves))):
+        if op is Op.MAX:
+            (variable,) = {*program.scopes[a], *program.scopes[b]}.difference(program.scopes[out])
+            yield variable, a, b
 
 
 class Axes(NamedTuple):

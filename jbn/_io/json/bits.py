@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._cpd.base import Bound
+from jbn._cpd import Bound
 from jbn._io.json.values import Value
-from jbn._model.building import Node, check_rows
-from jbn._model.network import Network, parts_of, with_regressions
-from jbn._model.variables import dtype_of
-from jbn._runtime.placement import to_device
+from jbn._model import Network, Node, check_rows, dtype_of, parts_of, with_regressions
+from jbn._runtime import to_device
 from jbn.causal import StructuralModel
 from jbn.decision import InfluenceDiagram
 from jbn.dynamic import DynamicNetwork
-from jbn.dynamic._template import earlier
+from jbn.dynamic._interface import earlier
 
 _NETWORK_FIELD = {DynamicNetwork: "_store", InfluenceDiagram: "network", StructuralModel: "with_noise"}
 

@@ -6,17 +6,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._cpd.base import CPD, Family
-from jbn._cpd.continuous import Kind, LinearGaussian, Probit, Regressed, Softmax, Uniform
-from jbn._cpd.deterministic import Deterministic
-from jbn._cpd.noisy import NoisyMax, NoisyOr
-from jbn._cpd.table import Table
-from jbn._cpd.tree import Tree
+from jbn._cpd import (
+    CPD,
+    Deterministic,
+    Family,
+    Kind,
+    LinearGaussian,
+    NoisyMax,
+    NoisyOr,
+    Probit,
+    Regressed,
+    Softmax,
+    Table,
+    Tree,
+    Uniform,
+)
 from jbn._errors import FormatError, class_text
 from jbn._io.json.values import Value
-from jbn._model.building import Node
-from jbn._model.labels import state_names
-from jbn._model.network import Network
+from jbn._model import Network, Node
+from jbn._model.variables import state_names
 
 Object = dict[str, Any]
 

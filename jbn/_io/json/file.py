@@ -8,9 +8,7 @@ import numpy as np
 
 from jbn._arrays import float_dtype
 from jbn._errors import AccuracyWarning, Error, FormatError, class_text, listing, warn
-from jbn._graph.dag import DAG
-from jbn._graph.pdag import PDAG
-from jbn._graph.undirected import Graph
+from jbn._graph import DAG, PDAG, Graph
 from jbn._io.json import models
 from jbn._io.json.bits import unused_numbers, with_unused
 from jbn._io.json.cpds import Object
@@ -19,8 +17,7 @@ from jbn._io.json.posteriors import describe_posterior, read_posterior
 from jbn._io.json.values import Value, dump, load
 from jbn._io.parameters import UnwritableModelError, check_writable, networks_in
 from jbn._learning.conjugate import Posterior
-from jbn._model.markov import MarkovNetwork
-from jbn._model.network import Network, parts_of
+from jbn._model import MarkovNetwork, Network, parts_of
 from jbn.causal import StructuralModel
 from jbn.decision import InfluenceDiagram
 from jbn.dynamic import DynamicNetwork

@@ -10,14 +10,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._cpd.continuous import LinearGaussian
-from jbn._cpd.table import Table
+from jbn._cpd import LinearGaussian, Table
 from jbn._errors import listing
 from jbn._io.json.values import Value
-from jbn._model.building import Node
-from jbn._model.labels import state_names
-from jbn._model.network import Network
-from jbn._model.nodes import network
+from jbn._model import Network, Node, network
+from jbn._model.variables import state_names
 
 _INTERCEPT = "(Intercept)"
 _KEYS = {

@@ -5,23 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from jbn._graph.dag import DAG
-from jbn._graph.pdag import PDAG
-from jbn._graph.undirected import Edge, Graph
+from jbn._graph import DAG, PDAG, Edge, Graph
 from jbn._io.json.bits import as_written
 from jbn._io.json.cpds import Object, States, by_name, describe_variable, read_node, read_states
 from jbn._io.json.values import Value
-from jbn._model.building import Node
-from jbn._model.domain import domain
-from jbn._model.markov import MarkovNetwork, from_tables
-from jbn._model.network import Network
-from jbn._model.nodes import network
-from jbn._runtime.placement import to_device
+from jbn._model import MarkovNetwork, Network, Node, from_tables, network
+from jbn._model.variables import intern_domain
+from jbn._runtime import to_device
 from jbn.causal import StructuralModel
 from jbn.decision import Decision, InfluenceDiagram, Utility, influence_diagram
 from jbn.dynamic import DynamicNetwork
-from jbn.dynamic._building import tied_network
-from jbn.dynamic._template import earlier
+from jbn.dynamic._interface import earlier, tied_network
 
 Fields = dict[str, Value]
 Dtype = np.dtype[Any]
@@ -49,7 +43,7 @@ def read_markov(fields: Fields, dtype: Dtype) -> MarkovNetwork:
     for variable in variables.values():
         variable.fields("name", "states")
     states, scopes, tables = read_states(variables), [], []
-    known = domain(tuple(states), tuple(map(tuple, states.values())))
+    known = intern_domain(tuple(states), tuple(map(tuple, states.values())))
     for factor in fields["factors"].items():
         names = factor.fields("variables", "values")["variables"].names(states)
         shape = factor.axes(states[name] for name in names[:-1]) + tuple(len(states[name]) for name in names[-1:])

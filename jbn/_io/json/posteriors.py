@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._cpd.base import CPD
-from jbn._cpd.continuous import LinearGaussian
-from jbn._cpd.table import Table
+from jbn._cpd import CPD, LinearGaussian, Table
 from jbn._io.json.cpds import (
     Object,
     Place,
@@ -22,10 +20,9 @@ from jbn._io.json.cpds import (
 )
 from jbn._io.json.values import Value
 from jbn._learning.conjugate import Posterior
-from jbn._learning.gaussian import Belief, NormalInverseGamma
+from jbn._learning.priors import Belief, NormalInverseGamma
 from jbn._learning.statistics import Scatter
-from jbn._model.network import parts_of
-from jbn._model.nodes import network
+from jbn._model import network, parts_of
 
 _KINDS = "table", "tree", "gate", "deterministic", "linear_gaussian"
 _PRIOR = "mean", "count", "shape", "rate", "weights"

@@ -1,0 +1,1 @@
+"""The work of each command. `signatures.py` has their flags."""

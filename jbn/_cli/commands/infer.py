@@ -1,0 +1,80 @@
+"""`jbn infer`: posteriors for a file of cases."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+import jbn
+from jbn._arrays import Host
+from jbn._atomic import is_replaced
+from jbn._cli.case_file import BATCH_CELLS, CaseFile
+from jbn._cli.model_file import read_model, require_static
+from jbn._cli.options import Destination, Dialect
+from jbn._cli.posterior_table import quantities, values_of
+from jbn._cli.tables.result_file import result_file, table_format
+from jbn._cli.tables.table_file import TableFile
+from jbn._cli.tables.table_source import TOP_ROWS
+from jbn._cli.terminal import note, report, shows_progress
+from jbn._cli.typed_text import variable_names
+from jbn._model import domain_of
+from jbn._model.data import from_codes
+from jbn._model.variables import MISSING
+from jbn._progress import Pace, progress_bar
+
+
+def write_posteriors(
+    network: Path,
+    cases: Path,
+    dialect: Dialect,
+    targets: Sequence[str],
+    keep: Sequence[str],
+    to: Destination,
+    check_evidence: bool,
+    budget: float,
+) -> None:
+    net = require_static(read_model(network), network, "filter")
+    domain = domain_of(net)
+    targets = variable_names(domain, targets or net.variables)
+    table = TableFile(cases, domain, dialect)
+    keep_columns = [table.column_named(name) for name in keep]
+    source = CaseFile(table, domain, others=keep_columns)
+    results = (f"{v}{'=' if net.states(v) else '.'}{label}" for v, label in quantities(domain, targets))
+    headers = [*(table.header[i].strip() for i in keep_columns), *results, "log_evidence"]
+    size = max(1, BATCH_CELLS // max(len(headers), len(net.variables), len(table.header)))
+    if table.num_rows >= size - TOP_ROWS and not (to.path and is_replaced(to.path)):
+        source.check_cells(size)  # what has gone down a pipe cannot be taken back
+    written = impossible = empty = 0
+    with result_file(to, headers, inputs=(network, cases)) as append, progress_bar(shows_progress(to)) as bar:
+        task = bar.add_task("Cases", total=table.num_rows)
+        for codes, values, kept in _paced(source, size, keep_columns, typed=table_format(to) == ".parquet"):
+            data = from_codes(domain, codes, values, list(table.columns))
+            found = jbn.marginals(net, data, targets=targets, check_evidence=check_evidence, memory_budget=budget)
+            posteriors = values_of(found)
+            append([*kept, *map(pa.array, posteriors.T), pa.array(np.asarray(found.log_evidence))])
+            written += len(codes)
+            impossible += int(np.isnan(posteriors[:, 0]).sum())
+            empty += int(((codes == MISSING).all(1) & np.isnan(values).all(1)).sum())
+            bar.update(task, completed=written)
+        bar.update(task, total=written)
+    if impossible:
+        note(f"Cases with probability zero, whose posteriors are nan: {impossible:,} of {written:,}.")
+    if empty:
+        note(f"Blank rows or cases that observe nothing, which get the prior: {empty:,} of {written:,}.")
+    report(to, num_rows=written, num_impossible=impossible, num_empty=empty)
+
+
+def _paced(source: CaseFile, size: int, keep: list[int], *, typed: bool) -> Iterator[tuple[Host, Host, list[pa.Array]]]:
+    """Yield codes, values and kept columns in pieces of a few seconds at most, so that the bar moves on any network."""
+    pace = Pace(BATCH_CELLS, first=256)
+    for rows in source.table.batches(size, stored=keep if typed else ()):
+        # With nothing to tell them by, blank rows must stay, or the results would not line up with the cases.
+        stay = ~rows.blank | (not keep)
+        codes, values = source.codes(rows)[stay], source.values(rows)[stay]
+        kept = [column.filter(stay) for column in rows.stored or map(rows.cells.column, keep)]
+        start = 0
+        while start < len(codes):
+            piece = slice(start, start + pace.next())
+            yield codes[piece], values[piece], [column[piece] for column in kept]
+            start = piece.stop

@@ -1,0 +1,89 @@
+"""`jbn learn`: a graph and its parameters from a file of cases."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+import jbn
+from jbn import structure
+from jbn._cli import options
+from jbn._cli.model_file import check_destination, is_json, write_model
+from jbn._cli.tables.table_file import TableFile
+from jbn._cli.terminal import note
+from jbn._cli.typed_text import parse_edges, variable_names
+from jbn._cli.whole_table import Roles, read_whole
+from jbn._errors import ArgumentError, listing
+from jbn._model.variables import Domain
+
+_METHODS: dict[options.Search, Any] = {
+    "order": structure.order_search,
+    "hill-climb": structure.hill_climb,
+    "exact": structure.exact_search,
+    "tree": structure.chow_liu,
+    "pc": structure.pc,
+}
+_BINS = 5
+
+
+class Search(NamedTuple):
+    method: options.Search
+    settings: Mapping[str, object]
+    required: Sequence[str]
+    forbidden: Sequence[str]
+    tiers: Sequence[str]
+
+
+def write_learned(
+    cases: Path,
+    dialect: options.Dialect,
+    to: options.Destination,
+    roles: Roles,
+    search: Search,
+    *,
+    bins: int | None,
+    prior: Any,
+    em: bool,
+    seed: int,
+) -> None:
+    method, table = _METHODS[search.method], TableFile(cases, None, dialect)
+    check_destination(to, [cases])
+    if bins is None:
+        bins = 0 if is_json(to) else _BINS
+    data, weights, flags = read_whole(table, roles, bins, complete=not em)
+    known = data.domain
+    chosen: dict[str, Any] = {
+        **search.settings,
+        "required": _edges(known, search.required),
+        "forbidden": _edges(known, search.forbidden),
+        "tiers": [variable_names(known, text.split(",")) for text in search.tiers],
+        "weights": weights,
+        "interventions": flags,
+    }
+    if em:
+        net = structure.structural_em(jax.random.key(seed), data, method=method, prior=prior, **chosen).network
+    else:
+        net = structure.fit(_directed(method(data, **chosen)), data, prior=prior, weights=weights, interventions=flags)
+    lone = [v for v in net.variables if not net.parents(v) and not net.dag.children(v)]
+    alone = f" No edge has {listing(lone)}." * bool(lone)
+    note(f"Learned {len(net.dag.edges):,} edges among {len(net.variables):,} variables.{alone}")
+    write_model(net, to, edges=net.dag.edges)
+
+
+def _edges(known: Domain, texts: Sequence[str]) -> list[tuple[str, str]]:
+    if bare := [text for text in texts if "->" not in text]:
+        raise ArgumentError(f"An edge is written 'A->B', in quotes, and not {bare[0]!r}.")
+    edges = itertools.chain.from_iterable(parse_edges(text).edges for text in texts)
+    return [(a, b) for a, b in (variable_names(known, edge) for edge in edges)]
+
+
+def _directed(graph: jbn.DAG | jbn.PDAG) -> jbn.DAG:
+    if isinstance(graph, jbn.DAG):
+        return graph
+    try:
+        return graph.to_dag()
+    except jbn.ModelError:
+        note("warning: The tests contradict each other, so some edges are directed against them.")
+        return graph.to_dag(force=True)

@@ -1,0 +1,36 @@
+"""`jbn plot`: a picture of a model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import jbn
+from jbn import plot
+from jbn._cli.model_file import protect_inputs, read_model, require_static
+from jbn._cli.options import Destination
+from jbn._cli.terminal import emit, report, show_json
+from jbn._cli.typed_text import parse_given, variable_names
+from jbn._model import domain_of
+
+
+def write_picture(
+    network: Path, bars: bool, given: Sequence[str], targets: Sequence[str], reference: Path | None, to: Destination
+) -> None:
+    model = read_model(network)
+    if reference:
+        picture = plot.comparison(model, read_model(reference))
+    elif bars:
+        if isinstance(model, jbn.decision.InfluenceDiagram):
+            model = jbn.decision.solve(model, parse_given(domain_of(model.network), given)).network
+        net = require_static(model, network, "filter")
+        evidence, names = parse_given(domain_of(net), given), variable_names(domain_of(net), targets)
+        picture = plot.posteriors(net, evidence, targets=names or None)
+    else:
+        picture = plot.graph(model)
+    if to.path:
+        protect_inputs(to.path, [network, reference or network])
+        picture.save(to.path)
+        report(to)
+    elif to.as_json:
+        show_json({"svg": picture.svg()})
+    else:
+        emit(picture.svg().encode())

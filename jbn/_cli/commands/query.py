@@ -1,0 +1,129 @@
+"""`jbn query`: the posterior for one case."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pyarrow as pa
+
+import jbn
+from jbn._cli.model_file import read_model, require_static
+from jbn._cli.options import Destination, Method
+from jbn._cli.posterior_table import errors_of, quantities, values_of
+from jbn._cli.tables.result_file import result_file
+from jbn._cli.terminal import report, show, show_json, show_table
+from jbn._cli.typed_text import parse_given, variable_names
+from jbn._model import Model, domain_of
+
+
+class Inference(NamedTuple):
+    method: Method
+    num_samples: int
+    seed: int
+    check_evidence: bool
+    memory_budget: float
+
+
+class Table(NamedTuple):
+    columns: list[str]
+    rows: list[tuple[object, ...]]
+
+
+def answer(network: Path, targets: Sequence[str], given: Sequence[str], how: Inference, to: Destination) -> None:
+    model, decisions = read_model(network), dict[str, Any]()
+    if isinstance(model, jbn.decision.InfluenceDiagram):
+        known = parse_given(domain_of(model.network), given)
+        best = jbn.decision.solve(model, known, memory_budget=how.memory_budget)
+        policies = [_policy(one, best.network, known, how.memory_budget)._asdict() for one in best.policies.values()]
+        model, decisions = best.network, {"expected_utility": _plain(best.expected_utility), "policies": policies}
+    net = require_static(model, network, "filter")
+    names = variable_names(domain_of(net), targets)
+    # Discrete and continuous targets have no joint table, so each gets its own posterior.
+    discrete = [bool(net.states(v)) for v in names]
+    is_joint = len(names) > 1 and len(set(discrete)) == 1
+    found, facts = _posterior(net, names, parse_given(domain_of(net), given), is_joint, how)
+    table, facts = _table(found, by_state=discrete == [True]), facts | decisions
+    if to.path:
+        with result_file(to, table.columns, inputs=[network]) as append:
+            append([pa.array(column) for column in zip(*table.rows, strict=True)])
+        report(to, num_rows=len(table.rows), **facts)
+    elif to.as_json:
+        show_json({**table._asdict(), **facts})
+    else:
+        show_table(*table)
+    if not to.as_json:
+        _show_facts(facts)
+
+
+def _posterior(
+    net: Model, names: list[str], evidence: dict[str, object], is_joint: bool, how: Inference
+) -> tuple[Any, dict[str, Any]]:
+    method, budget = how.method, how.memory_budget
+    if method == "elimination" or method == "enumeration":
+        exact: dict[str, Any] = {"method": method, "check_evidence": how.check_evidence, "memory_budget": budget}
+        if is_joint:
+            return jbn.query(net, names, evidence, **exact), {}
+        return jbn.marginals(net, evidence, targets=names or None, **exact), {}
+    if method == "loopy_propagation":
+        if is_joint:
+            raise jbn.ArgumentError("loopy_propagation gives no joint posteriors. Name one target, or none.")
+        beliefs = jbn.loopy_propagation(net, evidence, targets=names or None)
+        return beliefs, {"converged": bool(beliefs.converged)}
+    arguments = jax.random.key(how.seed), net, evidence, how.num_samples
+    # On a hybrid network, `estimate` has only likelihood weighting.
+    if is_joint or (domain_of(net).continuous and method != "likelihood_weighting"):
+        run = getattr(jbn, method)(*arguments, memory_budget=budget)
+        found = run.query(names) if is_joint else run.marginals(targets=names or None)
+    else:
+        found = run = jbn.estimate(*arguments, method=method, targets=names or None, memory_budget=budget)
+    return found, {"ess": round(float(run.ess)), "ok": bool(run.ok)}
+
+
+def _table(found: Any, *, by_state: bool) -> Table:
+    labels: Sequence[tuple[str, ...]]
+    if isinstance(found, jbn.Marginals):
+        header, labels = ["variable", "state"], quantities(domain_of(found), found.variables)
+        if by_state:
+            header, labels = list(found.variables), [label[1:] for label in labels]
+        columns = [("value" if domain_of(found).continuous else "probability", values_of(found))]
+        columns += [("standard_error", errors_of(found))] if isinstance(found, jbn.Estimate) else []
+    elif isinstance(found, jbn.Factor):
+        header, labels = list(found.variables), list(itertools.product(*map(found.states, found.variables)))
+        columns = [("probability", found._by_case())]
+        if isinstance(found, jbn.JointEstimate):
+            columns.append(("standard_error", found.standard_errors._by_case()))
+    else:
+        header, labels, covariance = ["variable"], [(v,) for v in found.variables], np.asarray(found.covariance)
+        columns = [("mean", found.mean), ("sd", np.sqrt(covariance.diagonal()))]
+        columns += [(f"cov({v})", row) for v, row in zip(found.variables, covariance, strict=True)]
+    numbers = zip(*(_plain(np.ravel(values)) for _, values in columns), strict=True)
+    rows = [(*label, *row) for label, row in zip(labels, numbers, strict=True)]
+    return Table([*header, *(name for name, _ in columns)], rows)
+
+
+def _plain(numbers: Any) -> Any:
+    """Going through text gives the digits that the dtype holds, where float() would add noise to them."""
+    return np.asarray(numbers).astype(str).astype(float).tolist()
+
+
+def _policy(policy: jbn.decision.Policy, net: jbn.Network, evidence: dict[str, object], budget: float) -> Table:
+    """Only the situations that can arise: in the others, the policy's choice means nothing."""
+    names = [*policy.parents, policy.decision]
+    arises = np.ravel(jbn.query(net, names, evidence, memory_budget=budget).values) > 0
+    return Table(names, list(itertools.compress(itertools.product(*map(net.states, names)), arises)))
+
+
+def _show_facts(facts: dict[str, Any]) -> None:
+    if "ess" in facts:
+        show()
+        show(f"Effective sample size: {facts['ess']:,}")
+    if "policies" in facts:
+        show()
+        show(f"Expected utility: {facts['expected_utility']:.6g}")
+        for policy in facts["policies"]:
+            show()
+            show(f"The best choice of {policy['columns'][-1]}:")
+            show_table(policy["columns"], policy["rows"])

@@ -1,0 +1,47 @@
+"""`jbn sample`: draws from a network, or from its posterior."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+import pyarrow as pa
+
+import jbn
+from jbn._cli.case_file import BATCH_CELLS
+from jbn._cli.model_file import read_model, require_static
+from jbn._cli.options import Destination, Sampler
+from jbn._cli.tables.result_file import result_file
+from jbn._cli.terminal import note, report, shows_progress
+from jbn._cli.typed_text import parse_given
+from jbn._model import domain_of
+from jbn._progress import progress_bar
+
+
+def write_samples(
+    network: Path, count: int, given: Sequence[str], method: Sampler | None, seed: int, to: Destination, budget: float
+) -> None:
+    net = require_static(read_model(network), network, "sample")
+    evidence, is_hybrid = parse_given(domain_of(net), given), bool(domain_of(net).continuous)
+    # With no evidence, likelihood weighting is forward sampling, and its weights say nothing.
+    weighted = method in ("likelihood_weighting", "importance_sampling") if method else is_hybrid and bool(evidence)
+    if weighted and not method:
+        note("A network with continuous variables has no exact draws given evidence. Weigh the rows by log_weight.")
+    method = method or ("likelihood_weighting" if is_hybrid else "posterior_sampling")
+    # Chains are judged as a whole, so Gibbs sampling is not cut into batches.
+    size = count if method == "gibbs" else min(count, max(BATCH_CELLS // len(net.variables), 1))
+    headers = [*net.variables, *["log_weight"] * weighted]
+    with result_file(to, headers, inputs=[network]) as append, progress_bar(shows_progress(to)) as bar:
+        task = bar.add_task("Samples", total=count)
+        for batch, done in enumerate(range(0, count, size)):
+            key, kept = jax.random.fold_in(jax.random.key(seed), batch), min(size, count - done)
+            samples = getattr(jbn, method)(key, net, evidence, size, memory_budget=budget)
+            known = domain_of(samples.data)
+            codes, values = np.asarray(samples.data.codes)[:kept], np.asarray(samples.data.values)[:kept]
+            if (codes < 0).any():
+                raise jbn.SamplingError(f"{method} cannot fill the table. Use --method posterior_sampling.")
+            labels = map(pa.DictionaryArray.from_arrays, codes.T, map(list, known.states))
+            columns = dict(zip(known.by_position, [*labels, *map(pa.array, values.T)], strict=True))
+            append([*map(columns.get, net.variables), *[pa.array(np.asarray(samples.log_weights)[:kept])] * weighted])
+            bar.advance(task, kept)
+    report(to, num_rows=count)

@@ -1,0 +1,288 @@
+"""What each command takes. It imports its work only when it runs, so that `--help` does not wait for JAX.
+
+In a docstring, which is the help, a backspace keeps the next paragraph from being wrapped.
+"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, BadParameter, Option
+
+from jbn._cli import options
+from jbn._cli.options import DEFAULT_BUDGET, GIB, Destination, Dialect
+
+
+def info(network: options.NetworkFile, as_json: options.Json = False) -> None:
+    """Describe a model and its variables.
+
+    \b
+    Example: jbn info alarm.bif
+    """
+    from jbn._cli.commands.info import describe
+
+    describe(network, as_json)
+
+
+def query(
+    network: options.NetworkFile,
+    targets: Annotated[list[str] | None, Argument(metavar="TARGET", help="The same as --target.")] = None,
+    target: options.Targets = None,
+    given: options.Given = None,
+    method: Annotated[options.Method, Option(help="The first two are exact.")] = "elimination",
+    num_samples: options.NumSamples = 1_000_000,
+    seed: options.Seed = 0,
+    output: options.TableOutput = None,
+    as_json: options.Json = False,
+    check_evidence: options.CheckEvidence = True,
+    memory_budget: options.Budget = DEFAULT_BUDGET,
+) -> None:
+    """Print the posterior for one case.
+
+    It is the joint posterior of the targets, or with none that of each variable.
+
+    \b
+    Example: jbn query alarm.bif HYPOVOLEMIA --given BP=LOW --given CVP=HIGH
+    """
+    from jbn._cli.commands.query import Inference, answer
+
+    inference = Inference(method, num_samples, seed, check_evidence, memory_budget * GIB)
+    answer(network, [*(targets or ()), *(target or ())], given or (), inference, Destination(output, as_json))
+
+
+def infer(
+    network: options.NetworkFile,
+    cases: options.Cases,
+    target: options.Targets = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A column to copy to the output, such as an identifier.")
+    ] = None,
+    output: options.TableOutput = None,
+    as_json: options.Json = False,
+    missing: options.Missing = None,
+    encoding: options.TableEncoding = "utf-8",
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+    multiline_cells: options.MultilineCells = False,
+    check_evidence: options.CheckEvidence = True,
+    memory_budget: options.Budget = DEFAULT_BUDGET,
+) -> None:
+    """Write the posteriors for a table of cases.
+
+    They are exact, in the order of the cases, and come with the log-probability of each.
+
+    \b
+    Example: jbn infer alarm.bif patients.csv --keep patient --output posteriors.csv
+    """
+    from jbn._cli.commands.infer import write_posteriors
+
+    dialect, to = Dialect(missing, encoding, delimiter, decimal, sheet, multiline_cells), Destination(output, as_json)
+    write_posteriors(network, cases, dialect, target or (), keep or (), to, check_evidence, memory_budget * GIB)
+
+
+def sample(
+    network: options.NetworkFile,
+    num_samples: options.NumSamples = 1_000,
+    given: options.Given = None,
+    method: Annotated[options.Sampler | None, Option(help="[default: exact draws, where there are any]")] = None,
+    seed: options.Seed = 0,
+    output: options.TableOutput = None,
+    as_json: options.Json = False,
+    memory_budget: options.Budget = DEFAULT_BUDGET,
+) -> None:
+    """Write a table of samples.
+
+    A method that weighs its samples adds a log_weight column.
+
+    \b
+    Example: jbn sample alarm.bif --num-samples 100000 --given BP=LOW --output patients.csv
+    """
+    from jbn._cli.commands.sample import write_samples
+
+    write_samples(network, num_samples, given or (), method, seed, Destination(output, as_json), memory_budget * GIB)
+
+
+def fit(
+    network: Annotated[str, Argument(metavar="NETWORK", help="A model file, or edges such as 'A->B, C->B'.")],
+    cases: options.Cases,
+    prior: Annotated[float | None, Option(metavar="COUNT", help="A prior count for every cell.")] = None,
+    bdeu: Annotated[float | None, Option(metavar="SIZE", help="A BDeu prior worth this many rows.")] = None,
+    normal_prior: options.NormalPrior = False,
+    weights: options.WeightColumn = None,
+    states: Annotated[
+        list[str] | None, Option(metavar="X=a,b", help="With edges, a variable's states. Repeat for more.")
+    ] = None,
+    continuous: options.Continuous = None,
+    discrete: options.Discrete = None,
+    em: Annotated[bool, Option("--em", help="Allow missing cells and hidden variables.")] = False,
+    fixed: Annotated[
+        list[str] | None, Option(metavar="VARIABLE", help="For EM, a table to keep. Repeat for more.")
+    ] = None,
+    max_steps: Annotated[int, Option(metavar="N", min=1, help="For EM, the most steps of a run.")] = 100,
+    restarts: Annotated[
+        int | None, Option(metavar="N", min=0, help="For EM, random starts. [default: a few if a variable is hidden]")
+    ] = None,
+    seed: options.Seed = 0,
+    output: options.ModelOutput = None,
+    as_json: options.Json = False,
+    missing: options.Missing = None,
+    encoding: options.TableEncoding = "utf-8",
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+    multiline_cells: options.MultilineCells = False,
+    memory_budget: options.Budget = DEFAULT_BUDGET,
+) -> None:
+    """Estimate a network's parameters from a table.
+
+    They are those of maximum likelihood, or with a prior the posterior mean.
+
+    \b
+    Example: jbn fit 'Rain->Wet, Sprinkler->Wet' days.csv --prior 1 --output lawn.bif
+    """
+    if prior is not None and bdeu is not None:
+        raise BadParameter("Choose one of --prior and --bdeu.")
+    if not em and (fixed or restarts):
+        raise BadParameter("--fixed and --restarts are for --em.")
+    from jbn._cli.commands.fit import EM, prior_of, write_fit
+
+    write_fit(
+        network,
+        cases,
+        Dialect(missing, encoding, delimiter, decimal, sheet, multiline_cells),
+        Destination(output, as_json),
+        prior=prior_of(prior, bdeu, normal_prior),
+        weights=weights,
+        states=states or (),
+        continuous=continuous or (),
+        discrete=discrete or (),
+        em=EM(fixed or (), max_steps, restarts, seed, memory_budget * GIB) if em else None,
+    )
+
+
+def learn(
+    cases: options.Cases,
+    method: Annotated[options.Search, Option(help="The search.")] = "order",
+    score: Annotated[Literal["bic", "aic", "k2", "bdeu", "bge"] | None, Option(help="[default: bic]")] = None,
+    edge_prior: Annotated[float | None, Option(metavar="P", help="The prior probability of each edge.")] = None,
+    alpha: Annotated[float | None, Option(metavar="P", help="For pc, the level of the tests. [default: 0.01]")] = None,
+    require: options.Edges = None,
+    forbid: options.Edges = None,
+    tier: Annotated[
+        list[str] | None, Option(metavar="A,B", help="No edge leads to an earlier tier. Repeat, in order.")
+    ] = None,
+    max_parents: Annotated[
+        int | None, Option(metavar="N", min=0, help="The most parents, or for pc the most that a test is given.")
+    ] = None,
+    ignore: Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave it out. Repeat for more.")] = None,
+    continuous: options.Continuous = None,
+    discrete: options.Discrete = None,
+    bins: Annotated[
+        int | None,
+        Option(metavar="N", min=0, help="Cut measurements into bins, or with 0 do not. [default: 0 for JSON, else 5]"),
+    ] = None,
+    weights: options.WeightColumn = None,
+    interventions: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column that names the variable set in each row.")
+    ] = None,
+    bdeu: Annotated[float, Option(metavar="SIZE", help="The tables' prior is worth this many rows.")] = 1.0,
+    normal_prior: options.NormalPrior = False,
+    em: Annotated[bool, Option("--em", help="Allow missing cells, by structural EM.")] = False,
+    seed: options.Seed = 0,
+    output: options.ModelOutput = None,
+    as_json: options.Json = False,
+    missing: options.Missing = None,
+    encoding: options.TableEncoding = "utf-8",
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+    multiline_cells: options.MultilineCells = False,
+) -> None:
+    """Learn a graph and its parameters from a table.
+
+    \b
+    Example: jbn learn patients.csv --ignore id --tier Age,Sex --tier Diagnosis --output patients.bif
+    """
+    settings = {"score": score, "edge_prior": edge_prior, "alpha": alpha}
+    settings = {name: value for name, value in settings.items() if value is not None}
+    if any((name == "alpha") != (method == "pc") for name in settings):
+        raise BadParameter("--alpha is for --method pc, and --score and --edge-prior are for the other methods.")
+    if bins == 1:
+        raise BadParameter("--bins takes 2 or more, or 0 to keep measurements continuous.")
+    from jbn._cli.commands.fit import prior_of
+    from jbn._cli.commands.learn import Search, write_learned
+    from jbn._cli.whole_table import Roles
+
+    write_learned(
+        cases,
+        Dialect(missing, encoding, delimiter, decimal, sheet, multiline_cells),
+        Destination(output, as_json),
+        Roles(ignore or (), continuous or (), discrete or (), weights, interventions),
+        Search(method, {**settings, "max_parents": max_parents}, require or (), forbid or (), tier or ()),
+        bins=bins,
+        prior=prior_of(None, bdeu, normal_prior),
+        em=em,
+        seed=seed,
+    )
+
+
+def convert(
+    network: options.NetworkFile,
+    file: Annotated[Path | None, Argument(metavar="FILE", help="The same as --output.")] = None,
+    steps: Annotated[int | None, Option(metavar="N", min=1, help="Unroll a dynamic network to N steps.")] = None,
+    portable: Annotated[bool, Option("--portable", help="Keep to what pgmpy and pyAgrum read.")] = False,
+    no_forgetting: Annotated[
+        bool, Option("--no-forgetting", help="Decisions remember, though the file lacks the arcs for that.")
+    ] = False,
+    first_parent_fastest: Annotated[
+        bool | None,
+        Option(
+            "--first-parent-fastest/--last-parent-fastest", help="The order of a table, where aGrUM wrote the file."
+        ),
+    ] = None,
+    output: options.ModelOutput = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a model in another format.
+
+    The suffix names the format. What that cannot hold is refused.
+
+    \b
+    Example: jbn convert alarm.xdsl --output alarm.bif
+    """
+    if file and output:
+        raise BadParameter("Name the file to write once: after NETWORK, or with --output.")
+    from jbn._cli.commands.convert import write_converted
+
+    to = Destination(file or output, as_json)
+    write_converted(
+        network, steps, portable, to, no_forgetting=no_forgetting, first_parent_fastest=first_parent_fastest
+    )
+
+
+def plot(
+    network: options.NetworkFile,
+    given: options.Given = None,
+    target: options.Targets = None,
+    posteriors: Annotated[bool, Option("--posteriors", help="Draw bars, as --given and --target also do.")] = False,
+    reference: Annotated[Path | None, Option(metavar="FILE", help="A model to compare the graph with.")] = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="A .svg, .png or .dot file. [default: SVG on standard output]"),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Draw the graph, or the posteriors on it.
+
+    \b
+    Example: jbn plot alarm.bif --given BP=LOW --output alarm.svg
+    """
+    bars = bool(posteriors or given or target)
+    if bars and reference:
+        raise BadParameter("--reference compares graphs, and takes no --posteriors, --given or --target.")
+    from jbn._cli.commands.plot import write_picture
+
+    write_picture(network, bars, given or (), target or (), reference, Destination(output, as_json))
+
+
+ALL = info, query, infer, sample, fit, learn, convert, plot

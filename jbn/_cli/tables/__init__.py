@@ -1,0 +1,1 @@
+"""Reading and writing table files, as streams of text cells."""

@@ -1,0 +1,83 @@
+"""Columns of numbers, with decimal points or decimal commas. A cell that could be read in two ways is refused."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jbn._arrays import Host
+from jbn._cli.tables.table_file import Rows, TableFile, flags_of
+from jbn._errors import EvidenceError
+
+_FIRST_ROWS = 10_000
+"""These show which decimal mark a column has."""
+_NO_NUMBER = "Write a plain number or, if it marks an unobserved cell, pass it to --missing."
+_OTHER = {".": ",", ",": "."}
+_GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+"""Between thousands, these cannot be mistaken."""
+
+
+class NumberCells:
+    """Some columns of a table. One whose own cells do not show its decimal mark has that of the others."""
+
+    def __init__(self, table: TableFile, columns: Iterable[int]) -> None:
+        self._table = table
+        shown: dict[int, set[str]] = {column: set() for column in columns}
+        if shown and not table.dialect.decimal and (rows := next(table.batches(_FIRST_ROWS), None)):
+            for column, marks in shown.items():
+                fits = {mark: _fits(_texts(rows, column), mark) for mark in _OTHER}
+                marks.update(mark for mark, other in _OTHER.items() if (fits[mark] & ~fits[other]).any())
+        common = set[str]().union(*shown.values())
+        self._marks = {
+            column: table.dialect.decimal or ("," if (marks or common) == {","} else ".")
+            for column, marks in shown.items()
+        }
+
+    def read(self, rows: Rows, column: int, *, or_labels: bool = False) -> Host:
+        """float64, with NaN for an unobserved cell, and with `or_labels` for one that is no number."""
+        texts, mark = _texts(rows, column), self._marks[column]
+        present = ~flags_of(pc.is_in(texts, pa.array(self._table.marks, pa.string())))
+        fits, other = _fits(texts, mark) & present, _OTHER[mark]
+        if (foreign := flags_of(pc.match_substring(texts, other)) & present).any():
+            foreign &= _fits(texts, other)
+            if not self._table.is_text:
+                self._refuse(rows, column, foreign, "Store the cells of this column as numbers, not as text.")
+            elif self._table.dialect.decimal:
+                self._refuse(rows, column, foreign & ~fits, f"That does not fit --decimal '{mark}'.")
+            else:
+                self._refuse(
+                    rows, column, foreign & ~fits, "Write every number with one mark, and pass it to --decimal."
+                )
+                advice = f"Pass --decimal '{mark}' if it does, or --decimal '{other}' if not."
+                self._refuse(rows, column, foreign, f"That '{other}' may separate thousands. {advice}")
+        if not or_labels:
+            self._refuse(rows, column, present & ~fits, _NO_NUMBER)
+        plain = pc.replace_substring_regex(pc.if_else(fits, texts, "nan"), f"[{other}{_GAPS}]|^\\+", "")
+        numbers: Host = pc.replace_substring(plain, ",", ".").cast(pa.float64()).to_numpy()
+        self._refuse(rows, column, np.isinf(numbers), "That is beyond the range of float64.")
+        return numbers
+
+    def _refuse(self, rows: Rows, column: int, wrong: Host, advice: str) -> None:
+        if wrong.any():
+            name, cell = self._table.header[column].strip(), rows.cells.column(column)[int(wrong.argmax())].as_py()
+            raise EvidenceError(f"{name!r} holds numbers, but has {cell!r} in {rows.first(wrong)}. {advice}")
+
+
+def holds_measurements(table: TableFile, batches: Iterable[Rows], column: int) -> bool:
+    """Whether most of a column's different labels are numbers, and some have fractions."""
+    texts = pa.chunked_array([_texts(rows, column) for rows in batches], pa.string()).unique()
+    texts = texts.filter(pc.invert(pc.is_in(texts, pa.array(table.marks, pa.string()))))
+    numbers = _fits(texts, ".") | _fits(texts, ",")
+    fractions = flags_of(pc.match_substring_regex(texts, r"[.,]\d*[1-9]|[1-9][.,]?0*[eE]-0*[1-9]"))
+    return bool(2 * numbers.sum() > len(texts) and (numbers & fractions).any())
+
+
+def _texts(rows: Rows, column: int) -> pa.Array:
+    return pc.replace_substring(pc.utf8_trim_whitespace(rows.cells.column(column).fill_null("")), "\N{MINUS SIGN}", "-")
+
+
+def _fits(texts: pa.Array, mark: str) -> Host:
+    """Which texts are numbers with this decimal mark."""
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{_OTHER[mark]}{_GAPS}]\d{{3}})+)"
+    return flags_of(pc.match_substring_regex(texts, rf"^[-+]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"))

@@ -1,0 +1,230 @@
+"""One concrete case: slice the tables at the evidence, prune, and contract in NumPy. Nothing is compiled."""
+
+import itertools
+import math
+from itertools import filterfalse, repeat
+from typing import NamedTuple
+
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._budget import Shortfall
+from jbn._engine import NumpyExecutor, Result, Term, fold, product
+from jbn._engine.plan import ContractionPlan, Order, Scope, plan_contraction, search_order, size_of
+from jbn._exact.factors import prune
+from jbn._exact.question import Need, Question
+from jbn._exact.routes.route import Outline
+from jbn._model.data import Cases
+from jbn._model.layout import Expansion, Structure
+from jbn._runtime import cached
+
+_WHOLE_AXES = repeat(slice(None))
+
+_OPERATIONS_PER_LEAF = 5_000
+"""A plan this cheap takes less time to run than a better one would take to find."""
+
+_MAX_BYTES_PER_OPERATION = 1_000
+
+_MAX_ORDERED = 3_000
+"""A larger network of compact CPDs is ordered only once the evidence has been absorbed."""
+
+_LOG_RANGE = 300
+_MAX_PIECES = 200
+
+
+class Case(NamedTuple):
+    codes: dict[int, int]
+    weights: dict[int, Host]
+    logs: dict[Scope, Host]
+
+
+def as_case(data: Cases, question: Question) -> Case:
+    codes = np.asarray(data.codes).ravel().tolist()
+    weights = {v: np.asarray(w, np.float64).ravel() for v, w in data.likelihoods.items()}
+    logs = {scope: np.asarray(x, np.float64).ravel() for scope, x in data.log_potentials.items()}
+    # A likelihood that allows one state prunes and absorbs as a label does.
+    allowed = {v: w > (-np.inf if v in data.in_log_space else 0) for v, w in weights.items()}
+    settled = {v: int(x.argmax()) for v, x in allowed.items() if x.sum() == 1 and question.need is not Need.NOTHING}
+    for v in data.in_log_space:
+        logs[v,] = logs.get((v,), 0) + weights.pop(v)
+    return Case(settled | {v: codes[v] for v in data.maybe_observed if codes[v] >= 0}, weights, logs)
+
+
+def is_moderate(logs: Host) -> bool:
+    """Whether log-likelihoods that are at most 0 can be written as a product of a few ordinary factors."""
+    return _pieces(logs) <= _MAX_PIECES
+
+
+def _pieces(logs: Host) -> float:
+    return float(np.min(logs, initial=0, where=np.isfinite(logs)) // -_LOG_RANGE + 1)
+
+
+class SingleCase:
+    """The route of one concrete case. Making it prunes the tables, slices them at the evidence and plans the rest."""
+
+    def __init__(self, model: Expansion, case: Case, question: Question) -> None:
+        self._model, self._question = model, question
+        sizes = model.structure.domain.sizes
+        codes = self._codes = _one_state_codes(model.structure) | case.codes
+        if model.chains:
+            codes |= absorbed(model, case.codes)
+        factors, self._constants = _factors(model, case, codes, question)
+        self._probes = [tuple([v for v in scope if v not in codes]) for scope in question.targets]
+        self._unfolded = factors
+        self._joint: Host | None = None
+        self._plan: ContractionPlan | None = None
+        if not all(self._constants):
+            return
+        if question.order is None and _has_whole_order(model):
+            asked = set(question.variables)
+            summed = set[int]().union(*[factor[0] for factor in factors]) - asked
+            factors = fold(factors, sorted(summed, key=whole_order(model.structure).ranks.__getitem__), asked, sizes)
+            if len(self._probes) == 1 and (joint := product(factors, self._probes[0])) is not None and joint.any():
+                self._joint = joint
+                return
+        # The derivative of the log total in a factor of ones is the posterior over that factor's scope.
+        scopes = ((), *self._probes, *(factor[0] for factor in factors))
+        maximized = tuple([v for v in question.maximized if v not in codes])
+        self._factors = factors
+        self._plan, self._executor = _planned(model.structure, _has_whole_order(model), scopes, maximized, question)
+
+    @property
+    def shortfall(self) -> Shortfall | None:
+        return self._plan.shortfall if self._plan else None
+
+    def outline(self) -> Outline:
+        """Folding eliminates its variables before the plan starts."""
+        scopes, structure = [*self._probes, *(factor[0] for factor in self._unfolded)], self._model.structure
+        planned = self._plan.elimination_order if self._plan else [*dict.fromkeys(itertools.chain(*self._probes))]
+        folded = set(itertools.chain(*scopes)).difference(planned)
+        first = sorted(folded, key=lambda v: whole_order(structure).ranks[v] if _has_whole_order(self._model) else v)
+        return Outline(scopes, [*first, *planned], self._plan)
+
+    def run(self) -> tuple[Host, Host]:
+        """The log-probability covers only what `question.need` asks for."""
+        log_evidence, result = self._contract()
+        if log_evidence == -math.inf:
+            result[:] = self._question.no_answer
+        dtype = self._model.dtype
+        return np.array([log_evidence], dtype), result.astype(np.int32 if self._question.maximized else dtype)[None]
+
+    def _contract(self) -> tuple[float, Host]:
+        question, codes, sizes = self._question, self._codes, self._model.structure.domain.sizes
+        if self._joint is not None:
+            total = float(self._joint.sum())
+            log_total, gradients, assignment = Result(math.log(total), [self._joint / total], {})
+        elif self._plan and self._executor:
+            ones = [np.ones([sizes[v] for v in scope]) for scope in ((), *self._probes)]
+            leaves, sliced = ones + [factor[1] for factor in self._factors], self._plan.sliced
+            log_total, gradients, assignment = (
+                self._executor.run_given(sizes, leaves, {}, sliced) if sliced else self._executor.run(sizes, leaves)
+            )
+        else:
+            length = len(question.maximized) + sum(size_of(scope, sizes) for scope in question.targets)
+            return -math.inf, np.zeros(length)
+        log_total += math.fsum(map(math.log, self._constants))
+        if question.maximized:
+            return log_total, np.array([(assignment.get(v, codes.get(v, -1))) for v in question.maximized])
+        if self._joint is not None and self._probes[0] == question.targets[0]:
+            return log_total, gradients[0].ravel()
+        posteriors = [np.zeros([sizes[v] for v in scope]) for scope in question.targets]
+        for scope, posterior, gradient in zip(question.targets, posteriors, gradients, strict=False):
+            posterior[(*map(codes.get, scope, _WHOLE_AXES),)] = gradient
+        return log_total, np.concatenate(posteriors or [np.empty(0)], axis=None)
+
+
+def absorbed(model: Expansion, codes: dict[int, int]) -> dict[int, int]:
+    """The auxiliary variables that the evidence leaves one state. So a negative finding links none of its causes."""
+    found = {}
+    for child in codes.keys() & model.chain_of.keys():
+        state = codes[child]
+        for v, before in itertools.pairwise(reversed(model.chain_of[child])):
+            ways = model.tables[v][1][..., state]
+            if len(possible := np.flatnonzero(ways.reshape(len(ways), -1).any(1))) != 1:
+                break
+            found[before] = state = int(possible[0])
+    return found
+
+
+def _factors(model: Expansion, case: Case, codes: dict[int, int], question: Question) -> tuple[list[Term], list[float]]:
+    """The relevant tables and weights, sliced at `codes`. Those with nothing left unobserved are constants."""
+    tables, need = model.tables, question.need
+    untouched, is_coded = codes.keys().isdisjoint, codes.__contains__
+
+    def sliced(factor: Term) -> Term:
+        scope, table, floor = factor
+        if untouched(scope):
+            return factor
+        return (*filterfalse(is_coded, scope),), table[(*map(codes.get, scope, _WHOLE_AXES),)], floor
+
+    def with_zeros_left(ancestors: set[int]) -> list[int]:
+        return [v for v in ancestors & model.with_zeros if not sliced(tables[v])[1].all()]
+
+    weighted = list(case.weights)
+    if need is Need.POSSIBILITY and not all(sliced(((v,), case.weights[v], 0.0))[1].any() for v in weighted):
+        return [], [0.0]
+    evidence = [*case.codes, *weighted, *model.pinned, *itertools.chain(*case.logs)]
+    relevant = prune(model.structure, need, filterfalse(is_coded, question.variables), evidence, codes, with_zeros_left)
+    if need is not Need.PROBABILITY:
+        weighted = [v for v in weighted if v in relevant and v not in codes]
+    factors = [sliced(tables[v]) for v in sorted(relevant)] + [sliced(((v,), case.weights[v], 0.0)) for v in weighted]
+    for scope, logs in case.logs.items():
+        piece, shape = np.exp(logs / (count := int(_pieces(logs)))), [model.structure.domain.sizes[v] for v in scope]
+        piece = piece.reshape(shape) if len(piece) > 1 else np.broadcast_to(piece, shape)
+        factors += [sliced((scope, piece, 0.0))] * count
+    return [factor for factor in factors if factor[0]], [float(table) for scope, table, _ in factors if not scope]
+
+
+def _has_whole_order(model: Expansion) -> bool:
+    return not model.chains or len(model.structure.families) <= _MAX_ORDERED
+
+
+@cached
+def _planned(
+    structure: Structure, has_whole_order: bool, leaves: tuple[Scope, ...], maximized: Scope, question: Question
+) -> tuple[ContractionPlan, NumpyExecutor | None]:
+    wanted = range(1, 1 + len(question.targets))
+    may_reuse = has_whole_order and question.order is None and not question.maximized
+    plan = (may_reuse and _in_whole_order(structure, leaves, wanted, question.budget)) or plan_contraction(
+        leaves,
+        structure.domain.sizes,
+        wanted,
+        maximized=maximized,
+        given_order=question.order,
+        runs=1,
+        budget=question.budget,
+        compiled=False,
+        may_slice=question.may_slice,
+    )
+    return plan, None if plan.shortfall else NumpyExecutor(plan.program, wanted, bool(maximized))
+
+
+def _in_whole_order(
+    structure: Structure, leaves: tuple[Scope, ...], wanted: range, budget: int
+) -> ContractionPlan | None:
+    """A plan with no search, if it is cheap: an order for the whole network is at least as good for any part of it."""
+    sizes, whole = structure.domain.sizes, whole_order(structure)
+    last = leaves[1] if len(wanted) == 1 else ()  # which leaves the downward pass nothing to do
+    order = sorted({v for scope in leaves for v in scope}.difference(last), key=whole.ranks.__getitem__)
+    bound = whole.cost * size_of(last, sizes)
+    plan = ContractionPlan(leaves, sizes, wanted, Order([*order, *last], bound), compiled=False)
+    cheap = min(_OPERATIONS_PER_LEAF * len(leaves), budget / _MAX_BYTES_PER_OPERATION)
+    adds_edges = len(wanted) > 1 and any(len(leaves[probe]) > 1 for probe in wanted)
+    return plan if (bound < cheap and not adds_edges) or plan.upward_operations < cheap else None
+
+
+class WholeOrder(NamedTuple):
+    cost: float
+    ranks: dict[int, int]
+
+
+@cached
+def whole_order(structure: Structure) -> WholeOrder:
+    """An elimination order for the whole network, with no evidence."""
+    order = search_order(structure.families, structure.domain.sizes, runs=0)
+    return WholeOrder(order.cost, {v: rank for rank, v in enumerate(order.variables)})
+
+
+@cached
+def _one_state_codes(structure: Structure) -> dict[int, int]:
+    return {v: 0 for v, size in enumerate(structure.domain.sizes) if size == 1}

@@ -1,0 +1,1 @@
+"""GeNIe's XDSL."""

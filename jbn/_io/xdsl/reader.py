@@ -1,0 +1,217 @@
+"""Reading GeNIe's XDSL."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import jbn.dynamic as dynamic
+from jbn._cpd import CPD, Deterministic, NoisyMax, Table
+from jbn._errors import FormatWarning, listing, warn
+from jbn._io.aliases import NOTE
+from jbn._io.conventions import Conventions
+from jbn._io.draft import Draft, Kind
+from jbn._io.equations import Equation
+from jbn._io.nodes import AnyNode, first_parent_slowest, with_states_reversed
+from jbn._io.scanner import at_line
+from jbn._io.xml_tree import Element, parse_xml
+from jbn._model import Node
+from jbn.decision import Decision, Utility
+
+REVERSED = "jbn_reversed"
+"""The property of a node whose states jbn wrote in reverse, since XDSL puts a noisy gate's absent state last."""
+
+_KINDS: dict[str, Kind] = {
+    "cpt": "chance",
+    "deterministic": "chance",
+    "noisymax": "chance",
+    "equation": "continuous",
+    "decision": "decision",
+    "utility": "utility",
+    "mau": "utility",
+}
+_PARTS = (
+    *("state", "parents", "probabilities", "resultingstates", "strengths", "parameters", "definition", "utilities"),
+    *("weights", "expression", "property", "discretization", "intervals", "pointvalues", "cost", "obscost"),
+)
+
+
+def parse_xdsl(content: bytes, source: str, conventions: Conventions) -> Any:
+    """aGrUM reads and writes tables with the first parent fastest, against the format.
+
+    So a network that was built in aGrUM is saved in that order, but one that it loaded from XDSL is saved with its
+    numbers where they were. Nothing in the file tells the two apart.
+    """
+    root, stated = parse_xml(content, source, "smile"), conventions.first_parent_fastest
+    apps = (genie.attributes.get("app", "") for part in root.all("extensions") for genie in part.all("genie"))
+    agrum = next((app for app in apps if "agrum" in app.lower()), None)
+    reader = _Reader(root, bool(agrum) if stated is None else stated)
+    model = reader.model()
+    if stated is None and reader.reordered:
+        warn(
+            f"{source} was saved by {agrum}, and does not show the order of the tables of {listing(reader.reordered)}. "
+            "They are read as pyAgrum reads them, with the first parent fastest. That is wrong if pyAgrum had loaded "
+            "the network from another tool's XDSL file: then read it with first_parent_fastest=False. If the network "
+            "was built in pyAgrum, or loaded from BIF, XMLBIF or NET, confirm it with first_parent_fastest=True.",
+            FormatWarning,
+        )
+    return model
+
+
+def _name(element: Element) -> str:
+    return element.attributes.get("id", "")
+
+
+def _parents(element: Element) -> list[str]:
+    listed = element.optional("parents", repr(_name(element)))
+    return listed.text.split() if listed else []
+
+
+def _properties(element: Element) -> dict[str, str]:
+    return {_name(child): "".join(child.pieces).strip() for child in element.all("property")}
+
+
+class _Reader:
+    def __init__(self, root: Element, first_parent_fastest: bool) -> None:
+        self.root, self.elements = root, root.one("nodes").children
+        self.draft = Draft(lambda message, line: at_line(root.source, line or 1, message))
+        self.first_parent_fastest = first_parent_fastest
+        self.reordered: list[str] = []
+        """The variables whose tables differ from those that the format's order would give."""
+
+    def model(self) -> Any:
+        for element in self.elements:
+            name = _name(element)
+            if element.tag not in _KINDS:
+                raise element.error(f"{name!r} is a <{element.tag}>, which jbn does not read. Change it to a table.")
+            element.only(repr(name), *_PARTS)
+            self.draft.declare(name, _KINDS[element.tag], [*map(_name, element.all("state"))], element.line)
+            if NOTE in (properties := _properties(element)):
+                self.draft.notes[name] = properties[NOTE]
+        nodes = self.weighted([self.node(element) for element in self.elements if element.tag != "mau"])
+        self.check_bounds()
+        if self.root.all("dynamic") or any("dynamic" in element.attributes for element in self.elements):
+            return self.dynamic_model(nodes)
+        chosen = {_name(element) for element in self.elements if REVERSED in _properties(element)}
+        sizes = {name: len(declaration.states) for name, declaration in self.draft.declared.items()}
+        return self.draft.build([with_states_reversed(node, chosen, sizes) for node in nodes])
+
+    def node(self, element: Element) -> AnyNode:
+        name, parents, draft = _name(element), _parents(element), self.draft
+        draft.define(name, parents, element.line)
+        if element.tag == "decision":
+            return Decision(name, draft.states(name), parents=parents)
+        if element.tag == "utility":
+            values = self.numbers(element, "utilities", draft.shape(name, parents, element.line))
+            return Utility(name, values, parents=parents)
+        return Node(name, self.cpd(element, parents), parents=parents, states=draft.states(name) or None)
+
+    def cpd(self, element: Element, parents: Sequence[str]) -> CPD:
+        name, draft = _name(element), self.draft
+        if element.tag == "noisymax":
+            return self.noisy_max(element, [len(draft.states(parent)) for parent in parents])
+        if element.tag == "equation":
+            draft.shape(name, parents, element.line, width=len(parents) + 2)
+            formula, family = element.one("definition", repr(name)), {p: draft.states(p) for p in parents}
+            return Equation(name, formula.text, family, formula.error).definition()
+        shape = draft.shape(name, [*parents, name], element.line)
+        if element.tag == "deterministic":
+            results, codes = (
+                element.one("resultingstates", repr(name)),
+                {s: i for i, s in enumerate(draft.states(name))},
+            )
+            labels = draft.words(name, results.text, math.prod(shape[:-1]), results.line)
+            if unknown := set(labels) - codes.keys():
+                raise results.error(f"{name!r} results in {min(unknown)[:40]!r}, which is not one of its states.")
+            return Deterministic(np.reshape([codes[label] for label in labels], shape[:-1]))
+        listed = self.numbers(element, "probabilities", shape)
+        table = first_parent_slowest(listed) if self.first_parent_fastest else listed
+        if not np.array_equal(table, listed):
+            self.reordered.append(name)
+        return Table(table)
+
+    def numbers(self, element: Element, tag: str, shape: Sequence[int]) -> Any:
+        part = element.one(tag, repr(_name(element)))
+        return self.draft.numbers(_name(element), part.text, shape, part.line)
+
+    def noisy_max(self, element: Element, sizes: Sequence[int]) -> CPD:
+        """Each parent has a row for each state, in the order of its strengths, whose last is the state that is off."""
+        name = _name(element)
+        self.draft.shape(name, [name], element.line, width=sum(sizes) + 1)
+        rows = self.numbers(element, "parameters", (sum(sizes) + 1, len(self.draft.states(name))))
+        strengths = self.numbers(element, "strengths", [sum(sizes)]) if sizes else np.zeros(0)
+        ends, effects, off = np.cumsum(sizes, dtype=int), [], []
+        for order, block in zip(np.split(strengths, ends)[:-1], np.split(rows, ends), strict=False):
+            if sorted(order) != list(range(len(order))):
+                raise element.error(f"the strengths of {name!r} must list each state of each parent once.")
+            if block[-1, :-1].any() or block[-1, -1] != 1:
+                raise element.error(f"in {name!r}, the last row of each parent must be 0 ... 0 1, since it means off.")
+            effects.append(block[np.argsort(order[:-1])])
+            off.append(int(order[-1]))
+        return NoisyMax(effects, rows[-1], off=off, descending=True)
+
+    def weighted(self, nodes: Sequence[AnyNode]) -> list[AnyNode]:
+        """In jbn utilities add up, so each takes on its weights in the sums (`mau`) that it is part of."""
+        weights: dict[str, float] = {}
+        before = {name for name, declaration in self.draft.declared.items() if declaration.kind == "utility"}
+        for element in reversed(self.elements):
+            name, parents = _name(element), _parents(element)
+            before.discard(name)
+            if element.tag != "mau":
+                continue
+            if element.all("expression") or not before.issuperset(parents):
+                raise element.error(f"{name!r} is not a weighted sum of the utilities that come before it.")
+            for parent, weight in zip(parents, self.numbers(element, "weights", [len(parents)]), strict=True):
+                weights[parent] = weights.get(parent, 0) + weight * weights.get(name, 1)
+        return [
+            replace(node, values=node.values * weights.get(node.name, 1)) if isinstance(node, Utility) else node
+            for node in nodes
+        ]
+
+    def check_bounds(self) -> None:
+        if self.root.attributes.get("rejectoutliers") == "true":
+            for element in self.elements:
+                if any(part.attributes.keys() & {"lower", "upper"} for part in element.all("definition")):
+                    raise element.error(f"{_name(element)!r} is cut off at bounds (rejectoutliers), and jbn's are not.")
+
+    def dynamic_model(self, nodes: Sequence[AnyNode]) -> Any:
+        """A node outside the plate is the same at every step, so it copies its own previous state."""
+        plate = {_name(element) for element in self.elements if "dynamic" in element.attributes}
+        for element in self.elements:
+            name, role = _name(element), element.attributes.get("dynamic", "plate")
+            if role != "plate" or _KINDS[element.tag] != "chance" or REVERSED in _properties(element):
+                raise element.error(
+                    f"{name!r} is a {role if role != 'plate' else element.tag!r} node. In a dynamic network jbn reads "
+                    "only discrete chance nodes, on the plate or outside time."
+                )
+            if name not in plate and not plate.isdisjoint(_parents(element)):
+                raise element.error(f"{name!r} is outside the plate, so it cannot have a parent on it.")
+        lines: dict[str, int] = {}
+        first = {node.name: node for node in nodes if isinstance(node, Node)}
+        later = {
+            v: replace(node, cpd=Deterministic("max"), parents=[dynamic.Previous(v)])
+            for v, node in first.items()
+            if v not in plate
+        }
+        for element in (child for part in self.root.all("dynamic") for child in part.children):
+            name, order = _name(element), element.attributes.get("order")
+            if order != "1":
+                raise element.error(f"{name!r} looks back {order} steps, and a dynamic network in jbn looks back one.")
+            if name not in plate or name in later or _KINDS.get(element.tag) != "chance":
+                raise element.error(f"{name!r} must be a chance node on the plate, with one entry under <dynamic>.")
+            parents = [*first[name].parents, *map(dynamic.Previous, _parents(element))]
+            self.draft.check_family(name, parents, element.line)
+            later[name] = replace(first[name], cpd=self.cpd(element, parents), parents=parents)
+            lines[name] = element.line
+        # Sorting by name's place is stable, so each variable's two nodes stay side by side.
+        steps = [*first.values(), *(first | later).values()]
+
+        def make(both: Sequence[Any]) -> Any:
+            return dynamic.network(both[::2], both[1::2])
+
+        def row_line(name: str, row: tuple[str, ...]) -> int | None:
+            return lines.get(name) if len(row) > len(first[name].parents) else None
+
+        return self.draft.build(steps, make, row_line)

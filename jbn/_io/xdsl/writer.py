@@ -1,0 +1,142 @@
+"""Writing GeNIe's XDSL."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import networkx as nx
+import numpy as np
+
+from jbn._cpd import Deterministic, LinearGaussian, NoisyMax, Table, Uniform
+from jbn._errors import listing
+from jbn._io.aliases import NOTE, Spelling, aliased
+from jbn._io.equations import weighted_terms
+from jbn._io.nodes import (
+    AnyNode,
+    BeyondFormatError,
+    digraph_of,
+    nodes_of,
+    numbers_of,
+    positions_of,
+    rows_text,
+    states_of,
+    with_states_reversed,
+)
+from jbn._io.xdsl.reader import REVERSED
+from jbn._model import Node
+from jbn.decision import Decision, Utility
+from jbn.dynamic import DynamicNetwork, Previous
+
+_TAGS = {
+    Table: "cpt",
+    Deterministic: "deterministic",
+    NoisyMax: "noisymax",
+    LinearGaussian: "equation",
+    Uniform: "equation",
+}
+
+
+def format_xdsl(model: object, portable: bool = False) -> Iterator[str]:
+    """After `aliased` every name is an identifier, so none needs escaping."""
+    if isinstance(model, DynamicNetwork):
+        first, later, on_plate = _slices(model)
+    else:
+        kinds = [Decision, LinearGaussian, Uniform, *([] if portable else [Deterministic, NoisyMax])]
+        first, later, on_plate = nodes_of(model, "XDSL", kinds), [], set()
+    renamed, notes = aliased([*first, *later], Spelling())
+    plate = {new.name for old, new in zip(first, renamed, strict=False) if old.name in on_plate}
+    nodes, later = _parents_first(renamed[: len(first)]), renamed[len(first) :]
+    sizes = {node.name: len(states_of(node)) for node in nodes}
+    rising = {n.name for n in nodes if isinstance(n, Node) and isinstance(n.cpd, NoisyMax) and not n.cpd.descending}
+    yield '<?xml version="1.0" encoding="UTF-8"?>\n<smile version="1.0" id="unknown" numsamples="10000">\n  <nodes>\n'
+    for node in nodes:
+        properties = {NOTE: notes.get(node.name), REVERSED: "true" if node.name in rising else None}
+        yield from _element(with_states_reversed(node, rising, sizes), sizes, node.name in plate, properties)
+    yield "  </nodes>\n"
+    if isinstance(model, DynamicNetwork):
+        yield '  <dynamic numslices="10">\n'
+        for node in later:
+            earlier = [parent.variable for parent in node.parents if isinstance(parent, Previous)]
+            yield f'    <cpt id="{node.name}" order="1">\n{_part("parents", earlier)}'
+            yield f"{_part('probabilities', rows_text(numbers_of(node)))}    </cpt>\n"
+        yield "  </dynamic>\n"
+    yield '  <extensions>\n    <genie version="1.0" app="jbn" name="unknown">\n'
+    for name, (x, y) in positions_of(nodes).items():
+        yield f'      <node id="{name}">\n        <name>{name}</name>\n        <interior color="e5f6f7" />\n'
+        yield '        <outline color="000080" />\n        <font color="000000" name="Arial" size="8" />\n'
+        yield f"        <position>{x} {y} {x + 110} {y + 50}</position>\n      </node>\n"
+    yield "    </genie>\n  </extensions>\n</smile>\n"
+
+
+def _parents_first(nodes: Sequence[AnyNode]) -> list[AnyNode]:
+    places = {node.name: i for i, node in enumerate(nodes)}
+    return [nodes[places[name]] for name in nx.lexicographical_topological_sort(digraph_of(nodes), places.get)]
+
+
+def _part(tag: str, words: Collection[str] | Iterator[str]) -> str:
+    text = " ".join(words)
+    return f"      <{tag}>{text}</{tag}>\n" if text else ""
+
+
+def _element(
+    node: AnyNode, sizes: Mapping[str, int], on_plate: bool, properties: Mapping[str, str | None]
+) -> Iterator[str]:
+    tag = _TAGS[type(node.cpd)] if isinstance(node, Node) else type(node).__name__.lower()
+    yield f'    <{tag} id="{node.name}"' + ' dynamic="plate"' * on_plate + ">\n"
+    yield from (f'      <state id="{state}" />\n' for state in states_of(node))
+    yield _part("parents", node.parents)
+    cpd = node.cpd if isinstance(node, Node) else None
+    if isinstance(node, Utility) or isinstance(cpd, Table):
+        yield _part("probabilities" if cpd else "utilities", rows_text(numbers_of(node)))
+    elif isinstance(cpd, Deterministic):
+        yield _part("resultingstates", np.take(states_of(node), np.ravel(cpd.function)).tolist())  # type: ignore[arg-type]
+    elif isinstance(cpd, NoisyMax):
+        off = zip(node.parents, cpd.off or [0] * len(node.parents), strict=True)
+        yield _part("strengths", (str(s) for p, at in off for s in sorted(range(sizes[p]), key=at.__eq__)))
+        absent = np.eye(len(cpd.leak), dtype=cpd.leak.dtype)[-1]
+        yield _part(
+            "parameters", rows_text(np.vstack([*(x for rows in cpd.effects for x in (rows, absent)), cpd.leak]))
+        )
+    elif isinstance(cpd, LinearGaussian | Uniform):
+        yield _part("definition", [f"{node.name}={_formula(cpd, node.parents, sizes)}"])
+    yield from (f'      <property id="{key}">{value}</property>\n' for key, value in properties.items() if value)
+    yield f"    </{tag}>\n"
+
+
+def _formula(
+    cpd: LinearGaussian | Uniform, parents: Sequence[str], sizes: Mapping[str, int], at: tuple[int, ...] = ()
+) -> str:
+    """The formula where the first discrete parents have the states `at`."""
+    if left := [parent for parent in parents if sizes[parent]][len(at) :]:
+        options = (_formula(cpd, parents, sizes, (*at, state)) for state in range(sizes[left[0]]))
+        return f"Choose({left[0]},{','.join(options)})"
+    if isinstance(cpd, Uniform):
+        return f"Uniform({cpd.low[at]!s},{cpd.high[at]!s})"
+    noise = f"Normal({cpd.bias[at]!s},{cpd.scale[at]!s})" if cpd.scale[at] else str(cpd.bias[at])
+    return noise + "".join(weighted_terms(cpd.weights[at], [p for p in parents if not sizes[p]])).replace(" ", "")
+
+
+def _slices(dbn: DynamicNetwork) -> tuple[list[AnyNode], list[AnyNode], set[str]]:
+    """The first step, the later tables of the nodes that look back, and the variables that change over time."""
+    first, after = (nodes_of(net, "A dynamic XDSL file") for net in (dbn.initial, dbn.transition))
+    looked_at = {
+        p.variable for v in dbn.variables for p in dbn.parents(v) if isinstance(p, Previous) and p.variable != v
+    }
+    tables = {node.name: numbers_of(node) for node in after}
+    later, plate = list[AnyNode](), set[str]()
+    for node in _parents_first(first):
+        name, parents, table = node.name, dbn.parents(node.name), tables[node.name]
+        is_copy = parents == (Previous(name),) and np.array_equal(table, np.eye(len(table)))
+        if is_copy and name not in looked_at and plate.isdisjoint(node.parents):
+            continue
+        plate.add(name)
+        earlier = [parent for parent in parents if isinstance(parent, Previous)]
+        if set(parents) != {*node.parents, *earlier}:
+            raise BeyondFormatError(
+                f"In XDSL a node has the same parents within every step, and {name!r} has "
+                f"{listing(node.parents) or 'none'} in the first but {listing(parents) or 'none'} later."
+            )
+        table = table.transpose(*map(parents.index, (*node.parents, *earlier)), len(parents))
+        if earlier:
+            later.append(Node(name, Table(table), parents=[*node.parents, *earlier], states=states_of(node)))
+        elif not np.array_equal(table, numbers_of(node)):
+            raise BeyondFormatError(f"XDSL cannot give {name!r} a table of its own in the first step.")
+    return first, later, plate

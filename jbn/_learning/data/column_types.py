@@ -1,0 +1,106 @@
+"""Columns of numbers whose type had to be guessed, and for which the guess is doubtful.
+
+A column with a fraction is continuous, and any other is discrete. So ages in years become unordered labels, and three
+doses become a normal variable. The finding is plain data, which Python and the command each word with their own remedy.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._model.data import labels_of
+from jbn._model.variables import as_number, is_missing, spellings
+
+MANY_VALUES = 12
+"""Whole numbers with more distinct values than the months of a year may well be measurements."""
+FEW_VALUES = 10
+"""Fractional numbers with no more distinct values than this may well be labels, if they repeat."""
+
+_REPEATS = 3
+_SAMPLED_ROWS = 512
+
+
+def may_be_measurement(num_values: int) -> bool:
+    """Whether a column of so many distinct whole numbers is ambiguous."""
+    return num_values > MANY_VALUES
+
+
+def may_be_labels(num_values: int, num_rows: float) -> bool:
+    """Whether a column of so many distinct numbers, some of them fractional, is ambiguous."""
+    return 2 <= num_values <= FEW_VALUES and num_rows >= _REPEATS * num_values
+
+
+@dataclass(frozen=True)
+class AmbiguousColumns:
+    """It is false if there are none."""
+
+    taken_as_labels: Mapping[str, int]
+    """The columns of many whole numbers, with the number of distinct values in each."""
+    taken_as_measurements: Mapping[str, tuple[str, ...]]
+    """The columns of a few fractional numbers, with those numbers as states, in rising order."""
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.taken_as_labels, *self.taken_as_measurements]
+
+    def __bool__(self) -> bool:
+        return bool(self.names)
+
+    def describe(self) -> str:
+        """What was guessed, in whole sentences and without a remedy."""
+        guesses = {
+            "Whole numbers of many values are taken as unordered labels": self.taken_as_labels,
+            "Fractional numbers of few values are taken as continuous measurements": {
+                name: len(states) for name, states in self.taken_as_measurements.items()
+            },
+        }
+        return " ".join(
+            f"{guess} in {', '.join(f'{name!r} ({count:,} values)' for name, count in counts.items())}."
+            for guess, counts in guesses.items()
+            if counts
+        )
+
+    def message(self, for_measurements: str | None = None) -> str:
+        """With the remedies in Python. A learner that takes no continuous column has its own `for_measurements`."""
+        listed = dict.fromkeys(self.taken_as_labels, "...")
+        listed |= {name: f"[{', '.join(states)}]" for name, states in self.taken_as_measurements.items()}
+        as_labels = ", ".join(f"{name!r}: {states}" for name, states in listed.items())
+        as_measurements = for_measurements or f"pass states={dict.fromkeys(self.names)}"
+        dots = ", in which the three dots stand for the labels in the data" if self.taken_as_labels else ""
+        return f"{self.describe()} For measurements, {as_measurements}. For labels, pass states={{{as_labels}}}{dots}."
+
+
+def binning_advice(names: Iterable[str]) -> str:
+    return f"pass jbn.discretize(data, bins={dict.fromkeys(names, 5)}) as the data"
+
+
+class FewValues:
+    """The distinct values of a continuous column over any number of batches, for as long as they are few."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, float] | None = {}
+        self._rows = 0.0
+
+    def add(self, name: str, column: object, numbers: Host, weights: Host) -> None:
+        """`numbers` are the cells of `column` in float64. Only the column itself shows how a float32 is spelled."""
+        if self._values is None:
+            return
+        # A sample settles nearly every true measurement, so that a long column need not be sorted.
+        if len(np.unique(numbers[:: len(numbers) // _SAMPLED_ROWS + 1])) > FEW_VALUES + 1:
+            self._values = None
+            return
+        labels = labels_of(name, column)
+        present = [label for label in labels.used() if not is_missing(label)][: FEW_VALUES + 1]
+        self._values |= {spellings(label)[0]: as_number(label) or 0.0 for label in present}
+        seen = ~np.isnan(numbers)
+        self._rows += max(seen.sum(), weights[seen].sum())
+        if len(self._values) > FEW_VALUES:
+            self._values = None
+
+    def states(self) -> tuple[str, ...]:
+        """The values in rising order if they may be labels, and otherwise none."""
+        if self._values is None or not may_be_labels(len(self._values), self._rows):
+            return ()
+        return tuple(sorted(self._values, key=self._values.__getitem__))

@@ -1,0 +1,223 @@
+"""Data to learn from: one table or a stream of them, with a weight for each row."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import narwhals as nw
+import numpy as np
+
+from jbn._arrays import AnyArray, is_traced, namespace, real_array
+from jbn._errors import ArgumentError, Error, EvidenceError, listing
+from jbn._model.data import (
+    Cases,
+    Encoded,
+    Evidence,
+    FrameKind,
+    RowIndex,
+    aligned_columns,
+    aligned_with_cases,
+    cases_of,
+    encode,
+    frames,
+    index_of,
+    match_columns,
+)
+from jbn._model.variables import Domain, Matcher, spellings
+from jbn._progress import progress_bar
+
+Observations: TypeAlias = Any
+"""A mapping, a data frame or a `Data`; or an iterable of those; or a function that returns such an iterable."""
+
+Weights: TypeAlias = Any
+"""A number for each row, or the name of the column that holds them, or None."""
+
+
+class Batch(NamedTuple):
+    data: Cases
+    """Its codes are `[rows, variables]`."""
+    weights: AnyArray | None
+    first_row: int
+
+    def weights_or_ones(self) -> AnyArray:
+        return np.ones(len(self.data)) if self.weights is None else self.weights
+
+
+def is_stream(data: Observations) -> bool:
+    if isinstance(data, Encoded | Mapping) or frames.frame_kind(data):
+        return False
+    if isinstance(data, str | bytes | np.ndarray | jax.Array) or frames.is_series(data):
+        as_columns = "Name the columns in a mapping {variable: column}. For a network's positions, use net.from_codes."
+        advice = "Read a file into a frame first." if isinstance(data, str) else as_columns
+    elif isinstance(data, Iterable) or callable(data):
+        return True
+    else:
+        advice = ""
+    raise ArgumentError(
+        f"The data must be a mapping, a data frame, a Data, or a stream of those, not a {type(data).__name__}. "
+        f"{advice}".strip()
+    )
+
+
+def require_repeatable(data: Observations, function: str) -> None:
+    if is_stream(data) and isinstance(data, Iterator):
+        raise ArgumentError(
+            f"{function} reads the data more than once, and a {type(data).__name__} can be read only once. "
+            "Pass a function that starts the stream anew, such as lambda: pandas.read_csv(path, chunksize=100_000)."
+        )
+
+
+def named_columns(table: Evidence) -> list[tuple[Any, Any]]:
+    if isinstance(table, Mapping):
+        return list(table.items())
+    if not frames.frame_kind(table):
+        raise ArgumentError(f"A batch must be a mapping, a data frame or a Data, not a {type(table).__name__}.")
+    return list(frames.columns(table))
+
+
+def aligned_table(table: Evidence) -> tuple[Evidence, FrameKind]:
+    """The table, with the series of a mapping in one order of rows, and the index of those rows."""
+    if isinstance(table, Encoded):
+        return table, cases_of(table).frame_kind
+    table, index = aligned_columns(table) if isinstance(table, Mapping) else (table, index_of(table))
+    return table, index or "pandas"
+
+
+def select(table: Evidence, variables: Iterable[str], weights: Weights) -> Evidence:
+    """A frame may have columns to spare, but in a mapping they would be errors."""
+    if not isinstance(table, Mapping):
+        return table
+    wanted = Matcher((*variables, *[weights] * isinstance(weights, str)))
+    return {header: column for header, column in table.items() if wanted.matches(header)}
+
+
+def find_header(headers: list[Any], name: object, role: str) -> int:
+    """The place of the one header that `name` stands for."""
+    names = tuple(spellings(header)[0] for header in headers)
+    found = Matcher(names).matches(name)
+    if len(found) != 1 or names.count(names[found[0]]) > 1:
+        problem = "more than one column" if found else "no column"
+        raise EvidenceError(f"The data has {problem} {name!r} for {role}. Its columns are {listing(headers)}.")
+    return found[0]
+
+
+class Reading:
+    """One pass over data. Iterating gives each table without its weights, and `batch` then encodes it."""
+
+    def __init__(self, data: Observations, weights: Weights, progress: bool = False) -> None:
+        self._data, self._stream, self._progress = data, is_stream(data), progress
+        self._column = weights if isinstance(weights, str) else None
+        self._weights = None if weights is None or self._column is not None else _numbers(weights, "The weights")
+        self._series = weights if nw.dependencies.is_pandas_series(weights) else None
+        self._header: object = None
+        self._index: FrameKind = "pandas"
+        self._number = self._rows = 0
+
+    def __iter__(self) -> Iterator[Evidence]:
+        if not self._stream:
+            yield self._without_weights(self._data)
+            return
+        tables = self._data if isinstance(self._data, Iterable) else self._data()
+        with progress_bar(self._progress, transient=True) as bar:
+            task = bar.add_task("Rows", total=None)
+            for table in tables if is_stream(tables) else [tables]:
+                with self.locating():
+                    bare = self._without_weights(table)
+                yield bare
+                self._number += 1
+                bar.update(task, completed=self._rows)
+        if self._column is None and self._weights is not None and len(self._weights) != self._rows:
+            raise self._mismatch(f"{self._rows:,}")
+
+    def batch(self, domain: Domain, table: Evidence) -> Batch:
+        with self.locating():
+            data = encode(domain, self.without_namesake(domain, table))
+        first, rows, weights = self._rows, math.prod(data.shape), self._weights
+        self._rows += rows
+        if weights is not None:
+            if self._stream and self._column is None:
+                if len(weights) < self._rows:
+                    raise self._mismatch(f"at least {self._rows:,}")
+                weights = weights[first : self._rows]
+            elif weights.shape not in ((rows,), data.shape or (1,)):
+                raise self._mismatch(f"{rows:,}")
+            if self._series is not None:
+                with self.locating():
+                    weights = self._aligned_weights(self._series.iloc[first : self._rows])
+            weights = weights.ravel()
+            _check_weights(weights, first)
+        return Batch(data.flat(), weights, first)
+
+    def without_namesake(self, domain: Domain, table: Evidence) -> Evidence:
+        """Keep a column of weights such as "w" apart from a variable "W", which its header would also match."""
+        if self._column is None or not domain.headers.matches(self._header):
+            return table
+        if self._header not in domain:
+            if isinstance(table, Mapping):
+                return table
+            return {domain.by_position[v]: x for v, x in match_columns(domain, table, [self._header]).items()}
+        if self._header != self._column:
+            raise EvidenceError(
+                f"The data has no column {self._column!r} for the weights, and {self._header!r} is a variable."
+            )
+        return table
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Say which batch of a stream an error is about, since its row numbers start anew."""
+        try:
+            yield
+        except Error as error:
+            if self._stream:
+                error.add_note(f"This is in batch {self._number} of the stream, which starts at row {self._rows:,}.")
+            raise
+
+    def _aligned_weights(self, series: Any) -> AnyArray:
+        # The tables of a stream may each number their rows anew, and those numbers say nothing about the weights.
+        restarts = self._stream and isinstance(self._index, RowIndex) and self._index.is_default
+        if not (restarts and self._number):
+            series = aligned_with_cases(series, self._index, "the weights")
+        return _numbers(series, "The weights")
+
+    def _without_weights(self, table: Evidence) -> Evidence:
+        table, self._index = aligned_table(table)
+        if self._column is None and (isinstance(table, Encoded | Mapping) or frames.frame_kind(table)):
+            return table
+        if isinstance(table, Encoded):
+            raise ArgumentError(f"A Data has no column {self._column!r} of weights. Pass the weights as an array.")
+        headers, columns = map(list, zip(*named_columns(table) or [(None, None)], strict=True))
+        place = find_header(headers, self._column, "the weights")
+        self._header = headers[place]
+        self._weights = _numbers(columns[place], f"The weights in the column {self._column!r}")
+        return {h: c for h, c in table.items() if h != headers[place]} if isinstance(table, Mapping) else table
+
+    def _mismatch(self, rows: str) -> ArgumentError:
+        return ArgumentError(
+            f"The weights have shape {getattr(self._weights, 'shape', ())}, but the data has {rows} rows."
+        )
+
+
+def batches(domain: Domain, data: Observations, weights: Weights) -> Iterator[Batch]:
+    reading = Reading(data, weights)
+    return (reading.batch(domain, table) for table in reading)
+
+
+def _numbers(weights: object, what: str) -> AnyArray:
+    if (array := real_array(weights)) is None:
+        raise ArgumentError(f"{what} must be numbers, one for each row.")
+    return namespace(array).atleast_1d(array if is_traced(array) else array.astype(np.float64))
+
+
+def _check_weights(weights: AnyArray, first_row: int) -> None:
+    if not is_traced(weights) and (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
+        row = int(bad.argmax())
+        raise ArgumentError(
+            f"The weight of row {first_row + row} is {weights[row]:g}. Weights must be finite and not negative."
+        )
+
+
+def empty_data(rows: int) -> EvidenceError:
+    problem = "Every row has weight zero" if rows else "The data is empty: it has no rows"
+    return EvidenceError(f"{problem}, so there is nothing to learn from.")

@@ -1,0 +1,230 @@
+"""What is to be fitted: the structure of a network, or of a bare graph once the data has shown its states."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from types import EllipsisType, MappingProxyType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jbn._arguments import require_mapping
+from jbn._arrays import float_dtype, is_traced
+from jbn._cpd import Kind
+from jbn._errors import (
+    NEEDS_DIRECTION,
+    ArgumentError,
+    EvidenceError,
+    FitWarning,
+    IntractableError,
+    listing,
+    warn,
+    wrong_kind,
+)
+from jbn._graph import DAG, spelled
+from jbn._learning.data.column_types import AmbiguousColumns, FewValues, binning_advice
+from jbn._learning.data.reading import Batch, Reading, Weights
+from jbn._learning.data.states import StateFinder
+from jbn._model import MarkovNetwork, Network, dtype_of, parts_of
+from jbn._model.data import (
+    Encoded,
+    Evidence,
+    Likelihood,
+    cases_of,
+    has_fractions,
+    labels_of,
+    labels_of_each,
+    match_columns,
+    match_headers,
+)
+from jbn._model.layout import Structure, discrete_part, intern_regressions, intern_structure
+from jbn._model.variables import Domain, intern_domain, mixed_domain, state_names
+from jbn._runtime import processes
+
+MAX_CELLS = 2**26
+"""The most table entries that a fit lays out, in all."""
+
+States: TypeAlias = Mapping[str, Sequence[object] | EllipsisType | None]
+"""The states of some variables. None makes a variable continuous, and `...` discrete with the labels in the data."""
+
+
+class Layout:
+    """A model's `regressions`, and the `structure` of its discrete part.
+
+    Those of a bare graph grow as `read` meets new labels. The first table decides which variables are continuous.
+    """
+
+    _finders: Mapping[str, StateFinder] = MappingProxyType({})
+    _few_values: Mapping[str, FewValues] = MappingProxyType({})
+    """Of the variables that are continuous because their column has a fraction."""
+    _reported: frozenset[str] = frozenset()
+
+    def __init__(self, model: DAG | Network, states: States | None) -> None:
+        self._is_graph, self._is_first = isinstance(model, DAG), True
+        self.dtype: np.dtype[Any] = float_dtype()
+        if isinstance(model, Network):
+            if states is not None:
+                raise ArgumentError("A Network has its states. `states` is for a DAG, such as net.dag.")
+            net = parts_of(model)
+            self.structure, self.regressions, self.dtype = net.structure, net.regressions, dtype_of(model)
+            return
+        if isinstance(model, MarkovNetwork):
+            raise ArgumentError(NEEDS_DIRECTION)
+        if not isinstance(model, DAG):
+            raise wrong_kind("The model must be a Network or a jbn.DAG({child: parents})", model)
+        if not model.variables:
+            raise ArgumentError("The graph has no variables.")
+        require_mapping({} if states is None else states, "states", "{variable: states}")
+        names = intern_domain(model.variables, ((),) * len(model.variables))
+        states = {spelled(name): labels for name, labels in (states or {}).items()}
+        names.positions(states)
+        given = {name: None if x is None else state_names(name, x) for name, x in states.items() if x is not ...}
+        self._finders = {name: StateFinder(name, name in states) for name in model.variables if name not in given}
+        self._lay_out(model, {name: given.get(name, ()) for name in model.variables})
+
+    @property
+    def domain(self) -> Domain:
+        return self.regressions.domain
+
+    def read(self, reading: Reading, table: Evidence) -> Batch:
+        if not self._is_graph:
+            return reading.batch(self.domain, table)
+        with reading.locating():
+            table = self._learn_states(reading.without_namesake(self.domain, table))
+        batch = reading.batch(self.domain, table)
+        if isinstance(table, Mapping) and not is_traced(batch.data.values):
+            weights = np.ones(len(batch.data)) if is_traced(batch.weights) else batch.weights_or_ones()
+            for name in self._few_values.keys() & table.keys():
+                numbers = np.asarray(batch.data.values)[:, self.domain.column(name)]
+                self._few_values[name].add(name, table[name], numbers, weights)
+        return batch
+
+    def ambiguous_columns(self) -> AmbiguousColumns:
+        """Those that no warning has named yet."""
+        finders = {name: finder for name, finder in self._finders.items() if name not in self._reported}
+        return AmbiguousColumns(
+            {name: len(finder.states) for name, finder in finders.items() if finder.may_be_measurement},
+            {name: states for name, few in self._few_values.items() if name in finders and (states := few.states())},
+        )
+
+    def warn_of_ambiguous_columns(self, discrete: Collection[str] = (), how_to_bin: str | None = None) -> None:
+        """`discrete` has the variables that the learner cannot take as continuous, and so needs cut into bins."""
+        if ambiguous := self.ambiguous_columns():
+            self._reported |= set(ambiguous.names)
+            needs_bins = any(name in discrete for name in ambiguous.names)
+            warn(ambiguous.message((how_to_bin or binning_advice(ambiguous.names)) if needs_bins else None), FitWarning)
+
+    def parents_of_discrete(self) -> set[str]:
+        """The variables that would have a discrete child even if every ambiguous column were continuous."""
+        children = set(self.domain.variables) - set(self.ambiguous_columns().names)
+        return {parent for child in children for parent in self.regressions.dag.parents(child)}
+
+    def require_same_everywhere(self) -> None:
+        """Counts of several processes add up only if they are laid out alike."""
+        if not processes.are_several():
+            return
+        known, kinds = self.domain, [one.kind.name for one in self.regressions]
+        processes.require_same({"the variables": repr(known.names)})
+        processes.require_same(
+            {f"the states of {name!r}": repr(known.states_of(name)) for name in known.names},
+            "Each process sees only its own rows, so give them all the same Network, or list the states in `states`.",
+        )
+        graph = self.regressions.families, self.structure.offsets, kinds, self.dtype.name
+        processes.require_same({"the network": repr(graph)})
+
+    def stateless(self) -> list[str]:
+        known = self.structure.domain
+        return [name for name, size in zip(known.variables, known.sizes, strict=True) if not size]
+
+    def _lay_out(self, dag: DAG, states: dict[str, tuple[str, ...] | None]) -> None:
+        known = mixed_domain(states)
+        kinds = dict.fromkeys(range(len(known.variables), len(known.names)), Kind.GAUSSIAN)
+        for v, name in enumerate(known.variables if known.continuous else ()):
+            if any(states[parent] is None for parent in dag.parents(name)):
+                kinds[v] = Kind.SIGMOID if known.sizes[v] == 2 else Kind.SOFTMAX
+        self._states, self.regressions = states, intern_regressions(known, dag, tuple(sorted(kinds.items())))
+        self.structure = _checked(discrete_part(known, dag) if kinds else dag, known.states)
+        if self.regressions.length > MAX_CELLS:
+            worst = max(self.regressions, key=lambda one: one.span.stop - one.start)
+            raise IntractableError(
+                f"{self.regressions.name(worst)!r} would have a regression for each of {math.prod(worst.shape):,} "
+                f"configurations of its discrete parents, and the limit is {MAX_CELLS:,} coefficients in all."
+            )
+
+    def _learn_states(self, table: Evidence) -> Evidence:
+        """Returns the table, with the columns that have been taken apart left so for the encoder."""
+        known, states = self.domain, dict(self._states)
+        if isinstance(table, Encoded):
+            table = cases_of(table)
+            for name in (name for name in self._finders if name in table.domain and states[name] is not None):
+                self._finders[name].declare(table.states(name))
+                states[name] = None if self._is_first and not table.states(name) else self._finders[name].states
+            table = table.only(known)
+        else:
+            is_mapping = isinstance(table, Mapping)
+            found = match_headers(known, table.items(), strict=True) if is_mapping else match_columns(known, table)
+            table = {known.by_position[v]: column for v, column in found.items()}
+            self._find_states(table, states, is_mapping)
+        self._is_first = False
+        if states != self._states:
+            try:
+                self._lay_out(self.regressions.dag, states)
+            except IntractableError as error:
+                if ambiguous := self.ambiguous_columns():
+                    as_measurements = dict.fromkeys(ambiguous.taken_as_labels)
+                    error.add_note(f"{ambiguous.describe()} For measurements, pass states={as_measurements}.")
+                raise
+        return table
+
+    def _find_states(self, columns: dict[str, Any], states: dict[str, Any], is_mapping: bool) -> None:
+        unlisted = [name for name in columns if name in self._finders and states[name] is not None]
+        undecided = {name for name in unlisted if self._is_first and not self._finders[name].declared}
+        for name in unlisted:
+            if isinstance(columns[name], Likelihood | set | frozenset):
+                raise EvidenceError(f"Soft evidence does not show the states of {name!r}. List them in `states`.")
+            if name in undecided and has_fractions(columns[name]):
+                states[name] = None
+        named = [(name, columns[name]) for name in unlisted if states[name] is not None]
+        apart = itertools.starmap(labels_of, named) if is_mapping else labels_of_each(named)
+        for (name, _), labels in zip(named, apart, strict=True):
+            columns[name] = labels
+            if name in undecided and has_fractions(labels):
+                states[name] = None
+            else:
+                self._finders[name].add(labels)
+                states[name] = self._finders[name].states
+        if self._is_first:
+            self._few_values = {name: FewValues() for name in unlisted if states[name] is None}
+
+
+def _checked(dag: DAG, states: Sequence[tuple[str, ...]]) -> Structure:
+    found = intern_structure(intern_domain(dag.variables, tuple(states)), dag)
+    if found.offsets[-1] > MAX_CELLS or any(len(shape) > 64 for shape in found.shapes):
+        largest = max(range(len(states)), key=lambda v: (math.prod(found.shapes[v]), len(found.shapes[v])))
+        family, cells = found.families[largest], math.prod(found.shapes[largest])
+        widest = max(family, key=found.domain.sizes.__getitem__)
+        size = f"2^{math.log2(cells):.3g} = {cells:,}" if 0 < cells < 10**30 else "too many"
+        raise IntractableError(
+            f"The table of {dag.variables[largest]!r} would have {size} cells, and the limit for all tables together "
+            f"is {MAX_CELLS:,}. It has {len(family) - 1} parents, and {dag.variables[widest]!r} has "
+            f"{found.domain.sizes[widest]:,} states. Use fewer parents or fewer states."
+        )
+    return found
+
+
+def unobserved_columns(absent: Sequence[str], empty: Sequence[str], advice: str) -> EvidenceError:
+    if absent:
+        return EvidenceError(f"The data has no column for {listing(absent)}. {advice}")
+    return EvidenceError(f"Every cell is empty in the column of {listing(empty)}. {advice}")
+
+
+def read_columns(data: Evidence, names: Iterable[str], states: States | None, weights: Weights = None) -> Batch:
+    """Read some columns of one table with no model, finding their states."""
+    return read_with_layout(data, names, states, weights)[0]
+
+
+def read_with_layout(
+    data: Evidence, names: Iterable[str], states: States | None, weights: Weights = None
+) -> tuple[Batch, Layout]:
+    layout, reading = Layout(DAG(dict.fromkeys(names, ())), states), Reading(data, weights)
+    return layout.read(reading, next(iter(reading))), layout

@@ -1,0 +1,5 @@
+"""Expectation-maximisation."""
+
+from jbn._learning.em.expectation import Expected, Point, expected_scatter, expected_statistics
+from jbn._learning.em.fitting import RESTARTS, em_settings, fit_em
+from jbn._learning.em.loop import climb

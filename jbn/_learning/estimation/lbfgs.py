@@ -1,0 +1,121 @@
+"""Fitting one CPD that has no closed form, by L-BFGS."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, has_tracers, is_traced, nan_if
+from jbn._cpd import CPD, Form, Kind, log_table, state_log_probs
+from jbn._derivatives import refusing_derivative
+from jbn._learning.statistics.regressions import Choices
+from jbn._model.layout import Regression
+from jbn._runtime import cached_jit, to_device
+
+MAX_STEPS = 500
+_TOLERANCE = 1e-9
+"""For the largest derivative of the mean log-likelihood."""
+_NO_DERIVATIVE = (
+    "This fit has no derivative, since a CPD with no closed form is climbed until it settles. Differentiate "
+    "fit_gradient or gradient_step."
+)
+
+
+def fit_own_kind(cpd: CPD, amounts: AnyArray, max_steps: int = MAX_STEPS) -> CPD:
+    """Climb from `cpd` to the parameters that best explain a table of counts. The result is never worse."""
+    start = jax.tree.map(lambda x: np.asarray(x, np.float64) if not is_traced(x) else x, cpd)
+    found = _in_float64(_fit_own_kind, start, amounts, max_steps)
+    fitted: CPD = jax.tree.map(lambda new, old: to_device(new.astype(old.dtype)), found, cpd)
+    return fitted
+
+
+def fit_rows(form: Form, alpha: AnyArray, cases: AnyArray, weights: AnyArray) -> AnyArray:
+    """The rows that best explain weighted cases `[cases, family]`, with the sum of alpha * log(theta) as a prior."""
+    return _in_float64(partial(_fit_rows, form), alpha, *_padded(cases, weights))
+
+
+def fit_threshold(one: Regression, rows: AnyArray, choices: Choices, max_steps: int) -> AnyArray:
+    """Climb from `rows` to those that best explain some choices."""
+    start = rows.reshape(len(rows), one.predictors, -1)
+    return _in_float64(partial(_fit_threshold, one.kind), start, *_padded(*choices), max_steps).reshape(rows.shape)
+
+
+def _padded(*arrays: AnyArray) -> tuple[AnyArray, ...]:
+    """Add rows of zeros, so that similar sizes share their compiled code."""
+    if is_traced(*arrays):
+        return arrays
+    spare = 4 ** -(-len(arrays[0]).bit_length() // 2) - len(arrays[0])
+    return tuple(np.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1)) for x in arrays)
+
+
+def _in_float64(function: Callable[..., Any], *arguments: Any) -> Any:
+    if has_tracers(arguments):
+        return function(*refusing_derivative(_NO_DERIVATIVE, arguments))
+    with jax.core.eval_context(), jax.enable_x64(True):
+        return jax.tree.map(np.asarray, function(*arguments))
+
+
+@cached_jit
+def _fit_own_kind(cpd: CPD, amounts: jax.Array, max_steps: int) -> CPD:
+    def loss(params: Any) -> jax.Array:
+        logs = log_table(cpd.constrain(params), amounts.shape)
+        # What the kind rules out whatever its parameters is left out, as an impossible row is elsewhere.
+        return -(amounts * jnp.where(ruled_out | (amounts == 0), 0, logs)).sum() / jnp.maximum(amounts.sum(), 1e-30)
+
+    ruled_out = log_table(cpd, amounts.shape) == -np.inf
+    fitted = cpd.constrain(_minimize(loss, cpd.unconstrain(), max_steps))
+    # The climb never leaves its start if the counts are NaN.
+    marked: CPD = jax.tree.map(partial(nan_if, jnp.isnan(amounts).any()), fitted)
+    return marked
+
+
+@partial(cached_jit, static_argnums=0)
+def _fit_rows(form: Form, alpha: jax.Array, cases: jax.Array, weights: jax.Array) -> jax.Array:
+    def loss(logits: jax.Array) -> jax.Array:
+        log_rows = jax.nn.log_softmax(logits)
+        logs = jnp.take_along_axis(form.log_probs(log_rows, cases[:, :-1]), cases[:, -1:].astype(np.int32), 1)[:, 0]
+        return -((weights * logs).sum() + (alpha * log_rows).sum()) / (weights.sum() + alpha.sum())
+
+    return jax.nn.softmax(_minimize(loss, jnp.zeros(alpha.shape), MAX_STEPS))
+
+
+@partial(cached_jit, static_argnums=0)
+def _fit_threshold(
+    kind: Kind, start: jax.Array, inputs: jax.Array, cells: jax.Array, weights: jax.Array, max_steps: int
+) -> jax.Array:
+    """The climb is on standardised inputs, so that their units do not matter."""
+    shares, states = weights / jnp.maximum(weights.sum(), 1e-30), start.shape[1] if kind is Kind.SOFTMAX else 2
+    mean = (shares[:, None] * inputs).sum(0)
+    spread = jnp.sqrt((shares[:, None] * (inputs - mean) ** 2).sum(0))
+    spread = jnp.where(spread > 64 * jnp.finfo(spread.dtype).eps * abs(mean), spread, 1)
+    standard = jnp.where(shares[:, None] > 0, (inputs - mean) / spread, 0)[:, None]
+
+    def loss(params: Any) -> jax.Array:
+        slopes, bias = (x[cells // states] for x in params)
+        logs = state_log_probs(kind, ((slopes * standard).sum(-1) + bias).T)
+        return -(shares * jnp.take_along_axis(logs, cells[None] % states, 0)[0]).sum()
+
+    first = start[..., :-1] * spread, start[..., -1] + (start[..., :-1] * mean).sum(-1)
+    slopes, bias = _minimize(loss, first, max_steps)
+    return jnp.concatenate([slopes / spread, (bias - (slopes / spread * mean).sum(-1))[..., None]], -1)
+
+
+def _minimize(loss: Callable[[Any], jax.Array], start: Any, max_steps: int) -> Any:
+    import optax
+
+    optimizer = optax.lbfgs()
+
+    def step(carry: Any) -> Any:
+        params, state, count, _ = carry
+        value, gradient = jax.value_and_grad(loss)(params)
+        updates, state = optimizer.update(gradient, state, params, value=value, grad=gradient, value_fn=loss)
+        moved = optax.apply_updates(params, updates)
+        better = loss(moved) < value
+        steep = optax.tree.norm(gradient, ord="inf") > _TOLERANCE
+        return optax.tree.where(better, moved, params), state, count + 1, better & steep
+
+    first = start, optimizer.init(start), 0, True
+    return jax.lax.while_loop(lambda carry: carry[3] & (carry[2] < max_steps), step, first)[0]

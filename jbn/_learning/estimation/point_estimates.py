@@ -1,0 +1,113 @@
+"""Point estimates from complete rows."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jbn._arrays import AnyArray, Host, is_traced
+from jbn._cpd import CPD
+from jbn._errors import FitWarning, listing, warn
+from jbn._graph import DAG
+from jbn._learning.data.reading import Observations, Weights
+from jbn._learning.data.structure_from_data import Layout, States
+from jbn._learning.estimation.coefficients import estimated, warn_of_rounding
+from jbn._learning.estimation.lbfgs import fit_own_kind, fit_rows
+from jbn._learning.priors import dirichlet
+from jbn._learning.priors.for_model import Prior, check_prior, gaussian_priors, prior_counts
+from jbn._learning.statistics.counter import Counter
+from jbn._model import Network, parts_of, splice, with_regressions
+from jbn._model.data import Encoded, cases_of
+from jbn._model.layout import Structure
+from jbn._runtime import across_devices, in_float64, to_device
+
+
+@across_devices
+def fit(
+    model: DAG | Network,
+    data: Observations,
+    *,
+    prior: Prior | None = None,
+    weights: Weights = None,
+    states: States | None = None,
+    progress: bool = True,
+) -> Network:
+    """Estimate every CPD from complete rows: by maximum likelihood, or with a prior as the posterior mean.
+
+    Of a `Network` the graph, the states and the kinds of CPD are used. A `DAG` gets its states from `states`, and
+    otherwise from the data: in a categorical column's order, or else sorted. A column with a fractional number is
+    continuous, and so is one whose `states` are None. `data` may be a stream of batches. `weights` gives a number for
+    each row, or names the column that holds them.
+
+    >>> import jbn
+    >>> days = {"Rain": ["no", "no", "no", "yes"], "Wet": ["no", "no", "yes", "yes"]}
+    >>> net = fit(jbn.DAG({"Wet": ["Rain"]}), days, prior=jbn.Dirichlet(1.0))
+    >>> print(np.array(net.table("Wet")).round(2))
+    [[0.6  0.4 ]
+     [0.33 0.67]]
+    """
+    check_prior(prior)
+
+    def fitted(model: DAG | Network, data: Observations, prior: Prior | None, weights: Weights) -> Network:
+        counter = Counter(model, states).add(data, weights, progress).finish()
+        return estimate(counter, prior, parts_of(model).custom_cpds if isinstance(model, Network) else {})
+
+    if (
+        isinstance(data, Encoded)
+        and len((cases := cases_of(data)).maybe_measured) > 1
+        and (cases.is_traced or is_traced(weights))
+    ):
+        # A regression's residual sum of squares is a difference, which float32 loses where the signal is strong.
+        wide: Network = in_float64(fitted, (model, data, prior, weights), Layout(model, states).dtype)
+        return wide
+    return fitted(model, data, prior, weights)
+
+
+def estimate(
+    counter: Counter, prior: Prior | None, own_kinds: Mapping[int, CPD] | None = None, smoothing: float | None = None
+) -> Network:
+    layout = counter.layout.regressions
+    coefficients = estimated(layout, counter.statistics, gaussian_priors(layout, prior), smoothing)
+    warn_of_rounding(layout, counter.statistics, coefficients, counter.layout.dtype)
+    structure, own = counter.structure, dict(own_kinds or {})
+    alpha = prior_counts(structure, prior)
+    amounts, dtype = counter.counts + alpha, counter.layout.dtype
+
+    def part(flat: AnyArray, v: int) -> AnyArray:
+        return flat[structure.span(v)].reshape(structure.shapes[v])
+
+    if not is_traced(amounts):
+        _warn_of_unseen_rows(structure, amounts + ~free_entries(structure, own))
+    if counter.impossible:
+        warn(f"These rows contradict a Deterministic CPD: {listing(sorted(set(counter.impossible)))}.", FitWarning)
+    entries = dirichlet.shares(structure.rows, amounts)
+    if rows := {v: fit_rows(structure.forms[v], part(alpha, v), *cases) for v, cases in counter.cases.items()}:
+        # Unsound traced data has made the counts NaN.
+        entries = splice(structure, entries, rows, dtype) + 0 * amounts
+    own = {v: fit_own_kind(cpd, part(amounts, v)) for v, cpd in own.items()}
+    return with_regressions(network_of(structure, entries, dtype, own), coefficients.astype(dtype), layout)
+
+
+def network_of(
+    structure: Structure, entries: AnyArray, dtype: np.dtype[Any], own: dict[int, CPD] | None = None
+) -> Network:
+    return Network(to_device(entries.astype(dtype)), structure, own or {})
+
+
+def free_entries(structure: Structure, fixed: Iterable[int]) -> Host:
+    free = np.ones(len(structure.families), bool)
+    free[[v for v in fixed if v < len(free)]] = False
+    return np.repeat(free, np.diff(structure.offsets))
+
+
+def _warn_of_unseen_rows(structure: Structure, amounts: AnyArray) -> None:
+    rows = structure.rows
+    if (unseen := rows.starts[(rows.totals(amounts) == 0) & (rows.lengths > 1)]).size:
+        variable, parents = structure.locate(int(unseen[0]))
+        given = ", ".join(f"{parent}={state}" for parent, state in parents.items())
+        others = f", and likewise {len(unseen) - 1:,} other rows of the tables" if len(unseen) > 1 else ""
+        warn(
+            f"The data never shows {structure.domain.variables[variable]!r} given {given}{others}. Such a row is "
+            "uniform. A prior, such as jbn.Dirichlet(1.0), says what to believe there.",
+            FitWarning,
+        )

@@ -1,0 +1,212 @@
+"""Counting how often the rows of some data use each entry of each table."""
+
+import math
+from collections.abc import Collection
+from functools import reduce
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._errors import ArgumentError, EvidenceError, listing
+from jbn._gaussian import seen_in
+from jbn._graph import DAG
+from jbn._learning.data.reading import Batch, Observations, Reading, Weights, empty_data
+from jbn._learning.data.structure_from_data import Layout, States, unobserved_columns
+from jbn._learning.statistics.regressions import Scatter, Statistics, added, statistics_of, widened
+from jbn._learning.statistics.tables import count_tables, count_traced
+from jbn._model import Network
+from jbn._model.data import Cases, invalid_cases
+from jbn._model.layout import Regressions, Structure
+from jbn._runtime import processes
+
+_ADVICE = "For missing cells and hidden variables, use jbn.fit_em."
+
+
+class Counter:
+    """Counts for the flat buffer of `structure`: integers, or float64 if rows have weights.
+
+    With `skip_leaves`, the cell of a variable without children may be missing. Its table sums out of that row's
+    likelihood, so leaving the cell uncounted is exact. With `keep`, the batches are kept as well.
+
+    A compact CPD whose rows cannot be counted gets its distinct cases, and in `counts` how often each row bears on one.
+    """
+
+    def __init__(
+        self,
+        model: DAG | Network,
+        states: States | None = None,
+        *,
+        skip_leaves: bool = False,
+        keep: bool = False,
+        advice: str = _ADVICE,
+    ) -> None:
+        self.layout = Layout(model, states)
+        self.structure = self.layout.structure
+        self.counts: AnyArray = np.zeros(self.structure.offsets[-1], np.int64)
+        self.statistics: Statistics = {}
+        self.rows = 0
+        self._weighed = False
+        self.cases: dict[int, tuple[AnyArray, AnyArray]] = {}
+        self.impossible: list[int] = []
+        """The rows that contradict a deterministic CPD."""
+        self.kept: list[Batch] = []
+        self._keep = keep
+        self._skip_leaves = skip_leaves
+        self._advice = "Leave it out, or list its states." if skip_leaves else advice
+        self._for_gaps = advice
+
+    def add(self, data: Observations, weights: Weights, progress: bool = False) -> "Counter":
+        reading = Reading(data, weights, progress)
+        for table in reading:
+            before, batch = self.layout.regressions, self.layout.read(reading, table)
+            if self.layout.regressions is not before:
+                self._widen(before)
+            if len(batch.data):
+                self._check(batch)
+                self._tally(batch)
+                self.rows += len(batch.data)
+                self.kept += [batch] * self._keep
+        if processes.are_several():
+            self._pool()
+        return self
+
+    def finish(self, discrete: Collection[str] = ()) -> "Counter":
+        """Refuse data that has nothing to say about some variable. The caller needs some to be `discrete`."""
+        if not self._weighed:
+            raise empty_data(self.rows)
+        if stateless := self.layout.stateless():
+            raise unobserved_columns((), stateless, self._advice)
+        scatters = (
+            (v, x.count) for v, x in self.statistics.items() if isinstance(x, Scatter) and not is_traced(x.count)
+        )
+        if empty := [self.layout.domain.by_position[v] for v, count in scatters if not count.any()]:
+            raise unobserved_columns((), empty, "Leave it out.")
+        self.layout.warn_of_ambiguous_columns(discrete)
+        return self
+
+    def discrete(self, function: str) -> "Counter":
+        if continuous := self.layout.domain.continuous:
+            raise ArgumentError(
+                f"{function} is for discrete variables, and {continuous[0]!r} is continuous. Use jbn.discretize."
+            )
+        return self
+
+    def _pool(self) -> None:
+        """Take in what the other processes have counted."""
+        if not self.rows:
+            raise empty_data(0)
+        self.layout.require_same_everywhere()
+        mine = self.counts, self.statistics, self.cases, np.array(self.impossible, int), self.rows, self._weighed
+        counts, statistics, cases, impossible, rows, weighed = zip(*processes.gathered("counts", mine), strict=True)
+        self.counts, self.statistics = sum(counts), reduce(added, statistics)
+        self.cases = {v: _merged([part[v] for part in cases]) for v in self.cases}
+        self.impossible = processes.numbered([*zip(impossible, rows, strict=True)]).tolist()
+        self.rows, self._weighed = int(sum(rows)), any(weighed)
+
+    def _widen(self, before: Regressions) -> None:
+        old, new = self.structure, self.layout.structure
+        self.structure = new
+        if not self.rows:
+            self.counts = np.zeros(new.offsets[-1], np.int64)
+            return
+        places = [
+            np.array([new.domain.matcher(v).matches(state)[0] for state in states], np.int64)
+            for v, states in enumerate(old.domain.states)
+        ]
+        self.counts = _moved(self.counts, old, new, places)
+        self.statistics = widened(self.statistics, before, self.layout.regressions, places)
+
+    def _tally(self, batch: Batch) -> None:
+        """What would be an error for concrete data makes everything NaN for traced data."""
+        weights, traced = batch.weights_or_ones(), batch.data.is_traced or is_traced(batch.weights)
+        self._weighed |= traced or bool(weights.any())
+        if traced:
+            missing = self._missing(batch.data)[1].any(1) & (weights != 0)
+            sound = ~(missing | invalid_cases(batch.data) | ~((weights >= 0) & (weights < np.inf))).any()
+            weights = jnp.where(sound, weights, jnp.nan).astype(self.layout.dtype)
+        if self.structure.families:
+            counts = jnp.where(sound, self._count_traced(batch), jnp.nan) if traced else self._count(batch)
+            self.counts = self.counts + counts
+        self.statistics = added(self.statistics, statistics_of(self.layout.regressions, batch.data, weights))
+
+    def _missing(self, data: Cases) -> tuple[Host, AnyArray]:
+        """The positions that every row must observe, and where they are missing."""
+        required = np.flatnonzero([not self._skip_leaves or bool(below) for below in self.layout.regressions.children])
+        return required, ~seen_in(data)[:, required]
+
+    def _check(self, batch: Batch) -> None:
+        data, names = batch.data, self.layout.domain.by_position
+        if data.likelihoods:
+            soft = listing([names[v] for v in data.likelihoods])
+            raise EvidenceError(f"The evidence on {soft} is soft, so it cannot be counted. Use jbn.fit_em.")
+        if absent := sorted(set(range(len(names))) - data.with_evidence):
+            raise unobserved_columns([names[v] for v in absent], (), "" if self._skip_leaves else self._for_gaps)
+        if data.is_traced or is_traced(batch.weights) or (data.values is None and data.codes.min() >= 0):
+            return
+        required, missing = self._missing(data)
+        if (empty := required[missing.all(0)]).size and len(missing) > 1 and not self.rows:
+            raise unobserved_columns((), [names[v] for v in empty], self._for_gaps)
+        missing &= batch.weights_or_ones()[:, None] > 0
+        if missing.any():
+            row, column = np.unravel_index(missing.argmax(), missing.shape)
+            raise EvidenceError(
+                f"{names[required[column]]!r} is missing in row {batch.first_row + row}. Counting needs complete rows, "
+                f"and {missing.any(1).sum():,} of these {len(missing):,} are not. {self._for_gaps}"
+            )
+
+    def _count(self, batch: Batch) -> Host:
+        structure = self.structure
+        counts = count_tables(structure, batch.data.codes, batch.weights)
+        for v in structure.forms:
+            counts[structure.span(v)] = self._count_compact(v, batch)
+        return counts
+
+    def _count_compact(self, v: int, batch: Batch) -> AnyArray:
+        form, size, weights = self.structure.forms[v], self.structure.domain.sizes[v], batch.weights_or_ones()
+        xp, length = namespace(batch.data.codes, weights), form.num_rows * size
+        cases = xp.maximum(xp.asarray(batch.data.codes)[:, np.array(self.structure.families[v])], 0)
+        if not form.num_rows and xp is np:
+            wrong = form.log_probs(None, cases[:, :-1])[np.arange(len(cases)), cases[:, -1]] < 0
+            self.impossible += (batch.first_row + np.flatnonzero(wrong & (weights > 0))).tolist()
+        if not form.countable:
+            self.cases[v] = _merged([*([self.cases[v]] if v in self.cases else []), (cases, weights)])
+        rows = form.rows_used(cases[:, :-1])
+        cells, amounts = (
+            xp.where(rows < 0, length, rows * size + cases[:, -1:]),
+            xp.broadcast_to(weights[:, None], rows.shape),
+        )
+        if xp is np:
+            return np.bincount(cells.ravel(), amounts.ravel(), length + 1)[:length]
+        return jnp.zeros(length, self.layout.dtype).at[cells].add(amounts.astype(self.layout.dtype), mode="drop")
+
+    def _count_traced(self, batch: Batch) -> AnyArray:
+        codes, weights = batch.data.codes, jnp.asarray(batch.weights_or_ones(), self.layout.dtype)
+        counts = count_traced(
+            self.structure, codes, jnp.ones(len(codes), np.int32) if batch.weights is None else weights
+        )
+        counts = counts.astype(self.layout.dtype)
+        for v in self.structure.forms:
+            counts = counts.at[self.structure.span(v)].set(self._count_compact(v, batch))
+        return counts
+
+
+def _merged(parts: list[tuple[AnyArray, AnyArray]]) -> tuple[AnyArray, AnyArray]:
+    xp = namespace(*jax.tree.leaves(parts))
+    cases, weights = map(xp.concatenate, zip(*parts, strict=True))
+    if xp is not np:
+        return cases, weights
+    whole_rows = np.ascontiguousarray(cases).view(f"V{cases.shape[1] * cases.itemsize}").ravel()
+    _, first, places = np.unique(whole_rows, return_index=True, return_inverse=True)
+    return cases[first], np.bincount(places, weights)
+
+
+def _moved(counts: AnyArray, old: Structure, new: Structure, places: list[Host]) -> AnyArray:
+    """Move counts to the tables of a structure that has more states."""
+    sources = np.full(new.offsets[-1], len(counts))
+    for v, family in enumerate(old.families):
+        if math.prod(old.shapes[v]):
+            table = sources[new.span(v)].reshape(new.shapes[v])
+            table[np.ix_(*(places[u] for u in family))] = np.r_[old.span(v)].reshape(old.shapes[v])
+    return namespace(counts).append(counts, 0)[sources]

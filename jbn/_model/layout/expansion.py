@@ -1,0 +1,105 @@
+"""What inference sees of a model of any kind: a directed graph of tables, in one flat buffer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._graph import DAG
+from jbn._model.layout.structure import Structure, intern_structure
+from jbn._model.variables.domain import Domain, intern_domain
+
+Chains = tuple[tuple[int, ...], ...]
+
+Potential = tuple[tuple[int, ...], AnyArray]
+"""A scope, and numbers between 0 and 1 over it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """The model's own variables come first, and auxiliary ones, which users never see, follow.
+
+    A potential is the table of a *pinned* variable, which as a rule is a child with one state. So undirected factors
+    need no code of their own, in pruning or anywhere else.
+    """
+
+    structure: Structure
+    entries: AnyArray
+    """float64 on the host, unless they are traced. Only the table of a pinned variable's ancestor need not sum to 1."""
+    dtype: np.dtype[Any]
+    """That of the results."""
+    num_visible: int
+    pinned: tuple[int, ...] = ()
+    """The variables that can never be pruned, since their tables do not sum to 1."""
+    chains: Chains = ()
+    """For each compact CPD that has auxiliary variables: those in order, and then the child."""
+    fixed_support: bytes | None = None
+    """The entries that are not zero for every value of the parameters."""
+    log_scale: AnyArray | None = None
+    """For a model whose product need not sum to 1, the log of what its entries have been divided by."""
+
+    @classmethod
+    def blank(cls, over: Domain, dtype: np.dtype[Any]) -> "Expansion":
+        """Variables with tables of ones, each of which must still get a potential."""
+        roots = intern_structure(over, DAG(dict.fromkeys(over.variables, ())))
+        return cls(roots, np.ones(roots.offsets[-1]), dtype, len(over.variables))
+
+    def extended(self, sizes: Sequence[int], potentials: Sequence[Potential]) -> "Expansion":
+        """Add auxiliary variables of these sizes, at the next positions, and multiply by potentials."""
+        if not sizes and not potentials:
+            return self
+        old = self.structure
+        scopes = [*(family[:-1] for family in old.families), *[()] * len(sizes), *(scope for scope, _ in potentials)]
+        wider = with_auxiliaries(old.domain, [*sizes, *[1] * len(potentials)], scopes)
+        pieces = [self.entries, np.ones(sum(sizes)), *(values.ravel() for _, values in potentials)]
+        entries = namespace(*pieces).concatenate(pieces, dtype=self.dtype if is_traced(*pieces) else np.float64)
+        pinned = range(len(old.families) + len(sizes), len(wider.families))
+        support = self.fixed_support and self.fixed_support.ljust(len(entries), b"\1")
+        return replace(self, structure=wider, entries=entries, pinned=(*self.pinned, *pinned), fixed_support=support)
+
+    @cached_property
+    def precise(self) -> "Expansion":
+        """The same with results in float64, for concrete sums that cancel."""
+        return replace(self, dtype=np.dtype(np.float64))
+
+    @cached_property
+    def chain_of(self) -> dict[int, tuple[int, ...]]:
+        return {chain[-1]: chain for chain in self.chains}
+
+    @cached_property
+    def memo(self) -> dict[object, Any]:
+        """For answers that depend on concrete entries alone."""
+        return {}
+
+    @cached_property
+    def tables(self) -> list[tuple[tuple[int, ...], Host, float]]:
+        """For each variable: its family, a view of its concrete entries, and the least of them but zero."""
+        layout = self.structure
+        views = [self.entries[layout.span(v)].reshape(shape) for v, shape in enumerate(layout.shapes)]
+        floors = np.minimum.reduceat(np.where(self.entries > 0, self.entries, 1), layout.offsets[:-1])
+        return list(zip(layout.families, views, floors.tolist(), strict=True))
+
+    @cached_property
+    def with_zeros(self) -> frozenset[int]:
+        """The variables whose concrete tables hold a zero."""
+        least = np.minimum.reduceat(self.entries, self.structure.offsets[:-1])
+        return frozenset(np.flatnonzero(least == 0).tolist())
+
+    @cached_property
+    def support(self) -> bytes | None:
+        """Which entries are not zero, as a key for caches. None when no entry is known to be zero."""
+        if is_traced(self.entries):
+            return self.fixed_support
+        possible = np.asarray(self.entries) != 0
+        return None if possible.all() else bytes(possible)
+
+
+def with_auxiliaries(known: Domain, sizes: Sequence[int], parents: Sequence[Sequence[int]]) -> Structure:
+    """The structure of some variables and further ones of these sizes. `parents` has those of them all."""
+    labels = {size: tuple(map(str, range(size))) for size in set(sizes)}
+    names = (*known.variables, *(f"\0{len(known.variables) + i}" for i in range(len(sizes))))
+    graph = DAG({name: [names[p] for p in scope] for name, scope in zip(names, parents, strict=True)})
+    return intern_structure(intern_domain(names, (*known.states, *map(labels.__getitem__, sizes))), graph)

@@ -1,0 +1,14 @@
+"""Variables, their states, and how a user's labels name them."""
+
+from jbn._model.variables.bins import Bins, lower_edge
+from jbn._model.variables.domain import Domain, intern_domain, mixed_domain
+from jbn._model.variables.labels import (
+    MISSING,
+    Matcher,
+    as_number,
+    is_fraction,
+    is_missing,
+    scalar,
+    spellings,
+    state_names,
+)

@@ -1,0 +1,1 @@
+"""The algorithms that search for a graph."""

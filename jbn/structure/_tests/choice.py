@@ -1,0 +1,138 @@
+"""Choosing a test of conditional independence, and applying it to one statement."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, TypeAlias, get_args
+
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._errors import ArgumentError, FitWarning, listing, warn
+from jbn._graph import Names, as_names
+from jbn._learning.data import States, Weights
+from jbn._model.data import Evidence
+from jbn.independence import Statement
+from jbn.structure._duplicates import duplicates_in
+from jbn.structure._scores.counting import Counts
+from jbn.structure._table import DROP_INCOMPLETE, CaseTable, read_table
+from jbn.structure._tests.contingency import ContingencyTests
+from jbn.structure._tests.partial_correlation import LinearTests
+from jbn.structure._warnings import describe_duplicates
+
+TestName: TypeAlias = Literal["adjusted_g2", "g2", "chi2", "fisher_z", "wilks"]
+
+Tester: TypeAlias = Callable[[int, Sequence[int], Host], Host]
+"""From a variable, those that are given and some others, the p-value for each of the others."""
+
+DISCRETE_TESTS = ("adjusted_g2", "g2", "chi2")
+
+
+def independence_test(
+    data: Evidence,
+    x: Names | Statement,
+    y: Names | None = None,
+    given: Names = (),
+    *,
+    test: TestName | None = None,
+    weights: Weights = None,
+    states: States | None = None,
+) -> float:
+    """Return the p-value of the hypothesis that `x` and `y` are independent given some variables.
+
+    `x` and `y` are each a variable or a set of them, and a `jbn.independence.Statement` may stand for all three.
+    `test` is "adjusted_g2", "g2" or "chi2" for discrete variables, "fisher_z" for continuous ones, or "wilks" for any.
+    The default is the first that fits. "g2" and "chi2" use the chi-square distribution, which holds only if the cells
+    are well filled. "adjusted_g2" matches it to the mean and the variance of G over all permutations within the strata,
+    and keeps its level on sparse tables.
+
+    >>> rows = {"A": [0] * 20 + [1] * 20, "B": [0] * 15 + [1] * 20 + [0] * 5}
+    >>> print(f"{independence_test(rows, 'A', 'B', test='chi2'):.5f}")
+    0.00157
+    """
+    sides = _sides(x, y, given)
+    if len(set(names := [name for side in sides for name in side])) < len(names):
+        raise ArgumentError(f"A variable is named twice in {listing(names)}.")
+    table = read_table(data, names, weights, states, discrete_only=test in DISCRETE_TESTS)
+    table = table.require_complete(DROP_INCOMPLETE)
+    places = map(table.names.index, table.data.variables)
+    first, second, rest = ([next(places) for _ in side] for side in sides)
+    _warn_if_determined(table, [*first, *second], rest)
+    if len(first) == len(second) == 1:
+        return float(tester_of(table, test, 0)(first[0], rest, np.array(second))[0])
+    if test == "fisher_z":
+        raise ArgumentError("The test 'fisher_z' takes one variable on each side. For sets, pass test='wilks'.")
+    if (chosen := _checked(table, test)) not in DISCRETE_TESTS:
+        return float(LinearTests(table).wilks_of_sets(first, rest, np.array([second]))[0])
+    return float(tester_of(_joint(table, first, second, rest), chosen, 0)(1, [0], np.array([2]))[0])
+
+
+def tester_of(table: CaseTable, test: object, floor: float) -> Tester:
+    """A p-value below `floor` may be overstated, but not so as to pass it."""
+    name = _checked(table, test)
+    if test is None and name == "wilks":
+        return _by_kind(table, floor)
+    tester: Tester = getattr(ContingencyTests(table, floor) if name in DISCRETE_TESTS else LinearTests(table), name)
+    return tester
+
+
+def _by_kind(table: CaseTable, floor: float) -> Tester:
+    """In a mixed table, a test among discrete variables alone is the one that keeps its level on sparse tables."""
+    discrete, contingency, linear = table.sizes > 0, ContingencyTests(table, floor), LinearTests(table)
+
+    def tester(x: int, given: Sequence[int], others: Host) -> Host:
+        counted, p_values = discrete[others] & discrete[[x, *given]].all(), np.empty(len(others))
+        for test, chosen in (contingency.adjusted_g2, counted), (linear.wilks, ~counted):
+            if chosen.any():
+                p_values[chosen] = test(x, given, others[chosen])
+        return p_values
+
+    return tester
+
+
+def _checked(table: CaseTable, test: object) -> str:
+    discrete = table.sizes > 0
+    if test is None:
+        return "adjusted_g2" if discrete.all() else "wilks" if discrete.any() else "fisher_z"
+    if not isinstance(test, str) or test not in get_args(TestName):
+        raise ArgumentError(f"test must be {listing(get_args(TestName))} or, in pc, a function, not {test!r}.")
+    if test != "wilks" and (odd := np.flatnonzero(discrete == (test == "fisher_z"))).size:
+        kind = "discrete" if test == "fisher_z" else "continuous"
+        raise ArgumentError(f"The test {test!r} takes no {kind} column such as {table.names[odd[0]]!r}. Use 'wilks'.")
+    return test
+
+
+def _sides(x: Names | Statement, y: Names | None, given: Names) -> list[tuple[str, ...]]:
+    if isinstance(x, Statement):
+        if y is not None or as_names(given):
+            raise ArgumentError("A Statement has its own y and given, so pass it alone.")
+        return [as_names(side) for side in (x.x, x.y, x.given)]
+    # A header that is not text, such as 0, names one column.
+    sides = [as_names(side) if isinstance(side, Iterable) else (side,) for side in (x, () if y is None else y)]
+    if not all(sides):
+        raise ArgumentError("x and y must each name at least one variable.")
+    return [*sides, as_names(given)]
+
+
+def _warn_if_determined(table: CaseTable, tested: list[int], given: list[int]) -> None:
+    for v, sources in duplicates_in(table).items() if given else ():
+        if len(rest := {v, *sources}.difference(given)) == 1 and (determined := rest.pop()) in tested:
+            others = listing([table.names[u] for u in (v, *sources) if u != determined])
+            warn(
+                f"{describe_duplicates(table, {v: sources})} So given {others}, {table.names[determined]!r} is "
+                "independent of everything. Leave one of those columns out of `given`.",
+                FitWarning,
+            )
+            return
+
+
+def _joint(table: CaseTable, first: list[int], second: list[int], given: list[int]) -> CaseTable:
+    """The columns "given", "x" and "y", whose states are the configurations of each set that occur."""
+    counts, sets = Counts(table), {"given": given, "x": first, "y": second}
+    columns = {name: np.unique(counts.cells(members)[0], return_inverse=True)[1] for name, members in sets.items()}
+    for name in ("x", "y"):
+        if (size := columns[name].max() + 1) > table.weights.sum() / 2:
+            warn(
+                f"{listing([table.names[v] for v in sets[name]])} take {size:,} configurations in "
+                f"{table.weights.sum():,.0f} rows, so the test has little power. Test fewer variables at a time.",
+                FitWarning,
+            )
+    return read_table(columns, weights=table.weights, states=dict.fromkeys(columns, ...))
