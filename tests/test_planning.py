@@ -61,7 +61,7 @@ def test_a_plan_prints_its_cost_and_clusters():
     assert "Sprinkler, Rain, Wet" in text
 
 
-@pytest.mark.slow
+@pytest.mark.big
 def test_all_marginals_of_a_large_grid_are_refused(big_grid):
     for evidence in (None, {"0_0": [0, 1]}):
         with pytest.raises(jbn.IntractableError, match=r"budget is 4 GiB.*Fewer `targets`") as caught:
@@ -118,7 +118,7 @@ def test_complete_cases_need_no_elimination():
     assert_allclose(jbn.log_prob(net, net.from_codes(codes)), np.log(entries, dtype=float).sum(0), rtol=1e-6)
 
 
-@pytest.mark.parametrize("evidence", [{}, pytest.param({"0_0": [0, None] * 5}, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("evidence", [{}, pytest.param({"0_0": [0, None] * 5}, marks=pytest.mark.big)])
 def test_the_budget_can_be_changed(evidence):
     net = grid(7)
     peak = jbn.plan(net).peak_bytes
