@@ -30,7 +30,7 @@ def namespace(*arrays: object) -> Any:
     return jnp if is_traced(*arrays) else np
 
 
-def held_constant(tree: Any) -> Any:
+def stop_gradients(tree: Any) -> Any:
     """Stop the gradient of a pytree, and leave its concrete leaves as they are."""
     return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
 

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal, TypeAlias, overload
 
 import jax
 import numpy as np
@@ -16,7 +16,7 @@ from jbn._errors import ArgumentError, EvidenceError, FitWarning, listing, warn,
 from jbn._graph import spelled
 from jbn._learning.data import is_stream, named_columns, read_with_layout
 from jbn._model import Network, NetworkParts, Node, is_hybrid, network, parts_of
-from jbn._model.data import Cases, Encoded, Evidence, cases_of, encode, place
+from jbn._model.data import Cases, Data, Encoded, Evidence, cases_of, data_on_device, encode
 from jbn._model.layout import Regression
 from jbn._model.variables import Bins, Domain, mixed_domain, spellings
 from jbn._sampling import sample
@@ -30,14 +30,24 @@ _TAIL = 1e-3
 """The share of a network's samples at each end that equal widths ignore, since a normal has no ends."""
 
 
+_Bins: TypeAlias = int | Mapping[str, int | Sequence[float]]
+_Method: TypeAlias = Literal["quantile", "width"]
+
+
+@overload
+def discretize(
+    source: Network, bins: _Bins = ..., *, method: _Method = ..., key: jax.Array, num_samples: int = ...
+) -> Network: ...
+@overload
+def discretize(source: Evidence, bins: _Bins = ..., *, method: _Method = ...) -> Data: ...
 def discretize(
     source: Network | Evidence,
-    bins: int | Mapping[str, int | Sequence[float]] = 5,
+    bins: _Bins = 5,
     *,
-    method: Literal["quantile", "width"] = "quantile",
+    method: _Method = "quantile",
     key: jax.Array | None = None,
     num_samples: int = 100_000,
-) -> Any:
+) -> Network | Data:
     """Cut the continuous variables of a table or of a network into bins, and return `Data` or a `Network`.
 
     `bins` is a count, or for some variables a count or the edges between the bins; the others then get 5. `method`
@@ -78,7 +88,7 @@ def discretize(
         {name: found[name].labels if name in found else known.states_of(name) for name in known.names}
     )
     if not isinstance(source, Network):
-        return place(encode(binned, source))
+        return data_on_device(encode(binned, source))
     if not is_hybrid(source):
         return source
     points = [_points(values[:, i], found[name]) for i, name in enumerate(known.continuous)]

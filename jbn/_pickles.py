@@ -15,7 +15,7 @@ _MOVED = {
     "_learning.batches": {"Batch": "_learning.data"},
     "_learning.edge_priors": {"EdgePenalty": "_learning.priors"},
     "_learning.gaussian": dict.fromkeys(["Belief", "NormalInverseGamma"], "_learning.priors"),
-    "_learning.layout": {"Layout": "_learning.data"},
+    "_learning.layout": {"Layout": "_learning.data:StructureFinder"},
     "_learning.states": {"StateFinder": "_learning.data"},
     "_model.densities": dict.fromkeys(
         ["JointMixture", "JointMoments", "Mixture", "Mixtures", "Moments"], "_model.results"

@@ -19,7 +19,7 @@ from jbn._exact import Joints, Need, joint, joints
 from jbn._graph import Names, ancestral_set, disjoint
 from jbn._model import MarkovNetwork, Model, Network, discrete_domain_of, domain_of, dtype_of, expansion_of, tables_of
 from jbn._model.data import Cases, Evidence, encode
-from jbn._model.results import Factor
+from jbn._model.results import Factor, aligned_with, batch_shape_of, probabilities_of
 from jbn._runtime import to_device
 
 __all__ = ["entropy", "kl_divergence", "mutual_information"]
@@ -97,7 +97,7 @@ def kl_divergence(p: Model, q: Model, *, base: float = 2, memory_budget: float =
             raise ModelError(f"{name!r} has the states {shown}.", variable=name)
     p, q = (joint(m, memory_budget=memory_budget) if isinstance(m, MarkovNetwork) else m for m in (p, q))
     if isinstance(p, Factor) and isinstance(q, Factor):
-        q = q._aligned_with(p, "q", "p")
+        q = aligned_with(q, p, "q", "p")
     (own_scopes, own), (scopes, theirs) = _parts(p, p), _parts(q, p)
     xp, alike = namespace(own, theirs), scopes == own_scopes
     found = _posteriors(p, scopes if alike else [*own_scopes, *scopes], encode(domain, None), memory_budget)
@@ -138,7 +138,7 @@ def _posteriors(model: Model, scopes: Sequence[Scope], data: Cases, budget: floa
     """With no evidence a table is simply summed, so it may be a batch."""
     if not isinstance(model, Factor) or data.observed or data.shape:
         return joints(expansion_of(model), scopes, data, budget)
-    table, batch = model._probabilities, model._batch_shape
+    table, batch = probabilities_of(model), batch_shape_of(model)
     xp, axes = namespace(table), list(range(len(model.variables)))
     answered = xp.asarray(~xp.isnan(table.reshape(*batch, -1)[..., 0]))
     table = xp.where(xp.isnan(table), 0, table)
@@ -151,7 +151,10 @@ def _parts(model: Any, like: Model) -> tuple[list[Scope], AnyArray]:
     """The tables whose product a model is, end to end, with the positions and the order of states of `like`."""
     own = domain_of(model)
     if isinstance(model, Factor):
-        scopes, entries = [tuple(range(len(own.variables)))], model._probabilities.reshape(*model._batch_shape, -1)
+        scopes, entries = (
+            [tuple(range(len(own.variables)))],
+            probabilities_of(model).reshape(*batch_shape_of(model), -1),
+        )
         entries = namespace(entries).nan_to_num(entries) if model is like else entries
     else:
         scopes, entries = list(tables_of(model).structure.families), _tables(model, range(len(own.variables)))

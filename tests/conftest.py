@@ -8,8 +8,8 @@ import pytest
 from benchmarks.reference_data import reference_files
 from jbn._cli.app import main
 
-# test_mesh.py runs these in processes of their own.
-collect_ignore = ["four_devices.py", "one_of_two.py"]
+# Shared models and oracles, and scripts that tests run in processes of their own.
+collect_ignore = ["support"]
 
 # JAX's caches grow to millions of objects, which the default threshold has the collector walk again and again.
 gc.set_threshold(50_000)

@@ -22,7 +22,7 @@ def warn_of_guesses(source: CaseFile, batches: Iterable[Rows], measured: Collect
         for name, values in few.items():
             numbers = source.numbers(rows, name)
             values.add(name, numbers, numbers, weights)
-        if not (few := {name: values for name, values in few.items() if values._values is not None}):
+        if not (few := {name: values for name, values in few.items() if values.are_few}):
             break
     as_measurements = {name: values.states() for name, values in few.items() if values.states()}
     if doubtful := AmbiguousColumns(source.many_whole_numbers, as_measurements):

@@ -7,6 +7,7 @@ import numpy as np
 import jbn
 from jbn._arrays import Host
 from jbn._model import domain_of
+from jbn._model.results import by_case
 from jbn._model.variables import Domain
 
 
@@ -16,7 +17,7 @@ def quantities(domain: Domain, variables: Iterable[str]) -> list[tuple[str, str]
 
 def values_of(found: jbn.Marginals) -> Host:
     """`[cases, quantities]`."""
-    table = np.array(found._by_case())
+    table = np.array(by_case(found))
     spreads = _spreads(found)
     table[:, spreads] = np.sqrt(table[:, spreads])
     return table
@@ -24,7 +25,7 @@ def values_of(found: jbn.Marginals) -> Host:
 
 def errors_of(found: jbn.Estimate) -> Host:
     """The error of a standard deviation follows from that of the variance, to first order."""
-    table, spreads = np.array(found.standard_errors._by_case()), _spreads(found)
+    table, spreads = np.array(by_case(found.standard_errors)), _spreads(found)
     deviations = values_of(found)[:, spreads]
     table[:, spreads] /= np.where(deviations > 0, 2 * deviations, 1)
     return table

@@ -1,6 +1,6 @@
 """Conditional probability distributions. They know shapes, and no names."""
 
-from jbn._cpd.base import CPD, Bound, Family, Form, Link, fill, log_table, tabulate
+from jbn._cpd.base import CPD, Bound, Family, Form, Link, bind, fill, log_table, tabulate
 from jbn._cpd.continuous import (
     Coefficients,
     Kind,
@@ -11,7 +11,9 @@ from jbn._cpd.continuous import (
     Softmax,
     Uniform,
     cpd_of,
+    has_continuous_child,
     normal_log_density,
+    regress,
     rounding,
     state_log_probs,
     uniform_log_density,

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, Host, has_tracers, is_traced, namespace, real_array
-from jbn._errors import IntractableError, ModelError
+from jbn._errors import IntractableError, ModelError, class_text
 from jbn._runtime import cached_jit
 
 MAX_TABLE = 2**26
@@ -110,7 +110,7 @@ class Bound(CPD):
     form: "Form | None"
     """None for a table, and for a user's kind, which stands as its table."""
     rows: AnyArray
-    own_kind: CPD | None = None
+    custom_cpd: CPD | None = None
 
     def _bind(self, family: Family) -> "Bound":
         return self
@@ -194,3 +194,10 @@ class Form(abc.ABC):
             spread = [size if axis in link.axes else 1 for axis, size in enumerate(self.sizes[:-1])]
             chances = (chances[..., None] * xp.moveaxis(step, 0, -2).reshape(*spread, len(step), -1)).sum(-2)
         return xp.broadcast_to(chances, self.sizes)
+
+
+def bind(cpd: object, family: Family) -> Bound:
+    """Check the CPD of a discrete variable with discrete parents."""
+    if not isinstance(cpd, CPD):
+        raise family.fault(f"is {class_text(cpd)}. Wrap probabilities as jbn.Table(probs)")
+    return cpd._bind(family)

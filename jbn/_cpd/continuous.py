@@ -247,3 +247,14 @@ def uniform_log_density(values: AnyArray, low: AnyArray, high: AnyArray) -> AnyA
 def rounding(dtype: Any) -> float:
     """How far a value may lie from a point mass and still be on it, as a share of the terms that add up to it."""
     return 32 * float(np.finfo(dtype).eps)
+
+
+def has_continuous_child(cpd: object) -> bool:
+    if isinstance(cpd, Regressed):
+        return not cpd.coefficients.kind.has_discrete_child
+    return isinstance(cpd, Regressive) and cpd._continuous
+
+
+def regress(cpd: Regressive, family: Family, inputs: tuple[str, ...]) -> Coefficients:
+    """Check a regression. `family` has its discrete parents and its child, and `inputs` its continuous parents."""
+    return cpd._regress(family, inputs)

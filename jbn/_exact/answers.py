@@ -27,9 +27,9 @@ class Answer(NamedTuple):
 def answer(model: Expansion, data: Cases, question: Question, method: Method) -> Answer:
     """Answer a question about `data`, which has been encoded for `model`."""
     if model.log_scale is None or question.need is not Need.PROBABILITY:
-        return unnormalized(model, data, question, method)
+        return answer_unnormalized(model, data, question, method)
     traced = is_traced(model.entries) or data.is_traced
-    weight, result = unnormalized(model if traced else model.precise, data, question, method)
+    weight, result = answer_unnormalized(model if traced else model.precise, data, question, method)
     total = weight
     if data.observed or question.maximized:
         total = log_total(model, data.domain, question.budget, method, required=not question.variables)
@@ -50,7 +50,7 @@ def log_total(
             is_traced(model.entries),
         )
         try:
-            found = unnormalized(model if traced else model.precise, encode(known, None), question, method)[0]
+            found = answer_unnormalized(model if traced else model.precise, encode(known, None), question, method)[0]
         except IntractableError:
             if required:
                 raise
@@ -61,7 +61,7 @@ def log_total(
     return model.memo[key]
 
 
-def unnormalized(model: Expansion, data: Cases, question: Question, method: Method) -> Answer:
+def answer_unnormalized(model: Expansion, data: Cases, question: Question, method: Method) -> Answer:
     """The same, but for an undirected model with the log of a weight in place of the log-probability."""
     # Traced log-weights stay as they are: the engine takes them in float64, and a shift would round them.
     centered, shift = data.centered() if data.in_log_space and not data.is_traced else (data, None)
@@ -77,11 +77,11 @@ def unnormalized(model: Expansion, data: Cases, question: Question, method: Meth
         found = found._replace(log_evidence=shifted)
     traced = is_traced(model.entries) or data.is_traced
     if not traced and not data.shape and question.variables and float(found.log_evidence) == -math.inf:
-        raise impossible(data)
+        raise impossible_evidence(data)
     return found
 
 
-def impossible(data: Cases) -> ImpossibleEvidenceError:
+def impossible_evidence(data: Cases) -> ImpossibleEvidenceError:
     if not data.observed:
         return ImpossibleEvidenceError("Every assignment has weight zero, so this model is no distribution.")
     others = ", zero scales and uniform ranges" * bool(data.maybe_measured)

@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import held_constant, is_traced, namespace
+from jbn._arrays import is_traced, namespace, stop_gradients
 from jbn._budget import MEMORY_BUDGET
 from jbn._derivatives import with_derivative_of
 from jbn._display import is_printable, table_text
 from jbn._errors import ArgumentError
 from jbn._exact.dispatch import Method
 from jbn._exact.inference import infer
-from jbn._exact.question import Need, Question, ask
+from jbn._exact.question import Need, Question, make_question
 from jbn._model import Model, Network, checked_domain_of, domain_of, parts_of, target_positions
-from jbn._model.data import Cases, Data, Evidence, encode, invalid_codes, place
-from jbn._model.layout import chains_of
+from jbn._model.data import Data, Evidence, cases_of, data_on_device, encode, invalid_codes
+from jbn._model.layout import decompositions_of
 from jbn._model.variables import MISSING
 from jbn._runtime import to_device
 
@@ -68,10 +68,10 @@ def most_probable(
     positions = tuple(sorted(target_positions(domain, targets)))
     if not positions:
         raise ArgumentError("most_probable is for discrete variables. Continuous ones have their means in marginals.")
-    question = ask(domain, Need.PROBABILITY, elimination_order, memory_budget, maximized=positions)
+    question = make_question(domain, Need.PROBABILITY, elimination_order, memory_budget, maximized=positions)
     data = encode(domain, evidence)
     differentiable = is_traced(*jax.tree.leaves(net), data.values, *data.likelihoods.values())
-    held_net, held_data = held_constant((net, data)) if differentiable else (net, data)
+    held_net, held_data = stop_gradients((net, data)) if differentiable else (net, data)
     longer = question._replace(maximized=(*positions, *_determined(net, positions)))
     log_prob, states = infer(held_net, held_data, longer, method)[:2]
     states = states[..., : len(positions)]
@@ -82,7 +82,7 @@ def most_probable(
     found = xp.concatenate([states, xp.full((*data.shape, 1), MISSING)], axis=-1).astype(domain.code_dtype)
     given = xp.asarray(data.codes)
     codes = xp.where((given == MISSING) | invalid_codes(data), found[..., column_of], given)
-    best = place(replace(data, codes=codes, maybe_observed=tuple(sorted({*data.maybe_observed, *positions}))))
+    best = data_on_device(replace(data, codes=codes, maybe_observed=tuple(sorted({*data.maybe_observed, *positions}))))
     if differentiable:
         # The maximum has the derivative of the maximising assignment's own log-probability.
         log_prob = with_derivative_of(partial(_log_prob, question._replace(maximized=()), method), log_prob, net, best)
@@ -93,7 +93,7 @@ def _determined(net: Model, maximized: tuple[int, ...]) -> list[int]:
     """The auxiliary variables that follow from maximised ones. Maximising them too is exact, and much cheaper."""
     if not isinstance(net, Network) or not (tables := parts_of(net).structure).forms:
         return []
-    chosen, chains = set(maximized), chains_of(tables)
+    chosen, chains = set(maximized), decompositions_of(tables)
     return [
         v
         for *auxiliaries, child in chains
@@ -102,5 +102,5 @@ def _determined(net: Model, maximized: tuple[int, ...]) -> list[int]:
     ]
 
 
-def _log_prob(question: Question, method: Method, net: Model, best: Cases) -> jax.Array:
-    return jnp.asarray(infer(net, best, question, method).log_evidence)
+def _log_prob(question: Question, method: Method, net: Model, best: Data) -> jax.Array:
+    return jnp.asarray(infer(net, cases_of(best), question, method).log_evidence)

@@ -14,30 +14,30 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, nan_if
 from jbn._engine.plan import Scope, size_of
-from jbn._exact.answers import answer, impossible
+from jbn._exact.answers import answer, impossible_evidence
 from jbn._exact.dispatch import CaseByCase, Method, choose_route
 from jbn._exact.factors import prune
 from jbn._exact.question import Need, Question
 from jbn._gaussian import (
     Block,
-    Evaluated,
     Group,
+    GroupPosteriors,
     Selection,
     Spread,
     blocks_of,
+    centered_logs,
     check_output,
     check_size,
-    evaluate,
+    condition_groups,
     groups_of,
     inexact_cases,
     joint_mixture_of,
     mixtures_of,
+    observe_constants,
+    observed_cells,
     output_limit,
     peak_bytes,
-    rescaled,
     scopes_of,
-    seen_in,
-    with_constants,
     with_equal_components,
 )
 from jbn._model import NetworkParts
@@ -48,7 +48,7 @@ _CHUNK_ENTRIES = 2**19
 _WORK_PER_COMPILATION = 10**6
 
 
-class Found(NamedTuple):
+class Inferred(NamedTuple):
     log_evidence: AnyArray
     result: AnyArray
     continuous: Any = None
@@ -57,8 +57,8 @@ class Found(NamedTuple):
 
 def infer_hybrid(
     net: NetworkParts, data: Cases, question: Question, method: Method, columns: Scope, joint: bool
-) -> Found:
-    layout, first, cases = net.regressions, len(net.domain.variables), with_constants(net, data.flat())
+) -> Inferred:
+    layout, first, cases = net.regressions, len(net.domain.variables), observe_constants(net, data.flat())
     targets = [*(v for v in question.variables if v < first), *(first + column for column in columns)]
     relevant = prune(layout, Need.PROBABILITY, targets, cases.with_evidence)
     lost, unweighed = inexact_cases(layout, relevant, cases, targets, bool(question.maximized) or not targets)
@@ -67,17 +67,17 @@ def infer_hybrid(
     if traced:
         check_range(data, net.dtype)
 
-    def with_one_plan(rows: Any, posed: Posed | None = None) -> Found:
+    def with_one_plan(rows: Any, posed: ContinuousQuestion | None = None) -> Inferred:
         part = cases.rows(rows)
-        posed = posed or pose(net, part, targets, question.budget, joined, narrowest=True)
+        posed = posed or prune_continuous(net, part, targets, question.budget, joined, narrowest=True)
         return _answer(net, part, posed, question, method, columns, joint, (lost[rows], unweighed[rows]))
 
-    shared = pose(net, cases, targets, question.budget, joined, narrowest=len(cases) == 1 and not traced)
+    shared = prune_continuous(net, cases, targets, question.budget, joined, narrowest=len(cases) == 1 and not traced)
     if traced or len(cases) < 2 or _fits(net, cases, shared, question, method, columns, joint):
         whole = with_one_plan(slice(None), shared)
     else:
         # No one plan fits all the cases, but each pattern of observed cells may have one that does.
-        patterns = np.unique(seen_in(cases), axis=0, return_inverse=True)[1].ravel()
+        patterns = np.unique(observed_cells(cases), axis=0, return_inverse=True)[1].ravel()
         order = np.argsort(patterns, kind="stable")
         found = [with_one_plan(rows) for rows in np.split(order, np.cumsum(np.bincount(patterns))[:-1])]
         if columns:
@@ -85,15 +85,21 @@ def infer_hybrid(
             found = [one._replace(continuous=mixtures) for one, mixtures in zip(found, padded, strict=True)]
         whole = jax.tree.map(operator.itemgetter(np.argsort(order)), _concatenated(found))
     if not traced and not data.shape and targets and whole.log_evidence[0] == -np.inf:
-        raise impossible(data)
+        raise impossible_evidence(data)
     with np.errstate(over="ignore"):
         whole = whole._replace(log_evidence=whole.log_evidence.astype(net.dtype))
-    shaped: Found = jax.tree.map(lambda x: x.reshape(data.shape + x.shape[1:]), whole)
+    shaped: Inferred = jax.tree.map(lambda x: x.reshape(data.shape + x.shape[1:]), whole)
     return shaped
 
 
 def _fits(
-    net: NetworkParts, cases: Cases, posed: "Posed", question: Question, method: Method, columns: Scope, joint: bool
+    net: NetworkParts,
+    cases: Cases,
+    posed: "ContinuousQuestion",
+    question: Question,
+    method: Method,
+    columns: Scope,
+    joint: bool,
 ) -> bool:
     """Whether the groups, their mixtures and the discrete plan of a whole batch are within the budget."""
     needed = _mixture_bytes(net, posed, columns, joint)
@@ -105,7 +111,7 @@ def _fits(
     return not isinstance(route, CaseByCase)
 
 
-def _mixture_bytes(net: NetworkParts, posed: "Posed", columns: Scope, joint: bool) -> int:
+def _mixture_bytes(net: NetworkParts, posed: "ContinuousQuestion", columns: Scope, joint: bool) -> int:
     """For one case."""
     targets = {len(net.domain.variables) + column for column in columns}
     entries = sum(group.components * len(targets.intersection(group.members)) ** (1 + joint) for group in posed.groups)
@@ -113,15 +119,15 @@ def _mixture_bytes(net: NetworkParts, posed: "Posed", columns: Scope, joint: boo
 
 
 def discrete_question(
-    net: NetworkParts, cases: Cases, posed: "Posed", question: Question, columns: Scope
+    net: NetworkParts, cases: Cases, posed: "ContinuousQuestion", question: Question, columns: Scope
 ) -> tuple[Cases, Question]:
-    """What `weigh` will ask of the engine, for planning only: the log-likelihoods have their scopes and no numbers."""
+    """What `infer_discrete` will ask, for planning only: the log-likelihoods have scopes and no numbers."""
 
     def scopes_holding(chosen: Scope) -> list[Scope]:
         positions = {len(net.domain.variables) + column for column in chosen}
         return [group.scope for group in posed.groups if group.scope and not positions.isdisjoint(group.members)]
 
-    scopes = [*scopes_holding(cases.maybe_measured), *((*one.given, one.child) for one in posed.thresholds)]
+    scopes = [*scopes_holding(cases.maybe_measured), *((*one.given, one.child) for one in posed.logistic_cpds)]
     targets = tuple(dict.fromkeys([*question.targets, *scopes_holding(columns)]))
     logs = dict.fromkeys(scopes, np.zeros((len(cases), 1)))
     return cases.discrete(logs), question._replace(targets=targets, need=Need.PROBABILITY)
@@ -130,13 +136,13 @@ def discrete_question(
 def _answer(
     net: NetworkParts,
     cases: Cases,
-    posed: "Posed",
+    posed: "ContinuousQuestion",
     question: Question,
     method: Method,
     columns: Scope,
     joint: bool,
     inexact: tuple[AnyArray, AnyArray],
-) -> Found:
+) -> Inferred:
     spread: Spread = "nothing" if not columns else "covariances" if joint else "variances"
     if columns:
         needed = _mixture_bytes(net, posed, columns, joint)
@@ -145,10 +151,10 @@ def _answer(
     traced, tables, flat = net.is_traced or cases.is_traced, net.expansion, net.checked_coefficients
     scopes = scopes_of(posed.blocks, columns)
 
-    def one_chunk(rows: slice) -> Found:
+    def one_chunk(rows: slice) -> Inferred:
         chunk, lost, unweighed = cases.rows(rows), inexact[0][rows], inexact[1][rows]
-        evaluated = evaluate(tables, posed.blocks, posed.thresholds, flat, chunk, spread, net.dtype)
-        log_evidence, result, posteriors = weigh(tables, chunk, evaluated, question, scopes, method)
+        evaluated = condition_groups(tables, posed.blocks, posed.logistic_cpds, flat, chunk, spread, net.dtype)
+        log_evidence, result, posteriors = infer_discrete(tables, chunk, evaluated, question, scopes, method)
         xp = namespace(log_evidence, lost, invalid := invalid_cases(chunk))
         log_evidence = nan_if(net.is_invalid, xp.where(lost | invalid, np.nan, log_evidence))
         xp = namespace(log_evidence)
@@ -168,23 +174,23 @@ def _answer(
             return xp.where(answered.reshape(-1, *[1] * (x.ndim - 1)), x, np.nan).astype(net.dtype)
 
         log_evidence = xp.where(unweighed & answered, np.nan, log_evidence)
-        return Found(log_evidence, *jax.tree.map(marked, (result, continuous)))
+        return Inferred(log_evidence, *jax.tree.map(marked, (result, continuous)))
 
-    runs = [slice(None)] if traced else chunks(posed.blocks, len(cases), spread)
+    runs = [slice(None)] if traced else case_chunks(posed.blocks, len(cases), spread)
     return _concatenated([one_chunk(rows) for rows in runs])
 
 
-def _concatenated(found: Sequence[Found]) -> Found:
-    whole: Found = found[0] if len(found) == 1 else jax.tree.map(lambda *pieces: np.concatenate(pieces), *found)
+def _concatenated(found: Sequence[Inferred]) -> Inferred:
+    whole: Inferred = found[0] if len(found) == 1 else jax.tree.map(lambda *pieces: np.concatenate(pieces), *found)
     return whole
 
 
-class Posed(NamedTuple):
+class ContinuousQuestion(NamedTuple):
     """The continuous part of a question, once it is pruned."""
 
     layout: Regressions
     selection: Selection
-    thresholds: list[Regression]
+    logistic_cpds: list[Regression]
     budget: int
 
     @property
@@ -197,20 +203,20 @@ class Posed(NamedTuple):
         return blocks_of(self.layout, self.selection, self.budget)
 
 
-def pose(
+def prune_continuous(
     net: NetworkParts, cases: Cases, targets: Sequence[int], budget: int, joined: Scope = (), *, narrowest: bool = False
-) -> Posed:
+) -> ContinuousQuestion:
     """Prune, and form the groups.
 
     Unless the `narrowest` is asked for, a small batch gets the plan that fits any other, which spares it a compilation.
     """
     layout, first = net.regressions, len(net.domain.variables)
 
-    def posed(observed: set[int], certain: Sequence[int]) -> Posed:
+    def posed(observed: set[int], certain: Sequence[int]) -> ContinuousQuestion:
         relevant = frozenset(prune(layout, Need.PROBABILITY, targets, observed))
         selection = Selection(relevant, frozenset(v for v in certain if v >= first), joined)
-        thresholds = [layout.of[v] for v in layout.thresholds if v in relevant]
-        return Posed(layout, selection, thresholds, budget)
+        logistic_cpds = [layout.of[v] for v in layout.logistic_cpds if v in relevant]
+        return ContinuousQuestion(layout, selection, logistic_cpds, budget)
 
     if is_traced(cases.values):
         return posed(cases.with_evidence, cases.always_observed)
@@ -226,7 +232,7 @@ def pose(
     return posed(cases.with_evidence.difference(empty), complete)
 
 
-def chunks(blocks: Sequence[Block], cases: int, spread: Spread) -> Iterator[slice]:
+def case_chunks(blocks: Sequence[Block], cases: int, spread: Spread) -> Iterator[slice]:
     """Runs of cases whose temporaries stay small."""
     entries = sum((block.inner_at if spread == "covariances" else block.bias_at).size for block in blocks)
     widest = max((block.columns.shape[1] for block in blocks), default=1)
@@ -234,14 +240,19 @@ def chunks(blocks: Sequence[Block], cases: int, spread: Spread) -> Iterator[slic
     return (slice(start, start + size) for start in range(0, max(cases, 1), size))
 
 
-def weigh(
-    tables: Expansion, cases: Cases, evaluated: Evaluated, question: Question, scopes: Sequence[Scope], method: Method
+def infer_discrete(
+    tables: Expansion,
+    cases: Cases,
+    evaluated: GroupPosteriors,
+    question: Question,
+    scopes: Sequence[Scope],
+    method: Method,
 ) -> tuple[AnyArray, AnyArray, dict[Scope, AnyArray]]:
     """The log-probability of all the evidence, the question's result, and the posteriors of further scopes.
 
     A case with no answer has posteriors of zero, which spoil no gradient.
     """
-    logs, log_evidence = rescaled(evaluated.logs)
+    logs, log_evidence = centered_logs(evaluated.logs)
     sizes, more = cases.domain.sizes, [scope for scope in scopes if scope and scope not in question.targets]
     asked, posteriors = (*question.targets, *more), {Scope(): np.ones((len(cases), 1), tables.dtype)}
     if not sizes:

@@ -4,7 +4,7 @@ from jbn._engine.plan import Scope
 from jbn._errors import IntractableError
 from jbn._exact.answers import answer
 from jbn._exact.dispatch import Method
-from jbn._exact.hybrid import Found, infer_hybrid
+from jbn._exact.hybrid import Inferred, infer_hybrid
 from jbn._exact.question import Question
 from jbn._exact.refusals import with_advice
 from jbn._exact.sharding import following_cases
@@ -15,11 +15,11 @@ from jbn._model.data import Cases
 @following_cases
 def infer(
     net: Model, data: Cases, question: Question, method: Method, columns: Scope = (), joint: bool = False
-) -> Found:
+) -> Inferred:
     """Answer a question about any model. `columns` are the continuous targets."""
     try:
         if is_hybrid(net):
             return infer_hybrid(parts_of(net), data, question, method, columns, joint)
-        return Found(*answer(expansion_of(net), data, question, method))
+        return Inferred(*answer(expansion_of(net), data, question, method))
     except IntractableError as error:
         raise with_advice(error, net, data, question, method, columns) from None

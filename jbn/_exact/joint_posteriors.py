@@ -11,7 +11,7 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._engine.plan import Scope
 from jbn._exact.answers import answer
-from jbn._exact.question import Need, ask
+from jbn._exact.question import Need, make_question
 from jbn._model.data import Cases
 from jbn._model.layout import Expansion
 from jbn._runtime import to_device
@@ -50,7 +50,7 @@ def joints(
     """The posterior over each scope. `log_evidence` is complete only with `Need.PROBABILITY`."""
     known = model.structure.domain
     traced = is_traced(model.entries) or data.is_traced
-    question = ask(known, need, None, budget, targets=tuple(scopes))
+    question = make_question(known, need, None, budget, targets=tuple(scopes))
     log_evidence, flat = answer(model if traced else model.precise, data, question, "elimination")
     xp = namespace(log_evidence)
     answered = xp.asarray(xp.isfinite(log_evidence))

@@ -12,11 +12,11 @@ from jbn._display import table_text
 from jbn._engine.plan import Cost, Scope, eliminate, junction_tree, moral_graph, size_of
 from jbn._errors import ArgumentError, listing
 from jbn._exact.dispatch import choose_route
-from jbn._exact.hybrid import discrete_question, pose
+from jbn._exact.hybrid import discrete_question, prune_continuous
 from jbn._exact.question import Need, Question, order_of
 from jbn._exact.routes.batch import Batch
 from jbn._exact.routes.route import Outline
-from jbn._gaussian import Group, peak_bytes, with_constants
+from jbn._gaussian import Group, observe_constants, peak_bytes
 from jbn._model import Model, checked_domain_of, expansion_of, is_hybrid, parts_of, target_positions
 from jbn._model.data import Cases, Columns, Evidence, assemble, encode
 from jbn._model.layout import Expansion
@@ -121,8 +121,8 @@ def plan(
     groups: list[Group] = []
     if is_hybrid(net):
         parts = parts_of(net)
-        data, joined = with_constants(parts, data), tuple(v for v in chosen if joint and v >= len(domain.variables))
-        posed = pose(parts, data, chosen, budget, joined, narrowest=by_name or len(data) == 1)
+        data, joined = observe_constants(parts, data), tuple(v for v in chosen if joint and v >= len(domain.variables))
+        posed = prune_continuous(parts, data, chosen, budget, joined, narrowest=by_name or len(data) == 1)
         model, groups, (data, question) = (
             parts.expansion,
             posed.groups,

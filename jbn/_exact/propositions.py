@@ -15,7 +15,7 @@ from jbn._arrays import Host
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, ImpossibleEvidenceError
 from jbn._exact.joint_posteriors import joints
-from jbn._model import Is, Junction, Model, Not, Proposition, checked_domain_of, expansion_of
+from jbn._model import Is, Junction, Model, Not, Proposition, checked_domain_of, expansion_of, terms_of
 from jbn._model.data import Cases, Columns, Evidence, assemble, encode
 from jbn._model.layout import Expansion, Potential
 from jbn._model.variables import Domain
@@ -93,8 +93,9 @@ class _Formula:
         if isinstance(proposition, Not):
             return self.event(proposition.operand).opposite()
         if isinstance(proposition, Is):
-            v = self._domain.position(proposition._variable)
-            codes = [self._domain.code(v, label) for label in proposition._labels]
+            variable, labels = terms_of(proposition)
+            v = self._domain.position(variable)
+            codes = [self._domain.code(v, label) for label in labels]
             return _Event(v, np.isin(np.arange(self._domain.sizes[v]), codes))
         assert isinstance(proposition, Junction)
         if proposition not in self._events:

@@ -1,7 +1,7 @@
 """The probability of evidence, and posteriors given it."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import overload
 
 import jax
 import numpy as np
@@ -9,13 +9,15 @@ import numpy as np
 from jbn._arrays import is_traced
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import IntractableError
-from jbn._exact.answers import unnormalized
+from jbn._exact.answers import answer_unnormalized
 from jbn._exact.dispatch import Method
 from jbn._exact.inference import infer
-from jbn._exact.question import Need, ask
+from jbn._exact.question import Need, make_question
 from jbn._exact.refusals import with_advice
 from jbn._model import (
+    MarkovNetwork,
     Model,
+    Network,
     checked_domain_of,
     dtype_of,
     expansion_of,
@@ -25,7 +27,7 @@ from jbn._model import (
     target_positions,
 )
 from jbn._model.data import Evidence, encode
-from jbn._model.results import Factor, Marginals
+from jbn._model.results import Factor, JointMixture, Marginals
 from jbn._runtime import to_device, to_device_quickly
 
 
@@ -61,7 +63,7 @@ def marginals(
     chosen = target_positions(domain, targets, continuous=True)
     positions, columns = domain.split(chosen)
     need = Need.PROBABILITY if check_evidence else Need.NOTHING
-    question = ask(domain, need, elimination_order, memory_budget, targets=tuple([(v,) for v in positions]))
+    question = make_question(domain, need, elimination_order, memory_budget, targets=tuple([(v,) for v in positions]))
     data = encode(domain, evidence)
     log_evidence, probabilities, mixtures = infer(net, data, question, method, columns)
     if not check_evidence:
@@ -80,7 +82,7 @@ def query(
     elimination_order: Iterable[str] | None = None,
     check_evidence: bool = True,
     memory_budget: float = MEMORY_BUDGET,
-) -> Any:
+) -> Factor | JointMixture:
     """Return the exact joint posterior of one variable or several, with axes in the order given.
 
     It is a `Factor`, or for continuous targets a `JointMixture`. The other arguments are those of `marginals`.
@@ -94,15 +96,21 @@ def query(
     domain = checked_domain_of(net)
     positions, columns = joint_positions(domain, targets)
     need = Need.POSSIBILITY if check_evidence else Need.NOTHING
-    question = ask(domain, need, elimination_order, memory_budget, targets=() if columns else (positions,))
+    question = make_question(domain, need, elimination_order, memory_budget, targets=() if columns else (positions,))
     if columns:
-        return jax.tree.map(to_device, infer(net, encode(domain, evidence), question, method, columns, True).continuous)
+        inferred = infer(net, encode(domain, evidence), question, method, columns, True)
+        mixture: JointMixture = jax.tree.map(to_device, inferred.continuous)
+        return mixture
     data, asked = encode(domain, evidence), domain.select(positions)
     joint = infer(net, data, question, method).result.reshape(data.shape + asked.sizes)
     return Factor.tree_unflatten((asked, data.frame_kind), (to_device_quickly(joint),))
 
 
-def joint(net: Model, *, memory_budget: float = MEMORY_BUDGET) -> Any:
+@overload
+def joint(net: MarkovNetwork | Factor, *, memory_budget: float = ...) -> Factor: ...
+@overload
+def joint(net: Network, *, memory_budget: float = ...) -> Factor | JointMixture: ...
+def joint(net: Model, *, memory_budget: float = MEMORY_BUDGET) -> Factor | JointMixture:
     """Return the full joint table of a small network, or the joint normal of a linear Gaussian one.
 
     >>> import jbn
@@ -129,7 +137,7 @@ def log_prob(
     -6.1734
     """
     domain = checked_domain_of(net)
-    question = ask(domain, Need.PROBABILITY, elimination_order, memory_budget)
+    question = make_question(domain, Need.PROBABILITY, elimination_order, memory_budget)
     return to_device(infer(net, encode(domain, evidence), question, method).log_evidence)
 
 
@@ -154,10 +162,10 @@ def log_partition(
         return log_prob(net, evidence, method=method, elimination_order=elimination_order, memory_budget=memory_budget)
     model = markov_network([net]) if isinstance(net, Factor) else net
     domain, expansion = checked_domain_of(model), expansion_of(model)
-    data, question = encode(domain, evidence), ask(domain, Need.PROBABILITY, elimination_order, memory_budget)
+    data, question = encode(domain, evidence), make_question(domain, Need.PROBABILITY, elimination_order, memory_budget)
     traced = is_traced(expansion.entries) or data.is_traced
     try:
-        logs = unnormalized(expansion if traced else expansion.precise, data, question, method).log_evidence
+        logs = answer_unnormalized(expansion if traced else expansion.precise, data, question, method).log_evidence
     except IntractableError as error:
         raise with_advice(error, model, data, question, method) from None
     scale = 0 if expansion.log_scale is None else expansion.log_scale

@@ -44,7 +44,7 @@ class Question(NamedTuple):
         return [*(v for scope in self.targets for v in scope), *self.maximized]
 
 
-def ask(
+def make_question(
     domain: Domain,
     need: Need,
     elimination_order: Iterable[str] | None,

@@ -1,7 +1,15 @@
 """Conditional Gaussian inference: what is left of continuous variables once the discrete ones are given."""
 
-from jbn._gaussian.closed_form import inexact_cases, seen_in, with_constants
-from jbn._gaussian.components import Evaluated, Part, evaluate, log_density, ranked, rescaled, solved
+from jbn._gaussian.closed_form import inexact_cases, observe_constants, observed_cells
+from jbn._gaussian.components import (
+    BlockPosterior,
+    GroupPosteriors,
+    centered_logs,
+    condition_groups,
+    log_density,
+    prefer_point_masses,
+    total_effects,
+)
 from jbn._gaussian.conditioning import Spread, covariance_of, floors_of, sweep
 from jbn._gaussian.groups import Block, Group, Selection, blocks_of, check_size, groups_of, peak_bytes
 from jbn._gaussian.mixtures import (

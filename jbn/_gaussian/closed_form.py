@@ -19,17 +19,17 @@ from jbn._model.layout import Regression, Regressions
 _ADVICE = "Observe it, or jbn.discretize the network."
 
 
-def seen_in(data: Cases) -> AnyArray:
+def observed_cells(data: Cases) -> AnyArray:
     """`bool[cases, positions]`: the cells that have a code or a value."""
     xp = namespace(data.codes, data.values)
     values = np.zeros((len(data), 0)) if data.values is None else data.values
     return xp.concatenate([xp.asarray(data.codes) >= 0, ~xp.isnan(values)], 1)
 
 
-def with_constants(net: NetworkParts, cases: Cases) -> Cases:
+def observe_constants(net: NetworkParts, cases: Cases) -> Cases:
     """A root of scale 0, as `do` makes it, counts as observed. That matters only to a threshold below it."""
     layout, first, flat = net.regressions, len(net.domain.variables), net.checked_coefficients
-    parents = {layout.of[first + column] for v in layout.thresholds for column in layout.of[v].inputs}
+    parents = {layout.of[first + column] for v in layout.logistic_cpds for column in layout.of[v].inputs}
     roots = [one for one in parents if one.kind is Kind.GAUSSIAN and not one.given and not one.inputs]
     if not (roots := [one for one in roots if net.is_traced or flat[one.start + 1] == 0]):
         return cases
@@ -56,7 +56,7 @@ def inexact_cases(
     hard = [one for one in layout if one.kind is not Kind.GAUSSIAN and one.child in relevant]
     if not hard:
         return lost, partial
-    first, seen = len(layout.domain.variables), seen_in(data)
+    first, seen = len(layout.domain.variables), observed_cells(data)
     for one in hard:
         below = ancestral_set(layout.children, [one.child])
         needed = np.array([first + p for p in one.inputs] if one.kind.has_discrete_child else [one.child])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, held_constant, is_traced, matmul, namespace
+from jbn._arrays import AnyArray, is_traced, matmul, namespace, stop_gradients
 from jbn._cpd import normal_log_density, rounding, state_log_probs, uniform_log_density
 from jbn._engine.plan import Scope
 from jbn._gaussian.conditioning import Spread, condition, floors_of
@@ -17,7 +17,7 @@ from jbn._model.data import Cases
 from jbn._model.layout import Expansion, Regression
 
 
-class Part(NamedTuple):
+class BlockPosterior(NamedTuple):
     """The posterior of a block, `[groups, components, cases, ...]`. The spread may have one case for all."""
 
     block: Block
@@ -29,27 +29,27 @@ class Part(NamedTuple):
     """How many of its terms are point masses, or None if no scale is 0."""
 
 
-class Evaluated(NamedTuple):
+class GroupPosteriors(NamedTuple):
     logs: dict[Scope, AnyArray]
     """`[entries, cases]`."""
-    parts: list[Part]
+    parts: list[BlockPosterior]
 
 
-def evaluate(
+def condition_groups(
     tables: Expansion,
     blocks: Sequence[Block],
-    thresholds: Sequence[Regression],
+    logistic_cpds: Sequence[Regression],
     flat: AnyArray,
     data: Cases,
     spread: Spread,
     dtype: Any,
-    sharp: bool = True,
-) -> Evaluated:
+    degenerate: bool = True,
+) -> GroupPosteriors:
     """`data` has one batch axis. A threshold says nothing in the cases that miss one of its parents.
 
-    `sharp` says whether a traced scale may be 0.
+    `degenerate` says whether a traced scale may be 0.
     """
-    found = Evaluated({}, [])
+    found = GroupPosteriors({}, [])
     if data.values is None:
         return found
     xp = namespace(flat, data.values)
@@ -65,7 +65,7 @@ def evaluate(
         found.logs[scope] = found.logs[scope] + logs if scope in found.logs else logs
 
     for block in blocks:
-        found.parts.append(_condition(block, flat, values, seen, spread, rounding(dtypes[1]) * sharp))
+        found.parts.append(_condition(block, flat, values, seen, spread, rounding(dtypes[1]) * degenerate))
         logs, masses = found.parts[-1][-2:]
         measured, start = np.isin(block.columns, data.maybe_measured), 0
         for scope, run in itertools.groupby(block.scopes):
@@ -73,9 +73,11 @@ def evaluate(
             if measured[span].any():
                 add(
                     scope,
-                    ranked(logs[span].sum(0), None if masses is None else masses[span].sum(0), scope, tables, data),
+                    prefer_point_masses(
+                        logs[span].sum(0), None if masses is None else masses[span].sum(0), scope, tables, data
+                    ),
                 )
-    for one in thresholds:
+    for one in logistic_cpds:
         inputs, states = np.array(one.inputs), data.domain.sizes[one.child]
         rows = one.rows(flat).reshape(-1, one.predictors, len(inputs) + 1)
         logs = state_log_probs(one.kind, (matmul(rows[..., :-1], values[inputs]) + rows[..., -1:]).swapaxes(0, 1))
@@ -85,7 +87,7 @@ def evaluate(
     return found
 
 
-def solved(inner: AnyArray) -> AnyArray:
+def total_effects(inner: AnyArray) -> AnyArray:
     """How each variable depends on each one's bias and noise, given the weights `[..., child, parent]`."""
     # Transposed it is upper triangular, so the inversion swaps no rows and its zeros stay exact.
     identity = np.eye(inner.shape[-1], dtype=inner.dtype)
@@ -104,15 +106,15 @@ def log_density(residuals: AnyArray, pivots: AnyArray, seen: AnyArray, slack: An
     logs = xp.where(smooth, normal_log_density(0, scales), 0).sum(-1) - squares / 2
     if slack is None:
         return logs, None
-    sharp = seen & ~smooth
-    return xp.where((sharp & (abs(residuals) > slack)).any(-1), -np.inf, logs), xp.broadcast_to(
-        sharp.sum(-1), logs.shape
+    degenerate = seen & ~smooth
+    return xp.where((degenerate & (abs(residuals) > slack)).any(-1), -np.inf, logs), xp.broadcast_to(
+        degenerate.sum(-1), logs.shape
     )
 
 
 def _condition(
     block: Block, flat: AnyArray, values: AnyArray, seen: AnyArray, spread: Spread, tolerance: float
-) -> Part:
+) -> BlockPosterior:
     xp, uniform = namespace(flat, values), block.is_uniform[:, None, None]
     x, seen = values[block.columns].swapaxes(1, 2)[:, None], seen[block.columns].swapaxes(1, 2)[:, None]
     if not is_traced(seen) and (seen == seen[:, :, :1]).all():
@@ -126,24 +128,26 @@ def _condition(
         residuals, pivots, left = xp.where(seen, x - prior, 0), scale, xp.where(seen, 0, scale**2)
         spreads = {"nothing": None, "variances": left, "covariances": left[..., None]}[spread]
     else:
-        effects = solved(inner)
+        effects = total_effects(inner)
         prior, root = matmul(prior, effects.swapaxes(-1, -2)), effects * scale
         floors = xp.where(scale[:, :, 0] == 0, floors_of(root), 0)
         residuals, pivots, spreads = condition(root, floors, seen[:, 0], xp.where(seen, x - prior, 0), spread)
-    may_be_sharp = bool(tolerance) and (is_traced(flat) or not scale.all())
-    means = xp.where(seen, x, prior - residuals) if may_be_sharp or spread != "nothing" else None
+    may_be_degenerate = bool(tolerance) and (is_traced(flat) or not scale.all())
+    means = xp.where(seen, x, prior - residuals) if may_be_degenerate or spread != "nothing" else None
     slack = None
-    if may_be_sharp:
+    if may_be_degenerate:
         assert means is not None
         terms = abs(x) + abs(bias) + (matmul(abs(inputs), abs(outer)) if block.inputs.size else 0)
         slack = tolerance * (terms + matmul(abs(means), abs(inner).swapaxes(-1, -2)) if x.shape[-1] > 1 else terms)
     logs, masses = log_density(residuals, pivots, seen & ~uniform, slack)
     if block.is_uniform.any():
         logs = logs + xp.where(uniform & seen, uniform_log_density(x, first, second), 0).sum(-1)
-    return Part(block, means, spreads, logs, masses)
+    return BlockPosterior(block, means, spreads, logs, masses)
 
 
-def ranked(logs: AnyArray, masses: AnyArray | None, scope: Scope, tables: Expansion, data: Cases) -> AnyArray:
+def prefer_point_masses(
+    logs: AnyArray, masses: AnyArray | None, scope: Scope, tables: Expansion, data: Cases
+) -> AnyArray:
     """A point mass outweighs any density, so the components that meet the most of them take all the weight.
 
     A component does not count if one of its states is ruled out by its own table or by evidence on it.
@@ -163,11 +167,11 @@ def ranked(logs: AnyArray, masses: AnyArray | None, scope: Scope, tables: Expans
     return xp.where(masses < xp.where(allowed, masses, 0).max(0), -np.inf, logs)
 
 
-def rescaled(logs: Mapping[Scope, AnyArray]) -> tuple[dict[Scope, AnyArray], AnyArray]:
+def centered_logs(logs: Mapping[Scope, AnyArray]) -> tuple[dict[Scope, AnyArray], AnyArray]:
     """Move each case's largest log of each scope to 0, and return the sum of what was taken out."""
     moved, total = {}, 0.0
     for scope, x in logs.items():
-        xp, peak = namespace(x), held_constant(x).max(0) if scope else x[0]
+        xp, peak = namespace(x), stop_gradients(x).max(0) if scope else x[0]
         if scope:
             peak = xp.where(peak == -np.inf, 0, peak)
             moved[scope] = x - peak

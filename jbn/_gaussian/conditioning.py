@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, Host, held_constant, is_traced, matmul, namespace
+from jbn._arrays import AnyArray, Host, is_traced, matmul, namespace, stop_gradients
 from jbn._runtime import cached_jit, map_chunks, num_threads, varying_with
 
 Spread: TypeAlias = Literal["nothing", "variances", "covariances"]
@@ -71,7 +71,7 @@ def sweep(
 
 def floors_of(root: AnyArray) -> AnyArray:
     """The variances that rounding alone could leave of the rows of a root."""
-    return held_constant((root**2).sum(-1)) * (64 * float(np.finfo(root.dtype).eps)) ** 2
+    return stop_gradients((root**2).sum(-1)) * (64 * float(np.finfo(root.dtype).eps)) ** 2
 
 
 def covariance_of(root: AnyArray) -> AnyArray:

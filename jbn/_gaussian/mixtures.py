@@ -12,7 +12,7 @@ from jbn._arrays import AnyArray, namespace
 from jbn._budget import MEMORY_BUDGET, bytes_text
 from jbn._engine.plan import Scope
 from jbn._errors import IntractableError
-from jbn._gaussian.components import Part
+from jbn._gaussian.components import BlockPosterior
 from jbn._gaussian.groups import Block
 from jbn._model import NetworkParts
 from jbn._model.results import JointMixture, Mixture, Mixtures
@@ -24,7 +24,9 @@ def scopes_of(blocks: Sequence[Block], columns: Sequence[int]) -> list[Scope]:
     return list(dict.fromkeys(holding))
 
 
-def mixtures_of(parts: Sequence[Part], posteriors: Mapping[Scope, AnyArray], columns: Sequence[int]) -> Mixtures:
+def mixtures_of(
+    parts: Sequence[BlockPosterior], posteriors: Mapping[Scope, AnyArray], columns: Sequence[int]
+) -> Mixtures:
     """The posteriors of some columns, `[cases, components of all]`."""
     pieces, spans, done = [], {}, 0
     for part in parts:
@@ -43,7 +45,7 @@ def mixtures_of(parts: Sequence[Part], posteriors: Mapping[Scope, AnyArray], col
 
 
 def joint_mixture_of(
-    net: NetworkParts, parts: Sequence[Part], posteriors: Mapping[Scope, AnyArray], columns: Scope
+    net: NetworkParts, parts: Sequence[BlockPosterior], posteriors: Mapping[Scope, AnyArray], columns: Scope
 ) -> JointMixture:
     """The joint posterior of some columns, which are all in one group."""
     part = next(part for part in parts if columns[0] in part.block.columns)

@@ -1,8 +1,7 @@
 """Directed graphs over names and over positions."""
 
-from jbn._graph.dag import DAG
+from jbn._graph.dag import DAG, d_connected, with_ancestors, with_descendants
 from jbn._graph.names import Names, as_names, disjoint, known, spelled, spelled_names
 from jbn._graph.pdag import PDAG, with_meek_rules
 from jbn._graph.relevance import ancestral_set, requisite
-from jbn._graph.trails import reachable
 from jbn._graph.undirected import Edge, Graph, checked_edges

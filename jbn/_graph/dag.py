@@ -2,7 +2,7 @@
 
 import graphlib
 import itertools
-from collections.abc import ItemsView, Iterable, Iterator, Mapping, Set
+from collections.abc import Container, ItemsView, Iterable, Mapping, Set
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ import jax
 from jbn._errors import ArgumentError, ModelError, class_text, listing, wrong_kind
 from jbn._graph.names import Names, known, separation_query, spelled, spelled_names
 from jbn._graph.pdag import PDAG, with_meek_rules
-from jbn._graph.trails import Visit, active_visits, reachable
+from jbn._graph.trails import active_visits, reachable
 from jbn._graph.undirected import Edge, Graph, checked_edges, refuse_containers
 
 
@@ -101,7 +101,8 @@ class DAG:
         """
         xs, ys, zs = separation_query(self._parents, x, y, given)
         ends = set(ys)
-        return next((visit.trail() for visit in self._visits(xs, zs) if visit.variable in ends), None)
+        visits = active_visits(self._parents, self._children, xs, set(zs))
+        return next((visit.trail() for visit in visits if visit.variable in ends), None)
 
     def v_structures(self) -> tuple[tuple[str, str, str], ...]:
         """Each `(a, child, b)` in which two parents, in alphabetical order, are not joined by an edge."""
@@ -143,9 +144,6 @@ class DAG:
             raise ArgumentError(f"A DAG can be compared only with a DAG, not with {class_text(other)}.")
         return self.cpdag() == other.cpdag()
 
-    def _visits(self, starts: tuple[str, ...], given: Names) -> Iterator[Visit]:
-        return active_visits(self._parents, self._children, starts, set(given))
-
     @cached_property
     def _children(self) -> dict[str, list[str]]:
         children: dict[str, list[str]] = {v: [] for v in self._parents}
@@ -162,6 +160,20 @@ class DAG:
 
     def __repr__(self) -> str:
         return f"DAG({self._parents!r})"
+
+
+def with_ancestors(dag: DAG, variables: Iterable[str], barred: Container[str] = ()) -> set[str]:
+    """Some variables, and those with a directed path to them that enters no barred one."""
+    return reachable(dag._parents, variables, barred)
+
+
+def with_descendants(dag: DAG, variables: Iterable[str], barred: Container[str] = ()) -> set[str]:
+    return reachable(dag._children, variables, barred)
+
+
+def d_connected(dag: DAG, starts: Iterable[str], given: Iterable[str]) -> set[str]:
+    """The starts, and the variables, observed or not, that an active trail from them arrives at."""
+    return {visit.variable for visit in active_visits(dag._parents, dag._children, starts, set(given))}
 
 
 def _parents_of(given: Mapping[str, Names] | Iterable[Edge]) -> dict[str, tuple[str, ...]]:

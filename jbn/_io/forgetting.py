@@ -11,10 +11,11 @@ from dataclasses import replace
 from typing import Any
 
 from jbn._errors import FormatWarning, listing, warn
-from jbn._graph import DAG, ancestral_set, reachable, requisite
+from jbn._graph import DAG, ancestral_set, requisite, with_descendants
 from jbn._io.aliases import Aliased, Spelling, aliased, names_in, names_text
 from jbn._io.nodes import AnyNode
 from jbn.decision import InfluenceDiagram
+from jbn.decision._interface import known_at
 
 REMEMBERED = "jbn_remembered"
 """The property or attribute that lists a decision and the parents that jbn added to it, which reading takes away."""
@@ -29,7 +30,7 @@ def remembered_arcs(model: object) -> dict[str, tuple[str, ...]]:
         return {}
     needed, added = _requisite_observations(model), {}
     for decision in model.decisions:
-        known = model._known_at(decision)
+        known = known_at(model, decision)
         if math.prod(len(model.network.states(v)) for v in (*known, decision)) > _MAX_POLICY:
             known = needed[decision]
         if gained := tuple(v for v in known if v not in model.dag.parents(decision)):
@@ -79,7 +80,7 @@ def from_limid(model: Any, notes: Iterable[str], source: str, no_forgetting: boo
     dag = DAG({v: [p for p in model.dag.parents(v) if p not in added.get(v, ())] for v in model.dag.variables})
     plain = replace(model, dag=dag)
     # After an edit in another tool, an added arc may be the only one that says what is known, or when.
-    knows_as_much = all(set(plain._known_at(v)) == set(model._known_at(v)) for v in model.decisions)
+    knows_as_much = all(set(known_at(plain, v)) == set(known_at(model, v)) for v in model.decisions)
     is_ordered = all(first in dag.ancestors(second) for first, second in itertools.pairwise(model.decisions))
     return plain if knows_as_much and is_ordered else model
 
@@ -90,9 +91,9 @@ def _requisite_observations(diagram: InfluenceDiagram) -> dict[str, tuple[str, .
     position = {name: v for v, name in enumerate(names)}
     parents = {name: () if name in diagram.decisions else diagram.dag.parents(name) for name in names}
     # Evidence may come on any variable that no decision affects, and may open a trail there.
-    early = position.keys() - reachable(diagram.dag._children, diagram.decisions)
+    early = position.keys() - with_descendants(diagram.dag, diagram.decisions)
     for decision in reversed(diagram.decisions):
-        dag, known = DAG(parents), diagram._known_at(decision)
+        dag, known = DAG(parents), known_at(diagram, decision)
         families = [[position[v] for v in (*parents[name], name)] for name in names]
         children = [[position[v] for v in dag.children(name)] for name in names]
         utilities = [position[v] for v in dag.descendants(decision) if v in diagram.utilities]

@@ -144,7 +144,11 @@ def format_uai(model: object, portable: bool = False) -> Iterator[str]:
     """UAI has only tables and no names, so `portable` changes nothing."""
     if isinstance(model, MarkovNetwork):
         check_dtype(model, "UAI")
-        kind, scopes, tables = "MARKOV", model._scopes, [np.asarray(factor.values) for factor in model.factors]
+        kind, scopes, tables = (
+            "MARKOV",
+            tuple(domain_of(model).positions(f.variables) for f in model.factors),
+            [np.asarray(factor.values) for factor in model.factors],
+        )
     else:
         tables = [numbers_of(node) for node in nodes_of(model, "UAI")]
         assert isinstance(model, Network)

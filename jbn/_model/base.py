@@ -10,14 +10,14 @@ from jax.typing import ArrayLike
 from jbn._arrays import AnyArray, float_dtype, has_tracers
 from jbn._graph import spelled
 from jbn._model.data.cases import Cases
-from jbn._model.data.data import Data, Evidence, cases_of, place
+from jbn._model.data.data import Data, Evidence, cases_of, data_on_device
 from jbn._model.data.encoding import encode, from_codes
 from jbn._model.layout.expansion import Expansion
 from jbn._model.parts import unstacked
 from jbn._model.variables.domain import Domain
 
 
-class OverVariables:
+class BaseModel:
     """A model whose numbers lie in one flat array."""
 
     _parameters: jax.Array
@@ -45,7 +45,7 @@ class OverVariables:
         >>> jbn.examples.sprinkler().encode({"Rain": ["1", None, "0"]}).codes.tolist()
         [[-1, -1, 1, -1], [-1, -1, -1, -1], [-1, -1, 0, -1]]
         """
-        return self._checked(place(encode(self._domain, labels)))
+        return self._checked(data_on_device(encode(self._domain, labels)))
 
     def from_codes(
         self, codes: ArrayLike | None, values: ArrayLike | None = None, *, observed: str | Iterable[str] | None = None
@@ -55,7 +55,7 @@ class OverVariables:
         `values` is `float[..., continuous variables]`, with NaN. Either may be None, for nothing observed.
         `observed` promises that only these variables are, which lets traced inference prune.
         """
-        return self._checked(place(from_codes(self._domain, codes, values, observed)))
+        return self._checked(data_on_device(from_codes(self._domain, codes, values, observed)))
 
     def _checked(self, data: Data) -> Data:
         self._check_data(cases_of(data))

@@ -13,14 +13,14 @@ from jax.flatten_util import ravel_pytree
 
 from jbn._arguments import require_mapping
 from jbn._arrays import AnyArray, is_traced, namespace, nan_if, safe_log
-from jbn._cpd import CPD, Table, cpd_of
+from jbn._cpd import CPD, Table, cpd_of, has_continuous_child
 from jbn._display import table_text
 from jbn._errors import ArgumentError, ModelError, listing
 from jbn._graph import DAG, spelled
-from jbn._model.base import OverVariables
+from jbn._model.base import BaseModel
 from jbn._model.building import Tables, assemble
 from jbn._model.data.cases import Cases
-from jbn._model.hybrid_building import has_continuous_child, hybrid_parts
+from jbn._model.hybrid_building import hybrid_parts
 from jbn._model.layout.expansion import Expansion
 from jbn._model.layout.regressions import Regressions
 from jbn._model.layout.structure import Structure
@@ -36,7 +36,7 @@ _MISFIT = (
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
-class Network(OverVariables):
+class Network(BaseModel):
     """An immutable Bayesian network. Build one with `network` or `read`.
 
     It is a pytree whose tables are stacked in one array, so it passes through `jit`, `vmap` and `grad`,

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, as_array, float_dtype, is_traced, namespace
-from jbn._cpd import CPD, Bound, Form
-from jbn._errors import TRAINING_ADVICE, ArgumentError, ModelError, class_text
+from jbn._cpd import CPD, Form, bind
+from jbn._errors import TRAINING_ADVICE, ArgumentError, ModelError
 from jbn._graph import DAG
 from jbn._model.layout import resolution
 from jbn._model.layout.structure import Structure, intern_structure
@@ -76,12 +76,12 @@ def assemble(graph: Structure, cpds: Mapping[int, object], base: Tables | None =
 
     Of traced parameters only the shape can be checked.
     """
-    bound = {variable: _bind(graph, variable, cpd) for variable, cpd in cpds.items()}
+    bound = {variable: bind(cpd, graph.family(variable)) for variable, cpd in cpds.items()}
     forms = {v: form for v, form in (base.structure.forms if base else {}).items() if v not in bound}
     own = {v: cpd for v, cpd in (base.custom_cpds if base else {}).items() if v not in bound}
     alike: dict[Form, Form] = {}  # equal forms share what they cache
     forms |= {v: alike.setdefault(one.form, one.form) for v, one in bound.items() if one.form}
-    own |= {v: jax.tree.map(_leaf, one.own_kind) for v, one in bound.items() if one.own_kind is not None}
+    own |= {v: jax.tree.map(_leaf, one.custom_cpd) for v, one in bound.items() if one.custom_cpd is not None}
     layout = intern_structure(graph.domain, graph.dag, tuple(sorted(forms.items()))) if forms or graph.forms else graph
     tables = {variable: one.rows for variable, one in bound.items()}
     dtype = base.parameters.dtype if base else float_dtype(*(table.dtype for table in tables.values() if table.size))
@@ -123,13 +123,6 @@ def splice(layout: Structure, flat: AnyArray, tables: Mapping[int, AnyArray], dt
         pieces += [flat[done : span.start]] * (span.start > done) + [tables[variable].ravel()]
         done = span.stop
     return namespace(flat, *pieces).concatenate([*pieces, flat[done:]], dtype=dtype)
-
-
-def _bind(graph: Structure, variable: int, cpd: object) -> Bound:
-    family = graph.family(variable)
-    if not isinstance(cpd, CPD):
-        raise family.fault(f"is {class_text(cpd)}. Wrap probabilities as jbn.Table(probs)")
-    return cpd._bind(family)
 
 
 def _leaf(value: object) -> jax.Array:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jbn._arrays import float_dtype, is_traced, namespace
-from jbn._cpd import CPD, Coefficients, Family, Regressed, Regressive, Table
+from jbn._cpd import CPD, Coefficients, Family, Regressive, Table, bind, has_continuous_child, regress
 from jbn._errors import ModelError
 from jbn._model.building import Node, assemble, graph_of_nodes
 from jbn._model.layout import resolution
@@ -33,8 +33,8 @@ def hybrid_parts(nodes: Sequence[Node]) -> NetworkParts:
         if not isinstance(node.cpd, Regressive):
             raise family.fault(f"has the continuous parent {inputs[0]!r}, so it must be a Probit or a Softmax")
         if is_continuous(node) != has_continuous_child(node.cpd):
-            node.cpd._bind(family)
-        found[v] = node.cpd._regress(family, tuple(inputs))
+            bind(node.cpd, family)  # raises, and says what is wrong
+        found[v] = regress(node.cpd, family, tuple(inputs))
     layout = intern_regressions(known, dag, tuple((v, found[v].kind) for v in sorted(found)))
     rows = [found[one.child].rows.ravel() for one in layout]
     discrete = assemble(intern_structure(known.discrete, discrete_part(known, dag)), tables | _stand_ins(layout))
@@ -55,11 +55,5 @@ def is_continuous(node: Node) -> bool:
     return node.states is None and has_continuous_child(node.cpd)
 
 
-def has_continuous_child(cpd: object) -> bool:
-    if isinstance(cpd, Regressed):
-        return not cpd.coefficients.kind.has_discrete_child
-    return isinstance(cpd, Regressive) and cpd._continuous
-
-
 def _stand_ins(layout: Regressions) -> dict[int, CPD]:
-    return {v: Table(np.full(size := layout.domain.sizes[v], 1 / size, np.float32)) for v in layout.thresholds}
+    return {v: Table(np.full(size := layout.domain.sizes[v], 1 / size, np.float32)) for v in layout.logistic_cpds}

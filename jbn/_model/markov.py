@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, float_dtype, held_constant, is_traced, namespace, nan_if, safe_log
+from jbn._arrays import AnyArray, Host, float_dtype, is_traced, namespace, nan_if, safe_log, stop_gradients
 from jbn._display import table_text
 from jbn._errors import TRAINING_ADVICE, AccuracyWarning, ArgumentError, ModelError, listing, warn, wrong_kind
 from jbn._graph import Graph
-from jbn._model.base import OverVariables, is_invalid
+from jbn._model.base import BaseModel, is_invalid
 from jbn._model.bayesian import Network, tables_of
 from jbn._model.layout.expansion import Expansion, with_auxiliaries
 from jbn._model.layout.structure import Structure
@@ -103,7 +103,7 @@ def _fault(
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
-class MarkovNetwork(OverVariables):
+class MarkovNetwork(BaseModel):
     """An immutable undirected model, and a pytree. Build one with `markov_network` or `read`."""
 
     _parameters: jax.Array
@@ -180,7 +180,7 @@ class MarkovNetwork(OverVariables):
         peaks: AnyArray
         if is_traced(flat):
             peaks = jax.ops.segment_max(
-                held_constant(flat), layout.factor_of, len(self._scopes), indices_are_sorted=True
+                stop_gradients(flat), layout.factor_of, len(self._scopes), indices_are_sorted=True
             )
         else:
             peaks = np.maximum.reduceat(flat, layout.offsets[:-1])

@@ -95,9 +95,9 @@ class NetworkParts:
 
     def expanded(self, entries: AnyArray) -> Expansion:
         """The same, with other entries."""
-        if self.regressions.thresholds:
+        if self.regressions.logistic_cpds:
             uniform = np.zeros(len(entries), entries.dtype)
-            for v in self.regressions.thresholds:
+            for v in self.regressions.logistic_cpds:
                 uniform[self.structure.span(v)] = 1 / self.domain.sizes[v]
             entries = namespace(entries).where(uniform > 0, uniform, entries)
         return expand(self.structure, entries, self.dtype)

@@ -96,3 +96,8 @@ def _join(needs_all: bool, *sides: object) -> Junction:
 
 def _enclosed(proposition: Proposition) -> str:
     return f"({proposition!r})" if isinstance(proposition, Junction) else repr(proposition)
+
+
+def terms_of(proposition: Is) -> tuple[str, tuple[object, ...]]:
+    """The variable and the labels."""
+    return proposition._variable, proposition._labels

@@ -72,8 +72,8 @@ def as_written(model: Any, dtype: Any) -> Any:
     return model if dtype == np.float64 else jax.tree.map(lambda x: restored(x) if _is_float(x) else x, model)
 
 
-def split(x: jax.Array, dtype: Any) -> tuple[jax.Array, jax.Array]:
-    """A float64 array as its value in `dtype`, and two residuals along a new last axis. `joined` undoes it."""
+def split_float64(x: jax.Array, dtype: Any) -> tuple[jax.Array, jax.Array]:
+    """A float64 array as its value in `dtype`, and two residuals along a new last axis. `join_float64` undoes it."""
     limits, parts = np.finfo(dtype), []
     for _ in range(3):
         # A compiler may drop a cast to float32 and back, but not this.
@@ -82,7 +82,7 @@ def split(x: jax.Array, dtype: Any) -> tuple[jax.Array, jax.Array]:
     return parts[0], jnp.stack(parts[1:], -1)
 
 
-def joined(value: jax.Array, residuals: jax.Array) -> jax.Array:
+def join_float64(value: jax.Array, residuals: jax.Array) -> jax.Array:
     return value + residuals.sum(-1)
 
 

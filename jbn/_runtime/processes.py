@@ -98,7 +98,7 @@ def _joining(mesh: Mesh) -> Iterator[None]:
         gathered("the end", ())
     except Exception as error:
         # When the runtime itself has failed, there is no one to tell.
-        if not getattr(error, "_known_to_all", False) and not isinstance(error, jax.errors.JaxRuntimeError):
+        if not getattr(error, "known_to_all", False) and not isinstance(error, jax.errors.JaxRuntimeError):
             _exchange([np.array([_FAILURE, type(error).__name__, str(error)])])
         raise
     finally:
@@ -143,7 +143,7 @@ def numbered(parts: list[tuple[Any, Any]]) -> Host:
 
 
 def _known_to_all(error: Exception) -> Exception:
-    error._known_to_all = True  # type: ignore[attr-defined]
+    error.known_to_all = True  # type: ignore[attr-defined]
     return error
 
 

@@ -27,7 +27,7 @@ from jbn._sampling.samplers import (
     rejection_sampling,
     sample,
 )
-from jbn._sampling.samples import Samples
+from jbn._sampling.samples import Samples, chain_length_of
 from jbn._sampling.streaming import estimate
 from jbn._sampling.tally import MAX_R_HAT, Weights
 from jbn._sampling.walk import walk_of

@@ -7,7 +7,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced
 from jbn._errors import AccuracyWarning, ArgumentError, IntractableError, SamplingError, listing, warn
-from jbn._exact import Need, ask, impossible, unnormalized
+from jbn._exact import Need, answer_unnormalized, impossible_evidence, make_question
 from jbn._model import Model, expansion_of, is_hybrid, parts_of
 from jbn._model.data import Cases
 from jbn._sampling.posterior import approximate_methods, exact_draws_fit, plan_or_refuse
@@ -66,10 +66,10 @@ class Call(NamedTuple):
         observed = listing(self.data.observed)
         wanted = f"sample that agrees with the evidence on {observed}" if observed else "state of positive probability"
         problem = f"{self.method} found no {wanted}."
-        question = ask(self.data.domain, Need.PROBABILITY, None, self.memory_budget)._replace(may_slice=False)
+        question = make_question(self.data.domain, Need.PROBABILITY, None, self.memory_budget)._replace(may_slice=False)
         try:
-            if unnormalized(expansion_of(self.net), self.data, question, "elimination").log_evidence == -np.inf:
-                return SamplingError(f"{problem} {impossible(self.data)}")
+            if answer_unnormalized(expansion_of(self.net), self.data, question, "elimination").log_evidence == -np.inf:
+                return SamplingError(f"{problem} {impossible_evidence(self.data)}")
             cause = "There is one, but it is too rare for this method."
         except IntractableError:
             cause = "There may be none, or it is too rare for this method."

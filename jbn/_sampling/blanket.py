@@ -9,7 +9,7 @@ from jbn._errors import EvidenceError, listing
 from jbn._exact import query
 from jbn._model import MarkovNetwork, Network, directed_domain_of, domain_of
 from jbn._model.data import Evidence, encode, invalid_cases
-from jbn._model.results import Factor
+from jbn._model.results import Factor, frame_kind_of
 from jbn._runtime import to_device
 
 
@@ -42,7 +42,10 @@ def blanket_posterior(net: Network | MarkovNetwork, variable: str, evidence: Evi
     local = replace(
         local, likelihoods=own.likelihoods, in_log_space=own.in_log_space, always_observed=local.maybe_observed
     )
-    found: Factor = query(net, variable, local, check_evidence=False)
+    found = query(net, variable, local, check_evidence=False)
+    assert isinstance(found, Factor)
     unusable = (codes < 0).any(-1) | invalid_cases(data)
     xp = namespace(found.values, unusable)
-    return found._with(domain_of(found), to_device(xp.where(unusable[..., None], np.nan, found.values)))
+    return Factor.tree_unflatten(
+        (domain_of(found), frame_kind_of(found)), [to_device(xp.where(unusable[..., None], np.nan, found.values))]
+    )

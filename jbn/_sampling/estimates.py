@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from jbn._display import is_printable, table_text
-from jbn._model.data import flattened, register_cases, unflattened
-from jbn._model.results import Factor, Marginals, Moments
+from jbn._model.data import flattened, register_cases
+from jbn._model.results import Factor, Marginals, Moments, by_case
 
 
 @register_cases
@@ -48,7 +48,7 @@ class Estimate(Marginals):
         if not is_printable(self._probabilities) or self._probabilities.ndim > 1:
             return super().__repr__()
         return _with_errors(
-            ("variable", "state", self._title), self._labels(), self._by_case(), self.standard_errors._by_case()
+            ("variable", "state", self._title), self._labels(), self._by_case(), by_case(self.standard_errors)
         )
 
 
@@ -65,9 +65,8 @@ class JointEstimate(Factor):
 
     @classmethod
     def tree_unflatten(cls, static: Any, leaves: Sequence[Any]) -> "JointEstimate":
-        factor = object.__new__(cls)
-        (factor._domain, kind), (factor._values, factor._errors) = static, leaves
-        factor._frame_kind = unflattened(kind, factor._values)
+        factor = super().tree_unflatten(static, leaves[:1])
+        factor._errors = leaves[1]
         return factor
 
     @property

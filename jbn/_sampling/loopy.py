@@ -14,7 +14,7 @@ from jbn._arrays import is_traced
 from jbn._budget import MEMORY_BUDGET
 from jbn._derivatives import refusing_derivative
 from jbn._errors import AccuracyWarning, ArgumentError, warn
-from jbn._exact import impossible
+from jbn._exact import impossible_evidence
 from jbn._model import Model, checked_domain_of, expansion_of, target_positions
 from jbn._model.data import Evidence, encode, register_cases
 from jbn._model.results import Marginals
@@ -78,7 +78,7 @@ def loopy_propagation(
     beliefs, log_evidence, converged, steps, change = _beliefs(graph, *inputs, states, *settings)
     if not is_traced(log_evidence):
         if not data.shape and log_evidence == -np.inf:
-            raise impossible(data)
+            raise impossible_evidence(data)
         if (~np.asarray(converged) & np.isfinite(log_evidence)).any():
             others = Call("loopy_propagation", net, data, MEMORY_BUDGET).alternatives()
             advice = f"Raise damping or max_steps{others and ', or use '}{others}."

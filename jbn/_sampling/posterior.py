@@ -13,7 +13,7 @@ from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._budget import Shortfall, budget_bytes
 from jbn._engine.plan import Cost, Scope, eliminate, moral_graph, search_order, shortfall_of, size_of
 from jbn._errors import IntractableError
-from jbn._exact import Need, absorbed, ask, unnormalized
+from jbn._exact import Need, answer_unnormalized, implied_codes, make_question
 from jbn._graph import ancestral_set
 from jbn._model.data import Cases
 from jbn._model.layout import Expansion, Structure
@@ -38,8 +38,8 @@ def posterior_tables(model: Expansion, data: Cases, memory_budget: float) -> tup
     The rows of the tables are not normalised.
     """
     found = plan_or_refuse(model, data, memory_budget)
-    question = ask(model.structure.domain, Need.PROBABILITY, None, memory_budget, targets=found.clusters)
-    log_evidence, joints = unnormalized(model, data, question, "elimination")
+    question = make_question(model.structure.domain, Need.PROBABILITY, None, memory_budget, targets=found.clusters)
+    log_evidence, joints = answer_unnormalized(model, data, question, "elimination")
     xp = namespace(joints, model.entries)
     padding = np.zeros(len(found.layout.row_of) - joints.shape[-1] - len(found.unchanged))
     shared = xp.concatenate([model.entries[found.unchanged], padding]).astype(model.dtype)
@@ -78,7 +78,7 @@ def _plan(model: Expansion, data: Cases, memory_budget: float) -> _Reversed | Sh
         coded = tuple(np.flatnonzero(seen.any(0)).tolist())
         certain += np.flatnonzero(seen.all(0)).tolist()
         if cases == 1 and not is_traced(model.entries, *data.likelihoods.values()):
-            certain += absorbed(model, {v: int(np.ravel(data.codes)[v]) for v in coded})
+            certain += implied_codes(model, {v: int(np.ravel(data.codes)[v]) for v in coded})
     relevant = frozenset(ancestral_set(structure.families, [*coded, *data.likelihoods, *model.pinned]))
     budget = budget_bytes(memory_budget)
     return _reverse(structure, relevant, relevant.intersection(certain), cases, budget, model.num_visible)

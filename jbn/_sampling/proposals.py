@@ -58,9 +58,9 @@ def ingredients(method: str, tables: Expansion, data: Cases, memory_budget: floa
         return Model(layout, entries), Case(logs, posterior, log_evidence)
     structure = tables.structure
     graph = None if method == "rejection_sampling" else factor_graph(structure)
-    return Model(layout_of(structure, tables.num_visible), entries, graph, wide_of(structure, tables.chains)), Case(
-        logs
-    )
+    return Model(
+        layout_of(structure, tables.num_visible), entries, graph, wide_of(structure, tables.decompositions)
+    ), Case(logs)
 
 
 def without_derivative(arrays: Any) -> Any:
@@ -112,7 +112,7 @@ def with_chains_summed(model: Model, case: Case, proposal: Proposal) -> Proposal
         return proposal
     layout, allowed = model.layout, (case.log_likelihoods > -np.inf).astype(np.int32)
     observed = jax.ops.segment_sum(allowed, layout.variable_of, len(layout.steps))[wide.spans[:, 2]] == 1
-    replaced = jnp.append(observed, False)[wide.chain_of][layout.variable_of][layout.state_of]
+    replaced = jnp.append(observed, False)[wide.decomposition_of][layout.variable_of][layout.state_of]
     return proposal._replace(
         log_ratios=jnp.where(replaced, case.log_likelihoods[layout.state_of], proposal.log_ratios),  # type: ignore[arg-type]
         log_odds=None if proposal.log_odds is None else jnp.where(replaced, 0, proposal.log_odds),

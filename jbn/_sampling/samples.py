@@ -168,3 +168,8 @@ def with_rows_of(evidence: Cases, samples: Samples) -> Samples:
 def complete_cases(domain: Domain, codes: jax.Array, frame_kind: FrameKind = "pandas") -> Cases:
     narrow = codes if codes.dtype == domain.code_dtype else codes.astype(domain.code_dtype)
     return Cases(narrow, {}, domain, tuple(range(len(domain.variables))), frame_kind)
+
+
+def chain_length_of(samples: Samples) -> int:
+    """The draws of each Gibbs chain, or 0 for independent draws."""
+    return samples._chain_length

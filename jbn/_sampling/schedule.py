@@ -8,7 +8,7 @@ import numpy as np
 
 from jbn._cpd import strides_of
 from jbn._engine.plan import moral_graph
-from jbn._model.layout import Chains, Expansion, Structure
+from jbn._model.layout import Decompositions, Expansion, Structure
 from jbn._runtime import cached, to_device
 
 _WIDTH = 4
@@ -39,11 +39,11 @@ class Schedule:
 
 
 def schedule_of(model: Expansion) -> Schedule:
-    return _schedule(model.structure, model.num_visible, model.chains)
+    return _schedule(model.structure, model.num_visible, model.decompositions)
 
 
 @cached
-def _schedule(structure: Structure, visible: int, chains: Chains) -> Schedule:
+def _schedule(structure: Structure, visible: int, chains: Decompositions) -> Schedule:
     import networkx
 
     sizes, offsets, spare = structure.domain.sizes, structure.domain.offsets, len(structure.families)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._model.layout import Chains, Structure
+from jbn._model.layout import Decompositions, Structure
 from jbn._runtime import cached, to_device
 from jbn._sampling.spreading import varying
 
@@ -21,26 +21,26 @@ class Wide(NamedTuple):
     """`[links, 5]`: the first entry, the states before, the parent, its states, and the states after."""
     spans: jax.Array
     """`[chains, 3]`: the first and last link, and the child."""
-    chain_of: jax.Array
+    decomposition_of: jax.Array
     """For each variable, the chain that its table is a link of, or -1."""
     levels: jax.Array
     """The numbers up to the most states of any link."""
 
 
 @cached
-def wide_of(structure: Structure, chains: Chains) -> Wide | None:
+def wide_of(structure: Structure, chains: Decompositions) -> Wide | None:
     sizes, links, spans = structure.domain.sizes, list[tuple[int, ...]](), []
-    chain_of = np.full(len(sizes), -1)
+    decomposition_of = np.full(len(sizes), -1)
     for number, chain in enumerate(chains):
         spans.append((len(links), len(links) + len(chain), chain[-1]))
-        chain_of[list(chain)] = number
+        decomposition_of[list(chain)] = number
         for i, v in enumerate(chain):
             parent = structure.families[v][bool(i) : -1]
             before = sizes[chain[i - 1]] if i else 1
             links.append((structure.offsets[v], before, *((*parent, sizes[parent[0]]) if parent else (0, 1)), sizes[v]))
     if not links:
         return None
-    arrays = links, spans, chain_of, range(max(link[-1] for link in links))
+    arrays = links, spans, decomposition_of, range(max(link[-1] for link in links))
     return Wide(*(to_device(np.array(array, np.int32)) for array in arrays))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from jbn._arguments import graph_of
 from jbn._errors import IdentificationError, listing
-from jbn._graph import DAG, Names, disjoint, reachable
+from jbn._graph import DAG, Names, d_connected, disjoint, with_ancestors, with_descendants
 from jbn._model import Network
 
 _ENDS = ("treatment", "outcome")
@@ -22,14 +22,14 @@ def back_door_set(model: DAG | Network, treatment: Names, outcome: Names, *, hid
     xs, ys, unseen = disjoint(dag.variables, treatment=treatment, outcome=outcome, hidden=hidden, required=_ENDS)
     # If any set of the allowed variables will do, then their part among the ancestors of the two ends will.
     cut = _without_effects(dag, xs)
-    chosen = reachable(cut._parents, [*xs, *ys]) - reachable(dag._children, xs) - {*ys, *unseen}
+    chosen = with_ancestors(cut, [*xs, *ys]) - with_descendants(dag, xs) - {*ys, *unseen}
     if trail := cut.active_trail(xs, ys, chosen):
         raise IdentificationError(
             f"There is no back-door set for the effect of {listing(xs)} on {listing(ys)}: no observed variables close "
             f"the trail {' - '.join(trail)} without opening another."
         )
     for ends in (xs, ys):  # keep only what each end can reach
-        chosen &= {visit.variable for visit in cut._visits(ends, chosen)}
+        chosen &= d_connected(cut, ends, chosen)
     return frozenset(chosen)
 
 
@@ -41,7 +41,7 @@ def is_back_door_set(model: DAG | Network, treatment: Names, outcome: Names, var
     """
     dag = graph_of(model)
     xs, ys, zs = disjoint(dag.variables, treatment=treatment, outcome=outcome, variables=variables, required=_ENDS)
-    return reachable(dag._children, xs).isdisjoint(zs) and _without_effects(dag, xs).d_separated(xs, ys, zs)
+    return with_descendants(dag, xs).isdisjoint(zs) and _without_effects(dag, xs).d_separated(xs, ys, zs)
 
 
 def front_door_set(model: DAG | Network, treatment: Names, outcome: Names, *, hidden: Names = ()) -> frozenset[str]:
@@ -82,7 +82,7 @@ def _without_effects(dag: DAG, causes: Collection[str]) -> DAG:
 
 
 def _intercepts(dag: DAG, xs: tuple[str, ...], ys: tuple[str, ...], mediators: Collection[str]) -> bool:
-    return reachable(dag._children, xs, mediators).isdisjoint(ys)
+    return with_descendants(dag, xs, mediators).isdisjoint(ys)
 
 
 def _largest_mediators(dag: DAG, xs: tuple[str, ...], ys: tuple[str, ...], candidates: set[str]) -> set[str]:
@@ -90,8 +90,8 @@ def _largest_mediators(dag: DAG, xs: tuple[str, ...], ys: tuple[str, ...], candi
 
     A variable that fails in a set fails in each of its subsets too, so it can be dropped for good.
     """
-    confounded = {visit.variable for visit in _without_effects(dag, xs)._visits(xs, ())}
-    kept = candidates - confounded - reachable(dag._parents, xs)
-    while failing := kept & {visit.variable for visit in _without_effects(dag, kept)._visits(ys, xs)}:
+    confounded = d_connected(_without_effects(dag, xs), xs, ())
+    kept = candidates - confounded - with_ancestors(dag, xs)
+    while failing := kept & d_connected(_without_effects(dag, kept), ys, xs):
         kept -= failing
     return kept

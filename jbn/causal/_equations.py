@@ -14,7 +14,7 @@ from jbn._budget import MEMORY_BUDGET
 from jbn._cpd import MAX_CALLS, Table
 from jbn._errors import ArgumentError, EvidenceError, IdentificationError, IntractableError, ModelError, wrong_kind
 from jbn._exact import query
-from jbn._graph import Names, as_names, reachable
+from jbn._graph import Names, as_names, with_descendants
 from jbn._model import (
     Network,
     Node,
@@ -141,7 +141,7 @@ def counterfactual(
     else:
         touched = tuple(known.variables[v] for v in match_headers(known, interventions.items(), strict=True))
     twins: dict[str, str] = {}
-    for v in sorted(reachable(changed.dag._children, touched)):
+    for v in sorted(with_descendants(changed.dag, touched)):
         twins[v] = fresh_name(v, known, twins.values())
     copies = (
         Node(
@@ -154,6 +154,7 @@ def counterfactual(
     )
     both = with_nodes(net, copies)
     joint = query(both, [twins.get(v, v) for v in asked.variables], data, memory_budget=memory_budget)
+    assert isinstance(joint, Factor)
     return Factor.tree_unflatten((asked, data.frame_kind), [joint.values])
 
 

@@ -1,10 +1,11 @@
 """A model's numbers as the other libraries hold them: dense, concrete and in float64."""
 
+import jax
 import numpy as np
 
 from jbn._arrays import Host, is_traced
 from jbn._errors import ArgumentError
-from jbn._model import MarkovNetwork, Network, domain_of, tables_of
+from jbn._model import MarkovNetwork, Network, domain_of, tables_of, unstacked
 
 
 def on_host(array: object) -> Host:
@@ -23,7 +24,7 @@ def potentials(model: MarkovNetwork) -> dict[tuple[str, ...], Host]:
 
     pyAgrum refuses a second factor over the same variables, and pgmpy counts two equal ones as one.
     """
-    on_host(model._single)
+    on_host(unstacked(jax.tree.leaves(model)[0]))
     scopes: dict[frozenset[str], tuple[str, ...]] = {}
     found: dict[tuple[str, ...], Host] = {}
     for factor in model.factors:

@@ -9,7 +9,7 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._cpd import Table
 from jbn._errors import IntractableError
-from jbn._graph import reachable
+from jbn._graph import with_ancestors
 from jbn._model import Network, Node, fresh_name, parts_of, with_nodes
 from jbn.causal._interface import at_random
 
@@ -25,8 +25,8 @@ def aftermath(
     nothing, so its copy can simply be drawn anew.
     """
     dag, nodes, later = net.dag, dict[str, Node](), dict[str, str]()
-    affected = dag.descendants(operated) & reachable(dag._parents, outcomes)
-    remembered = reachable(dag._parents, seen)
+    affected = dag.descendants(operated) & with_ancestors(dag, outcomes)
+    remembered = with_ancestors(dag, seen)
     for v in [operated, *filter(affected.__contains__, dag.order)]:
         parents, states = net.parents(v), net.states(v)
         if v == operated:

@@ -76,10 +76,6 @@ class InfluenceDiagram:
                 raise ModelError(f"The values of {name!r} must be finite.", variable=name)
         return invalid
 
-    def _known_at(self, decision: str) -> tuple[str, ...]:
-        so_far = self.decisions[: self.decisions.index(decision) + 1]
-        return tuple(dict.fromkeys(v for d in so_far for v in (*self.dag.parents(d), d)))[:-1]
-
     def __repr__(self) -> str:
         kinds = dict.fromkeys(self.decisions, "decision") | dict.fromkeys(self.utilities, "utility")
         rows = ((v, kinds.get(v, "chance"), ", ".join(self.dag.parents(v))) for v in self.dag.variables)
@@ -150,3 +146,9 @@ def _as_chance(node: Node | Decision) -> Node:
         return node
     states = state_names(node.name, node.states)
     return Node(node.name, Table(np.full(len(states), 1 / len(states))), states=states)
+
+
+def known_at(diagram: InfluenceDiagram, decision: str) -> tuple[str, ...]:
+    """What is known when a decision is made, under no-forgetting."""
+    so_far = diagram.decisions[: diagram.decisions.index(decision) + 1]
+    return tuple(dict.fromkeys(v for d in so_far for v in (*diagram.dag.parents(d), d)))[:-1]

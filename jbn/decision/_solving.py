@@ -11,18 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arguments import require_mapping
-from jbn._arrays import AnyArray, has_tracers, held_constant, may_be_set, namespace, nan_if, real_array
+from jbn._arrays import AnyArray, has_tracers, may_be_set, namespace, nan_if, real_array, stop_gradients
 from jbn._budget import MEMORY_BUDGET
 from jbn._cpd import Table
 from jbn._engine.plan import Scope
 from jbn._errors import ArgumentError, EvidenceError, IntractableError, ModelError, listing, wrong_kind
 from jbn._exact import Joints, joints
-from jbn._graph import DAG, Names, ancestral_set, disjoint, known, reachable, requisite
+from jbn._graph import DAG, Names, ancestral_set, disjoint, known, requisite, with_descendants
 from jbn._model import Network, Node, domain_of, dtype_of, expansion_of, is_invalid, tables_of, tabulated, with_nodes
 from jbn._model.data import Cases, Evidence, encode
 from jbn._runtime import in_float64, to_device
 from jbn.causal import do
-from jbn.decision._diagram import InfluenceDiagram
+from jbn.decision._diagram import InfluenceDiagram, known_at
 from jbn.decision._policies import Policy, Solution
 
 Payoff = tuple[Scope, AnyArray]
@@ -191,9 +191,9 @@ def _backward_induction(
     net, payoffs, policies = diagram.network, _payoffs(diagram), []
     # Earlier decisions are still made at random, which does not matter: a later one knows all that they knew.
     for decision in reversed(free):
-        affected = set(domain_of(net).positions(reachable(net.dag._children, [decision])))
+        affected = set(domain_of(net).positions(with_descendants(net.dag, [decision])))
         relevant = [payoff for payoff in payoffs if not affected.isdisjoint(payoff[0])]
-        family = _requisite_family(net, diagram._known_at(decision), decision, relevant, data)
+        family = _requisite_family(net, known_at(diagram, decision), decision, relevant, data)
         choices: AnyArray = np.zeros((), np.int32)
         if relevant:
             choices = _best_choices(net, family, relevant, data, budget)
@@ -205,8 +205,8 @@ def _backward_induction(
 
 def _best_choices(net: Network, family: Scope, payoffs: Sequence[Payoff], data: Cases, budget: float) -> AnyArray:
     """For each combination of the decision's parents, the first of its best states."""
-    net, data = held_constant((net, data))
-    payoffs = [(parents, held_constant(values)) for parents, values in payoffs]
+    net, data = stop_gradients((net, data))
+    payoffs = [(parents, stop_gradients(values)) for parents, values in payoffs]
     found, [worth] = expectations(net, [family], payoffs, data, budget)
     [magnitude] = _weighted_sums(found, [family], [(parents, abs(values)) for parents, values in payoffs])
     # An action is judged by its own rounding, so that a huge penalty on another hides no difference.
@@ -245,7 +245,7 @@ def _evidence(diagram: InfluenceDiagram, evidence: Evidence) -> Cases:
         raise wrong_kind("The first argument must be an InfluenceDiagram", diagram)
     _ = diagram._is_invalid  # it raises for concrete numbers
     data = encode(domain_of(diagram.network), evidence)
-    if late := sorted(reachable(diagram.dag._children, diagram.decisions).intersection(data.observed)):
+    if late := sorted(with_descendants(diagram.dag, diagram.decisions).intersection(data.observed)):
         raise EvidenceError(
             f"Evidence is what is known before any decision, but {listing(late)} is a decision or depends on one. "
             "Fix a decision by its policy, and read later observations off the policies."
@@ -270,7 +270,7 @@ def _policy_node(diagram: InfluenceDiagram, decision: str, policy: object) -> ob
         policy = Node(decision, policy, parents=diagram.dag.parents(decision))
     elif policy is None:
         raise ArgumentError(f"The policy for {decision!r} is None.")
-    if isinstance(policy, Node) and (unknown := set(policy.parents) - set(diagram._known_at(decision))):
+    if isinstance(policy, Node) and (unknown := set(policy.parents) - set(known_at(diagram, decision))):
         raise ModelError(
             f"The policy for {decision!r} uses {listing(sorted(unknown))}, which is not known by then.",
             variable=decision,

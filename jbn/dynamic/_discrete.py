@@ -11,7 +11,17 @@ from jax import lax
 from jbn._arrays import AnyArray, matmul
 from jbn._engine.plan import Scope, size_of
 from jbn._errors import IntractableError
-from jbn._gaussian import Block, Evaluated, Selection, Spread, blocks_of, evaluate, mixtures_of, rescaled, scopes_of
+from jbn._gaussian import (
+    Block,
+    GroupPosteriors,
+    Selection,
+    Spread,
+    blocks_of,
+    centered_logs,
+    condition_groups,
+    mixtures_of,
+    scopes_of,
+)
 from jbn._model.data import Cases
 from jbn._model.layout import Expansion, Regression, Regressions, Structure, expand
 from jbn._runtime import cached, varying_with
@@ -37,7 +47,7 @@ class Request(NamedTuple):
     spread: Spread = "variances"
     dtype: Any = None
     """The narrowest that the network and the data had before they were widened. It decides what counts as equal."""
-    sharp: bool = True
+    degenerate: bool = True
     """Whether a scale may be 0."""
     task: Task = "filter"
     result_dtype: Any = np.float64
@@ -46,7 +56,7 @@ class Request(NamedTuple):
 class SlicePlan(NamedTuple):
     slice: Slice
     blocks: list[Block]
-    thresholds: list[Regression]
+    logistic_cpds: list[Regression]
     tables: list[int]
     folded: list[int]
     """Leaves, which are summed out or looked up outside the slice."""
@@ -75,9 +85,11 @@ def _plan(
     first, past = len(known.variables), lagged(template, layout)
     relevant = needed(template, layout, request.targets, {*coded, *soft, *(first + column for column in measured)})
     blocks = blocks_of(layout, Selection(relevant, frozenset(past)), request.budget)
-    thresholds = [layout.of[v] for v in layout.thresholds if v in relevant]
+    logistic_cpds = [layout.of[v] for v in layout.logistic_cpds if v in relevant]
     before, after = known.split(past)[0], known.split(known.positions(template.carried, continuous=True))[0]
-    logs = [scope for scope in scopes_of(blocks, measured) if scope] + [(*one.given, one.child) for one in thresholds]
+    logs = [scope for scope in scopes_of(blocks, measured) if scope] + [
+        (*one.given, one.child) for one in logistic_cpds
+    ]
     logs = list(dict.fromkeys([*logs, *((v,) for v in soft)]))
     targets, columns = known.split(known.positions(request.targets, continuous=True))
     groups = scopes_of(blocks, columns)
@@ -92,7 +104,7 @@ def _plan(
     plan = Slice(structure.domain.sizes, before, after, (*scopes, *logs), *ends)
     if shortfall := plan.contraction.order.shortfall:
         raise IntractableError(f"{shortfall.refusal(request.budget)} {COST}")
-    return SlicePlan(plan, blocks, thresholds, own, folded, list(coded), logs)
+    return SlicePlan(plan, blocks, logistic_cpds, own, folded, list(coded), logs)
 
 
 def bytes_per_sequence(plan: SlicePlan, steps: int) -> int:
@@ -106,21 +118,23 @@ class Prepared(NamedTuple):
     stage: Stage
     constants: AnyArray
     """`[steps, sequences]`: what the stage's logs leave out."""
-    evaluated: Evaluated
+    evaluated: GroupPosteriors
 
 
 def prepare(plan: SlicePlan, tables: Expansion, flat: AnyArray, steps: Steps, request: Request, lazy: bool) -> Prepared:
     """With `lazy`, each step makes its own logs, and adds the constants itself."""
     cases, shape, sizes, real = steps.cases, steps.active.shape, plan.slice.sizes, tables.dtype
 
-    def evaluated(flat: jax.Array, cases: Cases) -> Evaluated:
-        return evaluate(tables, plan.blocks, plan.thresholds, flat, cases, request.spread, request.dtype, request.sharp)
+    def evaluated(flat: jax.Array, cases: Cases) -> GroupPosteriors:
+        return condition_groups(
+            tables, plan.blocks, plan.logistic_cpds, flat, cases, request.spread, request.dtype, request.degenerate
+        )
 
-    def logs_of(found: Evaluated, cases: Cases, *shape: int) -> tuple[list[jax.Array], jax.Array]:
+    def logs_of(found: GroupPosteriors, cases: Cases, *shape: int) -> tuple[list[jax.Array], jax.Array]:
         logs = dict(found.logs)
         for v in cases.likelihoods:
             logs[v,] = logs.get((v,), 0) + cases.log_likelihood(v).astype(real).T
-        logs, constants = _rescaled_if_large(logs, len(cases)) if lazy else rescaled(logs)
+        logs, constants = _rescaled_if_large(logs, len(cases)) if lazy else centered_logs(logs)
         shaped = [logs[scope].reshape(*(sizes[v] for v in scope), *shape) for scope in plan.logs]
         return shaped, jnp.broadcast_to(constants, len(cases)).reshape(shape).astype(real)
 
@@ -155,7 +169,7 @@ def _rescaled_if_large(logs: dict[Scope, jax.Array], cases: int) -> tuple[dict[S
         return unchanged(logs)
     moderate = jnp.stack([(abs(x) < _MODERATE).all() for x in logs.values()]).all()
     result: tuple[dict[Scope, jax.Array], jax.Array] = lax.cond(
-        moderate, lambda: apply(unchanged), lambda: apply(rescaled)
+        moderate, lambda: apply(unchanged), lambda: apply(centered_logs)
     )
     return result
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from jbn._arrays import has_tracers, is_traced, nan_if
 from jbn._budget import MEMORY_BUDGET, budget_bytes
-from jbn._gaussian import Part
+from jbn._gaussian import BlockPosterior
 from jbn._graph import as_names
 from jbn._learning.data import Batch, empty_data
-from jbn._learning.em import Expected, Point, climb, em_settings, expected_scatter, expected_statistics
+from jbn._learning.em import Expected, Point, em_settings, expected_scatter, expected_statistics, run_em
 from jbn._learning.gradient import Objective, descend, prior_and_fixed
 from jbn._learning.iterative import (
     Fit,
@@ -102,7 +102,7 @@ def fit_em(
 
         yield from map_chunks(one_tile, tiles, cores)
 
-    fit = climb(found, expect, held, prior, settings)
+    fit = run_em(found, expect, held, prior, settings)
     return replace(fit, network=DynamicNetwork(fit.network, dbn._template))
 
 
@@ -257,8 +257,8 @@ def _chained(dbn: DynamicNetwork, nets: Any, entries: jax.Array, stages: Any, re
         }
         by_scope[()] = jnp.ones((len(cases), 1), entries.dtype)
         weights = (active & (log_probs != -np.inf)).astype(entries.dtype).ravel()
-        blocks = [Part(block, *fields) for block, fields in zip(plan.blocks, arrays, strict=True)]
+        blocks = [BlockPosterior(block, *fields) for block, fields in zip(plan.blocks, arrays, strict=True)]
         found.append(
-            expected_statistics(nets[which].regressions, blocks, plan.thresholds, by_scope, cases.values, weights)
+            expected_statistics(nets[which].regressions, blocks, plan.logistic_cpds, by_scope, cases.values, weights)
         )
     return entries * slopes, found, log_probs

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jbn._arguments import whole_number
-from jbn._arrays import AnyArray, held_constant, is_traced, namespace
+from jbn._arrays import AnyArray, is_traced, namespace, stop_gradients
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._derivatives import with_derivative_of
 from jbn._errors import ArgumentError, EvidenceError, ImpossibleEvidenceError, listing
@@ -20,14 +20,14 @@ from jbn._model.data import (
     as_data,
     broadcast,
     cases_of,
+    data_on_device,
     encode,
     library_of,
     matching_cases,
-    place,
     register_cases,
     shared_kind,
 )
-from jbn._model.results import Marginals
+from jbn._model.results import Marginals, frame_kind_of, map_posteriors
 from jbn._model.variables import Domain
 from jbn._runtime import to_device
 from jbn.dynamic import _passes
@@ -90,9 +90,8 @@ def predict(
     def future(x: AnyArray) -> jax.Array:
         return to_device(namespace(x, steps).take_along_axis(namespace(x).asarray(x), steps, -2))
 
-    probabilities, continuous = jax.tree.map(future, (found._probabilities, found._continuous))
-    library = library_of(found._frame_kind)  # the future steps are not the caller's rows
-    return replace(found, _probabilities=probabilities, _continuous=continuous, _frame_kind=library)
+    library = library_of(frame_kind_of(found))  # the future steps are not the caller's rows
+    return replace(map_posteriors(future, found), _frame_kind=library)
 
 
 def log_prob(dbn: DynamicNetwork, sequence: Any, *, memory_budget: float = MEMORY_BUDGET) -> jax.Array:
@@ -123,7 +122,7 @@ def most_probable(
     given = encode_sequences(known := require_dynamic(dbn), sequence)
     if is_linear_gaussian(dbn):
         return _best_line(dbn, given, targets, memory_budget)
-    held, batch = held_constant((dbn, given._flat()))
+    held, batch = stop_gradients((dbn, given._flat()))
     positions = target_positions(known, targets)
     names = tuple(known.variables[v] for v in positions)
     if left := [v for v in dbn._template.carried if dbn.states(v) and v not in names]:
@@ -134,7 +133,7 @@ def most_probable(
     found = _shaped(given, run_exact(_passes.best_states, held, batch, request))
     xp = namespace(found.result, given.data.codes)
     codes = xp.where(found.result < 0, given.data.codes, found.result)
-    best = place(
+    best = data_on_device(
         replace(given.data, codes=codes, maybe_observed=tuple(sorted({*given.data.maybe_observed, *positions})))
     )
     value = to_device(found.log_evidence)
@@ -152,7 +151,7 @@ def _best_line(dbn: DynamicNetwork, given: SequenceBatch, targets: Targets, budg
     measured = tuple(i for i, name in enumerate(known.continuous) if name in found or i in given.data.maybe_measured)
     values = xp.where(xp.isnan(given.data.values), xp.stack(columns, -1), given.data.values)
     best = replace(given.data, values=values, maybe_measured=measured)
-    return Explanation(place(best), log_prob(dbn, SequenceBatch(best, given.lengths), memory_budget=budget))
+    return Explanation(data_on_device(best), log_prob(dbn, SequenceBatch(best, given.lengths), memory_budget=budget))
 
 
 @register_cases
@@ -210,8 +209,8 @@ def filter_step(
     before = jax.tree.map(lambda x: namespace(x).asarray(x).reshape(len(cases), *x.shape[len(shape) :]), before)
     kind = broadcast(data.frame_kind, data.shape, shape)
     if belief is not None and shape:
-        kind = shared_kind(kind if data.shape else library_of(kind), belief._frame_kind)
-        if (order := matching_cases(belief._frame_kind, kind, shape, "the belief", "the observation")) is not None:
+        kind = shared_kind(kind if data.shape else library_of(kind), frame_kind_of(belief))
+        if (order := matching_cases(frame_kind_of(belief), kind, shape, "the belief", "the observation")) is not None:
             before = jax.tree.map(lambda x: x[order.ravel()], before)
     group = as_group(dbn, batch, with_dtypes(request, dbn, batch), cases_of(before[1].last) if before else None)
     passed, message, residuals = _passes.one_step(dbn._tabulated(), batch, group.lost, group.request, before)

@@ -14,7 +14,7 @@ import numpy as np
 from jbn._arrays import AnyArray, matmul
 from jbn._budget import MEMORY_BUDGET
 from jbn._cpd import rounding
-from jbn._gaussian import Block, Selection, blocks_of, covariance_of, floors_of, log_density, solved, sweep
+from jbn._gaussian import Block, Selection, blocks_of, covariance_of, floors_of, log_density, sweep, total_effects
 from jbn._model.layout import Regressions
 from jbn.dynamic._network import Template
 from jbn.dynamic._scan import scan_steps
@@ -92,10 +92,10 @@ def _kept(active: jax.Array, new: Normal, old: Normal) -> Normal:
 
 def _forward(model: Linear, turns: list[int], tolerance: float) -> Callable[[Normal, Any], Any]:
     size, past = len(model.columns), len(model.columns) - len(model.bias)
-    effects = solved(model.weights[:, past:])
+    effects = total_effects(model.weights[:, past:])
     offset = jnp.pad((effects * model.bias).sum(1), (past, 0))
     moves = jnp.concatenate([jnp.eye(past, dtype=effects.dtype), matmul(effects, model.weights[:, :past])])
-    noise, sharp = jnp.pad(effects * model.scale, ((past, 0), (0, 0))), jnp.pad(model.scale == 0, (past, 0))
+    noise, degenerate = jnp.pad(effects * model.scale, ((past, 0), (0, 0))), jnp.pad(model.scale == 0, (past, 0))
     carried, observed, real = np.array(model.carried, int), np.array(turns, int), effects.dtype
     selector = np.eye(size, dtype=real)[:, carried]
 
@@ -107,7 +107,9 @@ def _forward(model: Linear, turns: list[int], tolerance: float) -> Callable[[Nor
             [(moves[..., None] * belief.spread[:, None]).sum(2), jnp.broadcast_to(noise, (len(prior), *noise.shape))], 2
         )
         floors = floors_of(root)
-        given = sweep(root, seen, jnp.where(sharp, floors, 0), jnp.where(seen, values - prior, 0)[..., None], turns)
+        given = sweep(
+            root, seen, jnp.where(degenerate, floors, 0), jnp.where(seen, values - prior, 0)[..., None], turns
+        )
         residuals = given.residuals[..., 0]
         means = jnp.where(seen, values, prior - residuals)
         terms = jnp.pad(abs(model.bias) + (abs(model.weights) * abs(means)[:, None]).sum(-1), ((0, 0), (past, 0)))

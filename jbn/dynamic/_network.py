@@ -12,17 +12,8 @@ from jbn._cpd import CPD
 from jbn._display import table_text
 from jbn._errors import ArgumentError, wrong_kind
 from jbn._graph import DAG
-from jbn._model import (
-    Network,
-    NetworkParts,
-    OverVariables,
-    as_network,
-    check_parameters,
-    dtype_of,
-    is_invalid,
-    parts_of,
-)
-from jbn._model.data import Cases, check_range, place
+from jbn._model import BaseModel, Network, NetworkParts, as_network, check_parameters, dtype_of, is_invalid, parts_of
+from jbn._model.data import Cases, check_range, data_on_device
 from jbn._model.layout import Regressions, Structure, check_values, discrete_part, intern_regressions, intern_structure
 from jbn._model.variables import Domain, mixed_domain
 from jbn._runtime import cached, to_device
@@ -76,8 +67,8 @@ class View(NamedTuple):
     coefficients: Host
     """Where the slice's numbers are in the store's buffers."""
 
-    def of(self, entries: AnyArray, flat: AnyArray, own_kinds: dict[int, CPD] | None = None) -> NetworkParts:
-        own = {v: own_kinds[u] for v, u in enumerate(self.stored) if own_kinds and u in own_kinds}
+    def of(self, entries: AnyArray, flat: AnyArray, custom_cpds: dict[int, CPD] | None = None) -> NetworkParts:
+        own = {v: custom_cpds[u] for v, u in enumerate(self.stored) if custom_cpds and u in custom_cpds}
         tables, rows = (
             to_device(namespace(x).asarray(x)[..., at])
             for x, at in ((entries, self.entries), (flat, self.coefficients))
@@ -108,7 +99,7 @@ def views(template: Template, tables: Structure, layout: Regressions) -> tuple[V
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
-class DynamicNetwork(OverVariables):
+class DynamicNetwork(BaseModel):
     """An immutable dynamic Bayesian network, and a pytree. Build one with `network` or `hidden_markov`."""
 
     _store: Network
@@ -152,7 +143,7 @@ class DynamicNetwork(OverVariables):
             return super().encode(labels)
         found = encode_sequences(self._domain, labels)
         self._check_data(found.data)
-        return Sequences(place(found.data), to_device(found.lengths))
+        return Sequences(data_on_device(found.data), to_device(found.lengths))
 
     def unconstrain(self) -> jax.Array:
         """Return finite free parameters for an optimiser. Their layout is private; `constrain` reads them."""
@@ -218,3 +209,12 @@ def require_dynamic(dbn: object) -> Domain:
         raise wrong_kind("This needs a DynamicNetwork, from jbn.dynamic.network", dbn)
     check_parameters(dbn)
     return dbn._domain
+
+
+def template_of(dbn: DynamicNetwork) -> Template:
+    return dbn._template
+
+
+def store_of(dbn: DynamicNetwork) -> Network:
+    """The ordinary network that holds each CPD once."""
+    return dbn._store

@@ -11,7 +11,7 @@ from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._model import NetworkParts
 from jbn._model.data import Data, cases_of
 from jbn._model.results import Mixture, Mixtures
-from jbn._runtime import as_written, cached_jit, in_float64, joined, split
+from jbn._runtime import as_written, cached_jit, in_float64, join_float64, split_float64
 from jbn.dynamic import _discrete, _kalman, _scan
 from jbn.dynamic._discrete import Request
 from jbn.dynamic._network import DynamicNetwork
@@ -42,7 +42,7 @@ class Carry(NamedTuple):
     message: Any
     last: Data
     residuals: Any = None
-    """What rounding to the network's dtype took from the log-evidence and the message, as `split` gives it."""
+    """What rounding to the network's dtype took from the log-evidence and the message, as `split_float64` gives it."""
 
 
 def prepare_all(
@@ -145,12 +145,12 @@ def one_step(
     def step(dbn: DynamicNetwork, batch: SequenceBatch, lost: AnyArray, before: Any) -> tuple[Passed, Any, Any]:
         so_far, carry = before or (0, None)
         if carry:
-            so_far, message = jax.tree.map(joined, (so_far, carry.message), carry.residuals)
+            so_far, message = jax.tree.map(join_float64, (so_far, carry.message), carry.residuals)
             carry = carry._replace(message=message)
         stages, message = _passed(as_written(dbn, request.result_dtype), batch, request, carry)
         passed = _finished(stages, batch, lost, False)
         leaves, tree = jax.tree.flatten((so_far + passed.log_evidence, message))
-        parts = zip(*(split(x, request.result_dtype) for x in leaves), strict=True)
+        parts = zip(*(split_float64(x, request.result_dtype) for x in leaves), strict=True)
         (so_far, message), residuals = (jax.tree.unflatten(tree, part) for part in parts)
         return passed._replace(log_evidence=so_far), message, residuals
 

@@ -75,8 +75,10 @@ def with_dtypes(request: Request, dbn: DynamicNetwork, batch: SequenceBatch) -> 
     """Add what a pass cannot tell from its arguments, once those are traced and in float64."""
     dtypes = [dbn._dtype, *(x.dtype for x in jax.tree.leaves(batch.data.values))]
     store = parts_of(dbn._store)
-    sharp = dbn._is_traced or not store.checked_coefficients[store.regressions.is_scale].all()
-    return request._replace(dtype=min(dtypes, key=lambda dtype: dtype.itemsize), sharp=sharp, result_dtype=dbn._dtype)
+    degenerate = dbn._is_traced or not store.checked_coefficients[store.regressions.is_scale].all()
+    return request._replace(
+        dtype=min(dtypes, key=lambda dtype: dtype.itemsize), degenerate=degenerate, result_dtype=dbn._dtype
+    )
 
 
 def grouped(dbn: DynamicNetwork, batch: SequenceBatch, request: Request) -> list[Group]:

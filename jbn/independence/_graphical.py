@@ -1,7 +1,7 @@
 """What a graph alone says."""
 
 from jbn._arguments import graph_of
-from jbn._graph import DAG, Names, as_names, disjoint, reachable
+from jbn._graph import DAG, Names, as_names, disjoint, with_ancestors, with_descendants
 from jbn._model import Network
 from jbn.independence._statements import Statement
 
@@ -40,13 +40,13 @@ def _kinds(dag: DAG, source: str, target: str, given: set[str]) -> tuple[str, ..
     if dag.d_separated(source, target, given):
         return ()
     barred = given | {source, target}
-    above, below = ([reachable(step, [v], barred) for v in (source, target)] for step in (dag._parents, dag._children))
+    above, below = ([walk(dag, [v], barred) for v in (source, target)] for walk in (with_ancestors, with_descendants))
     kinds = {
         "causal": not below[0].isdisjoint(dag.parents(target)),
         "evidential": not below[1].isdisjoint(dag.parents(source)),
         "common cause": not above[0].isdisjoint(above[1]),
     }
     effects = [{child for v in side for child in dag.children(v)} for side in below]
-    colliders = (effects[0] & effects[1] & reachable(dag._parents, given, {source, target})) - {source, target}
+    colliders = (effects[0] & effects[1] & with_ancestors(dag, given, {source, target})) - {source, target}
     kinds["explaining away"] = bool(colliders) or not any(kinds.values())
     return tuple(kind for kind, applies in kinds.items() if applies)

@@ -10,7 +10,7 @@ from jbn._arguments import graph_of, tolerance
 from jbn._arrays import Host
 from jbn._cpd import Table
 from jbn._errors import ArgumentError, listing
-from jbn._graph import DAG, as_names
+from jbn._graph import DAG, as_names, d_connected
 from jbn._model import Model, Network, Node, check_parameters, discrete_domain_of, dtype_of, network
 from jbn._model.results import Factor
 from jbn.independence._numerical import TOLERANCE, Tester, concrete_joint, largest_gap
@@ -106,7 +106,7 @@ def _candidates(model: Model, variable: str, earlier: Sequence[str]) -> list[str
     """The earlier variables, less those that a network's own graph shows to be needless."""
     if not isinstance(model, Network):
         return list(earlier)
-    reached = {visit.variable for visit in model.dag._visits((variable,), earlier)}
+    reached = d_connected(model.dag, (variable,), earlier)
     return [v for v in earlier if v in reached]
 
 

@@ -6,11 +6,11 @@ from typing import Literal, TypeAlias
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, held_constant, is_traced, log_of, may_be_set, namespace
+from jbn._arrays import AnyArray, Host, is_traced, log_of, may_be_set, namespace, stop_gradients
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, ModelError, listing
-from jbn._exact import chunks, impossible
-from jbn._gaussian import Block, Selection, blocks_of, evaluate, ranked
+from jbn._exact import case_chunks, impossible_evidence
+from jbn._gaussian import Block, Selection, blocks_of, condition_groups, prefer_point_masses
 from jbn._model import Network, NetworkParts, directed_domain_of, domain_of, dtype_of, is_invalid, parts_of
 from jbn._model.data import Cases, Evidence, encode, invalid_cases
 from jbn._model.layout import Regressions, Structure
@@ -111,7 +111,7 @@ def normalized(net: Network, data: Cases) -> tuple[AnyArray, AnyArray]:
     peak = xp.moveaxis(logs, -1, 0).max(0, keepdims=False)[..., None]
     ruled_out = peak == -np.inf
     if not data.shape and not is_traced(logs) and ruled_out.all():
-        raise impossible(data)
+        raise impossible_evidence(data)
     logs = xp.where(ruled_out, 0, logs - xp.where(ruled_out, 0, peak))
     total = xp.log(xp.exp(logs).sum(-1, keepdims=True))
     return xp.where(ruled_out, np.nan, logs - total), xp.where(ruled_out, -np.inf, peak + total)[..., 0]
@@ -152,9 +152,9 @@ def _blocks(net: NetworkParts) -> list[Block]:
 def _log_densities(net: NetworkParts, cases: Cases) -> AnyArray:
     """`[cases, classes]`, of all the continuous features together."""
     label, flat, pieces = _class_position(net.regressions), net.checked_coefficients, []
-    for rows in [slice(None)] if net.is_traced or cases.is_traced else chunks(_blocks(net), len(cases), "nothing"):
+    for rows in [slice(None)] if net.is_traced or cases.is_traced else case_chunks(_blocks(net), len(cases), "nothing"):
         chunk = cases.rows(rows).without((label,))
-        logs = evaluate(net.expansion, _blocks(net), (), flat, chunk, "nothing", net.dtype).logs
+        logs = condition_groups(net.expansion, _blocks(net), (), flat, chunk, "nothing", net.dtype).logs
         pieces.append(logs.get((label,), np.zeros((net.domain.sizes[label], len(chunk)), net.dtype)).T)
     return namespace(*pieces).concatenate(pieces)
 
@@ -163,9 +163,13 @@ def _measured_terms(net: NetworkParts, data: Cases) -> Iterator[tuple[int, AnyAr
     if not net.regressions.of:
         return
     cases, scope = data.flat(), (_class_position(net.regressions),)
-    [part] = evaluate(net.expansion, _blocks(net), (), net.checked_coefficients, cases, "nothing", net.dtype).parts
+    [part] = condition_groups(
+        net.expansion, _blocks(net), (), net.checked_coefficients, cases, "nothing", net.dtype
+    ).parts
     for g, column in enumerate(part.block.columns[:, 0].tolist()):
-        logs = ranked(part.logs[g], None if part.masses is None else part.masses[g], scope, net.expansion, cases)
+        logs = prefer_point_masses(
+            part.logs[g], None if part.masses is None else part.masses[g], scope, net.expansion, cases
+        )
         yield len(net.domain.variables) + column, logs.T.reshape(*data.shape, len(logs))
 
 
@@ -202,12 +206,12 @@ def _soft_terms(net: NetworkParts, data: Cases) -> Iterator[tuple[int, AnyArray]
         allowed = (codes < 0) | (codes == np.arange(table.shape[1]))
         if v in data.in_log_space:
             logs = xp.where(allowed, weights, -np.inf)[..., None, :] + log_of(table)
-            peak = held_constant(logs).max(-1, keepdims=True)
+            peak = stop_gradients(logs).max(-1, keepdims=True)
             shift = xp.where(peak == -np.inf, 0, peak)
             yield v, log_of(xp.exp(logs - shift).sum(-1)) + shift[..., 0]
         else:
             weights = xp.where(allowed, weights, 0)
-            peak = held_constant(weights).max(-1, keepdims=True)
+            peak = stop_gradients(weights).max(-1, keepdims=True)
             unit = xp.where(peak == 0, 1, peak)
             yield v, log_of(((weights / unit)[..., None, :] * table).sum(-1)) + xp.log(unit)
 

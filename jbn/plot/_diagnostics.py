@@ -13,7 +13,8 @@ from jbn._errors import ArgumentError, SamplingError, wrong_kind
 from jbn._graph import Names
 from jbn._learning.iterative import Fit
 from jbn._model import domain_of, target_positions
-from jbn._sampling import MAX_R_HAT, Estimate, Samples
+from jbn._model.results import by_case
+from jbn._sampling import MAX_R_HAT, Estimate, Samples, chain_length_of
 from jbn.plot._panels import MAX_ROWS, Panel, chart
 from jbn.plot._picture import BLUE, GREY, INK, RED, Picture
 from jbn.plot._posteriors import one_case
@@ -43,7 +44,7 @@ def diagnostics(result: Fit | Samples | Estimate, *, targets: Names | None = Non
         raise wrong_kind("diagnostics takes a Fit, Samples or an Estimate", result)
     result = one_case(result, np.shape(result.ok), type(result).__name__)
     estimate = result.marginals(targets=targets) if isinstance(result, Samples) else result
-    if np.isnan(estimate._by_case()).all():
+    if np.isnan(by_case(estimate)).all():
         raise SamplingError(
             "No draw agrees with the evidence, so there is nothing to show. Unless the evidence is impossible, draw "
             "more samples or try another sampler."
@@ -136,7 +137,7 @@ def _draw_r_hat(r_hat: Host, axes: Axes) -> None:
 
 def _chains(samples: Samples, variable: str) -> Panel:
     """The running estimate in each chain, of the state on which they differ most."""
-    draws, length = np.asarray(samples.data[variable]), samples._chain_length
+    draws, length = np.asarray(samples.data[variable]), chain_length_of(samples)
     chains, name = np.split(draws, range(length, len(draws), length)), f"the mean of {variable}"
     total = len(chains)
     if labels := samples.data.states(variable):

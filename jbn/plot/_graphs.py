@@ -8,7 +8,7 @@ from jbn._graph import DAG, PDAG, Edge, Graph
 from jbn._model import MarkovNetwork, Network
 from jbn.decision import InfluenceDiagram
 from jbn.dynamic import DynamicNetwork
-from jbn.dynamic._interface import earlier
+from jbn.dynamic._interface import earlier, template_of
 from jbn.plot._diagram import Box, Diagram, Direction, Link, Stroke
 from jbn.plot._drawing import picture
 from jbn.plot._layout import check_size
@@ -102,7 +102,7 @@ def _plain(variables: Iterable[str], directed: Iterable[Edge], undirected: Itera
 
 
 def _transition(model: DynamicNetwork) -> Diagram:
-    past = {earlier(v): v for v in model._template.carried}
+    past = {earlier(v): v for v in template_of(model).carried}
     before = (
         Box(name, fill="white", colour=GREY, dashes="dashed", double=not model.states(v)) for name, v in past.items()
     )

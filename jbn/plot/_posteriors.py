@@ -16,7 +16,7 @@ from jbn._graph import Names
 from jbn._io import check_parameters
 from jbn._model import MarkovNetwork, Network, domain_of, target_positions
 from jbn._model.data import Cases, Evidence, encode
-from jbn._model.results import Marginals
+from jbn._model.results import Marginals, batch_shape_of, by_case
 from jbn._sampling import Beliefs, Estimate
 from jbn.plot._diagram import Box, Diagram, Direction, Row
 from jbn.plot._drawing import picture
@@ -109,10 +109,10 @@ def _marks(data: Cases) -> dict[str, str]:
 def _checked(marginals: Marginals, net: Network | MarkovNetwork, data: Cases) -> Marginals:
     if not isinstance(marginals, Marginals):
         raise wrong_kind("marginals takes Marginals, such as samples.marginals()", marginals)
-    marginals = one_case(marginals, marginals._probabilities.shape[:-1], "marginals")
+    marginals = one_case(marginals, batch_shape_of(marginals), "marginals")
     if odd := [v for v in marginals if v not in net or marginals.states(v) != net.states(v)]:
         raise ArgumentError(f"marginals is of another network: this one lacks {listing(odd)}, or has other states.")
-    if np.isnan(marginals._by_case()).any():
+    if np.isnan(by_case(marginals)).any():
         raise EvidenceError("marginals holds NaN: its evidence is impossible, or no sample agreed with it.")
     for v, (name, code) in enumerate(zip(data.domain.variables, np.asarray(data.codes), strict=True)):
         allowed = (np.arange(len(net.states(name))) == code) | (code < 0)

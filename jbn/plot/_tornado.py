@@ -29,6 +29,7 @@ from jbn._model import (
     tables_of,
     tabulated,
     target_positions,
+    terms_of,
 )
 from jbn._model.data import Cases, Evidence, encode
 from jbn._model.variables import scalar
@@ -37,7 +38,7 @@ from jbn.plot._panels import MAX_ROWS, Panel, chart
 from jbn.plot._picture import BLUE, INK, ORANGE, Picture
 from jbn.plot._posteriors import one_case
 from jbn.sensitivity import Parameter, derivatives
-from jbn.sensitivity._interface import evidence_slopes, parameters_of, sum_of_others, with_entry_moved
+from jbn.sensitivity._interface import evidence_slopes, parameters_of, slopes_of, sum_of_others, with_entry_moved
 
 _CANCELLED = 1e-6
 """A step that leaves less than this share of P(evidence) has lost too many digits for the formula."""
@@ -110,7 +111,7 @@ def swings(
     with jax.enable_x64(True):  # a long step magnifies the rounding of a derivative
         net = Network(to_device(old), structure)
         found = derivatives(net, proposition, data, memory_budget=memory_budget)
-        now, slopes = float(found.probability), np.asarray(tables_of(found._slopes).parameters)
+        now, slopes = float(found.probability), np.asarray(tables_of(slopes_of(found)).parameters)
         # P(proposition, evidence) and P(evidence) are both linear in an entry, so their ratio is monotonic in it.
         kept = 1 + np.asarray(evidence_slopes(net, data, memory_budget)) * steps
         ends = np.clip(now + slopes * steps / np.maximum(kept, _CANCELLED), 0, 1)
@@ -134,8 +135,9 @@ def _afresh(net: Network, proposition: Proposition, data: Cases, now: float, mem
 def _words(proposition: Proposition, nested: bool = False) -> Iterator[str]:
     """One at a time, since a formula that reuses its parts can be exponentially long."""
     if isinstance(proposition, Is):
-        labels = ", ".join(map(str, proposition._labels))
-        yield proposition._variable + (f"={labels}" if len(proposition._labels) == 1 else f" in {{{labels}}}")
+        variable, labels = terms_of(proposition)
+        shown = ", ".join(map(str, labels))
+        yield variable + (f"={shown}" if len(labels) == 1 else f" in {{{shown}}}")
     elif isinstance(proposition, Not):
         yield "not "
         yield from _words(proposition.operand, True)

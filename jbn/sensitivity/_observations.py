@@ -7,7 +7,7 @@ import numpy as np
 from jbn._arrays import is_traced, namespace
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError
-from jbn._exact import impossible, probability
+from jbn._exact import impossible_evidence, probability
 from jbn._model import Model, Proposition, discrete_domain_of
 from jbn._model.data import Evidence, encode
 from jbn._model.results import Ranking
@@ -41,5 +41,5 @@ def rank_observations(
     found = probability(net, proposition, variants, memory_budget=memory_budget)
     found = namespace(found).asarray(found)
     if not data.shape and not is_traced(found) and np.isnan(found[0]):
-        raise impossible(data)
+        raise impossible_evidence(data)
     return Ranking(to_device(found[..., :1] - found[..., 1:]), data.observed, ("observation", "influence"), True)

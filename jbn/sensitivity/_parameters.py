@@ -16,7 +16,7 @@ from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._cpd import Rows
 from jbn._errors import IntractableError
-from jbn._exact import check_proposition, impossible, log_prob, probability, whole_order
+from jbn._exact import check_proposition, impossible_evidence, log_prob, probability, whole_order
 from jbn._model import (
     Network,
     Proposition,
@@ -101,7 +101,7 @@ def derivatives(
     data, net = encode(directed_domain_of(net), evidence), tabulated(net, keep_compact=True)
     value, slopes = _with_slopes(_Posterior(proposition, budget_bytes(memory_budget)), net, data)
     if not data.shape and not is_traced(value) and math.isnan(value):
-        raise impossible(data)
+        raise impossible_evidence(data)
     return Sensitivity(value, Network(slopes, tables_of(net).structure))
 
 
@@ -216,3 +216,8 @@ def parameters_of(structure: Structure) -> tuple[Parameter, ...]:
         )
         for state in states[v]
     )
+
+
+def slopes_of(sensitivity: Sensitivity) -> Network:
+    """The derivatives, in the form of a network."""
+    return sensitivity._slopes

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from jbn._arrays import Host
-from jbn._gaussian import seen_in
+from jbn._gaussian import observed_cells
 from jbn.structure._table import CaseTable
 
 Duplicates = dict[int, tuple[int, ...]]
@@ -27,7 +27,7 @@ _SAMPLED_ROWS = 512
 
 def duplicates_in(table: CaseTable) -> Duplicates:
     """Judged by the complete rows."""
-    if not (usable := seen_in(table.data).all(1) & (table.weights > 0)).any():
+    if not (usable := observed_cells(table.data).all(1) & (table.weights > 0)).any():
         return {}
     table = table if usable.all() else table.rows(usable)
     found = _relabelled(table)

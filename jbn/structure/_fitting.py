@@ -7,7 +7,7 @@ import numpy as np
 from jbn._cpd import LinearGaussian, Table
 from jbn._errors import EvidenceError
 from jbn._graph import DAG
-from jbn._learning.data import Layout, States, Weights
+from jbn._learning.data import States, StructureFinder, Weights
 from jbn._learning.estimation import fit as fit_by_counting
 from jbn._learning.priors import Prior
 from jbn._model import Network, Node, network
@@ -30,7 +30,7 @@ def fit(
     >>> fit(DAG({"Drug": []}), rows, interventions="Set").table("Drug").tolist()
     [0.75, 0.25]
     """
-    known = Layout(model, states).domain
+    known = StructureFinder(model, states).domain
     if isinstance(model, Network):
         states = {name: known.states_of(name) or None for name in known.names}
     table = read_table(data, known.names, weights, states, interventions).require_complete(DROP_INCOMPLETE)

@@ -9,7 +9,7 @@ import numpy as np
 
 from jbn._arrays import Host, is_traced, real_array
 from jbn._errors import ArgumentError, EvidenceError, listing
-from jbn._gaussian import seen_in
+from jbn._gaussian import observed_cells
 from jbn._graph import DAG, Edge, Names, as_names, spelled
 from jbn._learning.data import (
     States,
@@ -70,7 +70,7 @@ class CaseTable:
 
     def require_complete(self, advice: str = "Use jbn.structure.structural_em.") -> "CaseTable":
         """Also leave out the rows of weight zero."""
-        if (missing := ~seen_in(self.data) & (self.weights > 0)[:, None]).any():
+        if (missing := ~observed_cells(self.data) & (self.weights > 0)[:, None]).any():
             row, position = np.unravel_index(missing.argmax(), missing.shape)
             raise EvidenceError(
                 f"{self.data.domain.by_position[position]!r} is missing in row {row}. This method needs complete "
@@ -140,7 +140,9 @@ def read_table(
     if not amounts.any():
         raise empty_data(len(amounts))
     leave_out = "Leave it out with `variables`" if variables is None else "Leave it out"
-    if empty := [name for name, seen in zip(rows.domain.by_position, seen_in(rows).any(0), strict=True) if not seen]:
+    if empty := [
+        name for name, seen in zip(rows.domain.by_position, observed_cells(rows).any(0), strict=True) if not seen
+    ]:
         raise EvidenceError(f"Every cell is empty in the column of {listing(empty)}. {leave_out}.")
     _refuse_identifiers(rows, amounts, states or {}, leave_out)
     if isinstance(interventions, str):

@@ -73,10 +73,7 @@ def write_fit(
         raise ArgumentError(
             f"{network} is a parameter posterior. It is updated with no --em or prior, to a .json file."
         )
-    if isinstance(start, jbn.DAG):
-        known = _declared(start, states, continuous)
-    else:
-        known = start._layout.domain if isinstance(start, jbn.Posterior) else domain_of(start)
+    known = _declared(start, states, continuous) if isinstance(start, jbn.DAG) else domain_of(start)
     table = TableFile(cases, known, dialect)
     check_destination(to, [cases] if is_graph else [cases, Path(network)])
     hidden = [name for name in known.names if name not in table.columns]

@@ -33,7 +33,7 @@ def _facts(model: Any) -> dict[str, Any]:
     if isinstance(model, jbn.decision.InfluenceDiagram):
         return {"num_edges": len(model.dag.edges)}
     if isinstance(model, jbn.MarkovNetwork):
-        facts = {"num_edges": len(model.graph.edges), "num_factors": len(model._scopes)}
+        facts = {"num_edges": len(model.graph.edges), "num_factors": len(model.factors)}
     else:
         facts = {"num_edges": sum(len(model.parents(v)) for v in model.variables)}
     facts["num_parameters"] = int(model.num_parameters)

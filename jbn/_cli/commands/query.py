@@ -17,6 +17,7 @@ from jbn._cli.tables.result_file import result_file
 from jbn._cli.terminal import report, show, show_json, show_table
 from jbn._cli.typed_text import parse_given, variable_names
 from jbn._model import Model, domain_of
+from jbn._model.results import by_case
 
 
 class Inference(NamedTuple):
@@ -92,9 +93,9 @@ def _table(found: Any, *, by_state: bool) -> Table:
         columns += [("standard_error", errors_of(found))] if isinstance(found, jbn.Estimate) else []
     elif isinstance(found, jbn.Factor):
         header, labels = list(found.variables), list(itertools.product(*map(found.states, found.variables)))
-        columns = [("probability", found._by_case())]
+        columns = [("probability", by_case(found))]
         if isinstance(found, jbn.JointEstimate):
-            columns.append(("standard_error", found.standard_errors._by_case()))
+            columns.append(("standard_error", by_case(found.standard_errors)))
     else:
         header, labels, covariance = ["variable"], [(v,) for v in found.variables], np.asarray(found.covariance)
         columns = [("mean", found.mean), ("sd", np.sqrt(covariance.diagonal()))]
@@ -112,7 +113,7 @@ def _plain(numbers: Any) -> Any:
 def _policy(policy: jbn.decision.Policy, net: jbn.Network, evidence: dict[str, object], budget: float) -> Table:
     """Only the situations that can arise: in the others, the policy's choice means nothing."""
     names = [*policy.parents, policy.decision]
-    arises = np.ravel(jbn.query(net, names, evidence, memory_budget=budget).values) > 0
+    arises = np.asarray(jbn.query(net, names, evidence, memory_budget=budget)).ravel() > 0
     return Table(names, list(itertools.compress(itertools.product(*map(net.states, names)), arises)))
 
 

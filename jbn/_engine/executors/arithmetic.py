@@ -40,7 +40,7 @@ class Arithmetic(Protocol):
 
     def maximum(self, a: Number, b: Number) -> Number: ...
 
-    def settle(self, a: Number) -> Number:
+    def renormalize(self, a: Number) -> Number:
         """Make a sum of products fit to be multiplied again."""
 
     def rescaler(self, a: Number) -> Number:
@@ -62,10 +62,10 @@ class Plain:
     xp: Any
 
     def lift(self, x: AnyArray) -> Number:
-        return self.settle(x)
+        return self.renormalize(x)
 
     def exp(self, x: AnyArray) -> Number:
-        return self.xp.where(x == -np.inf, 0, self.settle(self.xp.maximum(self.xp.exp(x), SMALLEST / 2)))
+        return self.xp.where(x == -np.inf, 0, self.renormalize(self.xp.maximum(self.xp.exp(x), SMALLEST / 2)))
 
     def multiply(self, a: Number, b: Number) -> Number:
         return a * b
@@ -76,11 +76,11 @@ class Plain:
     def maximum(self, a: Number, b: Number) -> Number:
         return self.xp.maximum(a, b)
 
-    def settle(self, a: Number) -> Number:
+    def renormalize(self, a: Number) -> Number:
         return self.xp.where((abs(a) < SMALLEST) & (a != 0), np.nan, a)
 
     def rescaler(self, a: Number) -> Number:
-        return self.settle(1 / self.xp.where(a == 0, 1, self.xp.where(self.xp.isinf(a), np.nan, a)))
+        return self.renormalize(1 / self.xp.where(a == 0, 1, self.xp.where(self.xp.isinf(a), np.nan, a)))
 
     def log(self, a: Number) -> AnyArray:
         return self.xp.log(a)
@@ -100,12 +100,12 @@ class Wide:
     unbounded: bool = False
 
     def lift(self, x: AnyArray) -> Number:
-        return self.settle((x, np.float64(0) if self.unbounded else np.int32(0)))
+        return self.renormalize((x, np.float64(0) if self.unbounded else np.int32(0)))
 
     def exp(self, x: AnyArray) -> Number:
         bits = self.xp.where(x == -np.inf, 0, self.xp.maximum(x, -1e280) / math.log(2))
         whole = self.xp.floor(bits)
-        return self.settle((self.xp.where(x == -np.inf, 0, self.xp.exp2(bits - whole)), whole))
+        return self.renormalize((self.xp.where(x == -np.inf, 0, self.xp.exp2(bits - whole)), whole))
 
     def multiply(self, a: Number, b: Number) -> Number:
         return a[0] * b[0], a[1] + b[1]
@@ -118,7 +118,7 @@ class Wide:
         x, y, exponent = self._align(a, b)
         return self.xp.maximum(x, y), exponent
 
-    def settle(self, a: Number) -> Number:
+    def renormalize(self, a: Number) -> Number:
         mantissa, shift = self.xp.frexp(a[0])
         # Zero takes an exponent below any other, so that it never sets the scale of a sum.
         return mantissa, self.xp.where(mantissa == 0, -1e300 if self.unbounded else np.int32(-(2**29)), a[1] + shift)
@@ -171,7 +171,7 @@ class Jet:
         base, parts = self.base, [self.base.exp(x)]
         for direction in range(self.order):
             tangent = base.lift((tangents or {}).get(direction, self.xp.zeros_like(x)))
-            parts += [base.settle(base.multiply(part, tangent)) for part in parts]
+            parts += [base.renormalize(base.multiply(part, tangent)) for part in parts]
         return tuple(parts)
 
     def multiply(self, a: Number, b: Number, product: Any = None) -> Number:
@@ -191,8 +191,8 @@ class Jet:
         (x,), (y,) = a, b  # a maximum is never differentiated
         return (self.base.maximum(x, y),)
 
-    def settle(self, a: Number) -> Number:
-        return tuple(map(self.base.settle, a))
+    def renormalize(self, a: Number) -> Number:
+        return tuple(map(self.base.renormalize, a))
 
     def rescaler(self, a: Number) -> Number:
         constant = self.base.rescaler(a[0])

@@ -162,7 +162,7 @@ def _contract(
         for k in range(size_of(product.right.groups[1], sizes)):
             term = arithmetic.multiply(at(left, np.s_[:, :, k, None]), at(right, np.s_[:, None, k]))
             result = combine(result, term) if k else term
-        result = arithmetic.settle(result)
+        result = arithmetic.renormalize(result)
     return jax.tree.map(shaped, result)
 
 
@@ -175,7 +175,7 @@ def _wide_product(left: Number, right: Number) -> Number | None:
         if ((matrices[-1] < SMALLEST) & (mantissas != 0)).any():
             return None
         scale = scale + peaks
-    return _WIDE.settle((matrices[0] @ matrices[1], scale))
+    return _WIDE.renormalize((matrices[0] @ matrices[1], scale))
 
 
 def _in_range(tensors: list[Host]) -> bool:

@@ -71,7 +71,7 @@ class Outputs(NamedTuple):
     """The cases that have no trustworthy result yet."""
 
 
-class Found(NamedTuple):
+class TileResult(NamedTuple):
     """The results of a tile, whose case axis is last."""
 
     value: AnyArray
@@ -142,13 +142,13 @@ class Kernel:
     def _fill(self, tables: Tables, tile: Inputs, parameters: Number, workspace: Number) -> Number:
         return machine.run(self.lowered, tables, self.jet, self._load(tile, workspace), parameters, self.on_cpu)
 
-    def _solve(self, tables: Tables, tile: Inputs, parameters: Number, workspace: Number) -> tuple[Number, Found]:
+    def _solve(self, tables: Tables, tile: Inputs, parameters: Number, workspace: Number) -> tuple[Number, TileResult]:
         workspace = self._fill(tables, tile, parameters, workspace)
         return workspace, self._read(tables, tile, workspace, self.jet, self._totals(tables, tile, workspace))
 
     def _solve_in_slices(
         self, tables: Tables, tile: Inputs, parameters: Number, workspace: Number
-    ) -> tuple[Number, Found]:
+    ) -> tuple[Number, TileResult]:
         """Totals are added before they are divided, so a slice whose own total is zero still gives its derivatives."""
         problem, wide = self.task.problem, Wide(jnp, unbounded=True)
         shape, jet = np.array([problem.sizes[v] for v in problem.sliced]), Jet(wide, self.jet.order)
@@ -163,17 +163,19 @@ class Kernel:
             workspace = self._fill(tables, part, parameters, workspace)
             *numbers, log_scale = self._totals(tables, part, workspace)
             widened = (x if self.wide else tuple(map(wide.lift, x)) for x in numbers)
-            return workspace, [jet.settle(tuple(wide.multiply(p, wide.exp(log_scale)) for p in x)) for x in widened]
+            return workspace, [
+                jet.renormalize(tuple(wide.multiply(p, wide.exp(log_scale)) for p in x)) for x in widened
+            ]
 
         def add(number: Any, carry: tuple[Number, Any]) -> tuple[Number, Any]:
             workspace, new = one(number, carry[0])
             if not problem.maximized:
-                return workspace, [jet.settle(jet.add(*pair)) for pair in zip(carry[1], new, strict=True)]
+                return workspace, [jet.renormalize(jet.add(*pair)) for pair in zip(carry[1], new, strict=True)]
             best = jax.tree.map(partial(jnp.where, (new.value > carry[1].value) | jnp.isnan(new.value)), new, carry[1])
             return workspace, best._replace(sound=new.sound & carry[1].sound)
 
         zeros = jnp.zeros((len(problem.maximized) or len(tables.adjoints), self.tile))
-        none = Found(jnp.full(self.tile, -jnp.inf), zeros.astype(np.int32), jnp.ones(self.tile, bool))
+        none = TileResult(jnp.full(self.tile, -jnp.inf), zeros.astype(np.int32), jnp.ones(self.tile, bool))
         start = none if problem.maximized else [jet.lift(jnp.zeros(self.tile)), jet.lift(zeros)]
         workspace, sums = lax.fori_loop(0, shape.prod(), add, (workspace, start))
         return workspace, sums if problem.maximized else self._read(tables, tile, workspace, jet, (*sums, 0))
@@ -209,10 +211,10 @@ class Kernel:
             places = np.arange(len(tile.weights))
             slots = ONE_SLOT + 1 + problem.lengths(Source.INDICATORS).sum() + places
             factors = gather(workspace, np.where(places < len(places) - problem.num_logs, ONE_SLOT, slots))
-            adjoints = jet.settle(jet.multiply(adjoints, factors))
+            adjoints = jet.renormalize(jet.multiply(adjoints, factors))
         return gather(workspace, tables.root), adjoints, -jet.base.log(gather(workspace[0], tables.rescalers)).sum(0)
 
-    def _read(self, tables: Tables, tile: Inputs, workspace: Number, jet: Jet, totals: tuple[Any, ...]) -> Found:
+    def _read(self, tables: Tables, tile: Inputs, workspace: Number, jet: Jet, totals: tuple[Any, ...]) -> TileResult:
         """`jet` is the arithmetic of `totals`."""
         task, base, (root, adjoints, log_scale) = self.task, jet.base, totals
         log_root = base.log(root[0])
@@ -238,4 +240,4 @@ class Kernel:
             gradient = jnp.where(possible, gradient, 0)
             sound &= jnp.isfinite(gradient).all(0)
             gradient = jnp.where(possible, gradient * tile.scale, 0)
-        return Found(value, gradient, sound | self.wide)
+        return TileResult(value, gradient, sound | self.wide)

@@ -79,10 +79,10 @@ def _run_blocks(
             return jet.multiply(gather(workspace, a), gather(workspace, b))
 
         if op is Op.RESCALER:
-            return jet.rescaler(jet.settle(term(0)))
+            return jet.rescaler(jet.renormalize(term(0)))
         if unrolled:
-            return jet.settle(reduce(jet.maximum if op is Op.MAX else jet.add, map(term, range(fan))))
-        return jet.settle(_combine(jet, op is Op.MAX, term, header[1]))
+            return jet.renormalize(reduce(jet.maximum if op is Op.MAX else jet.add, map(term, range(fan))))
+        return jet.renormalize(_combine(jet, op is Op.MAX, term, header[1]))
 
     variants = [(op, fan if unrolled else 0) for op, fan in kinds]
     distinct = list(dict.fromkeys(variants))
@@ -107,7 +107,7 @@ def _run_dense(
         formula = "sri,scit->srct" if shape.shared else "srit,scit->srct"
         einsum = partial(jnp.einsum, formula, precision=lax.Precision.HIGHEST)
         result = jet.multiply(gather(source, left), gather(workspace, right), einsum)
-        return store(workspace, jet.settle(result), first_slot)
+        return store(workspace, jet.renormalize(result), first_slot)
 
     pieces = -(-shape.inner // (_MAX_UNROLLED if _unrolls(jet) else 1))
     length = -(-shape.inner // pieces)
@@ -125,4 +125,4 @@ def _run_dense(
         return reduce(jet.maximum if shape.maximize else jet.add, itertools.starmap(jet.multiply, pairs))
 
     result = piece(0) if pieces == 1 else _combine(jet, shape.maximize, piece, pieces)
-    return store(workspace, jet.settle(result), first_slot)
+    return store(workspace, jet.renormalize(result), first_slot)

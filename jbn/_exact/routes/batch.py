@@ -90,7 +90,7 @@ class Batch:
         """Whether the plan is over budget, and a case's own evidence or absorbed findings could beat slicing it."""
         if not self.plan.whole_shortfall:
             return False
-        if self.plan.order.shortfall or self._model.chains:
+        if self.plan.order.shortfall or self._model.decompositions:
             return True
         has_gaps = self._pattern.coded != self._pattern.certain
         return (has_gaps and self.plan.whole_cost.operations > _OPERATIONS_PER_CASE_ALONE) or bool(self.shortfall)

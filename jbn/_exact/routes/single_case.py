@@ -66,8 +66,8 @@ class SingleCase:
         self._model, self._question = model, question
         sizes = model.structure.domain.sizes
         codes = self._codes = _one_state_codes(model.structure) | case.codes
-        if model.chains:
-            codes |= absorbed(model, case.codes)
+        if model.decompositions:
+            codes |= implied_codes(model, case.codes)
         factors, self._constants = _factors(model, case, codes, question)
         self._probes = [tuple([v for v in scope if v not in codes]) for scope in question.targets]
         self._unfolded = factors
@@ -133,12 +133,12 @@ class SingleCase:
         return log_total, np.concatenate(posteriors or [np.empty(0)], axis=None)
 
 
-def absorbed(model: Expansion, codes: dict[int, int]) -> dict[int, int]:
+def implied_codes(model: Expansion, codes: dict[int, int]) -> dict[int, int]:
     """The auxiliary variables that the evidence leaves one state. So a negative finding links none of its causes."""
     found = {}
-    for child in codes.keys() & model.chain_of.keys():
+    for child in codes.keys() & model.decomposition_of.keys():
         state = codes[child]
-        for v, before in itertools.pairwise(reversed(model.chain_of[child])):
+        for v, before in itertools.pairwise(reversed(model.decomposition_of[child])):
             ways = model.tables[v][1][..., state]
             if len(possible := np.flatnonzero(ways.reshape(len(ways), -1).any(1))) != 1:
                 break
@@ -176,7 +176,7 @@ def _factors(model: Expansion, case: Case, codes: dict[int, int], question: Ques
 
 
 def _has_whole_order(model: Expansion) -> bool:
-    return not model.chains or len(model.structure.families) <= _MAX_ORDERED
+    return not model.decompositions or len(model.structure.families) <= _MAX_ORDERED
 
 
 @cached

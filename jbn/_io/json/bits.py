@@ -14,7 +14,7 @@ from jbn._runtime import to_device
 from jbn.causal import StructuralModel
 from jbn.decision import InfluenceDiagram
 from jbn.dynamic import DynamicNetwork
-from jbn.dynamic._interface import earlier
+from jbn.dynamic._interface import earlier, template_of
 
 _NETWORK_FIELD = {DynamicNetwork: "_store", InfluenceDiagram: "network", StructuralModel: "with_noise"}
 
@@ -41,7 +41,7 @@ class _Buffers:
         """Views of the numbers that no answer depends on."""
         names = self.structure.domain.variables
         found = {names[v]: self[names[v]][::2] for v, form in self.structure.forms.items() if form.complemented}
-        return found | {name: self[name] for name in (*placeholders, *(names[v] for v in self.layout.thresholds))}
+        return found | {name: self[name] for name in (*placeholders, *(names[v] for v in self.layout.logistic_cpds))}
 
 
 def as_written(net: Network, nodes: Mapping[str, Node], dtype: np.dtype[Any]) -> Network:
@@ -78,5 +78,5 @@ def _network_of(model: Any) -> Network | None:
 
 def _placeholders(model: Any) -> Iterable[str]:
     if isinstance(model, DynamicNetwork):
-        return map(earlier, model._template.carried)
+        return map(earlier, template_of(model).carried)
     return model.decisions if isinstance(model, InfluenceDiagram) else ()

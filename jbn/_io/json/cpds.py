@@ -20,6 +20,8 @@ from jbn._cpd import (
     Table,
     Tree,
     Uniform,
+    bind,
+    regress,
 )
 from jbn._errors import FormatError, class_text
 from jbn._io.json.values import Value
@@ -143,8 +145,8 @@ def read_node(
 def read_cpd(value: Value, at: Place) -> CPD:
     kind = value.member("kind").choice(kinds_for(at))
     if kind in _DISCRETE:
-        return _DISCRETE[kind](value, at)._bind(at.family)
-    coefficients = _regression(kind, value, at)._regress(at.family, at.inputs)
+        return bind(_DISCRETE[kind](value, at), at.family)
+    coefficients = regress(_regression(kind, value, at), at.family, at.inputs)
     return Regressed(coefficients._replace(kind=Kind.SIGMOID) if kind == "sigmoid" else coefficients)
 
 

@@ -17,7 +17,7 @@ from jbn._io.json.posteriors import describe_posterior, read_posterior
 from jbn._io.json.values import Value, dump, load
 from jbn._io.parameters import UnwritableModelError, check_writable, networks_in
 from jbn._learning.conjugate import Posterior
-from jbn._model import MarkovNetwork, Network, parts_of
+from jbn._model import MarkovNetwork, Network, dtype_of, parts_of
 from jbn.causal import StructuralModel
 from jbn.decision import InfluenceDiagram
 from jbn.dynamic import DynamicNetwork
@@ -125,7 +125,7 @@ def _dtype_of(model: Any) -> np.dtype[Any]:
     flat = jax.tree.leaves(inner)[0]
     if np.ndim(flat) != 1:
         raise FormatError(f"This is a stack of models of shape {flat.shape[:-1]}, and a file holds one. Write each.")
-    dtype: np.dtype[Any] = np.dtype(model._dtype if isinstance(model, Posterior) else flat.dtype)
+    dtype: np.dtype[Any] = np.dtype(dtype_of(model) if isinstance(model, Posterior) else flat.dtype)
     if dtype.name not in ("float32", "float64"):
         raise FormatError(f"jbn's format holds float32 and float64, and this model's numbers are {dtype}.")
     return dtype

@@ -15,7 +15,7 @@ from jbn._runtime import to_device
 from jbn.causal import StructuralModel
 from jbn.decision import Decision, InfluenceDiagram, Utility, influence_diagram
 from jbn.dynamic import DynamicNetwork
-from jbn.dynamic._interface import earlier, tied_network
+from jbn.dynamic._interface import earlier, store_of, template_of, tied_network
 
 Fields = dict[str, Value]
 Dtype = np.dtype[Any]
@@ -54,7 +54,7 @@ def read_markov(fields: Fields, dtype: Dtype) -> MarkovNetwork:
 
 def describe_dynamic(dbn: DynamicNetwork) -> Object:
     first, later = dbn.initial, dbn.transition
-    own = [name for name, stored in zip(dbn.variables, dbn._template.first_names, strict=True) if stored != name]
+    own = [name for name, stored in zip(dbn.variables, template_of(dbn).first_names, strict=True) if stored != name]
     return {
         "initial": [describe_variable(first, name) for name in own],
         "transition": [describe_variable(later, name) for name in dbn.variables],
@@ -71,8 +71,8 @@ def read_dynamic(fields: Fields, dtype: Dtype) -> DynamicNetwork:
     states |= read_states(initial)
     first = later | {name: read_node(variable, states, dtype) for name, variable in initial.items()}
     dbn = tied_network(first.values(), later.values(), apart=initial)
-    stored = later | dict(zip(dbn._template.first_names, first.values(), strict=True))
-    return replace(dbn, _store=as_written(dbn._store, stored, dtype))
+    stored = later | dict(zip(template_of(dbn).first_names, first.values(), strict=True))
+    return DynamicNetwork(as_written(store_of(dbn), stored, dtype), template_of(dbn))
 
 
 def describe_diagram(diagram: InfluenceDiagram) -> Object:

@@ -19,7 +19,7 @@ from jbn._io.json.cpds import (
     read_tree,
 )
 from jbn._io.json.values import Value
-from jbn._learning.conjugate import Posterior
+from jbn._learning.conjugate import Posterior, contents_of
 from jbn._learning.priors import Belief, NormalInverseGamma
 from jbn._learning.statistics import Scatter
 from jbn._model import network, parts_of
@@ -30,17 +30,17 @@ _DATA = "count", "mean", "squares"
 
 
 def describe_posterior(belief: Posterior) -> Object:
-    tables, layout = belief._structure, belief._layout
-    counted = {"prior": np.asarray(belief._prior), "counts": np.asarray(belief._counts)}
-    outline = belief._network(np.zeros(tables.offsets[-1]), [np.zeros(layout.length)])
+    outline, prior_counts, counts, beliefs = contents_of(belief)
+    tables, layout = parts_of(outline).structure, parts_of(outline).regressions
+    counted = {"prior": np.asarray(prior_counts), "counts": np.asarray(counts)}
     variables = [describe_variable(outline, name) for name in outline.variables]
     for variable in variables:
         v, cpd = layout.domain.position(variable["name"], continuous=True), variable["cpd"]
         if cpd["kind"] in ("table", "tree"):
             del cpd["probabilities" if cpd["kind"] == "table" else "leaves"]
             cpd |= {key: flat[tables.span(v)].reshape(tables.shapes[v]) for key, flat in counted.items()}
-        elif v in belief._beliefs:
-            (prior, data), shape = belief._beliefs[v], layout.of[v].shape
+        elif v in beliefs:
+            (prior, data), shape = beliefs[v], layout.of[v].shape
             parts = {"prior": _describe_arrays(prior, _PRIOR, shape), "data": _describe_arrays(data, _DATA, shape)}
             variable["cpd"] = {"kind": cpd["kind"], **parts}
     return _describe_dtypes(counted) | {"variables": variables}

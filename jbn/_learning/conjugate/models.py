@@ -11,7 +11,7 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced, namespace, real_array
 from jbn._display import table_text
 from jbn._errors import ArgumentError, ImpossibleEvidenceError, ModelError, listing, wrong_kind
-from jbn._exact import impossible, log_prob, marginals, query
+from jbn._exact import impossible_evidence, log_prob, marginals, query
 from jbn._graph import DAG
 from jbn._learning.conjugate.parameters import Posterior, posterior
 from jbn._learning.data.reading import Observations, Weights, batches, empty_data, require_repeatable
@@ -19,7 +19,7 @@ from jbn._learning.data.structure_from_data import States
 from jbn._learning.priors.for_model import Prior
 from jbn._model import Network, domain_of, tables_of
 from jbn._model.data import Cases, Evidence, encode
-from jbn._model.results import Factor, Marginals
+from jbn._model.results import Factor, Marginals, frame_kind_of, probabilities_of
 from jbn._runtime import to_device
 
 
@@ -163,7 +163,7 @@ class ModelPosterior:
         known = self.models[0]._structure.domain
         names = known.variables if targets is None else known.select(known.positions(targets)).variables
         mixed, total = self._average(self._encode(evidence), lambda net, data: marginals(net, data, targets=names))
-        return Marginals(mixed._probabilities, total, mixed._domain, mixed._frame_kind)
+        return Marginals(probabilities_of(mixed), total, domain_of(mixed), frame_kind_of(mixed))
 
     def __repr__(self) -> str:
         if not isinstance(self.log_probabilities, np.ndarray):
@@ -188,7 +188,7 @@ class ModelPosterior:
     def _average(self, data: Cases, ask: Any) -> tuple[Any, jax.Array]:
         shares, total = self._weigh(data)
         if not data.shape and not is_traced(total) and total == -np.inf:
-            raise impossible(data)
+            raise impossible_evidence(data)
         # As a batch of one, a case that only some candidates rule out is no error.
         answers = [ask(net, jax.tree.map(lambda x: x[None], data)) for net in self._networks()]
 

@@ -24,6 +24,7 @@ from jbn._learning.statistics.counter import Counter
 from jbn._learning.statistics.regressions import Scatter
 from jbn._model import Network, parts_of, with_regressions
 from jbn._model.layout import Regressions, Structure
+from jbn._model.variables import Domain
 from jbn._runtime import across_devices
 
 
@@ -180,6 +181,10 @@ class Posterior:
         )
         return {v: _checked(belief) for v, belief in wide.items()}
 
+    @property
+    def _domain(self) -> Domain:
+        return self._layout.domain
+
     def _network(self, entries: AnyArray, rows: Iterable[AnyArray]) -> Network:
         return with_regressions(network_of(self._structure, entries, self._dtype), self._flat(rows), self._layout)
 
@@ -218,3 +223,9 @@ def _require_possible(counter: Counter) -> Counter:
             f"These rows contradict a Deterministic CPD: {listing(sorted(set(counter.impossible)))}."
         )
     return counter
+
+
+def contents_of(belief: Posterior) -> tuple[Network, AnyArray, AnyArray, dict[int, Belief]]:
+    """A network of the same form whose numbers are zero, the prior's counts, the data's, and the Gaussian beliefs."""
+    outline = belief._network(np.zeros(belief._structure.offsets[-1]), [np.zeros(belief._layout.length)])
+    return outline, belief._prior, belief._counts, belief._beliefs

@@ -13,4 +13,4 @@ from jbn._learning.data.reading import (
     select,
 )
 from jbn._learning.data.states import StateFinder
-from jbn._learning.data.structure_from_data import Layout, States, read_with_layout
+from jbn._learning.data.structure_from_data import States, StructureFinder, read_with_layout

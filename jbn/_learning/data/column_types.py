@@ -83,6 +83,10 @@ class FewValues:
         self._values: dict[str, float] | None = {}
         self._rows = 0.0
 
+    @property
+    def are_few(self) -> bool:
+        return self._values is not None
+
     def add(self, name: str, column: object, numbers: Host, weights: Host) -> None:
         """`numbers` are the cells of `column` in float64. Only the column itself shows how a float32 is spelled."""
         if self._values is None:

@@ -48,7 +48,7 @@ States: TypeAlias = Mapping[str, Sequence[object] | EllipsisType | None]
 """The states of some variables. None makes a variable continuous, and `...` discrete with the labels in the data."""
 
 
-class Layout:
+class StructureFinder:
     """A model's `regressions`, and the `structure` of its discrete part.
 
     Those of a bare graph grow as `read` meets new labels. The first table decides which variables are continuous.
@@ -225,6 +225,6 @@ def read_columns(data: Evidence, names: Iterable[str], states: States | None, we
 
 def read_with_layout(
     data: Evidence, names: Iterable[str], states: States | None, weights: Weights = None
-) -> tuple[Batch, Layout]:
-    layout, reading = Layout(DAG(dict.fromkeys(names, ())), states), Reading(data, weights)
+) -> tuple[Batch, StructureFinder]:
+    layout, reading = StructureFinder(DAG(dict.fromkeys(names, ())), states), Reading(data, weights)
     return layout.read(reading, next(iter(reading))), layout

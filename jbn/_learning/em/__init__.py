@@ -2,4 +2,4 @@
 
 from jbn._learning.em.expectation import Expected, Point, expected_scatter, expected_statistics
 from jbn._learning.em.fitting import RESTARTS, em_settings, fit_em
-from jbn._learning.em.loop import climb
+from jbn._learning.em.loop import run_em

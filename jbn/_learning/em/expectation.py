@@ -10,8 +10,8 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._cpd import CPD, Kind
 from jbn._engine.plan import Scope
-from jbn._exact import Need, Question, chunks, pose, table_gradient, weigh
-from jbn._gaussian import Part, evaluate, inexact_cases, rescaled
+from jbn._exact import Need, Question, case_chunks, infer_discrete, prune_continuous, table_gradient
+from jbn._gaussian import BlockPosterior, centered_logs, condition_groups, inexact_cases
 from jbn._learning.data.reading import Batch
 from jbn._learning.statistics.regressions import Choices, Scatter, Statistics, added, sums_by
 from jbn._model import NetworkParts
@@ -21,7 +21,7 @@ from jbn._model.layout import Expansion, Regression, Regressions, pull_back
 
 class Point(NamedTuple):
     entries: AnyArray
-    own_kinds: dict[int, CPD]
+    custom_cpds: dict[int, CPD]
     """Those that are fitted. `entries` holds their tables."""
     coefficients: AnyArray
 
@@ -75,28 +75,32 @@ def expected(net: NetworkParts, widest: Expansion, budget: int, point: Point, ba
     if not net.regressions.of:
         log_probs, slopes = table_gradient(widest, tables.entries, data, weights, budget)
         return Expected(point.entries * pull_back(structure, slopes), {}, _marked(log_probs, data), weights)
-    posed = pose(net, data, (), budget)
+    posed = prune_continuous(net, data, (), budget)
     lost = inexact_cases(net.regressions, posed.selection.relevant, data, (), True)[0]
     scopes = [
         *(scope for block in posed.blocks for scope in block.scopes),
-        *((*t.given, t.child) for t in posed.thresholds),
+        *((*t.given, t.child) for t in posed.logistic_cpds),
     ]
     question, traced = (
         Question((), (), Need.PROBABILITY, None, budget),
         is_traced(*point[::2], weights) or data.is_traced,
     )
     counts, statistics, pieces = 0 * point.entries, Statistics(), []
-    for rows in [slice(None)] if traced else chunks(posed.blocks, len(data), "covariances"):
+    for rows in [slice(None)] if traced else case_chunks(posed.blocks, len(data), "covariances"):
         chunk = data.rows(rows)
-        found = evaluate(tables, posed.blocks, posed.thresholds, point.coefficients, chunk, "covariances", net.dtype)
-        log_probs, _, posteriors = weigh(tables, chunk, found, question, list(dict.fromkeys(scopes)), "elimination")
+        found = condition_groups(
+            tables, posed.blocks, posed.logistic_cpds, point.coefficients, chunk, "covariances", net.dtype
+        )
+        log_probs, _, posteriors = infer_discrete(
+            tables, chunk, found, question, list(dict.fromkeys(scopes)), "elimination"
+        )
         amounts = namespace(log_probs, weights).where(log_probs == -np.inf, 0, weights[rows])
         if len(point.entries):
-            cases = chunk.discrete({scope: x.T for scope, x in rescaled(found.logs)[0].items()})
+            cases = chunk.discrete({scope: x.T for scope, x in centered_logs(found.logs)[0].items()})
             counts = counts + point.entries * pull_back(
                 structure, table_gradient(widest, tables.entries, cases, amounts, budget)[1]
             )
-        more = expected_statistics(net.regressions, found.parts, posed.thresholds, posteriors, chunk.values, amounts)
+        more = expected_statistics(net.regressions, found.parts, posed.logistic_cpds, posteriors, chunk.values, amounts)
         statistics = added(statistics, more)
         pieces.append(log_probs)
     return Expected(counts, statistics, _marked(namespace(*pieces).concatenate(pieces), data, lost), weights)
@@ -109,8 +113,8 @@ def _marked(log_probs: AnyArray, data: Cases, lost: AnyArray = False) -> AnyArra
 
 def expected_statistics(
     layout: Regressions,
-    parts: Sequence[Part],
-    thresholds: Sequence[Regression],
+    parts: Sequence[BlockPosterior],
+    logistic_cpds: Sequence[Regression],
     posteriors: Mapping[Scope, AnyArray],
     values: AnyArray,
     weights: AnyArray,
@@ -126,7 +130,7 @@ def expected_statistics(
                     family = (*one.inputs, columns[i])
                     moments = part.means[g], part.spread[g]
                     found[one.child] = expected_scatter(one, family, columns, cells, shares, *moments, values)
-    for one in thresholds:
+    for one in logistic_cpds:
         inputs, shares = values[:, np.array(one.inputs)], posteriors[*one.given, one.child] * weights[:, None]
         xp = namespace(inputs, shares)
         # Where a parent is missing the threshold is irrelevant, so the row says nothing about it.

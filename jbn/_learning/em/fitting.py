@@ -12,7 +12,7 @@ from jbn._graph import DAG
 from jbn._learning.data.reading import Observations, Weights, require_repeatable
 from jbn._learning.data.structure_from_data import States
 from jbn._learning.em.expectation import Expected, Point, expected
-from jbn._learning.em.loop import Settings, climb
+from jbn._learning.em.loop import Settings, run_em
 from jbn._learning.iterative.checkpoints import Location, checked_path
 from jbn._learning.iterative.survey import Fit, check_informed, check_resolution, fixed_positions, survey_data
 from jbn._learning.priors.for_model import Prior, check_prior
@@ -68,7 +68,7 @@ def fit_em(
     def expect(widest: Expansion, point: Point) -> Iterator[Expected]:
         return (expected(start, widest, budget, point, batch) for batch in found.batches())
 
-    fit = climb(found, expect, held, prior, settings)
+    fit = run_em(found, expect, held, prior, settings)
     check_resolution(fit.network, found.batch and found.batch.data)
     return fit
 

@@ -17,7 +17,7 @@ from jbn._cpd import tabulate
 from jbn._errors import ArgumentError, FitError
 from jbn._learning.em.expectation import Expectation, Expected, Point, summed
 from jbn._learning.estimation.coefficients import Priors, improved, log_penalties
-from jbn._learning.estimation.lbfgs import fit_own_kind
+from jbn._learning.estimation.lbfgs import fit_custom_cpd
 from jbn._learning.estimation.point_estimates import free_entries, network_of
 from jbn._learning.iterative.checkpoints import Checkpoint, refuse_tracing
 from jbn._learning.iterative.priors import iterative_prior
@@ -43,7 +43,7 @@ class Settings(NamedTuple):
     progress: bool
 
 
-def climb(
+def run_em(
     found: Survey,
     expect: Callable[[Expansion, Point], Iterable[Expected]],
     held: tuple[int, ...],
@@ -66,7 +66,7 @@ def _best_of_starts(
 ) -> Fit:
     net, (max_steps, tol, key, restarts, path, _) = parts_of(found.start), settings
     layout = net.regressions
-    free = free_entries(net.structure, (*held, *layout.thresholds))
+    free = free_entries(net.structure, (*held, *layout.logistic_cpds))
     alpha = prior_counts(net.structure, prior) * free
     priors = iterative_prior(net, prior, alpha, held, found.sizes, path)
     own = {v: cpd for v, cpd in net.custom_cpds.items() if v not in held}
@@ -74,7 +74,7 @@ def _best_of_starts(
     points = starts(key, restarts, net, free & free_entries(net.structure, own), layout.entries_of(held), found.sizes)
 
     def network(point: Point) -> Network:
-        discrete = network_of(net.structure, point.entries, net.dtype, net.custom_cpds | point.own_kinds)
+        discrete = network_of(net.structure, point.entries, net.dtype, net.custom_cpds | point.custom_cpds)
         return with_regressions(discrete, point.coefficients.astype(net.dtype), layout)
 
     if has_tracers(net, found.batch, alpha, priors, found.total_weight, key):
@@ -101,7 +101,7 @@ def _best_run(steps: "_Steps", starts: Iterator["_Run"], settings: Settings, fil
     if file and (saved := file.load()):
         first, current, best = jax.tree.unflatten(jax.tree.structure((first, current, best)), saved)
         current, best = (
-            x._replace(point=x.point._replace(own_kinds=jax.tree.map(to_device, x.point.own_kinds)))
+            x._replace(point=x.point._replace(custom_cpds=jax.tree.map(to_device, x.point.custom_cpds)))
             for x in (current, best)
         )
     remaining = itertools.chain([current], itertools.islice(starts, int(first), None))
@@ -179,8 +179,8 @@ class _Steps:
         structure, given, amounts = self.net.structure, self.net.entries, now.counts + self.alpha
         rows, xp, own, tables = structure.rows, namespace(point.entries, amounts), {}, {}
         entries = xp.where(self.free, dirichlet.shares(rows, amounts, given), point.entries).astype(point.entries.dtype)
-        for v, cpd in point.own_kinds.items():
-            own[v] = fit_own_kind(cpd, amounts[structure.span(v)].reshape(structure.shapes[v]), _INNER_STEPS)
+        for v, cpd in point.custom_cpds.items():
+            own[v] = fit_custom_cpd(cpd, amounts[structure.span(v)].reshape(structure.shapes[v]), _INNER_STEPS)
             tables[v] = tabulate(own[v], structure.shapes[v])
         flat = improved(self.net.regressions, now.statistics, self.priors, point.coefficients, _INNER_STEPS)
         flat = jnp.where(jnp.isnan(now.objective), jnp.nan, flat) if xp is jnp else flat

@@ -24,10 +24,10 @@ _NO_DERIVATIVE = (
 )
 
 
-def fit_own_kind(cpd: CPD, amounts: AnyArray, max_steps: int = MAX_STEPS) -> CPD:
+def fit_custom_cpd(cpd: CPD, amounts: AnyArray, max_steps: int = MAX_STEPS) -> CPD:
     """Climb from `cpd` to the parameters that best explain a table of counts. The result is never worse."""
     start = jax.tree.map(lambda x: np.asarray(x, np.float64) if not is_traced(x) else x, cpd)
-    found = _in_float64(_fit_own_kind, start, amounts, max_steps)
+    found = _in_float64(_fit_custom_cpd, start, amounts, max_steps)
     fitted: CPD = jax.tree.map(lambda new, old: to_device(new.astype(old.dtype)), found, cpd)
     return fitted
 
@@ -59,7 +59,7 @@ def _in_float64(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 @cached_jit
-def _fit_own_kind(cpd: CPD, amounts: jax.Array, max_steps: int) -> CPD:
+def _fit_custom_cpd(cpd: CPD, amounts: jax.Array, max_steps: int) -> CPD:
     def loss(params: Any) -> jax.Array:
         logs = log_table(cpd.constrain(params), amounts.shape)
         # What the kind rules out whatever its parameters is left out, as an impossible row is elsewhere.

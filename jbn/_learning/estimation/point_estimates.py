@@ -10,9 +10,9 @@ from jbn._cpd import CPD
 from jbn._errors import FitWarning, listing, warn
 from jbn._graph import DAG
 from jbn._learning.data.reading import Observations, Weights
-from jbn._learning.data.structure_from_data import Layout, States
+from jbn._learning.data.structure_from_data import States, StructureFinder
 from jbn._learning.estimation.coefficients import estimated, warn_of_rounding
-from jbn._learning.estimation.lbfgs import fit_own_kind, fit_rows
+from jbn._learning.estimation.lbfgs import fit_custom_cpd, fit_rows
 from jbn._learning.priors import dirichlet
 from jbn._learning.priors.for_model import Prior, check_prior, gaussian_priors, prior_counts
 from jbn._learning.statistics.counter import Counter
@@ -58,18 +58,18 @@ def fit(
         and (cases.is_traced or is_traced(weights))
     ):
         # A regression's residual sum of squares is a difference, which float32 loses where the signal is strong.
-        wide: Network = in_float64(fitted, (model, data, prior, weights), Layout(model, states).dtype)
+        wide: Network = in_float64(fitted, (model, data, prior, weights), StructureFinder(model, states).dtype)
         return wide
     return fitted(model, data, prior, weights)
 
 
 def estimate(
-    counter: Counter, prior: Prior | None, own_kinds: Mapping[int, CPD] | None = None, smoothing: float | None = None
+    counter: Counter, prior: Prior | None, custom_cpds: Mapping[int, CPD] | None = None, smoothing: float | None = None
 ) -> Network:
     layout = counter.layout.regressions
     coefficients = estimated(layout, counter.statistics, gaussian_priors(layout, prior), smoothing)
     warn_of_rounding(layout, counter.statistics, coefficients, counter.layout.dtype)
-    structure, own = counter.structure, dict(own_kinds or {})
+    structure, own = counter.structure, dict(custom_cpds or {})
     alpha = prior_counts(structure, prior)
     amounts, dtype = counter.counts + alpha, counter.layout.dtype
 
@@ -84,7 +84,7 @@ def estimate(
     if rows := {v: fit_rows(structure.forms[v], part(alpha, v), *cases) for v, cases in counter.cases.items()}:
         # Unsound traced data has made the counts NaN.
         entries = splice(structure, entries, rows, dtype) + 0 * amounts
-    own = {v: fit_own_kind(cpd, part(amounts, v)) for v, cpd in own.items()}
+    own = {v: fit_custom_cpd(cpd, part(amounts, v)) for v, cpd in own.items()}
     return with_regressions(network_of(structure, entries, dtype, own), coefficients.astype(dtype), layout)
 
 

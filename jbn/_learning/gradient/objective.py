@@ -13,7 +13,7 @@ from jbn._arrays import AnyArray, Host
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._exact import log_prob
-from jbn._gaussian import seen_in
+from jbn._gaussian import observed_cells
 from jbn._learning.data.reading import Reading, Weights, empty_data, is_stream
 from jbn._learning.estimation.coefficients import Priors, log_penalties
 from jbn._learning.estimation.point_estimates import free_entries
@@ -132,7 +132,7 @@ class Objective:
     @property
     def _free(self) -> AnyArray:
         net = parts_of(self.net)
-        return free_entries(net.structure, (*self.fixed, *net.regressions.thresholds))
+        return free_entries(net.structure, (*self.fixed, *net.regressions.logistic_cpds))
 
 
 def prior_and_fixed(
@@ -184,7 +184,7 @@ def with_certainties(data: Cases, loss: Loss) -> Cases:
     """Mark the complete columns, which cut the graph. A user's loss might hide cells, so it gets no such promise."""
     if not isinstance(loss, RowLoss) or data.is_traced:
         return data
-    return replace(data, always_observed=tuple(np.flatnonzero(seen_in(data).all(0)).tolist()))
+    return replace(data, always_observed=tuple(np.flatnonzero(observed_cells(data).all(0)).tolist()))
 
 
 def gradient_step(

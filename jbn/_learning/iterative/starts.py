@@ -61,7 +61,7 @@ def starts(
     yield given, flat
     sharp = [(flat[one.span][one.width - 1 :: one.width] == 0).repeat(one.width) for one in layout]
     sharp = namespace(flat).concatenate([np.zeros(0, bool), *sharp])
-    kept = fixed | layout.is_bound | (sharp & ~layout.entries_of(layout.thresholds))
+    kept = fixed | layout.is_bound | (sharp & ~layout.entries_of(layout.logistic_cpds))
     for number in range(restarts):
         assert key is not None
         own = jax.random.fold_in(key, number)

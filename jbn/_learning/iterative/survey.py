@@ -13,10 +13,10 @@ from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._cpd import Kind
 from jbn._display import is_printable
 from jbn._errors import ArgumentError, FitWarning, ImpossibleEvidenceError, listing, warn
-from jbn._gaussian import seen_in
+from jbn._gaussian import observed_cells
 from jbn._graph import DAG, ancestral_set
 from jbn._learning.data.reading import Batch, Observations, Reading, Weights, batches, empty_data, is_stream
-from jbn._learning.data.structure_from_data import Layout, States, unobserved_columns
+from jbn._learning.data.structure_from_data import States, StructureFinder, unobserved_columns
 from jbn._learning.estimation.point_estimates import network_of
 from jbn._learning.iterative.fingerprints import of_columns, of_model
 from jbn._learning.iterative.starts import column_scatter, column_sizes, starting_coefficients
@@ -87,7 +87,7 @@ def survey_data(
             DAG(dict.fromkeys(model.variables, ())),
             dict(zip(model.variables, domain_of(model).states, strict=True)),
         )
-    layout, reading = Layout(graph, states), Reading(data, weights, progress)
+    layout, reading = StructureFinder(graph, states), Reading(data, weights, progress)
     columns: set[int] = set()
     observed: set[int] = set()
     batch, total, rows, scatter = None, 0.0, 0, None
@@ -126,7 +126,7 @@ def survey_data(
 
 
 def _complete_columns(data: Cases) -> list[str]:
-    return [] if data.is_traced else [data.domain.by_position[v] for v in np.flatnonzero(seen_in(data).all(0))]
+    return [] if data.is_traced else [data.domain.by_position[v] for v in np.flatnonzero(observed_cells(data).all(0))]
 
 
 def pooled_survey(total: AnyArray, rows: int, scatter: Any, *sets: set[int]) -> tuple[Any, ...]:
@@ -161,7 +161,7 @@ def _columns_in(rows: Any) -> list[str]:
 def observed_in(data: Cases) -> set[int]:
     if data.is_traced:
         return data.with_evidence
-    return {*np.flatnonzero(seen_in(data).any(0)).tolist(), *data.likelihoods}
+    return {*np.flatnonzero(observed_cells(data).any(0)).tolist(), *data.likelihoods}
 
 
 def fixed_positions(net: Network, fixed: str | Iterable[str]) -> tuple[int, ...]:

@@ -256,3 +256,8 @@ class BDeu(_Counts):
 
     def _cells(self, shape: tuple[int, ...]) -> AnyArray:
         return super()._cells(shape) / max(math.prod(shape), 1)
+
+
+def counts_of(prior: _Counts) -> AnyArray:
+    """The number or the array that a prior was given."""
+    return prior._array

@@ -10,10 +10,10 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._errors import ArgumentError, EvidenceError, listing
-from jbn._gaussian import seen_in
+from jbn._gaussian import observed_cells
 from jbn._graph import DAG
 from jbn._learning.data.reading import Batch, Observations, Reading, Weights, empty_data
-from jbn._learning.data.structure_from_data import Layout, States, unobserved_columns
+from jbn._learning.data.structure_from_data import States, StructureFinder, unobserved_columns
 from jbn._learning.statistics.regressions import Scatter, Statistics, added, statistics_of, widened
 from jbn._learning.statistics.tables import count_tables, count_traced
 from jbn._model import Network
@@ -42,7 +42,7 @@ class Counter:
         keep: bool = False,
         advice: str = _ADVICE,
     ) -> None:
-        self.layout = Layout(model, states)
+        self.layout = StructureFinder(model, states)
         self.structure = self.layout.structure
         self.counts: AnyArray = np.zeros(self.structure.offsets[-1], np.int64)
         self.statistics: Statistics = {}
@@ -134,7 +134,7 @@ class Counter:
     def _missing(self, data: Cases) -> tuple[Host, AnyArray]:
         """The positions that every row must observe, and where they are missing."""
         required = np.flatnonzero([not self._skip_leaves or bool(below) for below in self.layout.regressions.children])
-        return required, ~seen_in(data)[:, required]
+        return required, ~observed_cells(data)[:, required]
 
     def _check(self, batch: Batch) -> None:
         data, names = batch.data, self.layout.domain.by_position

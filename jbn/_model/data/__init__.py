@@ -4,7 +4,7 @@ from jbn._model.data import frames
 from jbn._model.data.alignment import aligned_columns
 from jbn._model.data.cases import Cases, assemble
 from jbn._model.data.columns import Labels, labels_of, labels_of_each
-from jbn._model.data.data import Data, Encoded, Evidence, as_data, cases_of, place
+from jbn._model.data.data import Data, Encoded, Evidence, as_data, cases_of, data_on_device
 from jbn._model.data.encoding import encode, from_codes
 from jbn._model.data.mappings import Columns, Likelihood, match_columns, match_headers
 from jbn._model.data.numeric_cells import first_row, has_fractions, measurements
@@ -21,6 +21,5 @@ from jbn._model.data.row_index import (
     register_cases,
     shared_kind,
     stacked_sequences,
-    unflattened,
 )
 from jbn._model.data.validity import check_codes, check_log_weights, check_range, invalid_cases, invalid_codes

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, float_dtype, held_constant, is_traced, log_of, namespace
+from jbn._arrays import AnyArray, Host, float_dtype, is_traced, log_of, namespace, stop_gradients
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._model.data import row_index
 from jbn._model.data.mappings import Columns
@@ -126,7 +126,7 @@ class Cases:
         weights, total = dict(self.likelihoods), 0.0
         for v in self.in_log_space:
             logs = self.log_likelihood(v)
-            peak = held_constant(logs).max(-1)
+            peak = stop_gradients(logs).max(-1)
             peak = namespace(peak).where(peak == -np.inf, 0, peak)
             weights[v], total = logs - peak[..., None], total + peak
         return replace(self, likelihoods=weights), total

@@ -110,7 +110,7 @@ class Data:
         Two different values of a continuous variable are an error. A pandas series is aligned by its index.
         """
         require_mapping(evidence, "observe", "{variable: evidence}")
-        return place(merged(cases_of(self), mapping_columns(self._domain, evidence, beside=self._frame_kind)))
+        return data_on_device(merged(cases_of(self), mapping_columns(self._domain, evidence, beside=self._frame_kind)))
 
     def to_frame(self, *, index: Any = None) -> Any:
         """Return the labels, a row for each case, as the kind of frame that came in (pandas when none did).
@@ -142,11 +142,11 @@ def cases_of(data: Encoded) -> Cases:
 
 
 def as_data(cases: Cases) -> Data:
-    """For arrays that are JAX's already. See `place`."""
+    """For arrays that are JAX's already. See `data_on_device`."""
     return Data(*_fields_of[Cases](cases))
 
 
-def place(cases: Cases) -> Data:
+def data_on_device(cases: Cases) -> Data:
     """Turn the NumPy leaves that `encode` and `from_codes` return into JAX arrays, for handing to a user."""
     check_range(cases, float_dtype())
     if isinstance(cases.values, np.ndarray):

@@ -15,7 +15,7 @@ from jbn._runtime import cached
 
 class _Decomposition(NamedTuple):
     structure: Structure
-    chains: tuple[tuple[int, ...], ...]
+    decompositions: tuple[tuple[int, ...], ...]
     constant: Host
     targets: Host
     sources: Host
@@ -27,11 +27,11 @@ def expand(structure: Structure, entries: AnyArray, dtype: np.dtype[Any]) -> Exp
         return Expansion(structure, entries, dtype, len(structure.families))
     found = _decompose(structure)
     tables = fill(found.constant, found.targets, found.sources, entries)
-    return Expansion(found.structure, tables, dtype, len(structure.families), (), found.chains, found.support)
+    return Expansion(found.structure, tables, dtype, len(structure.families), (), found.decompositions, found.support)
 
 
-def chains_of(structure: Structure) -> tuple[tuple[int, ...], ...]:
-    return _decompose(structure).chains
+def decompositions_of(structure: Structure) -> tuple[tuple[int, ...], ...]:
+    return _decompose(structure).decompositions
 
 
 def pull_back(structure: Structure, gradient: AnyArray) -> AnyArray:
@@ -49,7 +49,7 @@ def _decompose(structure: Structure) -> _Decomposition:
     count = len(structure.families)
     parents: list[tuple[int, ...]] = [family[:-1] for family in structure.families]
     links: list[tuple[int, Link] | None] = [None] * count
-    sizes, chains = [], []
+    sizes, decompositions = [], []
     for v, form in structure.forms.items():
         family, chain = structure.families[v], list[int]()
         # Chains that take the same parents in the same order can be eliminated side by side.
@@ -60,7 +60,7 @@ def _decompose(structure: Structure) -> _Decomposition:
             links.append((v, link))
             sizes.append(link.constant.shape[-1])
         parents[v], links[v] = (*chain[-1:], *(family[axis] for axis in steps[-1].axes)), (v, steps[-1])
-        chains += [(*chain, v)] * bool(chain)
+        decompositions += [(*chain, v)] * bool(chain)
     wider = with_auxiliaries(structure.domain, sizes, parents)
     for v in itertools.filterfalse(structure.forms.__contains__, range(count)):
         places = np.arange(structure.offsets[v + 1] - structure.offsets[v])
@@ -73,5 +73,5 @@ def _decompose(structure: Structure) -> _Decomposition:
     support = constant != 0
     support[targets] = True
     return _Decomposition(
-        wider, tuple(chains), constant, targets.astype(np.int32), sources.astype(np.int32), bytes(support)
+        wider, tuple(decompositions), constant, targets.astype(np.int32), sources.astype(np.int32), bytes(support)
     )

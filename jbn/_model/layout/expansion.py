@@ -12,7 +12,7 @@ from jbn._graph import DAG
 from jbn._model.layout.structure import Structure, intern_structure
 from jbn._model.variables.domain import Domain, intern_domain
 
-Chains = tuple[tuple[int, ...], ...]
+Decompositions = tuple[tuple[int, ...], ...]
 
 Potential = tuple[tuple[int, ...], AnyArray]
 """A scope, and numbers between 0 and 1 over it."""
@@ -34,7 +34,7 @@ class Expansion:
     num_visible: int
     pinned: tuple[int, ...] = ()
     """The variables that can never be pruned, since their tables do not sum to 1."""
-    chains: Chains = ()
+    decompositions: Decompositions = ()
     """For each compact CPD that has auxiliary variables: those in order, and then the child."""
     fixed_support: bytes | None = None
     """The entries that are not zero for every value of the parameters."""
@@ -66,8 +66,8 @@ class Expansion:
         return replace(self, dtype=np.dtype(np.float64))
 
     @cached_property
-    def chain_of(self) -> dict[int, tuple[int, ...]]:
-        return {chain[-1]: chain for chain in self.chains}
+    def decomposition_of(self) -> dict[int, tuple[int, ...]]:
+        return {chain[-1]: chain for chain in self.decompositions}
 
     @cached_property
     def memo(self) -> dict[object, Any]:

@@ -105,7 +105,7 @@ class Regressions:
         return tuple(self.domain.positions(self.dag.children(v), continuous=True) for v in self.domain.by_position)
 
     @cached_property
-    def thresholds(self) -> tuple[int, ...]:
+    def logistic_cpds(self) -> tuple[int, ...]:
         return tuple(one.child for one in self if one.kind.has_discrete_child)
 
     @cached_property

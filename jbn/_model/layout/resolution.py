@@ -47,7 +47,7 @@ def check_means(layout: Regressions, flat: Host, dtype: np.dtype[Any]) -> list[s
         means[layout.column(one)] = centers[abs(centers).argmax()]
         if ((scales > 0) & (abs(terms).sum(1) > _largest_value(scales, dtype))).any():
             coarse.append(layout.name(one))
-    for one in (layout.of[v] for v in layout.thresholds):
+    for one in (layout.of[v] for v in layout.logistic_cpds):
         rows = one.rows(flat).reshape(-1, len(one.inputs) + 1)
         terms = rows[:, :-1] * means[list(one.inputs)]
         offsets = np.maximum(abs(rows[:, -1]) * rows[:, :-1].any(1), (abs(terms).sum(1) - abs(terms.sum(1))) / 2)

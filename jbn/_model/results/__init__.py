@@ -1,6 +1,13 @@
 """What inference returns, with labels."""
 
 from jbn._model.results.densities import JointMixture, JointMoments, Mixture, Mixtures, Moments
-from jbn._model.results.factor import Factor
-from jbn._model.results.marginals import Marginals
+from jbn._model.results.factor import Factor, aligned_with
+from jbn._model.results.marginals import (
+    Marginals,
+    batch_shape_of,
+    by_case,
+    frame_kind_of,
+    map_posteriors,
+    probabilities_of,
+)
 from jbn._model.results.ranking import Ranking

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -68,7 +68,7 @@ class Factor:
         return (self._values,), (self._domain, row_index.flattened(self._frame_kind, self._values))
 
     @classmethod
-    def tree_unflatten(cls, static: tuple[Domain, FrameKind], leaves: Sequence[AnyArray]) -> "Factor":
+    def tree_unflatten(cls, static: tuple[Domain, FrameKind], leaves: Sequence[AnyArray]) -> Self:
         factor = object.__new__(cls)
         (factor._domain, kind), (factor._values,) = static, leaves
         factor._frame_kind = row_index.unflattened(kind, factor._values)
@@ -232,20 +232,8 @@ class Factor:
                     variable=v,
                 )
         joint = intern_domain(tuple(states), tuple(states.values()))
-        factor = factor._aligned_with(self, "the second factor", "the first")
+        factor = aligned_with(factor, self, "the second factor", "the first")
         return joint, self._shared_kind(factor), self._spread(joint), factor._spread(joint)
-
-    def _aligned_with(self, other: "Factor", what: str, other_name: str) -> "Factor":
-        """This factor, with its cases in the order of the other's pandas index."""
-        short, shape = sorted((self._batch_shape, other._batch_shape), key=len)
-        if math.prod(short) < 2 or shape[-len(short) :] != short:  # broadcasting pairs each case with all the others
-            return self
-        kind, wanted = (row_index.broadcast(x._frame_kind, x._batch_shape, shape) for x in (self, other))
-        if (order := row_index.matching_cases(kind, wanted, shape, what, other_name)) is None:
-            return self
-        sizes = self._domain.sizes
-        values = jnp.broadcast_to(self._values, shape + sizes).reshape(order.size, *sizes)[order]
-        return Factor.tree_unflatten((self._domain, wanted), (values,))
 
     def _shared_kind(self, other: "Factor") -> FrameKind:
         """The index of a product."""
@@ -276,3 +264,16 @@ def _as_frame(factor: Factor) -> Any:
     if not isinstance(kind, RowIndex) or is_traced(values) or len(factor.variables) != 1 or values.ndim != 2:
         return None
     return nw.dependencies.get_pandas().DataFrame(np.asarray(values), index=kind.extended(values.shape[:1]).labels)
+
+
+def aligned_with(factor: Factor, other: Factor, what: str, other_name: str) -> Factor:
+    """A factor, with its cases in the order of the other's pandas index."""
+    short, shape = sorted((factor._batch_shape, other._batch_shape), key=len)
+    if math.prod(short) < 2 or shape[-len(short) :] != short:  # broadcasting pairs each case with all the others
+        return factor
+    kind, wanted = (row_index.broadcast(x._frame_kind, x._batch_shape, shape) for x in (factor, other))
+    if (order := row_index.matching_cases(kind, wanted, shape, what, other_name)) is None:
+        return factor
+    sizes = factor._domain.sizes
+    values = jnp.broadcast_to(factor._values, shape + sizes).reshape(order.size, *sizes)[order]
+    return Factor.tree_unflatten((factor._domain, wanted), (values,))

@@ -1,21 +1,24 @@
 """The posterior of each of several variables."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
-from jbn._arrays import Host, namespace
+from jbn._arrays import AnyArray, Host, namespace
 from jbn._display import MAX_ROWS, cases_text, is_printable, table_text
 from jbn._graph import spelled
 from jbn._model.data import frames
 from jbn._model.data.row_index import FrameKind, library_of, register_cases, with_index
 from jbn._model.results.densities import Mixtures, Moments
+from jbn._model.results.factor import Factor
 from jbn._model.variables.domain import Domain
 from jbn._runtime import to_device
+
+M = TypeVar("M", bound="Marginals")
 
 
 @register_cases
@@ -98,3 +101,27 @@ class Marginals(Mapping[str, Any]):
 
     def _headers(self) -> list[str]:
         return [f"{v}{'=' if self.states(v) else '.'}{label}" for v, label in self._labels()]
+
+
+def by_case(result: Marginals | Factor) -> Host:
+    """`[cases, columns]`: the numbers of `result.to_frame()`."""
+    return result._by_case()
+
+
+def batch_shape_of(result: Marginals | Factor) -> tuple[int, ...]:
+    return result._batch_shape if isinstance(result, Factor) else result._probabilities.shape[:-1]
+
+
+def frame_kind_of(result: Marginals | Factor) -> FrameKind:
+    return result._frame_kind
+
+
+def probabilities_of(result: Marginals | Factor) -> AnyArray:
+    """The discrete posteriors end to end, or the normalised values of a factor."""
+    return result._probabilities
+
+
+def map_posteriors(function: Callable[[Any], Any], result: M) -> M:
+    """Apply a function to the arrays of the posteriors, but not to `log_evidence`."""
+    probabilities, continuous = jax.tree.map(function, (result._probabilities, result._continuous))
+    return replace(result, _probabilities=probabilities, _continuous=continuous)

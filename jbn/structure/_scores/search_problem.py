@@ -14,7 +14,7 @@ from jbn._arrays import Host
 from jbn._errors import ArgumentError, listing
 from jbn._graph import DAG, Edge
 from jbn._learning.data import States, Weights
-from jbn._learning.priors import BDeu, Dirichlet, EdgePenalty
+from jbn._learning.priors import BDeu, Dirichlet, EdgePenalty, counts_of
 from jbn._model import Network
 from jbn._model.data import Evidence
 from jbn.structure._knowledge import edge_matrix, edge_prior_of, knowledge_of, split_options
@@ -42,8 +42,8 @@ def bits_of(variables: Iterable[int]) -> int:
 
 
 def rule_of(score: Score, table: CaseTable) -> Rule:
-    if isinstance(score, BDeu | Dirichlet) and not score._array.ndim:
-        rule = Rule("bdeu" if isinstance(score, BDeu) else "k2", float(score._array))
+    if isinstance(score, BDeu | Dirichlet) and not counts_of(score).ndim:
+        rule = Rule("bdeu" if isinstance(score, BDeu) else "k2", float(counts_of(score)))
     elif isinstance(score, str) and score.lower() in _SCORES:
         rule = Rule(score.lower())
     else:

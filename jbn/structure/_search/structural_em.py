@@ -13,7 +13,7 @@ from jbn._arguments import check_key, whole_number
 from jbn._arrays import Host
 from jbn._errors import ArgumentError, FitWarning
 from jbn._exact import log_prob
-from jbn._gaussian import seen_in
+from jbn._gaussian import observed_cells
 from jbn._graph import DAG, PDAG
 from jbn._learning.em import fit_em
 from jbn._learning.estimation import fit
@@ -102,7 +102,7 @@ def weak_prior(table: CaseTable) -> Prior:
 
 def _filled(key: jax.Array, net: Network, table: CaseTable, draws: int) -> CaseTable:
     """The complete rows, and each of the others so many times over with a share of its weight."""
-    complete, rng = seen_in(table.data).all(1), generator(key)
+    complete, rng = observed_cells(table.data).all(1), generator(key)
     gappy, pieces = np.flatnonzero(~complete), [table.data.rows(complete)]
     # A power of two, so that the resamplings of a bootstrap share their compiled code.
     size = min(_ROWS, 1 << max(len(gappy) - 1, 0).bit_length())

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 from commands import ESPRESSO, save, save_model, strict_json
 from models import binary
-from test_advice_files import AGRUM, NET, UAI
-from test_forgetting import HUGIN
 
 import jbn
+from tests.io.test_advice_files import AGRUM, NET, UAI
+from tests.io.test_forgetting import HUGIN
 
 ROWS = 200
 _RNG = np.random.default_rng(0)

@@ -9,7 +9,7 @@ import pytest
 
 import jbn
 
-ESPRESSO = Path(__file__).parents[1] / "examples" / "espresso.bif"
+ESPRESSO = Path(__file__).parents[2] / "examples" / "espresso.bif"
 
 
 def save(text, name="cases.csv", encoding="utf-8"):

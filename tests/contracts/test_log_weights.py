@@ -13,11 +13,11 @@ from models import binary
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
 from test_matrix import PAGE, numbers, working_modes
-from test_worked_cases import route  # noqa: F401
 
 import jbn
 from jbn import Likelihood, dynamic, information, naive_bayes
 from jbn._model.data.data import as_data, cases_of
+from tests.exact.test_worked_cases import route  # noqa: F401
 
 NET = jbn.network([binary("A", 0.3), binary("B", [0.1, 0.8], "A"), binary("Same", [0, 1], "A")])
 JOINT = np.array([[0.63, 0.07], [0.06, 0.24]])

@@ -25,7 +25,7 @@ SLOW = [name for name in SLOW if name not in ("estimate-hybrid:auto-jit", "estim
 
 
 def outcomes(*names):
-    script = Path(__file__).with_name("sharded_sampling.py")
+    script = Path(__file__).parents[1] / "support/sharded_sampling.py"
     command, env = (
         [sys.executable, "-W", "error", script, *names],
         os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"},

@@ -10,7 +10,7 @@ import numpy as np
 
 import jbn
 
-ESPRESSO = Path(__file__).parents[1] / "examples/espresso.bif"
+ESPRESSO = Path(__file__).parents[2] / "examples/espresso.bif"
 SECONDS = 120
 
 

@@ -5,10 +5,10 @@ import pytest
 from models import chain
 from numpy.testing import assert_allclose
 from sampling import KEY, assert_marginals_near
-from test_wide_batches import wide  # noqa: F401 (a fixture)
 
 import jbn
 from jbn import causal
+from tests.exact.test_wide_batches import wide  # noqa: F401 (a fixture)
 
 pytestmark = pytest.mark.filterwarnings("ignore::jbn.AccuracyWarning")
 

@@ -32,7 +32,7 @@ def python(*arguments):
 
 @pytest.fixture(scope="module")
 def pools():
-    ended = python(Path(__file__).with_name("forking.py"))
+    ended = python(Path(__file__).parents[1] / "support/forking.py")
     assert ended.returncode == 0, ended.stderr
     return json.loads(ended.stdout)
 

@@ -21,7 +21,7 @@ import pytest  # noqa: E402
 from fits import assert_close, assert_identical, descent, em  # noqa: E402
 
 import jbn  # noqa: E402
-from jbn._learning.iterative import checkpoints
+from jbn._learning.iterative import checkpoints  # noqa: E402
 
 warnings.simplefilter("ignore", jbn.FitWarning)
 net, mesh = jbn.examples.sprinkler(), jax.make_mesh((jax.device_count(),), ("cases",))

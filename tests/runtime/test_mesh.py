@@ -11,7 +11,7 @@ from fits import cases
 
 import jbn
 
-HERE = Path(__file__).parent
+SUPPORT = Path(__file__).parents[1] / "support"
 
 
 def start(*arguments, devices):
@@ -37,7 +37,7 @@ def finish(*processes):
 
 @pytest.mark.parametrize("marks", ["not big", pytest.param("big", marks=pytest.mark.big)])
 def test_four_devices(marks):
-    finish(start("-m", "pytest", "-q", "-m", marks, "-p", "no:cacheprovider", HERE / "four_devices.py", devices=4))
+    finish(start("-m", "pytest", "-q", "-m", marks, "-p", "no:cacheprovider", SUPPORT / "four_devices.py", devices=4))
 
 
 @pytest.mark.slow
@@ -48,4 +48,4 @@ def test_two_processes(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    finish(*(start(HERE / "one_of_two.py", rank, port, tmp_path, devices=2) for rank in range(2)))
+    finish(*(start(SUPPORT / "one_of_two.py", rank, port, tmp_path, devices=2) for rank in range(2)))

@@ -13,7 +13,7 @@ from released.checkpoints import FITS, interrupt
 from released.interface import breaks, interface, parameters
 from released.record import opened
 
-FILES = sorted(Path(__file__).with_name("released").glob("*/files/*"))
+FILES = sorted((Path(__file__).parents[1] / "released").glob("*/files/*"))
 CHECKPOINTS = [path for path in FILES if path.suffix == ".checkpoint"]
 RELEASES = sorted({path.parents[1] for path in FILES})
 

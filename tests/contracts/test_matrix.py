@@ -25,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::jbn.AccuracyWarning", "ignore::
 MODES = "EJVG"
 ROWS = [
     [cell.strip() for cell in line.strip("|").split("|")]
-    for line in (Path(__file__).parents[1] / "docs/support.md").read_text("utf-8").splitlines()
+    for line in (Path(__file__).parents[2] / "docs/support.md").read_text("utf-8").splitlines()
     if line.startswith("| ")
 ]
 REFUSALS = {

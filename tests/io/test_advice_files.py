@@ -8,11 +8,11 @@ import kinds
 import networkx
 import numpy as np
 import pytest
-from test_forgetting import HUGIN, forgetful, guessing
 
 import jbn
 from jbn import Node, Table, convert, dynamic, examples, plot
 from jbn.decision import Decision, Utility, influence_diagram
+from tests.io.test_forgetting import HUGIN, forgetful, guessing
 
 TWO = ["a", "b"]
 KEY = jax.random.key(0)

@@ -29,7 +29,7 @@ from jbn.plot._lettering import Lettering
 from jbn.plot._picture import _STYLE
 from jbn.plot._tornado import swings
 
-ROOT, KEY = Path(__file__).parents[1], jax.random.key(0)
+ROOT, KEY = Path(__file__).parents[2], jax.random.key(0)
 AWKWARD = [
     *("$x^2$", r"$\nosuch$", r"a\$b", r"\N", r"\l\G", "ends\\", '"quoted"', "it's", "<b>bold</b>", "{a|<p>b}", "&amp;"),
     *("</text><script>x</script>", "a--b-->", "]]>", "_hidden", "two  spaces", "node", "100%", "Größe", "雨", "बारिश"),

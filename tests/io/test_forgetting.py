@@ -13,7 +13,7 @@ import jbn
 from jbn import Node, Table, convert
 from jbn.decision import Decision, Utility, influence_diagram, solve
 
-SAVED = Path(__file__).with_name("saved") / "implied_memory"
+SAVED = Path(__file__).parents[1] / "saved" / "implied_memory"
 TWO = ["a", "b"]
 HUGIN = """net { HR_Desc = ""; }
 node X { states = ("a" "b"); }

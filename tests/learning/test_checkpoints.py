@@ -53,7 +53,9 @@ def saves(monkeypatch):
 @pytest.mark.parametrize(("fit", "survived"), [(em, 9), pytest.param(descent, 2, marks=pytest.mark.big)])
 def test_resuming_after_a_kill_in_the_middle_of_a_save(fit, survived, tmp_path, saves):
     path = tmp_path / "fit"
-    ended = subprocess.run([sys.executable, "-c", KILLED, fit.__name__, str(survived), path], cwd=Path(__file__).parent)
+    ended = subprocess.run(
+        [sys.executable, "-c", KILLED, fit.__name__, str(survived), path], cwd=Path(__file__).parents[1] / "support"
+    )
     assert ended.returncode == -signal.SIGKILL
     expected = fit(NET, DATA)
     assert_identical(fit(NET, DATA, checkpoint=path), expected)
