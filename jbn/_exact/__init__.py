@@ -1,8 +1,8 @@
 """Exact inference on networks."""
 
 from jbn._exact.answers import answer_unnormalized, impossible_evidence, log_total
+from jbn._exact.continuous import case_chunks, infer_discrete, prune_continuous
 from jbn._exact.explanations import Explanation, most_probable
-from jbn._exact.hybrid import case_chunks, infer_discrete, prune_continuous
 from jbn._exact.joint_posteriors import Joints, joints
 from jbn._exact.plan_report import Plan, plan
 from jbn._exact.propositions import check_proposition, probability

@@ -24,12 +24,16 @@ class Answer(NamedTuple):
     """The posteriors end to end, or the best states. For a case with no answer, NaN or -1."""
 
 
+def precise_unless_traced(model: Expansion, data: Cases) -> Expansion:
+    """The model with results in float64, for concrete results that further arithmetic will use."""
+    return model if is_traced(model.entries) or data.is_traced else model.precise
+
+
 def answer(model: Expansion, data: Cases, question: Question, method: Method) -> Answer:
-    """Answer a question about `data`, which has been encoded for `model`."""
+    """For an undirected model, P(evidence) is the weight of the evidence divided by the partition function."""
     if model.log_scale is None or question.need is not Need.PROBABILITY:
         return answer_unnormalized(model, data, question, method)
-    traced = is_traced(model.entries) or data.is_traced
-    weight, result = answer_unnormalized(model if traced else model.precise, data, question, method)
+    weight, result = answer_unnormalized(precise_unless_traced(model, data), data, question, method)
     total = weight
     if data.observed or question.maximized:
         total = log_total(model, data.domain, question.budget, method, required=not question.variables)
@@ -39,52 +43,48 @@ def answer(model: Expansion, data: Cases, question: Question, method: Method) ->
 
 
 def log_total(
-    model: Expansion, known: Domain, budget: int, method: Method = "elimination", required: bool = False
+    model: Expansion, domain: Domain, budget: int, method: Method = "elimination", required: bool = False
 ) -> AnyArray:
-    """The log of the sum of a model's entries over all states. Unless it is required, it is NaN when over budget."""
+    """The log partition function of a model's entries. Unless it is `required`, it is NaN when over budget."""
     if model.log_scale is None:
         return 0.0
     if (key := (budget, method, required)) not in model.memo:
-        question, traced = (
-            Question((), (), Need.PROBABILITY, None, budget, may_slice=required),
-            is_traced(model.entries),
-        )
+        question, nothing = Question((), (), Need.PROBABILITY, None, budget, may_slice=required), encode(domain, None)
         try:
-            found = answer_unnormalized(model if traced else model.precise, encode(known, None), question, method)[0]
+            total = answer_unnormalized(precise_unless_traced(model, nothing), nothing, question, method).log_evidence
         except IntractableError:
             if required:
                 raise
-            found = math.nan
-        if traced:
-            return found
-        model.memo[key] = float(found)
+            total = math.nan
+        if is_traced(model.entries):
+            return total
+        model.memo[key] = float(total)
     return model.memo[key]
 
 
 def answer_unnormalized(model: Expansion, data: Cases, question: Question, method: Method) -> Answer:
-    """The same, but for an undirected model with the log of a weight in place of the log-probability."""
+    """Choose a route and run it. For an undirected model, `log_evidence` is not divided by the partition function."""
     # Traced log-weights stay as they are: the engine takes them in float64, and a shift would round them.
     centered, shift = data.centered() if data.in_log_space and not data.is_traced else (data, None)
     route = choose_route(model, centered, question, method)
     if shortfall := route.shortfall:
         raise shortfall.refusal(question.budget)
     log_evidence, result = route.run()
-    if not isinstance(route, SingleCase):
+    if not isinstance(route, SingleCase):  # which marks its own result, in fewer microseconds
         log_evidence, result = _marked(model, centered, question, log_evidence, result)
-    found = Answer(log_evidence.reshape(data.shape), result.reshape((*data.shape, result.shape[1])))
+    log_evidence = log_evidence.reshape(data.shape)
     if shift is not None and question.need is Need.PROBABILITY:
-        shifted = namespace(found.log_evidence).asarray(found.log_evidence + shift, found.log_evidence.dtype)
-        found = found._replace(log_evidence=shifted)
+        log_evidence = namespace(log_evidence).asarray(log_evidence + shift, log_evidence.dtype)
     traced = is_traced(model.entries) or data.is_traced
-    if not traced and not data.shape and question.variables and float(found.log_evidence) == -math.inf:
+    if not traced and not data.shape and question.variables and float(log_evidence) == -math.inf:
         raise impossible_evidence(data)
-    return found
+    return Answer(log_evidence, result.reshape((*data.shape, result.shape[1])))
 
 
 def impossible_evidence(data: Cases) -> ImpossibleEvidenceError:
     if not data.observed:
         return ImpossibleEvidenceError("Every assignment has weight zero, so this model is no distribution.")
-    others = ", zero scales and uniform ranges" * bool(data.maybe_measured)
+    others = ", zero scales and uniform ranges" if data.maybe_measured else ""
     return ImpossibleEvidenceError(
         f"The evidence on {listing(data.observed)} has probability zero in this network, so it has no "
         f"posterior. Check it against the zeros in the tables{others}."

@@ -52,7 +52,7 @@ class CaseByCase:
         self._model, self._data, self._question, self._method = model, data, question, method
 
     def outline(self) -> Outline:
-        """That of the dearest case."""
+        """That of the costliest case."""
 
         def expense(outline: Outline) -> tuple[bool, int]:
             return (bool(outline.plan.shortfall), outline.plan.cost.operations) if outline.plan else (False, 0)

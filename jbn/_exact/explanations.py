@@ -72,16 +72,16 @@ def most_probable(
     data = encode(domain, evidence)
     differentiable = is_traced(*jax.tree.leaves(net), data.values, *data.likelihoods.values())
     held_net, held_data = stop_gradients((net, data)) if differentiable else (net, data)
-    longer = question._replace(maximized=(*positions, *_determined(net, positions)))
-    log_prob, states = infer(held_net, held_data, longer, method)[:2]
+    with_auxiliaries = question._replace(maximized=(*positions, *_determined(net, positions)))
+    log_prob, states = infer(held_net, held_data, with_auxiliaries, method)[:2]
     states = states[..., : len(positions)]
 
     xp = namespace(states)
     column_of = np.full(len(domain.variables), len(positions))
     column_of[list(positions)] = range(len(positions))
-    found = xp.concatenate([states, xp.full((*data.shape, 1), MISSING)], axis=-1).astype(domain.code_dtype)
+    padded = xp.concatenate([states, xp.full((*data.shape, 1), MISSING)], axis=-1).astype(domain.code_dtype)
     given = xp.asarray(data.codes)
-    codes = xp.where((given == MISSING) | invalid_codes(data), found[..., column_of], given)
+    codes = xp.where((given == MISSING) | invalid_codes(data), padded[..., column_of], given)
     best = data_on_device(replace(data, codes=codes, maybe_observed=tuple(sorted({*data.maybe_observed, *positions}))))
     if differentiable:
         # The maximum has the derivative of the maximising assignment's own log-probability.
@@ -93,10 +93,10 @@ def _determined(net: Model, maximized: tuple[int, ...]) -> list[int]:
     """The auxiliary variables that follow from maximised ones. Maximising them too is exact, and much cheaper."""
     if not isinstance(net, Network) or not (tables := parts_of(net).structure).forms:
         return []
-    chosen, chains = set(maximized), decompositions_of(tables)
+    chosen, decompositions = set(maximized), decompositions_of(tables)
     return [
         v
-        for *auxiliaries, child in chains
+        for *auxiliaries, child in decompositions
         if tables.forms[child].countable and chosen.issuperset(tables.families[child])
         for v in auxiliaries
     ]

@@ -1,6 +1,5 @@
 """The entry of every exact verb, for a model of any kind."""
 
-from jbn._engine.plan import Scope
 from jbn._errors import IntractableError
 from jbn._exact.answers import answer
 from jbn._exact.dispatch import Method
@@ -13,13 +12,10 @@ from jbn._model.data import Cases
 
 
 @following_cases
-def infer(
-    net: Model, data: Cases, question: Question, method: Method, columns: Scope = (), joint: bool = False
-) -> Inferred:
-    """Answer a question about any model. `columns` are the continuous targets."""
+def infer(net: Model, data: Cases, question: Question, method: Method) -> Inferred:
     try:
         if is_hybrid(net):
-            return infer_hybrid(parts_of(net), data, question, method, columns, joint)
+            return infer_hybrid(parts_of(net), data, question, method)
         return Inferred(*answer(expansion_of(net), data, question, method))
     except IntractableError as error:
-        raise with_advice(error, net, data, question, method, columns) from None
+        raise with_advice(error, net, data, question, method) from None

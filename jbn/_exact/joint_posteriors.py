@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._arrays import AnyArray, namespace
 from jbn._engine.plan import Scope
-from jbn._exact.answers import answer
+from jbn._exact.answers import answer, precise_unless_traced
 from jbn._exact.question import Need, make_question
 from jbn._model.data import Cases
 from jbn._model.layout import Expansion
@@ -18,7 +18,7 @@ from jbn._runtime import to_device
 
 
 class Joints(NamedTuple):
-    """float64 arrays, unless something is traced. A case with no answer holds zeros, which spoil no gradient."""
+    """In float64, unless something is traced. A case with no answer holds zeros, so no NaN reaches a gradient."""
 
     flat: AnyArray
     """`[..., entries of all the posteriors]`."""
@@ -40,7 +40,7 @@ class Joints(NamedTuple):
         return xp.where(answered, value, np.nan)
 
     def result(self, value: AnyArray) -> jax.Array:
-        """A value made from these posteriors, as a user is to get it."""
+        """Turn a function of these posteriors into a JAX array of the model's dtype, with NaN for no answer."""
         return to_device(self.marked(value).astype(self.dtype))
 
 
@@ -48,12 +48,11 @@ def joints(
     model: Expansion, scopes: Sequence[Scope], data: Cases, budget: float, need: Need = Need.POSSIBILITY
 ) -> Joints:
     """The posterior over each scope. `log_evidence` is complete only with `Need.PROBABILITY`."""
-    known = model.structure.domain
-    traced = is_traced(model.entries) or data.is_traced
-    question = make_question(known, need, None, budget, targets=tuple(scopes))
-    log_evidence, flat = answer(model if traced else model.precise, data, question, "elimination")
+    domain = model.structure.domain
+    question = make_question(domain, need, None, budget, targets=tuple(scopes))
+    log_evidence, flat = answer(precise_unless_traced(model, data), data, question, "elimination")
     xp = namespace(log_evidence)
     answered = xp.asarray(xp.isfinite(log_evidence))
-    shapes = [tuple(known.sizes[v] for v in scope) for scope in scopes]
+    shapes = [tuple(domain.sizes[v] for v in scope) for scope in scopes]
     flat, log_evidence = xp.where(answered[..., None], flat, 0), xp.where(answered, log_evidence, 0)
     return Joints(flat, shapes, log_evidence, answered, model.dtype)

@@ -1,4 +1,4 @@
-"""What exact inference would do, and what it would cost."""
+"""`jbn.plan`: the plan that an exact call would run, with names and costs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from jbn._budget import MEMORY_BUDGET, budget_bytes, bytes_text
 from jbn._display import table_text
 from jbn._engine.plan import Cost, Scope, eliminate, junction_tree, moral_graph, size_of
 from jbn._errors import ArgumentError, listing
+from jbn._exact.continuous import discrete_question, prune_continuous
 from jbn._exact.dispatch import choose_route
-from jbn._exact.hybrid import discrete_question, prune_continuous
 from jbn._exact.question import Need, Question, order_of
 from jbn._exact.routes.batch import Batch
 from jbn._exact.routes.route import Outline
@@ -92,9 +92,9 @@ def plan(
 ) -> Plan:
     """Return the plan that `marginals` would run, or with `joint` the one that `query` would.
 
-    Given `evidence`, it is the plan of that very call. For a batch that is answered case by case, it is the dearest
-    case's. Given only the names of the `observed` variables, it is the plan that is compiled for a batch in which
-    every case observes them. Names leave no evidence to check, so `check_evidence` is then False by default.
+    Given `evidence`, it is the plan of that very call, or of the costliest case if a batch is answered case by case.
+    Given only the names of the `observed` variables, it is the plan that is compiled for a batch in which every case
+    observes them. Names leave no evidence to check, so `check_evidence` is then False by default.
     No large table is allocated, and a plan is returned however large it is.
 
     >>> import jbn
@@ -110,24 +110,19 @@ def plan(
     if seen and not by_name:
         raise ArgumentError("Give either the names of the `observed` variables or the `evidence`, not both.")
     data = _observing(domain, seen) if by_name else encode(domain, evidence).flat()
-    (positions, columns), checked = domain.split(chosen), not by_name if check_evidence is None else check_evidence
-    question = Question(
-        targets=(positions,) if joint and positions else tuple((v,) for v in positions),
-        maximized=(),
-        need=Need.NOTHING if not checked else Need.POSSIBILITY if joint else Need.PROBABILITY,
-        order=order_of(domain, elimination_order),
-        budget=budget,
-    )
+    positions, columns = domain.split(chosen)
+    need = Need.POSSIBILITY if joint else Need.PROBABILITY
+    if by_name if check_evidence is None else not check_evidence:
+        need = Need.NOTHING
+    scopes = (positions,) if joint and positions else tuple((v,) for v in positions)
+    question = Question(scopes, (), need, order_of(domain, elimination_order), budget, continuous_targets=columns)
     groups: list[Group] = []
     if is_hybrid(net):
-        parts = parts_of(net)
-        data, joined = observe_constants(parts, data), tuple(v for v in chosen if joint and v >= len(domain.variables))
-        posed = prune_continuous(parts, data, chosen, budget, joined, narrowest=by_name or len(data) == 1)
-        model, groups, (data, question) = (
-            parts.expansion,
-            posed.groups,
-            discrete_question(parts, data, posed, question, columns),
-        )
+        parts, joined = parts_of(net), tuple(v for v in chosen if joint and v >= len(domain.variables))
+        data = observe_constants(parts, data)
+        continuous = prune_continuous(parts, data, chosen, budget, joined, narrowest=by_name or len(data) == 1)
+        model, groups = parts.expansion, continuous.groups
+        data, question = discrete_question(data, continuous, question)
     else:
         model = expansion_of(net)
     if not domain.variables:

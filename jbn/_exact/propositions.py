@@ -1,7 +1,7 @@
 """The probability of a proposition, whose formula joins the model as small factors.
 
 Each `or` gets one auxiliary variable: which of its operands is the first true one. However the operands lie in the
-graph, that multiplies the cost by about their number at most. A chain of gates could tie distant parts together, and
+graph, that multiplies the cost by about their number at most. A cascade of gates could tie distant parts together, and
 one minus the probability of the opposite would lose a small answer to rounding.
 """
 
@@ -40,14 +40,14 @@ def probability(
     data = formula.assume(given) if isinstance(given, Proposition) else encode(domain, given)
     event = formula.event(proposition)
     try:
-        found = joints(formula.expansion(), [(event.variable,)], data, memory_budget)
+        posterior = joints(formula.expansion(), [(event.variable,)], data, memory_budget)
     except ImpossibleEvidenceError:
         if not isinstance(given, Proposition):
             raise
         raise ImpossibleEvidenceError(
             "The proposition in `given` has probability zero, so nothing can be conditioned on it."
         ) from None
-    return found.result((found.flat * event.states).sum(-1))
+    return posterior.result((posterior.flat * event.states).sum(-1))
 
 
 def check_proposition(proposition: object) -> None:

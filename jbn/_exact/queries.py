@@ -6,10 +6,9 @@ from typing import overload
 import jax
 import numpy as np
 
-from jbn._arrays import is_traced
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import IntractableError
-from jbn._exact.answers import answer_unnormalized
+from jbn._exact.answers import answer_unnormalized, precise_unless_traced
 from jbn._exact.dispatch import Method
 from jbn._exact.inference import infer
 from jbn._exact.question import Need, make_question
@@ -48,8 +47,8 @@ def marginals(
 
     `method="enumeration"` visits every assignment instead, which only small networks allow. `elimination_order`
     names the variables to eliminate first, in place of a search. A plan that needs more than `memory_budget` bytes
-    raises `IntractableError`. `check_evidence=False` allows skipping the evidence that is d-separated from the targets,
-    so that a contradiction there may go unseen and `log_evidence` is NaN.
+    is sliced, or else raises `IntractableError`. `check_evidence=False` allows skipping the evidence that is
+    d-separated from the targets, so that a contradiction there may go unseen and `log_evidence` is NaN.
 
     >>> import jbn
     >>> marginals(jbn.examples.sprinkler(), {"Sprinkler": 1, "Wet": 1}, targets=["Cloudy", "Rain"])
@@ -63,9 +62,10 @@ def marginals(
     chosen = target_positions(domain, targets, continuous=True)
     positions, columns = domain.split(chosen)
     need = Need.PROBABILITY if check_evidence else Need.NOTHING
-    question = make_question(domain, need, elimination_order, memory_budget, targets=tuple([(v,) for v in positions]))
+    scopes = tuple([(v,) for v in positions])
+    question = make_question(domain, need, elimination_order, memory_budget, targets=scopes, continuous_targets=columns)
     data = encode(domain, evidence)
-    log_evidence, probabilities, mixtures = infer(net, data, question, method, columns)
+    log_evidence, probabilities, mixtures = infer(net, data, question, method)
     if not check_evidence:
         log_evidence = np.full(data.shape, np.nan, dtype_of(net))
     asked = domain if targets is None else domain.select(chosen)
@@ -96,11 +96,12 @@ def query(
     domain = checked_domain_of(net)
     positions, columns = joint_positions(domain, targets)
     need = Need.POSSIBILITY if check_evidence else Need.NOTHING
-    question = make_question(domain, need, elimination_order, memory_budget, targets=() if columns else (positions,))
     if columns:
-        inferred = infer(net, encode(domain, evidence), question, method, columns, True)
+        question = make_question(domain, need, elimination_order, memory_budget, continuous_targets=columns, joint=True)
+        inferred = infer(net, encode(domain, evidence), question, method)
         mixture: JointMixture = jax.tree.map(to_device, inferred.continuous)
         return mixture
+    question = make_question(domain, need, elimination_order, memory_budget, targets=(positions,))
     data, asked = encode(domain, evidence), domain.select(positions)
     joint = infer(net, data, question, method).result.reshape(data.shape + asked.sizes)
     return Factor.tree_unflatten((asked, data.frame_kind), (to_device_quickly(joint),))
@@ -163,9 +164,8 @@ def log_partition(
     model = markov_network([net]) if isinstance(net, Factor) else net
     domain, expansion = checked_domain_of(model), expansion_of(model)
     data, question = encode(domain, evidence), make_question(domain, Need.PROBABILITY, elimination_order, memory_budget)
-    traced = is_traced(expansion.entries) or data.is_traced
     try:
-        logs = answer_unnormalized(expansion if traced else expansion.precise, data, question, method).log_evidence
+        logs = answer_unnormalized(precise_unless_traced(expansion, data), data, question, method).log_evidence
     except IntractableError as error:
         raise with_advice(error, model, data, question, method) from None
     scale = 0 if expansion.log_scale is None else expansion.log_scale

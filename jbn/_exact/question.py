@@ -14,25 +14,35 @@ _MAX_AXES = 32
 
 
 class Need(enum.Enum):
-    """What is needed of the evidence that is d-separated from the targets."""
+    """How much must be known about the evidence. The less that is, the more can be pruned."""
 
     NOTHING = enum.auto()
+    """Evidence that is d-separated from the targets is ignored."""
     POSSIBILITY = enum.auto()
+    """Whether P(evidence) is zero."""
     PROBABILITY = enum.auto()
+    """P(evidence) itself."""
     EVERY_TABLE = enum.auto()
-    """Its probability, with no table pruned: not even those that sum to 1."""
+    """P(evidence) as a function of every table, for a gradient. Not even barren variables are pruned."""
 
 
 class Question(NamedTuple):
-    """The log-probability of the evidence, with posteriors over `targets`, or the best states of `maximized`."""
+    """A request for log P(evidence), and for either posteriors or a MAP assignment."""
 
     targets: tuple[Scope, ...]
+    """The sets of discrete variables whose joint posteriors are wanted."""
     maximized: Scope
+    """The MAP variables."""
     need: Need
     order: Scope | None
+    """The start of the elimination order, if the caller gave one."""
     budget: int
     may_slice: bool = True
     """Whether a plan past the budget is worth the time that slicing it takes."""
+    continuous_targets: Scope = ()
+    """As columns of the values."""
+    joint: bool = False
+    """Whether the joint posterior of the continuous targets is wanted, and not each one's own."""
 
     @property
     def no_answer(self) -> float:
@@ -52,6 +62,8 @@ def make_question(
     *,
     targets: tuple[Scope, ...] = (),
     maximized: Scope = (),
+    continuous_targets: Scope = (),
+    joint: bool = False,
 ) -> Question:
     """Check the arguments that all exact functions share."""
     order, budget = order_of(domain, elimination_order), budget_bytes(memory_budget)
@@ -63,7 +75,7 @@ def make_question(
                 f"Ask about fewer variables at once{', or raise memory_budget' * (len(scope) <= _MAX_AXES)}. "
                 "For each variable's own posterior, use marginals."
             )
-    return Question(targets, maximized, need, order, budget)
+    return Question(targets, maximized, need, order, budget, continuous_targets=continuous_targets, joint=joint)
 
 
 def order_of(domain: Domain, elimination_order: Iterable[str] | None) -> Scope | None:

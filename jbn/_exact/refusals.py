@@ -1,6 +1,5 @@
 """What to advise when an exact answer is refused: only what works for that question on that model."""
 
-from jbn._engine.plan import Scope
 from jbn._errors import IntractableError
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.batch import Batch
@@ -8,17 +7,12 @@ from jbn._model import MarkovNetwork, Model, Network, expansion_of, is_hybrid
 from jbn._model.data import Cases
 
 
-def with_advice(
-    error: IntractableError, net: Model, data: Cases, question: Question, method: str, columns: Scope = ()
-) -> IntractableError:
-    """The same refusal, followed by the smaller questions that fit and by the approximate methods that apply.
-
-    `columns` are the continuous targets.
-    """
+def with_advice(error: IntractableError, net: Model, data: Cases, question: Question, method: str) -> IntractableError:
+    """The same refusal, followed by the smaller questions that fit and by the approximate methods that apply."""
     if method == "enumeration" and not is_hybrid(net):  # it advises elimination
         return error
     smaller = "" if is_hybrid(net) else _smaller_question(net, data, question)
-    approximate = _approximation(net, question, bool(columns))
+    approximate = _approximation(net, question)
     return IntractableError(" ".join(filter(None, (str(error), smaller, approximate))))
 
 
@@ -37,10 +31,10 @@ def _smaller_question(net: Model, data: Cases, question: Question) -> str:
     return ""
 
 
-def _approximation(net: Model, question: Question, continuous_targets: bool) -> str:
+def _approximation(net: Model, question: Question) -> str:
     if question.maximized:
         return "jbn has no approximate method for the most probable explanation."
-    posteriors = bool(question.targets) or continuous_targets
+    posteriors = bool(question.targets or question.continuous_targets)
     if isinstance(net, MarkovNetwork):
         if not posteriors:
             return "The `log_partition` of jbn.loopy_propagation approximates log Z, with or without evidence."
@@ -53,7 +47,7 @@ def _approximation(net: Model, question: Question, continuous_targets: bool) -> 
     if not isinstance(net, Network):
         return ""
     if is_hybrid(net):
-        samplers = "jbn.likelihood_weighting" + " or jbn.gibbs" * posteriors
+        samplers = "jbn.likelihood_weighting or jbn.gibbs" if posteriors else "jbn.likelihood_weighting"
     else:
         samplers = "jbn.importance_sampling"
     return f"{samplers} gives an approximate answer{'' if posteriors else ', as its `log_evidence`'}."

@@ -1,4 +1,4 @@
-"""Which cases have an exact answer although the network holds thresholds or uniforms.
+"""Which cases have an exact answer although the network holds logistic CPDs or uniforms.
 
 Such a CPD is no obstacle where its continuous variables are observed, or where the answer does not depend on it.
 """
@@ -27,22 +27,22 @@ def observed_cells(data: Cases) -> AnyArray:
 
 
 def observe_constants(net: NetworkParts, cases: Cases) -> Cases:
-    """A root of scale 0, as `do` makes it, counts as observed. That matters only to a threshold below it."""
-    layout, first, flat = net.regressions, len(net.domain.variables), net.checked_coefficients
-    parents = {layout.of[first + column] for v in layout.logistic_cpds for column in layout.of[v].inputs}
+    """A root of scale 0, as `do` makes it, counts as observed. That matters only to a logistic CPD below it."""
+    regressions, first, flat = net.regressions, len(net.domain.variables), net.checked_coefficients
+    parents = {regressions.of[first + column] for v in regressions.logistic_cpds for column in regressions.of[v].inputs}
     roots = [one for one in parents if one.kind is Kind.GAUSSIAN and not one.given and not one.inputs]
     if not (roots := [one for one in roots if net.is_traced or flat[one.start + 1] == 0]):
         return cases
     places = np.full(len(net.domain.continuous), -1)
-    places[[*map(layout.column, roots)]] = [one.start for one in roots]
+    places[[*map(regressions.column, roots)]] = [one.start for one in roots]
     xp = namespace(flat, cases.values)
     values = xp.where(xp.isnan(cases.values) & (places >= 0) & (flat[places + 1] == 0), flat[places], cases.values)
-    measured = tuple(sorted({*cases.maybe_measured, *map(layout.column, roots)}))
+    measured = tuple(sorted({*cases.maybe_measured, *map(regressions.column, roots)}))
     return replace(cases, values=values.astype(cases.values.dtype if xp is np else net.dtype), maybe_measured=measured)
 
 
 def inexact_cases(
-    layout: Regressions,
+    regressions: Regressions,
     relevant: Collection[int],
     data: Cases,
     targets: Collection[int],
@@ -51,31 +51,31 @@ def inexact_cases(
     advice: str = _ADVICE,
 ) -> tuple[AnyArray, AnyArray]:
     """Mark the cases with no exact posterior, and those with no exact log-probability. If concrete, refuse them."""
-    lost: AnyArray = np.zeros(len(data), bool)
-    partial: AnyArray = np.zeros(len(data), bool)
-    hard = [one for one in layout if one.kind is not Kind.GAUSSIAN and one.child in relevant]
-    if not hard:
-        return lost, partial
-    first, seen = len(layout.domain.variables), observed_cells(data)
-    for one in hard:
-        below = ancestral_set(layout.children, [one.child])
+    no_posterior: AnyArray = np.zeros(len(data), bool)
+    no_log_evidence: AnyArray = np.zeros(len(data), bool)
+    non_gaussian = [one for one in regressions if one.kind is not Kind.GAUSSIAN and one.child in relevant]
+    if not non_gaussian:
+        return no_posterior, no_log_evidence
+    first, seen = len(regressions.domain.variables), observed_cells(data)
+    for one in non_gaussian:
+        below = ancestral_set(regressions.children, [one.child])
         needed = np.array([first + p for p in one.inputs] if one.kind.has_discrete_child else [one.child])
-        stuck = ~seen[:, needed].all(1) & counted
+        intractable = ~seen[:, needed].all(1) & counted
         if below.isdisjoint([*targets, *data.likelihoods]):
-            stuck = stuck & seen[:, np.array([*below])].any(1)
-        partial = partial | stuck
-        if is_traced(stuck):
-            if need_evidence or _matters(layout, one, relevant, targets, data.always_observed):
+            intractable = intractable & seen[:, np.array([*below])].any(1)
+        no_log_evidence = no_log_evidence | intractable
+        if is_traced(intractable):
+            if need_evidence or _matters(regressions, one, relevant, targets, data.always_observed):
                 if not data.with_evidence.issuperset(needed.tolist()) and not below.isdisjoint(targets):
-                    raise _refusal(layout, one, min(set(needed.tolist()) - data.with_evidence), "", advice)
-                lost = lost | stuck
+                    raise _refusal(regressions, one, min(set(needed.tolist()) - data.with_evidence), "", advice)
+                no_posterior = no_posterior | intractable
             continue
-        for row, observed in _patterns(seen, stuck):
-            behind = ancestral_set(layout.families, [*targets, *observed, *data.likelihoods])
-            if need_evidence or _matters(layout, one, behind, targets, observed):
+        for row, observed in _patterns(seen, intractable):
+            behind = ancestral_set(regressions.families, [*targets, *observed, *data.likelihoods])
+            if need_evidence or _matters(regressions, one, behind, targets, observed):
                 where = first_row(np.arange(len(seen)) == row) * (len(seen) > 1)
-                raise _refusal(layout, one, needed[seen[row, needed].argmin()], where, advice)
-    return lost, partial
+                raise _refusal(regressions, one, needed[seen[row, needed].argmin()], where, advice)
+    return no_posterior, no_log_evidence
 
 
 def _patterns(seen: AnyArray, chosen: AnyArray) -> Iterator[tuple[int, list[int]]]:
@@ -85,13 +85,15 @@ def _patterns(seen: AnyArray, chosen: AnyArray) -> Iterator[tuple[int, list[int]
 
 
 def _matters(
-    layout: Regressions, one: Regression, among: Collection[int], targets: Iterable[int], observed: Collection[int]
+    regressions: Regressions, one: Regression, among: Collection[int], targets: Iterable[int], observed: Collection[int]
 ) -> bool:
     given = set(observed)
-    return one.child in requisite(layout.families, layout.children, among, set(targets) - given, given)
+    return one.child in requisite(regressions.families, regressions.children, among, set(targets) - given, given)
 
 
-def _refusal(layout: Regressions, one: Regression, hidden: int, where: str, advice: str) -> IntractableError:
-    name = layout.domain.by_position[hidden]
-    cause = f"{layout.name(one)!r} is a discrete child of {name!r}, which" if one.inputs else f"The uniform {name!r}"
+def _refusal(regressions: Regressions, one: Regression, hidden: int, where: str, advice: str) -> IntractableError:
+    name = regressions.domain.by_position[hidden]
+    cause = (
+        f"{regressions.name(one)!r} is a discrete child of {name!r}, which" if one.inputs else f"The uniform {name!r}"
+    )
     return IntractableError(f"{cause} is unobserved{where}, so the answer has no closed form. {advice}")

@@ -18,11 +18,12 @@ from jbn._model.layout import Expansion, Regression
 
 
 class BlockPosterior(NamedTuple):
-    """The posterior of a block, `[groups, components, cases, ...]`. The spread may have one case for all."""
+    """The posterior of a block's groups in each component. Arrays are `[groups, components, cases, ...]`."""
 
     block: Block
     means: AnyArray
     spread: AnyArray
+    """Variances or covariances. The axis of cases has length 1 if they all observe the same variables."""
     logs: AnyArray
     """The log density of what is observed."""
     masses: AnyArray
@@ -31,7 +32,7 @@ class BlockPosterior(NamedTuple):
 
 class GroupPosteriors(NamedTuple):
     logs: dict[Scope, AnyArray]
-    """`[entries, cases]`."""
+    """The log-likelihood of the continuous evidence, as a factor `[entries, cases]` over each discrete scope."""
     parts: list[BlockPosterior]
 
 
@@ -45,13 +46,14 @@ def condition_groups(
     dtype: Any,
     degenerate: bool = True,
 ) -> GroupPosteriors:
-    """`data` has one batch axis. A threshold says nothing in the cases that miss one of its parents.
+    """Condition each group on the evidence, and evaluate the logistic CPDs. `flat` holds the coefficients.
 
+    `data` has one batch axis. A logistic CPD is left out in the cases that miss one of its continuous parents.
     `degenerate` says whether a traced scale may be 0.
     """
-    found = GroupPosteriors({}, [])
+    groups = GroupPosteriors({}, [])
     if data.values is None:
-        return found
+        return groups
     xp = namespace(flat, data.values)
     working = np.dtype(np.float64) if xp is np else max(dtype, tables.dtype, key=lambda x: x.itemsize)
     dtypes = working, min(dtype, data.values.dtype, key=lambda x: x.itemsize)
@@ -62,21 +64,17 @@ def condition_groups(
     values = xp.where(xp.isfinite(values), values, 0).astype(dtypes[0])
 
     def add(scope: Scope, logs: AnyArray) -> None:
-        found.logs[scope] = found.logs[scope] + logs if scope in found.logs else logs
+        groups.logs[scope] = groups.logs[scope] + logs if scope in groups.logs else logs
 
     for block in blocks:
-        found.parts.append(_condition(block, flat, values, seen, spread, rounding(dtypes[1]) * degenerate))
-        logs, masses = found.parts[-1][-2:]
+        groups.parts.append(_condition(block, flat, values, seen, spread, rounding(dtypes[1]) * degenerate))
+        logs, masses = groups.parts[-1][-2:]
         measured, start = np.isin(block.columns, data.maybe_measured), 0
         for scope, run in itertools.groupby(block.scopes):
             span = slice(start, start := start + len(list(run)))
             if measured[span].any():
-                add(
-                    scope,
-                    prefer_point_masses(
-                        logs[span].sum(0), None if masses is None else masses[span].sum(0), scope, tables, data
-                    ),
-                )
+                hits = None if masses is None else masses[span].sum(0)
+                add(scope, prefer_point_masses(logs[span].sum(0), hits, scope, tables, data))
     for one in logistic_cpds:
         inputs, states = np.array(one.inputs), data.domain.sizes[one.child]
         rows = one.rows(flat).reshape(-1, one.predictors, len(inputs) + 1)
@@ -84,20 +82,20 @@ def condition_groups(
         # The discrete network holds a uniform table in its place, which this undoes.
         logs = xp.where(seen[inputs].all(0), logs + math.log(states), 0)
         add((*one.given, one.child), logs.swapaxes(0, 1).reshape(len(rows) * states, len(data)))
-    return found
+    return groups
 
 
 def total_effects(inner: AnyArray) -> AnyArray:
-    """How each variable depends on each one's bias and noise, given the weights `[..., child, parent]`."""
+    """(I - W)^-1 for the weights W `[..., child, parent]`: how each variable depends on each one's bias and noise."""
     # Transposed it is upper triangular, so the inversion swaps no rows and its zeros stay exact.
     identity = np.eye(inner.shape[-1], dtype=inner.dtype)
     return namespace(inner).linalg.inv(identity - inner.swapaxes(-1, -2)).swapaxes(-1, -2)
 
 
 def log_density(residuals: AnyArray, pivots: AnyArray, seen: AnyArray, slack: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """That of the observed variables along the last axis, and how many of them are point masses.
+    """The log density of the `seen` variables along the last axis, and how many of them are point masses.
 
-    A residual up to `slack` lies on its point mass. With None there are none.
+    A residual up to `slack` lies on its point mass. If `slack` is None, no scale is 0.
     """
     xp, smooth = namespace(residuals, pivots, seen), seen & (pivots != 0)
     scales = namespace(pivots).where(pivots == 0, 1, pivots)
@@ -107,9 +105,8 @@ def log_density(residuals: AnyArray, pivots: AnyArray, seen: AnyArray, slack: An
     if slack is None:
         return logs, None
     degenerate = seen & ~smooth
-    return xp.where((degenerate & (abs(residuals) > slack)).any(-1), -np.inf, logs), xp.broadcast_to(
-        degenerate.sum(-1), logs.shape
-    )
+    logs = xp.where((degenerate & (abs(residuals) > slack)).any(-1), -np.inf, logs)
+    return logs, xp.broadcast_to(degenerate.sum(-1), logs.shape)
 
 
 def _condition(
@@ -148,7 +145,7 @@ def _condition(
 def prefer_point_masses(
     logs: AnyArray, masses: AnyArray | None, scope: Scope, tables: Expansion, data: Cases
 ) -> AnyArray:
-    """A point mass outweighs any density, so the components that meet the most of them take all the weight.
+    """Give all the weight to the components whose point masses the evidence hits most often. They beat any density.
 
     A component does not count if one of its states is ruled out by its own table or by evidence on it.
     """

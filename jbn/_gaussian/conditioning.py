@@ -25,11 +25,12 @@ _WORK_PER_COMPILATION = 10**8
 
 class Swept(NamedTuple):
     root: AnyArray
-    """That of the posterior."""
+    """A square root of the posterior covariance."""
     residuals: AnyArray
-    """For a chosen variable, its deviation from what those before it predict. For another, less the posterior mean."""
+    """For a chosen variable, its innovation: the value less its mean given those before it. For any other variable,
+    its prior mean less its posterior mean."""
     pivots: AnyArray
-    """For each turn: a chosen variable's standard deviation given those before it, and otherwise 0."""
+    """For each turn, a chosen variable's standard deviation given those before it, and otherwise 0."""
     gains: AnyArray
     """Column i is how far each variable moves for a unit of the residual of turn i."""
 
@@ -70,7 +71,7 @@ def sweep(
 
 
 def floors_of(root: AnyArray) -> AnyArray:
-    """The variances that rounding alone could leave of the rows of a root."""
+    """For each variable, the conditional variance below which it counts as 0, since rounding could have left it."""
     return stop_gradients((root**2).sum(-1)) * (64 * float(np.finfo(root.dtype).eps)) ** 2
 
 
@@ -102,8 +103,8 @@ def condition(root: AnyArray, floors: AnyArray, seen: AnyArray, deviations: AnyA
         return _each(root, floors, seen, deviations, spread)
     if is_traced(seen):
         routes = partial(_alike, spread=spread, full=True), lambda *given: _in_tiles(*given, spread)
-        found: Conditioned = lax.cond((seen == seen[:, :1]).all(), *routes, *arrays)
-        return found
+        conditioned: Conditioned = lax.cond((seen == seen[:, :1]).all(), *routes, *arrays)
+        return conditioned
     if seen.shape[1] == 1:
         return _alike(*arrays, spread)
     return _in_tiles(*arrays, spread) if is_traced(root, deviations) else _on_host(*arrays, spread)
@@ -139,8 +140,8 @@ def _in_tiles(root: AnyArray, floors: AnyArray, seen: AnyArray, deviations: AnyA
         return jnp.moveaxis(x, 0, 2).reshape(*x.shape[1:3], -1, *x.shape[4:])[:, :, :cases]
 
     one = jax.checkpoint(lambda pair: _each(root, floors, pair[0], pair[1], spread))
-    found: Conditioned = jax.tree.map(join, lax.map(one, (cut(seen), cut(deviations))))
-    return found
+    conditioned: Conditioned = jax.tree.map(join, lax.map(one, (cut(seen), cut(deviations))))
+    return conditioned
 
 
 def _on_host(root: Host, floors: Host, seen: Host, deviations: Host, spread: Spread) -> Conditioned:
@@ -155,15 +156,19 @@ def _on_host(root: Host, floors: Host, seen: Host, deviations: Host, spread: Spr
         pieces = np.split(np.arange(cases), range(size, cases, size))
         route = _each if cases * work < _WORK_PER_COMPILATION else partial(_compiled, size)
     extra = {"nothing": None, "variances": (), "covariances": root.shape[-1:]}[spread]
-    found = Conditioned(*(None if tail is None else np.empty(deviations.shape + tail) for tail in ((), (), extra)))
+    conditioned = Conditioned(
+        *(None if tail is None else np.empty(deviations.shape + tail) for tail in ((), (), extra))
+    )
 
     def fill(rows: Host) -> None:
-        for whole, part in zip(found, route(root, floors, seen[:, rows], deviations[:, :, rows], spread), strict=True):
+        for whole, part in zip(
+            conditioned, route(root, floors, seen[:, rows], deviations[:, :, rows], spread), strict=True
+        ):
             if whole is not None:
                 whole[:, :, rows] = part
 
     map_chunks(fill, pieces, num_threads(compiled=False))
-    return found
+    return conditioned
 
 
 def _compiled(size: int, root: Host, floors: Host, seen: Host, deviations: Host, spread: Spread) -> Any:

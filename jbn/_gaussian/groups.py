@@ -23,10 +23,10 @@ _BEYOND_ANY_MACHINE = 2**40
 
 
 class Selection(NamedTuple):
-    """What decides the groups, in positions."""
+    """The variables that take part, as positions. Those that are always observed split the groups."""
 
     relevant: frozenset[int]
-    certain: frozenset[int]
+    always_observed: frozenset[int]
     joined: Scope = ()
     """Continuous variables that must share a group, since their joint is wanted."""
 
@@ -39,20 +39,23 @@ class Group(NamedTuple):
 
 
 @cached
-def groups_of(layout: Regressions, selection: Selection) -> list[Group]:
+def groups_of(regressions: Regressions, selection: Selection) -> list[Group]:
     from networkx.utils import UnionFind
 
-    first = len(layout.domain.variables)
-    members = [v for v in layout.order if v >= first and v in selection.relevant]
+    num_discrete = len(regressions.domain.variables)
+    members = [v for v in regressions.order if v >= num_discrete and v in selection.relevant]
     linked = UnionFind(members)
     linked.union(*selection.joined)
     for v in members:
-        linked.union(v, *(first + p for p in layout.of[v].inputs if first + p not in selection.certain))
+        linked.union(
+            v,
+            *(num_discrete + p for p in regressions.of[v].inputs if num_discrete + p not in selection.always_observed),
+        )
     by_root = defaultdict(list)
     for v in members:
         by_root[linked[v]].append(v)
-    scopes = [tuple(sorted({u for v in group for u in layout.of[v].given})) for group in by_root.values()]
-    sizes = layout.domain.sizes
+    scopes = [tuple(sorted({u for v in group for u in regressions.of[v].given})) for group in by_root.values()]
+    sizes = regressions.domain.sizes
     return [
         Group(tuple(group), scope, math.prod(sizes[u] for u in scope))
         for group, scope in zip(by_root.values(), scopes, strict=True)
@@ -63,9 +66,9 @@ def peak_bytes(groups: list[Group]) -> int:
     return sum(_BYTES_PER_ENTRY * group.components * len(group.members) ** 2 for group in groups)
 
 
-def check_size(layout: Regressions, groups: list[Group], needed: float, budget: int) -> None:
+def check_size(regressions: Regressions, groups: list[Group], needed: float, budget: int) -> None:
     if needed > budget:
-        worst, names = max(groups, key=lambda group: peak_bytes([group])), layout.domain.by_position
+        worst, names = max(groups, key=lambda group: peak_bytes([group])), regressions.domain.by_position
         raise IntractableError(
             f"An exact answer needs about {bytes_text(needed)}, and the budget is {bytes_text(budget)}. The "
             f"continuous {listing([names[v] for v in worst.members], 4)} form one group with {len(worst.scope)} "
@@ -96,33 +99,36 @@ class Block(NamedTuple):
 
 
 @cached
-def blocks_of(layout: Regressions, selection: Selection, budget: int) -> list[Block]:
-    groups, by_shape = groups_of(layout, selection), defaultdict(list)
-    check_size(layout, groups, peak_bytes(groups), budget)
+def blocks_of(regressions: Regressions, selection: Selection, budget: int) -> list[Block]:
+    groups, by_shape = groups_of(regressions, selection), defaultdict(list)
+    check_size(regressions, groups, peak_bytes(groups), budget)
     for group in sorted(groups, key=lambda group: group.scope):
         by_shape[len(group.members), group.components].append(group)
-    return [_block(layout, alike, selection.certain) for alike in by_shape.values()]
+    return [_block(regressions, alike, selection.always_observed) for alike in by_shape.values()]
 
 
-def _block(layout: Regressions, groups: list[Group], certain: frozenset[int]) -> Block:
-    first, sizes = len(layout.domain.variables), layout.domain.sizes
-    outside = [sorted({p for v in g.members for p in layout.of[v].inputs if first + p in certain}) for g in groups]
+def _block(regressions: Regressions, groups: list[Group], always_observed: frozenset[int]) -> Block:
+    num_discrete, sizes = len(regressions.domain.variables), regressions.domain.sizes
+    outside = [
+        sorted({p for v in g.members for p in regressions.of[v].inputs if num_discrete + p in always_observed})
+        for g in groups
+    ]
     count, components, n, width = len(groups), groups[0].components, len(groups[0].members), max(map(len, outside))
     bias_at, inputs = np.zeros((count, components, n), np.int32), np.zeros((count, width), np.int32)
     inner_at, outer_at = (np.full((count, components, rows, n), -1, np.int32) for rows in (n, width))
     for g, (group, known) in enumerate(zip(groups, outside, strict=True)):
         inputs[g, : len(known)] = known
         steps = dict(zip(group.scope, strides_of([sizes[u] for u in group.scope]), strict=True))
-        places = {v - first: i for i, v in enumerate(group.members)}
-        for i, one in enumerate(map(layout.of.__getitem__, group.members)):
+        places = {v - num_discrete: i for i, v in enumerate(group.members)}
+        for i, one in enumerate(map(regressions.of.__getitem__, group.members)):
             pairs = zip(one.given, strides_of(one.shape), strict=True)
             starts = one.start + one.width * sum(np.arange(components) // steps[u] % sizes[u] * k for u, k in pairs)
             bias_at[g, :, i] = starts + len(one.inputs)
             for k, parent in enumerate(one.inputs):
-                if first + parent in certain:
+                if num_discrete + parent in always_observed:
                     outer_at[g, :, known.index(parent), i] = starts + k
                 else:
                     inner_at[g, :, i, places[parent]] = starts + k
-    is_uniform = np.array([[layout.of[v].kind is Kind.UNIFORM for v in group.members] for group in groups])
-    columns = np.array([group.members for group in groups], np.int32) - first
+    is_uniform = np.array([[regressions.of[v].kind is Kind.UNIFORM for v in group.members] for group in groups])
+    columns = np.array([group.members for group in groups], np.int32) - num_discrete
     return Block([group.scope for group in groups], columns, is_uniform, bias_at, inner_at, inputs, outer_at)

@@ -36,8 +36,8 @@ def unpacked(content: bytes) -> list[Host]:
 
 def digest(tree: Any) -> str:
     """Of the arrays, numbers and text in a pytree, and where it has None. Static fields do not count."""
-    found = hashlib.sha256()
+    hasher = hashlib.sha256()
     for leaf in jax.tree.leaves(tree, lambda x: x is None):
         array = as_host(repr(leaf) if leaf is None or isinstance(leaf, int) else leaf)
-        found.update(f"{array.dtype.name}{array.shape}".encode() + array.tobytes())
-    return found.hexdigest()
+        hasher.update(f"{array.dtype.name}{array.shape}".encode() + array.tobytes())
+    return hasher.hexdigest()

@@ -93,7 +93,7 @@ def test_enumeration(seed):
 def test_dense_steps_and_rescaling(seed, monkeypatch):
     """Small networks never earn either, so both thresholds are lowered."""
     monkeypatch.setattr(dense, "MAX_TERMS", 12)
-    monkeypatch.setattr(dense, "_SLICE_ENTRIES", 16)
+    monkeypatch.setattr(dense, "_PANEL_ENTRIES", 16)
     monkeypatch.setattr(program, "_LEAVES_BEFORE_RESCALING_SMALL", 3)
     lowerings = []
     monkeypatch.setattr(sizing, "_lower", lambda *args: lowerings.append(sizing.lower(*args)) or lowerings[-1])

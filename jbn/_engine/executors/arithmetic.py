@@ -41,7 +41,7 @@ class Arithmetic(Protocol):
     def maximum(self, a: Number, b: Number) -> Number: ...
 
     def renormalize(self, a: Number) -> Number:
-        """Make a sum of products fit to be multiplied again."""
+        """Bring a sum of products back to the form in which it can be multiplied without underflow."""
 
     def rescaler(self, a: Number) -> Number:
         """A positive constant that brings `a` near 1, if this arithmetic needs that."""

@@ -51,13 +51,13 @@ def run(task: Task, inputs: Inputs) -> tuple[Host, Host]:
     direct, cost = _direct(problem, task.wrt)
     value, gradient = np.zeros(len(inputs.codes), task.dtype), np.zeros(gradient_type.shape, gradient_type.dtype)
     ones = [np.ones([problem.sizes[v] for v in leaf.scope]) for leaf in problem.leaves[Source.INDICATORS]]
-    coded = [(leaf.scope[0], leaf.start) for leaf in problem.leaves[Source.INDICATORS] if leaf.start >= 0]
+    indicators = [(leaf.scope[0], leaf.start) for leaf in problem.leaves[Source.INDICATORS] if leaf.start >= 0]
     tables = _leaves(problem, Source.TABLES, inputs.tables)
 
     def one_case(case: int) -> None:
         row = inputs.codes[case].tolist()
         leaves = [np.ones(()), *ones, *_leaves(problem, Source.WEIGHTS, inputs.weights[case]), *tables]
-        codes = {v: row[column] for v, column in coded if row[column] >= 0}
+        codes = {v: row[column] for v, column in indicators if row[column] >= 0}
         value[case], adjoints, assignment = direct.run_given(problem.sizes, leaves, codes, problem.sliced)
         if assignment:
             gradient[case] = [assignment[v] for v in problem.maximized]

@@ -14,7 +14,7 @@ from jbn._engine.executors.arithmetic import SMALLEST
 from jbn._engine.plan.ordering import Scope
 
 Term: TypeAlias = tuple[Scope, Host, float]
-"""A scope, probabilities over it, and a floor below which none lies but zero. A floor of 0 promises nothing."""
+"""A scope, probabilities over it, and a lower bound on those that are not zero, which is 0 if none is known."""
 
 _MAX_ENTRIES = 1_000
 _MAX_OPERANDS = 16

@@ -92,8 +92,8 @@ class NumpyExecutor:
     ) -> Result:
         """Run with variables fixed at their `codes`, once for each configuration of the other ones of `sliced`.
 
-        A slice whose total is zero adds no gradient, so one is right only at the entries that are not zero. Gradients
-        have the whole shapes of their leaves.
+        A slice whose total is zero adds no gradient, so a gradient is right only at entries that are not zero.
+        Gradients have the whole shapes of their leaves.
         """
         scopes, free = self.program.scopes, [v for v in sliced if v not in codes]
         narrow, whole = with_fixed(sizes, {*codes, *free}), itertools.repeat(slice(None))
@@ -104,20 +104,20 @@ class NumpyExecutor:
             fixed = {**codes, **dict(zip(free, states, strict=True))}
             cut = {v: slice(state, state + 1) for v, state in fixed.items()}
             windows: list[Any] = [(*map(cut.get, scope, whole), ...) for scope in scopes[: len(leaves)]]
-            found = self.run(narrow, [leaf[window] for leaf, window in zip(leaves, windows, strict=True)])
+            part = self.run(narrow, [leaf[window] for leaf, window in zip(leaves, windows, strict=True)])
             if self._maximize:
-                if found.log_total > log_total:
-                    log_total, assignment = found.log_total, found.assignment | fixed
-            elif found.log_total != -math.inf:
-                before, log_total = log_total, float(np.logaddexp(log_total, found.log_total))
-                for leaf, gradient, more in zip(self._wanted, gradients, found.gradients, strict=True):
+                if part.log_total > log_total:
+                    log_total, assignment = part.log_total, part.assignment | fixed
+            elif part.log_total != -math.inf:
+                before, log_total = log_total, float(np.logaddexp(log_total, part.log_total))
+                for leaf, gradient, more in zip(self._wanted, gradients, part.gradients, strict=True):
                     if before != -math.inf:
                         gradient *= math.exp(before - log_total)
-                    gradient[windows[leaf]] += more * math.exp(found.log_total - log_total) if free else more
+                    gradient[windows[leaf]] += more * math.exp(part.log_total - log_total) if free else more
         return Result(log_total, gradients if log_total != -math.inf else [], assignment)
 
     def _steps(self, sizes: Sequence[int], tensors: list[Number], arithmetic: Arithmetic) -> list[Number]:
-        """Append each step's result to the leaves. Plain results are not settled here, but checked all at once."""
+        """Append each step's result to the leaves. Plain results are not renormalised here, but checked all at once."""
         scopes, plain = self.program.scopes, arithmetic is _PLAIN
         for out, (op, a, b) in enumerate(self.program.steps, len(tensors)):
             left, right = tensors[a], tensors[b]

@@ -22,7 +22,7 @@ from jbn._engine.problem import Problem, Source
 
 @dataclass(frozen=True)
 class Task:
-    """Which numbers of a problem to compute. With F a case's log total, and D its derivative along the directions:
+    """What to compute. Let F be a case's log total, and D its mixed derivative along the directions, or F if none:
 
     - the value is D, for each case;
     - the gradient is that of `scale * D` in the source `wrt`. For tables it is summed over the cases.
@@ -158,8 +158,8 @@ class Kernel:
             states = (number // (np.cumprod(shape) // shape) % shape).astype(np.int32)[:, None].repeat(self.tile, 1)
             part = tile._replace(codes=jnp.concatenate([states, tile.codes]))
             if problem.maximized:
-                workspace, found = self._solve(tables, part, parameters, workspace)
-                return workspace, found._replace(gradient=found.gradient.at[np.array(places)].set(states))
+                workspace, result = self._solve(tables, part, parameters, workspace)
+                return workspace, result._replace(gradient=result.gradient.at[np.array(places)].set(states))
             workspace = self._fill(tables, part, parameters, workspace)
             *numbers, log_scale = self._totals(tables, part, workspace)
             widened = (x if self.wide else tuple(map(wide.lift, x)) for x in numbers)

@@ -44,9 +44,9 @@ def run(lowered: Lowered, tables: Tables, jet: Jet, workspace: Number, parameter
             blocks = partial(as_one_function, blocks) if on_cpu else blocks
             workspace = blocks(tables.blocks, begin[0], end[0], workspace)
         # Loops that mostly run zero times choose the shape, since a branch might copy the workspace.
-        for i, (shape, slices) in enumerate(zip(lowered.shapes, tables.dense, strict=True), 1):
-            one_slice = partial(_run_dense, jet, shape, slices, parameters, on_cpu)
-            workspace = lax.fori_loop(begin[i], end[i], one_slice, workspace)
+        for i, (shape, panels) in enumerate(zip(lowered.shapes, tables.dense, strict=True), 1):
+            one_panel = partial(_run_dense, jet, shape, panels, parameters, on_cpu)
+            workspace = lax.fori_loop(begin[i], end[i], one_panel, workspace)
         return workspace
 
     return lax.fori_loop(0, len(tables.stages) - 1, stage, workspace)
@@ -99,9 +99,9 @@ def _run_blocks(
 
 
 def _run_dense(
-    jet: Jet, shape: Shape, slices: Dense, parameters: Number, on_cpu: bool, index: jax.Array, workspace: Number
+    jet: Jet, shape: Shape, panels: Dense, parameters: Number, on_cpu: bool, index: jax.Array, workspace: Number
 ) -> Number:
-    left, right, first_slot = (_item(array, index) for array in slices)
+    left, right, first_slot = (_item(array, index) for array in panels)
     source, tile = parameters if shape.shared else workspace, jax.tree.leaves(workspace)[0].shape[1]
     if isinstance(jet.base, Plain) and not shape.maximize and (not on_cpu or shape.suits_einsum(tile)):
         formula = "sri,scit->srct" if shape.shared else "srit,scit->srct"

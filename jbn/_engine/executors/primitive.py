@@ -163,8 +163,8 @@ def _batch(_: Any, operands: Sequence[Any], axes: Sequence[int | None], *, task:
 def _one_by_one(task: Task, mapped: tuple[bool, ...], operands: list[jax.Array]) -> Any:
     """Map over what the cases of a tile share, such as the tables."""
 
-    def one(slices: list[Any]) -> Any:
-        return _bind(task, _inputs([x if s is None else s for x, s in zip(operands, slices, strict=True)]))
+    def one(items: list[Any]) -> Any:
+        return _bind(task, _inputs([x if s is None else s for x, s in zip(operands, items, strict=True)]))
 
     return jax.lax.map(one, [x if m else None for x, m in zip(operands, mapped, strict=True)])
 

@@ -12,8 +12,8 @@ _MOVE_COST = 2.5
 _MIN_SAVING = 30_000
 """What a dense step must save to be worth compiling."""
 
-_SLICE_ENTRIES = 2**15
-"""A step is cut into slices of about this many entries, so that its temporaries stay in cache."""
+_PANEL_ENTRIES = 2**15
+"""A step is cut into panels of about this many entries, so that its temporaries stay in cache."""
 
 
 class Shape(NamedTuple):
@@ -35,7 +35,7 @@ class Shape(NamedTuple):
 
 
 class Dense(NamedTuple):
-    """Slices of one shape, which share their code. The first axis runs over the slices."""
+    """Panels of one shape, which share their code. The first axis runs over the panels."""
 
     a: Host
     """Slots, or for a shared operand places among the tables' entries."""
@@ -50,10 +50,10 @@ def pays(num_terms: int, a: Host, b: Host, out: Host, shared: bool) -> bool:
     return num_terms > MAX_TERMS or num_terms - cost > _MIN_SAVING
 
 
-def slices(a: Host, b: Host, out: Host) -> tuple[Host, Host, Host]:
+def panels(a: Host, b: Host, out: Host) -> tuple[Host, Host, Host]:
     """Cut a step along its stack, which gives each of the three a new first axis."""
     stack = len(a)
-    limit = max(1, _SLICE_ENTRIES * stack // (a.size + b.size + out.size))
+    limit = max(1, _PANEL_ENTRIES * stack // (a.size + b.size + out.size))
     depth = next(d for d in range(min(limit, stack), 0, -1) if stack % d == 0)
     return (
         a.reshape(-1, depth, *a.shape[1:]),

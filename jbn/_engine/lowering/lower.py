@@ -25,7 +25,7 @@ class Tables(NamedTuple):
     blocks: Blocks
     dense: list[dense.Dense]
     stages: Host
-    """`[stages + 1, 1 + shapes]`: how many blocks, and how many slices of each shape, come before each stage."""
+    """`[stages + 1, 1 + shapes]`: how many blocks, and how many panels of each shape, come before each stage."""
     parameters: Host
     """The entries of the tables that have slots, which follow those of the indicators and weights."""
     root: Host
@@ -137,7 +137,7 @@ def _split_steps(
         if dense.pays(int(np.count_nonzero(terms)), a, b, out, shared):
             needed[b] = True
             needed[a] |= not shared
-            a, b, out = dense.slices(a, b, out)
+            a, b, out = dense.panels(a, b, out)
             _, stack, rows, columns = out.shape
             shape = dense.Shape(stack, rows, columns, a.shape[-1], shared, op is Op.MAX)
             large.append(_DenseStep(levels[tensor], shape, a, b, out))

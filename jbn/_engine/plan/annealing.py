@@ -25,7 +25,7 @@ _MAX_BITS = 20_000
 
 
 def anneal(tree: Tree, sizes: Sequence[int], runs: float) -> Tree:
-    """Return a tree for the same sum that is no dearer, searching for about as long as `runs` passes would take."""
+    """Return a tree for the same sum that costs no more, searching for about as long as `runs` passes would take."""
     total = operations(tree, sizes)
     children = dict(enumerate(tree.pairs, tree.num_leaves))
     active = _heavy_nodes(tree, sizes, total)

@@ -1,4 +1,4 @@
-"""Batches, and anything traced: pose the question as a problem for the compiled engine.
+"""Batches, and anything traced: state the question as a problem for the compiled engine.
 
 Evidence enters as indicators, so which cells are observed is data, and changing it compiles nothing. A plan that
 is specialised to the observed columns is used where it saves more time than compiling it takes.
@@ -7,7 +7,7 @@ is specialised to the observed columns is used where it saves more time than com
 import itertools
 import math
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,39 +29,23 @@ _OPERATIONS_PER_CASE_ALONE = 10**6
 """About what the engine does in the time that it takes to plan one case by itself."""
 
 
-class FlatCases(NamedTuple):
-    """A flat batch: `codes` is `[cases, variables]`, and each of `weights` and `logs` is `[cases, entries]`."""
-
-    codes: AnyArray
-    weights: dict[int, AnyArray]
-    coded: Scope
-    certain: Scope
-    logs: dict[Scope, AnyArray]
-
-    @property
-    def is_traced(self) -> bool:
-        return is_traced(self.codes, *self.weights.values(), *self.logs.values())
-
-
-def flatten(data: Cases) -> FlatCases:
+def flatten(data: Cases) -> Cases:
+    """The cases along one axis, with the likelihoods that are in log space moved to `log_potentials`."""
     flat = data.flat()
-    weights, logs = dict(flat.likelihoods), dict(flat.log_potentials)
+    likelihoods, logs = dict(flat.likelihoods), dict(flat.log_potentials)
     for v in data.in_log_space:
-        logs[v,] = logs.get((v,), 0) + weights.pop(v)
-    return FlatCases(flat.codes, weights, data.maybe_observed, data.always_observed, logs)
+        logs[v,] = logs.get((v,), 0) + likelihoods.pop(v)
+    return replace(flat, likelihoods=likelihoods, log_potentials=logs, in_log_space=())
 
 
 class Pattern(NamedTuple):
     """What a plan assumes of the evidence."""
 
-    coded: Scope
-    """The variables that may have a code."""
-    weighted: Scope
-    certain: Scope
-    """The variables that have a code in every case."""
+    maybe_observed: Scope
+    always_observed: Scope
+    with_likelihoods: Scope
+    log_potentials: tuple[Scope, ...]
     pinned: Scope
-    logged: tuple[Scope, ...]
-    """The scopes of the log-likelihoods."""
 
 
 class Batch:
@@ -74,7 +58,12 @@ class Batch:
     def __init__(self, model: Expansion, data: Cases, question: Question) -> None:
         cases = flatten(data)
         if question.need is Need.POSSIBILITY:
-            evidence = [*cases.coded, *cases.weights, *itertools.chain(*cases.logs), *model.pinned]
+            evidence = [
+                *cases.maybe_observed,
+                *cases.likelihoods,
+                *itertools.chain(*cases.log_potentials),
+                *model.pinned,
+            ]
             if is_traced(model.entries) or model.with_zeros & prune(model.structure, Need.PROBABILITY, (), evidence):
                 question = question._replace(need=Need.PROBABILITY)
         self._model, self._data, self._cases, self._question = model, data, cases, question
@@ -87,17 +76,17 @@ class Batch:
 
     @property
     def is_better_case_by_case(self) -> bool:
-        """Whether the plan is over budget, and a case's own evidence or absorbed findings could beat slicing it."""
+        """Whether the plan is over budget, and pruning by each case's own evidence could beat slicing it."""
         if not self.plan.whole_shortfall:
             return False
         if self.plan.order.shortfall or self._model.decompositions:
             return True
-        has_gaps = self._pattern.coded != self._pattern.certain
+        has_gaps = self._pattern.maybe_observed != self._pattern.always_observed
         return (has_gaps and self.plan.whole_cost.operations > _OPERATIONS_PER_CASE_ALONE) or bool(self.shortfall)
 
     def outline(self) -> Outline:
         model, sizes = self._model, self.plan.sizes
-        observed = {*self._pattern.certain, *range(len(model.structure.families), len(sizes))}
+        observed = {*self._pattern.always_observed, *range(len(model.structure.families), len(sizes))}
         observed.update(v for v in model.pinned if v >= model.num_visible)
         scopes = [tuple(v for v in scope if v not in observed) for scope in self.plan.leaves]
         return Outline(scopes, [v for v in self.plan.elimination_order if v not in observed], self.plan)
@@ -106,18 +95,20 @@ class Batch:
         model, wrt = self._model, Source.INDICATORS if self._question.targets else None
         traced = is_traced(model.entries) or self._cases.is_traced
         check_range(self._data, model.dtype if traced else np.dtype(np.float64))
-        return self._evaluate(wrt, model.dtype, model.entries, np.ones(len(self._cases.codes), model.dtype))
+        return self._evaluate(wrt, model.dtype, model.entries, np.ones(len(self._cases), model.dtype))
 
     def table_gradient(self, entries: AnyArray, scale: AnyArray) -> tuple[AnyArray, AnyArray]:
         traced = is_traced(entries, scale) or self._cases.is_traced
         return self._evaluate(Source.TABLES, self._model.dtype if traced else np.dtype(np.float64), entries, scale)
 
-    def _evaluate(self, wrt: Source | None, dtype: Any, entries: AnyArray, scale: AnyArray) -> tuple[Any, Any]:
+    def _evaluate(
+        self, wrt: Source | None, dtype: np.dtype[Any], entries: AnyArray, scale: AnyArray
+    ) -> tuple[AnyArray, AnyArray]:
         cases, kept = self._cases, {leaf.scope for leaf in self._leaves[Source.WEIGHTS]}
         problem = _problem(self._model.structure, self._question, self._pattern, self._model.support)
-        given = (*(((v,), w) for v, w in cases.weights.items()), *cases.logs.items())
+        given = (*(((v,), w) for v, w in cases.likelihoods.items()), *cases.log_potentials.items())
         pieces = [x for scope, x in given if scope in kept]
-        weights = namespace(*pieces).concatenate([np.empty((len(cases.codes), 0), np.float32), *pieces], axis=1)
+        weights = namespace(*pieces).concatenate([np.empty((len(cases), 0), np.float32), *pieces], axis=1)
         return evaluate(Task(problem, (), wrt, dtype), Inputs(entries, weights, cases.codes, scale))
 
 
@@ -137,10 +128,10 @@ def table_gradient(
     return batch.table_gradient(entries, scale)
 
 
-def _choose_pattern(model: Expansion, cases: FlatCases, question: Question) -> Pattern:
+def _choose_pattern(model: Expansion, cases: Cases, question: Question) -> Pattern:
     traced = is_traced(model.entries) or cases.is_traced
     # A caller's jit compiles anyway, and how often it will run is unknown.
-    runs = MANY_RUNS if traced else len(cases.codes)
+    runs = MANY_RUNS if traced else len(cases)
     best, narrowest, operations = None, None, math.inf
     for pattern in _patterns(model, cases, question, traced):
         plan = _planned(model.structure, question, pattern).plan
@@ -152,23 +143,26 @@ def _choose_pattern(model: Expansion, cases: FlatCases, question: Question) -> P
     return best or narrowest or pattern
 
 
-def _patterns(model: Expansion, cases: FlatCases, question: Question, traced: bool) -> Iterator[Pattern]:
+def _patterns(model: Expansion, cases: Cases, question: Question, traced: bool) -> Iterator[Pattern]:
     """Yield the patterns that fit the cases, from the one that most other batches fit to the one that prunes most."""
+
+    def pattern(maybe_observed: Scope, always_observed: Scope = ()) -> Pattern:
+        return Pattern(maybe_observed, always_observed, (*cases.likelihoods,), (*cases.log_potentials,), model.pinned)
+
     prune_fully = question.need is Need.NOTHING
-    pattern = partial(Pattern, weighted=tuple(cases.weights), certain=(), pinned=model.pinned, logged=tuple(cases.logs))
     if not traced and not prune_fully:
         yield pattern(tuple(range(model.num_visible)))
     if is_traced(cases.codes) or (traced and not prune_fully):
-        yield pattern(cases.coded)
-    if is_traced(cases.codes) and cases.certain:
-        yield pattern(cases.coded, certain=cases.certain)
+        yield pattern(cases.maybe_observed)
+    if is_traced(cases.codes) and cases.always_observed:
+        yield pattern(cases.maybe_observed, cases.always_observed)
     if not is_traced(cases.codes):
         seen = cases.codes >= 0
-        some = seen.any(0)
-        coded, certain = (tuple(np.flatnonzero(mask).tolist()) for mask in (some, some & seen.all(0)))
+        ever = seen.any(0)
+        sometimes, always = (tuple(np.flatnonzero(mask).tolist()) for mask in (ever, ever & seen.all(0)))
         if not prune_fully:
-            yield pattern(coded)
-        yield pattern(coded, certain=certain)
+            yield pattern(sometimes)
+        yield pattern(sometimes, always)
 
 
 class _Planned(NamedTuple):
@@ -195,23 +189,25 @@ def _planned(structure: Structure, question: Question, pattern: Pattern) -> _Pla
 
 def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple[list[int], dict[Source, list[Leaf]]]:
     """The sizes of the engine's variables, and the factors that the question needs."""
-    sizes, coded, certain = list(structure.domain.sizes), set(pattern.coded), set(pattern.certain)
-    indicators = [Leaf(scope, scope[0] if len(scope) == 1 and scope[0] in coded else -1) for scope in question.targets]
-    indicators += [Leaf((v,), v) for v in sorted(coded - {leaf.start for leaf in indicators})]
-    scopes = [*((v,) for v in pattern.weighted), *pattern.logged]
+    sizes, observed, always = list(structure.domain.sizes), set(pattern.maybe_observed), set(pattern.always_observed)
+    indicators = [
+        Leaf(scope, scope[0] if len(scope) == 1 and scope[0] in observed else -1) for scope in question.targets
+    ]
+    indicators += [Leaf((v,), v) for v in sorted(observed - {leaf.start for leaf in indicators})]
+    scopes = [*((v,) for v in pattern.with_likelihoods), *pattern.log_potentials]
 
     def copy(v: int) -> int:
-        """A variable with a code in every case links nothing, so each child can have a private copy of it."""
+        """A variable that is always observed links nothing, so each child can have a private copy of it."""
         sizes.append(sizes[v])
         indicators.append(Leaf((len(sizes) - 1,), v))
         return len(sizes) - 1
 
     soft = list(itertools.chain(*scopes))
-    # Possibility is only asked of evidence with positive tables behind it, so only weights can rule it out.
+    # Possibility is only asked of evidence with positive tables behind it, so only likelihoods can rule it out.
     targets = [*question.variables, *(soft if question.need is Need.POSSIBILITY else ())]
-    relevant = prune(structure, question.need, targets, [*coded, *soft, *pattern.pinned], certain)
+    relevant = prune(structure, question.need, targets, [*observed, *soft, *pattern.pinned], always)
     tables = [
-        Leaf((*(copy(p) if p in certain else p for p in structure.families[v][:-1]), v), structure.offsets[v])
+        Leaf((*(copy(p) if p in always else p for p in structure.families[v][:-1]), v), structure.offsets[v])
         for v in sorted(relevant)
     ]
     kept = {v for leaf in tables for v in leaf.scope}
@@ -233,6 +229,6 @@ def _problem(structure: Structure, question: Question, pattern: Pattern, support
         maximized=question.maximized,
         support=None if support is None else np.frombuffer(support, bool),
         budget=question.budget,
-        num_logs=sum(size_of(scope, plan.sizes) for scope in kept.intersection(pattern.logged)),
+        num_logs=sum(size_of(scope, plan.sizes) for scope in kept.intersection(pattern.log_potentials)),
         sliced=plan.sliced,
     )

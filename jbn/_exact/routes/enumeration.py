@@ -5,6 +5,7 @@ It prunes nothing and shares no code with the engine, which makes it a check on 
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -20,7 +21,7 @@ from jbn._exact.routes.batch import flatten
 from jbn._exact.routes.route import Outline
 from jbn._model.data import Cases, check_range
 from jbn._model.layout import Expansion, Structure
-from jbn._runtime import cached_jit, varying_with
+from jbn._runtime import bucket, cached_jit, varying_with
 
 MAX_ASSIGNMENTS = 2**30
 
@@ -35,7 +36,7 @@ class Enumeration:
     def __init__(self, model: Expansion, data: Cases, question: Question) -> None:
         sizes, cases = model.structure.domain.sizes, flatten(data)
         auxiliary = np.full((len(cases.codes), len(sizes) - model.num_visible), -1, np.int8)
-        cases = cases._replace(codes=namespace(cases.codes).concatenate([cases.codes, auxiliary], 1))
+        cases = replace(cases, codes=namespace(cases.codes).concatenate([cases.codes, auxiliary], 1))
         observed = np.zeros(len(sizes), bool) if is_traced(cases.codes) else (cases.codes >= 0).all(0)
         self._model, self._data, self._cases = model, data, cases
         self._question = question._replace(need=Need.PROBABILITY, order=None, budget=0)
@@ -57,13 +58,14 @@ class Enumeration:
                 f"Enumeration would visit about 10^{math.log10(self._count):.0f} assignments, and its limit is "
                 f"{MAX_ASSIGNMENTS:,}. Use method='elimination'."
             )
-        weights = jax.tree.map(lambda x: x.astype(model.dtype), (cases.weights, cases.logs))
-        arguments = model.structure, self._question, self._free, model.entries.astype(model.dtype), cases.codes, weights
+        weights = jax.tree.map(lambda x: x.astype(model.dtype), (cases.likelihoods, cases.log_potentials))
+        run = partial(_enumerate, model.structure, self._question, self._free, model.entries.astype(model.dtype))
         if is_traced(model.entries) or cases.is_traced:
-            return _enumerate(*arguments)
+            return run(cases.codes, weights)
+        rows = np.resize(np.arange(len(cases)), bucket(len(cases), least=0))
         with jax.core.eval_context():
-            value, result = _enumerate(*arguments)
-        return np.array(value), np.array(result)
+            value, result = run(*jax.tree.map(lambda x: x[rows], (cases.codes, weights)))
+        return np.array(value)[: len(cases)], np.array(result)[: len(cases)]
 
 
 @partial(cached_jit, static_argnums=(0, 1, 2))
@@ -157,8 +159,8 @@ class _Joint:
             better = totals.max() > carry[0]
             return jnp.maximum(totals.max(), carry[0]), jnp.where(better, candidates[totals.argmax()], carry[1])
 
-        found: tuple[jax.Array, jax.Array] = self.fold(chosen, outer, compare, (nothing, self.codes))
-        return found
+        best: tuple[jax.Array, jax.Array] = self.fold(chosen, outer, compare, (nothing, self.codes))
+        return best
 
     def posteriors(self, summed: Scope, targets: tuple[Scope, ...], shift: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The log total and the posteriors, from terms that are scaled by `exp(-shift)` to be near 1."""

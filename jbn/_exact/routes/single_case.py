@@ -1,4 +1,4 @@
-"""One concrete case: slice the tables at the evidence, prune, and contract in NumPy. Nothing is compiled."""
+"""One concrete case: reduce the tables by the evidence, prune, and contract in NumPy. Nothing is compiled."""
 
 import itertools
 import math
@@ -26,7 +26,7 @@ _OPERATIONS_PER_LEAF = 5_000
 _MAX_BYTES_PER_OPERATION = 1_000
 
 _MAX_ORDERED = 3_000
-"""A larger network of compact CPDs is ordered only once the evidence has been absorbed."""
+"""A larger network of compact CPDs is ordered only after the evidence has fixed its auxiliary variables."""
 
 _LOG_RANGE = 300
 _MAX_PIECES = 200
@@ -34,20 +34,21 @@ _MAX_PIECES = 200
 
 class Case(NamedTuple):
     codes: dict[int, int]
-    weights: dict[int, Host]
+    likelihoods: dict[int, Host]
     logs: dict[Scope, Host]
+    """Log-likelihoods, flat."""
 
 
 def as_case(data: Cases, question: Question) -> Case:
     codes = np.asarray(data.codes).ravel().tolist()
     weights = {v: np.asarray(w, np.float64).ravel() for v, w in data.likelihoods.items()}
     logs = {scope: np.asarray(x, np.float64).ravel() for scope, x in data.log_potentials.items()}
-    # A likelihood that allows one state prunes and absorbs as a label does.
+    # A likelihood that allows one state prunes as much as a label does.
     allowed = {v: w > (-np.inf if v in data.in_log_space else 0) for v, w in weights.items()}
-    settled = {v: int(x.argmax()) for v, x in allowed.items() if x.sum() == 1 and question.need is not Need.NOTHING}
+    hard = {v: int(x.argmax()) for v, x in allowed.items() if x.sum() == 1 and question.need is not Need.NOTHING}
     for v in data.in_log_space:
         logs[v,] = logs.get((v,), 0) + weights.pop(v)
-    return Case(settled | {v: codes[v] for v in data.maybe_observed if codes[v] >= 0}, weights, logs)
+    return Case(hard | {v: codes[v] for v in data.maybe_observed if codes[v] >= 0}, weights, logs)
 
 
 def is_moderate(logs: Host) -> bool:
@@ -60,7 +61,7 @@ def _pieces(logs: Host) -> float:
 
 
 class SingleCase:
-    """The route of one concrete case. Making it prunes the tables, slices them at the evidence and plans the rest."""
+    """The route of one concrete case. Making it prunes the tables, reduces them by the evidence and plans the rest."""
 
     def __init__(self, model: Expansion, case: Case, question: Question) -> None:
         self._model, self._question = model, question
@@ -71,7 +72,7 @@ class SingleCase:
         factors, self._constants = _factors(model, case, codes, question)
         self._probes = [tuple([v for v in scope if v not in codes]) for scope in question.targets]
         self._unfolded = factors
-        self._joint: Host | None = None
+        self._joint: Result | None = None
         self._plan: ContractionPlan | None = None
         if not all(self._constants):
             return
@@ -79,8 +80,12 @@ class SingleCase:
             asked = set(question.variables)
             summed = set[int]().union(*[factor[0] for factor in factors]) - asked
             factors = fold(factors, sorted(summed, key=whole_order(model.structure).ranks.__getitem__), asked, sizes)
-            if len(self._probes) == 1 and (joint := product(factors, self._probes[0])) is not None and joint.any():
-                self._joint = joint
+            if (
+                len(self._probes) == 1
+                and (joint := product(factors, self._probes[0])) is not None
+                and (total := joint.sum())
+            ):
+                self._joint = Result(math.log(total), [joint / total], {})
                 return
         # The derivative of the log total in a factor of ones is the posterior over that factor's scope.
         scopes = ((), *self._probes, *(factor[0] for factor in factors))
@@ -111,8 +116,7 @@ class SingleCase:
     def _contract(self) -> tuple[float, Host]:
         question, codes, sizes = self._question, self._codes, self._model.structure.domain.sizes
         if self._joint is not None:
-            total = float(self._joint.sum())
-            log_total, gradients, assignment = Result(math.log(total), [self._joint / total], {})
+            log_total, gradients, assignment = self._joint
         elif self._plan and self._executor:
             ones = [np.ones([sizes[v] for v in scope]) for scope in ((), *self._probes)]
             leaves, sliced = ones + [factor[1] for factor in self._factors], self._plan.sliced
@@ -134,44 +138,46 @@ class SingleCase:
 
 
 def implied_codes(model: Expansion, codes: dict[int, int]) -> dict[int, int]:
-    """The auxiliary variables that the evidence leaves one state. So a negative finding links none of its causes."""
-    found = {}
+    """The auxiliary variables whose states the evidence implies. So a negative noisy-OR links none of its causes."""
+    implied = {}
     for child in codes.keys() & model.decomposition_of.keys():
         state = codes[child]
         for v, before in itertools.pairwise(reversed(model.decomposition_of[child])):
             ways = model.tables[v][1][..., state]
             if len(possible := np.flatnonzero(ways.reshape(len(ways), -1).any(1))) != 1:
                 break
-            found[before] = state = int(possible[0])
-    return found
+            implied[before] = state = int(possible[0])
+    return implied
 
 
 def _factors(model: Expansion, case: Case, codes: dict[int, int], question: Question) -> tuple[list[Term], list[float]]:
-    """The relevant tables and weights, sliced at `codes`. Those with nothing left unobserved are constants."""
+    """The relevant tables and likelihoods, reduced by `codes`. Those with nothing left unobserved are constants."""
     tables, need = model.tables, question.need
     untouched, is_coded = codes.keys().isdisjoint, codes.__contains__
 
-    def sliced(factor: Term) -> Term:
+    def reduced(factor: Term) -> Term:
         scope, table, floor = factor
         if untouched(scope):
             return factor
         return (*filterfalse(is_coded, scope),), table[(*map(codes.get, scope, _WHOLE_AXES),)], floor
 
     def with_zeros_left(ancestors: set[int]) -> list[int]:
-        return [v for v in ancestors & model.with_zeros if not sliced(tables[v])[1].all()]
+        return [v for v in ancestors & model.with_zeros if not reduced(tables[v])[1].all()]
 
-    weighted = list(case.weights)
-    if need is Need.POSSIBILITY and not all(sliced(((v,), case.weights[v], 0.0))[1].any() for v in weighted):
+    weighted = list(case.likelihoods)
+    if need is Need.POSSIBILITY and not all(reduced(((v,), case.likelihoods[v], 0.0))[1].any() for v in weighted):
         return [], [0.0]
     evidence = [*case.codes, *weighted, *model.pinned, *itertools.chain(*case.logs)]
     relevant = prune(model.structure, need, filterfalse(is_coded, question.variables), evidence, codes, with_zeros_left)
     if need is not Need.PROBABILITY:
         weighted = [v for v in weighted if v in relevant and v not in codes]
-    factors = [sliced(tables[v]) for v in sorted(relevant)] + [sliced(((v,), case.weights[v], 0.0)) for v in weighted]
+    factors = [reduced(tables[v]) for v in sorted(relevant)] + [
+        reduced(((v,), case.likelihoods[v], 0.0)) for v in weighted
+    ]
     for scope, logs in case.logs.items():
         piece, shape = np.exp(logs / (count := int(_pieces(logs)))), [model.structure.domain.sizes[v] for v in scope]
         piece = piece.reshape(shape) if len(piece) > 1 else np.broadcast_to(piece, shape)
-        factors += [sliced((scope, piece, 0.0))] * count
+        factors += [reduced((scope, piece, 0.0))] * count
     return [factor for factor in factors if factor[0]], [float(table) for scope, table, _ in factors if not scope]
 
 
