@@ -4,7 +4,7 @@ VENV = .venv
 BIN = $(VENV)/bin
 PYTEST = $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: run test test-slow test-big test-newest lint wheel wheel-lowest docs bench accelerator
+.PHONY: run test test-slow test-big test-newest lint wheel wheel-lowest docs bench soak accelerator
 
 run: $(VENV)/has-jbn
 	$(BIN)/jbn infer examples/espresso.bif examples/espresso_cases.csv --keep ticket --target Scale --target Pump
@@ -43,6 +43,9 @@ docs: $(VENV)/has-test
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(VENV)/has-jbn
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 # It takes the Python that has JAX for the device, and so makes no environment.
 accelerator:
