@@ -1,4 +1,4 @@
-"""Writing a file so that a failure leaves what was there before."""
+"""Writing a file so that a failure or a signal leaves what was there before, and nothing else."""
 
 import gzip
 import os
@@ -6,10 +6,13 @@ import secrets
 import shutil
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from io import BufferedIOBase
 from pathlib import Path
+
+scratch_files: set[Path] = set()
+"""The drafts and temporary copies that exist now. A process that a signal ends must remove them first."""
 
 
 def is_replaced(path: Path) -> bool:
@@ -29,8 +32,9 @@ def replacing(path: Path) -> Iterator[BufferedIOBase]:
         raise FileNotFoundError(f"Cannot write {path}: the folder {path.parent} does not exist.")
     # The draft is an ordinary file beside the target. One from `tempfile` would keep its private permissions.
     draft = target.with_name(f".jbn-{secrets.token_hex(8)}")
+    scratch_files.add(draft)
     try:
-        with _removed_on_termination(draft), draft.open("xb") as file:
+        with handling_signals(_clean_up_and_end, instead_of=[signal.SIG_DFL]), draft.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
             compress = path.suffix.lower() == ".gz"
@@ -38,27 +42,40 @@ def replacing(path: Path) -> Iterator[BufferedIOBase]:
                 yield sink
             file.close()
             os.replace(draft, target)
-    except BaseException as error:
-        draft.unlink(missing_ok=True)
-        if isinstance(error, OSError) and error.filename == str(draft):
+    except OSError as error:
+        if error.filename == str(draft):
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
+    finally:
+        remove_scratch_file(draft)
+
+
+def remove_scratch_file(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+    scratch_files.discard(path)
+
+
+def remove_scratch_files() -> None:
+    """Call this only as the process ends."""
+    if os.name == "nt":  # where an open file cannot be removed
+        os.closerange(3, 8192)
+    for path in scratch_files.copy():
+        remove_scratch_file(path)
 
 
 @contextmanager
-def _removed_on_termination(draft: Path) -> Iterator[None]:
-    """SIGTERM ends Python with no clean-up. Where the program has no handler of its own, remove the draft first."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+def handling_signals(handler: Callable[..., None] | int, *, instead_of: list[object]) -> Iterator[None]:
+    """Give SIGINT and SIGTERM this handler for a while, if theirs is among `instead_of`. Only the main thread can."""
+    with ExitStack() as stack:
+        for number in signal.SIGINT, signal.SIGTERM:
+            if threading.current_thread() is threading.main_thread() and signal.getsignal(number) in instead_of:
+                stack.callback(signal.signal, number, signal.signal(number, handler))
         yield
-        return
 
-    def terminate(*_: object) -> None:
-        draft.unlink(missing_ok=True)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTERM)
 
-    signal.signal(signal.SIGTERM, terminate)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+def _clean_up_and_end(number: int, _: object) -> None:
+    """A signal's default action ends Python without running any `finally` clause."""
+    remove_scratch_files()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)

@@ -1,8 +1,6 @@
 """The `jbn` command, and how it ends when something fails."""
 
-import signal
 import sys
-import threading
 import warnings
 from importlib.metadata import version
 from typing import Annotated
@@ -11,10 +9,10 @@ import typer
 
 from jbn._cli import signatures
 from jbn._cli.advice import in_command_terms
+from jbn._cli.signals import stopping_on_signals
 from jbn._cli.terminal import note
 from jbn._errors import AccuracyWarning, Error, FitWarning, FormatWarning
 
-_INTERRUPTED = 130
 _OWN_FAULT = 70
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -39,22 +37,17 @@ def _jbn(
 
 
 def main() -> None:
-    usual, sys.unraisablehook = sys.unraisablehook, _interrupt_again
-    try:
-        with warnings.catch_warnings(action="default", category=AccuracyWarning):
-            warnings.simplefilter("default", FitWarning)
-            warnings.simplefilter("default", FormatWarning)
-            warnings.showwarning = lambda message, *_, **__: note(f"warning: {_reworded(message)}")
+    with stopping_on_signals(), warnings.catch_warnings():
+        for category in AccuracyWarning, FitWarning, FormatWarning:
+            warnings.simplefilter("default", category)
+        warnings.showwarning = lambda message, *_, **__: note(f"warning: {_reworded(message)}")
+        try:
             status = app(sys.argv[1:] or ["--help"], prog_name="jbn", standalone_mode=False) or 0
-        problem = "Interrupted." if status == _INTERRUPTED else None
-    except (Exception, KeyboardInterrupt) as error:
-        status, problem = _ending(error)
-        if status == _OWN_FAULT and sys.flags.dev_mode:
-            raise
-    finally:
-        sys.unraisablehook = usual
-    if problem:
-        note(f"error: {problem}")
+        except Exception as error:
+            status, problem = _status_and_message(error)
+            if status == _OWN_FAULT and sys.flags.dev_mode:
+                raise
+            note(f"error: {problem}")
     sys.exit(status)
 
 
@@ -62,17 +55,7 @@ def _reworded(problem: object) -> str:
     return in_command_terms(problem, sys.argv[1] if sys.argv[1:] else "")
 
 
-def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
-    """Ctrl-C is lost if it lands in JAX's callback for the garbage collector, so it is sent again once that is over."""
-    if isinstance(lost.exc_value, KeyboardInterrupt):
-        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
-    else:
-        sys.__unraisablehook__(lost)
-
-
-def _ending(error: BaseException) -> tuple[int, str]:
-    if _is_interrupt(error):
-        return _INTERRUPTED, "Interrupted."
+def _status_and_message(error: Exception) -> tuple[int, str]:
     if isinstance(error, typer.TyperException):
         context = getattr(error, "ctx", None)
         cause = " ".join(error.format_message().split())
@@ -85,8 +68,3 @@ def _ending(error: BaseException) -> tuple[int, str]:
     if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
         return 1, "The memory ran out. Lower --memory-budget or --num-samples."
     return _OWN_FAULT, f"A fault in jbn: {error!r}. PYTHONDEVMODE=1 shows where."
-
-
-def _is_interrupt(error: BaseException | None) -> bool:
-    """An extension module that is loading wraps Ctrl-C in an error of its own."""
-    return error is not None and (isinstance(error, KeyboardInterrupt) or _is_interrupt(error.__context__))

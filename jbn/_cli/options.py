@@ -7,8 +7,10 @@ from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 from typer import Argument, BadParameter, Option
 
+from jbn._budget import MEMORY_BUDGET
+
 GIB = 2**30
-DEFAULT_BUDGET = 4.0
+DEFAULT_BUDGET = MEMORY_BUDGET / GIB
 STANDARD_INPUT = Path("-")
 
 Sampler: TypeAlias = Literal[

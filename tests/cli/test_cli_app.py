@@ -3,10 +3,8 @@
 import os
 import re
 import shlex
-import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import get_args
 
@@ -81,17 +79,9 @@ def test_a_malformed_command_gets_one_line(run, arguments, cause):
     assert (outcome[1], outcome[2].count("\n"), "\x1b" in outcome[2]) == ("", 1, False)
 
 
-def _wrapped_interrupt():
-    error = RuntimeError("Query interrupted")
-    error.__context__ = KeyboardInterrupt()
-    return error
-
-
 @pytest.mark.parametrize(
     ("error", "status", "cause"),
     [
-        (KeyboardInterrupt(), 130, "Interrupted"),
-        (_wrapped_interrupt(), 130, "Interrupted"),
         (MemoryError(), 1, "memory ran out"),
         (IndexError("two\nlines"), 70, "A fault in jbn: IndexError"),
     ],
@@ -103,24 +93,6 @@ def test_a_run_that_breaks_off_leaves_the_old_file(run, monkeypatch, error, stat
     monkeypatch.setattr(jbn, "posterior_sampling", fail)
     assert cause in refusal(run("sample", ESPRESSO, "-o", save("old", "out.parquet")), status)
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("out.parquet", "old")]
-
-
-def test_an_interrupt_that_a_callback_swallows_still_ends_the_run(run, monkeypatch):
-    class Finalized:
-        def __del__(self):
-            raise KeyboardInterrupt
-
-    def work(_):
-        Finalized()
-        for _ in range(3_000):
-            time.sleep(0.01)
-
-    monkeypatch.setattr(jbn, "read", work)
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores the signal
-    try:
-        assert run("info", ESPRESSO) == (130, "", "jbn: error: Interrupted.\n")
-    finally:
-        signal.signal(signal.SIGINT, usual)
 
 
 def test_a_closed_pipe_is_one_line():

@@ -7,6 +7,7 @@ import jbn
 from jbn import plot
 from jbn._cli.model_file import protect_inputs, read_model, require_static
 from jbn._cli.options import Destination
+from jbn._cli.signals import default_signals
 from jbn._cli.terminal import emit, report, show_json
 from jbn._cli.typed_text import parse_given, variable_names
 from jbn._model import domain_of
@@ -26,11 +27,12 @@ def write_picture(
         picture = plot.posteriors(net, evidence, targets=names or None)
     else:
         picture = plot.graph(model)
-    if to.path:
-        protect_inputs(to.path, [network, reference or network])
-        picture.save(to.path)
-        report(to)
-    elif to.as_json:
-        show_json({"svg": picture.svg()})
-    else:
-        emit(picture.svg().encode())
+    protect_inputs(to.path, [network, reference or network])
+    with default_signals():  # Graphviz holds the GIL while it lays out the graph
+        if to.path:
+            picture.save(to.path)
+            report(to)
+        elif to.as_json:
+            show_json({"svg": picture.svg()})
+        else:
+            emit(picture.svg().encode())

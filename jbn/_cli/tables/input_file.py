@@ -1,7 +1,6 @@
 """The bytes of a table, which can be read more than once."""
 
 import gzip
-import os
 import shutil
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from jbn._atomic import remove_scratch_file, scratch_files
 from jbn._cli.options import STANDARD_INPUT
 from jbn._errors import FormatError
 
@@ -35,10 +35,11 @@ class InputFile:
                 self._path = path.resolve()
             else:
                 descriptor, name = tempfile.mkstemp(prefix="jbn-")
-                weakref.finalize(self, os.remove, name)
+                self._path = Path(name)
+                scratch_files.add(self._path)
+                weakref.finalize(self, remove_scratch_file, self._path)
                 with open(descriptor, "wb") as copy:
                     shutil.copyfileobj(stream, copy)
-                self._path = Path(name)
 
     def __str__(self) -> str:
         return self._name
