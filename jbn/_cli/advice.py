@@ -1,4 +1,4 @@
-"""The library's advice in the terms of the command: flags in place of Python's arguments and functions."""
+"""Rewording the library's errors and warnings for the command: flags replace Python's arguments and functions."""
 
 import re
 import shlex
@@ -56,16 +56,16 @@ def in_command_terms(problem: object, command: str) -> str:
     message = _with_columns(problem)
     for pattern, replacement in _EVERYWHERE.items():
         message = re.sub(pattern, replacement, message)
-    return _METHODS.sub(lambda found: _method_flags(found[0], command), message)
+    return _METHODS.sub(lambda match: _method_flags(match[0], command), message)
 
 
 def flags(flag: str, names: Iterable[str]) -> str:
-    """The flag with each name, as a shell takes it."""
+    """The flag repeated before each name, quoted for a shell."""
     return " ".join(f"{flag} {shlex.quote(name)}" for name in names)
 
 
 def _with_columns(problem: object) -> str:
-    """The warnings of a search carry the columns that their remedy names."""
+    """The text of a problem. Two warnings of structure learning get a remedy that names their columns in flags."""
     if not isinstance(problem, FitWarning):
         return str(problem)
     from jbn.structure._interface import DirectionWarning, DuplicateWarning

@@ -1,4 +1,4 @@
-"""What the cells of a table file stand for: states of known variables, new states, measurements and weights."""
+"""Interpreting the text cells of a table file as states, measurements and weights, and finding unknown states."""
 
 import re
 import unicodedata
@@ -11,12 +11,12 @@ from jbn._arrays import Host
 from jbn._cli.advice import flags
 from jbn._cli.tables.number_cells import NumberCells
 from jbn._cli.tables.table_file import Rows, TableFile
-from jbn._cli.tables.table_header import respelled
+from jbn._cli.tables.table_header import is_number, respelled
 from jbn._cli.terminal import note
-from jbn._errors import EvidenceError, FitWarning, FormatError, listing, warn
-from jbn._learning.data import StateFinder, may_be_measurement
+from jbn._errors import ArgumentError, EvidenceError, FitWarning, FormatError, listing, warn
+from jbn._learning.data import AmbiguousColumns, FewValues, StateFinder, may_be_measurement
 from jbn._model.data import labels_of
-from jbn._model.variables import MISSING, Domain, as_number, intern_domain
+from jbn._model.variables import MISSING, Domain, intern_domain
 from jbn.structure._interface import refuse_identifier
 
 BATCH_CELLS = 2**22
@@ -38,15 +38,24 @@ def batches_of(table: TableFile) -> Iterator[Rows]:
     return table.batches(max(BATCH_CELLS // len(table.header), 1))
 
 
+def check_for_learning(table: TableFile, continuous: Collection[str], discrete: Collection[str]) -> None:
+    if not table.num_rows:
+        raise EvidenceError(f"{table.file} has no rows below its header, so there is nothing to learn from.")
+    if both := [name for name in continuous if name in discrete]:
+        raise ArgumentError(f"{both[0]!r} is named in both --continuous and --discrete. Choose one.")
+
+
 class CaseFile:
     """A table file, read as cases of some variables."""
 
-    def __init__(self, table: TableFile, known: Domain, weights: int | None = None, others: Iterable[int] = ()) -> None:
+    def __init__(
+        self, table: TableFile, domain: Domain, weights: int | None = None, others: Iterable[int] = ()
+    ) -> None:
         """`others` are the columns that the command uses, or was told to ignore, although they name no variable."""
-        self.table, self.domain, self._weights = table, known, weights
-        self._labelled = {v: table.columns[name] for v, name in enumerate(known.variables) if name in table.columns}
-        self._measured = {i: table.columns[name] for i, name in enumerate(known.continuous) if name in table.columns}
-        binned = [column for v, column in self._labelled.items() if known.matcher(v).bins]
+        self.table, self.domain, self._weights = table, domain, weights
+        self._labelled = {v: table.columns[name] for v, name in enumerate(domain.variables) if name in table.columns}
+        self._measured = {i: table.columns[name] for i, name in enumerate(domain.continuous) if name in table.columns}
+        binned = [column for v, column in self._labelled.items() if domain.matcher(v).bins]
         numeric = [*self._measured.values(), *binned, *(() if weights is None else [weights])]
         self._numbers = NumberCells(table, numeric)
         used = {*self._labelled.values(), *numeric, *others}
@@ -54,35 +63,32 @@ class CaseFile:
             note(f"These columns name no variable, and are ignored: {listing(ignored)}.")
         self._binned = set(binned)
         self._discrete = set[int]()
-        self.many_whole_numbers: dict[str, int] = {}
-        """The variables whose states were found and may be measurements instead, with the number of those."""
+        self._many_whole_numbers: dict[str, int] = {}
+        """The number of states of each variable whose labels are so many whole numbers that it may be a measurement."""
 
     def codes(self, rows: Rows) -> Host:
-        """`[rows, discrete variables]`."""
-        known = self.domain
-        codes = np.full((len(known.variables), len(rows.cells)), MISSING, known.code_dtype)
+        """Each cell's position among its variable's states, or `MISSING`, as `[rows, discrete variables]`."""
+        domain = self.domain
+        codes = np.full((len(domain.variables), len(rows.cells)), MISSING, domain.code_dtype)
         for v, column in self._labelled.items():
-            if column in self._binned and (bins := known.matcher(v).bins):
-                found = bins.codes(self._numbers.read(rows, column, or_labels=True), MISSING)
-                codes[v] = np.maximum(found, self._label_codes(rows, v, *rows.distinct(column, found >= 0)))
+            if column in self._binned and (bins := domain.matcher(v).bins):
+                bin_codes = bins.codes(self._numbers.read(rows, column, or_labels=True), MISSING)
+                codes[v] = np.maximum(bin_codes, self._label_codes(rows, v, *rows.distinct(column, bin_codes >= 0)))
             else:
                 codes[v] = self._label_codes(rows, v, *rows.distinct(column))
         return codes.T
 
     def values(self, rows: Rows) -> Host:
-        """`[rows, continuous variables]`."""
+        """The measurements, with NaN where unobserved, as `[rows, continuous variables]`."""
         values = np.full((len(self.domain.continuous), len(rows.cells)), np.nan)
         for i, column in self._measured.items():
             values[i] = self._numbers.read(rows, column)
         return values.T
 
-    def numbers(self, rows: Rows, variable: str) -> Host:
-        return self._numbers.read(rows, self.table.columns[variable])
-
     def weights(self, rows: Rows) -> Host:
-        """A blank row gets 0."""
+        """Each row's weight: its cell in the column of weights, or else 1. A blank row gets 0."""
         if self._weights is None:
-            return ~rows.blank * 1.0
+            return np.where(rows.blank, 0.0, 1.0)
         weights = np.where(rows.blank, 0, self._numbers.read(rows, self._weights))
         if (bad := ~(weights >= 0)).any():
             cell = rows.cells.column(self._weights)[int(bad.argmax())].as_py()
@@ -101,37 +107,57 @@ class CaseFile:
             raise EvidenceError(f"{name!r} is missing in {rows.first(gaps.any(1))}. For missing cells, pass --em.")
 
     def find_states(self, batches: Iterable[Rows], advice: str, discrete: Collection[str]) -> None:
-        """Give the variables with no states the labels of their column, sorted.
+        """Give each variable that has no states the sorted labels of its column.
 
-        `advice` is for an identifier. The user has said that the `discrete` ones hold labels, whatever they look like.
+        `advice` ends the error for a column that looks like an identifier. The user has declared that the `discrete`
+        variables hold labels, whatever they look like.
         """
-        known, total = self.domain, 0.0
-        self._discrete = {v for v, name in enumerate(known.variables) if name in discrete}
+        domain, total = self.domain, 0.0
+        self._discrete = {v for v, name in enumerate(domain.variables) if name in discrete}
         finders = {
-            v: StateFinder(known.variables[v], v in self._discrete) for v in self._labelled if not known.sizes[v]
+            v: StateFinder(domain.variables[v], v in self._discrete) for v in self._labelled if not domain.sizes[v]
         }
         for rows in batches if finders else ():
             repeats_header = np.full(len(rows.cells), len(self._labelled) > 1)
             for v, column in self._labelled.items():
                 texts, places = rows.distinct(column)
-                repeats_header &= np.array([v in known.headers.matches(text) for text in texts], bool)[places]
+                repeats_header &= np.array([v in domain.headers.matches(text) for text in texts], bool)[places]
                 if v in finders:
-                    finders[v].add(labels_of(known.variables[v], [self._new_label(text) for text in texts]))
+                    finders[v].add(labels_of(domain.variables[v], [self._new_label(text) for text in texts]))
             if repeats_header.any():
                 raise FormatError(f"The {rows.first(repeats_header)} repeats the header. Remove it.")
             total += self.weights(rows).sum()
         for v, finder in finders.items():
+            name = domain.variables[v]
             if not finder.declared:
-                refuse_identifier(known.variables[v], len(finder.states), self.table.num_rows, total, advice)
+                refuse_identifier(name, len(finder.states), self.table.num_rows, total, advice)
             if finder.may_be_measurement:
-                self.many_whole_numbers[known.variables[v]] = len(finder.states)
+                self._many_whole_numbers[name] = len(finder.states)
             elif not finder.declared:
-                _warn_of_unread_numbers(known.variables[v], finder.states)
+                _warn_of_unread_numbers(name, finder.states)
             if marks := [state for state in finder.states if state.casefold() in _LIKE_MISSING]:
-                note(f"warning: {marks[0]!r} is taken as a state of {known.variables[v]!r}. If not, use --missing.")
-            _warn_of_misspellings(known.variables[v], finder.states)
-        states = tuple(finders[v].states if v in finders else states for v, states in enumerate(known.states))
-        self.domain = intern_domain(known.variables, states, known.names)
+                note(f"warning: {marks[0]!r} is taken as a state of {name!r}. If not, use --missing.")
+            _warn_of_misspellings(name, finder.states)
+        states = tuple(finders[v].states if v in finders else states for v, states in enumerate(domain.states))
+        self.domain = intern_domain(domain.variables, states, domain.names)
+
+    def warn_of_guesses(self, batches: Iterable[Rows], measured: Collection[str]) -> None:
+        """After `find_states`, warn of columns whose type is in doubt. `measured` are continuous only by a guess."""
+        few = {name: FewValues() for name in measured}
+        for rows in batches if few else ():
+            weights = self.weights(rows)
+            for name, values in few.items():
+                numbers = self._numbers.read(rows, self.table.columns[name])
+                values.add(name, numbers, numbers, weights)
+            if not (few := {name: values for name, values in few.items() if values.are_few}):
+                break
+        as_measurements = {name: values.states() for name, values in few.items() if values.states()}
+        if doubtful := AmbiguousColumns(self._many_whole_numbers, as_measurements):
+            warn(
+                f"{doubtful.describe()} For measurements, pass {flags('--continuous', doubtful.names)}. For labels, "
+                f"pass {flags('--discrete', doubtful.names)}.",
+                FitWarning,
+            )
 
     def _label_codes(self, rows: Rows, v: int, texts: list[str], places: Host) -> Host:
         distinct = []
@@ -147,7 +173,7 @@ class CaseFile:
         return np.asarray(np.array(distinct, self.domain.code_dtype)[places])
 
     def _label(self, v: int, text: str) -> object:
-        """What a cell stands for. A state is always itself, whatever else it looks like."""
+        """The label that a cell stands for, or None if it is unobserved. A state's own name always means that state."""
         states, matcher = self.domain.states[v], self.domain.matcher(v)
         text = respelled(text, matcher)
         if text in states or text.strip() in states:
@@ -155,11 +181,11 @@ class CaseFile:
         if text.strip() in self.table.marks:
             return None
         pointed = text.replace(",", ".") if _PLAIN_NUMBER.fullmatch(text.strip()) else text
-        as_found = self._new_label(text) if v in self._discrete else text
-        return next(filter(matcher.matches, [text, pointed, _as_whole(text), as_found]), text)
+        as_new = self._new_label(text) if v in self._discrete else text
+        return next(filter(matcher.matches, [text, pointed, _as_whole(text), as_new]), text)
 
     def _new_label(self, text: str) -> object:
-        """Numbers are to sort by value. Text that a number would not print as, such as 01 or 1,000, stays text."""
+        """A cell as a new state. A number becomes a float, to sort by value, unless that changes it, as for 01."""
         text = respelled(text).strip()
         if text in self.table.marks:
             return None
@@ -178,10 +204,10 @@ def _as_whole(text: str) -> str:
 
 
 def _warn_of_unread_numbers(variable: str, states: Sequence[str]) -> None:
-    """Many numbers that became labels because of a unit, or because a few cells hold words such as "90+"."""
-    units = [(found[1], found[2]) for state in states if (found := _QUANTITY.fullmatch(state))]
+    """Warn if many numbers became labels because of a unit, or because a few cells hold text such as "90+"."""
+    units = [(match[1], match[2]) for state in states if (match := _QUANTITY.fullmatch(state))]
     count = max(Counter(units).values(), default=0)
-    odd = next((state for state in states if as_number(state.replace(",", ".")) is None), None)
+    odd = next((state for state in states if not is_number(state)), None)
     if odd is not None and may_be_measurement(count) and 2 * count > len(states):
         warn(
             f"{variable!r} is taken as {len(states):,} unordered labels, since cells such as {odd!r} are no plain "
@@ -192,7 +218,7 @@ def _warn_of_unread_numbers(variable: str, states: Sequence[str]) -> None:
 
 
 def _warn_of_misspellings(variable: str, states: Iterable[str]) -> None:
-    """Labels that differ only in spacing, hidden marks, a final stop or width. `StateFinder` warns of case."""
+    """Warn of labels that differ only in spacing, invisible marks, a final stop or width. `StateFinder` checks case."""
     first: dict[str, str] = {}
     for state in states:
         plain = " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", state)).casefold().split()).rstrip(".")

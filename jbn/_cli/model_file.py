@@ -1,4 +1,4 @@
-"""The models that commands read and write, and what becomes of a kind that a command is not for."""
+"""Reading and writing the commands' model files, and refusing a kind of model that a command does not take."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ import jbn
 from jbn._cli.options import Destination
 from jbn._cli.terminal import emit, note, report
 from jbn._errors import ArgumentError
-from jbn._io import model_path, model_text
+from jbn._io import AnyModel, model_path, model_text
 from jbn._model import domain_of
 
 _KINDS = {
@@ -17,15 +17,19 @@ _KINDS = {
     jbn.decision.InfluenceDiagram: "influence diagram",
     jbn.dynamic.DynamicNetwork: "dynamic network",
     jbn.Posterior: "parameter posterior",
+    jbn.causal.StructuralModel: "structural causal model",
+    jbn.DAG: "directed graph",
+    jbn.PDAG: "partially directed graph",
+    jbn.Graph: "undirected graph",
 }
 
 
-def kind_of(model: object) -> str:
+def kind_of(model: AnyModel) -> str:
     return next(name for kind, name in _KINDS.items() if isinstance(model, kind))
 
 
-def read_model(path: Path, **reading: Any) -> Any:
-    """A belief about parameters stands for its mean."""
+def read_model(path: Path, **reading: Any) -> AnyModel:
+    """Read a model, replacing a parameter posterior by its mean."""
     model = jbn.read(path, **reading)
     if isinstance(model, jbn.Posterior):
         note(f"{path} is a parameter posterior, and its mean is used.")
@@ -33,8 +37,8 @@ def read_model(path: Path, **reading: Any) -> Any:
     return model
 
 
-def require_static(model: object, path: Path, in_time: str) -> jbn.Network | jbn.MarkovNetwork:
-    """`in_time` names the function of `jbn.dynamic` that does the command's work on sequences."""
+def require_static(model: AnyModel, path: Path, in_time: str) -> jbn.Network | jbn.MarkovNetwork:
+    """Require a Bayesian or Markov network. `in_time` names the function of `jbn.dynamic` to advise for sequences."""
     if isinstance(model, jbn.Network | jbn.MarkovNetwork):
         return model
     if isinstance(model, jbn.dynamic.DynamicNetwork):
@@ -42,7 +46,15 @@ def require_static(model: object, path: Path, in_time: str) -> jbn.Network | jbn
             f"{path} is a dynamic network. Unroll it with 'jbn convert --steps N', or use jbn.dynamic.{in_time} in "
             "Python."
         )
-    raise ArgumentError(f"{path} is an influence diagram. Solve it with 'jbn query', or use jbn.decision in Python.")
+    if isinstance(model, jbn.decision.InfluenceDiagram):
+        raise ArgumentError(
+            f"{path} is an influence diagram. Solve it with 'jbn query', or use jbn.decision in Python."
+        )
+    raise not_taken(model, path)
+
+
+def not_taken(model: AnyModel, path: Path) -> ArgumentError:
+    return ArgumentError(f"This command does not take the {kind_of(model)} in {path}. Use jbn.read in Python.")
 
 
 def protect_inputs(output: Path | None, inputs: Sequence[Path]) -> None:
@@ -51,7 +63,7 @@ def protect_inputs(output: Path | None, inputs: Sequence[Path]) -> None:
 
 
 def check_destination(to: Destination, inputs: Sequence[Path]) -> None:
-    """Refuse before the work what would fail after it."""
+    """Refuse an output that cannot be written, before the work rather than after it."""
     protect_inputs(to.path and model_path(to.path), inputs)
     if to.path and not to.path.parent.is_dir():
         raise ArgumentError(f"Cannot write {to.path}: the folder {to.path.parent} does not exist.")
@@ -61,7 +73,7 @@ def is_json(to: Destination) -> bool:
     return to.path.name.lower().removesuffix(".gz").endswith(".json") if to.path else to.as_json
 
 
-def write_model(model: Any, to: Destination, *, portable: bool = False, **facts: object) -> None:
+def write_model(model: AnyModel, to: Destination, *, portable: bool = False, **facts: object) -> None:
     """Standard output gets BIF for a discrete network, and JSON for any other model."""
     if to.path:
         jbn.write(model, to.path, portable=portable)

@@ -15,22 +15,22 @@ def quantities(domain: Domain, variables: Iterable[str]) -> list[tuple[str, str]
     return [(v, label) for v in variables for label in domain.states_of(v) or ("mean", "sd")]
 
 
-def values_of(found: jbn.Marginals) -> Host:
-    """`[cases, quantities]`."""
-    table = np.array(by_case(found))
-    spreads = _spreads(found)
-    table[:, spreads] = np.sqrt(table[:, spreads])
+def values_of(marginals: jbn.Marginals) -> Host:
+    """The posteriors as `[cases, quantities]`, with the columns in the order of `quantities`."""
+    table = np.array(by_case(marginals))
+    is_sd = _sd_columns(marginals)
+    table[:, is_sd] = np.sqrt(table[:, is_sd])
     return table
 
 
-def errors_of(found: jbn.Estimate) -> Host:
-    """The error of a standard deviation follows from that of the variance, to first order."""
-    table, spreads = np.array(by_case(found.standard_errors)), _spreads(found)
-    deviations = values_of(found)[:, spreads]
-    table[:, spreads] /= np.where(deviations > 0, 2 * deviations, 1)
+def errors_of(estimate: jbn.Estimate) -> Host:
+    """The standard errors of `values_of`. By the delta method, se(sd) = se(variance) / (2 sd)."""
+    table, is_sd = np.array(by_case(estimate.standard_errors)), _sd_columns(estimate)
+    deviations = values_of(estimate)[:, is_sd]
+    table[:, is_sd] /= np.where(deviations > 0, 2 * deviations, 1)
     return table
 
 
-def _spreads(found: jbn.Marginals) -> Host:
-    known = domain_of(found)
-    return np.array([label == "sd" and not known.states_of(v) for v, label in quantities(known, known.names)], bool)
+def _sd_columns(marginals: jbn.Marginals) -> Host:
+    domain = domain_of(marginals)
+    return np.array([label == "sd" and not domain.states_of(v) for v, label in quantities(domain, domain.names)], bool)

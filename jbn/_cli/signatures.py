@@ -1,6 +1,6 @@
-"""What each command takes. It imports its work only when it runs, so that `--help` does not wait for JAX.
+"""The arguments, flags and help of each command. Its work is imported late, so that `--help` does not wait for JAX.
 
-In a docstring, which is the help, a backspace keeps the next paragraph from being wrapped.
+Each docstring is a command's help, in which a backspace keeps the next paragraph from being wrapped.
 """
 
 from pathlib import Path
@@ -76,7 +76,8 @@ def infer(
     """
     from jbn._cli.commands.infer import write_posteriors
 
-    dialect, to = Dialect(missing, encoding, delimiter, decimal, sheet, multiline_cells), Destination(output, as_json)
+    dialect = Dialect(missing, encoding, delimiter, decimal, sheet, multiline_cells)
+    to = Destination(output, as_json)
     write_posteriors(network, cases, dialect, target or (), keep or (), to, check_evidence, memory_budget * GIB)
 
 
@@ -254,10 +255,8 @@ def convert(
         raise BadParameter("Name the file to write once: after NETWORK, or with --output.")
     from jbn._cli.commands.convert import write_converted
 
-    to = Destination(file or output, as_json)
-    write_converted(
-        network, steps, portable, to, no_forgetting=no_forgetting, first_parent_fastest=first_parent_fastest
-    )
+    reading = {"no_forgetting": no_forgetting, "first_parent_fastest": first_parent_fastest}
+    write_converted(network, steps, portable, Destination(file or output, as_json), **reading)
 
 
 def plot(

@@ -1,4 +1,4 @@
-"""What the commands print: results, notes and progress. Users' text never acts as markup."""
+"""What the commands print: results, notes and progress. Control characters in users' text are escaped."""
 
 import json
 import math
@@ -19,14 +19,14 @@ def _printable(text: str) -> str:
 
 
 def note(message: str) -> None:
-    """Say something in one line, apart from the results."""
+    """Print one line on standard error."""
     print(f"jbn: {_printable(message)}", file=sys.stderr)
 
 
 def emit(data: bytes) -> None:
     """Write UTF-8 to standard output: as it is to a file or a pipe, and to a terminal with no control characters."""
     if sys.stdout.isatty():
-        data = _CONTROL.sub(lambda found: _printable(found[0]), data.decode()).encode()
+        data = _CONTROL.sub(lambda match: _printable(match[0]), data.decode()).encode()
     try:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
@@ -67,5 +67,5 @@ def report(to: Destination, **facts: object) -> None:
 
 
 def shows_progress(to: Destination) -> bool:
-    """A bar would garble results that go to the same terminal."""
+    """A progress bar would garble results that go to the same terminal."""
     return to.path is not None or not sys.stdout.isatty()

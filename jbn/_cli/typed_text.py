@@ -42,14 +42,14 @@ def _observation(domain: Domain, v: int, label: str) -> object:
 
 
 def parse_edges(text: str) -> DAG:
-    """Commas or lines separate chains such as A->B->C. A chain may be one name."""
+    """Parse paths such as A->B->C, separated by commas or line breaks. A path may be a single name."""
     parents: dict[str, dict[str, None]] = {}
-    for chain in filter(str.strip, text.replace("\n", ",").split(",")):
-        names = [name.strip() for name in chain.split("->")]
+    for path in filter(str.strip, text.replace("\n", ",").split(",")):
+        names = [name.strip() for name in path.split("->")]
         if not all(names):
-            raise ArgumentError(f"An arrow in {chain.strip()!r} has no name at one end. Write 'A->B, C->B'.")
+            raise ArgumentError(f"An arrow in {path.strip()!r} has no name at one end. Write 'A->B, C->B'.")
         for name in names:
             parents.setdefault(name, {})
         for parent, child in itertools.pairwise(names):
             parents[child][parent] = None
-    return DAG({child: tuple(found) for child, found in parents.items()})
+    return DAG({child: tuple(parents[child]) for child in parents})

@@ -1,4 +1,4 @@
-"""What a file does not say about its own meaning, and the caller of `read` may."""
+"""The conventions that a file does not state, and that the caller of `read` can."""
 
 from typing import NamedTuple
 

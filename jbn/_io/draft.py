@@ -1,8 +1,8 @@
-"""A model as a file declares it. Every fault is reported with its place in the file."""
+"""Collecting the variables that a file declares, and building their model. Each fault is reported with its line."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -10,13 +10,14 @@ from jbn._arrays import Host
 from jbn._errors import Error, FormatError, ModelError
 from jbn._io.aliases import restored
 from jbn._io.limits import MAX_ENTRIES, MAX_PARENTS
-from jbn._io.nodes import AnyNode
-from jbn._model import Node, network
+from jbn._io.nodes import AnyNode, SomeNode
+from jbn._model import Network, Node, network
 from jbn._model.variables import state_names
-from jbn.decision import Decision, influence_diagram
+from jbn.decision import Decision, InfluenceDiagram, influence_diagram
 from jbn.dynamic import Previous
 
 Kind: TypeAlias = Literal["chance", "continuous", "decision", "utility"]
+Built = TypeVar("Built")
 
 
 class Declaration(NamedTuple):
@@ -25,19 +26,19 @@ class Declaration(NamedTuple):
     place: int
 
 
-def static_model(nodes: Sequence[AnyNode]) -> Any:
+def static_model(nodes: Sequence[AnyNode]) -> Network | InfluenceDiagram:
     chance = [node for node in nodes if isinstance(node, Node)]
     return network(chance) if len(chance) == len(nodes) else influence_diagram(nodes)
 
 
 class Draft:
-    """A place is whatever `error` turns into a line."""
+    """A model that is being read. A `place` is an offset or a line number, from which `error` finds the line."""
 
     def __init__(self, error: Callable[[str, int], FormatError]) -> None:
         self.error = error
         self.declared: dict[str, Declaration] = {}
         self.notes: dict[str, str] = {}
-        """See `aliases`."""
+        """The real names of the variables that have aliases. `aliases.py` describes these notes."""
         self._defined: dict[str, int] = {}
         self._entries = 0
 
@@ -63,18 +64,18 @@ class Draft:
 
     def check_family(self, name: str, parents: Sequence[str], place: int) -> None:
         for v in (name, *parents):
-            if _now(v) not in self.declared:
-                raise self.error(f"the definition of {name!r} names {_now(v)!r}, which is not declared.", place)
+            if _base_name(v) not in self.declared:
+                raise self.error(f"the definition of {name!r} names {_base_name(v)!r}, which is not declared.", place)
         for parent in parents:
-            kind = self.declared[_now(parent)].kind
+            kind = self.declared[_base_name(parent)].kind
             if kind == "utility" or (kind == "continuous" != self.declared[name].kind):
                 raise self.error(f"{name!r} has the {kind} parent {parent!r}, which jbn cannot represent.", place)
 
     def states(self, name: str) -> tuple[str, ...]:
-        return self.declared[_now(name)].states
+        return self.declared[_base_name(name)].states
 
     def shape(self, name: str, axes: Sequence[str], place: int, width: int = 1) -> tuple[int, ...]:
-        """The sizes of the discrete ones among `axes`. So many times `width` entries count against the limit."""
+        """The sizes of the discrete variables in `axes`. Their product times `width` counts towards `MAX_ENTRIES`."""
         sizes = tuple(size for v in axes if (size := len(self.states(v))))
         too_wide = len(sizes) > MAX_PARENTS + 1
         self._entries += 0 if too_wide else math.prod(sizes) * width
@@ -86,8 +87,8 @@ class Draft:
     def words(self, name: str, text: str, count: int, place: int) -> list[str]:
         words = text.split(maxsplit=count)
         if len(words) != count:
-            found = f"{len(words):,}" if len(words) < count else "more"
-            raise self.error(f"the definition of {name!r} needs {count:,} entries here, and has {found}.", place)
+            actual = f"{len(words):,}" if len(words) < count else "more"
+            raise self.error(f"the definition of {name!r} needs {count:,} entries here, and has {actual}.", place)
         return words
 
     def numbers(self, name: str, text: str, shape: Sequence[int], place: int) -> Host:
@@ -98,13 +99,13 @@ class Draft:
             raise self.error(f"the definition of {name!r} needs numbers here ({str(error)[:80]}).", place) from None
 
     def decision(self, name: str, parents: Sequence[str], table: Host, place: int) -> Decision:
-        """A decision that comes with a table, which must leave the choice open."""
+        """A decision for which the file gives a table. Its rows must be uniform, since any other row is a policy."""
         if (table != table[..., :1]).any():
             raise self.error(f"the decision {name!r} has a policy, and jbn finds its own. Reset it to be even.", place)
         return Decision(name, self.states(name), parents=parents)
 
     def undefined(self) -> list[str]:
-        """The decisions with no definition, which have no parents. Any other variable needs one."""
+        """Return the decisions that have no definition, and so no parents. Any other undefined variable is refused."""
         names = [name for name in self.declared if name not in self._defined]
         for name in names:
             if self.declared[name].kind != "decision":
@@ -114,17 +115,17 @@ class Draft:
 
     def build(
         self,
-        nodes: Sequence[AnyNode],
-        make: Callable[[Sequence[AnyNode]], Any] = static_model,
+        nodes: Sequence[SomeNode],
+        make: Callable[[Sequence[SomeNode]], Built],
         row_place: Callable[[str, tuple[str, ...]], int | None] = lambda *_: None,
-    ) -> Any:
-        """Make the model, with its variables in the declared order. `row_place` finds a row of a table."""
+    ) -> Built:
+        """Call `make` on the nodes in their declared order. `row_place` locates a row of a variable's table."""
         if not self.declared:
             raise self.error("there is no variable, and a model needs at least one node. The file may be cut short.", 0)
         order = {name: i for i, name in enumerate(self.declared)}
         nodes = sorted(nodes, key=lambda node: order[node.name])
         try:
-            # The file's own names come first, so that an error speaks of what the user sees there.
+            # The first build keeps the aliases, so that an error uses the names that the user sees in the file.
             model = make(nodes)
             return make(restored(nodes, self.notes)) if self.notes else model
         except Error as error:
@@ -134,5 +135,5 @@ class Draft:
             raise self.error(str(error), place or 0) from None
 
 
-def _now(name: str) -> str:
+def _base_name(name: str) -> str:
     return name.variable if isinstance(name, Previous) else name

@@ -12,10 +12,10 @@ from jbn._io.limits import MAX_DEPTH
 
 _TOKEN = re.compile(r'(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+\-]?[0-9]+)?|[^\W\d][\w.]*|"[^"]*"|\S')
 _MAX_WORK = 2**30
-"""Of tokens times coefficients, since each operation of a formula may touch every coefficient."""
+"""The limit on operations times coefficients, since each operation of a formula may touch every coefficient."""
 
-# A value is an array `[*discrete parents, terms]`, whose axes broadcast. The terms are the weights of the continuous
-# parents, and then these.
+# Each subexpression evaluates to an array `[*discrete parents, terms]`, whose leading axes broadcast. The terms are the
+# weights of the continuous parents, followed by these four.
 _BIAS, _SCALE, _FROM, _TO = range(-4, 0)
 """The constant, the standard deviation of normal noise, and the ends of uniform noise."""
 
@@ -30,7 +30,7 @@ class Equation:
         self._discrete = [parent for parent, states in parents.items() if states]
         self._inputs = {parent: i for i, parent in enumerate(p for p, states in parents.items() if not states)}
         self._shape = (*(len(parents[parent]) for parent in self._discrete), len(self._inputs) + 4)
-        self._tokens = (found[0] for found in _TOKEN.finditer(text))
+        self._tokens = (match[0] for match in _TOKEN.finditer(text))
         self._next, self._depth, self._work = next(self._tokens, ""), 0, 0
 
     def definition(self) -> CPD:
@@ -105,7 +105,7 @@ class Equation:
             return self._term(self._inputs[token], np.array(1.0))
         if token not in self._states:
             raise self._fault(f"has {_shown(token)} where it needs a number or one of its parents")
-        positions = self._along(token, np.arange(len(self._states[token])))
+        positions = np.arange(len(self._states[token])).reshape([-1 if p == token else 1 for p in self._discrete])
         if not self._accept("="):
             return self._term(_BIAS, positions)
         if (label := self._take().strip('"')) not in self._states[token]:
@@ -124,9 +124,8 @@ class Equation:
                 return self._counted(self._term(_FROM, low) + self._term(_TO, high))
             case "if":
                 test, then, otherwise = self._arguments(3)
-                return self._choose(
-                    1 * (self._constant(test, "branches on a continuous value") == 0), [then, otherwise]
-                )
+                is_false = self._constant(test, "branches on a continuous value") == 0
+                return self._choose(is_false.astype(int), [then, otherwise])
             case "choose":
                 index, *options = self._arguments()
                 return self._choose(self._constant(index, "branches on a continuous value"), options)
@@ -167,9 +166,6 @@ class Equation:
         value = np.zeros((*amount.shape, self._shape[-1]))
         value[..., term] = amount
         return value
-
-    def _along(self, parent: str, values: Host) -> Host:
-        return values.reshape([-1 if other == parent else 1 for other in self._discrete])
 
     def _constant(self, value: Host, problem: str) -> Host:
         if not _is_constant(value):

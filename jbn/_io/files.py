@@ -16,13 +16,13 @@ from jbn._errors import ArgumentError, FormatError, listing, wrong_kind
 from jbn._io.bif.reader import parse_bif
 from jbn._io.bif.writer import format_bif
 from jbn._io.conventions import Conventions
-from jbn._io.json.file import advice_on_saving, format_json, parse_json
+from jbn._io.json.file import AnyModel, advice_on_saving, format_json, parse_json
 from jbn._io.limits import MAX_BYTES
 from jbn._io.net.reader import parse_net
 from jbn._io.net.writer import format_net
 from jbn._io.nodes import BeyondFormatError
-from jbn._io.parameters import check_writable
 from jbn._io.uai import format_evidence, format_uai, parse_evidence, parse_uai
+from jbn._io.validity import check_writable
 from jbn._io.xdsl.reader import parse_xdsl
 from jbn._io.xdsl.writer import format_xdsl
 from jbn._io.xmlbif import format_xmlbif, parse_xmlbif
@@ -33,12 +33,12 @@ Location = str | os.PathLike[str]
 
 
 class _Format(NamedTuple):
-    parse: Callable[[Any, str, Conventions], Any]
-    format: Callable[[Any, bool], Iterable[str]]
+    parse: Callable[[Any, str, Conventions], AnyModel]
+    format: Callable[[AnyModel, bool], Iterable[str]]
     is_xml: bool = False
     """XML declares its own encoding, so its parser takes bytes."""
     has_two_orders: bool = False
-    """Some tool lists its tables with the first parent fastest."""
+    """Whether aGrUM lists this format's tables with the first parent varying fastest, against the specification."""
 
 
 _FORMATS = {
@@ -51,7 +51,7 @@ _FORMATS = {
 }
 
 
-def read(path: Location, *, no_forgetting: bool = False, first_parent_fastest: bool | None = None) -> Any:
+def read(path: Location, *, no_forgetting: bool = False, first_parent_fastest: bool | None = None) -> AnyModel:
     """Read a model from a `.json`, `.bif`, `.xml`, `.net`, `.xdsl` or `.uai` file, which may also end in `.gz`.
 
     The result is a `Network`, unless the file holds another kind of model, such as an influence diagram. A fault in
@@ -70,7 +70,7 @@ def read(path: Location, *, no_forgetting: bool = False, first_parent_fastest: b
         return parse(content, str(file), Conventions(no_forgetting, first_parent_fastest))
 
 
-def write(net: Any, path: Location, *, portable: bool = False) -> None:
+def write(net: AnyModel, path: Location, *, portable: bool = False) -> None:
     """Write a model in the format of the suffix, as for `read`. If that fails, an existing file is left as it was.
 
     Only `.json` holds every model, bit for bit. `portable` keeps to what pgmpy and pyAgrum read in the other formats:
@@ -93,11 +93,11 @@ def write(net: Any, path: Location, *, portable: bool = False) -> None:
                 raise FormatError(f"{file} would be longer than the limit of {MAX_BYTES:,} bytes, and not read back.")
 
 
-def model_text(model: Any, suffix: str, *, portable: bool = False) -> Iterator[str]:
+def model_text(model: AnyModel, suffix: str, *, portable: bool = False) -> Iterator[str]:
     """The text of a file with this suffix, such as ".bif", piece by piece."""
     if has_tracers(model):
         raise ArgumentError("A traced network has no numbers to write. Write it outside jit, vmap and grad.")
-    if suffix != ".json":  # whose writer checks more kinds of model, and does this itself
+    if suffix != ".json":  # the JSON writer makes this check after its own
         check_writable(model)
     try:
         yield from _FORMATS[suffix].format(model, portable)
@@ -130,9 +130,8 @@ def write_evidence(data: Data, path: Location) -> None:
         )
     cases = cases_of(data)
     if cases.likelihoods:
-        raise FormatError(
-            f"UAI cannot hold the soft evidence on {listing([data.variables[v] for v in cases.likelihoods])}."
-        )
+        names = [data.variables[v] for v in cases.likelihoods]
+        raise FormatError(f"UAI cannot hold the soft evidence on {listing(names)}.")
     if cases.domain.continuous:
         raise FormatError(f"UAI cannot hold the continuous {listing(cases.domain.continuous)}.")
     check_codes(cases)
@@ -166,7 +165,7 @@ def _bytes(file: Path) -> bytes:
             content = stream.read(MAX_BYTES + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise FormatError(f"{file} is not a whole gzip file, so it is cut short or corrupt: {error}.") from None
-    if is_compressed and not content and not file.stat().st_size:  # gzip takes this for an empty text
+    if is_compressed and not content and not file.stat().st_size:  # gzip reads a file of no bytes as empty text
         raise FormatError(f"{file} is not a whole gzip file: it is empty.")
     if len(content) > MAX_BYTES:
         raise FormatError(f"{file} is longer than the limit of {MAX_BYTES:,} bytes.")

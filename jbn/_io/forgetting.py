@@ -8,20 +8,23 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from jbn._errors import FormatWarning, listing, warn
 from jbn._graph import DAG, ancestral_set, requisite, with_descendants
-from jbn._io.aliases import Aliased, Spelling, aliased, names_in, names_text
+from jbn._io.aliases import NOTE, Spelling, aliased, names_in, names_text
 from jbn._io.nodes import AnyNode
+from jbn._model import Network
 from jbn.decision import InfluenceDiagram
 from jbn.decision._interface import known_at
 
 REMEMBERED = "jbn_remembered"
-"""The property or attribute that lists a decision and the parents that jbn added to it, which reading takes away."""
+"""The property or attribute that lists a decision and the parents that jbn added to it. Reading removes them again."""
+
+Notes = dict[str, dict[str, str]]
+"""For each node of a file, the properties or attributes that jbn adds to it."""
 
 _MAX_POLICY = 2**16
-"""The most entries that a decision's table may reach by arcs that make no difference. Hugin stores that table."""
+"""A decision whose table would have more entries gains only its requisite arcs, since Hugin stores that table."""
 
 
 def remembered_arcs(model: object) -> dict[str, tuple[str, ...]]:
@@ -53,19 +56,25 @@ def forgotten_arcs(diagram: InfluenceDiagram) -> dict[str, list[str]]:
 
 def arcs_text(forgotten: Mapping[str, Sequence[str]]) -> str:
     faults = [f"{decision!r} has no arc from {listing(parents)}" for decision, parents in forgotten.items()]
-    return "; ".join(faults[:4]) + f"; and so on for {len(faults) - 4} more" * (len(faults) > 4)
+    return "; ".join(faults if len(faults) <= 4 else [*faults[:4], f"and so on for {len(faults) - 4} more"])
 
 
-def to_limid(model: object, nodes: Sequence[AnyNode], spelling: Spelling) -> tuple[Aliased, dict[str, str]]:
-    """Spell a model's nodes with their remembered arcs. The second result is each node's `REMEMBERED` note."""
+def to_limid(model: object, nodes: Sequence[AnyNode], spelling: Spelling) -> tuple[list[AnyNode], Notes]:
+    """Add the no-forgetting arcs to a model's nodes, and give them aliases. Each node's notes say how to undo both."""
     added = remembered_arcs(model)
-    spelled = aliased([replace(node, parents=[*node.parents, *added.get(node.name, ())]) for node in nodes], spelling)
-    pairs = zip(nodes, spelled.nodes, strict=True)
-    return spelled, {new.name: names_text([old.name, *added[old.name]]) for old, new in pairs if old.name in added}
+    extended = [replace(node, parents=[*node.parents, *added.get(node.name, ())]) for node in nodes]
+    renamed, aliases = aliased(extended, spelling)
+    notes = {node.name: {NOTE: aliases[node.name]} if node.name in aliases else {} for node in renamed}
+    for old, new in zip(nodes, renamed, strict=True):
+        if old.name in added:
+            notes[new.name][REMEMBERED] = names_text([old.name, *added[old.name]])
+    return renamed, notes
 
 
-def from_limid(model: Any, notes: Iterable[str], source: str, no_forgetting: bool) -> Any:
-    """Finish reading a file whose decisions may know only their parents. `notes` are those from `to_limid`."""
+def from_limid(
+    model: Network | InfluenceDiagram, notes: Iterable[str], source: str, no_forgetting: bool
+) -> Network | InfluenceDiagram:
+    """Warn if remembering would change a file's diagram, and remove the arcs that its `REMEMBERED` notes list."""
     if not isinstance(model, InfluenceDiagram):
         return model
     if not no_forgetting and (forgotten := forgotten_arcs(model)):
@@ -79,7 +88,7 @@ def from_limid(model: Any, notes: Iterable[str], source: str, no_forgetting: boo
     added = {decision: parents for decision, *parents in map(names_in, notes)}
     dag = DAG({v: [p for p in model.dag.parents(v) if p not in added.get(v, ())] for v in model.dag.variables})
     plain = replace(model, dag=dag)
-    # After an edit in another tool, an added arc may be the only one that says what is known, or when.
+    # After an edit in another tool, an added arc may be all that shows an observation, or the order of two decisions.
     knows_as_much = all(set(known_at(plain, v)) == set(known_at(model, v)) for v in model.decisions)
     is_ordered = all(first in dag.ancestors(second) for first, second in itertools.pairwise(model.decisions))
     return plain if knows_as_much and is_ordered else model

@@ -1,8 +1,8 @@
-"""What other tools' formats have in common: a list of chance, decision and utility nodes."""
+"""A model as a list of chance, decision and utility nodes, which is what the formats of other tools have in common."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import networkx as nx
@@ -12,14 +12,15 @@ from jbn._arrays import Host
 from jbn._cpd import CPD, Deterministic, LinearGaussian, NoisyMax, NoisyOr, Regressive, Table, Uniform
 from jbn._errors import FormatError, class_text
 from jbn._io.limits import MAX_PARENTS
-from jbn._model import Network, Node, check_rows, parts_of
+from jbn._model import Network, Node
 from jbn.decision import Decision, InfluenceDiagram, Utility
 
 AnyNode: TypeAlias = Node | Decision | Utility
+SomeNode = TypeVar("SomeNode", bound=AnyNode)
 
 
 class BeyondFormatError(FormatError):
-    """A format cannot hold a model. `write` adds what can."""
+    """A format cannot hold a model. `model_text` adds advice on how else to save it."""
 
 
 def states_of(node: AnyNode) -> tuple[str, ...]:
@@ -36,26 +37,23 @@ def numbers_of(node: AnyNode) -> Host:
 
 
 def first_parent_slowest(table: Host) -> Host:
-    """Mend a table `[*parents, child]` that was filled from a list in which the first parent varies fastest."""
+    """Reorder a table `[*parents, child]` that was filled from a list in which the first parent varies fastest."""
     return np.moveaxis(table.reshape(*table.shape[-2::-1], -1).T, 0, -1)
 
 
 def nodes_of(model: object, title: str, kinds: Collection[type] = ()) -> list[AnyNode]:
-    """List a model for the format `title`, which has tables and `kinds` of CPD or node. Its arrays are NumPy's."""
+    """List a model's nodes, with NumPy arrays, for the format `title`. It holds tables and the classes in `kinds`."""
     if isinstance(model, InfluenceDiagram):
         if Decision not in kinds:
             first = (*model.decisions, *model.utilities)[0]
             raise BeyondFormatError(f"{title} has no decisions or utilities, such as {first!r}.")
-        found = {node.name: node for node in nodes_of(model.network, title, kinds)}
-        found |= {v: Decision(v, model.network.states(v), parents=model.dag.parents(v)) for v in model.decisions}
-        found |= {v: Utility(v, np.asarray(x), parents=model.dag.parents(v)) for v, x in model.utilities.items()}
-        return [found[v] for v in model.dag.variables]
+        nodes = {node.name: node for node in nodes_of(model.network, title, kinds)}
+        nodes |= {v: Decision(v, model.network.states(v), parents=model.dag.parents(v)) for v in model.decisions}
+        nodes |= {v: Utility(v, np.asarray(x), parents=model.dag.parents(v)) for v, x in model.utilities.items()}
+        return [nodes[v] for v in model.dag.variables]
     if not isinstance(model, Network):
         raise BeyondFormatError(f"{title} cannot hold {class_text(model)}.")
     check_dtype(model, title)
-    tables = parts_of(model)
-    # Arithmetic on the pytree may have left rows that are no distribution at all.
-    check_rows(tables.structure, tables.entries)
     return [
         Node(v, _cpd(model, v, title, kinds), parents=model.parents(v), states=model.states(v) or None)
         for v in model.variables
@@ -93,25 +91,25 @@ def _cpd(net: Network, variable: str, title: str, kinds: Collection[type]) -> CP
 def with_states_reversed(node: AnyNode, chosen: Collection[str], sizes: Mapping[str, int]) -> AnyNode:
     """The same node, in a model where the `chosen` variables list their states the other way round."""
     discrete = [parent for parent in node.parents if sizes[parent]]
-    axes, own = tuple(i for i, parent in enumerate(discrete) if parent in chosen), node.name in chosen
-    if not axes and not own:
+    axes, is_chosen = tuple(i for i, parent in enumerate(discrete) if parent in chosen), node.name in chosen
+    if not axes and not is_chosen:
         return node
     if isinstance(node, Utility):
         return replace(node, values=np.flip(node.values, axes))
-    states = states_of(node)[:: -1 if own else 1]
+    states = states_of(node)[:: -1 if is_chosen else 1]
     if isinstance(node, Decision):
         return replace(node, states=states)
     cpd: Any = node.cpd
-    child = (-1,) * own
+    child = (-1,) if is_chosen else ()
     if isinstance(cpd, Table):
         cpd = Table(np.flip(cpd.probs, axes + child))
     elif isinstance(cpd, Deterministic):
         outcomes = np.flip(np.asarray(cpd.function), axes)
-        cpd = Deterministic(len(states) - 1 - outcomes if own else outcomes)
+        cpd = Deterministic(len(states) - 1 - outcomes if is_chosen else outcomes)
     elif isinstance(cpd, NoisyMax):
-        effects = [np.flip(effect, (0,) * (i in axes) + child) for i, effect in enumerate(cpd.effects)]
+        effects = [np.flip(effect, (0, *child) if i in axes else child) for i, effect in enumerate(cpd.effects)]
         off = [sizes[discrete[i]] - 1 - at if i in axes else at for i, at in enumerate(cpd.off or [0] * len(effects))]
-        cpd = NoisyMax(effects, np.flip(cpd.leak, child), off=off, descending=cpd.descending != own)
+        cpd = NoisyMax(effects, np.flip(cpd.leak, child), off=off, descending=cpd.descending != is_chosen)
     else:
         assert isinstance(cpd, LinearGaussian | Uniform)
         cpd = replace(cpd, **{name: np.flip(value, axes) for name, value in vars(cpd).items()})
@@ -123,7 +121,7 @@ def digraph_of(nodes: Sequence[AnyNode]) -> "nx.DiGraph[str]":
 
 
 def positions_of(nodes: Sequence[AnyNode]) -> dict[str, tuple[int, int]]:
-    """A place on an editor's canvas for each node, in rows below its parents, so that they do not all overlap."""
+    """Coordinates for each node in a graphical editor, in rows below its parents, so that the nodes do not overlap."""
     rows = nx.topological_generations(digraph_of(nodes))
     return {name: (40 + 150 * x, 40 + 100 * y) for y, row in enumerate(rows) for x, name in enumerate(row)}
 

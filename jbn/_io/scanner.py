@@ -11,7 +11,7 @@ _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 
 
 def unquoted(token: str) -> str:
-    """Escapes are Java's."""
+    """Remove a token's quotes, if it has any, and decode its escapes, which are those of Java."""
 
     def meaning(escape: re.Match[str]) -> str:
         return chr(int(escape[1][1:], 16)) if len(escape[1]) > 1 else _CONTROLS.get(escape[1], escape[1])
@@ -24,7 +24,7 @@ def at_line(source: str, line: int, message: str) -> FormatError:
 
 
 class Scanner:
-    """The parser says what comes next, since some stretches, such as long tables, are not read token by token."""
+    """The parser asks for each token as it needs it, since some parts, such as long tables, are matched in one go."""
 
     skip: ClassVar[re.Pattern[str]]
     """Space and comments."""
@@ -48,9 +48,9 @@ class Scanner:
 
     def accept(self, token: str) -> bool:
         """Take `token` if it comes next."""
-        found = self.peek() == token
-        self.position += len(token) if found else 0
-        return found
+        if is_next := self.peek() == token:
+            self.position += len(token)
+        return is_next
 
     def expect(self, token: str, context: str) -> None:
         if not self.accept(token):
@@ -60,12 +60,12 @@ class Scanner:
         token = self.peek()
         if "\ufffd" in token or "\0" in token:
             return self.error(f"expected {wanted}, but found bytes that are not UTF-8 text.")
-        found = repr(token[:40]) if token else "the end of the file"
-        is_last = "\n" not in self._text[self.position :]
-        return self.error(f"expected {wanted}, but found {found}." + " The file may be cut short." * is_last)
+        actual = repr(token[:40]) if token else "the end of the file"
+        cause = "" if "\n" in self._text[self.position :] else " The file may be cut short."
+        return self.error(f"expected {wanted}, but found {actual}.{cause}")
 
     def _advance(self, pattern: re.Pattern[str]) -> str:
-        found = pattern.match(self._text, self.position)
-        assert found, "the pattern matches empty text"
-        self.position = found.end()
-        return found[0]
+        match = pattern.match(self._text, self.position)
+        assert match, "the pattern matches empty text"
+        self.position = match.end()
+        return match[0]

@@ -12,13 +12,14 @@ from jbn._errors import ArgumentError, FormatError, ModelError
 from jbn._io.conventions import Conventions
 from jbn._io.limits import MAX_ENTRIES, MAX_PARENTS
 from jbn._io.nodes import check_dtype, first_parent_slowest, nodes_of, numbers_of, rows_text
+from jbn._io.scanner import at_line
 from jbn._model import MarkovNetwork, Network, Node, Scopes, domain_of, from_tables, network, tables_of
 from jbn._model.variables import MISSING, Domain, intern_domain
 
 _ROUNDING = 5e-5
-"""For each entry of a row. A BAYES file whose rows are further from summing to 1 is read as factors."""
+"""The error of each entry. A BAYES file whose rows are further from summing to 1 is read as a Markov network."""
 _MAX_STATES = 2**20
-"""Of all the variables together."""
+"""The states of all variables together."""
 
 
 class _Tokens:
@@ -32,7 +33,7 @@ class _Tokens:
 
     def fault(self, problem: str, back: int = 1) -> FormatError:
         words = (word.start() for i, word in enumerate(re.finditer(r"\S+", self._text)) if i == self._next - back)
-        return FormatError(f"{self._source}, line {self._text.count(chr(10), 0, next(words, 0)) + 1}: {problem}.")
+        return at_line(self._source, self._text.count("\n", 0, next(words, 0)) + 1, f"{problem}.")
 
     def take(self, count: int, what: str) -> list[str]:
         if count > self.left:
@@ -83,7 +84,7 @@ def parse_uai(text: str, source: str, conventions: Conventions) -> Network | Mar
         length = tokens.whole(f"the number of entries of factor {i}", math.prod(shape), math.prod(shape))
         tables.append(tokens.numbers(length, f"factor {i}").reshape(shape))
     tokens.finish()
-    known = intern_domain(tuple(map(str, range(count))), tuple(tuple(map(str, range(size))) for size in sizes))
+    domain = intern_domain(tuple(map(str, range(count))), tuple(tuple(map(str, range(size))) for size in sizes))
     is_bayes, wide = kind.upper() == "BAYES", [scope[-1] for scope in scopes if len(scope) > 2]
     if is_bayes and wide and "#" in text and conventions.first_parent_fastest is None:
         raise FormatError(
@@ -102,7 +103,7 @@ def parse_uai(text: str, source: str, conventions: Conventions) -> Network | Mar
             raise ArgumentError(f"first_parent_fastest=True is for BAYES files, and {source} is MARKOV. Leave it out.")
         tables = [first_parent_slowest(table) if table.ndim else table for table in tables]
     try:
-        return (is_bayes and _directed(known, scopes, tables)) or from_tables(known, scopes, tables)
+        return (is_bayes and _directed(domain, scopes, tables)) or from_tables(domain, scopes, tables)
     except ModelError as error:
         raise FormatError(f"{source}: {error}") from None
 
@@ -124,8 +125,9 @@ def _only_last_row_is_off(tables: Sequence[Host]) -> bool:
     return all(map(_is_conditional, (*others, last[:-1]))) and not _is_conditional(last[-1])
 
 
-def _directed(known: Domain, scopes: Scopes, tables: Sequence[Host]) -> Network | None:
-    if sorted(scope[-1:] for scope in scopes) != [(v,) for v in range(len(known.variables))]:
+def _directed(domain: Domain, scopes: Scopes, tables: Sequence[Host]) -> Network | None:
+    """The Bayesian network of these factors, if there is one for each variable and each is a CPD."""
+    if sorted(scope[-1:] for scope in scopes) != [(v,) for v in range(len(domain.variables))]:
         return None
     if not all(map(_is_conditional, tables)):
         if all(_is_conditional(table.reshape(table.shape[-1], -1).T) for table in tables):
@@ -135,7 +137,7 @@ def _directed(known: Domain, scopes: Scopes, tables: Sequence[Host]) -> Network 
             )
         return None
     return network(
-        Node(known.variables[v], Table(table), parents=[known.variables[p] for p in parents], states=known.states[v])
+        Node(domain.variables[v], Table(table), parents=[domain.variables[p] for p in parents], states=domain.states[v])
         for (*parents, v), table in sorted(zip(scopes, tables, strict=True), key=lambda pair: pair[0][-1])
     )
 
@@ -144,11 +146,8 @@ def format_uai(model: object, portable: bool = False) -> Iterator[str]:
     """UAI has only tables and no names, so `portable` changes nothing."""
     if isinstance(model, MarkovNetwork):
         check_dtype(model, "UAI")
-        kind, scopes, tables = (
-            "MARKOV",
-            tuple(domain_of(model).positions(f.variables) for f in model.factors),
-            [np.asarray(factor.values) for factor in model.factors],
-        )
+        kind, scopes = "MARKOV", tuple(domain_of(model).positions(factor.variables) for factor in model.factors)
+        tables = [np.asarray(factor.values) for factor in model.factors]
     else:
         tables = [numbers_of(node) for node in nodes_of(model, "UAI")]
         assert isinstance(model, Network)
@@ -160,18 +159,17 @@ def format_uai(model: object, portable: bool = False) -> Iterator[str]:
         yield from (f"{row}\n" for row in rows_text(table))
 
 
-def parse_evidence(text: str, source: str, known: Domain) -> Host:
+def parse_evidence(text: str, source: str, domain: Domain) -> Host:
     """Return the codes of one case, or of several if the file starts with a count of them that is not 1."""
     tokens, words = _Tokens(text, source), text.split()
-    lone = not words or (_is_case(words) and not _has_case_on_each_line(text))
-    cases = (
-        1 if lone else tokens.whole("the number of cases", 1, max(min(len(words), MAX_ENTRIES // len(known.sizes)), 1))
-    )
-    codes = np.full((cases, len(known.sizes)), MISSING, known.code_dtype)
+    is_one_case = not words or (_is_case(words) and not _has_case_on_each_line(text))
+    most = max(min(len(words), MAX_ENTRIES // len(domain.sizes)), 1)
+    cases = 1 if is_one_case else tokens.whole("the number of cases", 1, most)
+    codes = np.full((cases, len(domain.sizes)), MISSING, domain.code_dtype)
     for case in codes[: len(words)]:
         for _ in range(tokens.whole("the number of observed variables", 0, len(case))):
             v = tokens.whole("an observed variable", 0, len(case) - 1)
-            state = tokens.whole(f"the state of variable {v}", 0, known.sizes[v] - 1)
+            state = tokens.whole(f"the state of variable {v}", 0, domain.sizes[v] - 1)
             if case[v] not in (MISSING, state):
                 raise tokens.fault(f"variable {v} is given two states")
             case[v] = state
@@ -190,9 +188,8 @@ def _has_case_on_each_line(text: str) -> bool:
 
 
 def format_evidence(codes: Host) -> str:
-    cases = [
-        [x for v, code in enumerate(case) if code >= 0 for x in (v, code)] for case in np.atleast_2d(codes).tolist()
-    ]
+    rows = np.atleast_2d(codes).tolist()
+    cases = [[x for v, code in enumerate(row) if code >= 0 for x in (v, code)] for row in rows]
     lines = [_line((len(pairs) // 2, *pairs)) for pairs in cases]
     if len(cases) != 1 and sum(map(len, cases)) == len(cases):
         raise FormatError(

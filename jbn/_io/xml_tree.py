@@ -19,7 +19,7 @@ _ENDS_EARLY = (
 )
 
 _MAX_DECLARED_ATTRIBUTES = 100
-"""Expat goes through an element's declared attributes each time that it meets the element."""
+"""Expat goes through an element's declared attributes each time that it meets the element, which is slow."""
 
 
 @dataclass(slots=True)
@@ -51,15 +51,15 @@ class Element:
                 raise child.error(f"{owner} has a <{child.tag}>, which jbn does not read.")
 
     def optional(self, tag: str, owner: str = "") -> "Element | None":
-        found = self.all(tag)
-        if len(found) > 1:
-            raise found[1].error(f"{owner or f'<{self.tag}>'} has a second <{tag}>.")
-        return found[0] if found else None
+        matches = self.all(tag)
+        if len(matches) > 1:
+            raise matches[1].error(f"{owner or f'<{self.tag}>'} has a second <{tag}>.")
+        return matches[0] if matches else None
 
     def one(self, tag: str, owner: str = "") -> "Element":
-        if not (found := self.optional(tag, owner)):
+        if not (child := self.optional(tag, owner)):
             raise self.error(f"{owner or f'<{self.tag}>'} has no <{tag}>.")
-        return found
+        return child
 
 
 def parse_xml(content: bytes, source: str, root: str) -> Element:
@@ -91,9 +91,9 @@ def parse_xml(content: bytes, source: str, root: str) -> Element:
         refuse(f"jbn expands no XML entities, such as {name!r}. Put the text in its place.")
 
     def doctype(_: str, outside: str | None, *__: object) -> None:
-        # With a DTD that it has not read, expat leaves unknown entities out of attributes without a word.
-        if outside and (found := _REFERENCE.search(content.replace(b"\0", b""))):
-            entity(found[1].decode())
+        # With a DTD that it has not read, expat leaves unknown entities out of attributes silently.
+        if outside and (reference := _REFERENCE.search(content.replace(b"\0", b""))):
+            entity(reference[1].decode())
 
     parser.StartDoctypeDeclHandler = doctype
     parser.StartElementHandler = start
@@ -107,11 +107,11 @@ def parse_xml(content: bytes, source: str, root: str) -> Element:
         raise
     except expat.ExpatError as error:
         problem = expat.ErrorString(error.code)
-        cause = " The file may be cut short." * (problem in _ENDS_EARLY)
+        cause = " The file may be cut short." if problem in _ENDS_EARLY else ""
         raise at_line(source, error.lineno, f"this is not well-formed XML: {problem}.{cause}") from None
     except (LookupError, ValueError) as error:
         raise at_line(source, 1, f"its declared encoding cannot be read ({error}). Save it as UTF-8.") from None
-    [found] = open_elements[0].children
-    if found.tag != root:
-        raise found.error(f"expected <{root}>, but found <{found.tag}>. Does the suffix name the right format?")
-    return found
+    [outermost] = open_elements[0].children
+    if outermost.tag != root:
+        raise outermost.error(f"expected <{root}>, but found <{outermost.tag}>. Does the suffix name the right format?")
+    return outermost

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 from xml.sax.saxutils import escape
 
 import numpy as np
@@ -10,37 +9,32 @@ import numpy as np
 from jbn._cpd import Table
 from jbn._io.aliases import NOTE, Spelling
 from jbn._io.conventions import Conventions
-from jbn._io.draft import Draft, Kind
+from jbn._io.draft import Draft, Kind, static_model
 from jbn._io.forgetting import REMEMBERED, from_limid, to_limid
 from jbn._io.nodes import AnyNode, nodes_of, numbers_of, positions_of, rows_text, states_of
 from jbn._io.scanner import at_line
 from jbn._io.xml_tree import Element, parse_xml
-from jbn._model import Node
-from jbn.decision import Decision, Utility
+from jbn._model import Network, Node
+from jbn.decision import Decision, InfluenceDiagram, Utility
 
-_KINDS: dict[str, Kind] = {
-    "nature": "chance",
-    "chance": "chance",
-    "discrete": "chance",
-    "decision": "decision",
-    "utility": "utility",
-}
+_KINDS: dict[str, Kind] = {"decision": "decision", "utility": "utility"}
+_KINDS |= dict.fromkeys(("nature", "chance", "discrete"), "chance")
 
-# Two real writers leave XML that is not well-formed: JavaBayes its declaration, and aGrUM one comment.
+# Two tools write XML that is not well-formed: JavaBayes in its declaration, and aGrUM in one comment.
 _MISSPELT = re.compile(rb'\A<\?XML VERSION="1\.0"\?>|<!- OUTCOME are not used[^<>\n]{0,200}->')
 
-# Readers strip the space around a name, and some fold what is inside it. XML has no control characters.
+# Readers strip the spaces around a name, and some collapse those inside it. XML allows no control characters.
 _WORD = r"[^\s\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffd-\uffff]+"
 _TEXT = re.compile(f"{_WORD}(?: {_WORD})*")
 
-# How a file begins if jbn wrote it without the arcs that its decisions remember. One with them names its software.
+# The start of a file that jbn wrote without no-forgetting arcs. When jbn writes those arcs, it also sets `software`.
 _IMPLIED_MEMORY = re.compile(
     rb'<BIF VERSION="0.3">\r?\n<NETWORK>\r?\n<NAME>unknown</NAME>\r?\n<VARIABLE TYPE="\w+">\r?\n  <NAME>.*\n'
     rb"(?:  <OUTCOME>.*\n)++  <PROPERTY>position = \(\d+, \d+\)"
 )
 
 
-def parse_xmlbif(content: bytes, source: str, conventions: Conventions) -> Any:
+def parse_xmlbif(content: bytes, source: str, conventions: Conventions) -> Network | InfluenceDiagram:
     root = parse_xml(_MISSPELT.sub(b"", content), source, "bif")
     body, draft = root.one("network"), Draft(lambda message, line: at_line(source, line or 1, message))
     body.only("the network", "name", "property", "variable", "definition", "probability")
@@ -52,8 +46,10 @@ def parse_xmlbif(content: bytes, source: str, conventions: Conventions) -> Any:
         (e.tag, *((c.tag, "".join(c.pieces)) for c in e.children)): e for e in body.all("definition", "probability")
     }
     nodes = [_node(draft, element, versioned) for element in distinct.values()]
-    model = draft.build([*nodes, *(Decision(name, draft.states(name)) for name in draft.undefined())])
-    notes = [found[REMEMBERED] for found in map(_properties, body.all("variable")) if REMEMBERED in found]
+    model = draft.build([*nodes, *(Decision(name, draft.states(name)) for name in draft.undefined())], static_model)
+    notes = [
+        properties[REMEMBERED] for properties in map(_properties, body.all("variable")) if REMEMBERED in properties
+    ]
     return from_limid(model, notes, source, conventions.no_forgetting or bool(_IMPLIED_MEMORY.search(content)))
 
 
@@ -97,7 +93,7 @@ def _node(draft: Draft, element: Element, versioned: bool) -> AnyNode:
 
 def format_xmlbif(model: object, portable: bool = False) -> Iterator[str]:
     listed = nodes_of(model, "XMLBIF", [Decision])
-    (nodes, notes), remembered = to_limid(model, listed, Spelling() if portable else Spelling(_TEXT, _TEXT))
+    nodes, notes = to_limid(model, listed, Spelling() if portable else Spelling(_TEXT, _TEXT))
     places = positions_of(nodes)
     yield '<?xml version="1.0" encoding="UTF-8"?>\n<BIF VERSION="0.3">\n<NETWORK>\n<NAME>unknown</NAME>\n'
     yield "<PROPERTY>software = jbn</PROPERTY>\n"
@@ -106,10 +102,7 @@ def format_xmlbif(model: object, portable: bool = False) -> Iterator[str]:
         yield f'<VARIABLE TYPE="{kind}">\n  <NAME>{escape(node.name)}</NAME>\n'
         yield from (f"  <OUTCOME>{escape(state)}</OUTCOME>\n" for state in states_of(node) or ["0"])
         yield f"  <PROPERTY>position = {places[node.name]}</PROPERTY>\n"
-        if node.name in notes:
-            yield f"  <PROPERTY>{NOTE} = {notes[node.name]}</PROPERTY>\n"
-        if node.name in remembered:
-            yield f"  <PROPERTY>{REMEMBERED} = {remembered[node.name]}</PROPERTY>\n"
+        yield from (f"  <PROPERTY>{key} = {note}</PROPERTY>\n" for key, note in notes[node.name].items())
         yield "</VARIABLE>\n"
     for node in nodes:
         yield f"<DEFINITION>\n  <FOR>{escape(node.name)}</FOR>\n"

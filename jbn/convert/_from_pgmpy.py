@@ -12,8 +12,8 @@ from jbn._errors import ModelError, class_text, listing, warn
 from jbn._graph import DAG, PDAG, Graph
 from jbn._model import MarkovNetwork, Network, Node, from_tables, network
 from jbn._model.variables import intern_domain, state_names
+from jbn.convert._libraries import library, not_convertible, variable_names
 from jbn.convert._networkx import from_networkx
-from jbn.convert._peers import not_convertible, peer, variable_names
 
 States = dict[str, tuple[str, ...]]
 _GRAPH_ONLY = "For the graph alone, use from_networkx."
@@ -32,23 +32,23 @@ def from_pgmpy(model: Any) -> Network | MarkovNetwork | dynamic.DynamicNetwork |
     >>> from_pgmpy(model).table("Wet").tolist()
     [[0.75, 0.25], [0.0, 1.0]]
     """
-    models, base = peer("pgmpy.models"), peer("pgmpy.base")
-    found: Network | MarkovNetwork | dynamic.DynamicNetwork | DAG | PDAG | Graph
+    models, base = library("pgmpy.models"), library("pgmpy.base")
+    converted: Network | MarkovNetwork | dynamic.DynamicNetwork | DAG | PDAG | Graph
     if isinstance(model, models.DynamicBayesianNetwork):
-        found = _dynamic(model)
+        converted = _dynamic(model)
     elif isinstance(model, models.DiscreteBayesianNetwork):
-        found = _discrete(model)
+        converted = _discrete(model)
     elif isinstance(model, models.LinearGaussianBayesianNetwork):
-        found = _gaussian(model)
+        converted = _gaussian(model)
     elif isinstance(model, models.DiscreteMarkovNetwork):
-        found = _markov(model.factors, list(model))
+        converted = _markov(model.factors, list(model))
     elif isinstance(model, models.FactorGraph):
-        factor = peer("pgmpy.factors.discrete").DiscreteFactor
-        found = _markov(model.factors, [v for v in model if not isinstance(v, factor)])
+        factor = library("pgmpy.factors.discrete").DiscreteFactor
+        converted = _markov(model.factors, [v for v in model if not isinstance(v, factor)])
     elif isinstance(model, models.ClusterGraph):
-        found = _markov(model.factors, [v for cluster in model for v in cluster])
+        converted = _markov(model.factors, [v for cluster in model for v in cluster])
     elif isinstance(model, base.DAG | base.PDAG | base.UndirectedGraph):
-        found = from_networkx(model, partial=isinstance(model, base.PDAG))
+        converted = from_networkx(model, partial=isinstance(model, base.PDAG))
     else:
         raise not_convertible("from_pgmpy", "a Bayesian or Markov network of pgmpy, or its DAG or PDAG", model)
     if marked := [v for v, roles in model.nodes(data="roles") if roles] or list(getattr(model, "latents", ())):
@@ -56,7 +56,7 @@ def from_pgmpy(model: Any) -> Network | MarkovNetwork | dynamic.DynamicNetwork |
             f"pgmpy gives {listing(marked)} a role, such as latent. The variables are kept, but jbn's models hold no "
             "roles: give them to the function that needs them, as with `hidden=`."
         )
-    return found
+    return converted
 
 
 def _discrete(model: Any) -> Network:
@@ -67,7 +67,7 @@ def _discrete(model: Any) -> Network:
 
 
 def _gaussian(model: Any) -> Network:
-    names, cpds = variable_names(model), _cpds(model, peer("pgmpy.factors.continuous").LinearGaussianCPD)
+    names, cpds = variable_names(model), _cpds(model, library("pgmpy.factors.continuous").LinearGaussianCPD)
     _require_all(names, cpds)
     nodes = []
     for v, name in names.items():
@@ -86,13 +86,13 @@ def _markov(factors: Sequence[Any], variables: Sequence[Any]) -> MarkovNetwork:
             states.setdefault(names[v], _labels(factor, v, names[v]))
     if loose := [name for name in names.values() if name not in states]:
         raise ModelError(f"No factor has {listing(loose)}, so the states are unknown. {_GRAPH_ONLY}", variable=loose[0])
-    known = intern_domain(tuple(names.values()), tuple(states[name] for name in names.values()))
-    scopes = tuple(known.positions([names[v] for v in factor.variables]) for factor in factors)
-    return from_tables(known, scopes, [_aligned(f, names, states, f"Factor {i}") for i, f in enumerate(factors)])
+    domain = intern_domain(tuple(names.values()), tuple(states[name] for name in names.values()))
+    scopes = tuple(domain.positions([names[v] for v in factor.variables]) for factor in factors)
+    return from_tables(domain, scopes, [_aligned(f, names, states, f"Factor {i}") for i, f in enumerate(factors)])
 
 
 def _dynamic(model: Any) -> dynamic.DynamicNetwork:
-    """pgmpy's nodes are (name, 0) and (name, 1). One with no edge from the past may leave its CPD to its twin."""
+    """pgmpy's nodes are (name, 0) and (name, 1). With no parent in the past, one CPD may serve both time slices."""
     names, cpds = variable_names(node[0] for node in model), _cpds(model, _tabular())
     looks_back = {child[0] for parent, child in model.edges if parent[1] != child[1]}
     for v in names.keys() - looks_back:
@@ -112,27 +112,27 @@ def _dynamic(model: Any) -> dynamic.DynamicNetwork:
 
 
 def _tabular() -> Any:
-    return peer("pgmpy.factors.discrete").TabularCPD
+    return library("pgmpy.factors.discrete").TabularCPD
 
 
 def _cpds(model: Any, kind: type[Any]) -> dict[Any, Any]:
-    """Each node's CPD, checked against the graph, which pgmpy lets it contradict."""
-    found: dict[Any, Any] = {}
+    """Each node's CPD. They are checked against the graph, since pgmpy lets the two disagree."""
+    cpds: dict[Any, Any] = {}
     for cpd in model.cpds:
         v, problem = cpd.variable, None
         if not isinstance(cpd, kind):
             problem = f"has {class_text(cpd)}, which jbn cannot hold"
         elif v not in model:
             problem = "has a CPD, but is not in the graph"
-        elif v in found:
+        elif v in cpds:
             problem = "has two CPDs"
         elif set(cpd.variables[1:]) != set(model.predecessors(v)):
             edges, given = (listing(list(names)) or "none" for names in (model.predecessors(v), cpd.variables[1:]))
             problem = f"has the parents {edges} in the graph, but {given} in its CPD"
         if problem:
             raise ModelError(f"{v!r} {problem}.", variable=str(v))
-        found[v] = cpd
-    return found
+        cpds[v] = cpd
+    return cpds
 
 
 def _require_all(names: Mapping[Any, str], cpds: Mapping[Any, Any]) -> None:
@@ -158,13 +158,13 @@ def _aligned(factor: Any, names: Mapping[Any, str], states: States, owner: str) 
     """A factor's values, with each axis in the order of `states`."""
     values = np.asarray(factor.values)
     for axis, v in enumerate(factor.variables):
-        own, wanted = _labels(factor, v, names[v]), states[names[v]]
-        if set(own) != set(wanted):
+        listed, wanted = _labels(factor, v, names[v]), states[names[v]]
+        if set(listed) != set(wanted):
             raise ModelError(
-                f"{owner} gives {names[v]!r} the states {listing(own)}, but they are {listing(wanted)}. "
+                f"{owner} gives {names[v]!r} the states {listing(listed)}, but they are {listing(wanted)}. "
                 "Give every table the same `state_names`.",
                 variable=names[v],
             )
-        if own != wanted:
-            values = values.take([own.index(state) for state in wanted], axis)
+        if listed != wanted:
+            values = values.take([listed.index(state) for state in wanted], axis)
     return values

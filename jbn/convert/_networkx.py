@@ -5,7 +5,7 @@ from typing import Any
 from jbn._errors import ArgumentError, ModelError
 from jbn._graph import DAG, PDAG, Graph
 from jbn._model import MarkovNetwork, Network
-from jbn.convert._peers import not_convertible, variable_names
+from jbn.convert._libraries import not_convertible, variable_names
 from jbn.decision import InfluenceDiagram
 from jbn.dynamic import DynamicNetwork
 

@@ -8,11 +8,11 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._cpd import Family, Table
 from jbn._errors import ArgumentError, ModelError
-from jbn._io import arcs_text, check_parameters, forgotten_arcs, remembered_arcs
-from jbn._model import MarkovNetwork, Network, Node, domain_of, from_tables, network, tables_of
+from jbn._io import arcs_text, check_exportable, forgotten_arcs, remembered_arcs
+from jbn._model import MarkovNetwork, Network, Node, domain_of, from_tables, network
 from jbn._model.variables import Domain, intern_domain, state_names
-from jbn.convert._peers import not_convertible, peer
-from jbn.convert._tables import dense_table, on_host, potentials
+from jbn.convert._libraries import library, not_convertible
+from jbn.convert._tables import dense_tables, on_host, potentials
 from jbn.decision import Decision, InfluenceDiagram, Utility, influence_diagram
 
 
@@ -29,20 +29,18 @@ def from_pyagrum(model: Any, *, no_forgetting: bool = False) -> Network | Markov
     """
     gum = _pyagrum()
     if not isinstance(model, gum.BayesNet | gum.MarkovRandomField | gum.InfluenceDiagram):
-        raise not_convertible(
-            "from_pyagrum", "a BayesNet, a MarkovRandomField or an InfluenceDiagram of pyAgrum", model
-        )
+        takes = "a BayesNet, a MarkovRandomField or an InfluenceDiagram of pyAgrum"
+        raise not_convertible("from_pyagrum", takes, model)
     variables = [model.variable(i) for i in sorted(model.nodes())]
-    known = intern_domain(
-        tuple(v.name() for v in variables), tuple(state_names(v.name(), v.labels()) for v in variables)
-    )
+    states = {v.name(): state_names(v.name(), v.labels()) for v in variables}
+    domain = intern_domain(tuple(states), tuple(states.values()))
     if isinstance(model, gum.BayesNet):
-        return network(_chance(model, known, v) for v in known.variables)
+        return network(_chance(model, domain, v) for v in domain.variables)
     if isinstance(model, gum.MarkovRandomField):
         tensors = [model.factor(scope) for scope in model.factors()]
-        scopes = tuple(known.positions(tensor.names[::-1]) for tensor in tensors)
-        return from_tables(known, scopes, [tensor.toarray() for tensor in tensors])
-    diagram = influence_diagram(_diagram_node(model, known, v) for v in known.variables)
+        scopes = tuple(domain.positions(tensor.names[::-1]) for tensor in tensors)
+        return from_tables(domain, scopes, [tensor.toarray() for tensor in tensors])
+    diagram = influence_diagram(_diagram_node(model, domain, v) for v in domain.variables)
     if not no_forgetting and (forgotten := forgotten_arcs(diagram)):
         raise ModelError(
             f"{arcs_text(forgotten)}, so pyAgrum decides without knowing that, and jbn would remember. Add the arcs, "
@@ -53,28 +51,28 @@ def from_pyagrum(model: Any, *, no_forgetting: bool = False) -> Network | Markov
 
 
 def _pyagrum() -> Any:
-    return peer("pyagrum", "InfluenceDiagram", "MarkovRandomField")
+    return library("pyagrum", "InfluenceDiagram", "MarkovRandomField")
 
 
-def _chance(model: Any, known: Domain, variable: str) -> Node:
+def _chance(model: Any, domain: Domain, variable: str) -> Node:
     cpt = model.cpt(variable)
     family = tuple(cpt.names[::-1])
-    Family(family, tuple(map(known.states_of, family)), known.code).check_table()
+    Family(family, tuple(map(domain.states_of, family)), domain.code).check_table()
     # A noisy gate or an aggregator stores no table, and its `toarray` returns uninitialised memory.
     dense = _pyagrum().Tensor()
     for one in cpt.variablesSequence():
         dense.add(one)
-    return Node(variable, Table(dense.fillWith(cpt).toarray()), parents=family[:-1], states=known.states_of(variable))
+    return Node(variable, Table(dense.fillWith(cpt).toarray()), parents=family[:-1], states=domain.states_of(variable))
 
 
-def _diagram_node(model: Any, known: Domain, variable: str) -> Node | Decision | Utility:
+def _diagram_node(model: Any, domain: Domain, variable: str) -> Node | Decision | Utility:
     if model.isUtilityNode(variable):
         tensor = model.utility(variable)
         return Utility(variable, tensor.toarray()[..., 0], parents=tensor.names[:0:-1])
     if model.isDecisionNode(variable):
         parents = [model.variable(i).name() for i in sorted(model.parents(variable))]
-        return Decision(variable, known.states_of(variable), parents=parents)
-    return _chance(model, known, variable)
+        return Decision(variable, domain.states_of(variable), parents=parents)
+    return _chance(model, domain, variable)
 
 
 def to_pyagrum(model: Network | MarkovNetwork | InfluenceDiagram) -> Any:
@@ -88,29 +86,30 @@ def to_pyagrum(model: Network | MarkovNetwork | InfluenceDiagram) -> Any:
     (2, 2, 3)
     """
     gum = _pyagrum()
-    check_parameters(model)
+    check_exportable(model)
     if isinstance(model, InfluenceDiagram):
         return _to_diagram(model)
     if not isinstance(model, Network | MarkovNetwork):
         raise not_convertible("to_pyagrum", "a Network, a MarkovNetwork or an InfluenceDiagram", model)
-    tables = _families(model) if isinstance(model, Network) else potentials(model)
+    tables = dense_tables(model) if isinstance(model, Network) else {}
     result = gum.BayesNet() if isinstance(model, Network) else gum.MarkovRandomField()
     for v in model.variables:
         result.add(gum.LabelizedVariable(v, "", list(model.states(v))))
-    for scope, values in tables.items():
-        if isinstance(model, Network):
-            _add_arcs(result, scope[:-1], scope[-1])
-        _fill(result.cpt(scope[-1]) if isinstance(model, Network) else result.addFactor(list(scope[::-1])), values)
+    if isinstance(model, Network):
+        for v, table in tables.items():
+            _add_arcs(result, model.parents(v), v)
+            _fill(result.cpt(v), table)
+    else:
+        for scope, values in potentials(model).items():
+            _fill(result.addFactor(list(scope[::-1])), values)
     return result
 
 
 def _to_diagram(diagram: InfluenceDiagram) -> Any:
     gum, net = _pyagrum(), diagram.network
-    if domain_of(net).continuous:
-        raise ArgumentError(
-            f"The diagrams of pyAgrum are discrete, and {domain_of(net).continuous[0]!r} is continuous."
-        )
-    tables, remembered, result = _families(net), remembered_arcs(diagram), gum.InfluenceDiagram()
+    if continuous := domain_of(net).continuous:
+        raise ArgumentError(f"The diagrams of pyAgrum are discrete, and {continuous[0]!r} is continuous.")
+    tables, remembered, result = dense_tables(net), remembered_arcs(diagram), gum.InfluenceDiagram()
     for v in diagram.dag.variables:
         if v in diagram.utilities:
             result.addUtilityNode(gum.LabelizedVariable(v, "", 1))
@@ -122,13 +121,8 @@ def _to_diagram(diagram: InfluenceDiagram) -> Any:
         if v in diagram.utilities:
             _fill(result.utility(v), on_host(diagram.utilities[v])[..., None])
         elif v not in diagram.decisions:
-            _fill(result.cpt(v), tables[*net.parents(v), v])
+            _fill(result.cpt(v), tables[v])
     return result
-
-
-def _families(net: Network) -> dict[tuple[str, ...], Host]:
-    tables_of(net).structure  # noqa: B018 (a network with continuous variables has none, and says so)
-    return {(*net.parents(v), v): dense_table(net, v) for v in net.variables}
 
 
 def _add_arcs(model: Any, parents: Sequence[str], child: str) -> None:

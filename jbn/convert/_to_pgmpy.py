@@ -1,6 +1,6 @@
 """Models and graphs for pgmpy."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,10 @@ import numpy as np
 from jbn._cpd import LinearGaussian
 from jbn._errors import ArgumentError, class_text
 from jbn._graph import DAG, PDAG, Graph
-from jbn._io import check_parameters
+from jbn._io import check_exportable
 from jbn._model import MarkovNetwork, Network, is_hybrid, parts_of
-from jbn.convert._peers import not_convertible, peer
-from jbn.convert._tables import dense_table, on_host, potentials
+from jbn.convert._libraries import library, not_convertible
+from jbn.convert._tables import dense_tables, on_host, potentials
 from jbn.dynamic import DynamicNetwork, Previous
 
 
@@ -24,8 +24,8 @@ def to_pgmpy(model: Network | MarkovNetwork | DynamicNetwork | DAG | PDAG | Grap
     >>> to_pgmpy(jbn.examples.student()).get_cpds("Grade").get_values().shape
     (3, 4)
     """
-    models, base = peer("pgmpy.models"), peer("pgmpy.base")
-    check_parameters(model)
+    models, base = library("pgmpy.models"), library("pgmpy.base")
+    check_exportable(model)
     if isinstance(model, DynamicNetwork):
         return _dynamic(model, models)
     if is_hybrid(model):
@@ -33,10 +33,9 @@ def to_pgmpy(model: Network | MarkovNetwork | DynamicNetwork | DAG | PDAG | Grap
         result.add_cpds(*_gaussians(model))
     elif isinstance(model, Network):
         result = _filled(models.DiscreteBayesianNetwork(), model.dag)
-        names = {v: v for v in model.variables}
-        result.add_cpds(*(_tabular(model, v, names) for v in model.variables))
+        result.add_cpds(*_tabular_cpds(model, model.variables, {v: v for v in model.variables}))
     elif isinstance(model, MarkovNetwork):
-        result, factor = _filled(models.DiscreteMarkovNetwork(), model.graph), peer("pgmpy.factors.discrete")
+        result, factor = _filled(models.DiscreteMarkovNetwork(), model.graph), library("pgmpy.factors.discrete")
         for scope, values in potentials(model).items():
             states = {v: list(model.states(v)) for v in scope}
             result.add_factors(factor.DiscreteFactor(list(scope), values.shape, values, states))
@@ -56,35 +55,38 @@ def _filled(empty: Any, graph: DAG | Graph) -> Any:
     return empty
 
 
-def _tabular(net: Network, variable: str, names: Mapping[str, object]) -> Any:
-    table, parents = dense_table(net, variable), net.parents(variable)
-    return peer("pgmpy.factors.discrete").TabularCPD(
-        names[variable],
-        table.shape[-1],
-        table.reshape(-1, table.shape[-1]).T,
-        evidence=[names[parent] for parent in parents] or None,
-        evidence_card=table.shape[:-1] or None,
-        state_names={names[v]: list(net.states(v)) for v in (variable, *parents)},
-    )
+def _tabular_cpds(net: Network, variables: Iterable[str], names: Mapping[str, object]) -> Iterator[Any]:
+    """`names` gives pgmpy's node for each of the network's variables."""
+    tables = dense_tables(net)
+    for variable in variables:
+        table, parents = tables[variable], net.parents(variable)
+        yield library("pgmpy.factors.discrete").TabularCPD(
+            names[variable],
+            table.shape[-1],
+            table.reshape(-1, table.shape[-1]).T,
+            evidence=[names[parent] for parent in parents] or None,
+            evidence_card=table.shape[:-1] or None,
+            state_names={names[v]: list(net.states(v)) for v in (variable, *parents)},
+        )
 
 
 def _gaussians(net: Network) -> Iterator[Any]:
-    on_host(parts_of(net).checked_coefficients)  # refuses a stack of networks, and a traced one
-    for v in net.dag.order:  # parents come first, so no CPD that is reached has a discrete one
+    on_host(parts_of(net).checked_coefficients)  # refuses a traced network
+    for v in net.dag.order:  # a discrete parent comes before its children, and is refused first
         if not isinstance(cpd := net[v], LinearGaussian):
             raise ArgumentError(
                 f"A network of pgmpy is all discrete or all linear Gaussian. This one has continuous variables, and "
                 f"{v!r} is {class_text(cpd)}. jbn.discretize(net, key=key) makes it all discrete."
             )
         beta = np.append(on_host(cpd.bias), on_host(cpd.weights))
-        yield peer("pgmpy.factors.continuous").LinearGaussianCPD(v, beta, float(cpd.scale), list(net.parents(v)))
+        yield library("pgmpy.factors.continuous").LinearGaussianCPD(v, beta, float(cpd.scale), list(net.parents(v)))
 
 
 def _dynamic(dbn: DynamicNetwork, models: Any) -> Any:
     import networkx
 
     first, later, result = dbn.initial, dbn.transition, models.DynamicBayesianNetwork()
-    node = peer("pgmpy.models.DynamicBayesianNetwork").DynamicNode
+    node = library("pgmpy.models.DynamicBayesianNetwork").DynamicNode
     names = [{v: node(v, t) for v in dbn.variables} for t in (0, 1)]
     names[1] |= {Previous(v): node(v, 0) for v in dbn.variables}
     if continuous := [v for v in dbn.variables if not dbn.states(v)]:
@@ -96,9 +98,9 @@ def _dynamic(dbn: DynamicNetwork, models: Any) -> Any:
                 "Convert jbn.dynamic.unroll(dbn, num_steps) instead."
             )
         for step in names:
-            networkx.DiGraph.add_node(result, step[v])  # pgmpy's own method adds to the first step only
+            networkx.DiGraph.add_node(result, step[v])  # pgmpy's own method adds to the first time slice only
     for v in dbn.variables:
         for parent in dbn.parents(v):
             result.add_edge(names[1][parent].to_tuple(), (v, 1))
-    result.add_cpds(*(_tabular(net, v, names[t]) for t, net in enumerate((first, later)) for v in dbn.variables))
+    result.add_cpds(*_tabular_cpds(first, dbn.variables, names[0]), *_tabular_cpds(later, dbn.variables, names[1]))
     return result

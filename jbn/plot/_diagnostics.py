@@ -1,7 +1,7 @@
 """Pictures of how a fit went, and of how far a sampler can be trusted."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,7 +20,7 @@ from jbn.plot._picture import BLUE, GREY, INK, RED, Picture
 from jbn.plot._posteriors import one_case
 
 _POINTS = 200
-"""A curve over more draws than this is shown at so many of them."""
+"""The most points that a curve is drawn through."""
 _CHAINS = 16
 
 
@@ -57,7 +57,8 @@ def diagnostics(result: Fit | Samples | Estimate, *, targets: Names | None = Non
         worst = sorted(names, key=lambda v: -r_hat[v])[:count]
         title = f"Split R-hat, which should be below {MAX_R_HAT}"
         panels.append(Panel(title, partial(_draw_r_hat, np.array([r_hat[v] for v in worst])), worst))
-        panels += [_chains(result, worst[0])] if isinstance(result, Samples) else []
+        if isinstance(result, Samples):
+            panels.append(_chains(result, worst[0]))
     elif isinstance(result, Samples) and result.acceptance_rate is None:
         panels += _weights(np.asarray(result.log_weights, np.float64))
     summary = f"{int(estimate.num_samples):,} samples, effective size {float(estimate.ess):,.0f}"
@@ -69,10 +70,10 @@ def diagnostics(result: Fit | Samples | Estimate, *, targets: Names | None = Non
 
 def _history(fit: Fit) -> Picture:
     history = np.asarray(one_case(fit.history, np.shape(fit.history)[:-1], "Fit"), np.float64)
-    steps = f"{len(history):,} step{'s' * (len(history) != 1)}"
-    outcome = f"{'Converged' if np.all(fit.converged) else 'Not converged'} after {steps}"
+    steps = f"{len(history):,} step{'' if len(history) == 1 else 's'}"
+    outcome = f"{'Converged' if np.asarray(fit.converged).all() else 'Not converged'} after {steps}"
     panels = [Panel(outcome, partial(_draw_steps, history, 1, "objective"))]
-    # The objective looks flat long before it settles, and its changes on a log scale do not.
+    # The objective looks flat long before it converges, but its changes on a log scale do not.
     changes = abs(np.diff(np.where(np.isfinite(history), history, np.nan)))
     if (changes > 0).sum() > 1:
         panels.append(Panel("The size of each change", partial(_draw_changes, np.where(changes > 0, changes, np.nan))))
@@ -95,7 +96,7 @@ def _draw_changes(changes: Host, axes: Axes) -> None:
 
 
 def _errors(estimate: Estimate, names: list[str], count: int) -> list[Panel]:
-    """Each variable's least certain state. Means have units, so they are ranked apart, against their own spread."""
+    """Rank the variables by their largest standard error. Means have units, so they are ranked apart, by error / sd."""
     errors, states, means = estimate.standard_errors, list[tuple[float, str, str]](), list[tuple[float, str, str]]()
     for v in names:
         if labels := estimate.states(v):
@@ -119,7 +120,7 @@ def _with_error(value: float, error: float) -> str:
     return f"{value:.{min(int(digits), 7)}g} ± {error:.2g}"
 
 
-def _draw_errors(sizes: Any, notes: Any, unit: str, axes: Axes) -> None:
+def _draw_errors(sizes: Sequence[float], notes: Sequence[str], unit: str, axes: Axes) -> None:
     lengths = np.nan_to_num(sizes, posinf=0)
     axes.bar_label(axes.barh(range(len(sizes)), lengths, 0.7, color=BLUE), notes, padding=3, size=7.5)
     axes.set(xlabel=f"standard error {unit}", xlim=(0, 1.4 * lengths.max() or 1))
@@ -136,7 +137,7 @@ def _draw_r_hat(r_hat: Host, axes: Axes) -> None:
 
 
 def _chains(samples: Samples, variable: str) -> Panel:
-    """The running estimate in each chain, of the state on which they differ most."""
+    """Each chain's running estimate of a variable's mean, or of the state on which the chains differ most."""
     draws, length = np.asarray(samples.data[variable]), chain_length_of(samples)
     chains, name = np.split(draws, range(length, len(draws), length)), f"the mean of {variable}"
     total = len(chains)
@@ -144,7 +145,7 @@ def _chains(samples: Samples, variable: str) -> Panel:
         shares = np.array([np.bincount(chain, minlength=len(labels)) / len(chain) for chain in chains])
         state = int(shares.std(0).argmax())
         chains, name = [chain == state for chain in chains], f"P({variable}={labels[state]})"
-    # Chains are picked by rank, so that a lone stray is among them.
+    # The chains shown are evenly spaced in the order of their means, so an outlier is always among them.
     chains.sort(key=lambda chain: float(chain.mean()))
     chains = [chains[i] for i in _spaced(total, _CHAINS)]
     overall = float((draws == state).mean() if labels else draws.mean(dtype=np.float64))
@@ -162,7 +163,7 @@ def _chains(samples: Samples, variable: str) -> Panel:
 
 def _weights(log_weights: Host) -> list[Panel]:
     weights, at = np.exp(log_weights - log_weights.max()), _spaced(len(log_weights), _POINTS)
-    # In logarithms, since a late heavy draw would make all the earlier squares underflow.
+    # ESS = (sum w)^2 / sum w^2, in logarithms, since a late heavy draw would make the earlier squares underflow.
     sums, squares = (np.logaddexp.accumulate(power * log_weights)[at] for power in (1, 2))
     ess = np.exp(2 * sums - np.where(np.isfinite(squares), squares, 0))
     shares = np.cumsum(np.sort(weights)[::-1]) / weights.sum()

@@ -1,4 +1,4 @@
-"""What a picture of a graph shows, before it is laid out, and the same in Graphviz's language."""
+"""What a picture of a graph shows before it is laid out, and its export to Graphviz's DOT language."""
 
 import html
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ Dashes = Literal["solid", "dashed", "dotted"]
 
 
 class Row(NamedTuple):
-    """A line of a node. With a `share` it has a bar, and with an `error` too a whisker."""
+    """One line of text in a node. A `share` between 0 and 1 adds a bar, and its standard `error` adds a whisker."""
 
     label: str
     value: str
@@ -71,7 +71,7 @@ def dot_source(diagram: Diagram, direction: Direction) -> str:
             ids[box.name],
             label=_label(lines),
             shape="box" if rounded else box.shape,
-            style=f"filled,{box.dashes}{',rounded' * rounded}",
+            style=f"filled,{box.dashes}{',rounded' if rounded else ''}",
             color=box.colour,
             fillcolor=box.fill,
             peripheries=1 + box.double,
@@ -83,6 +83,6 @@ def dot_source(diagram: Diagram, direction: Direction) -> str:
 
 
 def _label(lines: list[str]) -> str:
-    """In a label Graphviz reads backslashes and entities, and takes what is in angle brackets for HTML."""
+    """Escape a label, in which Graphviz would interpret backslashes, entities and angle brackets."""
     spelled = map(Lettering(raster=False).spelled, lines)
     return r"\n".join(html.escape(line).replace("\\", r"\\") for line in spelled)

@@ -22,9 +22,8 @@ _HEXAGON = np.array([(-1, 0), (-0.5, 1), (0.5, 1), (1, 0), (0.5, -1), (-0.5, -1)
 
 def picture(title: str, diagram: Diagram, direction: Direction) -> Picture:
     check_direction(direction)
-    return Picture(
-        title, partial(_draw, diagram, layers_of(diagram), direction), partial(dot_source, diagram, direction)
-    )
+    draw = partial(_draw, diagram, layers_of(diagram), direction)
+    return Picture(title, draw, partial(dot_source, diagram, direction))
 
 
 class _Canvas:
@@ -51,7 +50,7 @@ class _Canvas:
 
 
 class _Face(NamedTuple):
-    """A box's text, and its measures."""
+    """The lines of text in a box, and its size in points."""
 
     title: list[str]
     labels: list[str]
@@ -82,7 +81,7 @@ def _draw(diagram: Diagram, layers: Layers, direction: Direction, lettering: Let
     keys = [_KEY + _PAD + width(text, SMALL) + 2 * _PAD for text, _ in diagram.legend]
     wide = max(layout.size[0], sum(keys), *(width(note, SMALL) for note in diagram.notes))
     lines = bool(keys) + len(diagram.notes)
-    footer, left = (lines * _LINE + _MARGIN) * bool(lines), (layout.size[0] - wide) / 2
+    footer, left = lines * _LINE + _MARGIN if lines else 0, (layout.size[0] - wide) / 2
     canvas = _Canvas((wide + 2 * _MARGIN, layout.size[1] + footer + 2 * _MARGIN), (_MARGIN - left, _MARGIN + footer))
     for link, route in zip(diagram.links, layout.routes, strict=True):
         _draw_link(canvas, route, link.stroke, link.label)
@@ -105,14 +104,13 @@ def _draw_link(canvas: _Canvas, route: Route, stroke: Stroke, label: str) -> Non
         side = (tip - base)[::-1] * (0.42, -0.42)
         canvas.shape(Path([tip, base + side, base - side, tip], closed=True), stroke.colour)
     if route.label:
-        canvas.text(
-            *route.label, label, 7.5, ha="center", bbox={"fc": "white", "ec": "none", "pad": 0.5, "alpha": 0.85}
-        )
+        backdrop = {"fc": "white", "ec": "none", "pad": 0.5, "alpha": 0.85}
+        canvas.text(*route.label, label, 7.5, ha="center", bbox=backdrop)
 
 
 def _outline(box: Box, centre: Point, wide: float, high: float) -> Path:
     if box.shape in ("rounded", "box"):
-        return _rectangle(centre[0] - wide / 2, centre[1] - high / 2, wide, high, 5 * (box.shape == "rounded"))
+        return _rectangle(centre[0] - wide / 2, centre[1] - high / 2, wide, high, 5 if box.shape == "rounded" else 0)
     unit = Path(_HEXAGON, closed=True) if box.shape == "hexagon" else Path.circle(radius=0.5)
     return unit.transformed(Affine2D().scale(wide, high).translate(*centre))
 

@@ -61,8 +61,10 @@ def comparison(
         plain = diagram_of(one)
         check_size(len(plain.boxes), len(plain.links))
     ours, theirs = (partly_directed(one, equivalence) for one in (graph, reference))
-    found = compare(ours, theirs)
-    faults = {pair: verdict for verdict in ("misdirected", "extra", "missing") for pair in getattr(found, verdict)}
+    differences = compare(ours, theirs)
+    faults = {
+        pair: verdict for verdict in ("misdirected", "extra", "missing") for pair in getattr(differences, verdict)
+    }
 
     def verdict_on(link: Link) -> str:
         return faults.get((min(link.tail, link.head), max(link.tail, link.head)), "right")
@@ -103,9 +105,7 @@ def _plain(variables: Iterable[str], directed: Iterable[Edge], undirected: Itera
 
 def _transition(model: DynamicNetwork) -> Diagram:
     past = {earlier(v): v for v in template_of(model).carried}
-    before = (
-        Box(name, fill="white", colour=GREY, dashes="dashed", double=not model.states(v)) for name, v in past.items()
-    )
+    before = (Box(u, fill="white", colour=GREY, dashes="dashed", double=not model.states(v)) for u, v in past.items())
     now = (Box(v, double=not model.states(v)) for v in model.variables)
     through_time = Stroke(BLUE, "dashed", 1.3)
     links = tuple(
@@ -124,7 +124,7 @@ def _influences(model: InfluenceDiagram) -> Diagram:
 
     known = Stroke(GREEN, "dashed", 1.3)
     links = tuple(Link(a, b, stroke=known if b in model.decisions else Stroke()) for a, b in model.dag.edges)
-    legend = (("known when deciding", known),) * any(link.stroke == known for link in links)
+    legend = (("known when deciding", known),) if any(link.stroke == known for link in links) else ()
     return Diagram(tuple(map(box, model.dag.variables)), links, legend)
 
 

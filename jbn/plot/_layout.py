@@ -1,6 +1,6 @@
-"""Where the nodes and edges go.
+"""Laying out a graph's nodes and edges, with Graphviz's `dot`.
 
-Graphviz is given sizes and never text. So it needs no fonts, and no name can mean anything to it.
+Graphviz is given the sizes of the nodes and never their text. So it needs no fonts, and cannot misinterpret a name.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,11 +19,11 @@ MAX_SPAN = 20_000
 """Graphviz adds a hidden node wherever an edge passes a layer, and its time grows with their number."""
 
 _QUICK_SPAN = 1_500
-"""Past this, only one direction is tried, and with fewer passes."""
+"""Above this `Layers.span`, only one direction is tried, and with fewer passes."""
 _WIDEST_GAP = 150
 _COMPONENTS_IN_A_ROW = 6
 _PAGE = 1.4
-"""The width over the height of the space that a picture is likely to be seen in."""
+"""The aspect ratio, width / height, of the page or screen that a picture should fit."""
 _ROOM_FOR_LABEL = (
     '<<TABLE FIXEDSIZE="TRUE" WIDTH="26" HEIGHT="11" BORDER="0" CELLPADDING="0" CELLSPACING="0">'
     "<TR><TD></TD></TR></TABLE>>"
@@ -51,7 +51,7 @@ class Layers(NamedTuple):
     backward: frozenset[int]
     """The links that run against the flow of the picture."""
     span: int
-    """The number of layers that the links cross, in all. Graphviz finds layers with no more."""
+    """The number of layers that the links cross, in all. It is an upper bound for Graphviz's own layers."""
     components: int
 
 
@@ -70,22 +70,21 @@ def check_direction(direction: Direction) -> None:
 
 
 def layers_of(diagram: Diagram) -> Layers:
-    """Give every link a way to flow, with no cycle, and refuse a graph that is too tangled to lay out."""
+    """Orient the links acyclically, assign the nodes to layers, and refuse a graph that is too tangled."""
     check_size(len(diagram.boxes), len(diagram.links))
     numbers = {box.name: number for number, box in enumerate(diagram.boxes)}
     ends = [(numbers[link.tail], numbers[link.head]) for link in diagram.links]
     arrows = nx.empty_graph(len(numbers), nx.DiGraph)
     arrows.add_edges_from(pair for pair, link in zip(ends, diagram.links, strict=True) if link.directed)
     # Where arrows leave the order open, that of a breadth-first search keeps neighbours in nearby layers.
-    skeleton, found = nx.compose(nx.empty_graph(len(numbers)), nx.Graph(ends)), dict[int, int]()
+    skeleton, visited_at = nx.compose(nx.empty_graph(len(numbers)), nx.Graph(ends)), dict[int, int]()
     for start in skeleton:
-        if start not in found:
-            found |= {v: len(found) + i for i, v in enumerate(nx.bfs_tree(skeleton, start))}
+        if start not in visited_at:
+            visited_at |= {v: len(visited_at) + i for i, v in enumerate(nx.bfs_tree(skeleton, start))}
     cycles = nx.condensation(arrows)
-    groups = [sorted(cycles.nodes[group]["members"], key=found.__getitem__) for group in range(len(cycles))]
-    order = [
-        v for group in nx.lexicographical_topological_sort(cycles, lambda g: found[groups[g][0]]) for v in groups[group]
-    ]
+    groups = [sorted(cycles.nodes[group]["members"], key=visited_at.__getitem__) for group in range(len(cycles))]
+    group_order = nx.lexicographical_topological_sort(cycles, lambda group: visited_at[groups[group][0]])
+    order = [v for group in group_order for v in groups[group]]
     place = {v: i for i, v in enumerate(order)}
     flow = nx.empty_graph(order, nx.DiGraph)
     flow.add_edges_from(sorted(pair, key=place.__getitem__) for pair in ends)
@@ -147,9 +146,8 @@ def _run_dot(diagram: Diagram, layers: Layers, sizes: Sequence[Point], sideways:
     for i, (edge, link) in enumerate(zip(edges, diagram.links, strict=True)):
         words = edge.attr["pos"].split()
         curve = [point(word) for word in words[link.directed :]][:: -1 if i in layers.backward else 1]
-        routes.append(
-            Route(curve, point(words[0]) if link.directed else None, point(edge.attr["lp"]) if link.label else None)
-        )
+        tip = point(words[0]) if link.directed else None
+        routes.append(Route(curve, tip, point(edge.attr["lp"]) if link.label else None))
     centres = [point(graph.get_node(number).attr["pos"]) for number in numbers.values()]
     return Layout((right - left, top - bottom), centres, routes)
 

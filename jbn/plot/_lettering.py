@@ -1,9 +1,9 @@
-"""Users' names as text that any format can hold, and the room that they take."""
+"""Turning users' names into text that every picture format can show, and measuring its width."""
 
 import textwrap
 import unicodedata
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 import matplotlib
@@ -16,12 +16,12 @@ SMALL = 8.5
 _JOINERS = "\u200c\u200d"
 """They are not printable, but are part of the spelling of Persian and of Indian scripts."""
 _FOREIGN_WIDTH = 1.1
-"""The ems allowed for a character that the viewer's own fonts will supply."""
+"""The width, in ems, that is allowed for a character which DejaVu Sans lacks."""
 
 
 @dataclass(frozen=True)
 class Lettering:
-    """An SVG or DOT file can leave a character to its viewer's fonts. A `raster` has only those of DejaVu Sans."""
+    """SVG and DOT can use any font that their viewer has. A `raster` picture has only the glyphs of DejaVu Sans."""
 
     raster: bool
 
@@ -45,15 +45,17 @@ class Lettering:
 
 
 def width(text: str, size: float = FONT_SIZE, bold: bool = False) -> float:
-    """In points. DejaVu Sans is wide, so a viewer that lacks it fits the text too."""
+    """The width in points. DejaVu Sans is a wide font, so the text also fits where a viewer substitutes another."""
     advances = (_advance(character, bold) for character in text)
     return size * sum(_FOREIGN_WIDTH if advance is None else advance for advance in advances)
 
 
-@cache
+@lru_cache(2**14)
 def _advance(character: str, bold: bool) -> float | None:
-    """In ems, or None if the font lacks the character."""
-    font = get_font(Path(matplotlib.get_data_path(), "fonts", "ttf", f"DejaVuSans{'-Bold' * bold}.ttf"))
+    """A character's width in ems, or None if the font lacks it."""
+    font = get_font(
+        Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf")
+    )
     if not font.get_char_index(ord(character)):
         return None
     font.set_size(100, 72)

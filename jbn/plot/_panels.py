@@ -1,4 +1,4 @@
-"""Charts, one above another, with room at the left for users' names."""
+"""A picture of charts stacked vertically, with room at the left for the labels of their rows."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

@@ -19,7 +19,7 @@ from jbn.plot._lettering import SMALL, Lettering
 MAX_PIXELS = 50_000_000
 MAX_SIDE = 32_000
 
-# Okabe and Ito's colours, which stay apart under colour blindness. None is the only sign of anything.
+# Okabe and Ito's colours, which colour-blind readers can tell apart. No meaning is shown by colour alone.
 BLUE, ORANGE, RED, GREEN = "#0072b2", "#e69f00", "#d55e00", "#009e73"
 INK, GREY, FAINT = "#1f2933", "#66727f", "#e4e8ec"
 

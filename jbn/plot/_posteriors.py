@@ -6,14 +6,15 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jbn._arguments import whole_number
-from jbn._arrays import Host, has_tracers
+from jbn._arrays import AnyArray, Host, has_tracers
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, EvidenceError, listing, wrong_kind
 from jbn._exact import marginals as exact_marginals
 from jbn._graph import Names
-from jbn._io import check_parameters
+from jbn._io import check_exportable
 from jbn._model import MarkovNetwork, Network, domain_of, target_positions
 from jbn._model.data import Cases, Evidence, encode
 from jbn._model.results import Marginals, batch_shape_of, by_case
@@ -56,8 +57,8 @@ def posteriors(
     layers_of(diagram)  # refuses a graph that is too large before any inference
     data = encode(domain, evidence)
     data = one_case(data, data.shape, "evidence", net)
-    check_parameters(net)
-    marks = _marks(data)
+    check_exportable(net)
+    marks = _evidence_kinds(data)
     asked = {domain.by_position[v] for v in target_positions(domain, targets, continuous=True)}
     if marginals is None:
         shown = [v for v in net.variables if v in asked or v in marks]
@@ -85,16 +86,22 @@ def posteriors(
 
 
 def one_case(tree: Tree, shape: tuple[int, ...], role: str, *others: object) -> Tree:
-    """Strip the batch axes from what has one case, such as a frame of one row."""
+    """Remove the batch axes `shape` from a pytree that holds one case, such as a frame of one row."""
     if has_tracers(tree, others):
         raise ArgumentError("A picture needs concrete numbers. Draw it outside jit, vmap and grad.")
     if math.prod(shape) != 1:
         raise ArgumentError(f"A picture shows one case, but there are {math.prod(shape):,} in the {role}. Pick one.")
-    single: Tree = jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[len(shape) :]), tree) if shape else tree
+
+    def squeezed(leaf: AnyArray) -> AnyArray:
+        # Reshaping on the device would leave a compiled program behind for each shape.
+        values = np.asarray(leaf).reshape(leaf.shape[len(shape) :])
+        return jax.device_put(values) if isinstance(leaf, jax.Array) else values
+
+    single: Tree = jax.tree.map(squeezed, tree) if shape else tree
     return single
 
 
-def _marks(data: Cases) -> dict[str, str]:
+def _evidence_kinds(data: Cases) -> dict[str, str]:
     """The kind of evidence on each variable that has some."""
     names, marks = data.domain.variables, {}
     for v in data.likelihoods:
@@ -123,21 +130,21 @@ def _checked(marginals: Marginals, net: Network | MarkovNetwork, data: Cases) ->
     return marginals
 
 
-def _bars(states: tuple[str, ...], posterior: Any, errors: Any, limit: int) -> tuple[Row, ...]:
+def _bars(states: tuple[str, ...], posterior: ArrayLike, errors: ArrayLike | None, limit: int) -> tuple[Row, ...]:
     p = np.asarray(posterior, np.float64)
     kept = np.arange(len(p)) if len(p) <= limit else np.sort(np.argsort(-p, kind="stable")[: limit - 1])
     rows = [
         Row(states[s], _percent(p, [s]), min(p[s], 1), None if errors is None else float(np.asarray(errors)[s]))
         for s in kept
     ]
-    # That no sample had a state does not make it impossible.
+    # An estimate of 0% or 100% is marked as approximate, since a state that no sample had may still be possible.
     rows = [row._replace(value=f"~{row.value}") if row.error and row.value in ("0%", "100%") else row for row in rows]
     if len(rest := np.delete(np.arange(len(p)), kept)):
         rows.append(Row(f"({len(rest):,} others)", _percent(p, rest), min(p[rest].sum(), 1)))
     return tuple(rows)
 
 
-def _percent(p: Host, states: Any) -> str:
+def _percent(p: Host, states: Host | list[int]) -> str:
     """Only what is impossible reads 0%, and only what is certain 100%."""
     share, others = p[states].sum(), np.delete(p, states).sum()
     if not share or not others:
@@ -147,7 +154,7 @@ def _percent(p: Host, states: Any) -> str:
 
 def _moments(posterior: Any, errors: Any) -> tuple[Row, ...]:
     mean, sd = float(posterior.mean), math.sqrt(posterior.variance)
-    # The mean needs the digits that its spread can change, as far as its type has them.
+    # Show the mean to about a hundredth of the standard deviation, but with no more digits than its dtype holds.
     digits = 3 + math.ceil(math.log10(max(abs(mean) / sd, 10))) if sd else 7
     margin = "" if errors is None else f" ± {2 * float(errors.mean):.2g}"
     shown = min(digits, np.finfo(posterior.mean.dtype).precision + 1)
@@ -156,8 +163,8 @@ def _moments(posterior: Any, errors: Any) -> tuple[Row, ...]:
 
 def _notes(marginals: Marginals) -> tuple[str, ...]:
     if isinstance(marginals, Estimate):
-        doubt = ("Do not trust these: the sampler reports a fault.",) * (not marginals.ok)
+        doubt = () if marginals.ok else ("Do not trust these: the sampler reports a fault.",)
         return f"Estimates from {int(marginals.num_samples):,} samples, ± 2 standard errors.", *doubt
     if isinstance(marginals, Beliefs):
-        return (f"Approximations by loopy propagation{', which did not converge' * (not marginals.converged)}.",)
+        return (f"Approximations by loopy propagation{'' if marginals.converged else ', which did not converge'}.",)
     return ()

@@ -170,3 +170,19 @@ def test_fit_takes_whole_numbers_as_measurements_when_told(run):
     assert strict_json(run(*arguments, "--em", "--json"))["converged"]
     fitted = jbn.read("net.json")["B"]
     assert_allclose([fitted.bias, fitted.scale], [[2, 6], [1, 2]], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("graph", "kind"),
+    [
+        (jbn.DAG({"B": "A"}), "directed graph"),
+        (jbn.PDAG([], [("A", "B")]), "partially directed graph"),
+        (jbn.Graph([("A", "B")]), "undirected graph"),
+    ],
+)
+def test_a_bare_graph_is_converted_and_otherwise_refused_by_name(run, graph, kind):
+    path = save_model(graph)
+    assert strict_json(run("convert", path, "copy.json", "--json"))["kind"] == kind
+    assert jbn.read("copy.json") == graph
+    for command in "info", "query", "sample":
+        assert f"the {kind} in {path}" in refusal(run(command, path))

@@ -394,3 +394,13 @@ def test_large_graphs_are_refused_before_layout(model, message):
 def test_bad_arguments(call, message):
     with pytest.raises(jbn.Error, match=message):
         call(jbn.examples.sprinkler())
+
+
+def test_pictures_of_new_sizes_leave_no_compiled_code():
+    def live_after(size):
+        net = jbn.network([jbn.Node("A", jbn.Table(np.full(size, 1 / size)), states=range(size))])
+        jbn.plot.posteriors(net, {"A": 0}, marginals=jbn.marginals(net, {"A": [0]}))
+        jbn.clear_caches()
+        return len(jax.devices()[0].client.live_executables())
+
+    assert live_after(3) >= live_after(4) >= live_after(5)

@@ -10,9 +10,8 @@ import jax
 import numpy as np
 
 import jbn
-from jbn._cli.ambiguous_columns import refuse_both, warn_of_guesses
-from jbn._cli.case_file import CaseFile, batches_of
-from jbn._cli.model_file import check_destination, is_json, kind_of, write_model
+from jbn._cli.case_file import CaseFile, batches_of, check_for_learning
+from jbn._cli.model_file import check_destination, is_json, kind_of, not_taken, write_model
 from jbn._cli.options import Destination, Dialect
 from jbn._cli.tables.number_cells import holds_measurements
 from jbn._cli.tables.table_file import TableFile
@@ -20,6 +19,7 @@ from jbn._cli.terminal import note
 from jbn._cli.typed_text import parse_edges, variable_names
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._learning.em import RESTARTS
+from jbn._learning.priors import Prior
 from jbn._model import domain_of
 from jbn._model.data import Labels
 from jbn._model.variables import MISSING, Domain, mixed_domain, state_names
@@ -27,7 +27,7 @@ from jbn._model.variables import MISSING, Domain, mixed_domain, state_names
 _KEPT_CELLS = 2**28
 """EM keeps this many cells in memory. A larger file is read again for each step."""
 _WEIGHTS = "\0weights"  # a header that no variable has
-_IN_PYTHON = {
+_IN_PYTHON: dict[type, str] = {
     jbn.MarkovNetwork: "jbn.fit_gradient",
     jbn.dynamic.DynamicNetwork: "jbn.dynamic.fit_em",
     jbn.decision.InfluenceDiagram: "jbn.fit on its chance variables",
@@ -42,7 +42,7 @@ class EM(NamedTuple):
     memory_budget: float
 
 
-def prior_of(count: float | None, size: float | None, normal: bool) -> Any:
+def prior_of(count: float | None, size: float | None, normal: bool) -> Prior | None:
     """The prior of the tables, that of the continuous variables, or the pair."""
     tables = jbn.Dirichlet(count) if count is not None else None if size is None else jbn.BDeu(size)
     if not normal:
@@ -56,7 +56,7 @@ def write_fit(
     dialect: Dialect,
     to: Destination,
     *,
-    prior: Any,
+    prior: Prior | None,
     weights: str | None,
     states: Sequence[str],
     continuous: Sequence[str],
@@ -65,44 +65,46 @@ def write_fit(
 ) -> None:
     start = parse_edges(network) if "->" in network else jbn.read(network)
     is_graph = isinstance(start, jbn.DAG)
-    if function := _IN_PYTHON.get(type(start)):
-        raise ArgumentError(f"Fit the {kind_of(start)} of {network} in Python, with {function}.")
+    if not isinstance(start, jbn.DAG | jbn.Network | jbn.Posterior):
+        if function := _IN_PYTHON.get(type(start)):
+            raise ArgumentError(f"Fit the {kind_of(start)} of {network} in Python, with {function}.")
+        raise not_taken(start, Path(network))
     if not is_graph and (states or continuous or discrete):
         raise ArgumentError(f"{network} has its states. Leave out --states, --continuous and --discrete.")
     if isinstance(start, jbn.Posterior) and (em or prior is not None or (to.path and not is_json(to))):
         raise ArgumentError(
             f"{network} is a parameter posterior. It is updated with no --em or prior, to a .json file."
         )
-    known = _declared(start, states, continuous) if isinstance(start, jbn.DAG) else domain_of(start)
-    table = TableFile(cases, known, dialect)
+    domain = _declared(start, states, continuous) if isinstance(start, jbn.DAG) else domain_of(start)
+    table = TableFile(cases, domain, dialect)
     check_destination(to, [cases] if is_graph else [cases, Path(network)])
-    hidden = [name for name in known.names if name not in table.columns]
+    hidden = [name for name in domain.names if name not in table.columns]
     if hidden and not em:
         raise EvidenceError(f"{table.file} has no column for {listing(hidden)}. For hidden variables, pass --em.")
-    source = _cases(table, known, weights, variable_names(known, discrete))
-    known, stream, facts = source.domain, partial(_stream, source, complete=not em), dict[str, Any]()
-    declared = {name: known.states_of(name) or None for name in known.names} if is_graph else None
+    source = _cases(table, domain, weights, variable_names(domain, discrete))
+    domain, stream = source.domain, partial(_stream, source, complete=not em)
+    facts: dict[str, Any] = {}
+    declared = {name: domain.states_of(name) or None for name in domain.names} if is_graph else None
     fitted: jbn.Network | jbn.Posterior
     if isinstance(start, jbn.Posterior):
         fitted = start.update(stream, weights=_WEIGHTS)
     elif em:
-        found = jbn.fit_em(
+        restarts = em.restarts if em.restarts is not None else RESTARTS if hidden else 0
+        run = jbn.fit_em(
             start,
             list(stream()) if table.num_rows * len(table.columns) <= _KEPT_CELLS else stream,
             prior=prior,
             max_steps=em.max_steps,
             key=jax.random.key(em.seed),
-            restarts=RESTARTS * bool(hidden) if em.restarts is None else em.restarts,
-            fixed=variable_names(known, em.fixed),
+            restarts=restarts,
+            fixed=variable_names(domain, em.fixed),
             weights=_WEIGHTS,
             states=declared,
             memory_budget=em.memory_budget,
         )
-        note(f"{found}." if found.converged else f"warning: {found}. Raise --max-steps.")
-        fitted, facts = (
-            found.network,
-            {"converged": bool(found.converged), "history": np.asarray(found.history).tolist()},
-        )
+        note(f"{run}." if run.converged else f"warning: {run}. Raise --max-steps.")
+        fitted = run.network
+        facts = {"converged": bool(run.converged), "history": np.asarray(run.history).tolist()}
     else:
         fitted = jbn.fit(start, stream, prior=prior, weights=_WEIGHTS, states=declared)
     write_model(fitted, to, **facts)
@@ -123,36 +125,34 @@ def _declared(dag: jbn.DAG, assignments: Sequence[str], continuous: Sequence[str
     return mixed_domain({name: given.get(name, ()) for name in dag.variables})
 
 
-def _cases(table: TableFile, known: Domain, weights: str | None, discrete: Sequence[str]) -> CaseFile:
-    """Settle what each variable is. The first batch shows which hold measurements."""
-    if not table.num_rows:
-        raise EvidenceError(f"{table.file} has no rows below its header, so there is nothing to learn from.")
-    refuse_both(known.continuous, discrete)
+def _cases(table: TableFile, domain: Domain, weights: str | None, discrete: Sequence[str]) -> CaseFile:
+    """Decide which variables are continuous, from the first batch of rows, and find the states of the others."""
+    check_for_learning(table, domain.continuous, discrete)
     measured: list[str] = []
-    if unknown := [v for v in known.variables if not known.states_of(v) and v in table.columns and v not in discrete]:
+    if unknown := [v for v in domain.variables if not domain.states_of(v) and v in table.columns and v not in discrete]:
         first = list(itertools.islice(batches_of(table), 1))
         if measured := [name for name in unknown if holds_measurements(table, first, table.columns[name])]:
             note(f"These columns hold measurements, and are continuous: {listing(measured)}.")
-            continuous = {*measured, *known.continuous}
-            known = mixed_domain({v: None if v in continuous else known.states_of(v) for v in known.names})
-    source = CaseFile(table, known, None if weights is None else table.column_named(weights))
+            continuous = {*measured, *domain.continuous}
+            domain = mixed_domain({v: None if v in continuous else domain.states_of(v) for v in domain.names})
+    source = CaseFile(table, domain, None if weights is None else table.column_named(weights))
     advice = "Pass it to --continuous if it is a measurement, or else to --discrete."
     source.find_states(batches_of(table), advice, discrete)
-    if stateless := [name for name, size in zip(known.variables, source.domain.sizes, strict=True) if not size]:
+    if stateless := [name for name, size in zip(domain.variables, source.domain.sizes, strict=True) if not size]:
         raise EvidenceError(f"{table.file} has no label for {listing(stateless)}. A hidden variable needs --states.")
-    warn_of_guesses(source, batches_of(table), measured)
+    source.warn_of_guesses(batches_of(table), measured)
     return source
 
 
 def _stream(source: CaseFile, *, complete: bool) -> Iterator[dict[str, Any]]:
-    known = source.domain
+    domain = source.domain
     for number, rows in enumerate(batches_of(source.table)):
         codes, values, weights = source.codes(rows), source.values(rows), source.weights(rows)
         if complete:
             source.require_complete(rows, codes, values, weights)
-        if not number:  # a weightless row in the header's place makes the fit number the rows as this command does
+        if not number:  # a first row of weight 0 makes the fit's messages count rows from 1, as the command's do
             codes, values = np.insert(codes, 0, MISSING, 0), np.insert(values, 0, np.nan, 0)
             weights = np.insert(weights, 0, 0)
-        cells = [*(Labels(list(states), codes[:, v]) for v, states in enumerate(known.states)), *values.T]
-        columns = zip(known.by_position, cells, strict=True)
+        cells = [*(Labels(list(states), codes[:, v]) for v, states in enumerate(domain.states)), *values.T]
+        columns = zip(domain.by_position, cells, strict=True)
         yield {**{name: column for name, column in columns if name in source.table.columns}, _WEIGHTS: weights}

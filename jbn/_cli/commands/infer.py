@@ -44,15 +44,15 @@ def write_posteriors(
     headers = [*(table.header[i].strip() for i in keep_columns), *results, "log_evidence"]
     size = max(1, BATCH_CELLS // max(len(headers), len(net.variables), len(table.header)))
     if table.num_rows >= size - TOP_ROWS and not (to.path and is_replaced(to.path)):
-        source.check_cells(size)  # what has gone down a pipe cannot be taken back
+        source.check_cells(size)  # rows that went to a pipe cannot be taken back when a later cell is refused
     written = impossible = empty = 0
     with result_file(to, headers, inputs=(network, cases)) as append, progress_bar(shows_progress(to)) as bar:
         task = bar.add_task("Cases", total=table.num_rows)
         for codes, values, kept in _paced(source, size, keep_columns, typed=table_format(to) == ".parquet"):
             data = from_codes(domain, codes, values, list(table.columns))
-            found = jbn.marginals(net, data, targets=targets, check_evidence=check_evidence, memory_budget=budget)
-            posteriors = values_of(found)
-            append([*kept, *map(pa.array, posteriors.T), pa.array(np.asarray(found.log_evidence))])
+            marginals = jbn.marginals(net, data, targets=targets, check_evidence=check_evidence, memory_budget=budget)
+            posteriors = values_of(marginals)
+            append([*kept, *map(pa.array, posteriors.T), pa.array(np.asarray(marginals.log_evidence))])
             written += len(codes)
             impossible += int(np.isnan(posteriors[:, 0]).sum())
             empty += int(((codes == MISSING).all(1) & np.isnan(values).all(1)).sum())
@@ -69,7 +69,7 @@ def _paced(source: CaseFile, size: int, keep: list[int], *, typed: bool) -> Iter
     """Yield codes, values and kept columns in pieces of a few seconds at most, so that the bar moves on any network."""
     pace = Pace(BATCH_CELLS, first=256)
     for rows in source.table.batches(size, stored=keep if typed else ()):
-        # With nothing to tell them by, blank rows must stay, or the results would not line up with the cases.
+        # With no kept column to identify the cases, blank rows must stay, so that the results line up with the input.
         stay = ~rows.blank | (not keep)
         codes, values = source.codes(rows)[stay], source.values(rows)[stay]
         kept = [column.filter(stay) for column in rows.stored or map(rows.cells.column, keep)]

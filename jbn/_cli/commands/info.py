@@ -6,22 +6,28 @@ from typing import Any
 
 import jbn
 from jbn._budget import bytes_text
-from jbn._cli.model_file import kind_of
+from jbn._cli.model_file import kind_of, not_taken
 from jbn._cli.terminal import show, show_json, show_table
 
+_Described = jbn.Network | jbn.MarkovNetwork | jbn.dynamic.DynamicNetwork | jbn.decision.InfluenceDiagram
+
 _SHOWN = 8
-"""A longer list of states or parents is cut short for the eye, and is whole in JSON."""
+"""A longer list of states or parents is abbreviated, except in JSON."""
 
 
 def describe(network: Path, as_json: bool) -> None:
     model = jbn.read(network)
-    kind, model = kind_of(model), model.mean() if isinstance(model, jbn.Posterior) else model
+    kind = kind_of(model)
+    if isinstance(model, jbn.Posterior):
+        model = model.mean()
+    if not isinstance(model, _Described):
+        raise not_taken(model, network)
     variables, facts = _variables(model), _facts(model)
     if as_json:
         show_json({"kind": kind, **facts, "variables": variables})
         return
     counts = {"variable": len(variables)} | {x: facts.get(f"num_{x}s") for x in ("edge", "factor", "parameter")}
-    listed = (f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count is not None)
+    listed = (f"{count:,} {noun}{'' if count == 1 else 's'}" for noun, count in counts.items() if count is not None)
     show(f"{kind[0].upper()}{kind[1:]}: {', '.join(listed)}")
     if "width" in facts:
         show(f"Exact inference with no evidence: width {facts['width']}, {bytes_text(facts['peak_bytes'])}")
@@ -29,7 +35,7 @@ def describe(network: Path, as_json: bool) -> None:
     show_table(list(variables[0]), [[_text(cell) for cell in variable.values()] for variable in variables])
 
 
-def _facts(model: Any) -> dict[str, Any]:
+def _facts(model: _Described) -> dict[str, int]:
     if isinstance(model, jbn.decision.InfluenceDiagram):
         return {"num_edges": len(model.dag.edges)}
     if isinstance(model, jbn.MarkovNetwork):
@@ -43,16 +49,16 @@ def _facts(model: Any) -> dict[str, Any]:
     return facts | {"width": plan.width, "peak_bytes": int(plan.peak_bytes)}
 
 
-def _variables(model: Any) -> list[dict[str, Any]]:
+def _variables(model: _Described) -> list[dict[str, Any]]:
     if isinstance(model, jbn.MarkovNetwork):
         return [
             {"name": v, "states": model.states(v), "neighbors": tuple(sorted(model.graph.markov_blanket(v)))}
             for v in model.variables
         ]
-    net, graph, roles = model, model, {}
+    roles: dict[str, str] = {}
     if isinstance(model, jbn.decision.InfluenceDiagram):
-        net, graph = model.network, model.dag
         roles = dict.fromkeys(model.decisions, "Decision") | dict.fromkeys(model.utilities, "Utility")
+    net, graph = (model.network, model.dag) if isinstance(model, jbn.decision.InfluenceDiagram) else (model, model)
     return [
         {
             "name": v,

@@ -1,7 +1,7 @@
 """`jbn learn`: a graph and its parameters from a file of cases."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +16,10 @@ from jbn._cli.terminal import note
 from jbn._cli.typed_text import parse_edges, variable_names
 from jbn._cli.whole_table import Roles, read_whole
 from jbn._errors import ArgumentError, listing
+from jbn._learning.priors import Prior
 from jbn._model.variables import Domain
 
-_METHODS: dict[options.Search, Any] = {
+_METHODS: dict[options.Search, Callable[..., Any]] = {
     "order": structure.order_search,
     "hill-climb": structure.hill_climb,
     "exact": structure.exact_search,
@@ -44,7 +45,7 @@ def write_learned(
     search: Search,
     *,
     bins: int | None,
-    prior: Any,
+    prior: Prior | None,
     em: bool,
     seed: int,
 ) -> None:
@@ -52,31 +53,32 @@ def write_learned(
     check_destination(to, [cases])
     if bins is None:
         bins = 0 if is_json(to) else _BINS
-    data, weights, flags = read_whole(table, roles, bins, complete=not em)
-    known = data.domain
+    data, weights, interventions = read_whole(table, roles, bins, complete=not em)
+    domain = data.domain
     chosen: dict[str, Any] = {
         **search.settings,
-        "required": _edges(known, search.required),
-        "forbidden": _edges(known, search.forbidden),
-        "tiers": [variable_names(known, text.split(",")) for text in search.tiers],
+        "required": _edges(domain, search.required),
+        "forbidden": _edges(domain, search.forbidden),
+        "tiers": [variable_names(domain, text.split(",")) for text in search.tiers],
         "weights": weights,
-        "interventions": flags,
+        "interventions": interventions,
     }
     if em:
         net = structure.structural_em(jax.random.key(seed), data, method=method, prior=prior, **chosen).network
     else:
-        net = structure.fit(_directed(method(data, **chosen)), data, prior=prior, weights=weights, interventions=flags)
-    lone = [v for v in net.variables if not net.parents(v) and not net.dag.children(v)]
-    alone = f" No edge has {listing(lone)}." * bool(lone)
+        dag = _directed(method(data, **chosen))
+        net = structure.fit(dag, data, prior=prior, weights=weights, interventions=interventions)
+    isolated = [v for v in net.variables if not net.parents(v) and not net.dag.children(v)]
+    alone = f" No edge has {listing(isolated)}." if isolated else ""
     note(f"Learned {len(net.dag.edges):,} edges among {len(net.variables):,} variables.{alone}")
     write_model(net, to, edges=net.dag.edges)
 
 
-def _edges(known: Domain, texts: Sequence[str]) -> list[tuple[str, str]]:
+def _edges(domain: Domain, texts: Sequence[str]) -> list[tuple[str, str]]:
     if bare := [text for text in texts if "->" not in text]:
         raise ArgumentError(f"An edge is written 'A->B', in quotes, and not {bare[0]!r}.")
     edges = itertools.chain.from_iterable(parse_edges(text).edges for text in texts)
-    return [(a, b) for a, b in (variable_names(known, edge) for edge in edges)]
+    return [(a, b) for a, b in (variable_names(domain, edge) for edge in edges)]
 
 
 def _directed(graph: jbn.DAG | jbn.PDAG) -> jbn.DAG:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jbn
 from jbn import plot
@@ -16,15 +17,16 @@ from jbn._model import domain_of
 def write_picture(
     network: Path, bars: bool, given: Sequence[str], targets: Sequence[str], reference: Path | None, to: Destination
 ) -> None:
-    model = read_model(network)
+    model: Any = read_model(network)  # the plots refuse the kinds that they cannot draw
     if reference:
-        picture = plot.comparison(model, read_model(reference))
+        other: Any = read_model(reference)
+        picture = plot.comparison(model, other)
     elif bars:
         if isinstance(model, jbn.decision.InfluenceDiagram):
             model = jbn.decision.solve(model, parse_given(domain_of(model.network), given)).network
         net = require_static(model, network, "filter")
-        evidence, names = parse_given(domain_of(net), given), variable_names(domain_of(net), targets)
-        picture = plot.posteriors(net, evidence, targets=names or None)
+        domain = domain_of(net)
+        picture = plot.posteriors(net, parse_given(domain, given), targets=variable_names(domain, targets) or None)
     else:
         picture = plot.graph(model)
     protect_inputs(to.path, [network, reference or network])

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 import jbn
 from jbn._cli.model_file import read_model, require_static
@@ -36,17 +37,17 @@ class Table(NamedTuple):
 def answer(network: Path, targets: Sequence[str], given: Sequence[str], how: Inference, to: Destination) -> None:
     model, decisions = read_model(network), dict[str, Any]()
     if isinstance(model, jbn.decision.InfluenceDiagram):
-        known = parse_given(domain_of(model.network), given)
-        best = jbn.decision.solve(model, known, memory_budget=how.memory_budget)
-        policies = [_policy(one, best.network, known, how.memory_budget)._asdict() for one in best.policies.values()]
+        evidence = parse_given(domain_of(model.network), given)
+        best = jbn.decision.solve(model, evidence, memory_budget=how.memory_budget)
+        policies = [_policy(one, best.network, evidence, how.memory_budget)._asdict() for one in best.policies.values()]
         model, decisions = best.network, {"expected_utility": _plain(best.expected_utility), "policies": policies}
     net = require_static(model, network, "filter")
     names = variable_names(domain_of(net), targets)
     # Discrete and continuous targets have no joint table, so each gets its own posterior.
     discrete = [bool(net.states(v)) for v in names]
     is_joint = len(names) > 1 and len(set(discrete)) == 1
-    found, facts = _posterior(net, names, parse_given(domain_of(net), given), is_joint, how)
-    table, facts = _table(found, by_state=discrete == [True]), facts | decisions
+    posterior, facts = _posterior(net, names, parse_given(domain_of(net), given), is_joint, how)
+    table, facts = _table(posterior, by_state=discrete == [True]), facts | decisions
     if to.path:
         with result_file(to, table.columns, inputs=[network]) as append:
             append([pa.array(column) for column in zip(*table.rows, strict=True)])
@@ -61,7 +62,7 @@ def answer(network: Path, targets: Sequence[str], given: Sequence[str], how: Inf
 
 def _posterior(
     net: Model, names: list[str], evidence: dict[str, object], is_joint: bool, how: Inference
-) -> tuple[Any, dict[str, Any]]:
+) -> tuple[jbn.Marginals | jbn.Factor | jbn.JointMixture, dict[str, Any]]:
     method, budget = how.method, how.memory_budget
     if method == "elimination" or method == "enumeration":
         exact: dict[str, Any] = {"method": method, "check_evidence": how.check_evidence, "memory_budget": budget}
@@ -77,41 +78,43 @@ def _posterior(
     # On a hybrid network, `estimate` has only likelihood weighting.
     if is_joint or (domain_of(net).continuous and method != "likelihood_weighting"):
         run = getattr(jbn, method)(*arguments, memory_budget=budget)
-        found = run.query(names) if is_joint else run.marginals(targets=names or None)
+        posterior = run.query(names) if is_joint else run.marginals(targets=names or None)
     else:
-        found = run = jbn.estimate(*arguments, method=method, targets=names or None, memory_budget=budget)
-    return found, {"ess": round(float(run.ess)), "ok": bool(run.ok)}
+        posterior = run = jbn.estimate(*arguments, method=method, targets=names or None, memory_budget=budget)
+    return posterior, {"ess": round(float(run.ess)), "ok": bool(run.ok)}
 
 
-def _table(found: Any, *, by_state: bool) -> Table:
+def _table(posterior: jbn.Marginals | jbn.Factor | jbn.JointMixture, *, by_state: bool) -> Table:
     labels: Sequence[tuple[str, ...]]
-    if isinstance(found, jbn.Marginals):
-        header, labels = ["variable", "state"], quantities(domain_of(found), found.variables)
+    columns: list[tuple[str, ArrayLike]]
+    if isinstance(posterior, jbn.Marginals):
+        header, labels = ["variable", "state"], quantities(domain_of(posterior), posterior.variables)
         if by_state:
-            header, labels = list(found.variables), [label[1:] for label in labels]
-        columns = [("value" if domain_of(found).continuous else "probability", values_of(found))]
-        columns += [("standard_error", errors_of(found))] if isinstance(found, jbn.Estimate) else []
-    elif isinstance(found, jbn.Factor):
-        header, labels = list(found.variables), list(itertools.product(*map(found.states, found.variables)))
-        columns = [("probability", by_case(found))]
-        if isinstance(found, jbn.JointEstimate):
-            columns.append(("standard_error", by_case(found.standard_errors)))
+            header, labels = list(posterior.variables), [label[1:] for label in labels]
+        columns = [("value" if domain_of(posterior).continuous else "probability", values_of(posterior))]
+        if isinstance(posterior, jbn.Estimate):
+            columns.append(("standard_error", errors_of(posterior)))
+    elif isinstance(posterior, jbn.Factor):
+        header, labels = list(posterior.variables), list(itertools.product(*map(posterior.states, posterior.variables)))
+        columns = [("probability", by_case(posterior))]
+        if isinstance(posterior, jbn.JointEstimate):
+            columns.append(("standard_error", by_case(posterior.standard_errors)))
     else:
-        header, labels, covariance = ["variable"], [(v,) for v in found.variables], np.asarray(found.covariance)
-        columns = [("mean", found.mean), ("sd", np.sqrt(covariance.diagonal()))]
-        columns += [(f"cov({v})", row) for v, row in zip(found.variables, covariance, strict=True)]
+        header, labels, covariance = ["variable"], [(v,) for v in posterior.variables], np.asarray(posterior.covariance)
+        columns = [("mean", posterior.mean), ("sd", np.sqrt(covariance.diagonal()))]
+        columns += [(f"cov({v})", row) for v, row in zip(posterior.variables, covariance, strict=True)]
     numbers = zip(*(_plain(np.ravel(values)) for _, values in columns), strict=True)
     rows = [(*label, *row) for label, row in zip(labels, numbers, strict=True)]
     return Table([*header, *(name for name, _ in columns)], rows)
 
 
-def _plain(numbers: Any) -> Any:
-    """Going through text gives the digits that the dtype holds, where float() would add noise to them."""
+def _plain(numbers: ArrayLike) -> Any:
+    """Python floats with only the digits that the dtype holds. `float` would add spurious digits to a float32."""
     return np.asarray(numbers).astype(str).astype(float).tolist()
 
 
 def _policy(policy: jbn.decision.Policy, net: jbn.Network, evidence: dict[str, object], budget: float) -> Table:
-    """Only the situations that can arise: in the others, the policy's choice means nothing."""
+    """A policy's choice for each configuration of its parents that has positive probability. Others are arbitrary."""
     names = [*policy.parents, policy.decision]
     arises = np.asarray(jbn.query(net, names, evidence, memory_budget=budget)).ravel() > 0
     return Table(names, list(itertools.compress(itertools.product(*map(net.states, names)), arises)))

@@ -22,26 +22,27 @@ def write_samples(
     network: Path, count: int, given: Sequence[str], method: Sampler | None, seed: int, to: Destination, budget: float
 ) -> None:
     net = require_static(read_model(network), network, "sample")
-    evidence, is_hybrid = parse_given(domain_of(net), given), bool(domain_of(net).continuous)
+    domain = domain_of(net)
+    evidence, is_hybrid = parse_given(domain, given), bool(domain.continuous)
     # With no evidence, likelihood weighting is forward sampling, and its weights say nothing.
     weighted = method in ("likelihood_weighting", "importance_sampling") if method else is_hybrid and bool(evidence)
     if weighted and not method:
         note("A network with continuous variables has no exact draws given evidence. Weigh the rows by log_weight.")
     method = method or ("likelihood_weighting" if is_hybrid else "posterior_sampling")
-    # Chains are judged as a whole, so Gibbs sampling is not cut into batches.
+    # The convergence checks need whole chains, so Gibbs sampling is not cut into batches.
     size = count if method == "gibbs" else min(count, max(BATCH_CELLS // len(net.variables), 1))
-    headers = [*net.variables, *["log_weight"] * weighted]
+    headers = [*net.variables, "log_weight"] if weighted else net.variables
     with result_file(to, headers, inputs=[network]) as append, progress_bar(shows_progress(to)) as bar:
         task = bar.add_task("Samples", total=count)
         for batch, done in enumerate(range(0, count, size)):
             key, kept = jax.random.fold_in(jax.random.key(seed), batch), min(size, count - done)
             samples = getattr(jbn, method)(key, net, evidence, size, memory_budget=budget)
-            known = domain_of(samples.data)
             codes, values = np.asarray(samples.data.codes)[:kept], np.asarray(samples.data.values)[:kept]
             if (codes < 0).any():
                 raise jbn.SamplingError(f"{method} cannot fill the table. Use --method posterior_sampling.")
-            labels = map(pa.DictionaryArray.from_arrays, codes.T, map(list, known.states))
-            columns = dict(zip(known.by_position, [*labels, *map(pa.array, values.T)], strict=True))
-            append([*map(columns.get, net.variables), *[pa.array(np.asarray(samples.log_weights)[:kept])] * weighted])
+            labels = map(pa.DictionaryArray.from_arrays, codes.T, map(list, domain.states))
+            columns = dict(zip(domain.by_position, [*labels, *map(pa.array, values.T)], strict=True))
+            log_weights = [pa.array(np.asarray(samples.log_weights)[:kept])] if weighted else []
+            append([*map(columns.get, net.variables), *log_weights])
             bar.advance(task, kept)
     report(to, num_rows=count)

@@ -65,7 +65,7 @@ class DelimitedSource(TableSource):
         return text.replace(self.delimiter, _STAND_IN)
 
     def _rows(self, text: str) -> Iterator[tuple[int, list[str]]]:
-        """Yield each row of a block, after the number of lines above it."""
+        """Yield each row of a block, with the number of the block's lines that come before it."""
         lines, above = io.StringIO(text, newline=""), 0
         reader = csv.reader(lines, delimiter=self._mark, strict=True)
         for row in reader:
@@ -83,7 +83,7 @@ class DelimitedSource(TableSource):
         names = [str(column) for column in range(width)]
         try:
             table = pyarrow.csv.read_csv(
-                # Arrow takes a byte-order mark off the start, and that must not be a cell's.
+                # Arrow drops a leading byte-order mark, so a cell that starts with one needs another before it.
                 pa.BufferReader(b"\xef\xbb\xbf" + data if text.startswith("\ufeff") else data),
                 pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 4, column_names=names),
                 pyarrow.csv.ParseOptions(
@@ -107,7 +107,7 @@ def _reader(text: str, delimiter: str, *, skip_spaces: bool = False) -> Iterator
 
 
 def _detected(text: str, names: Matcher | None) -> str:
-    """Rank delimiters by the variables that they show in a row, then by rows of equal length, then by that length."""
+    """Prefer the delimiter with the most variables in a row, then the most rows of one length, then the longest."""
 
     def merit(delimiter: str) -> tuple[int, int, int]:
         rows = list(itertools.islice(filter(None, _reader(text, delimiter, skip_spaces=True)), 4 * TOP_ROWS))

@@ -11,7 +11,7 @@ _GUARD = re.compile(f"^'(?={_FORMULA})")
 
 
 def guarded(column: pa.Array) -> pa.Array:
-    """Signed numbers are left alone."""
+    """Put an apostrophe before each text that starts like a formula. Signed numbers are left alone."""
     if pa.types.is_dictionary(column.type):
         return guarded(column.dictionary).take(column.indices)
     if not pa.types.is_string(column.type):

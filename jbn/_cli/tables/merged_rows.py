@@ -26,14 +26,14 @@ def merged_rows(cells: pa.RecordBatch, width: int, delimiter: str) -> Iterator[M
             continue
         is_padded = any(pc.mean(pc.starts_with(one.fill_null(""), " ")).as_py() > 0.5 for one in columns[1:])
         for row in pc.indices_nonzero(pc.match_substring_regex(texts, r"[\r\n]")).to_pylist():
-            own = [one[row].as_py() for one in columns]
-            lines = [line.split(delimiter) for line in own[column].replace("\r", "\n").split("\n")]
+            row_cells = [one[row].as_py() for one in columns]
+            lines = [line.split(delimiter) for line in row_cells[column].replace("\r", "\n").split("\n")]
             if any('"' in field and field.strip('"') for line in lines for field in line):
-                continue  # whatever doubled that quote also wrote those around the cell
-            lines[0] = own[:column] + lines[0]
-            lines[-1] += [cell for cell in own[column + 1 :] if cell is not None]
+                continue  # a writer that escaped this quote also meant the quotes around the cell
+            lines[0] = row_cells[:column] + lines[0]
+            lines[-1] += [cell for cell in row_cells[column + 1 :] if cell is not None]
             lines = [line for line in lines if line != [""]]
             whole = sum(len(line) >= width and not any(line[width:]) for line in lines)
             if whole > max(len(lines) / 2, 1):
-                is_spaced = own[column].count(f"{delimiter} ") == own[column].count(delimiter) > 0
+                is_spaced = row_cells[column].count(f"{delimiter} ") == row_cells[column].count(delimiter) > 0
                 yield Merger(row, len(lines), is_spaced and not is_padded)

@@ -11,15 +11,15 @@ from jbn._cli.tables.table_file import Rows, TableFile, flags_of
 from jbn._errors import EvidenceError
 
 _FIRST_ROWS = 10_000
-"""These show which decimal mark a column has."""
+"""A column's decimal mark is detected from this many rows."""
 _NO_NUMBER = "Write a plain number or, if it marks an unobserved cell, pass it to --missing."
 _OTHER = {".": ",", ",": "."}
 _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
-"""Between thousands, these cannot be mistaken."""
+"""The thousands separators that cannot be mistaken for a decimal mark."""
 
 
 class NumberCells:
-    """Some columns of a table. One whose own cells do not show its decimal mark has that of the others."""
+    """Reads the numeric columns of a table. If a column's cells do not show its decimal mark, the others decide it."""
 
     def __init__(self, table: TableFile, columns: Iterable[int]) -> None:
         self._table = table
@@ -35,7 +35,7 @@ class NumberCells:
         }
 
     def read(self, rows: Rows, column: int, *, or_labels: bool = False) -> Host:
-        """float64, with NaN for an unobserved cell, and with `or_labels` for one that is no number."""
+        """float64, with NaN where unobserved. A cell that is no number is refused, or NaN with `or_labels`."""
         texts, mark = _texts(rows, column), self._marks[column]
         present = ~flags_of(pc.is_in(texts, pa.array(self._table.marks, pa.string())))
         fits, other = _fits(texts, mark) & present, _OTHER[mark]
@@ -46,9 +46,8 @@ class NumberCells:
             elif self._table.dialect.decimal:
                 self._refuse(rows, column, foreign & ~fits, f"That does not fit --decimal '{mark}'.")
             else:
-                self._refuse(
-                    rows, column, foreign & ~fits, "Write every number with one mark, and pass it to --decimal."
-                )
+                advice = "Write every number with one mark, and pass it to --decimal."
+                self._refuse(rows, column, foreign & ~fits, advice)
                 advice = f"Pass --decimal '{mark}' if it does, or --decimal '{other}' if not."
                 self._refuse(rows, column, foreign, f"That '{other}' may separate thousands. {advice}")
         if not or_labels:

@@ -85,7 +85,7 @@ def _as_text(column: pa.Array) -> pa.Array:
 
 
 def _float_text(column: pa.Array) -> pa.Array:
-    """As Python prints them, and null for NaN. Arrow leaves off `.0`, and changes to exponents at other sizes."""
+    """Floats as Python prints them, with null for NaN. Arrow omits `.0`, and switches to exponents at other sizes."""
     texts, size = pc.if_else(pc.is_nan(column), None, column.cast(pa.string())), pc.abs(column)
     whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(size, 1e9))
     texts = pc.if_else(whole, pc.binary_join_element_wise(texts, ".0", ""), texts)

@@ -15,7 +15,7 @@ from jbn._cli.tables.delimited_source import DelimitedSource
 from jbn._cli.tables.input_file import InputFile
 from jbn._cli.tables.merged_rows import Merger, merged_rows
 from jbn._cli.tables.parquet_source import ParquetSource
-from jbn._cli.tables.table_header import extent, find_header, header_cell, own_header, unwrapped
+from jbn._cli.tables.table_header import extent, find_header, guess_header, header_cell, unwrapped
 from jbn._cli.tables.table_source import TOP_ROWS, TableSource
 from jbn._errors import ArgumentError, Error, FitWarning, FormatError, listing, warn
 from jbn._model.data import match_headers
@@ -29,18 +29,19 @@ _PARQUET, _WORKBOOKS = (".parquet", ".parq", ".pq"), (".xlsx", ".xlsm")
 class Rows(NamedTuple):
     cells: pa.RecordBatch
     blank: Host
+    """`[rows]`: whether every cell is empty."""
     done: int
     """How many rows lie between the header and these."""
     file: InputFile
     stored: list[pa.Array]
-    """Some columns of a Parquet file, in their own types."""
+    """The requested columns of a Parquet file, in their own types."""
 
     def first(self, flags: Host) -> str:
-        """Say where the first flagged row is."""
+        """Describe the place of the first flagged row, for a message."""
         return f"row {self.done + int(flags.argmax()) + 1:,} below the header of {self.file}"
 
     def distinct(self, column: int, without: Host | None = None) -> tuple[list[str], Host]:
-        """The texts of a column, and each row's place among them. The rows flagged in `without` count as empty."""
+        """A column's distinct texts, and each row's index among them. The rows flagged in `without` count as empty."""
         texts = self.cells.column(column).fill_null("")
         encoded = (texts if without is None else pc.if_else(without, "", texts)).dictionary_encode()
         return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
@@ -64,18 +65,18 @@ class TableFile:
             matched = match_headers(domain, zip(self.header, itertools.count()), strict=False)
             self.columns: dict[str, int] = {domain.by_position[v]: column for v, column in matched.items()}
             """The column of each variable that has one."""
-            self.num_rows = self._survey()
+            self.num_rows = self._check_and_count()
         except Error:
             self.file.verify()
             raise
 
     def column_named(self, name: str) -> int:
-        found = Matcher(tuple(self.header)).matches(name)
-        found = found or Matcher(tuple(map(unwrapped, self.header))).matches(unwrapped(name))
-        if len(found) != 1 or self.header.count(self.header[found[0]]) > 1:
-            problem = "more than one column" if found else "no column"
+        matches = Matcher(tuple(self.header)).matches(name)
+        matches = matches or Matcher(tuple(map(unwrapped, self.header))).matches(unwrapped(name))
+        if len(matches) != 1 or self.header.count(self.header[matches[0]]) > 1:
+            problem = "more than one column" if matches else "no column"
             raise FormatError(f"{self.file} has {problem} {name!r}. Its columns are {listing(self.header)}.")
-        return found[0]
+        return matches[0]
 
     def batches(self, size: int, stored: Sequence[int] = ()) -> Iterator[Rows]:
         """Yield the rows below the header in order, at most `size` at a time."""
@@ -88,7 +89,7 @@ class TableFile:
             raise FormatError(f"{self.file} changed while it was being read.")
 
     def _header(self, domain: Domain | None) -> tuple[list[str], int, Domain]:
-        """The header, the number of rows down to it, and the variables."""
+        """The header's cells, the number of rows up to and including it, and the variables."""
         top = [[header_cell(cell, domain.headers if domain else None) for cell in row] for row in self._source.top]
         if not any(map(extent, top)):
             if len(top) < TOP_ROWS:
@@ -98,13 +99,13 @@ class TableFile:
                 "blank rows above it."
             )
         if domain is None:
-            place, domain = own_header(self._source, top)
+            place, domain = guess_header(self._source, top)
         else:
             place = find_header(self._source, top, domain)
         return top[place], 0 if isinstance(self._source, ParquetSource) else place + 1, domain
 
     def _rows(self, cells: pa.RecordBatch, done: int, stored: list[pa.Array]) -> Rows:
-        """`done` is negative where the cells start above the first case."""
+        """`done` counts the rows between the header and `cells`, and is negative if they include the header."""
         cells = cells.slice(max(-done, 0))
         rows = Rows(cells, _blank(cells.columns, len(cells)), max(done, 0), self.file, stored)
         # Totals can only be the last row of a batch that is not blank.
@@ -115,7 +116,7 @@ class TableFile:
                 warn(f"The {rows.first(totals)} looks like a row of totals, but counts as a case.", FitWarning)
         return rows
 
-    def _survey(self) -> int:
+    def _check_and_count(self) -> int:
         """Check the shape of every row, and count those below the header."""
         size = max(_SURVEY_CELLS // len(self.header), 1)
         if isinstance(self._source, ParquetSource):

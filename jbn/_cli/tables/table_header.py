@@ -14,13 +14,13 @@ from jbn._model.variables import Domain, Matcher, as_number, mixed_domain
 _LINE_BREAK = re.compile(r"\s*[\r\n]\s*")
 _DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}\b")
 _TITLE_ROWS = 5
-"""How many rows below the header are checked for being the true one."""
+"""How many rows below the chosen header are checked, in case one of them looks more like a header."""
 
 
 def respelled(text: str, names: Matcher | None = None) -> str:
-    """Undo what saving did to a name: an apostrophe against formulas, and accents that are characters of their own.
+    """Undo what a spreadsheet or jbn did to a name: remove a guarding apostrophe, and compose accents (NFC).
 
-    Where the names are known, a text that is one of them stays as it is.
+    If the `names` are known, a text that already matches one stays as it is.
     """
     if names is None:
         return unicodedata.normalize("NFC", unguarded(text))
@@ -32,7 +32,7 @@ def unwrapped(text: str, joint: str = " ") -> str:
 
 
 def header_cell(text: str, names: Matcher | None) -> str:
-    """A cell of a header may also be wrapped over several lines."""
+    """As `respelled`, for a cell of a header, which may also be wrapped over several lines."""
     if names is None:
         return respelled(unwrapped(text))
     spellings = (respelled(spelling, names) for spelling in (text, unwrapped(text), unwrapped(text, "")))
@@ -44,8 +44,8 @@ def extent(row: list[str]) -> int:
     return max((i + 1 for i, cell in enumerate(row) if cell.strip()), default=0)
 
 
-def own_header(source: TableSource, top: list[list[str]]) -> tuple[int, Domain]:
-    """The first row that is more than half filled and is no title, and the variables that it names."""
+def guess_header(source: TableSource, top: list[list[str]]) -> tuple[int, Domain]:
+    """With no known variables, find the first row that is over half filled and is no title, and the names in it."""
     filled = list(map(_filled, top))
     # One overlong row must not turn the rows above it into titles.
     usual = statistics.median_low([len(row) for row in top if len(row) > 1] or [1])
@@ -75,7 +75,7 @@ def own_header(source: TableSource, top: list[list[str]]) -> tuple[int, Domain]:
 
 
 def find_header(source: TableSource, top: list[list[str]], domain: Domain) -> int:
-    """The first row that names a variable, unless it is a title: a better header follows, with no case between."""
+    """Find the first row that names a variable. It is a title instead if a better header follows before any case."""
     counts = [sum(bool(domain.headers.matches(cell)) for cell in row) for row in top]
     if not any(counts):
         advice = " If its columns are split wrongly, pass --delimiter; if its letters are wrong, --encoding."
@@ -109,14 +109,14 @@ def _is_caption(row: list[str]) -> bool:
 
 
 def _names_groups(top: list[list[str]]) -> bool:
-    """Whether the first row has gaps that a header in the second fills."""
+    """Whether the first row only names groups of columns: it has gaps, which a header in the second row fills."""
     return len(top) > 1 and len(_filled(top[1])) > len(_filled(top[0])) and _heads_columns(top[1:], identifiers=0)
 
 
 def _heads_columns(rows: list[list[str]], identifiers: int = 1) -> bool:
-    """Whether the first row has different words, unlike the numbers or repeated labels below them.
+    """Whether the first row looks like a header: distinct words, above columns of numbers or of repeated labels.
 
-    Beside two such columns, so many may hold `identifiers`, which show nothing either way.
+    If at least two columns are like that, up to `identifiers` others may hold unique labels, which prove nothing.
     """
     names = _filled(rows[0])
     if len(rows) < 3 or len(set(names)) < len(names) or any(map(_is_value, names)):
@@ -129,24 +129,25 @@ def _heads_columns(rows: list[list[str]], identifiers: int = 1) -> bool:
 
 
 def _is_value(cell: str) -> bool:
-    return _is_number(cell) or bool(_DATE.match(cell))
+    return is_number(cell) or bool(_DATE.match(cell))
 
 
 def _under_variables(row: list[str], header: list[str], domain: Domain) -> dict[str, str]:
     pairs = zip(map(domain.headers.matches, header), row, strict=False)
-    return {domain.by_position[found[0]]: cell.strip() for found, cell in pairs if found and cell.strip()}
+    return {domain.by_position[matches[0]]: cell.strip() for matches, cell in pairs if matches and cell.strip()}
 
 
 def _fits(row: list[str], header: list[str], domain: Domain) -> bool:
     """Whether the row has, under some variable of the header, one of its states or a number that it can take."""
     cells = [(Matcher(domain.states_of(v)), v, cell) for v, cell in _under_variables(row, header, domain).items()]
     return any(
-        states.matches(cell) or ((states.bins or not domain.states_of(v)) and _is_number(cell))
+        states.matches(cell) or ((states.bins or not domain.states_of(v)) and is_number(cell))
         for states, v, cell in cells
     )
 
 
-def _is_number(cell: str) -> bool:
+def is_number(cell: str) -> bool:
+    """The decimal mark may be a point or a comma."""
     return as_number(cell.replace(",", ".")) is not None
 
 

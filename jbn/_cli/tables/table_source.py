@@ -10,14 +10,14 @@ import pyarrow as pa
 from jbn._cli.tables.input_file import InputFile
 
 TOP_ROWS = 50
-"""How far down the header may be."""
+"""The header must be among this many first rows."""
 
 
 class Batch(NamedTuple):
     cells: pa.RecordBatch
     """Text. An empty cell is '', so a null can only be padding, which shows a row to be short."""
     stored: list[pa.Array]
-    """Some columns of a Parquet file, in their own types."""
+    """The requested columns of a Parquet file, in their own types."""
 
 
 class TableSource(ABC):
@@ -33,7 +33,7 @@ class TableSource(ABC):
 
     @abstractmethod
     def place(self, row: int) -> str:
-        """Say where an editor shows a row, which is counted from 0. This may read the file again."""
+        """Describe where an editor shows a row, counted here from 0, such as "line 7". This may read the file again."""
 
 
 def table_of(rows: Sequence[Sequence[str]]) -> pa.Table:

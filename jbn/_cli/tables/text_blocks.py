@@ -60,7 +60,7 @@ def _decoded(file: InputFile, encoding: str, errors: str) -> Iterator[io.TextIOW
 
 
 def _undecodable_line(file: InputFile, encoding: str) -> int:
-    """The decoder reads ahead, so its error has no place. This is the first line on which two error handlers differ."""
+    """The decoder reads ahead, so its error gives no line. Find the first on which two error handlers disagree."""
     try:
         with _decoded(file, encoding, "replace") as one, _decoded(file, encoding, "backslashreplace") as other:
             return next((line for line, (a, b) in enumerate(zip(one, other, strict=False), 1) if a != b), 1)

@@ -72,9 +72,9 @@ class WorkbookSource(TableSource):
         """The sheet that was asked for, or else the only one that could hold the cases."""
         names: list[str] = [one.title for one in book.worksheets]
         if sheet is not None:
-            if len(found := Matcher(tuple(names)).matches(sheet)) != 1:
+            if len(matches := Matcher(tuple(names)).matches(sheet)) != 1:
                 raise ArgumentError(f"{self.file} has no sheet {sheet!r}. Pass one of {listing(names)} to --sheet.")
-            return names[found[0]]
+            return names[matches[0]]
         filled = [name for name in names if any(cell is not None for row in book[name].values for cell in row)]
         if not filled:
             raise FormatError(f"{self.file} is empty.")

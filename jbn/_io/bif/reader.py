@@ -3,7 +3,6 @@
 import math
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from jbn._errors import listing
 from jbn._io.aliases import NOTE
 from jbn._io.bif.scanner import BifScanner, without_comments
 from jbn._io.draft import Draft
-from jbn._model import Node
+from jbn._model import Network, Node, network
 
 _NOTE = re.compile(rf'\s*{NOTE} = "([^"]*)"\s*')
 _SWALLOWED_ROW = re.compile(r"(?:\)|\btable|\bdefault)\s*+[\d.][\d.eE+\-,\s]*+\Z")
@@ -35,9 +34,9 @@ class _Block:
     parts: dict[str | tuple[str, ...], _Numbers] = field(default_factory=dict)
 
 
-def parse_bif(text: str, source: str) -> Any:
+def parse_bif(text: str, source: str) -> Network:
     """Build the network that BIF text describes. `source` names the file in errors."""
-    return _Parser(BifScanner(text, source)).network()
+    return _Parser(BifScanner(text, source)).model()
 
 
 class _Parser:
@@ -46,7 +45,7 @@ class _Parser:
         self.draft = Draft(scanner.error)
         self.blocks: dict[str, _Block] = {}
 
-    def network(self) -> Any:
+    def model(self) -> Network:
         self.read_file()
         for name, block in self.blocks.items():
             self.draft.define(name, block.parents, block.position)
@@ -56,7 +55,7 @@ class _Parser:
             Node(name, Table(self.table(name, block)), parents=block.parents, states=self.draft.states(name))
             for name, block in self.blocks.items()
         ]
-        return self.draft.build(nodes, row_place=self.row_position)
+        return self.draft.build(nodes, network, self.row_position)
 
     def row_position(self, name: str, row: tuple[str, ...]) -> int | None:
         parts = self.blocks[name].parts

@@ -48,8 +48,8 @@ class BifScanner(Scanner):
 
     def property_text(self) -> str:
         """Take the free text of a property, up to and including its semicolon."""
-        found = _PROPERTY.match(self._text, self.position)
-        if not found:
+        match = _PROPERTY.match(self._text, self.position)
+        if not match:
             raise self.error("this property has no closing ';'.")
-        self.position = found.end()
-        return found[1]
+        self.position = match.end()
+        return match[1]

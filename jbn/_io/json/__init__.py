@@ -1,1 +1,1 @@
-"""`.json` files. `file.py` is the way in, and the other files each hold one part of the format."""
+"""`.json` files. Reading and writing start in `file.py`, and each other module handles one part of the format."""

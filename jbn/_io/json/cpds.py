@@ -1,4 +1,4 @@
-"""Variables and their CPDs in jbn's JSON format, in both directions."""
+"""Writing and reading one variable and its CPD in jbn's JSON format."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -40,11 +40,11 @@ def describe_variable(net: Network, name: str) -> Object:
 
 
 def _describe_cpd(net: Network, name: str) -> Object:
-    def numbers(kind: str, **arrays: Any) -> Object:
+    def numbers(kind: str, **arrays: object) -> Object:
         return {"kind": kind} | {key: np.asarray(array) for key, array in arrays.items()}
 
     cpd: Any = net[name]
-    # A user's subclass of a built-in kind has become that kind by now, so what is left is a kind of their own.
+    # `network` turns a subclass of a built-in CPD into that CPD, so whatever matches no case is custom.
     match cpd:
         case Table():
             return numbers("table", probabilities=cpd.probs)
@@ -56,7 +56,9 @@ def _describe_cpd(net: Network, name: str) -> Object:
             return {"kind": "noisy_max", "order": "descending" if cpd.descending else "ascending", "off": off, **rows}
         case Tree():
             (leaves,), (splits, _, _) = cpd.tree_flatten()
-            tests = [{"parent": parent, "branches": list(map(_describe_branch, found))} for parent, found in splits]
+            tests = [
+                {"parent": parent, "branches": list(map(_describe_branch, branches))} for parent, branches in splits
+            ]
             return {"kind": "tree", "tests": tests, "leaves": np.asarray(leaves)}
         case Deterministic() if isinstance(cpd.function, str):
             return {"kind": "gate", "gate": cpd.function}
@@ -85,13 +87,13 @@ def _describe_branch(branch: tuple[tuple[str, ...], int]) -> Object:
 
 
 def by_name(variables: Value) -> dict[str, Value]:
-    """The objects of a list, each with its name in its path."""
-    found = {}
+    """Index a list of JSON objects by their names, which also replace their positions in the paths of errors."""
+    named = {}
     for item in variables.items():
-        if not (name := item.member("name").text()).strip() or name in found:
-            raise item.fault(f"has the name {name!r}, which is {'taken' if name in found else 'blank'}")
-        found[name] = Value(item.raw, f"{variables.path}[{name!r}]")
-    return found
+        if not (name := item.member("name").text()).strip() or name in named:
+            raise item.fault(f"has the name {name!r}, which is {'taken' if name in named else 'blank'}")
+        named[name] = Value(item.raw, f"{variables.path}[{name!r}]")
+    return named
 
 
 def read_states(variables: Mapping[str, Value]) -> dict[str, dict[str, int]]:
@@ -102,8 +104,8 @@ def read_states(variables: Mapping[str, Value]) -> dict[str, dict[str, int]]:
     }
 
 
-class Place(NamedTuple):
-    """What a CPD is read for."""
+class Context(NamedTuple):
+    """The variable whose CPD is being read, with its parents and their states."""
 
     child: str
     given: tuple[str, ...]
@@ -127,22 +129,22 @@ class Place(NamedTuple):
         return value.axes(self.states[parent] for parent in self.given)
 
     def array(self, value: Value, *tail: int) -> Host:
-        """Numbers with an axis for each discrete parent, and then these."""
+        """Read an array of shape `[*discrete parents, *tail]`."""
         return value.numbers((*self.axes(value), *tail), self.dtype)
 
 
 def read_node(
-    variable: Value, states: States, dtype: np.dtype[Any], read: Callable[[Value, Place], CPD] | None = None
+    variable: Value, states: States, dtype: np.dtype[Any], read: Callable[[Value, Context], CPD] | None = None
 ) -> Node:
-    """A node whose CPD is checked and holds the file's own numbers, which `network` would renormalise."""
+    """Read a node whose CPD is checked and still holds the file's numbers, which `network` will renormalize."""
     fields = variable.fields("name", "parents", "cpd", optional=["states"])
     name, parents = fields["name"].text(), fields["parents"].names(states)
     given, inputs = (tuple(p for p in parents if bool(states[p]) == side) for side in (True, False))
-    cpd = (read or read_cpd)(fields["cpd"], Place(name, given, inputs, states, dtype))
+    cpd = (read or read_cpd)(fields["cpd"], Context(name, given, inputs, states, dtype))
     return Node(name, cpd, parents=parents, states=tuple(states[name]) or None)
 
 
-def read_cpd(value: Value, at: Place) -> CPD:
+def read_cpd(value: Value, at: Context) -> CPD:
     kind = value.member("kind").choice(kinds_for(at))
     if kind in _DISCRETE:
         return bind(_DISCRETE[kind](value, at), at.family)
@@ -150,35 +152,37 @@ def read_cpd(value: Value, at: Place) -> CPD:
     return Regressed(coefficients._replace(kind=Kind.SIGMOID) if kind == "sigmoid" else coefficients)
 
 
-def kinds_for(at: Place) -> list[str]:
+def kinds_for(at: Context) -> list[str]:
     if not at.size:
         return ["linear_gaussian", "uniform"]
-    return [*["probit", "sigmoid"] * (at.size == 2), "softmax"] if at.inputs else list(_DISCRETE)
+    if not at.inputs:
+        return list(_DISCRETE)
+    return ["probit", "sigmoid", "softmax"] if at.size == 2 else ["softmax"]
 
 
-def _regression(kind: str, value: Value, at: Place) -> LinearGaussian | Uniform | Probit | Softmax:
+def _regression(kind: str, value: Value, at: Context) -> LinearGaussian | Uniform | Probit | Softmax:
     if kind == "uniform":
         fields = value.fields("kind", "low", "high")
         return Uniform(at.array(fields["low"]), at.array(fields["high"]))
-    fields = value.fields("kind", "weights", "bias", *["scale"] * (kind == "linear_gaussian"))
-    tail = [at.size] * (kind == "softmax")
+    fields = value.fields("kind", "weights", "bias", *(["scale"] if kind == "linear_gaussian" else []))
+    tail = [at.size] if kind == "softmax" else []
     weights, bias = at.array(fields["weights"], len(at.inputs), *tail), at.array(fields["bias"], *tail)
     if kind == "linear_gaussian":
         return LinearGaussian(weights, bias, at.array(fields["scale"]))
-    # A sigmoid has a probit's shapes. Given to Softmax, they could also mean a softmax.
+    # `Softmax` could mistake a sigmoid's shapes for its own, so a sigmoid is read as a `Probit` and then relabelled.
     return Softmax(weights, bias) if tail else Probit(weights, bias)
 
 
-def _table(value: Value, at: Place) -> CPD:
+def _table(value: Value, at: Context) -> CPD:
     return Table(at.array(value.fields("kind", "probabilities")["probabilities"], at.size))
 
 
-def _noisy_or(value: Value, at: Place) -> CPD:
+def _noisy_or(value: Value, at: Context) -> CPD:
     fields = value.fields("kind", "strengths", "leak")
     return NoisyOr(fields["strengths"].numbers((len(at.given),)), fields["leak"].numbers(()))
 
 
-def _noisy_max(value: Value, at: Place) -> CPD:
+def _noisy_max(value: Value, at: Context) -> CPD:
     fields, causes = value.fields("kind", "order", "off", "effects", "leak"), [at.states[p] for p in at.given]
 
     def by_parent(key: str) -> Iterable[tuple[Value, Mapping[str, int]]]:
@@ -194,13 +198,13 @@ def _noisy_max(value: Value, at: Place) -> CPD:
     )
 
 
-def _tree(value: Value, at: Place) -> CPD:
+def _tree(value: Value, at: Context) -> CPD:
     fields = value.fields("kind", "tests", "leaves")
     leaves = fields["leaves"].numbers((len(fields["leaves"].items()), at.size), at.dtype)
     return read_tree(fields["tests"], at, leaves)
 
 
-def read_tree(tests: Value, at: Place, leaves: Host) -> Tree:
+def read_tree(tests: Value, at: Context, leaves: Host) -> Tree:
     splits: list[tuple[str, list[tuple[tuple[str, ...], int]]]] = []
     parents = dict.fromkeys(at.given)
     for test in tests.items():
@@ -221,18 +225,18 @@ def read_tree(tests: Value, at: Place, leaves: Host) -> Tree:
     return Tree.tree_unflatten((splits, len(leaves), at.given), [leaves])
 
 
-def _gate(value: Value, at: Place) -> CPD:
+def _gate(value: Value, at: Context) -> CPD:
     return Deterministic(value.fields("kind", "gate")["gate"].text())
 
 
-def _deterministic(value: Value, at: Place) -> CPD:
+def _deterministic(value: Value, at: Context) -> CPD:
     outcomes, states = value.fields("kind", "outcomes")["outcomes"], at.states[at.child]
     shape = at.axes(outcomes)
     codes = [states[Value(cell, outcomes.path).choice(states)] for cell in outcomes.cells(shape)]
     return Deterministic(np.reshape(codes, shape))
 
 
-_DISCRETE: dict[str, Callable[[Value, Place], CPD]] = {
+_DISCRETE: dict[str, Callable[[Value, Context], CPD]] = {
     "table": _table,
     "noisy_or": _noisy_or,
     "noisy_max": _noisy_max,

@@ -1,7 +1,7 @@
 """`.json` files: jbn's own format, which docs/json-format.md defines, and the Gaussian networks that pgmpy exports."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
@@ -10,12 +10,12 @@ from jbn._arrays import float_dtype
 from jbn._errors import AccuracyWarning, Error, FormatError, class_text, listing, warn
 from jbn._graph import DAG, PDAG, Graph
 from jbn._io.json import models
-from jbn._io.json.bits import unused_numbers, with_unused
+from jbn._io.json.bit_exact import network_of, unused_numbers, with_unused
 from jbn._io.json.cpds import Object
 from jbn._io.json.gaussian import read_gaussian
 from jbn._io.json.posteriors import describe_posterior, read_posterior
 from jbn._io.json.values import Value, dump, load
-from jbn._io.parameters import UnwritableModelError, check_writable, networks_in
+from jbn._io.validity import UnwritableModelError, check_writable, networks_in
 from jbn._learning.conjugate import Posterior
 from jbn._model import MarkovNetwork, Network, dtype_of, parts_of
 from jbn.causal import StructuralModel
@@ -24,12 +24,17 @@ from jbn.dynamic import DynamicNetwork
 
 VERSION = 1
 
+AnyModel: TypeAlias = (
+    Network | MarkovNetwork | DynamicNetwork | InfluenceDiagram | StructuralModel | Posterior | DAG | PDAG | Graph
+)
+"""What a file can hold. Only jbn's own format holds all of these."""
+
 
 class _Kind(NamedTuple):
     type: type
     describe: Callable[[Any], Object]
-    read: Callable[..., Any]
-    """It takes the document's fields, and its dtype if it has one."""
+    read: Callable[..., AnyModel]
+    """It takes the document's fields, and the dtype if this kind has the key "dtype"."""
     keys: tuple[str, ...]
     optional: tuple[str, ...] = ()
 
@@ -52,7 +57,7 @@ _KINDS = {
 }
 
 
-def parse_json(text: str, source: str) -> Any:
+def parse_json(text: str, source: str) -> AnyModel:
     """Read either kind of JSON file. Their keys tell them apart."""
     try:
         document = load(text)
@@ -65,7 +70,7 @@ def parse_json(text: str, source: str) -> Any:
         raise FormatError(f"{source}: {error}") from None
 
 
-def _read(document: Value, source: str) -> Any:
+def _read(document: Value, source: str) -> AnyModel:
     document.member("format").choice(["jbn"])
     version = document.member("version")
     if type(version.raw) is not int or version.raw < 1:
@@ -85,7 +90,7 @@ def _read(document: Value, source: str) -> Any:
     return model
 
 
-def format_json(model: Any) -> list[str]:
+def format_json(model: AnyModel) -> list[str]:
     """The text of a model. It is read back first, so a file is only ever written if it loads to the same bits."""
     name = next((name for name, kind in _KINDS.items() if isinstance(model, kind.type)), None)
     if name is None:
@@ -101,8 +106,8 @@ def format_json(model: Any) -> list[str]:
         usual = unused_numbers(loaded)
         if moved := {v: x for v, x in unused_numbers(model).items() if not _same_bits(x, usual.get(v))}:
             loaded = _read_back(text := dump(document | {"unused": moved}))
-    (leaves, structure), (found, built) = jax.tree.flatten(model), jax.tree.flatten(loaded)
-    if structure != built or not all(map(_same_bits, leaves, found)):  # type: ignore[operator]
+    (leaves, structure), (loaded_leaves, loaded_structure) = jax.tree.flatten(model), jax.tree.flatten(loaded)
+    if structure != loaded_structure or not all(map(_same_bits, leaves, loaded_leaves)):  # type: ignore[operator]
         raise FormatError(
             f"This {type(model).__name__} would not load as it is, since its parts disagree in structure or dtype."
         )
@@ -111,18 +116,17 @@ def format_json(model: Any) -> list[str]:
 
 def advice_on_saving(model: object) -> str:
     """How to keep what another format cannot hold."""
-    if not any(isinstance(model, kind.type) for kind in _KINDS.values()):
+    if not isinstance(model, AnyModel):
         return ""
     if any(isinstance(net, Network) and parts_of(net).custom_cpds for net in networks_in(model)):
         return "Pickle it, since a .json file cannot hold its custom CPD."
     return "Write a .json file."
 
 
-def _dtype_of(model: Any) -> np.dtype[Any]:
-    """Refuse a stack too, whose numbers have an axis more."""
-    inner = model.network if isinstance(model, InfluenceDiagram) else getattr(model, "with_noise", model)
-    inner = getattr(inner, "_store", inner)
-    flat = jax.tree.leaves(inner)[0]
+def _dtype_of(model: AnyModel) -> np.dtype[Any]:
+    """The dtype of a model's parameters. A stack of models, whose parameters have one more axis, is refused."""
+    net = network_of(model)
+    flat = jax.tree.leaves(model if net is None else net)[0]
     if np.ndim(flat) != 1:
         raise FormatError(f"This is a stack of models of shape {flat.shape[:-1]}, and a file holds one. Write each.")
     dtype: np.dtype[Any] = np.dtype(dtype_of(model) if isinstance(model, Posterior) else flat.dtype)
@@ -131,7 +135,7 @@ def _dtype_of(model: Any) -> np.dtype[Any]:
     return dtype
 
 
-def _read_back(text: str) -> Any:
+def _read_back(text: str) -> AnyModel:
     try:
         return _read(load(text), "The model")
     except Error as error:
@@ -139,6 +143,6 @@ def _read_back(text: str) -> Any:
         raise UnwritableModelError(message) from None
 
 
-def _same_bits(first: Any, second: Any) -> bool:
+def _same_bits(first: object, second: object) -> bool:
     first, second = np.asarray(first), np.asarray(second)
     return bool((first.dtype, first.shape, first.tobytes()) == (second.dtype, second.shape, second.tobytes()))

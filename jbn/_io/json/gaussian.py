@@ -52,7 +52,7 @@ def _vector(value: Value) -> Value:
 
 def _number(value: Value) -> float:
     is_boxed = isinstance(value.raw, list) and len(value.raw) == 1
-    return float(value.numbers((1,) * is_boxed).item())
+    return float(value.numbers((1,) if is_boxed else ()).item())
 
 
 def _type(cpd: Value) -> str:
@@ -87,7 +87,7 @@ def _node(name: str, cpd: Value, levels: _Levels) -> Node:
         if variance < 0:
             raise fields["variance"].fault("must not be negative")
         return Node(name, LinearGaussian(weights, bias, math.sqrt(variance)), parents=parents)
-    _check_repeats(fields, parents, levels)
+    _check_parent_order(fields, parents, levels)
     numbers = np.stack([_by_configuration(column, shape) for column in (*columns, fields["sd"])], -1)
     return Node(name, LinearGaussian(numbers[..., :-2], numbers[..., -2], numbers[..., -1]), parents=parents)
 
@@ -104,10 +104,10 @@ def _rows(cpt: Value, parents: Sequence[str], levels: _Levels) -> list[Value]:
     if not len(rows) == len(cpt.raw) == math.prod(len(levels[parent]) for parent in parents):
         raise cpt.fault(f"must have one row for each configuration of {listing(parents)}")
     keys = [", ".join(key) for key in itertools.product(*([f"{p}={state}" for state in levels[p]] for p in parents))]
-    found = [rows.pop(parts(key), None) for key in keys]
-    if None in found:
-        raise cpt.fault(f"lacks the row {keys[found.index(None)]!r}")
-    return [row for row in found if row]
+    ordered = [rows.pop(parts(key), None) for key in keys]
+    if None in ordered:
+        raise cpt.fault(f"lacks the row {keys[ordered.index(None)]!r}")
+    return [row for row in ordered if row]
 
 
 def _by_configuration(value: Value, shape: tuple[int, ...]) -> Host:
@@ -118,7 +118,7 @@ def _by_configuration(value: Value, shape: tuple[int, ...]) -> Host:
     return np.reshape([_number(members[key]) for key in keys], shape, order="F")
 
 
-def _check_repeats(fields: Mapping[str, Value], parents: Sequence[str], levels: _Levels) -> None:
+def _check_parent_order(fields: Mapping[str, Value], parents: Sequence[str], levels: _Levels) -> None:
     """Another order of the parents or of their levels would give the configurations another meaning."""
     for key, discrete in (("dparents", True), ("gparents", False)):
         positions = [i for i, parent in enumerate(parents, 1) if bool(levels[parent]) == discrete]

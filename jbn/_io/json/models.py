@@ -1,4 +1,4 @@
-"""Each kind of model in jbn's JSON format, in both directions. Posteriors have a file of their own."""
+"""Writing (`describe_*`) and reading (`read_*`) each kind of model as JSON. `posteriors.py` has one more kind."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jbn._graph import DAG, PDAG, Edge, Graph
-from jbn._io.json.bits import as_written
+from jbn._io.json.bit_exact import with_saved_rows
 from jbn._io.json.cpds import Object, States, by_name, describe_variable, read_node, read_states
 from jbn._io.json.values import Value
 from jbn._model import MarkovNetwork, Network, Node, from_tables, network
@@ -28,7 +28,7 @@ def describe_network(net: Network) -> Object:
 def read_network(fields: Fields, dtype: Dtype) -> Network:
     states = read_states(variables := by_name(fields["variables"]))
     nodes = {name: read_node(variable, states, dtype) for name, variable in variables.items()}
-    return as_written(network(nodes.values()), nodes, dtype)
+    return with_saved_rows(network(nodes.values()), nodes, dtype)
 
 
 def describe_markov(model: MarkovNetwork) -> Object:
@@ -43,20 +43,20 @@ def read_markov(fields: Fields, dtype: Dtype) -> MarkovNetwork:
     for variable in variables.values():
         variable.fields("name", "states")
     states, scopes, tables = read_states(variables), [], []
-    known = intern_domain(tuple(states), tuple(map(tuple, states.values())))
+    domain = intern_domain(tuple(states), tuple(map(tuple, states.values())))
     for factor in fields["factors"].items():
         names = factor.fields("variables", "values")["variables"].names(states)
         shape = factor.axes(states[name] for name in names[:-1]) + tuple(len(states[name]) for name in names[-1:])
-        scopes.append(known.positions(names))
+        scopes.append(domain.positions(names))
         tables.append(factor.member("values").numbers(shape, dtype))
-    return from_tables(known, tuple(scopes), tables)
+    return from_tables(domain, tuple(scopes), tables)
 
 
 def describe_dynamic(dbn: DynamicNetwork) -> Object:
     first, later = dbn.initial, dbn.transition
-    own = [name for name, stored in zip(dbn.variables, template_of(dbn).first_names, strict=True) if stored != name]
+    untied = [name for name, stored in zip(dbn.variables, template_of(dbn).first_names, strict=True) if stored != name]
     return {
-        "initial": [describe_variable(first, name) for name in own],
+        "initial": [describe_variable(first, name) for name in untied],
         "transition": [describe_variable(later, name) for name in dbn.variables],
     }
 
@@ -72,7 +72,7 @@ def read_dynamic(fields: Fields, dtype: Dtype) -> DynamicNetwork:
     first = later | {name: read_node(variable, states, dtype) for name, variable in initial.items()}
     dbn = tied_network(first.values(), later.values(), apart=initial)
     stored = later | dict(zip(template_of(dbn).first_names, first.values(), strict=True))
-    return DynamicNetwork(as_written(store_of(dbn), stored, dtype), template_of(dbn))
+    return DynamicNetwork(with_saved_rows(store_of(dbn), stored, dtype), template_of(dbn))
 
 
 def describe_diagram(diagram: InfluenceDiagram) -> Object:
@@ -91,7 +91,7 @@ def read_diagram(fields: Fields, dtype: Dtype) -> InfluenceDiagram:
     states = read_states(variables := by_name(fields["variables"]))
     nodes = [_diagram_node(name, variable, states, dtype) for name, variable in variables.items()]
     diagram = influence_diagram(nodes)
-    net = as_written(diagram.network, {node.name: node for node in nodes if isinstance(node, Node)}, dtype)
+    net = with_saved_rows(diagram.network, {node.name: node for node in nodes if isinstance(node, Node)}, dtype)
     utilities = {node.name: to_device(node.values) for node in nodes if isinstance(node, Utility)}
     return replace(diagram, network=net, utilities=utilities)
 

@@ -1,4 +1,4 @@
-"""A belief about parameters in jbn's JSON format. The prior and the data stay apart, as its evidence needs both."""
+"""A parameter posterior in jbn's JSON format. Prior and data are saved apart: the marginal likelihood needs both."""
 
 import math
 from typing import Any
@@ -8,8 +8,8 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._cpd import CPD, LinearGaussian, Table
 from jbn._io.json.cpds import (
+    Context,
     Object,
-    Place,
     by_name,
     describe_variable,
     kinds_for,
@@ -31,18 +31,19 @@ _DATA = "count", "mean", "squares"
 
 def describe_posterior(belief: Posterior) -> Object:
     outline, prior_counts, counts, beliefs = contents_of(belief)
-    tables, layout = parts_of(outline).structure, parts_of(outline).regressions
+    parts = parts_of(outline)
+    tables, regressions = parts.structure, parts.regressions
     counted = {"prior": np.asarray(prior_counts), "counts": np.asarray(counts)}
     variables = [describe_variable(outline, name) for name in outline.variables]
     for variable in variables:
-        v, cpd = layout.domain.position(variable["name"], continuous=True), variable["cpd"]
+        v, cpd = regressions.domain.position(variable["name"], continuous=True), variable["cpd"]
         if cpd["kind"] in ("table", "tree"):
             del cpd["probabilities" if cpd["kind"] == "table" else "leaves"]
             cpd |= {key: flat[tables.span(v)].reshape(tables.shapes[v]) for key, flat in counted.items()}
         elif v in beliefs:
-            (prior, data), shape = beliefs[v], layout.of[v].shape
-            parts = {"prior": _describe_arrays(prior, _PRIOR, shape), "data": _describe_arrays(data, _DATA, shape)}
-            variable["cpd"] = {"kind": cpd["kind"], **parts}
+            (prior, data), shape = beliefs[v], regressions.of[v].shape
+            arrays = {"prior": _describe_arrays(prior, _PRIOR, shape), "data": _describe_arrays(data, _DATA, shape)}
+            variable["cpd"] = {"kind": cpd["kind"], **arrays}
     return _describe_dtypes(counted) | {"variables": variables}
 
 
@@ -66,14 +67,14 @@ def read_posterior(fields: dict[str, Value], dtype: np.dtype[Any]) -> Posterior:
 
 
 class _Reader:
-    """Collects the beliefs, and gives a CPD of the same form for each, from which `network` lays out the structure."""
+    """Collects each variable's prior and data, and returns a stand-in CPD from which to build the structure."""
 
     def __init__(self, dtypes: dict[str, str]) -> None:
         self.dtypes = dtypes
         self.pieces = {key: [np.zeros(0, dtype)] for key, dtype in dtypes.items()}
         self.beliefs: dict[str, Belief] = {}
 
-    def read_cpd(self, value: Value, at: Place) -> CPD:
+    def read_cpd(self, value: Value, at: Context) -> CPD:
         kind = value.member("kind").choice([kind for kind in kinds_for(at) if kind in _KINDS])
         if kind == "table":
             return Table(self._count(value.fields("kind", "prior", "counts"), (*at.axes(value), at.size)))
@@ -96,10 +97,10 @@ class _Reader:
         return np.full(shape, 1 / shape[-1])
 
 
-def _read_belief(value: Value, at: Place) -> Belief:
+def _read_belief(value: Value, at: Context) -> Belief:
     fields, shape, width = value.fields("kind", "prior", "data"), at.axes(value), len(at.inputs) + 1
     tails: dict[str, tuple[int, ...]] = dict.fromkeys(_PRIOR, ()) | {"weights": (width - 1,)}
-    if fields["prior"].members().keys().isdisjoint(("mean", "rate", "weights")):  # it follows the data
+    if fields["prior"].members().keys().isdisjoint(("mean", "rate", "weights")):  # then they are set from the data
         tails = dict.fromkeys(("count", "shape"), ())
     prior = _read_arrays(fields["prior"], shape, tails)
     if odd := [key for key in ("count", "shape", "rate") if key in prior and (prior[key] <= 0).any()]:
@@ -107,7 +108,7 @@ def _read_belief(value: Value, at: Place) -> Belief:
     data = Scatter(**_read_arrays(fields["data"], shape, dict(zip(_DATA, [(), (width,), (width, width)], strict=True))))
     if (data.count < 0).any():
         raise fields["data"].member("count").fault("must not be negative")
-    # The slack is for sums that were taken in float32.
+    # The tolerance allows for sums that were computed in float32.
     squares = data.squares / abs(data.squares.astype(np.float64)).max((1, 2), keepdims=True, initial=1e-300)
     if abs(squares - squares.swapaxes(1, 2)).max() > 1e-3 or np.linalg.eigvalsh(squares).min() < -1e-3:
         raise fields["data"].member("squares").fault("must be symmetric and positive semidefinite")
@@ -115,7 +116,7 @@ def _read_belief(value: Value, at: Place) -> Belief:
 
 
 def _read_arrays(value: Value, shape: tuple[int, ...], tails: dict[str, tuple[int, ...]]) -> dict[str, Host]:
-    """Each array gets one first axis for the configurations of the discrete parents."""
+    """Read arrays of shape `[*shape, *tail]` as `[configurations of the discrete parents, *tail]`."""
     fields = value.fields(*tails, optional=["dtypes"])
     return {
         key: fields[key].numbers(shape + tails[key], dtype).reshape(math.prod(shape), *tails[key])

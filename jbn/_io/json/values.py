@@ -1,4 +1,4 @@
-"""JSON text and its values: checked on the way in, and laid out for a person on the way out."""
+"""JSON text and its values: checked as they are read, and indented for a human reader as they are written."""
 
 import collections
 import itertools
@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jbn._arrays import Host
 from jbn._errors import FormatError, listing
@@ -21,7 +22,7 @@ _WIDTH = 100
 
 
 class _Repeated(NamedTuple):
-    """Stands for an object that has a key twice, until the reader gets there and knows its path."""
+    """Stands in for an object with a duplicate key, so that the error can be raised later, with the object's path."""
 
     key: str
 
@@ -67,8 +68,8 @@ class Value(NamedTuple):
     def text(self) -> str:
         if not isinstance(self.raw, str):
             raise self.fault("must be a string")
-        if found := _SURROGATE.search(self.raw):
-            raise self.fault(f"holds the surrogate {found[0]!r}, which is no character")
+        if surrogate := _SURROGATE.search(self.raw):
+            raise self.fault(f"holds the surrogate {surrogate[0]!r}, which is no character")
         return self.raw
 
     def choice(self, options: Collection[str]) -> str:
@@ -99,7 +100,7 @@ class Value(NamedTuple):
             cells = list(itertools.chain.from_iterable(cells))
         return cells
 
-    def numbers(self, shape: tuple[int, ...], dtype: Any = np.float64) -> Host:
+    def numbers(self, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Host:
         """Nested lists of finite numbers. A float is read as a float64, and then rounded to `dtype`."""
         cells, whole = self.cells(shape), np.dtype(dtype).kind == "i"
         if not set(map(type, cells)) <= ({int} if whole else {int, float}):
@@ -126,7 +127,7 @@ def load(text: str) -> Value:
     if (at := text.find("\ufffd")) >= 0:
         line = text.count("\n", 0, at) + 1
         raise FormatError(f"Line {line} is not UTF-8, as JSON must be.")
-    # The parser recurses, and only the interpreter's own limit, which a program may raise, keeps it on the stack.
+    # Python's parser is recursive, and deep nesting overflows the stack if a program has raised the recursion limit.
     brackets = np.frombuffer(_NOT_BRACKETS.sub("", text).encode(), np.uint8)
     steps = np.where(np.isin(brackets, list(b"[{")), np.int8(1), np.int8(-1))
     if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_DEPTH:
@@ -134,7 +135,7 @@ def load(text: str) -> Value:
     try:
         return Value(json.loads(text, object_pairs_hook=_object))
     except json.JSONDecodeError as error:
-        cause = " The file may be cut short." * bool(steps.sum() > 0 or not text)
+        cause = " The file may be cut short." if steps.sum() > 0 or not text else ""
         raise FormatError(f"It is not JSON. {error.msg}: line {error.lineno}, column {error.colno}.{cause}") from None
     except ValueError:
         raise FormatError("It holds an integer of thousands of digits.") from None
@@ -149,21 +150,19 @@ def _first_repeated(names: Iterable[str]) -> str | None:
     return next((name for name, count in collections.Counter(names).items() if count > 1), None)
 
 
-def dump(value: Any, indent: str = "") -> str:
+def dump(value: object, indent: str = "") -> str:
     """The text of dictionaries, lists, strings, integers and NumPy arrays. What is short stays on one line."""
     if isinstance(value, np.ndarray):
         return _dump_array(value, indent + "  ")
     if not isinstance(value, dict | list | tuple):
-        # A bare U+FFFD is what `load` takes for a wrong encoding.
+        # `load` takes an unescaped U+FFFD as the sign of a wrong encoding.
         return json.dumps(value, ensure_ascii=False).replace("\ufffd", "\\ufffd")
     inner = indent + "  "
     if isinstance(value, dict):
-        (start, end), parts = (
-            "{}",
-            [f"{dump(key)}: {dump(x, inner)}".replace(": \n", ":\n") for key, x in value.items()],
-        )
+        parts = [f"{dump(key)}: {dump(x, inner)}".replace(": \n", ":\n") for key, x in value.items()]
     else:
-        (start, end), parts = "[]", [dump(x, inner).lstrip() for x in value]
+        parts = [dump(x, inner).lstrip() for x in value]
+    start, end = ("{", "}") if isinstance(value, dict) else ("[", "]")
     line = start + ", ".join(parts) + end
     if (len(indent) + len(line) <= _WIDTH and "\n" not in line) or (start == "[" and all(p[0] == '"' for p in parts)):
         return line

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from jbn._cpd import Table
 from jbn._errors import FormatWarning, warn
 from jbn._io.aliases import NOTE
 from jbn._io.conventions import Conventions
-from jbn._io.draft import Draft, Kind
+from jbn._io.draft import Draft, Kind, static_model
 from jbn._io.equations import Equation
 from jbn._io.forgetting import REMEMBERED, from_limid
 from jbn._io.nodes import AnyNode, first_parent_slowest
 from jbn._io.scanner import QUOTED, Scanner, unquoted
-from jbn._model import Node
-from jbn.decision import Decision, Utility
+from jbn._model import Network, Node
+from jbn.decision import Decision, InfluenceDiagram, Utility
 
 _NAME = re.compile(r'[^\s%"(){}|;=,]++')
 _VALUE = re.compile(rf'(?:[^;{{}}="%]++|{QUOTED}|%[^\n]*+)*+')
@@ -26,7 +26,7 @@ _COMMENT = re.compile(r"%[^\n]*")
 _ROW = re.compile(r"\(([^()]*+)\)")
 _KINDS: dict[str, Kind] = {"node": "chance", "decision": "decision", "utility": "utility"}
 
-# How a file begins if jbn wrote it without the arcs that its decisions remember. One with them names its software.
+# The start of a file that jbn wrote without no-forgetting arcs. When jbn writes those arcs, it also sets `software`.
 _IMPLIED_MEMORY = re.compile(
     r"net\n\{\n  node_size = \(100 40\);\n\}\n\n[\w ]+\n\{\n(?:  states = .*\n)?  position = \(\d+ \d+\);\n"
 )
@@ -52,7 +52,7 @@ class _Potential(NamedTuple):
     place: int
 
 
-def parse_net(text: str, source: str, conventions: Conventions) -> Any:
+def parse_net(text: str, source: str, conventions: Conventions) -> Network | InfluenceDiagram:
     return _Parser(text, source, conventions).model()
 
 
@@ -71,7 +71,7 @@ class _Parser(Scanner):
     def software(self) -> str:
         return " ".join(self.header["software"].items) if "software" in self.header else ""
 
-    def model(self) -> Any:
+    def model(self) -> Network | InfluenceDiagram:
         potentials = []
         while word := self.peek():
             if self.accept("net"):
@@ -91,7 +91,7 @@ class _Parser(Scanner):
         if bare:
             by_hugin = any(key.startswith(("HR_", "HRUNTIME_")) for key in self.header)
             self.report_bare_decision(bare[0], is_cut=implied or by_hugin or self.software == "jbn")
-        model = self.draft.build([*nodes, *(Decision(v, self.draft.states(v)) for v in bare)])
+        model = self.draft.build([*nodes, *(Decision(v, self.draft.states(v)) for v in bare)], static_model)
         return from_limid(model, self.remembered, self._source, self.conventions.no_forgetting or implied)
 
     def report_bare_decision(self, name: str, *, is_cut: bool) -> None:
@@ -112,17 +112,17 @@ class _Parser(Scanner):
         return token
 
     def attributes(self, owner: str) -> dict[str, _Value]:
-        found = {}
+        attributes = {}
         self.expect("{", f"to open {owner}")
         while not self.accept("}"):
             key = self.name(f"an attribute or '}}' in {owner}")
-            if key in found and key in ("states", "data"):
+            if key in attributes and key in ("states", "data"):
                 raise self.error(f"{owner} has {key!r} twice.")
             self.expect("=", f"after {key!r} in {owner}")
             place = self.position
-            found[key] = _Value(self._advance(_VALUE), place)
+            attributes[key] = _Value(self._advance(_VALUE), place)
             self.expect(";", f"after the value of {key!r} in {owner}")
-        return found
+        return attributes
 
     def declaration(self) -> None:
         place, continuous = self.position, self.accept("continuous")
@@ -176,21 +176,21 @@ class _Parser(Scanner):
         return Node(name, Table(_normalized(values)), parents=parents, states=states)
 
     def check_rows(self, name: str, data: _Value, size: int) -> None:
-        """Any weights make a row, so only the brackets can show that a table has another shape than its family."""
+        """Rows need not sum to 1, so only the brackets can show that a table does not have its family's shape."""
         text = _COMMENT.sub("", data.text)
         rows = _ROW.findall(text)
         if text.count("(") != text.count(")") or (len(rows) > 1 and any(len(row.split()) != size for row in rows)):
             raise self.error(f"the brackets in the data of {name!r} must pair up around rows of {size}.", data.place)
 
     def first_parent_is_fastest(self, potential: _Potential, shape: tuple[int, ...]) -> bool:
-        """Old versions of aGrUM reverse Hugin's order. All say in a comment which row is which."""
+        """Old versions of aGrUM reverse Hugin's order of rows. Every version labels each row in a comment."""
         if self.conventions.first_parent_fastest is not None:
             return self.conventions.first_parent_fastest
         varying = [parent for parent, size in zip(potential.parents, shape, strict=False) if size > 1]
         if len(varying) < 2 or "aGrUM" not in self.software:
             return False
         data = potential.attributes["data"]
-        rows = [set(found[0].split()) for found in itertools.islice(_COMMENT.finditer(data.text), 2)]
+        rows = [set(comment[0].split()) for comment in itertools.islice(_COMMENT.finditer(data.text), 2)]
         changed = {word.partition("=")[0] for word in rows[1] - rows[0] if "=" in word} if len(rows) == 2 else set()
         if changed not in ({varying[0]}, {varying[-1]}):
             raise self.error(
@@ -211,8 +211,8 @@ def _labels(attributes: dict[str, _Value]) -> list[str]:
     return [f"{low} - {high}" for low, high in itertools.pairwise(values)] if is_interval else values
 
 
-def _normalized(weights: Host) -> Host:
-    """A row may hold any weights. One that cannot be a distribution is left for the network to refuse."""
-    totals = weights.sum(-1, keepdims=True)
-    scaled = (weights >= 0).all(-1, keepdims=True) & (totals > 0) & (totals < np.inf) & (abs(totals - 1) > 1e-3)
-    return np.where(scaled, weights / totals, weights)
+def _normalized(table: Host) -> Host:
+    """Divide each row by its sum, as Hugin does. A row that cannot be normalized is left for `network` to refuse."""
+    totals = table.sum(-1, keepdims=True)
+    scaled = (table >= 0).all(-1, keepdims=True) & (totals > 0) & (totals < np.inf) & (abs(totals - 1) > 1e-3)
+    return np.where(scaled, table / totals, table)

@@ -7,9 +7,9 @@ import numpy as np
 
 from jbn._cpd import LinearGaussian
 from jbn._errors import FormatError
-from jbn._io.aliases import NOTE, Spelling
+from jbn._io.aliases import Spelling
 from jbn._io.equations import weighted_terms
-from jbn._io.forgetting import REMEMBERED, to_limid
+from jbn._io.forgetting import to_limid
 from jbn._io.nodes import nodes_of, numbers_of, positions_of, rows_text, states_of
 from jbn._model import Node
 from jbn.decision import Decision
@@ -20,7 +20,7 @@ _LABEL = re.compile(r'[^"\\\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffd]+')
 
 def format_net(model: object, portable: bool = False) -> Iterator[str]:
     listed = nodes_of(model, "NET", [Decision, LinearGaussian])
-    (nodes, notes), remembered = to_limid(model, listed, Spelling() if portable else Spelling(state=_LABEL))
+    nodes, notes = to_limid(model, listed, Spelling() if portable else Spelling(state=_LABEL))
     places, sizes = positions_of(nodes), {node.name: len(states_of(node)) for node in nodes}
     bottom = max(y for _, y in places.values()) + 40  # Hugin's y axis points up
     yield 'net\n{\n  node_size = (100 40);\n  software = "jbn";\n}\n'
@@ -30,18 +30,14 @@ def format_net(model: object, portable: bool = False) -> Iterator[str]:
         if sizes[node.name]:
             yield "  states = (" + " ".join(f'"{state}"' for state in states_of(node)) + ");\n"
         yield f"  position = ({places[node.name][0]} {bottom - places[node.name][1]});\n"
-        if node.name in notes:
-            yield f'  {NOTE} = "{notes[node.name]}";\n'
-        if node.name in remembered:
-            yield f'  {REMEMBERED} = "{remembered[node.name]}";\n'
+        yield from (f'  {key} = "{note}";\n' for key, note in notes[node.name].items())
         yield "}\n"
     for node in nodes:
-        yield f"\npotential ({node.name}{' | ' * bool(node.parents)}{' '.join(node.parents)})\n{{\n"
+        yield f"\npotential ({node.name}{' | ' if node.parents else ''}{' '.join(node.parents)})\n{{\n"
         shape = [sizes[parent] for parent in node.parents if sizes[parent]]
         if isinstance(node, Node) and isinstance(node.cpd, LinearGaussian):
-            yield from _data(
-                _normals(node.name, node.cpd, [parent for parent in node.parents if not sizes[parent]]), shape
-            )
+            inputs = [parent for parent in node.parents if not sizes[parent]]
+            yield from _data(_normals(node.name, node.cpd, inputs), shape)
         elif isinstance(node, Node):
             yield from _data((f"({row})" for row in rows_text(numbers_of(node))), shape)
         elif not isinstance(node, Decision):

@@ -3,22 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 import jbn.dynamic as dynamic
+from jbn._arrays import Host
 from jbn._cpd import CPD, Deterministic, NoisyMax, Table
 from jbn._errors import FormatWarning, listing, warn
 from jbn._io.aliases import NOTE
 from jbn._io.conventions import Conventions
-from jbn._io.draft import Draft, Kind
+from jbn._io.draft import Draft, Kind, static_model
 from jbn._io.equations import Equation
 from jbn._io.nodes import AnyNode, first_parent_slowest, with_states_reversed
 from jbn._io.scanner import at_line
 from jbn._io.xml_tree import Element, parse_xml
-from jbn._model import Node
-from jbn.decision import Decision, Utility
+from jbn._model import Network, Node
+from jbn.decision import Decision, InfluenceDiagram, Utility
 
 REVERSED = "jbn_reversed"
 """The property of a node whose states jbn wrote in reverse, since XDSL puts a noisy gate's absent state last."""
@@ -38,7 +38,9 @@ _PARTS = (
 )
 
 
-def parse_xdsl(content: bytes, source: str, conventions: Conventions) -> Any:
+def parse_xdsl(
+    content: bytes, source: str, conventions: Conventions
+) -> Network | InfluenceDiagram | dynamic.DynamicNetwork:
     """aGrUM reads and writes tables with the first parent fastest, against the format.
 
     So a network that was built in aGrUM is saved in that order, but one that it loaded from XDSL is saved with its
@@ -81,7 +83,7 @@ class _Reader:
         self.reordered: list[str] = []
         """The variables whose tables differ from those that the format's order would give."""
 
-    def model(self) -> Any:
+    def model(self) -> Network | InfluenceDiagram | dynamic.DynamicNetwork:
         for element in self.elements:
             name = _name(element)
             if element.tag not in _KINDS:
@@ -96,7 +98,7 @@ class _Reader:
             return self.dynamic_model(nodes)
         chosen = {_name(element) for element in self.elements if REVERSED in _properties(element)}
         sizes = {name: len(declaration.states) for name, declaration in self.draft.declared.items()}
-        return self.draft.build([with_states_reversed(node, chosen, sizes) for node in nodes])
+        return self.draft.build([with_states_reversed(node, chosen, sizes) for node in nodes], static_model)
 
     def node(self, element: Element) -> AnyNode:
         name, parents, draft = _name(element), _parents(element), self.draft
@@ -118,10 +120,8 @@ class _Reader:
             return Equation(name, formula.text, family, formula.error).definition()
         shape = draft.shape(name, [*parents, name], element.line)
         if element.tag == "deterministic":
-            results, codes = (
-                element.one("resultingstates", repr(name)),
-                {s: i for i, s in enumerate(draft.states(name))},
-            )
+            results = element.one("resultingstates", repr(name))
+            codes = {state: i for i, state in enumerate(draft.states(name))}
             labels = draft.words(name, results.text, math.prod(shape[:-1]), results.line)
             if unknown := set(labels) - codes.keys():
                 raise results.error(f"{name!r} results in {min(unknown)[:40]!r}, which is not one of its states.")
@@ -132,12 +132,12 @@ class _Reader:
             self.reordered.append(name)
         return Table(table)
 
-    def numbers(self, element: Element, tag: str, shape: Sequence[int]) -> Any:
+    def numbers(self, element: Element, tag: str, shape: Sequence[int]) -> Host:
         part = element.one(tag, repr(_name(element)))
         return self.draft.numbers(_name(element), part.text, shape, part.line)
 
     def noisy_max(self, element: Element, sizes: Sequence[int]) -> CPD:
-        """Each parent has a row for each state, in the order of its strengths, whose last is the state that is off."""
+        """Each parent has a row for each of its states, in the order that <strengths> lists. The last state is off."""
         name = _name(element)
         self.draft.shape(name, [name], element.line, width=sum(sizes) + 1)
         rows = self.numbers(element, "parameters", (sum(sizes) + 1, len(self.draft.states(name))))
@@ -153,7 +153,7 @@ class _Reader:
         return NoisyMax(effects, rows[-1], off=off, descending=True)
 
     def weighted(self, nodes: Sequence[AnyNode]) -> list[AnyNode]:
-        """In jbn utilities add up, so each takes on its weights in the sums (`mau`) that it is part of."""
+        """jbn adds utilities with no weights, so multiply each by its weight in the sums (<mau>) that it is part of."""
         weights: dict[str, float] = {}
         before = {name for name, declaration in self.draft.declared.items() if declaration.kind == "utility"}
         for element in reversed(self.elements):
@@ -176,8 +176,8 @@ class _Reader:
                 if any(part.attributes.keys() & {"lower", "upper"} for part in element.all("definition")):
                     raise element.error(f"{_name(element)!r} is cut off at bounds (rejectoutliers), and jbn's are not.")
 
-    def dynamic_model(self, nodes: Sequence[AnyNode]) -> Any:
-        """A node outside the plate is the same at every step, so it copies its own previous state."""
+    def dynamic_model(self, nodes: Sequence[AnyNode]) -> dynamic.DynamicNetwork:
+        """A node outside the plate is constant over time, so it becomes a copy of itself in the previous time slice."""
         plate = {_name(element) for element in self.elements if "dynamic" in element.attributes}
         for element in self.elements:
             name, role = _name(element), element.attributes.get("dynamic", "plate")
@@ -205,13 +205,10 @@ class _Reader:
             self.draft.check_family(name, parents, element.line)
             later[name] = replace(first[name], cpd=self.cpd(element, parents), parents=parents)
             lines[name] = element.line
-        # Sorting by name's place is stable, so each variable's two nodes stay side by side.
-        steps = [*first.values(), *(first | later).values()]
-
-        def make(both: Sequence[Any]) -> Any:
-            return dynamic.network(both[::2], both[1::2])
 
         def row_line(name: str, row: tuple[str, ...]) -> int | None:
             return lines.get(name) if len(row) > len(first[name].parents) else None
 
-        return self.draft.build(steps, make, row_line)
+        # `build` sorts the nodes stably by variable, so each variable's first and later node end up side by side.
+        both = [*first.values(), *(first | later).values()]
+        return self.draft.build(both, lambda pairs: dynamic.network(pairs[::2], pairs[1::2]), row_line)

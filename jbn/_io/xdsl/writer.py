@@ -1,6 +1,6 @@
 """Writing GeNIe's XDSL."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import networkx as nx
 import numpy as np
@@ -37,7 +37,7 @@ _TAGS = {
 def format_xdsl(model: object, portable: bool = False) -> Iterator[str]:
     """After `aliased` every name is an identifier, so none needs escaping."""
     if isinstance(model, DynamicNetwork):
-        first, later, on_plate = _slices(model)
+        first, later, on_plate = _time_slices(model)
     else:
         kinds = [Decision, LinearGaussian, Uniform, *([] if portable else [Deterministic, NoisyMax])]
         first, later, on_plate = nodes_of(model, "XDSL", kinds), [], set()
@@ -45,11 +45,11 @@ def format_xdsl(model: object, portable: bool = False) -> Iterator[str]:
     plate = {new.name for old, new in zip(first, renamed, strict=False) if old.name in on_plate}
     nodes, later = _parents_first(renamed[: len(first)]), renamed[len(first) :]
     sizes = {node.name: len(states_of(node)) for node in nodes}
-    rising = {n.name for n in nodes if isinstance(n, Node) and isinstance(n.cpd, NoisyMax) and not n.cpd.descending}
+    ascending = {n.name for n in nodes if isinstance(n, Node) and isinstance(n.cpd, NoisyMax) and not n.cpd.descending}
     yield '<?xml version="1.0" encoding="UTF-8"?>\n<smile version="1.0" id="unknown" numsamples="10000">\n  <nodes>\n'
     for node in nodes:
-        properties = {NOTE: notes.get(node.name), REVERSED: "true" if node.name in rising else None}
-        yield from _element(with_states_reversed(node, rising, sizes), sizes, node.name in plate, properties)
+        properties = {NOTE: notes.get(node.name), REVERSED: "true" if node.name in ascending else None}
+        yield from _element(with_states_reversed(node, ascending, sizes), sizes, node.name in plate, properties)
     yield "  </nodes>\n"
     if isinstance(model, DynamicNetwork):
         yield '  <dynamic numslices="10">\n'
@@ -71,7 +71,7 @@ def _parents_first(nodes: Sequence[AnyNode]) -> list[AnyNode]:
     return [nodes[places[name]] for name in nx.lexicographical_topological_sort(digraph_of(nodes), places.get)]
 
 
-def _part(tag: str, words: Collection[str] | Iterator[str]) -> str:
+def _part(tag: str, words: Iterable[str]) -> str:
     text = " ".join(words)
     return f"      <{tag}>{text}</{tag}>\n" if text else ""
 
@@ -80,7 +80,7 @@ def _element(
     node: AnyNode, sizes: Mapping[str, int], on_plate: bool, properties: Mapping[str, str | None]
 ) -> Iterator[str]:
     tag = _TAGS[type(node.cpd)] if isinstance(node, Node) else type(node).__name__.lower()
-    yield f'    <{tag} id="{node.name}"' + ' dynamic="plate"' * on_plate + ">\n"
+    yield f'    <{tag} id="{node.name}"' + (' dynamic="plate">\n' if on_plate else ">\n")
     yield from (f'      <state id="{state}" />\n' for state in states_of(node))
     yield _part("parents", node.parents)
     cpd = node.cpd if isinstance(node, Node) else None
@@ -92,9 +92,8 @@ def _element(
         off = zip(node.parents, cpd.off or [0] * len(node.parents), strict=True)
         yield _part("strengths", (str(s) for p, at in off for s in sorted(range(sizes[p]), key=at.__eq__)))
         absent = np.eye(len(cpd.leak), dtype=cpd.leak.dtype)[-1]
-        yield _part(
-            "parameters", rows_text(np.vstack([*(x for rows in cpd.effects for x in (rows, absent)), cpd.leak]))
-        )
+        blocks = [block for effect in cpd.effects for block in (effect, absent)]
+        yield _part("parameters", rows_text(np.vstack([*blocks, cpd.leak])))
     elif isinstance(cpd, LinearGaussian | Uniform):
         yield _part("definition", [f"{node.name}={_formula(cpd, node.parents, sizes)}"])
     yield from (f'      <property id="{key}">{value}</property>\n' for key, value in properties.items() if value)
@@ -114,10 +113,10 @@ def _formula(
     return noise + "".join(weighted_terms(cpd.weights[at], [p for p in parents if not sizes[p]])).replace(" ", "")
 
 
-def _slices(dbn: DynamicNetwork) -> tuple[list[AnyNode], list[AnyNode], set[str]]:
-    """The first step, the later tables of the nodes that look back, and the variables that change over time."""
+def _time_slices(dbn: DynamicNetwork) -> tuple[list[AnyNode], list[AnyNode], set[str]]:
+    """The first time slice, the later nodes that have a parent in the past, and the variables that change over time."""
     first, after = (nodes_of(net, "A dynamic XDSL file") for net in (dbn.initial, dbn.transition))
-    looked_at = {
+    lagged_parents = {
         p.variable for v in dbn.variables for p in dbn.parents(v) if isinstance(p, Previous) and p.variable != v
     }
     tables = {node.name: numbers_of(node) for node in after}
@@ -125,7 +124,7 @@ def _slices(dbn: DynamicNetwork) -> tuple[list[AnyNode], list[AnyNode], set[str]
     for node in _parents_first(first):
         name, parents, table = node.name, dbn.parents(node.name), tables[node.name]
         is_copy = parents == (Previous(name),) and np.array_equal(table, np.eye(len(table)))
-        if is_copy and name not in looked_at and plate.isdisjoint(node.parents):
+        if is_copy and name not in lagged_parents and plate.isdisjoint(node.parents):
             continue
         plate.add(name)
         earlier = [parent for parent in parents if isinstance(parent, Previous)]

@@ -1,4 +1,4 @@
-"""Loading another library, and taking its names."""
+"""Importing another library, and turning its node names into strings."""
 
 import importlib
 import warnings
@@ -9,7 +9,7 @@ from jbn._errors import ArgumentError, MissingPackageError, ModelError, class_te
 from jbn._model.variables import spellings
 
 
-def peer(module: str, *lazy: str) -> Any:
+def library(module: str, *lazy: str) -> Any:
     """Import a module, and the attributes that it would load on first use."""
     package = module.partition(".")[0]
     try:
@@ -25,7 +25,7 @@ def peer(module: str, *lazy: str) -> Any:
         raise MissingPackageError(f"This conversion needs {package}. Run: pip install {package}") from None
 
 
-def variable_names(nodes: Iterable[Hashable]) -> dict[Any, str]:
+def variable_names(nodes: Iterable[Hashable]) -> dict[Hashable, str]:
     """The string for each node. It is spelled as a state would be, so 2 and 2.0 become "2"."""
     owners: dict[str, Hashable] = {}
     for node in nodes:
@@ -39,6 +39,6 @@ def variable_names(nodes: Iterable[Hashable]) -> dict[Any, str]:
 
 
 def not_convertible(function: str, takes: str, given: object) -> ArgumentError:
-    """It names the package, since several have a class called DAG."""
+    """The message names the package of `given`, since several packages have a class called DAG."""
     package = type(given).__module__.partition(".")[0]
     return ArgumentError(f"{function} takes {takes}, not {class_text(given)} from {package}.")

@@ -1,11 +1,11 @@
-"""Refusing invalid parameters before they leave jbn, after which nothing would check them."""
+"""Refusing invalid parameters before they go into a file, a picture or another library, where nothing checks them."""
 
 import jax
 import numpy as np
 
 from jbn._arrays import has_tracers
 from jbn._errors import ArgumentError, FormatError, ModelError
-from jbn._model import MarkovNetwork, Network, is_invalid
+from jbn._model import MarkovNetwork, Network, check_parameters
 from jbn.decision import InfluenceDiagram
 
 
@@ -18,8 +18,8 @@ def networks_in(model: object) -> list[Network | MarkovNetwork]:
     return [part for part in parts if isinstance(part, Network | MarkovNetwork)]
 
 
-def check_parameters(model: object) -> None:
-    """Refuse a stack of models, and numbers that an update has made invalid. The caller refuses traced ones."""
+def check_exportable(model: object) -> None:
+    """Refuse a stack of models, and parameters that an update has made invalid. A traced model is not checked."""
     if has_tracers(model):
         return
     for net in networks_in(model):
@@ -27,7 +27,7 @@ def check_parameters(model: object) -> None:
             raise ArgumentError(
                 f"This is a stack of networks of shape {shape}. Take one: jax.tree.map(lambda x: x[i], model)."
             )
-        is_invalid(net)
+        check_parameters(net)
     for name, values in model.utilities.items() if isinstance(model, InfluenceDiagram) else ():
         if not np.isfinite(values).all():
             raise ModelError(f"The values of {name!r} must be finite.", variable=name)
@@ -35,7 +35,7 @@ def check_parameters(model: object) -> None:
 
 def check_writable(model: object) -> None:
     try:
-        check_parameters(model)
+        check_exportable(model)
     except ModelError as error:
         message = f"This model is a gradient, or an update has made it invalid. {error}"
         raise UnwritableModelError(message, variable=error.variable, row=error.row) from None

@@ -1,4 +1,4 @@
-"""What makes a loaded model equal the saved one bit for bit, and not only as a distribution."""
+"""Making a loaded model equal to the saved one bit for bit, and not only as a distribution."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -20,32 +20,34 @@ _NETWORK_FIELD = {DynamicNetwork: "_store", InfluenceDiagram: "network", Structu
 
 
 class _Buffers:
-    """A copy of a network's numbers to change."""
+    """A writable copy of a network's tables and regression coefficients."""
 
     def __init__(self, net: Network, dtype: np.dtype[Any] | None = None) -> None:
-        whole = parts_of(net)
-        self.structure, self.layout = whole.structure, whole.regressions
-        self.tables = np.array(whole.parameters, dtype)
-        self.coefficients = np.array(whole.coefficients, dtype)
+        parts = parts_of(net)
+        self.structure, self.regressions = parts.structure, parts.regressions
+        self.tables = np.array(parts.parameters, dtype)
+        self.coefficients = np.array(parts.coefficients, dtype)
 
     def __getitem__(self, name: str) -> Host:
         """A view of a discrete variable's rows, or of a continuous one's coefficients."""
-        v = self.layout.domain.position(name, continuous=True)
+        v = self.regressions.domain.position(name, continuous=True)
         is_discrete = v < len(self.structure.families)
-        return self.tables[self.structure.span(v)] if is_discrete else self.coefficients[self.layout.of[v].span]
+        return self.tables[self.structure.span(v)] if is_discrete else self.coefficients[self.regressions.of[v].span]
 
     def network(self) -> Network:
-        return with_regressions(Network(to_device(self.tables), self.structure), self.coefficients, self.layout)
+        return with_regressions(Network(to_device(self.tables), self.structure), self.coefficients, self.regressions)
 
     def unused(self, placeholders: Iterable[str]) -> dict[str, Host]:
-        """Views of the numbers that no answer depends on."""
+        """Views of the parameters that no result depends on: stored complements, placeholders and unread tables."""
         names = self.structure.domain.variables
-        found = {names[v]: self[names[v]][::2] for v, form in self.structure.forms.items() if form.complemented}
-        return found | {name: self[name] for name in (*placeholders, *(names[v] for v in self.layout.logistic_cpds))}
+        complements = {names[v]: self[names[v]][::2] for v, form in self.structure.forms.items() if form.complemented}
+        return complements | {
+            name: self[name] for name in (*placeholders, *(names[v] for v in self.regressions.logistic_cpds))
+        }
 
 
-def as_written(net: Network, nodes: Mapping[str, Node], dtype: np.dtype[Any]) -> Network:
-    """The network of these nodes, with the rows that building it renormalised put back."""
+def with_saved_rows(net: Network, nodes: Mapping[str, Node], dtype: np.dtype[Any]) -> Network:
+    """`net`, which was built from `nodes`, with their rows in place of the renormalized ones."""
     buffers = _Buffers(net, dtype)
     for name, node in nodes.items():
         if isinstance(node.cpd, Bound):
@@ -53,30 +55,32 @@ def as_written(net: Network, nodes: Mapping[str, Node], dtype: np.dtype[Any]) ->
     return buffers.network()
 
 
-def unused_numbers(model: Any) -> dict[str, Host]:
-    """The numbers of a model that hold a place and have no effect. Fitting and rounding move them all the same."""
-    net = _network_of(model)
+def unused_numbers(model: object) -> dict[str, Host]:
+    """The parameters that only fill a place in a model's buffers. Fitting and rounding can still change them."""
+    net = network_of(model)
     return {} if net is None else _Buffers(net).unused(_placeholders(model))
 
 
 def with_unused(model: Any, unused: Value) -> Any:
-    if (net := _network_of(model)) is None:
+    """The model with a file's values for its `unused_numbers`."""
+    if (net := network_of(model)) is None:
         raise unused.fault("has no place in this kind of model")
     buffers = _Buffers(net)
     places = buffers.unused(_placeholders(model))
     for name, value in unused.fields(optional=places).items():
         places[name][:] = value.numbers(places[name].shape, dtype_of(net))
     check_rows(buffers.structure, buffers.structure.completed(buffers.tables.astype(np.float64)))
-    if (buffers.coefficients[buffers.layout.is_scale] < 0).any():
+    if (buffers.coefficients[buffers.regressions.is_scale] < 0).any():
         raise unused.fault("holds a negative scale")
     return buffers.network() if net is model else replace(model, **{_NETWORK_FIELD[type(model)]: buffers.network()})
 
 
-def _network_of(model: Any) -> Network | None:
+def network_of(model: object) -> Network | None:
+    """The network that holds a model's parameters, if one does."""
     return model if isinstance(model, Network) else getattr(model, _NETWORK_FIELD.get(type(model), ""), None)
 
 
-def _placeholders(model: Any) -> Iterable[str]:
+def _placeholders(model: object) -> Iterable[str]:
     if isinstance(model, DynamicNetwork):
         return map(earlier, template_of(model).carried)
     return model.decisions if isinstance(model, InfluenceDiagram) else ()
