@@ -5,7 +5,7 @@ memory maps, and Linux ends a process at 65,530 maps. So jbn uses `cached` and `
 """
 
 import itertools
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import update_wrapper, wraps
@@ -34,41 +34,41 @@ class _Entry:
 
 
 class _Cache:
-    """The least recently used entries go first. Each step on the dictionary is atomic, so threads need no lock."""
+    """The least recently used entries go first. Each step on a dictionary is atomic, so threads need no lock."""
 
     def __init__(self) -> None:
-        self.entries: dict[tuple[Hashable, ...], _Entry] = {}
-        """A key starts with the function."""
+        self.tables: defaultdict[object, dict[Hashable, _Entry]] = defaultdict(dict)
+        """The entries of each function."""
         self._bytes_since_trim = 0
 
-    def get(self, key: tuple[Hashable, ...]) -> _Entry | None:
-        if entry := self.entries.get(key):
+    def get(self, function: object, key: Hashable) -> _Entry | None:
+        if entry := self.tables[function].get(key):
             entry.last_use = next(_clock)
         return entry
 
-    def add(self, key: tuple[Hashable, ...], value: Any, size: Footprint) -> _Entry:
+    def add(self, function: object, key: Hashable, value: Any, size: Footprint) -> _Entry:
         """If another thread was first, its entry stays, so that all share one value."""
-        entry = self.entries.setdefault(key, _Entry(value, size, next(_clock)))
+        table = self.tables[function]
+        entry = table.setdefault(key, _Entry(value, size, next(_clock)))
+        if len(table) > _MAX_ENTRIES_PER_FUNCTION:
+            table.pop(min(table.copy().items(), key=lambda item: item[1].last_use)[0], None)
         self._bytes_since_trim += size.own_bytes + sum(size.arrays.values())
         if self._bytes_since_trim > MAX_BYTES // 128:
             self._trim()
         return entry
 
     def _trim(self) -> None:
-        newest_first = sorted(self.entries.copy().items(), key=lambda item: -item[1].last_use)
+        held = [(table, *item) for table in self.tables.copy().values() for item in table.copy().items()]
+        held.sort(key=lambda item: -item[2].last_use)
         # One call on a huge model uses several plans of its size. If they did not fit, each call would plan anew.
-        largest = max((sum(entry.size.arrays.values()) for _, entry in newest_first), default=0)
-        own_bytes, array_bytes, arrays, counts = 0, 0, set[int](), Counter[Hashable]()
-        for rank, (key, entry) in enumerate(newest_first):
-            counts[key[0]] += 1
-            if counts[key[0]] > _MAX_ENTRIES_PER_FUNCTION:
-                self.entries.pop(key, None)
-                continue
+        largest = max((sum(entry.size.arrays.values()) for *_, entry in held), default=0)
+        own_bytes, array_bytes, arrays = 0, 0, set[int]()
+        for rank, (table, key, entry) in enumerate(held):
             own_bytes += entry.size.own_bytes
             array_bytes += sum(size for array, size in entry.size.arrays.items() if array not in arrays)
             arrays.update(entry.size.arrays)
             if rank and (own_bytes > MAX_BYTES or array_bytes > max(MAX_BYTES, 4 * largest)):
-                self.entries.pop(key, None)
+                table.pop(key, None)
         self._bytes_since_trim = 0
 
 
@@ -83,8 +83,8 @@ def clear_caches() -> None:
 
     >>> clear_caches()
     """
-    _values.entries.clear()
-    _programs.entries.clear()
+    _values.tables.clear()
+    _programs.tables.clear()
 
 
 def cached(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -92,9 +92,9 @@ def cached(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
     @wraps(function)
     def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        if not (entry := _values.get(key := (function, arguments, *options.items()))):
+        if not (entry := _values.get(function, key := (*arguments, *options.items()))):
             value = function(*arguments, **options)
-            entry = _values.add(key, value, footprint((arguments, value)))
+            entry = _values.add(function, key, value, footprint(value))
         result: Result = entry.value
         return result
 
@@ -122,8 +122,8 @@ class cached_jit(Generic[Result]):
     def _jitted(self, arguments: tuple[Any, ...]) -> Any:
         leaves, tree = jax.tree.flatten([x for i, x in enumerate(arguments) if i not in self._static])
         shapes = tuple([(getattr(x, "shape", None), getattr(x, "dtype", None)) for x in leaves])
-        key = self, tuple([arguments[i] for i in self._static]), tree, shapes
-        if entry := _programs.get(key):
+        key = tuple([arguments[i] for i in self._static]), tree, shapes
+        if entry := _programs.get(self, key):
             return entry.value
 
         # JAX holds a function's traces and programs for as long as the function lives, so each entry has its own.
@@ -132,4 +132,4 @@ class cached_jit(Generic[Result]):
 
         own_copy.__name__ = own_copy.__qualname__ = getattr(self._function, "__name__", "jbn")
         jitted = jax.jit(own_copy, static_argnums=self._static, **self._options)
-        return _programs.add(key, jitted, footprint(key[1], jitted.trace(*arguments).jaxpr)).value
+        return _programs.add(self, key, jitted, footprint(key[0], jitted.trace(*arguments).jaxpr)).value

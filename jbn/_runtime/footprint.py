@@ -8,7 +8,7 @@ from jax.extend.core import ClosedJaxpr
 
 _BYTES_PER_OBJECT = 48
 _MAX_DEPTH = 7
-_MAX_WALKED = 16
+_MAX_WALKED = 12
 """A longer list of plain values, such as the steps of a program, is estimated from its last item."""
 
 # XLA does not report the size of CPU code. These follow the growth of resident memory.

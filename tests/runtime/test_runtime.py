@@ -115,7 +115,7 @@ def test_values_are_bounded_in_bytes_and_the_used_ones_stay(small_caches):
     for n in range(1, 50):
         zeros(n), zeros(0)
     assert made.count(0) == 1
-    assert sum(entry.value.nbytes for entry in caches._values.entries.values()) == 2**23
+    assert sum(entry.value.nbytes for entry in caches._values.tables[zeros.__wrapped__].values()) == 2**23
 
 
 def test_a_value_beyond_the_bound_is_kept_while_it_is_used(small_caches):
