@@ -24,10 +24,10 @@ from jbn._sampling import sample
 MAX_BINS = 10_000
 
 _POINTS = 64
-"""How many values stand for one bin of a parent."""
+"""The number of quantiles that represent one bin of a continuous parent."""
 _DIGITS = 4
 _TAIL = 1e-3
-"""The share of a network's samples at each end that equal widths ignore, since a normal has no ends."""
+"""The share of a network's samples in each tail that equal-width bins ignore, since a Gaussian is unbounded."""
 
 
 _Bins: TypeAlias = int | Mapping[str, int | Sequence[float]]
@@ -50,11 +50,12 @@ def discretize(
 ) -> Network | Data:
     """Cut the continuous variables of a table or of a network into bins, and return `Data` or a `Network`.
 
-    `bins` is a count, or for some variables a count or the edges between the bins; the others then get 5. `method`
-    gives the bins equal shares or equal widths. The outer two have no ends, and a bin holds its lower edge. The states
-    are named after the edges, such as "[1.5, 3)", so raw numbers still work as evidence, also after fitting or saving.
+    `bins` is the number of bins. Or it maps some variables to a number or to the edges between their bins, and the
+    others get 5. `method` is "quantile" for equal frequencies or "width" for equal widths. The outer bins are
+    unbounded, and each bin includes its lower edge. The states are named after the edges, such as "[1.5, 3)", so raw
+    numbers still work as evidence, also after fitting or saving.
 
-    A network needs a `key`, for `num_samples` draws that show where its variables lie.
+    A network needs a `key`, because its bins are placed from `num_samples` samples.
 
     >>> import jbn
     >>> data = discretize({"Age": [3.5, 17, 40, 71], "Votes": ["no", "no", "yes", "yes"]}, {"Age": [18]})
@@ -71,40 +72,38 @@ def discretize(
         assert key is not None
         data = cases_of(sample(key, source, num_samples))
     else:
-        data = _table(source, named)
+        data = _read_cases(source, named)
     if data.is_traced:
         raise ArgumentError("The bins depend on the numbers, so those must be concrete.")
     if not data.domain.continuous and not isinstance(source, Network):
         raise ArgumentError("No column has a fractional number. Name those to cut, as in bins={'Age': 5}.")
-    known, values = data.domain, np.asarray(data.flat().values, np.float64)
-    if discrete := [name for name in named if known.column(name) is None]:
+    domain, values = data.domain, np.asarray(data.flat().values, np.float64)
+    if discrete := [name for name in named if domain.column(name) is None]:
         raise ArgumentError(f"{discrete[0]!r} is discrete already, so it takes no bins.")
-    tail = _TAIL * isinstance(source, Network)
-    found = {
-        name: _bins(name, values[:, i], named.get(name, 5 if isinstance(bins, Mapping) else bins), method, tail)
-        for i, name in enumerate(known.continuous)
-    }
+    tail, default = _TAIL if isinstance(source, Network) else 0, 5 if isinstance(bins, Mapping) else bins
+    columns = dict(zip(domain.continuous, values.T, strict=True)) if domain.continuous else {}
+    cuts = {name: _bins(name, column, named.get(name, default), method, tail) for name, column in columns.items()}
     binned = mixed_domain(
-        {name: found[name].labels if name in found else known.states_of(name) for name in known.names}
+        {name: cuts[name].labels if name in cuts else domain.states_of(name) for name in domain.names}
     )
     if not isinstance(source, Network):
         return data_on_device(encode(binned, source))
     if not is_hybrid(source):
         return source
-    points = [_points(values[:, i], found[name]) for i, name in enumerate(known.continuous)]
+    points = [_points(column, cuts[name]) for name, column in columns.items()]
     return network(_nodes(parts_of(source), binned, points))
 
 
-def _table(source: Evidence, continuous: Mapping[str, object]) -> Cases:
+def _read_cases(source: Evidence, continuous: Mapping[str, object]) -> Cases:
     if isinstance(source, Encoded):
         return cases_of(source)
     if type(source).__module__.startswith("jbn.") or is_stream(source):
         raise wrong_kind("discretize takes one table, or a Network", source)
     names = [spellings(header)[0] for header, _ in named_columns(source)]
-    (data, _, _), layout = read_with_layout(source, names, dict.fromkeys(continuous))
+    (data, _, _), finder = read_with_layout(source, names, dict.fromkeys(continuous))
     if stateless := [name for name in data.domain.variables if not data.states(name)]:
         raise EvidenceError(f"Every cell is empty in the column of {stateless[0]!r}. Leave it out.")
-    if data.domain.continuous and (uncut := list(layout.ambiguous_columns().taken_as_labels)):
+    if data.domain.continuous and (uncut := list(finder.ambiguous_columns().taken_as_labels)):
         warn(
             f"Whole numbers of many values are left uncut, as unordered labels, in {listing(uncut)}. To cut them, add "
             f"{dict.fromkeys(uncut, 5)} to `bins`. If they are labels, give them as strings or as a categorical "
@@ -117,13 +116,8 @@ def _table(source: Evidence, continuous: Mapping[str, object]) -> Cases:
 def _bins(name: str, values: Host, wanted: object, method: str, tail: float) -> Bins:
     if not isinstance(wanted, numbers.Real):
         edges = real_array(wanted)
-        if (
-            edges is None
-            or edges.ndim != 1
-            or len(edges) >= MAX_BINS
-            or not (np.diff(edges) > 0).all()
-            or np.isnan(edges).any()
-        ):
+        rising = edges is not None and edges.ndim == 1 and (np.diff(edges) > 0).all() and not np.isnan(edges).any()
+        if edges is None or not rising or len(edges) >= MAX_BINS:
             raise ArgumentError(
                 f"The bins of {name!r} must be a count, or fewer than {MAX_BINS:,} rising edges, not {wanted!r}."
             )
@@ -133,7 +127,7 @@ def _bins(name: str, values: Host, wanted: object, method: str, tail: float) -> 
         raise EvidenceError(f"Every cell is empty in the column of {name!r}, so its edges must be given.")
     shares, (low, high) = np.arange(1, count) / count, np.quantile(values, [tail, 1 - tail])
     edges = np.quantile(values, shares) if method == "quantile" else low + shares * (high - low)
-    # Many equal values can make two quantiles the same. Their bins are merged, but the least value keeps its own.
+    # Ties can make two quantiles equal. Their bins are merged, but the minimum keeps a bin of its own.
     if not len(above := np.sort(values[values > values.min()])):
         return Bins((-math.inf, math.inf))
     edges = np.unique(np.where(edges > values.min(), edges, above[0]))
@@ -142,14 +136,12 @@ def _bins(name: str, values: Host, wanted: object, method: str, tail: float) -> 
     # An edge is rounded for its label, but never up past a value.
     rounded = [round(edge, digits) for edge in edges.tolist()]
     passed = np.searchsorted(above, rounded) > np.searchsorted(above, edges)
-    kept = (
-        round(edge - 10.0**-digits, digits) if too_far else edge for edge, too_far in zip(rounded, passed, strict=True)
-    )
+    kept = (round(x - 10.0**-digits, digits) if too_high else x for x, too_high in zip(rounded, passed, strict=True))
     return Bins((-math.inf, *kept, math.inf))
 
 
 def _points(values: Host, bins: Bins) -> Host:
-    """`[bins, points]`: quantiles within each bin, or for one that no draw fell in its finite edges."""
+    """`[bins, points]`: quantiles of the samples in each bin, or of its finite edges if it has no sample."""
     codes, shares, rows = bins.codes(values, -1), (np.arange(_POINTS) + 0.5) / _POINTS, []
     for code in range(len(bins.edges) - 1):
         inside, edges = values[codes == code], np.array(bins.edges[code : code + 2])
@@ -157,37 +149,37 @@ def _points(values: Host, bins: Bins) -> Host:
     return np.stack(rows)
 
 
-def _nodes(net: NetworkParts, binned: Domain, points: Sequence[Host]) -> Iterator[Node]:
-    for node in net.nodes():
-        if not (one := net.regressions.of.get(net.domain.position(node.name, continuous=True))):
+def _nodes(parts: NetworkParts, binned: Domain, points: Sequence[Host]) -> Iterator[Node]:
+    for node in parts.nodes():
+        if not (regression := parts.regressions.of.get(parts.domain.position(node.name, continuous=True))):
             yield node
             continue
         names = (*node.parents, node.name)
         Family(names, tuple(map(binned.states_of, names)), binned.code).check_table()
         bins = binned.matcher(binned.position(node.name)).bins
-        table = _tabulated(one, one.rows(net.checked_coefficients), [points[column] for column in one.inputs], bins)
+        inputs = [points[column] for column in regression.inputs]
+        table = _tabulated(regression, regression.rows(parts.checked_coefficients), inputs, bins)
         # Its axes are the discrete parents and then the continuous ones.
-        axes = sorted(range(len(node.parents)), key=lambda i: not net.domain.states_of(node.parents[i]))
-        table = np.moveaxis(table, range(len(axes)), axes).astype(net.dtype)
+        axes = sorted(range(len(node.parents)), key=lambda i: not parts.domain.states_of(node.parents[i]))
+        table = np.moveaxis(table, range(len(axes)), axes).astype(parts.dtype)
         yield Node(node.name, Table(table), parents=node.parents, states=binned.states_of(node.name))
 
 
-def _tabulated(one: Regression, rows: Host, points: Sequence[Host], bins: Bins | None) -> Host:
-    """Average the child's distribution over values of the parents, each taken independently within its bin."""
-    rows, total = rows.reshape(*one.shape, *[1] * len(points), one.predictors, -1), np.zeros(())
+def _tabulated(regression: Regression, rows: Host, points: Sequence[Host], bins: Bins | None) -> Host:
+    """Average the child's distribution over points within its parents' bins, taking the parents as independent."""
+    rows, total = rows.reshape(*regression.shape, *[1] * len(points), regression.predictors, -1), np.zeros(())
     for i in range(count := _POINTS if points else 1):
-        # Each parent goes through its points with a stride of its own, which makes a lattice.
+        # Each parent steps through its points with a different stride, which is a lattice rule of quasi-Monte Carlo.
         parents = np.ix_(*(x[:, i * pow(27, k, _POINTS) % _POINTS] for k, x in enumerate(points)))
         predictors = rows[..., len(points)] + sum(rows[..., k] * x[..., None] for k, x in enumerate(parents))
-        if one.kind.has_discrete_child:
-            total = total + np.moveaxis(np.exp(state_log_probs(one.kind, np.moveaxis(predictors, -1, 0))), 0, -1)
+        if regression.kind.has_discrete_child:
+            total = total + np.moveaxis(np.exp(state_log_probs(regression.kind, np.moveaxis(predictors, -1, 0))), 0, -1)
             continue
         assert bins is not None
         above, last = np.array(bins.edges) - predictors, rows[..., -1]
-        if one.kind is Kind.UNIFORM:
+        if regression.kind is Kind.UNIFORM:
             below = np.clip(above / (last - predictors), 0, 1)
         else:
             below = np.where(last == 0, above > 0, ndtr(above / np.where(last == 0, 1, last)))
         total = total + np.diff(below)
-    table: Host = total / count
-    return table
+    return total / count

@@ -29,6 +29,7 @@ _MOVED = {
     "_model.ranking": {"Ranking": "_model.results"},
     "_model.regressions": {"regressions": "_model.layout:intern_regressions"},
     "_model.structure": {"structure": "_model.layout:intern_structure"},
+    "decision._advice": {"Action": "decision"},
     "dynamic._template": dict.fromkeys(["DynamicNetwork", "Previous", "Template"], "dynamic._network"),
 }
 """For each module that is gone: its names, each with the module that has it now, and any new name."""

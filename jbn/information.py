@@ -1,12 +1,11 @@
-"""Entropy, mutual information and divergence, of tables and of networks. They are in bits, unless `base` says not.
+"""Entropy, mutual information and Kullback-Leibler divergence, of factors and networks. They are in bits by default.
 
-0 log 0 is 0. Where the true derivative in an entry that is zero is infinite, that part of it is left out.
+0 log 0 is taken as 0. The term p log p has an infinite derivative at p = 0, and that term is left out of gradients.
 """
 
 import math
 import numbers
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -17,7 +16,17 @@ from jbn._engine.plan import Scope
 from jbn._errors import ArgumentError, ModelError, listing
 from jbn._exact import Joints, Need, joint, joints
 from jbn._graph import Names, ancestral_set, disjoint
-from jbn._model import MarkovNetwork, Model, Network, discrete_domain_of, domain_of, dtype_of, expansion_of, tables_of
+from jbn._model import (
+    MarkovNetwork,
+    Model,
+    Network,
+    NetworkParts,
+    discrete_domain_of,
+    domain_of,
+    dtype_of,
+    expansion_of,
+    tables_of,
+)
 from jbn._model.data import Cases, Evidence, encode
 from jbn._model.results import Factor, aligned_with, batch_shape_of, probabilities_of
 from jbn._runtime import to_device
@@ -34,9 +43,9 @@ def entropy(
     base: float = 2,
     memory_budget: float = MEMORY_BUDGET,
 ) -> jax.Array:
-    """Return H(variables | given), by default of all the others, in the posterior given `evidence`.
+    """Return H(variables | given) in the posterior given `evidence`. By default `variables` are all that are not given.
 
-    The entropy of a whole network comes from the marginals of its families, and not from its joint.
+    The entropy of a whole network is computed from the marginals of its families, and not from its joint.
 
     >>> import jbn
     >>> net = jbn.examples.dentist()
@@ -72,16 +81,17 @@ def mutual_information(
     """
     domain, unit = discrete_domain_of(model), _unit(base)
     groups = [*map(domain.positions, disjoint(domain.variables, given=given, x=x, y=y, required=("x", "y")))]
-    found = _posteriors(model, [sum(groups, ())], encode(domain, evidence), memory_budget)
+    posterior = _posteriors(model, [sum(groups, ())], encode(domain, evidence), memory_budget)
     shape = [math.prod(domain.sizes[v] for v in group) for group in groups]
-    return found.result(shared_nats(found.flat.reshape(*found.answered.shape, *shape)) / unit)
+    return posterior.result(mutual_information_of(posterior.flat.reshape(*posterior.answered.shape, *shape)) / unit)
 
 
 def kl_divergence(p: Model, q: Model, *, base: float = 2, memory_budget: float = MEMORY_BUDGET) -> jax.Array:
-    """Return KL(p || q). Variables and states are matched by name, and the graphs may differ.
+    """Return KL(p || q) = sum_x p(x) log(p(x) / q(x)). Variables and states are matched by name.
 
-    It is infinite if `q` rules out something that `p` allows. For networks it needs only the marginals, under `p`, of
-    the families of both. Two batches of factors are aligned by their pandas indexes, in the order of `p`.
+    The graphs may differ. The result is infinite if q(x) = 0 for some x with p(x) > 0. For networks it needs only the
+    marginals, under `p`, of the families of both. Two batches of factors are aligned by their pandas indexes, in the
+    order of `p`.
 
     >>> import jbn
     >>> net = jbn.examples.dentist()
@@ -95,47 +105,51 @@ def kl_divergence(p: Model, q: Model, *, base: float = 2, memory_budget: float =
         if set(states) != set(p.states(name)):
             shown = f"{listing(p.states(name))} in one model and {listing(states)} in the other"
             raise ModelError(f"{name!r} has the states {shown}.", variable=name)
-    p, q = (joint(m, memory_budget=memory_budget) if isinstance(m, MarkovNetwork) else m for m in (p, q))
+    p = joint(p, memory_budget=memory_budget) if isinstance(p, MarkovNetwork) else p
+    q = joint(q, memory_budget=memory_budget) if isinstance(q, MarkovNetwork) else q
     if isinstance(p, Factor) and isinstance(q, Factor):
         q = aligned_with(q, p, "q", "p")
-    (own_scopes, own), (scopes, theirs) = _parts(p, p), _parts(q, p)
-    xp, alike = namespace(own, theirs), scopes == own_scopes
-    found = _posteriors(p, scopes if alike else [*own_scopes, *scopes], encode(domain, None), memory_budget)
-    first, second = found.flat[..., : own.shape[-1]], found.flat[..., -theirs.shape[-1] :]
-    if alike:  # term by term, which loses less to rounding
-        nats = (first * (safe_log(own) - safe_log(theirs))).sum(-1)
+    (p_scopes, p_entries), (q_scopes, q_entries) = _factors(p, p), _factors(q, p)
+    xp, same_scopes = namespace(p_entries, q_entries), p_scopes == q_scopes
+    posterior = _posteriors(p, p_scopes if same_scopes else p_scopes + q_scopes, encode(domain, None), memory_budget)
+    on_p_scopes = posterior.flat[..., : p_entries.shape[-1]]
+    on_q_scopes = posterior.flat[..., -q_entries.shape[-1] :]
+    if same_scopes:  # term by term, which loses less to rounding
+        nats = (on_p_scopes * (safe_log(p_entries) - safe_log(q_entries))).sum(-1)
     else:
-        nats = (first * safe_log(own)).sum(-1) - (second * safe_log(theirs)).sum(-1)
-    nats = xp.where(((second > 0) & (theirs == 0)).any(-1), np.inf, _not_negative(nats))
-    return to_device(xp.where(found.answered, nats / unit, np.nan).astype(found.dtype))
+        nats = (on_p_scopes * safe_log(p_entries)).sum(-1) - (on_q_scopes * safe_log(q_entries)).sum(-1)
+    nats = xp.where(((on_q_scopes > 0) & (q_entries == 0)).any(-1), np.inf, _not_negative(nats))
+    return to_device(xp.where(posterior.answered, nats / unit, np.nan).astype(posterior.dtype))
 
 
-def shared_nats(table: AnyArray) -> AnyArray:
-    """I(X; Y | Z) from `[..., z, x, y]`."""
+def mutual_information_of(table: AnyArray) -> AnyArray:
+    """I(X; Y | Z) in nats, from a joint table `[..., z, x, y]`."""
     with_x, with_y = table.sum(-1, keepdims=True), table.sum(-2, keepdims=True)
     logs = (safe_log(table) - safe_log(with_x)) - (safe_log(with_y) - safe_log(with_y.sum(-1, keepdims=True)))
     return _not_negative((table * logs).sum((-3, -2, -1)))
 
 
 def _entropy(model: Model, scope: Scope, data: Cases, budget: float) -> tuple[Joints, AnyArray]:
+    """The posteriors that were needed, and the joint entropy of `scope` in nats."""
     if isinstance(model, Network):
-        structure, members = tables_of(model).structure, sorted(scope)
-        # Then the posterior is a product of these tables and the likelihoods, over the probability of the evidence.
+        parts = tables_of(model)
+        structure, members = parts.structure, sorted(scope)
+        # If the scope is ancestral and covers the evidence, then H = log P(evidence) - sum of E[log factor].
         if ancestral_set(structure.families, [*scope, *data.maybe_observed, *data.likelihoods]) == set(scope):
             scopes = [*(structure.families[v] for v in members), *((v,) for v in data.likelihoods)]
             data = data.centered()[0]
-            found = joints(expansion_of(model), scopes, data, budget, Need.PROBABILITY)
-            nats, done, xp = found.log_evidence, 0, namespace(found.flat)
-            for logs in (log_of(_tables(model, members)), *map(data.log_likelihood, data.likelihoods)):
-                logs = xp.where(logs == -np.inf, 0, logs).astype(found.flat.dtype)
-                nats = nats - (found.flat[..., done : (done := done + logs.shape[-1])] * logs).sum(-1)
-            return found, nats
-    found = _posteriors(model, [scope], data, budget)
-    return found, -(found.flat * safe_log(found.flat)).sum(-1)
+            posterior = joints(parts.expansion, scopes, data, budget, Need.PROBABILITY)
+            nats, done, xp = posterior.log_evidence, 0, namespace(posterior.flat)
+            for logs in (log_of(_tables(parts, members)), *map(data.log_likelihood, data.likelihoods)):
+                logs = xp.where(logs == -np.inf, 0, logs).astype(posterior.flat.dtype)
+                nats = nats - (posterior.flat[..., done : (done := done + logs.shape[-1])] * logs).sum(-1)
+            return posterior, nats
+    posterior = _posteriors(model, [scope], data, budget)
+    return posterior, -(posterior.flat * safe_log(posterior.flat)).sum(-1)
 
 
 def _posteriors(model: Model, scopes: Sequence[Scope], data: Cases, budget: float) -> Joints:
-    """With no evidence a table is simply summed, so it may be a batch."""
+    """The posterior over each scope. With no evidence a factor is marginalised directly, so it may be a batch."""
     if not isinstance(model, Factor) or data.observed or data.shape:
         return joints(expansion_of(model), scopes, data, budget)
     table, batch = probabilities_of(model), batch_shape_of(model)
@@ -147,18 +161,17 @@ def _posteriors(model: Model, scopes: Sequence[Scope], data: Cases, budget: floa
     return Joints(flat, [x.shape[len(batch) :] for x in sums], xp.zeros(batch), answered, dtype_of(model))
 
 
-def _parts(model: Any, like: Model) -> tuple[list[Scope], AnyArray]:
-    """The tables whose product a model is, end to end, with the positions and the order of states of `like`."""
-    own = domain_of(model)
+def _factors(model: Network | Factor, like: Model) -> tuple[list[Scope], AnyArray]:
+    """The scopes and the concatenated entries of a model's factors, with variables and states numbered as in `like`."""
+    own, wanted = domain_of(model), domain_of(like)
     if isinstance(model, Factor):
-        scopes, entries = (
-            [tuple(range(len(own.variables)))],
-            probabilities_of(model).reshape(*batch_shape_of(model), -1),
-        )
+        scopes = [tuple(range(len(own.variables)))]
+        entries = probabilities_of(model).reshape(*batch_shape_of(model), -1)
         entries = namespace(entries).nan_to_num(entries) if model is like else entries
     else:
-        scopes, entries = list(tables_of(model).structure.families), _tables(model, range(len(own.variables)))
-    if own is domain_of(like):
+        parts = tables_of(model)
+        scopes, entries = list(parts.structure.families), _tables(parts, range(len(own.variables)))
+    if own is wanted:
         return scopes, entries
     codes = [[own.code(v, label) for label in like.states(name)] for v, name in enumerate(own.variables)]
     places, done = [], 0
@@ -166,19 +179,19 @@ def _parts(model: Any, like: Model) -> tuple[list[Scope], AnyArray]:
         shape = [own.sizes[v] for v in scope]
         places.append(done + np.ravel_multi_index(np.ix_(*(codes[v] for v in scope)), shape).ravel())
         done += len(places[-1])
-    moved = [domain_of(like).positions([own.variables[v] for v in scope]) for scope in scopes]
+    moved = [wanted.positions([own.variables[v] for v in scope]) for scope in scopes]
     return moved, entries[..., np.concatenate(places)]
 
 
-def _tables(net: Network, variables: Sequence[int]) -> AnyArray:
-    """Some dense tables, end to end."""
-    if len(variables) == len(net.variables) and not tables_of(net).structure.forms:
-        return tables_of(net).entries
-    return namespace(tables_of(net).entries).concatenate([tables_of(net).dense(v).ravel() for v in variables])
+def _tables(parts: NetworkParts, variables: Sequence[int]) -> AnyArray:
+    """The dense tables of some variables, flattened and concatenated."""
+    if len(variables) == len(parts.domain.variables) and not parts.structure.forms:
+        return parts.entries
+    return namespace(parts.entries).concatenate([parts.dense(v).ravel() for v in variables])
 
 
 def _not_negative(nats: AnyArray) -> AnyArray:
-    """Rounding can leave a true zero just below it."""
+    """Clip at 0, since rounding can leave a true zero slightly negative."""
     return namespace(nats).where(nats < 0, 0, nats) + 0.0
 
 

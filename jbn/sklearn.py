@@ -4,6 +4,7 @@ import copy
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
@@ -27,12 +28,14 @@ _CHUNK_CELLS = 2**16
 class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Naive Bayes on labels of any type and on measurements, any of which may be missing.
 
-    A feature with a fractional number is continuous, and so is one whose `states` are None. It is normal in each class,
-    and `var_smoothing` times the largest variance of a feature is added to its variances, as in `GaussianNB`.
-    `alpha` is the prior count in each cell of a feature's table. The class frequencies are not smoothed, as in
-    scikit-learn's `CategoricalNB`. With an `edge_prior` it averages over which features depend on the class, as
-    `jbn.naive_bayes.average` does. A label that training never saw is an error, or with `unseen="missing"` left out.
-    `states` lists the labels of some features in advance. After fitting, `network_` is the `Network`.
+    A feature is continuous if it holds a fractional number, or if its `states` are None. It is then Gaussian given the
+    class, and `var_smoothing` times the largest variance of any feature is added to its variances, as in `GaussianNB`.
+    `alpha` is the prior count in each cell of a discrete feature's table. The class frequencies are not smoothed, as in
+    `CategoricalNB`.
+
+    With an `edge_prior` it averages over which features depend on the class, as `jbn.naive_bayes.average` does. A label
+    that was not seen in training is an error, or with `unseen="missing"` is treated as missing. `states` lists the
+    labels of some features in advance. After fitting, `network_` is the `Network`.
 
     >>> model = NaiveBayesClassifier(unseen="missing").fit([["u"], ["u"], ["v"], ["v"]], ["a", "a", "a", "b"])
     >>> model.predict_proba([["w"]]).round(2).tolist()
@@ -54,11 +57,13 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         self.states = states
         self.var_smoothing = var_smoothing
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn from these rows alone."""
         return self._learn(X, y, None, sample_weight, first=True)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Learn from more rows. The first call needs all `classes`; features may bring new labels at any time.
 
         A feature that has no label in the first rows needs its `states`.
@@ -82,14 +87,12 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
 
     def predict_proba(self, X: Any) -> Host:
         """P(class | features)."""
-        probabilities: Host = np.exp(self.predict_log_proba(X))
-        return probabilities
+        return np.asarray(np.exp(self.predict_log_proba(X)))
 
     def predict(self, X: Any) -> Host:
         """The most probable class of each row."""
         best = self.predict_log_proba(X).argmax(1)
-        labels: Host = self.classes_[best]
-        return labels
+        return np.asarray(self.classes_[best])
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "network_")
@@ -99,7 +102,7 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         tags.input_tags.categorical = tags.input_tags.string = tags.input_tags.allow_nan = True
         return tags
 
-    def _learn(self, X: Any, y: Any, classes: Any, sample_weight: Any, first: bool) -> Self:
+    def _learn(self, X: Any, y: Any, classes: Any, sample_weight: ArrayLike | None, first: bool) -> Self:
         smoothing = Dirichlet(self.alpha)
         columns = self._columns(X, reset=first)
         y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
@@ -107,17 +110,15 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         check_classification_targets(y)
         classes = np.unique(y if classes is None else classes)
         places = np.minimum(np.searchsorted(classes, y), len(classes) - 1)
-        if (strange := classes[places] != y).any():
-            raise EvidenceError(f"y holds {listing(np.unique(y[strange]).tolist())}, which classes does not.")
+        if (unknown := classes[places] != y).any():
+            raise EvidenceError(f"y holds {listing(np.unique(y[unknown]).tolist())}, which classes does not.")
         target = "class"
         while target in {name.strip().casefold() for name in columns}:
             target += "_"
-        # A failed call must leave the counts as they were.
-        counter = (
-            Counter(star(target, columns), {**(self.states or {}), target: classes}, skip_leaves=True)
-            if first
-            else copy.deepcopy(self._counter)
-        )
+        if first:
+            counter = Counter(star(target, columns), {**(self.states or {}), target: classes}, skip_leaves=True)
+        else:  # a failed call must leave the counts as they were
+            counter = copy.deepcopy(self._counter)
         labels = Labels(list(counter.structure.domain.states[0]), places)
         counter.add({target: labels, **columns}, None if sample_weight is None else np.asarray(sample_weight))
         if self.edge_prior is not None:
@@ -126,11 +127,11 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         prior = dict.fromkeys(counter.structure.domain.variables[1:], smoothing)
         if not self.var_smoothing >= 0:
             raise ArgumentError(f"var_smoothing must not be negative, and is {self.var_smoothing!r}.")
-        largest = max((unconditional(found)[0, -1] ** 2 for found in counter.statistics.values()), default=0)
+        largest = max((unconditional(statistics)[0, -1] ** 2 for statistics in counter.statistics.values()), default=0)
         net = estimate(counter, prior, smoothing=self.var_smoothing * largest)
         if self.edge_prior is not None:
-            mixed = averaged(counter, {**prior, target: Dirichlet(1.0)}, self.edge_prior)
-            net, self.edge_posteriors_ = mixed.network.replace({target: net[target]}), mixed.edge_posteriors
+            average, self.edge_posteriors_ = averaged(counter, {**prior, target: Dirichlet(1.0)}, self.edge_prior)
+            net = average.replace({target: net[target]})
         self._counter: Counter = counter
         self.classes_: Host = classes
         self.network_ = net
@@ -145,22 +146,24 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         else:
             # NumPy would turn the numbers and NaNs of a list into text, if any cell is text.
             cells = np.array(X, object) if isinstance(X, list | tuple) else X
-            columns = list(
-                _by_column(validate_data(self, cells, reset=reset, dtype=None, ensure_all_finite="allow-nan"))
-            )
+            cells = validate_data(self, cells, reset=reset, dtype=None, ensure_all_finite="allow-nan")
+            columns = list(_by_column(cells))
         names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(len(columns))])
         return {spellings(name)[0]: column for name, column in zip(names, columns, strict=True)}
 
 
 def _by_column(cells: Host) -> Host:
-    """Transpose a few rows at a time, since a column of a large array touches all of its memory."""
+    """Transpose in chunks of rows, since reading one column of a large row-major array touches all of its memory."""
     if cells.flags.f_contiguous:
         return cells.T
-    small = cells.dtype.kind in "iu"
-    columns, size = np.empty(cells.shape[::-1], np.int8 if small else cells.dtype), _CHUNK_CELLS // cells.shape[1] + 1
+    fits_int8 = cells.dtype.kind in "iu"
+    columns, size = (
+        np.empty(cells.shape[::-1], np.int8 if fits_int8 else cells.dtype),
+        _CHUNK_CELLS // cells.shape[1] + 1,
+    )
     for start in range(0, len(cells), size):
         chunk = cells[start : start + size]
-        if small and not -128 <= chunk.min() <= chunk.max() < 128:
-            columns, small = columns.astype(cells.dtype), False
+        if fits_int8 and not -128 <= chunk.min() <= chunk.max() < 128:
+            columns, fits_int8 = columns.astype(cells.dtype), False
         columns[:, start : start + size] = chunk.T
     return columns

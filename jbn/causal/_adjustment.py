@@ -1,4 +1,4 @@
-"""Sets of observed variables through which an effect can be read from data."""
+"""The back-door and front-door criteria (Pearl, 1995): sets of observed variables that identify an effect."""
 
 from collections.abc import Collection
 
@@ -11,24 +11,24 @@ _ENDS = ("treatment", "outcome")
 
 
 def back_door_set(model: DAG | Network, treatment: Names, outcome: Names, *, hidden: Names = ()) -> frozenset[str]:
-    """Return a minimal set that blocks every back-door trail, and holds nothing hidden or downstream of the treatment.
+    """Return a minimal set that blocks every back-door trail, with no hidden variable or descendant of the treatment.
 
-    It is empty if the effect is not confounded. If there is no such set, that is an `IdentificationError`.
+    It is empty if the effect is not confounded. If there is no such set, `IdentificationError` is raised.
 
     >>> back_door_set(DAG({"Drug": "Age", "Cured": ["Age", "Drug"]}), "Drug", "Cured")
     frozenset({'Age'})
     """
     dag = graph_of(model)
-    xs, ys, unseen = disjoint(dag.variables, treatment=treatment, outcome=outcome, hidden=hidden, required=_ENDS)
-    # If any set of the allowed variables will do, then their part among the ancestors of the two ends will.
-    cut = _without_effects(dag, xs)
-    chosen = with_ancestors(cut, [*xs, *ys]) - with_descendants(dag, xs) - {*ys, *unseen}
+    xs, ys, latent = disjoint(dag.variables, treatment=treatment, outcome=outcome, hidden=hidden, required=_ENDS)
+    # If any admissible set exists, then the allowed ancestors of the treatment and the outcome form one.
+    cut = _without_outgoing_edges(dag, xs)
+    chosen = with_ancestors(cut, [*xs, *ys]) - with_descendants(dag, xs) - {*ys, *latent}
     if trail := cut.active_trail(xs, ys, chosen):
         raise IdentificationError(
             f"There is no back-door set for the effect of {listing(xs)} on {listing(ys)}: no observed variables close "
             f"the trail {' - '.join(trail)} without opening another."
         )
-    for ends in (xs, ys):  # keep only what each end can reach
+    for ends in (xs, ys):  # make it minimal: keep only what is d-connected to each end
         chosen &= d_connected(cut, ends, chosen)
     return frozenset(chosen)
 
@@ -41,7 +41,7 @@ def is_back_door_set(model: DAG | Network, treatment: Names, outcome: Names, var
     """
     dag = graph_of(model)
     xs, ys, zs = disjoint(dag.variables, treatment=treatment, outcome=outcome, variables=variables, required=_ENDS)
-    return with_descendants(dag, xs).isdisjoint(zs) and _without_effects(dag, xs).d_separated(xs, ys, zs)
+    return with_descendants(dag, xs).isdisjoint(zs) and _without_outgoing_edges(dag, xs).d_separated(xs, ys, zs)
 
 
 def front_door_set(model: DAG | Network, treatment: Names, outcome: Names, *, hidden: Names = ()) -> frozenset[str]:
@@ -52,8 +52,8 @@ def front_door_set(model: DAG | Network, treatment: Names, outcome: Names, *, hi
     frozenset({'Tar'})
     """
     dag = graph_of(model)
-    xs, ys, unseen = disjoint(dag.variables, treatment=treatment, outcome=outcome, hidden=hidden, required=_ENDS)
-    chosen = _largest_mediators(dag, xs, ys, set(dag.variables) - {*xs, *ys, *unseen})
+    xs, ys, latent = disjoint(dag.variables, treatment=treatment, outcome=outcome, hidden=hidden, required=_ENDS)
+    chosen = _largest_mediators(dag, xs, ys, set(dag.variables) - {*xs, *ys, *latent})
     if not _intercepts(dag, xs, ys, chosen):
         raise IdentificationError(
             f"There is no front-door set for the effect of {listing(xs)} on {listing(ys)}: some directed path between "
@@ -76,8 +76,8 @@ def is_front_door_set(model: DAG | Network, treatment: Names, outcome: Names, va
     return _intercepts(dag, xs, ys, zs) and _largest_mediators(dag, xs, ys, set(zs)) == set(zs)
 
 
-def _without_effects(dag: DAG, causes: Collection[str]) -> DAG:
-    """The graph in which the only trails from these variables are back-door ones."""
+def _without_outgoing_edges(dag: DAG, causes: Collection[str]) -> DAG:
+    """The graph in which the only trails from these variables are back-door trails."""
     return DAG({v: [parent for parent in dag.parents(v) if parent not in causes] for v in dag.variables})
 
 
@@ -86,12 +86,13 @@ def _intercepts(dag: DAG, xs: tuple[str, ...], ys: tuple[str, ...], mediators: C
 
 
 def _largest_mediators(dag: DAG, xs: tuple[str, ...], ys: tuple[str, ...], candidates: set[str]) -> set[str]:
-    """The largest subset with no open back door from the treatment, nor given the treatment to the outcome.
+    """The largest subset of `candidates` that meets the front-door criterion's two conditions on confounding.
 
-    A variable that fails in a set fails in each of its subsets too, so it can be dropped for good.
+    No back-door trail is open from the treatment to it, nor, given the treatment, from it to the outcome. A variable
+    that fails in a set fails in each of its subsets too, so it can be dropped for good.
     """
-    confounded = d_connected(_without_effects(dag, xs), xs, ())
+    confounded = d_connected(_without_outgoing_edges(dag, xs), xs, ())
     kept = candidates - confounded - with_ancestors(dag, xs)
-    while failing := kept & d_connected(_without_effects(dag, kept), ys, xs):
+    while failing := kept & d_connected(_without_outgoing_edges(dag, kept), ys, xs):
         kept -= failing
     return kept

@@ -1,6 +1,7 @@
 """The effect of a treatment on an outcome: in a network, or estimated from data."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -21,9 +22,9 @@ from jbn._model.results import Factor
 from jbn._model.variables import MISSING, Domain, intern_domain
 from jbn._runtime import to_device
 from jbn.causal._adjustment import back_door_set, front_door_set
-from jbn.causal._interventions import at_random, intervened
-from jbn.causal._logistic import logistic_responses, separates_treatments
-from jbn.causal._strata import adjusted_mean, by_strata, given_the_rest
+from jbn.causal._interventions import intervened, uniform_root
+from jbn.causal._logistic import identifies_treatments, logistic_responses
+from jbn.causal._strata import adjusted_mean, by_strata, normalized_rows
 
 OutcomeModel: TypeAlias = Literal["table", "logistic"]
 
@@ -43,31 +44,31 @@ class Effect:
     adjusted: tuple[str, ...] = field(default=(), metadata=_STATIC)
     """The variables of the back-door or front-door set."""
     prior_share: jax.Array | None = None
-    """For an estimate with a prior: for each label of the treatment, the share of its row that is the prior's."""
+    """For an estimate with a prior: the prior's weight in the estimate, for each label of the treatment."""
 
-    def average(self, treated: object, control: object, values: Mapping[Any, float] | Any = None) -> jax.Array:
-        """Return the average effect of one label of the treatment against another.
+    def average(self, treated: object, control: object, values: Mapping[Any, float] | AnyArray = None) -> jax.Array:
+        """Return the average treatment effect, E[outcome | do(treated)] - E[outcome | do(control)].
 
-        `values` gives a number for each state of the outcome, in order or as a mapping from labels. Without it the
-        result is the change in the probability of each state.
+        `values` gives a number for each state of the outcome, in order or as a mapping from labels. Without it, the
+        result is the difference in the probability of each state.
         """
-        known, table = domain_of(self.table), namespace(self.table.values).asarray(self.table.values)
-        rows = [known.code(0, label) for label in (treated, control)]
+        domain, table = domain_of(self.table), namespace(self.table.values).asarray(self.table.values)
+        rows = [domain.code(0, label) for label in (treated, control)]
         if MISSING in rows:
-            raise ArgumentError(f"treated and control must each be a label of {known.variables[0]!r}.")
+            raise ArgumentError(f"treated and control must each be a label of {domain.variables[0]!r}.")
         change = table[..., rows[0], :] - table[..., rows[1], :]
         if values is None:
             return to_device(change)
         if isinstance(values, Mapping):
-            by_code = {known.code(1, label): value for label, value in values.items()}
-            values = [by_code.get(code) for code in range(known.sizes[1])]
-        if (numbers := real_array(values)) is None or numbers.shape != known.sizes[1:]:
-            raise ArgumentError(f"values must hold a number for each of {listing(known.states[1])}.")
+            by_code = {domain.code(1, label): value for label, value in values.items()}
+            values = [by_code.get(code) for code in range(domain.sizes[1])]
+        if (numbers := real_array(values)) is None or numbers.shape != domain.sizes[1:]:
+            raise ArgumentError(f"values must hold a number for each of {listing(domain.states[1])}.")
         return to_device(namespace(change, numbers).sum(change * numbers, -1).astype(change.dtype))
 
     def __repr__(self) -> str:
         treatment, outcome = self.table.variables
-        through = f" through {listing(self.adjusted)}" * bool(self.adjusted)
+        through = f" through {listing(self.adjusted)}" if self.adjusted else ""
         how = "" if self.method == "network" else f", by {self.method}{through}"
         return f"P({outcome} | do({treatment})){how}\n{self.table!r}"
 
@@ -77,20 +78,21 @@ def effect(
 ) -> Effect:
     """Return P(outcome | do(treatment), evidence) for every label of the treatment, from one pass.
 
-    The evidence is what is seen after the intervention. A label that it rules out gets NaN.
+    The evidence is observed after the intervention. A label under which it is impossible gets NaN.
 
     >>> import jbn
     >>> print(f"{effect(jbn.examples.sprinkler(), 'Sprinkler', 'Wet').average(1, 0, values=[0, 1]):.3f}")
     0.495
     """
-    known = directed_domain_of(net)
-    data = encode(known, evidence)
+    domain = directed_domain_of(net)
+    data = encode(domain, evidence)
     disjoint(net.variables, treatment=[treatment], outcome=[outcome])
     disjoint(net.variables, treatment=[treatment], evidence=data.observed)
-    scope = known.positions([treatment, outcome])
-    found = joints(expansion_of(intervened(net, [at_random(net, treatment)])), [scope], data, memory_budget)
-    table = found.result(given_the_rest(found.tables[0]))
-    return Effect(Factor.tree_unflatten((known.select(scope), data.frame_kind), [table]), "network")
+    scope = domain.positions([treatment, outcome])
+    randomised = intervened(net, [uniform_root(treatment, net.states(treatment))])
+    posterior = joints(expansion_of(randomised), [scope], data, memory_budget)
+    table = posterior.result(normalized_rows(posterior.tables[0]))
+    return Effect(Factor.tree_unflatten((domain.select(scope), data.frame_kind), [table]), "network")
 
 
 def estimate_effect(
@@ -105,19 +107,22 @@ def estimate_effect(
     states: States | None = None,
     outcome_model: OutcomeModel = "table",
 ) -> Effect:
-    """Estimate P(outcome | do(treatment)) from observed rows, through a back-door set or else a front-door one.
+    """Estimate P(outcome | do(treatment)) from observational rows, by back-door or else front-door adjustment.
 
-    Only the model's graph and states are used; a `DAG` takes `states` as in `fit`. A variable without a column is
-    hidden too. Every stratum needs rows with each treatment, or a `prior`, which is laid over the joint table of the
-    variables that are counted. There is a `FitWarning` if over a fifth of the estimate then comes from the prior, or if
-    the prior moves a probability by over a tenth of it and by more than its standard error, as with a rare outcome.
+    Only the model's graph and states are used; a `DAG` takes `states` as in `fit`. A variable without a column counts
+    as hidden. A stratum is a configuration of the adjusted variables. If a stratum has rows but lacks a treatment (a
+    violation of positivity), `IdentificationError` is raised, unless there is a `prior`.
 
-    For many thin strata, `outcome_model="logistic"` replaces their frequencies by a multinomial logistic regression on
-    the treatment and the adjusted variables, with no interactions (the parametric g-formula). It takes no prior.
+    The prior applies to the joint table of the adjusted variables, the treatment and the outcome. A `FitWarning` is
+    given if its weight in the estimate exceeds 20%, or if it shifts a probability by more than 10% of its value and
+    more than its standard error, as it can for a rare outcome.
+
+    For many sparse strata, `outcome_model="logistic"` replaces their frequencies by a multinomial logistic regression
+    on the treatment and the adjusted variables, with no interactions (the parametric g-formula). It takes no prior.
 
     >>> rows = {"Age": [0, 0, 0, 1, 1, 1], "Drug": [0, 0, 1, 0, 1, 1], "Cured": [1, 0, 1, 0, 0, 1]}
-    >>> found = estimate_effect(DAG({"Drug": "Age", "Cured": ["Age", "Drug"]}), rows, "Drug", "Cured")
-    >>> found.method, found.adjusted, found.average(1, 0).tolist()
+    >>> result = estimate_effect(DAG({"Drug": "Age", "Cured": ["Age", "Drug"]}), rows, "Drug", "Cured")
+    >>> result.method, result.adjusted, result.average(1, 0).tolist()
     ('back door', ('Age',), [-0.5, 0.5])
     """
     dag = graph_of(model)
@@ -128,16 +133,15 @@ def estimate_effect(
         raise ArgumentError(f"outcome_model must be one of {listing(get_args(OutcomeModel))}, not {outcome_model!r}.")
     if outcome_model == "logistic" and prior is not None:
         raise ArgumentError("outcome_model='logistic' takes no prior. Leave out one of the two.")
-    _, _, unseen = disjoint(dag.variables, treatment=[treatment], outcome=[outcome], hidden=hidden)
+    _, _, latent = disjoint(dag.variables, treatment=[treatment], outcome=[outcome], hidden=hidden)
     headers = data.observed if isinstance(data, Encoded) else [header for header, _ in named_columns(data)]
     names = intern_domain(dag.variables, ((),) * len(dag.variables))
     if isinstance(weights, str) and weights not in names:  # a column "w" of weights is not the variable "W"
         headers = [header for header in headers if header != weights]
-    found = match_headers(names, zip(headers, headers, strict=True), strict=False)
-    columns = {dag.variables[v]: header for v, header in found.items()}
+    columns = {dag.variables[v] for v in match_headers(names, zip(headers, headers, strict=True), strict=False)}
     if absent := [v for v in (treatment, outcome) if v not in columns]:
         raise EvidenceError(f"The data has no column for {listing(absent)}.")
-    unusable = {*unseen, *(set(dag.variables) - set(columns))}
+    unusable = {*latent, *(set(dag.variables) - columns)}
     method, adjusted = _identify(dag, treatment, outcome, unusable)
 
     counted = (*adjusted, treatment, outcome)
@@ -152,23 +156,22 @@ def estimate_effect(
     try:
         counter = Counter(family, states, advice=_GAPS).add(select(data, counted, weights), weights)
     except EvidenceError as error:
-        named = [v for v in adjusted if repr(v) in str(error) and _GAPS in str(error)]
-        if named and _is_identified(dag, treatment, outcome, unusable.union(named)):
-            raise EvidenceError(
-                f"{error} Or add {listing(named)} to `hidden`: the effect is still identified."
-            ) from None
+        if incomplete := [v for v in adjusted if repr(v) in str(error) and _GAPS in str(error)]:
+            with suppress(IdentificationError):
+                _identify(dag, treatment, outcome, unusable.union(incomplete))
+                advice = f"Or add {listing(incomplete)} to `hidden`: the effect is still identified."
+                raise EvidenceError(f"{error} {advice}") from None
         raise
     counter.finish(discrete=counted).discrete("estimate_effect")
-    known = counter.structure.domain
-    counts, alpha = (
-        flat[counter.structure.span(len(counted) - 1)].reshape(-1, *known.sizes[-2:])
-        for flat in (counter.counts, prior_counts(counter.structure, only_for(outcome, prior)))
-    )
+    domain = counter.structure.domain
+    span, shape = counter.structure.span(len(counted) - 1), (-1, *domain.sizes[-2:])
+    counts = counter.counts[span].reshape(shape)
+    alpha = prior_counts(counter.structure, only_for(outcome, prior))[span].reshape(shape)
     if outcome_model == "logistic" and method != "no directed path":
-        table, share = _by_regression(method, counts, known), None
+        table, share = _by_regression(method, counts, domain), None
     else:
-        table, share = by_strata(method, counts, alpha, known)
-    dtype, ends = counter.layout.dtype, known.select(known.positions([treatment, outcome]))
+        table, share = by_strata(method, counts, alpha, domain)
+    dtype, ends = counter.layout.dtype, domain.select(domain.positions([treatment, outcome]))
     factor = Factor.tree_unflatten((ends, "pandas"), [to_device(table.astype(dtype))])
     return Effect(factor, method, adjusted, None if prior is None or share is None else to_device(share.astype(dtype)))
 
@@ -185,20 +188,12 @@ def _identify(dag: DAG, treatment: str, outcome: str, hidden: set[str]) -> tuple
     raise IdentificationError(f"{' '.join(reasons)} These are hidden or have no column: {listing(sorted(hidden))}.")
 
 
-def _is_identified(dag: DAG, treatment: str, outcome: str, hidden: set[str]) -> bool:
-    try:
-        _identify(dag, treatment, outcome, hidden)
-    except IdentificationError:
-        return False
-    return True
-
-
-def _by_regression(method: str, counts: AnyArray, known: Domain) -> AnyArray:
+def _by_regression(method: str, counts: AnyArray, domain: Domain) -> AnyArray:
     if is_traced(counts):
         raise ArgumentError("outcome_model='logistic' needs concrete data. Call it outside jit, vmap and grad.")
-    if not separates_treatments(counts, known.sizes[:-2]):
+    if not identifies_treatments(counts, domain.sizes[:-2]):
         raise IdentificationError(
-            f"The data does not show the effect of {known.variables[-2]!r}: one of its states has no row, or the "
+            f"The data does not show the effect of {domain.variables[-2]!r}: one of its states has no row, or the "
             "adjusted variables determine it."
         )
-    return adjusted_mean(method, counts, logistic_responses(counts, known.sizes[:-2]))
+    return adjusted_mean(method, counts, logistic_responses(counts, domain.sizes[:-2]))

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import namespace, real_array
+from jbn._arrays import AnyArray, namespace, real_array
 from jbn._budget import MEMORY_BUDGET
 from jbn._cpd import MAX_CALLS, Table
 from jbn._errors import ArgumentError, EvidenceError, IdentificationError, IntractableError, ModelError, wrong_kind
@@ -24,7 +24,6 @@ from jbn._model import (
     network,
     parts_of,
     structure_of,
-    tables_of,
     target_positions,
     with_nodes,
 )
@@ -36,10 +35,10 @@ from jbn.causal._interventions import Interventions, do, invalid_with
 
 @dataclass(frozen=True, eq=False)
 class Equation:
-    """A variable as `function(*parents, noise)`, which gets and returns labels as `states` spells them.
+    """A variable as `function(*parents, noise)`. It takes and returns labels as they are written in `states`.
 
-    `noise` maps the noise's values to their probabilities, or lists the probabilities of 0, 1 and so on. Without it
-    the function takes only the parents. The noises of different equations are independent.
+    `noise` maps the noise's values to their probabilities, or lists the probabilities of 0, 1 and so on. Without it the
+    function takes only the parents. The noises of different equations are independent.
 
     >>> flip = Equation("Y", lambda x, u: x ^ u, parents=["X"], states=[0, 1], noise=[0.9, 0.1])
     """
@@ -49,7 +48,7 @@ class Equation:
     _: KW_ONLY
     states: Sequence[object]
     parents: Sequence[str] = ()
-    noise: Mapping[Any, Any] | Any = None
+    noise: Mapping[Any, float] | AnyArray = None
 
 
 @jax.tree_util.register_dataclass
@@ -72,8 +71,7 @@ class StructuralModel:
         for v in self.variables:
             table, parents = net.table(v), net.parents(v)
             if parents and parents[-1] not in self.variables:
-                *parents, noise = parents  # type: ignore[assignment]
-                xp = namespace(tables_of(net).parameters)
+                parents, noise, xp = parents[:-1], parents[-1], namespace(parts_of(net).parameters)
                 table = (xp.asarray(table) * xp.asarray(net.table(noise))[:, None]).sum(-2)
             nodes.append(Node(v, Table(table), parents=parents, states=net.states(v)))
         return invalid_with(net, network(nodes))
@@ -93,19 +91,19 @@ def structural_model(equations: Iterable[Equation]) -> StructuralModel:
     listed = list(equations) if isinstance(equations, Iterable) else [equations]
     if odd := [equation for equation in listed if not isinstance(equation, Equation)]:
         raise ArgumentError(f"A structural model is built from Equation objects, not from {odd[0]!r}.")
-    known = structure_of([Node(e.name, Table(None), parents=e.parents, states=e.states) for e in listed]).domain
+    domain = structure_of([Node(e.name, Table(None), parents=e.parents, states=e.states) for e in listed]).domain
     labels = {equation.name: list(equation.states) for equation in listed}
     nodes, noises = [], []
     for equation in listed:
         parents = as_names(equation.parents)
         if equation.noise is not None:
             name = fresh_name(f"{equation.name} noise", labels)
-            labels[name], chances = _noise(equation)
-            noises.append(Node(name, Table(chances), states=labels[name]))
+            labels[name], probabilities = _noise(equation)
+            noises.append(Node(name, Table(probabilities), states=labels[name]))
             parents = (*parents, name)
-        table = _tabulate(equation, known, [labels[parent] for parent in parents])
+        table = _tabulate(equation, domain, [labels[parent] for parent in parents])
         nodes.append(Node(equation.name, table, parents=parents, states=equation.states))
-    return StructuralModel(network([*nodes, *noises]), known.variables)
+    return StructuralModel(network([*nodes, *noises]), domain.variables)
 
 
 def counterfactual(
@@ -116,9 +114,9 @@ def counterfactual(
     *,
     memory_budget: float = MEMORY_BUDGET,
 ) -> Factor:
-    """Return what the targets would have been under the interventions, in a world where the evidence was seen.
+    """Return the distribution that the targets would have had under the interventions, given the factual evidence.
 
-    The interventions are those of `do`. Both worlds share their noise.
+    The interventions are those of `do`. It is a query in the twin network, whose two worlds share their noise.
 
     >>> coin = Equation("X", lambda u: u, states=[0, 1], noise=[0.5, 0.5])
     >>> flip = Equation("Y", lambda x, u: x ^ u, parents=["X"], states=[0, 1], noise=[0.75, 0.25])
@@ -134,40 +132,35 @@ def counterfactual(
     if not isinstance(model, StructuralModel):
         raise wrong_kind("The first argument must be a StructuralModel", model)
     net = model.with_noise
-    known, changed = domain_of(net), do(net, interventions)
-    asked, data = known.select(target_positions(known, targets)), encode(known, evidence)
+    domain, mutilated = domain_of(net), do(net, interventions)
+    asked, data = domain.select(target_positions(domain, targets)), encode(domain, evidence)
     if isinstance(interventions, Encoded):
-        touched = interventions.observed
+        intervened = interventions.observed
     else:
-        touched = tuple(known.variables[v] for v in match_headers(known, interventions.items(), strict=True))
+        intervened = tuple(domain.variables[v] for v in match_headers(domain, interventions.items(), strict=True))
     twins: dict[str, str] = {}
-    for v in sorted(with_descendants(changed.dag, touched)):
-        twins[v] = fresh_name(v, known, twins.values())
-    copies = (
-        Node(
-            twin,
-            parts_of(changed).bound(v),
-            parents=[twins.get(p, p) for p in changed.parents(v)],
-            states=net.states(v),
-        )
-        for v, twin in twins.items()
-    )
-    both = with_nodes(net, copies)
-    joint = query(both, [twins.get(v, v) for v in asked.variables], data, memory_budget=memory_budget)
+    for v in sorted(with_descendants(mutilated.dag, intervened)):
+        twins[v] = fresh_name(v, domain, twins.values())
+    copies, parts = [], parts_of(mutilated)
+    for v, twin in twins.items():
+        parents = [twins.get(parent, parent) for parent in mutilated.parents(v)]
+        copies.append(Node(twin, parts.bound(v), parents=parents, states=net.states(v)))
+    twin_network = with_nodes(net, copies)
+    joint = query(twin_network, [twins.get(v, v) for v in asked.variables], data, memory_budget=memory_budget)
     assert isinstance(joint, Factor)
     return Factor.tree_unflatten((asked, data.frame_kind), [joint.values])
 
 
-def _noise(equation: Equation) -> tuple[list[Any], Any]:
+def _noise(equation: Equation) -> tuple[list[object], AnyArray]:
     if isinstance(equation.noise, Mapping):
         return list(equation.noise), list(equation.noise.values())
-    if (chances := real_array(equation.noise)) is None or chances.ndim != 1:
+    if (probabilities := real_array(equation.noise)) is None or probabilities.ndim != 1:
         problem = "must be a list of probabilities, or a mapping from values to probabilities"
         raise ModelError(f"The noise of {equation.name!r} {problem}.", variable=equation.name)
-    return list(range(len(chances))), chances
+    return list(range(len(probabilities))), probabilities
 
 
-def _tabulate(equation: Equation, known: Domain, arguments: list[list[Any]]) -> Table:
+def _tabulate(equation: Equation, domain: Domain, arguments: list[list[object]]) -> Table:
     name, shape = equation.name, tuple(map(len, arguments))
     if not callable(equation.function):
         raise ModelError(f"The equation of {name!r} needs a function, not {equation.function!r}.", variable=name)
@@ -176,7 +169,7 @@ def _tabulate(equation: Equation, known: Domain, arguments: list[list[Any]]) -> 
             f"The equation of {name!r} has {math.prod(shape):,} combinations of arguments, and the limit is "
             f"{MAX_CALLS:,}. Split it into smaller equations."
         )
-    position, codes = known.position(name), []
+    position, codes = domain.position(name), []
     for values in itertools.product(*arguments):
         try:
             label = scalar(equation.function(*values))
@@ -185,10 +178,10 @@ def _tabulate(equation: Equation, known: Domain, arguments: list[list[Any]]) -> 
             raise
         try:
             # A comparison gives a bool where the states are 0 and 1.
-            is_number = isinstance(label, bool | np.bool_) and not known.matcher(position).matches(label)
-            codes.append(known.code(position, int(label) if is_number else label))  # type: ignore[call-overload]
+            is_number = isinstance(label, bool | np.bool_) and not domain.matcher(position).matches(label)
+            codes.append(domain.code(position, int(label) if is_number else label))  # type: ignore[call-overload]
         except EvidenceError as error:
             raise ModelError(f"The equation of {name!r} fails for {values!r}: {error}", variable=name) from None
         if codes[-1] == MISSING:
             raise ModelError(f"The equation of {name!r} returns no label for {values!r}.", variable=name)
-    return Table(np.reshape(codes, (*shape, 1)) == np.arange(known.sizes[position]))
+    return Table(np.reshape(codes, (*shape, 1)) == np.arange(domain.sizes[position]))

@@ -1,6 +1,6 @@
-"""The network after an intervention."""
+"""Interventions, as the mutilated network."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import jax
@@ -25,12 +25,12 @@ def do(net: Network, interventions: Interventions) -> Network:
 
     A variable's value in `interventions` is one of:
 
-    - a label or a number, or a CPD with no parents, which cuts it from its parents;
-    - a CPD over its present parents;
-    - a `Node`, to give it other parents.
+    - a label, a number, or a CPD with no parents, which removes its incoming edges;
+    - a CPD over its present parents, which replaces its mechanism;
+    - a `Node`, which gives it other parents.
 
-    `interventions` may also be one case of `Data`, which can be traced. Its unobserved variables are left alone,
-    but a traced value always sets its variable.
+    `interventions` may also be one case of `Data`, which can be traced. Its unobserved variables are left alone, but a
+    traced continuous value always sets its variable.
 
     >>> import jbn
     >>> print(f"{jbn.query(do(jbn.examples.sprinkler(), {'Sprinkler': 1}), 'Wet').values[1]:.3f}")
@@ -45,12 +45,12 @@ def do(net: Network, interventions: Interventions) -> Network:
 
 
 def intervened(net: Network, nodes: Iterable[Node]) -> Network:
-    """The network with some new nodes. An invalid parameter counts even if it is in a node that is replaced."""
+    """The network with some nodes replaced. It stays invalid even if the invalid parameter was in one of those."""
     return invalid_with(net, with_nodes(net, nodes))
 
 
 def invalid_with(source: Network, derived: Network) -> Network:
-    """`derived`, which is NaN if the traced `source` is invalid. A concrete one raises `ModelError`."""
+    """Return `derived`, filled with NaN if `source` is traced and invalid. A concrete one raises `ModelError`."""
     invalid = is_invalid(source)
     if not may_be_set(invalid):
         return derived
@@ -58,10 +58,9 @@ def invalid_with(source: Network, derived: Network) -> Network:
     return marked
 
 
-def at_random(net: Network, variable: str) -> Node:
-    """A variable set to each of its states with equal chance."""
-    states = net.states(variable)
-    return Node(variable, Table(np.full(len(states), 1 / len(states))), states=states)
+def uniform_root(name: str, states: Sequence[str]) -> Node:
+    """A variable with no parents and a uniform distribution, as in a randomised trial."""
+    return Node(name, Table(np.full(len(states), 1 / len(states))), states=states)
 
 
 def _node(net: Network, position: int, value: object) -> Node | None:
@@ -73,8 +72,8 @@ def _node(net: Network, position: int, value: object) -> Node | None:
             raise ArgumentError(f"The Node for {name!r} must have that name, and the states {listing(states)}.")
         return replace(value, states=states)
     if isinstance(value, CPD):
-        alone = isinstance(value, Table) and getattr(real_array(value.probs), "ndim", None) == 1
-        return Node(name, value, parents=() if alone else net.parents(name), states=states)
+        is_root = isinstance(value, Table) and getattr(real_array(value.probs), "ndim", None) == 1
+        return Node(name, value, parents=() if is_root else net.parents(name), states=states)
     if is_traced(value):
         raise ArgumentError(f"The label for {name!r} is traced, but labels must be concrete. {_BATCHES}")
     if isinstance(value := scalar(value), list | tuple | set | frozenset) or np.ndim(value):  # type: ignore[arg-type]
@@ -84,22 +83,19 @@ def _node(net: Network, position: int, value: object) -> Node | None:
 
 
 def _continuous_node(net: Network, name: str, value: object) -> Node | None:
-    if isinstance(value, Node | CPD):
-        node = (
-            value
-            if isinstance(value, Node)
-            else Node(name, value, parents=() if _is_root(value) else net.parents(name))
-        )
-        if node.name != name or not is_continuous(node):
+    if isinstance(value, CPD):
+        value = Node(name, value, parents=() if _is_root(value) else net.parents(name))
+    if isinstance(value, Node):
+        if value.name != name or not is_continuous(value):
             raise ArgumentError(f"{name!r} is continuous, so it takes a number, a LinearGaussian or a Uniform.")
-        return node
+        return value
     if (number := measurements(name, value)).ndim:
         raise ArgumentError(f"do takes one number for {name!r}. For a batch, map over the numbers with jax.vmap.")
     return None if not is_traced(number) and np.isnan(number) else Node(name, LinearGaussian([], number, 0))
 
 
 def _is_root(cpd: CPD) -> bool:
-    """Whether a continuous CPD has no weights and no axes."""
+    """Whether a continuous CPD takes no parents: it has no weights, and its other fields are scalars."""
     fields = vars(cpd).items()
     return all(getattr(real_array(x), "shape", None) == ((0,) if name == "weights" else ()) for name, x in fields)
 
@@ -114,7 +110,7 @@ def _from_codes(net: Network, data: Cases) -> Iterator[Node]:
     for v in data.maybe_observed:
         name, xp = data.domain.variables[v], namespace(codes)
         chosen = np.arange(len(net.states(name))) == codes[v]
-        if is_traced(codes):  # whether it is set is not known, so its parents stay
+        if is_traced(codes):  # it may or may not be set, so it keeps its parents
             table = xp.where(invalid, np.nan, xp.where(codes[v] == MISSING, net.table(name), chosen))
             yield Node(name, Table(table), parents=net.parents(name), states=net.states(name))
         elif codes[v] != MISSING:

@@ -7,11 +7,11 @@ import numpy as np
 from jbn._arrays import Host
 
 _RIDGE = 1e-6
-"""For each unit of weight. It keeps the coefficients finite where some state never meets an outcome."""
+"""The ridge penalty, against the mean log-likelihood. It keeps the coefficients finite under separation."""
 
 
-def separates_treatments(counts: Host, sizes: Sequence[int]) -> bool:
-    """Whether the rows tell the treatments' coefficients from those of the adjusted variables, of these sizes."""
+def identifies_treatments(counts: Host, sizes: Sequence[int]) -> bool:
+    """Whether the treatment's coefficients are identifiable beside those of adjusted variables of these `sizes`."""
     treatments = counts.shape[1]
     design = _design(np.flatnonzero(counts.sum(-1)), (*sizes, treatments))
     gram = design.T @ design
@@ -20,7 +20,7 @@ def separates_treatments(counts: Host, sizes: Sequence[int]) -> bool:
 
 
 def logistic_responses(counts: Host, sizes: Sequence[int]) -> Host:
-    """The fitted P(outcome | stratum, treatment), like `counts` in shape. It is 0 in a stratum that has no row."""
+    """The fitted P(outcome | stratum, treatment), in the shape of `counts`. It is 0 in a stratum that has no row."""
     from scipy import optimize, special
 
     (_, treatments, outcomes), axes = counts.shape, (*sizes, counts.shape[1])
@@ -44,8 +44,7 @@ def logistic_responses(counts: Host, sizes: Sequence[int]) -> Host:
 
 
 def _design(cells: Host, axes: Sequence[int]) -> Host:
-    """For some cells of a table: a column of ones, and an indicator for each state of each axis."""
-    indicators = (
-        codes[:, None] == np.arange(size) for codes, size in zip(np.unravel_index(cells, axes), axes, strict=True)
-    )
+    """The design matrix for some cells of a table: a column of ones, and an indicator for each state of each axis."""
+    codes = np.unravel_index(cells, axes)
+    indicators = (column[:, None] == np.arange(size) for column, size in zip(codes, axes, strict=True))
     return np.column_stack([np.ones(len(cells)), *indicators])

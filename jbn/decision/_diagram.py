@@ -3,27 +3,26 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, nan_if, real_array
-from jbn._cpd import Table
 from jbn._display import table_text
 from jbn._errors import ArgumentError, ModelError, listing, wrong_kind
 from jbn._graph import DAG, as_names
 from jbn._model import Network, Node, domain_of, dtype_of, is_invalid, network
 from jbn._model.variables import state_names
 from jbn._runtime import to_device
+from jbn.causal._interface import uniform_root
 
 _STATIC = {"static": True}
 
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    """A choice among `states`. Its `parents` are known by then, and so is all that earlier decisions knew and chose.
+    """A choice among `states`. Its `parents` are known by then, as is all that earlier decisions knew and chose.
 
     >>> drill = Decision("Drill", ["no", "yes"], parents=["Reading"])
     """
@@ -36,13 +35,13 @@ class Decision:
 
 @dataclass(frozen=True, eq=False)
 class Utility:
-    """What an outcome is worth. `values` has an axis for each parent. Several utilities add up.
+    """The utility of each outcome. `values` has an axis for each parent. Several utilities add up.
 
     >>> payoff = Utility("Payoff", [[0, 0, 0], [-70, 50, 200]], parents=["Drill", "Oil"])
     """
 
     name: str
-    values: Any
+    values: AnyArray
     _: KW_ONLY
     parents: Sequence[str] = ()
 
@@ -53,13 +52,13 @@ class InfluenceDiagram:
     """What `influence_diagram` builds. It is a pytree of the tables and the utilities."""
 
     network: Network
-    """The chance variables, with each decision made at random. It encodes evidence for the diagram."""
+    """The chance variables, with each decision as a uniform root. Use it to encode evidence for the diagram."""
     utilities: dict[str, jax.Array]
     """The values of each utility."""
     dag: DAG = field(metadata=_STATIC)
     """The graph of all nodes."""
     decisions: tuple[str, ...] = field(metadata=_STATIC)
-    """In the order in which they are made."""
+    """The decisions, in the order in which they are made."""
 
     _advice = "Use the functions of jbn.decision, or take its `network`."
 
@@ -109,10 +108,10 @@ def influence_diagram(nodes: Iterable[Node | Decision | Utility]) -> InfluenceDi
         raise ModelError("An influence diagram needs at least one Utility.")
     net = network(_as_chance(node) for node in named.values() if not isinstance(node, Utility))
     values = {utility.name: to_device(values_of(utility, net).astype(dtype_of(net))) for utility in utilities}
-    return InfluenceDiagram(net, values, dag, in_order(dag, [v for v in named if isinstance(named[v], Decision)]))
+    return InfluenceDiagram(net, values, dag, _in_order(dag, [v for v in named if isinstance(named[v], Decision)]))
 
 
-def in_order(dag: DAG, decisions: Sequence[str]) -> tuple[str, ...]:
+def _in_order(dag: DAG, decisions: Sequence[str]) -> tuple[str, ...]:
     ordered = tuple(v for v in dag.order if v in decisions)
     for first, second in itertools.pairwise(ordered):
         if first not in dag.ancestors(second):
@@ -129,23 +128,20 @@ def values_of(utility: Utility, net: Network) -> AnyArray:
     name, parents = utility.name, as_names(utility.parents)
     if isinstance(utility.parents, set | frozenset):
         raise ModelError(f"The parents of {name!r} are the axes of its values, so give them as a list.", variable=name)
-    shape = tuple(domain_of(net).sizes[v] for v in domain_of(net).positions(parents))
+    domain, dtype = domain_of(net), dtype_of(net)
+    shape = tuple(domain.sizes[v] for v in domain.positions(parents))
     if (values := real_array(utility.values)) is None or values.shape != shape:
-        raise ModelError(
-            f"The values of {name!r} must be numbers of shape {shape}, over {listing(parents)}.", variable=name
-        )
-    if not is_traced(values) and not (abs(values.astype(np.float64)) <= np.finfo(dtype_of(net)).max).all():
-        raise ModelError(f"The values of {name!r} must be finite.", variable=name)
+        problem = f"must be numbers of shape {shape}, over {listing(parents)}"
+        raise ModelError(f"The values of {name!r} {problem}.", variable=name)
     if is_traced(values):
-        return nan_if(~jnp.isfinite(values).all(), values.astype(dtype_of(net)))
+        return nan_if(~jnp.isfinite(values).all(), values.astype(dtype))
+    if not (abs(values.astype(np.float64)) <= np.finfo(dtype).max).all():
+        raise ModelError(f"The values of {name!r} must be finite.", variable=name)
     return np.asarray(values, np.float64)
 
 
 def _as_chance(node: Node | Decision) -> Node:
-    if isinstance(node, Node):
-        return node
-    states = state_names(node.name, node.states)
-    return Node(node.name, Table(np.full(len(states), 1 / len(states))), states=states)
+    return node if isinstance(node, Node) else uniform_root(node.name, state_names(node.name, node.states))
 
 
 def known_at(diagram: InfluenceDiagram, decision: str) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""What to choose, given what is known."""
+"""Policies, and the solution of an influence diagram."""
 
 import itertools
 from collections.abc import Mapping
@@ -20,10 +20,10 @@ from jbn._model.variables import MISSING, Domain
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Policy:
-    """A choice for each combination of the observations that matter. Call it with a mapping of those for a label."""
+    """A decision rule: a choice for each configuration of its `parents`. Call it with their labels to get a label."""
 
     choices: jax.Array
-    """Codes of the decision's states, `[..., *parents]`. A combination that cannot occur has the first.
+    """The codes of the chosen states, `[..., *parents]`. For an impossible configuration it is the first state.
 
     All are -1 if a traced diagram had invalid parameters.
     """
@@ -36,7 +36,7 @@ class Policy:
 
     @property
     def parents(self) -> tuple[str, ...]:
-        """What the choice depends on. Whatever else is known by then makes no difference."""
+        """The requisite observations. Whatever else is known at the time does not affect the choice."""
         return self._domain.variables[:-1]
 
     def __call__(self, observations: Mapping[str, object] | None = None) -> str:
@@ -58,10 +58,9 @@ class Policy:
         if not (self._is_single and self._is_valid):
             return f"Policy({self.decision!r}, {self.choices!r})"
         *given, options = self._domain.states
-        rows = zip(itertools.product(*given), np.ravel(self.choices), strict=True)
-        return table_text(
-            self._domain.variables, ((*labels, options[code]) for labels, code in rows), self.choices.size
-        )
+        choices = (options[code] for code in np.ravel(self.choices))
+        rows = ((*labels, choice) for labels, choice in zip(itertools.product(*given), choices, strict=True))
+        return table_text(self._domain.variables, rows, self.choices.size)
 
     @property
     def _is_single(self) -> bool:
@@ -83,11 +82,11 @@ class Solution:
     """What `solve` returns."""
 
     expected_utility: jax.Array
-    """That of following the policies."""
+    """The expected utility of following the policies."""
     policies: Mapping[str, Policy]
     """One for each decision that was not fixed, in order."""
     network: Network
-    """The network in which every decision follows its policy, for asking what will then happen."""
+    """The network in which every decision follows its policy, for queries about the consequences."""
 
     def __repr__(self) -> str:
         value = self.expected_utility

@@ -1,21 +1,21 @@
-"""What can be seen and what can be done, for each variable."""
+"""Which variables are observed, testable, operable or hidden."""
 
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jbn._arguments import require_mapping
-from jbn._arrays import is_traced, nan_if
+from jbn._arrays import AnyArray, is_traced, nan_if
 from jbn._errors import ArgumentError, wrong_kind
 from jbn._graph import Names, as_names, disjoint
 from jbn._model import Network, domain_of
 from jbn._model.data import Cases, Data, Evidence, encode
 from jbn._model.variables import scalar
 
-Priced = Names | Mapping[str, Any]
+Priced = Names | Mapping[str, AnyArray]
 """Names, or a mapping from names to costs."""
 
 
@@ -36,7 +36,7 @@ class Roles:
     hidden: Names = ()
 
     def observe(self, results: Mapping[str, object]) -> "Roles":
-        """Return these roles with more evidence. A test whose result is known is ranked no more."""
+        """Return these roles with more evidence. A test whose result is known is no longer ranked."""
         require_mapping(results, "observe", "{variable: label}")
         if isinstance(self.evidence, Data):
             return replace(self, evidence=self.evidence.observe(results))
@@ -45,11 +45,11 @@ class Roles:
 
 
 class Situation(NamedTuple):
-    """Roles, checked against a network."""
+    """`Roles` that are checked against a network. `tests` and `operations` map variables to their costs."""
 
     data: Cases
-    tests: dict[str, Any]
-    operations: dict[str, Any]
+    tests: dict[str, AnyArray]
+    operations: dict[str, AnyArray]
 
 
 def situation(net: Network, roles: Roles, goal: tuple[str, ...]) -> Situation:
@@ -60,13 +60,13 @@ def situation(net: Network, roles: Roles, goal: tuple[str, ...]) -> Situation:
     others = [v for v in net.variables if v not in hidden and v not in goal]
     tests = _costs(others if roles.testable is None else roles.testable)
     codes = None if is_traced(data.codes) else np.asarray(data.codes).reshape(-1, len(net.variables))
-    seen = [net.variables[v] for v in data.maybe_observed if codes is not None and (codes[:, v] >= 0).all()]
-    for role, names in (("evidence", seen), ("testable", list(tests)), ("operable", list(operations))):
+    observed = [net.variables[v] for v in data.maybe_observed if codes is not None and (codes[:, v] >= 0).all()]
+    for role, names in (("evidence", observed), ("testable", list(tests)), ("operable", list(operations))):
         disjoint(net.variables, hidden=hidden, **{role: names})
-    return Situation(data, {v: cost for v, cost in tests.items() if v not in seen}, operations)
+    return Situation(data, {v: cost for v, cost in tests.items() if v not in observed}, operations)
 
 
-def _costs(priced: Priced) -> dict[str, Any]:
+def _costs(priced: Priced) -> dict[str, AnyArray]:
     costs = dict(priced) if isinstance(priced, Mapping) else dict.fromkeys(as_names(priced), 0)
     for name, cost in costs.items():
         if not is_traced(cost) and not (isinstance(plain := scalar(cost), numbers.Real) and 0 <= float(plain) < np.inf):

@@ -1,4 +1,4 @@
-"""What a graph alone says."""
+"""Independences and patterns of reasoning that can be read off a graph."""
 
 from jbn._arguments import graph_of
 from jbn._graph import DAG, Names, as_names, disjoint, with_ancestors, with_descendants
@@ -7,7 +7,9 @@ from jbn.independence._statements import Statement
 
 
 def local_independences(model: DAG | Network) -> dict[str, Statement]:
-    """Return, for each variable that has other non-descendants, that its parents separate it from them.
+    """Return the local Markov statements: each variable is independent of its non-descendants given its parents.
+
+    A variable whose only non-descendants are its parents has no statement.
 
     >>> local_independences(DAG({"B": "A", "C": "B"}))
     {'C': Statement('C', 'A', given='B')}
@@ -39,14 +41,15 @@ def reasoning(model: DAG | Network, target: str, evidence: Names) -> dict[str, t
 def _kinds(dag: DAG, source: str, target: str, given: set[str]) -> tuple[str, ...]:
     if dag.d_separated(source, target, given):
         return ()
-    barred = given | {source, target}
-    above, below = ([walk(dag, [v], barred) for v in (source, target)] for walk in (with_ancestors, with_descendants))
+    blocked = given | {source, target}
+    ancestors = [with_ancestors(dag, [v], blocked) for v in (source, target)]
+    descendants = [with_descendants(dag, [v], blocked) for v in (source, target)]
     kinds = {
-        "causal": not below[0].isdisjoint(dag.parents(target)),
-        "evidential": not below[1].isdisjoint(dag.parents(source)),
-        "common cause": not above[0].isdisjoint(above[1]),
+        "causal": not descendants[0].isdisjoint(dag.parents(target)),
+        "evidential": not descendants[1].isdisjoint(dag.parents(source)),
+        "common cause": not ancestors[0].isdisjoint(ancestors[1]),
     }
-    effects = [{child for v in side for child in dag.children(v)} for side in below]
+    effects = [{child for v in side for child in dag.children(v)} for side in descendants]
     colliders = (effects[0] & effects[1] & with_ancestors(dag, given, {source, target})) - {source, target}
     kinds["explaining away"] = bool(colliders) or not any(kinds.values())
     return tuple(kind for kind, applies in kinds.items() if applies)

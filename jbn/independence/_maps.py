@@ -1,4 +1,4 @@
-"""Graphs as maps of the independences of a distribution."""
+"""I-maps and perfect maps: graphs that represent the independences of a distribution."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from jbn._errors import ArgumentError, listing
 from jbn._graph import DAG, as_names, d_connected
 from jbn._model import Model, Network, Node, check_parameters, discrete_domain_of, dtype_of, network
 from jbn._model.results import Factor
-from jbn.independence._numerical import TOLERANCE, Tester, concrete_joint, largest_gap
+from jbn.independence._numerical import TOLERANCE, JointTester, concrete_joint, largest_gap
 from jbn.independence._statements import (
     Statement,
     as_statements,
@@ -24,7 +24,7 @@ from jbn.independence._statements import (
 )
 
 Source: TypeAlias = DAG | Model
-"""What has independences."""
+"""A graph, whose independences are its d-separations, or a distribution."""
 
 _MAX_COMPARED = 12
 
@@ -43,7 +43,7 @@ def independences(model: Source, *, tol: float = TOLERANCE) -> frozenset[Stateme
 
 
 def is_i_map(dag: DAG, model: Model, *, tol: float = TOLERANCE) -> bool:
-    """Whether every d-separation of a graph is an independence of a distribution, so that the graph can hold it.
+    """Whether every d-separation of a graph is an independence of a distribution, which then factorises over it.
 
     >>> import jbn
     >>> is_i_map(DAG({"Cavity": "Toothache", "Catch": "Cavity"}), jbn.examples.dentist())
@@ -51,7 +51,7 @@ def is_i_map(dag: DAG, model: Model, *, tol: float = TOLERANCE) -> bool:
     """
     dag, tol = graph_of(dag), tolerance(tol)
     _check_variables("The graph", dag.variables, model)
-    if not isinstance(model, Factor):  # the graph alone may settle it, with no parameter read
+    if not isinstance(model, Factor):  # the graph alone may give the answer, and then nothing else checks them
         check_parameters(model)
     for place, v in enumerate(dag.order):
         parents = dag.parents(v)
@@ -77,9 +77,10 @@ def is_perfect_map(dag: DAG, model: Model, *, tol: float = TOLERANCE) -> bool:
 
 
 def minimal_i_map(model: Model, order: Sequence[str], *, tol: float = TOLERANCE) -> Network:
-    """Return the network of a distribution in which each variable has as few of the earlier ones as parents as will do.
+    """Return a minimal I-map of a distribution for an order of its variables, as a network with that distribution.
 
-    No parent can be dropped. With zeros there may be several such networks. A row that cannot occur is uniform.
+    Each variable's parents come before it, and none of them can be dropped. A distribution with zeros may have several
+    such networks. The row for an impossible configuration of parents is uniform.
 
     >>> import jbn
     >>> order = ["MaryCalls", "JohnCalls", "Alarm", "Burglary", "Earthquake"]
@@ -103,7 +104,7 @@ def minimal_i_map(model: Model, order: Sequence[str], *, tol: float = TOLERANCE)
 
 
 def _candidates(model: Model, variable: str, earlier: Sequence[str]) -> list[str]:
-    """The earlier variables, less those that a network's own graph shows to be needless."""
+    """The earlier variables, except those that a network's own graph d-separates from this one, given the others."""
     if not isinstance(model, Network):
         return list(earlier)
     reached = d_connected(model.dag, (variable,), earlier)
@@ -111,7 +112,7 @@ def _candidates(model: Model, variable: str, earlier: Sequence[str]) -> list[str
 
 
 def _screens_off(table: Host, axes: Sequence[int], tol: float) -> bool:
-    """Whether the last axis is independent of all others, given some of them."""
+    """Whether the last axis of a joint table is independent of all the others, given those in `axes`."""
     moved = np.moveaxis(table, axes, range(len(axes)))
     return bool(largest_gap(moved.reshape(math.prod(moved.shape[: len(axes)]), -1, table.shape[-1])) <= tol)
 
@@ -119,7 +120,7 @@ def _screens_off(table: Host, axes: Sequence[int], tol: float) -> bool:
 def _test(source: Source, variables: Sequence[str], tol: float) -> Callable[[int, int, int], bool]:
     if isinstance(source, DAG):
         return lambda *masks: source.d_separated(*(members(variables, mask) for mask in masks))
-    return Tester(source, variables, tol).holds
+    return JointTester(source, variables, tol).holds
 
 
 def _check_variables(what: str, names: Sequence[str], model: Model) -> None:

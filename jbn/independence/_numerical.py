@@ -1,4 +1,4 @@
-"""Testing independence in the numbers of a distribution."""
+"""Checking independence numerically, in the joint table of a distribution."""
 
 import math
 from collections.abc import Sequence
@@ -15,14 +15,15 @@ from jbn._exact import joints
 from jbn._graph import Names, disjoint
 from jbn._model import Model, Network, check_parameters, discrete_domain_of, domain_of, expansion_of
 from jbn._model.data import Evidence, encode
+from jbn._runtime import to_device
 from jbn.independence._statements import check_count, subsets
 
 TOLERANCE = 1e-5
-"""Well above the rounding of float32 tables."""
+"""The default `tol`, which is well above the rounding error of float32 tables."""
 
 _MAX_SEARCHED = 16
 _MAX_ENTRIES = 2**25
-"""Of all the marginal tables of a joint together."""
+"""The most entries that all the marginal tables of a joint may have together."""
 
 
 def dependence(
@@ -34,10 +35,10 @@ def dependence(
     evidence: Evidence = None,
     memory_budget: float = MEMORY_BUDGET,
 ) -> jax.Array:
-    """Return how far `x` and `y` are from independent given `given`, from 0 to 1.
+    """Return how far `x` and `y` are from being independent given `given`, from 0 to 1.
 
-    It is the largest relative gap between P(x, y | z) and P(x | z) P(y | z), so rare events count in full. `evidence`
-    is a context, for independence that holds only at some labels.
+    It is the maximum over x, y and z of |a - b| / max(a, b), where a = P(x, y | z) and b = P(x | z) P(y | z), so rare
+    events count as much as common ones. Use `evidence` to check for context-specific independence.
 
     >>> import jbn
     >>> print(f"{dependence(jbn.examples.dentist(), 'Toothache', 'Catch'):.2f}")
@@ -48,9 +49,9 @@ def dependence(
     data = encode(domain, evidence)
     if fixed := [domain.variables[v] for v in groups[1] + groups[2] if v in data.maybe_observed]:
         raise ArgumentError(f"The evidence must not overlap x and y, but it fixes {listing(fixed)}.")
-    found = joints(expansion_of(model), [sum(groups, ())], data, memory_budget)
+    posterior = joints(expansion_of(model), [sum(groups, ())], data, memory_budget)
     shape = [math.prod(domain.sizes[v] for v in group) for group in groups]
-    return found.result(largest_gap(found.flat.reshape(*data.shape, *shape)))
+    return posterior.result(largest_gap(posterior.flat.reshape(*data.shape, *shape)))
 
 
 def independent(
@@ -70,7 +71,7 @@ def independent(
     True
     """
     gap, tol = dependence(model, x, y, given, evidence=evidence, memory_budget=memory_budget), tolerance(tol)
-    return gap <= tol if is_traced(gap) or gap.shape else float(gap) <= tol
+    return to_device(namespace(gap).asarray(gap) <= tol) if is_traced(gap) or gap.shape else float(gap) <= tol
 
 
 def directly_dependent(model: Model, x: str, y: str, *, tol: float = TOLERANCE) -> bool:
@@ -86,17 +87,17 @@ def directly_dependent(model: Model, x: str, y: str, *, tol: float = TOLERANCE) 
         check_parameters(model)
         return False
     check_count(domain.variables, "Trying every set of other variables", _MAX_SEARCHED)
-    table, a, b = Tester(model, domain.variables, tol), *(1 << v for v in domain.positions([x, y]))
-    return not any(table.holds(a, b, z) for z in subsets((2 ** len(domain.variables) - 1) ^ a ^ b))
+    tester, a, b = JointTester(model, domain.variables, tol), *(1 << v for v in domain.positions([x, y]))
+    return not any(tester.holds(a, b, z) for z in subsets((2 ** len(domain.variables) - 1) ^ a ^ b))
 
 
 def largest_gap(joint: AnyArray) -> AnyArray:
-    """From `[..., z, x, y]`."""
+    """The `dependence` of a joint table `[..., z, x, y]`."""
     xp, totals = namespace(joint), joint.sum((-2, -1), keepdims=True)
-    together = joint / xp.where(totals == 0, 1, totals)
-    apart = together.sum(-1, keepdims=True) * together.sum(-2, keepdims=True)
-    larger = xp.maximum(together, apart)
-    return (abs(together - apart) / xp.where(larger == 0, 1, larger)).max((-3, -2, -1))
+    conditional = joint / xp.where(totals == 0, 1, totals)
+    product = conditional.sum(-1, keepdims=True) * conditional.sum(-2, keepdims=True)
+    larger = xp.maximum(conditional, product)
+    return (abs(conditional - product) / xp.where(larger == 0, 1, larger)).max((-3, -2, -1))
 
 
 def concrete_joint(model: Model, variables: Sequence[str]) -> Host:
@@ -107,7 +108,7 @@ def concrete_joint(model: Model, variables: Sequence[str]) -> Host:
     return table
 
 
-class Tester:
+class JointTester:
     """Many tests on one joint table. Sets of its variables are bit masks."""
 
     def __init__(self, model: Model, variables: Sequence[str], tol: float) -> None:
@@ -124,6 +125,6 @@ class Tester:
         return self._joint if absent is None else self._marginal(mask | 1 << absent).sum(absent, keepdims=True)
 
     def holds(self, a: int, b: int, given: int) -> bool:
-        """For two single variables."""
+        """Whether two single variables are independent given a set."""
         table = np.moveaxis(self._marginal(a | b | given), [a.bit_length() - 1, b.bit_length() - 1], [-2, -1])
         return bool(largest_gap(table.reshape(-1, *table.shape[-2:])) <= self._tol)

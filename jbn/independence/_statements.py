@@ -12,12 +12,14 @@ MAX_VARIABLES = 9
 """There are about 4^n statements over n variables."""
 
 Triple = tuple[int, int, int]
-"""A statement's three sets. It is elementary if the first two have one member each."""
+"""The bit masks (x, y, given) of a statement. It is elementary if x and y have one member each."""
 
 
 @dataclass(frozen=True, init=False, repr=False)
 class Statement:
-    """That `x` is independent of `y` given `given`. Each is a name or several. The order of `x` and `y` counts.
+    """The statement that `x` is independent of `y` given `given`. Each is a name or several.
+
+    Swapping `x` and `y` gives a different statement.
 
     >>> Statement("A", ["C", "B"], given="D")
     Statement('A', ['B', 'C'], given='D')
@@ -39,7 +41,7 @@ class Statement:
 
     def __repr__(self) -> str:
         x, y, given = (repr(min(names) if len(names) == 1 else sorted(names)) for names in (self.x, self.y, self.given))
-        return f"Statement({x}, {y}{f', given={given}' * bool(self.given)})"
+        return f"Statement({x}, {y}, given={given})" if self.given else f"Statement({x}, {y})"
 
 
 def check_count(variables: Sequence[str], work: str, most: int = MAX_VARIABLES) -> None:
@@ -72,6 +74,7 @@ def members(variables: Sequence[str], mask: int) -> list[str]:
 
 @cache
 def singles(mask: int) -> tuple[int, ...]:
+    """The mask of each member. `check_count` limits the masks to 12 bits, which bounds the cache."""
     return tuple(1 << i for i in range(mask.bit_length()) if mask >> i & 1)
 
 
@@ -85,19 +88,22 @@ def subsets(mask: int) -> Iterator[int]:
 
 
 def elementary_triples(count: int) -> Iterator[Triple]:
-    """Each elementary statement over so many variables, in one order of its two sides."""
+    """Each elementary statement over `count` variables, in only one order of x and y."""
     everything = 2**count - 1
     for a, b in itertools.combinations(singles(everything), 2):
         yield from ((a, b, given) for given in subsets(everything ^ a ^ b))
 
 
 def from_elementary(count: int, elementary: Iterable[Triple]) -> set[Triple]:
-    """All statements of a semi-graphoid. By the chain rule, X, bY | Z holds just if X, b | Z and X, Y | bZ do."""
-    found = {triple for a, b, z in elementary for triple in ((a, b, z), (b, a, z))}
-    everything, queue = 2**count - 1, list(found)
+    """All statements of a semi-graphoid, from its elementary ones.
+
+    (X, Y + b | Z) holds if and only if (X, b | Z) and (X, Y | Z + b) do.
+    """
+    statements = {triple for a, b, z in elementary for triple in ((a, b, z), (b, a, z))}
+    everything, queue = 2**count - 1, list(statements)
     for x, y, z in queue:  # smaller statements come first
         for b in singles(everything & z):
-            if (b, x, z ^ b) in found and (x, y | b, z ^ b) not in found:
-                found.update(new := ((x, y | b, z ^ b), (y | b, x, z ^ b)))
+            if (b, x, z ^ b) in statements and (x, y | b, z ^ b) not in statements:
+                statements.update(new := ((x, y | b, z ^ b), (y | b, x, z ^ b)))
                 queue += new
-    return found
+    return statements

@@ -1,10 +1,8 @@
-"""The fully Bayesian classifier: an exact average over which features depend on the class.
+"""Bayesian model averaging over which features depend on the class, in closed form.
 
 The prior and the marginal likelihood of a structure are both products over the features. So the sum over all 2^n
-structures is a product of n sums of two terms, and each of those is a table (Dash and Cooper, 2002).
+structures is a product of n sums of two terms, and each of those sums is a table (Dash and Cooper, 2002).
 """
-
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -32,11 +30,11 @@ def average(
     states: States | None = None,
     progress: bool = True,
 ) -> Network:
-    """Return the one network that predicts as the average over all tables and all sets of edges does.
+    """Return the single network whose predictions equal the posterior average over all tables and all sets of edges.
 
-    `edge_prior` is the probability that a feature depends on the class: one number, a mapping from features to
-    numbers, or an `EdgePenalty`. `prior` must fit a feature's table both with and without the class as its parent.
-    The other arguments are those of `fit`.
+    `edge_prior` is the prior probability that a feature depends on the class: one number, a mapping from features to
+    numbers, or an `EdgePenalty`. `prior` must fit a feature's table both with and without the class as its parent. The
+    other arguments are those of `fit`.
 
     >>> import jbn
     >>> rows = {"Y": [0, 0, 0, 0, 1, 1, 1, 1], "X1": [0, 0, 0, 0, 1, 1, 1, 0], "X2": [0, 1, 0, 1, 0, 1, 1, 0]}
@@ -46,7 +44,7 @@ def average(
     """
     check_prior(prior, required=True)
     counter = count(data, target, features, weights, states, progress, discrete_only=True)
-    return averaged(counter, prior, edge_prior).network
+    return averaged(counter, prior, edge_prior)[0]
 
 
 def edge_posteriors(
@@ -69,37 +67,42 @@ def edge_posteriors(
     """
     check_prior(prior, required=True)
     counter = count(data, target, features, weights, states, progress, discrete_only=True)
-    net, chances = averaged(counter, prior, edge_prior)
-    return {name: to_device(p) for name, p in zip(net.variables[1:], chances.astype(dtype_of(net)), strict=True)}
+    net, posteriors = averaged(counter, prior, edge_prior)
+    return {name: to_device(p) for name, p in zip(net.variables[1:], posteriors.astype(dtype_of(net)), strict=True)}
 
 
-class Average(NamedTuple):
-    network: Network
-    edge_posteriors: AnyArray
+def averaged(counter: Counter, prior: Prior, edge_prior: EdgePrior) -> tuple[Network, AnyArray]:
+    """Return the averaged network, and each edge's posterior probability. The class is the counter's first variable."""
+    connected, counts = counter.discrete("Averaging").structure, counter.counts
+    target, *features = connected.domain.variables
+    disconnected = intern_structure(connected.domain, DAG(dict.fromkeys(connected.domain.variables, ())))
+    variable_of = np.repeat(np.arange(len(connected.shapes)), np.diff(connected.offsets))
+    # For each entry of the tables with edges, the entry for the same state in the tables without.
+    state_of = (
+        np.take(disconnected.offsets, variable_of)
+        + np.arange(len(counts))
+        - connected.rows.starts[connected.rows.row_of]
+    )
+    without_edge, log_marginal_without = _integrate(
+        disconnected, prior, sums_by(state_of, counts, disconnected.offsets[-1])
+    )
+    with_edge, log_marginal_with = _integrate(connected, prior, counts, without_edge[state_of])
 
-
-def averaged(counter: Counter, prior: Prior, edge_prior: EdgePrior) -> Average:
-    """The class is the first variable of the counts."""
-    linked, counts = counter.discrete("Averaging").structure, counter.counts
-    target, *features = linked.domain.variables
-    apart = intern_structure(linked.domain, DAG(dict.fromkeys(linked.domain.variables, ())))
-    variable_of = np.repeat(np.arange(len(linked.shapes)), np.diff(linked.offsets))
-    state_of = np.take(apart.offsets, variable_of) + np.arange(len(counts)) - linked.rows.starts[linked.rows.row_of]
-    without_edge, rival = _integrate(apart, prior, sums_by(state_of, counts, apart.offsets[-1]))
-    with_edge, score = _integrate(linked, prior, counts, without_edge[state_of])
-
-    log_odds = edge_log_odds(edge_prior, target, features) + (score - rival)[1:]
+    log_odds = edge_log_odds(edge_prior, target, features) + (log_marginal_with - log_marginal_without)[1:]
     xp = namespace(log_odds, with_edge)
     present, absent = (xp.append(xp.exp(-xp.logaddexp(0, sign * log_odds)), 0.5) for sign in (-1, 1))
-    # The class is the same in both structures, so any two shares will do for it. Its place is -1.
+    # The class has the same table in both structures, so its weights, which are at index -1, need only sum to 1.
     entries = present[variable_of - 1] * with_edge + absent[variable_of - 1] * without_edge[state_of]
-    return Average(network_of(linked, entries, counter.layout.dtype), present[:-1])
+    return network_of(connected, entries, counter.layout.dtype), present[:-1]
 
 
 def _integrate(
     tables: Structure, prior: Prior, counts: AnyArray, against: AnyArray = None
 ) -> tuple[AnyArray, AnyArray]:
-    """The posterior mean of the tables, and each one's log marginal likelihood against some entries, or that mean."""
+    """Return the posterior mean of the tables, and each table's log marginal likelihood.
+
+    The latter is relative to the likelihood under the entries `against`, which are by default that mean.
+    """
     alpha = prior_counts(tables, prior, required=True)
     mean = tables.rows.normalize(alpha + counts)
     by_row = dirichlet.log_marginal_likelihoods(tables.rows, alpha, counts, mean if against is None else against)

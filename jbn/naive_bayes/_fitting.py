@@ -42,7 +42,7 @@ def fit(
 ) -> Network:
     """Fit a classifier of `target` from the other columns, or from `features`, by counting.
 
-    A feature's cell may be missing, and a continuous one is normal in each class. The other arguments are those of
+    A feature's cell may be missing. A continuous feature is Gaussian given the class. The other arguments are those of
     `jbn.fit`.
 
     >>> import jbn
@@ -65,6 +65,7 @@ def count(
     *,
     discrete_only: bool = False,
 ) -> Counter:
+    """The sufficient statistics of the classifier. The class is their first variable."""
     first = data
     if is_stream(data):
         tables = data if isinstance(data, Iterable) else data()
@@ -73,25 +74,24 @@ def count(
             raise empty_data(0)
         data = itertools.chain([first], tables)
     dag = _graph(first, target, features, weights)
-    if features is not None:
-        data = (
-            (select(table, dag.variables, weights) for table in data)
-            if is_stream(data)
-            else select(data, dag.variables, weights)
-        )
+    if features is not None and is_stream(data):
+        data = (select(table, dag.variables, weights) for table in data)
+    elif features is not None:
+        data = select(data, dag.variables, weights)
     counter = Counter(dag, states, skip_leaves=True).add(data, weights, progress)
-    require_labels(counter.layout.domain)
+    _require_discrete_target(counter.layout.domain)
     return counter.finish(discrete=dag.variables if discrete_only else dag.variables[:1])
 
 
-def require_labels(known: Domain) -> None:
-    if (target := known.names[0]) in known.continuous:
+def _require_discrete_target(domain: Domain) -> None:
+    if (target := domain.names[0]) in domain.continuous:
         raise EvidenceError(
             f"The target {target!r} holds measurements, and a class must be a label. List its `states`."
         )
 
 
 def star(target: str, features: Iterable[str]) -> DAG:
+    """The graph of naive Bayes."""
     return DAG({target: (), **dict.fromkeys(features, (target,))})
 
 
@@ -126,15 +126,15 @@ def fit_gradient(
     tol: float = 1e-3,
     progress: bool = True,
 ) -> Fit:
-    """Fit a classifier with an optax optimiser, from uniform tables. A row's class may be missing too.
+    """Fit a classifier with an optax optimiser, starting from uniform tables. A row's class may be missing too.
 
-    `discriminative` maximises the likelihood of the class given the features, which does better when the features
-    depend on each other. The other arguments are those of `jbn.fit_gradient`.
+    `discriminative` maximises the conditional likelihood P(class | features), which predicts better when the features
+    are dependent given the class. The other arguments are those of `jbn.fit_gradient`.
 
     >>> import jbn, optax
     >>> twins = {"Y": [0, 0, 0, 0, 1, 1, 1, 1], "X1": [0, 0, 0, 1, 0, 1, 1, 1], "X2": [0, 0, 0, 1, 0, 1, 1, 1]}
-    >>> found = fit_gradient(twins, "Y", optax.adam(0.1), num_steps=200, prior=None, discriminative=True)
-    >>> print(np.array(jbn.naive_bayes.predict(found.network, {"X1": 1, "X2": 1})["Y"]).round(2))
+    >>> result = fit_gradient(twins, "Y", optax.adam(0.1), num_steps=200, prior=None, discriminative=True)
+    >>> print(np.array(jbn.naive_bayes.predict(result.network, {"X1": 1, "X2": 1})["Y"]).round(2))
     [0.25 0.75]
     """
     check_prior(prior)
@@ -142,27 +142,29 @@ def fit_gradient(
         raise ArgumentError("fit_gradient takes one table. For a stream, call jbn.gradient_step on each batch.")
     dag = _graph(data, target, features, weights)
     chosen = data if features is None else select(data, dag.variables, weights)
-    found = survey_data(dag, chosen, weights, states, False, discrete=dag.variables[:1])
-    require_labels(domain_of(found.start))
-    if 0 not in found.observed:
+    survey = survey_data(dag, chosen, weights, states, False, discrete=dag.variables[:1])
+    _require_discrete_target(domain_of(survey.start))
+    if 0 not in survey.observed:
         raise EvidenceError(f"Every cell is empty in the column of the target {dag.variables[0]!r}.")
-    check_informed(found, ())
-    assert found.batch is not None
-    check_range(found.batch.data, dtype_of(found.start))
-    penalty = prior_and_fixed(found.start, prior, (), found.sizes)[0]
-    objective = Objective(found.start, penalty, found.total_weight, _RowLoss(bool(discriminative)), ())
-    return descend(objective, found, optimizer, num_steps, key, batch_size, tol, progress)
+    check_informed(survey, ())
+    assert survey.batch is not None
+    check_range(survey.batch.data, dtype_of(survey.start))
+    penalty = prior_and_fixed(survey.start, prior, (), survey.sizes)[0]
+    objective = Objective(survey.start, penalty, survey.total_weight, _RowLoss(bool(discriminative)), ())
+    return descend(objective, survey, optimizer, num_steps, key, batch_size, tol, progress)
 
 
 @dataclass(frozen=True)
 class _RowLoss:
+    """Each row's -log P(class, features), or -log P(class | features). Equal instances share compiled code."""
+
     discriminative: bool
 
     def __call__(self, net: Network, rows: Data) -> jax.Array:
         data = cases_of(rows)
-        label, logs = class_position(net), log_joint(net, data)
-        codes = data.codes[..., label, None]
-        given = data.log_likelihood(label) if label in data.likelihoods else 0
-        allowed = jnp.where((codes < 0) | (codes == np.arange(logs.shape[-1])), given, -np.inf)
-        labelled = jax.nn.logsumexp(logs + allowed, -1)
+        position, logs = class_position(net), log_joint(net, data)
+        codes = data.codes[..., position, None]
+        soft_label = data.log_likelihood(position) if position in data.likelihoods else 0
+        log_label = jnp.where((codes < 0) | (codes == np.arange(logs.shape[-1])), soft_label, -np.inf)
+        labelled = jax.nn.logsumexp(logs + log_label, -1)
         return jax.nn.logsumexp(logs, -1) - labelled if self.discriminative else -labelled

@@ -1,4 +1,4 @@
-"""How a posterior depends on each parameter and each observation."""
+"""Sensitivity analysis: how a posterior depends on each parameter and each observation."""
 
 from jbn.sensitivity._observations import rank_observations
 from jbn.sensitivity._parameters import Parameter, Sensitivity, derivatives, rank_parameters

@@ -1,4 +1,4 @@
-"""What each observation does to a posterior."""
+"""The influence of each observation on a posterior."""
 
 from dataclasses import replace
 
@@ -18,7 +18,9 @@ from jbn._runtime import to_device
 def rank_observations(
     net: Model, proposition: Proposition, evidence: Evidence, *, memory_budget: float = MEMORY_BUDGET
 ) -> Ranking:
-    """Rank the observed variables by how far each moves the posterior: its value with, less its value without.
+    """Rank the observed variables by |P(proposition | evidence) - P(proposition | the evidence without that one)|.
+
+    The scores keep their signs.
 
     >>> import jbn
     >>> rank_observations(jbn.examples.flu(), jbn.Is("Flu", 1), {"Fever": 1, "Cough": 1}).best
@@ -30,16 +32,16 @@ def rank_observations(
         raise ArgumentError("The evidence is empty, so there is no observation to rank.")
     # One batch: the evidence in full, and then without each observation.
     dropped = np.array([-1, *domain.positions(data.observed)])[:, None] == np.arange(len(domain.variables))
-    codes = namespace(data.codes).where(
-        dropped, np.int8(MISSING), namespace(data.codes).asarray(data.codes)[..., None, :]
-    )
-    weights = {
-        v: namespace(w).where(dropped[:, v, None], data.neutral_likelihood(v), w[..., None, :])
+    xp = namespace(data.codes)
+    codes = xp.where(dropped, np.int8(MISSING), xp.asarray(data.codes)[..., None, :])
+    likelihoods = {
+        v: namespace(w).where(dropped[:, v, None], data.neutral_likelihood(v), namespace(w).asarray(w)[..., None, :])
         for v, w in data.likelihoods.items()
     }
-    variants = replace(data, codes=codes, likelihoods=weights, always_observed=())
-    found = probability(net, proposition, variants, memory_budget=memory_budget)
-    found = namespace(found).asarray(found)
-    if not data.shape and not is_traced(found) and np.isnan(found[0]):
+    variants = replace(data, codes=codes, likelihoods=likelihoods, always_observed=())
+    posteriors = probability(net, proposition, variants, memory_budget=memory_budget)
+    posteriors = namespace(posteriors).asarray(posteriors)
+    if not data.shape and not is_traced(posteriors) and np.isnan(posteriors[0]):
         raise impossible_evidence(data)
-    return Ranking(to_device(found[..., :1] - found[..., 1:]), data.observed, ("observation", "influence"), True)
+    influences = to_device(posteriors[..., :1] - posteriors[..., 1:])
+    return Ranking(influences, data.observed, ("observation", "influence"), True)

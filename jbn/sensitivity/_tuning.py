@@ -26,7 +26,7 @@ from jbn.sensitivity._parameters import (
 )
 
 _SLACK = 1e-5
-"""A change that rounding takes this far past 0 or 1 stops there."""
+"""A change that overshoots 0 or 1 by no more than this share is put down to rounding, and is clipped."""
 
 
 @jax.tree_util.register_dataclass
@@ -63,10 +63,11 @@ def smallest_change(
     measure: Literal["absolute", "log_odds"] = "absolute",
     memory_budget: float = MEMORY_BUDGET,
 ) -> Change:
-    """Find the smallest change of one entry, in the tables of `variables`, that makes a posterior `wanted`.
+    """Find the smallest change to one entry, in the tables of `variables`, that brings a posterior to `wanted`.
 
-    The rest of the row co-varies as in `derivatives`. `measure="log_odds"` counts a change from 0.001 to 0.01 as
-    larger than one from 0.5 to 0.6, and leaves zeros alone. It is an error if no one entry will do.
+    The rest of the row co-varies as in `derivatives`. With `measure="log_odds"` a change is measured in the entry's log
+    odds, so one from 0.001 to 0.01 is larger than one from 0.5 to 0.6, and zeros stay zero. If no single entry can
+    reach `wanted`, `ArgumentError` is raised.
 
     >>> import jbn
     >>> smallest_change(jbn.examples.student(), jbn.Is("Grade", "A"), 0.4, {"Intelligence": 0, "Difficulty": 0})
@@ -82,15 +83,12 @@ def smallest_change(
     if not is_traced(plain) and not (isinstance(plain, numbers.Real) and 0 <= float(plain) <= 1):
         raise ArgumentError(f"wanted must be a probability, not {wanted!r}.")
     net = tabulated(net, keep_compact=True)
-    found = derivatives(net, proposition, data, memory_budget=memory_budget)
-    growth = evidence_slopes(net, data, memory_budget)
+    sensitivity = derivatives(net, proposition, data, memory_budget=memory_budget)
     structure, old = tables_of(net).structure, tables_of(net).entries
-    xp, rows = namespace(found.probability, plain), structure.rows
-    gap, slopes, growth = (
-        plain - xp.asarray(found.probability),
-        xp.asarray(tables_of(found._slopes).parameters),
-        xp.asarray(growth),
-    )
+    xp, rows = namespace(sensitivity.probability, plain), structure.rows
+    gap = plain - xp.asarray(sensitivity.probability)
+    slopes = xp.asarray(tables_of(sensitivity._slopes).parameters)
+    growth = xp.asarray(evidence_slopes(net, data, memory_budget))
     rest = sum_of_others(rows, old, old)
 
     # Both P(proposition, evidence) and P(evidence) are linear in an entry, so a step t moves the posterior by
@@ -100,18 +98,17 @@ def smallest_change(
         feasible = (steps >= -old * (1 + _SLACK)) & (steps <= rest * (1 + _SLACK)) & (1 + growth * steps > _SLACK)
         steps = xp.clip(steps, -old, rest)
         sizes = abs(steps) if measure == "absolute" else abs(xp.log1p(steps / old) - xp.log1p(-steps / rest))
-    feasible &= np.repeat(np.isin(range(len(domain.variables)), allowed), np.diff(structure.offsets)) & xp.isfinite(
-        sizes
-    )
-    # The entries of a pair make the same change, and the smaller one has more digits.
+    feasible &= np.repeat(np.isin(range(len(domain.variables)), allowed), np.diff(structure.offsets))
+    feasible &= xp.isfinite(sizes)
+    # In a row of two, either entry describes the same change. The smaller one has more significant digits.
     feasible &= (np.repeat(rows.lengths, rows.lengths) != 2) | (old <= rest)
     if not is_traced(sizes) and not feasible.any():
         raise ArgumentError(
-            f"No change of one entry takes the probability from {found.probability:.6g} to {plain:.6g}. "
+            f"No change of one entry takes the probability from {sensitivity.probability:.6g} to {plain:.6g}. "
             "Ask for a nearer value, or change several entries."
         )
     entry = xp.where(feasible, sizes, np.inf).argmin()
-    # The chosen step is worked out alone, since the infinite steps of other entries would make a gradient NaN.
+    # The chosen step is computed again by itself, since the infinite steps of other entries would make a gradient NaN.
     old, divisor = xp.asarray(old), slopes[entry] - gap * growth[entry]
     step = xp.clip(gap / xp.where(divisor == 0, 1, divisor), -old[entry], xp.asarray(rest)[entry])
     step = xp.where(feasible.any(), step, np.nan)

@@ -1,4 +1,4 @@
-"""Learning the graph from a table.
+"""Structure learning: finding the graph of a Bayesian network from a table of data.
 
 >>> import jax, jbn
 >>> net = jbn.examples.sprinkler()
@@ -10,6 +10,7 @@ from jbn._learning.priors import EdgePenalty
 from jbn.structure._bootstrap import EdgeStrengths, bootstrap
 from jbn.structure._comparison import Comparison, compare, hamming_distance
 from jbn.structure._fitting import fit
+from jbn.structure._independence_tests.choice import independence_test
 from jbn.structure._scores.search_problem import score
 from jbn.structure._search.exact import exact_search
 from jbn.structure._search.hill_climbing import hill_climb
@@ -17,7 +18,6 @@ from jbn.structure._search.orders import order_search
 from jbn.structure._search.pc import pc
 from jbn.structure._search.structural_em import structural_em
 from jbn.structure._search.trees import chow_liu, tree_augmented
-from jbn.structure._tests.choice import independence_test
 
 __all__ = [
     "Comparison",

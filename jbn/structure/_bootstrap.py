@@ -1,4 +1,4 @@
-"""How sure the data is of each edge."""
+"""Edge strengths by the nonparametric bootstrap."""
 
 import inspect
 from collections.abc import Callable
@@ -12,21 +12,21 @@ import numpy as np
 from jbn._arguments import check_key, whole_number
 from jbn._arrays import Host
 from jbn._display import table_text
-from jbn._errors import ArgumentError, unknown_variable, wrong_kind
-from jbn._graph import DAG, PDAG, spelled
+from jbn._errors import ArgumentError, wrong_kind
+from jbn._graph import DAG, PDAG, known, spelled
 from jbn._learning.iterative import Fit
 from jbn._model.data import Evidence, frames
 from jbn._progress import progress_bar
 from jbn.structure._comparison import partly_directed
+from jbn.structure._independence_tests.choice import DISCRETE_TESTS
 from jbn.structure._knowledge import edge_matrix, with_listed_knowledge
-from jbn.structure._scores.search_problem import is_for_labels
+from jbn.structure._scores.search_problem import is_discrete_score
 from jbn.structure._search.hill_climbing import generator, hill_climb
 from jbn.structure._table import CaseTable, read_table
-from jbn.structure._tests.choice import DISCRETE_TESTS
 from jbn.structure._warnings import repeated_searches
 
 Method = Callable[..., DAG | PDAG | Fit]
-"""A search. One whose first parameter is called `key` gets a random key before the data."""
+"""A structure search. If its first parameter is called `key`, it is passed a random key before the data."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,32 +40,32 @@ class EdgeStrengths:
     _max_parents: int | None = None
 
     def strength(self, x: str, y: str) -> float:
-        """The share of the graphs that join two variables, either way."""
+        """The share of the graphs in which two variables are adjacent."""
         return self._share(x, y) + self._share(y, x)
 
     def direction(self, parent: str, child: str) -> float:
-        """Among the graphs that join them, the share in which the edge points this way. NaN if none does."""
+        """Among the graphs in which they are adjacent, the share with this direction. NaN if there is none."""
         return self._share(parent, child) / (self.strength(parent, child) or np.nan)
 
     def consensus(self, threshold: float = 0.5) -> DAG:
-        """The edges that are at least this strong, each pointing as in most graphs.
+        """Return the DAG of the edges whose strength is at least `threshold`, each in its more frequent direction.
 
-        One that would close a cycle is reversed if some graph has it so, and else left out. So are the weakest parents
-        past `max_parents`.
+        An edge that would close a cycle is reversed if some graph has it reversed, and is otherwise left out. A
+        variable with more than `max_parents` parents keeps the strongest.
         """
         if not 0 < threshold <= 1:
             raise ArgumentError(f"threshold must be above 0 and at most 1, not {threshold!r}.")
         import networkx as nx
 
-        arrows, loose = nx.DiGraph(), []
+        arrows, undirected = nx.DiGraph(), []
         arrows.add_nodes_from(self.variables)
         strong = [row for row in self._rows() if row[2] >= threshold - 1e-12]
         for a, b, _, direction in sorted(strong, key=lambda row: (-row[3], -row[2])):
             if direction > 0.5 and not nx.has_path(arrows, b, a):
                 arrows.add_edge(a, b)
             elif direction < 1:
-                loose.append((a, b))
-        dag = PDAG(arrows.edges, loose, variables=self.variables).to_dag(force=True)
+                undirected.append((a, b))
+        dag = PDAG(arrows.edges, undirected, variables=self.variables).to_dag(force=True)
 
         def strongest(v: str) -> list[str]:
             kept = sorted(dag.parents(v), key=lambda u: (-self._share(u, v), u))[: self._max_parents]
@@ -74,21 +74,18 @@ class EdgeStrengths:
         return DAG({v: strongest(v) for v in self.variables})
 
     def to_frame(self) -> Any:
-        """A pandas frame with a row for each pair that some graph joins, strongest first."""
+        """A pandas frame with a row for each pair that is adjacent in some graph, strongest first."""
         columns = [*zip(*self._rows(), strict=True)] or [()] * 4
         named = zip(("parent", "child", "strength", "direction"), columns, (object, object, float, float), strict=True)
         return frames.label_frame({name: np.array(column, dtype) for name, column, dtype in named}, "pandas")
 
     def _share(self, a: str, b: str) -> float:
-        if unknown := [name for name in (a, b) if name not in self.variables]:
-            raise unknown_variable(unknown[0], self.variables)
-        return float(self.shares[self.variables.index(a), self.variables.index(b)])
+        u, v = (self.variables.index(known(self.variables, name)) for name in (a, b))
+        return float(self.shares[u, v])
 
     def _rows(self) -> list[tuple[str, str, float, float]]:
-        pairs = [
-            (self.variables[u], self.variables[v])
-            for u, v in np.argwhere((self.shares >= self.shares.T) & (self.shares > 0))
-        ]
+        majority = (self.shares >= self.shares.T) & (self.shares > 0)
+        pairs = [(self.variables[u], self.variables[v]) for u, v in np.argwhere(majority)]
         rows = [(a, b, self.strength(a, b), self.direction(a, b)) for a, b in sorted(pairs)]
         return sorted((row for row in rows if row[3] > 0.5 or row[0] < row[1]), key=lambda row: -row[2])
 
@@ -99,11 +96,11 @@ class EdgeStrengths:
 def bootstrap(
     key: jax.Array, data: Evidence, num_samples: int = 100, *, method: Method = hill_climb, **options: Any
 ) -> EdgeStrengths:
-    """Learn a graph from each of `num_samples` resamplings of the rows, and count the edges.
+    """Learn a graph from each of `num_samples` bootstrap resamples of the rows, and count how often each edge occurs.
 
-    The options go to `method`. A weight counts as that many rows. A direction that the data cannot show counts half
-    each way, unless interventions or the options settle directions. With missing cells, `method` must be
-    `structural_em`.
+    The options go to `method`. A row of weight w counts as w rows. Each graph is replaced by its CPDAG, in which an
+    undirected edge counts half in each direction, unless interventions or the options constrain directions. With
+    missing cells, `method` must be `structural_em`.
 
     >>> rows = {"Rain": [0, 0, 1, 1] * 9, "Wet": [0, 0, 1, 2] * 9}
     >>> bootstrap(jax.random.key(0), rows, 10)
@@ -111,27 +108,26 @@ def bootstrap(
     Rain    Wet    1         0.5
     """
     check_key(key)
-    table, count, rng = taken_table(data, method, options), whole_number("num_samples", num_samples), generator(key)
+    table, count, rng = read_table_for(data, method, options), whole_number("num_samples", num_samples), generator(key)
     names, total = table.data.variables, table.weights.sum()
-    # What a function of the caller's own can do with gaps is for it to say.
+    # A user's own method may be able to handle missing cells, so only those of jbn are checked.
     if not _takes_key(method) and getattr(getattr(method, "func", method), "__module__", "").startswith("jbn."):
         table.require_complete("Pass method=jbn.structure.structural_em.")
-    informed = table.intervened or any(
-        len(options.get(name, ())) for name in ("required", "forbidden", "tiers", "target", "root")
-    )
+    constraints = (options.get(name, ()) for name in ("required", "forbidden", "tiers", "target", "root"))
+    directions_known = bool(table.intervened) or any(map(len, constraints))
     halves = np.zeros((len(names),) * 2, int)
     with progress_bar(options.pop("progress", True), transient=True) as bar, repeated_searches(table, options):
         for number in bar.track(range(count), description="Resamplings"):
             weights = rng.multinomial(max(round(total), 1), table.weights / total)
             resampled = CaseTable(table.data, weights, table.intervened)
-            found = partly_directed(learned(method, key, number, resampled, options), not informed)
-            loose = edge_matrix(names, found.undirected)
-            halves += 2 * edge_matrix(names, found.directed) + loose + loose.T
+            graph = partly_directed(run_search(method, key, number, resampled, options), not directions_known)
+            undirected = edge_matrix(names, graph.undirected)
+            halves += 2 * edge_matrix(names, graph.directed) + undirected + undirected.T
     return EdgeStrengths(names, halves / (2 * count), options.get("max_parents"))
 
 
-def taken_table(data: Evidence, method: Method, options: dict[str, Any]) -> CaseTable:
-    """Read the table, and remove the options about it."""
+def read_table_for(data: Evidence, method: Method, options: dict[str, Any]) -> CaseTable:
+    """Read the table as `method` would, and remove the options about it from `options`."""
     if not callable(method):
         raise wrong_kind("method must be a function, such as jbn.structure.hill_climb", method)
     for name in [name for name, value in options.items() if value is None]:
@@ -142,20 +138,20 @@ def taken_table(data: Evidence, method: Method, options: dict[str, Any]) -> Case
     return read_table(
         data,
         *(options.pop(name, None) for name in ("variables", "weights", "states", "interventions")),
-        discrete_only=is_for_labels(settings.get("score")) or settings.get("test") in DISCRETE_TESTS,
+        discrete_only=is_discrete_score(settings.get("score")) or settings.get("test") in DISCRETE_TESTS,
         discrete=[settings.get("target", "")],
         scored_edges=options.get("required", ()),
     )
 
 
-def learned(method: Method, key: jax.Array, number: int, table: CaseTable, options: dict[str, Any]) -> DAG | PDAG:
-    """The graph of the search that has this `number` among several."""
+def run_search(method: Method, key: jax.Array, number: int, table: CaseTable, options: dict[str, Any]) -> DAG | PDAG:
+    """Run `method` on the table. If it takes a key, it gets one that is derived from `key` and `number`."""
     states = {name: table.data.states(name) or None for name in table.names}
     arguments = (jax.random.fold_in(key, number), table.data) if _takes_key(method) else (table.data,)
-    found = method(
+    result = method(
         *arguments, weights=table.weights, interventions=table.intervened, states=states, progress=False, **options
     )
-    return found.network.dag if isinstance(found, Fit) else found
+    return result.network.dag if isinstance(result, Fit) else result
 
 
 def _takes_key(method: Method) -> bool:

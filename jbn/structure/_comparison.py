@@ -12,14 +12,14 @@ AnyGraph = DAG | PDAG | Network
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """Each pair of variables is in alphabetical order. A share of no edges at all is 1."""
+    """What `compare` returns. Each pair is in alphabetical order. A precision or recall of 0 out of 0 counts as 1."""
 
     missing: tuple[Edge, ...]
-    """The pairs that only the reference joins."""
+    """The pairs that are adjacent only in the reference."""
     extra: tuple[Edge, ...]
-    """The pairs that only the graph joins."""
+    """The pairs that are adjacent only in the graph."""
     misdirected: tuple[Edge, ...]
-    """The pairs that both join, with different marks."""
+    """The pairs that are adjacent in both, with a different orientation."""
     precision: float
     """The share of the graph's edges that the reference has too, whichever way they point."""
     recall: float
@@ -31,7 +31,7 @@ class Comparison:
 
     @property
     def distance(self) -> int:
-        """The structural Hamming distance: the number of pairs whose marks differ."""
+        """The structural Hamming distance: the number of missing, extra and misdirected edges."""
         return len(self.missing) + len(self.extra) + len(self.misdirected)
 
     def __repr__(self) -> str:
@@ -44,7 +44,7 @@ class Comparison:
 def compare(graph: AnyGraph, reference: AnyGraph, *, equivalence: bool = True) -> Comparison:
     """Compare two graphs over the same variables.
 
-    A DAG stands for its equivalence class (its CPDAG), which is all that observed data can show. With
+    A DAG is replaced by its CPDAG, since observational data identify only its Markov equivalence class. With
     `equivalence=False` every direction counts, which suits a graph learned from interventions.
 
     >>> compare(DAG({"B": "A", "C": "B"}), DAG({"B": ["A", "C"]}))
@@ -53,9 +53,8 @@ def compare(graph: AnyGraph, reference: AnyGraph, *, equivalence: bool = True) -
     first, second = (partly_directed(one, equivalence) for one in (graph, reference))
     if odd := sorted(set(first.variables) ^ set(second.variables)):
         raise ArgumentError(f"The graphs must have the same variables, but only one has {listing(odd)}.")
-    ours, theirs = (
-        {(min(e), max(e)): e for e in x.directed} | dict.fromkeys(x.undirected, ()) for x in (first, second)
-    )
+    ours = {(min(edge), max(edge)): edge for edge in first.directed} | dict.fromkeys(first.undirected, ())
+    theirs = {(min(edge), max(edge)): edge for edge in second.directed} | dict.fromkeys(second.undirected, ())
     both, arrows = ours.keys() & theirs.keys(), set(first.directed) & set(second.directed)
     pairs = (both, ours), (both, theirs), (arrows, first.directed), (arrows, second.directed)
     return Comparison(
@@ -67,7 +66,7 @@ def compare(graph: AnyGraph, reference: AnyGraph, *, equivalence: bool = True) -
 
 
 def hamming_distance(graph: AnyGraph, reference: AnyGraph) -> int:
-    """Return the number of pairs of variables whose marks differ between the two CPDAGs.
+    """Return the structural Hamming distance between the CPDAGs of two graphs.
 
     >>> hamming_distance(DAG({"B": "A"}), DAG({"A": "B"}))
     0

@@ -1,7 +1,7 @@
-"""Columns that repeat what others say.
+"""Finding columns that are relabelled copies or linear functions of others.
 
-Given its copy, a variable is independent of everything. So tests remove all its edges, and a score cannot choose
-between the two. Of the columns in such a relation, the last in alphabetical order is called the duplicate.
+Given its copy, a variable is independent of everything. So independence tests remove all its edges, and a score cannot
+choose between the two. Of the columns in such a relation, the last in alphabetical order is called the duplicate.
 """
 
 from collections import defaultdict
@@ -18,64 +18,66 @@ Duplicates = dict[int, tuple[int, ...]]
 """For each duplicate, the columns that determine it. None of those is a duplicate."""
 
 _UNEXPLAINED = 2e-5
-"""The share of its variance that a linear copy may have of its own, such as rounding to three digits leaves."""
+"""The 1 - R^2 below which a column is a linear function of others. It allows for rounding to three digits."""
 _LEAST_COEFFICIENT = 1e-3
-_EVIDENCE = 10
-"""With fewer rows than this that could have contradicted it, a relation may be chance."""
+_MIN_ROWS = 10
+"""A relation may be due to chance, unless at least this many rows could have contradicted it."""
 _SAMPLED_ROWS = 512
 
 
 def duplicates_in(table: CaseTable) -> Duplicates:
-    """Judged by the complete rows."""
+    """Find the duplicates, from the complete rows alone."""
     if not (usable := observed_cells(table.data).all(1) & (table.weights > 0)).any():
         return {}
     table = table if usable.all() else table.rows(usable)
-    found = _relabelled(table)
-    continuous = [v for v in np.flatnonzero((table.sizes == 0) & ~table.constant).tolist() if v not in found]
-    if len(continuous) > 1 and len(table.weights) >= _EVIDENCE:
+    duplicates = _relabelled_copies(table)
+    continuous = [v for v in np.flatnonzero((table.sizes == 0) & ~table.constant).tolist() if v not in duplicates]
+    if len(continuous) > 1 and len(table.weights) >= _MIN_ROWS:
         values = np.array([table.columns[v] - table.columns[v][0] for v in continuous])
-        linear = _linear(np.corrcoef(values / abs(values).max(1, keepdims=True)), len(table.weights))
-        found |= {continuous[v]: tuple(continuous[u] for u in sources) for v, sources in linear.items()}
-    return dict(sorted(found.items()))
+        linear = _linear_functions(np.corrcoef(values / abs(values).max(1, keepdims=True)), len(table.weights))
+        duplicates |= {continuous[v]: tuple(continuous[u] for u in sources) for v, sources in linear.items()}
+    return dict(sorted(duplicates.items()))
 
 
-def _relabelled(table: CaseTable) -> Duplicates:
-    """Columns that divide the rows just as some discrete one does."""
+def _relabelled_copies(table: CaseTable) -> Duplicates:
+    """The columns that partition the rows exactly as some discrete column does."""
 
-    def alike(variables: Iterable[int], step: int) -> list[list[int]]:
+    def same_partition(variables: Iterable[int], step: int) -> list[list[int]]:
         groups = defaultdict(list)
         for v in variables:
             _, first, places = np.unique(table.columns[v][::step], return_index=True, return_inverse=True)
             groups[first[places].tobytes()].append(v)
         return [group for group in groups.values() if len(group) > 1 and table.sizes[group].any()]
 
-    found: Duplicates = {}
+    duplicates: Duplicates = {}
     # A sample of the rows tells nearly all columns apart.
-    for candidates in alike(np.flatnonzero(~table.constant).tolist(), len(table.weights) // _SAMPLED_ROWS + 1):
-        for group in alike(candidates, 1):
+    for candidates in same_partition(np.flatnonzero(~table.constant).tolist(), len(table.weights) // _SAMPLED_ROWS + 1):
+        for group in same_partition(candidates, 1):
             original = next(v for v in group if table.sizes[v])
             counts = np.bincount(table.columns[original], table.weights)
-            if counts.sum() - max(counts.max(), np.count_nonzero(counts)) >= _EVIDENCE:
-                found |= {v: (original,) for v in group if v != original}
-    return found
+            if counts.sum() - max(counts.max(), np.count_nonzero(counts)) >= _MIN_ROWS:
+                duplicates |= {v: (original,) for v in group if v != original}
+    return duplicates
 
 
-def _linear(correlations: Host, num_rows: int) -> Duplicates:
-    """By a Cholesky factorisation that passes over each column which the earlier ones explain."""
-    found: Duplicates = {}
+def _linear_functions(correlations: Host, num_rows: int) -> Duplicates:
+    """Find them by a Cholesky factorisation that skips each column which the earlier ones explain."""
+    duplicates: Duplicates = {}
     originals, basis, factor = list[int](), list[int](), np.zeros_like(correlations)
     for v, with_others in enumerate(correlations):
-        # Pairs come first, since they show even where there are more columns than rows.
+        # Pairs come first, since a copy can be detected even with more columns than rows.
         if (copied := np.flatnonzero(1 - with_others[originals] ** 2 < _UNEXPLAINED)).size:
-            found[v] = (originals[copied[0]],)
+            duplicates[v] = (originals[copied[0]],)
             continue
-        if (size := len(basis)) + _EVIDENCE <= num_rows:
+        if (size := len(basis)) + _MIN_ROWS <= num_rows:
             explained = solve_triangular(factor[:size, :size], with_others[basis], lower=True) if size else np.zeros(0)
-            if (left := 1 - explained @ explained) < _UNEXPLAINED:
+            if (unexplained := 1 - explained @ explained) < _UNEXPLAINED:
                 coefficients = solve_triangular(factor[:size, :size], explained, lower=True, trans="T")
-                found[v] = tuple(u for u, x in zip(basis, coefficients, strict=True) if abs(x) > _LEAST_COEFFICIENT)
+                duplicates[v] = tuple(
+                    u for u, x in zip(basis, coefficients, strict=True) if abs(x) > _LEAST_COEFFICIENT
+                )
                 continue
-            factor[size, : size + 1] = *explained, np.sqrt(left)
+            factor[size, : size + 1] = *explained, np.sqrt(unexplained)
             basis.append(v)
         originals.append(v)
-    return found
+    return duplicates

@@ -1,4 +1,4 @@
-"""Parameters from rows of which some come from interventions."""
+"""Fitting parameters to a mixture of observational and interventional rows."""
 
 from collections.abc import Mapping
 
@@ -30,24 +30,23 @@ def fit(
     >>> fit(DAG({"Drug": []}), rows, interventions="Set").table("Drug").tolist()
     [0.75, 0.25]
     """
-    known = StructureFinder(model, states).domain
+    domain = StructureFinder(model, states).domain
     if isinstance(model, Network):
-        states = {name: known.states_of(name) or None for name in known.names}
-    table = read_table(data, known.names, weights, states, interventions).require_complete(DROP_INCOMPLETE)
+        states = {name: domain.states_of(name) or None for name in domain.names}
+    table = read_table(data, domain.names, weights, states, interventions).require_complete(DROP_INCOMPLETE)
     net = fit_by_counting(model, table.data, prior=prior, weights=table.weights)
     for name, flags in table.intervened.items():
-        if not (rest := table.weights * ~flags).any():
+        if not (row_weights := table.weights * ~flags).any():
             raise EvidenceError(f"{name!r} is set in every row, so the data says nothing of its own CPD.")
         family = _family(model, name)
-        own = {v: one for v, one in prior.items() if v == name} if isinstance(prior, Mapping) else prior
-        net = net.replace(
-            {name: fit_by_counting(family, table.data.only(family.variables), prior=own, weights=rest)[name]}
-        )
+        family_prior = {v: one for v, one in prior.items() if v == name} if isinstance(prior, Mapping) else prior
+        fitted = fit_by_counting(family, table.data.only(family.variables), prior=family_prior, weights=row_weights)
+        net = net.replace({name: fitted[name]})
     return net
 
 
 def _family(model: DAG | Network, name: str) -> DAG | Network:
-    """A variable with its kind of CPD and its states, under its parents as roots."""
+    """The model of one family: the variable keeps its type of CPD, and its parents become roots."""
     if isinstance(model, DAG):
         return DAG({name: model.parents(name)})
 

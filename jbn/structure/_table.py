@@ -1,4 +1,4 @@
-"""The rows to learn from, with their weights and interventions."""
+"""The table that a graph is learned from: its rows, their weights, and their interventions."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -29,17 +29,17 @@ Interventions: TypeAlias = str | Mapping[str, Any] | None
 DROP_INCOMPLETE = "Leave those rows out, or give them `weights` of 0."
 
 _MANY_STATES = 20
-"""With more states than this, and than half its rows, a column looks like an identifier."""
+"""A column is taken for an identifier if it has more labels than this, and more than half as many as rows."""
 
 
 @dataclass(frozen=True, eq=False)
 class CaseTable:
-    """Variables are numbered in alphabetical order, so that no result depends on the order of the columns."""
+    """Here variables are numbered in alphabetical order, so that no result depends on the order of the columns."""
 
     data: Cases
     weights: Host
     intervened: dict[str, Host]
-    """For some variables, the rows in which they were set from outside."""
+    """For each variable that some intervention set, a flag for each row."""
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -47,29 +47,25 @@ class CaseTable:
 
     @cached_property
     def sizes(self) -> Host:
-        """The number of states, or 0 for a continuous variable."""
+        """Each variable's number of states, or 0 if it is continuous."""
         return np.array([len(self.data.states(name)) for name in self.names])
 
     @cached_property
     def columns(self) -> list[Host]:
-        known, codes, values = self.data.domain, np.asarray(self.data.codes), self.data.values
-        return [
-            np.ascontiguousarray(codes[:, known.position(name)])
-            if (column := known.column(name)) is None
-            else np.array(values[:, column], np.float64)
-            for name in self.names
-        ]
+        """Each variable's codes, or its float64 values, `[rows]`."""
+        columns = zip(map(self.data.column, self.names), self.sizes, strict=True)
+        return [np.ascontiguousarray(column, None if size else np.float64) for column, size in columns]
 
     @cached_property
     def constant(self) -> Host:
         return np.array([column.min() == column.max() for column in self.columns])
 
     def weights_for(self, v: int) -> Host:
-        """A row in which a variable was set says nothing about its parents."""
+        """The weights for scoring the family of `v`. A row in which `v` was set says nothing about its parents."""
         return self.weights * ~self.intervened[name] if (name := self.names[v]) in self.intervened else self.weights
 
     def require_complete(self, advice: str = "Use jbn.structure.structural_em.") -> "CaseTable":
-        """Also leave out the rows of weight zero."""
+        """Return the rows of positive weight, and raise an error if one of them has a missing cell."""
         if (missing := ~observed_cells(self.data) & (self.weights > 0)[:, None]).any():
             row, position = np.unravel_index(missing.argmax(), missing.shape)
             raise EvidenceError(
@@ -79,17 +75,14 @@ class CaseTable:
         return self if self.weights.all() else self.rows(self.weights > 0)
 
     def rows(self, chosen: Host) -> "CaseTable":
-        return CaseTable(
-            self.data.rows(chosen), self.weights[chosen], {v: x[chosen] for v, x in self.intervened.items()}
-        )
+        intervened = {name: flags[chosen] for name, flags in self.intervened.items()}
+        return CaseTable(self.data.rows(chosen), self.weights[chosen], intervened)
 
     def graph(self, parents: Iterable[Iterable[int]]) -> DAG:
-        """With the variables, and each one's parents, in the order of the columns."""
-        places, found = (
-            {name: i for i, name in enumerate(self.data.variables)},
-            dict(zip(self.names, parents, strict=True)),
-        )
-        return DAG({name: sorted((self.names[u] for u in found[name]), key=places.__getitem__) for name in places})
+        """The DAG with these numbered parents. It lists variables and parents in the order of the user's columns."""
+        order = {name: i for i, name in enumerate(self.data.variables)}
+        named = {name: [self.names[u] for u in listed] for name, listed in zip(self.names, parents, strict=True)}
+        return DAG({name: sorted(named[name], key=order.__getitem__) for name in order})
 
 
 def read_table(
@@ -103,7 +96,11 @@ def read_table(
     discrete: Collection[str] = (),
     scored_edges: Iterable[Edge] = (),
 ) -> CaseTable:
-    """The keywords say which columns the caller could not take as continuous, so that a warning can advise bins."""
+    """Encode and check a table.
+
+    The keywords say which columns the caller cannot take as continuous: all, those in `discrete`, and the parents of
+    discrete children in `scored_edges`. A warning about such a column then advises bins.
+    """
     if is_stream(data):
         raise ArgumentError("Structure learning takes one table, not a stream of them.")
     named = [(name, None) for name in data.observed] if isinstance(data, Encoded) else named_columns(data)
@@ -122,7 +119,7 @@ def read_table(
     data, index = aligned_table(data)
     if isinstance(data, Mapping):
         named = [(header, data.get(header)) for header in headers]
-        data = dict(named[i] for i in (*chosen, *[used.get("the weights", 0)] * isinstance(weights, str)))
+        data = dict(named[i] for i in ([*chosen, used["the weights"]] if isinstance(weights, str) else chosen))
     if isinstance(interventions, Mapping):
         interventions = {
             name: aligned_with_cases(flags, index, f"the interventions on {name!r}") if is_pandas(flags) else flags
@@ -131,35 +128,30 @@ def read_table(
     if isinstance(states, Mapping):  # one `states` serves every choice of variables from the table
         unused = {spellings(header)[0] for header in headers} - set(names)
         states = {spelled(name): labels for name, labels in states.items() if spelled(name) not in unused}
-    batch, layout = read_with_layout(data, names, states, weights)
-    rows, amounts = batch.data, batch.weights_or_ones()
-    if rows.is_traced or is_traced(amounts) or rows.likelihoods:
+    batch, finder = read_with_layout(data, names, states, weights)
+    rows, row_weights = batch.data, batch.weights_or_ones()
+    if rows.is_traced or is_traced(row_weights) or rows.likelihoods:
         raise ArgumentError(
             "A graph is learned from concrete labels and numbers: not traced ones, and no soft evidence."
         )
-    if not amounts.any():
-        raise empty_data(len(amounts))
+    if not row_weights.any():
+        raise empty_data(len(row_weights))
     leave_out = "Leave it out with `variables`" if variables is None else "Leave it out"
-    if empty := [
-        name for name, seen in zip(rows.domain.by_position, observed_cells(rows).any(0), strict=True) if not seen
-    ]:
+    if empty := [rows.domain.by_position[v] for v in np.flatnonzero(~observed_cells(rows).any(0))]:
         raise EvidenceError(f"Every cell is empty in the column of {listing(empty)}. {leave_out}.")
-    _refuse_identifiers(rows, amounts, states or {}, leave_out)
-    if isinstance(interventions, str):
-        interventions = _by_variable(rows.domain, interventions, named[used["the interventions"]][1])
-    table = CaseTable(rows, amounts, _masks(rows.domain, interventions or {}, len(rows)))
-    labelled = set(rows.domain.variables) - set(layout.ambiguous_columns().names)
-    parents = [parent for parent, child in scored_edges if child in labelled]
-    layout.warn_of_ambiguous_columns(names if discrete_only else [*discrete, *parents])
-    return table
-
-
-def _refuse_identifiers(rows: Cases, weights: Host, listed: States, leave_out: str) -> None:
-    known = rows.domain
-    for v, (name, size) in enumerate(zip(known.variables, known.sizes, strict=True)):
-        if size > _MANY_STATES and name not in listed:
+    for name, size in zip(rows.domain.variables, rows.domain.sizes, strict=True):
+        if size > _MANY_STATES and name not in (states or {}):
             advice = f"{leave_out}, or if it is a measurement pass states={{{name!r}: None}}."
-            refuse_identifier(name, int((np.unique(rows.codes[:, v]) >= 0).sum()), len(rows), weights.sum(), advice)
+            refuse_identifier(
+                name, int((np.unique(rows.column(name)) >= 0).sum()), len(rows), row_weights.sum(), advice
+            )
+    if isinstance(interventions, str):
+        interventions = _flags_from_column(rows.domain, interventions, named[used["the interventions"]][1])
+    table = CaseTable(rows, row_weights, _checked_flags(rows.domain, interventions or {}, len(rows)))
+    categorical = set(rows.domain.variables) - set(finder.ambiguous_columns().names)
+    parents = [parent for parent, child in scored_edges if child in categorical]
+    finder.warn_of_ambiguous_columns(names if discrete_only else [*discrete, *parents])
+    return table
 
 
 def refuse_identifier(name: str, num_labels: int, num_rows: int, total_weight: float, advice: str) -> None:
@@ -170,27 +162,28 @@ def refuse_identifier(name: str, num_labels: int, num_rows: int, total_weight: f
         )
 
 
-def _by_variable(known: Domain, header: str, column: object) -> dict[str, Host]:
+def _flags_from_column(domain: Domain, header: str, column: object) -> dict[str, Host]:
+    """Turn a column that names the variable set in each row into `{variable: a flag for each row}`."""
     if column is None:
         raise ArgumentError("A Data has no column of interventions. Pass {variable: a flag for each row}.")
     labels, masks = labels_of(header, column), dict[str, Host]()
     for place, label in enumerate(labels.distinct):
         if is_missing(label) or not (rows := labels.places == place).any():
             continue
-        if len(found := known.headers.matches(label)) != 1:
+        if len(matches := domain.headers.matches(label)) != 1:
             raise EvidenceError(
                 f"The column {header!r} holds {label!r} in row {rows.argmax()}. Each cell must name the variable that "
-                f"was set, one of {listing(known.names)}, or be empty."
+                f"was set, one of {listing(domain.names)}, or be empty."
             )
-        masks[known.by_position[found[0]]] = masks.get(known.by_position[found[0]], False) | rows
+        masks[domain.by_position[matches[0]]] = masks.get(domain.by_position[matches[0]], False) | rows
     return masks
 
 
-def _masks(known: Domain, interventions: object, count: int) -> dict[str, Host]:
+def _checked_flags(domain: Domain, interventions: object, count: int) -> dict[str, Host]:
     if not isinstance(interventions, Mapping):
         raise ArgumentError("interventions must name a column, or be a mapping {variable: a flag for each row}.")
     masks = {spelled(name): real_array(flags) for name, flags in interventions.items()}
-    known.positions(masks, continuous=True)
+    domain.positions(masks, continuous=True)
     for name, flags in masks.items():
         if flags is None or flags.shape != (count,) or not np.isin(flags, (0, 1)).all():
             raise ArgumentError(f"The interventions on {name!r} must be True or False for each of the {count:,} rows.")

@@ -1,4 +1,4 @@
-"""Warnings of edges that a search cannot find, whatever the data says."""
+"""Warnings about edges that a search cannot find, however many rows it has."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -18,30 +18,33 @@ from jbn.structure._table import CaseTable
 _SHOWN = 12
 _KNOWLEDGE = ("required", "forbidden", "tiers")
 _GIVEN: ContextVar[set[type] | None] = ContextVar("warnings given", default=None)
-"""Inside `repeated_searches`, the classes of warning that are not to be given again."""
+"""Inside `repeated_searches`, the classes of the warnings that have been given already."""
 
 
 class DuplicateWarning(FitWarning):
-    """Some columns repeat others. `finding` is the message without its remedy, which is to leave out `redundant`."""
+    """Some columns duplicate others. `finding` is the message without its remedy: to leave out `redundant`."""
 
     finding: str
     redundant: Sequence[str]
 
 
 class MaskingWarning(DuplicateWarning):
-    """Some columns are so alike that PC has removed the edges of both."""
+    """Some columns are so alike that PC has removed the edges of each, given the other."""
 
 
 class DirectionWarning(FitWarning):
-    """Some `pairs` of a continuous and a discrete variable can get no edge. `finding` says so without a remedy."""
+    """These (continuous, discrete) `pairs` can get no edge. `finding` is the message without its remedy."""
 
     finding: str
     pairs: Sequence[Edge]
 
 
 def repeated_searches(table: CaseTable, options: Mapping[str, Any]) -> AbstractContextManager[None]:
-    """Searches within, on versions of this table, give each warning once. Duplicates are judged by the table itself."""
-    warn_of_duplicates(table, options)  # within a generator it would blame contextlib
+    """A context in which searches on resampled or completed versions of `table` give each warning only once.
+
+    Duplicates are looked for in `table` itself, and not in those versions.
+    """
+    warn_of_duplicates(table, options)  # inside the generator, the warning would point at contextlib
     return _warning_once()
 
 
@@ -78,15 +81,15 @@ def warn_of_maskings(table: CaseTable, options: Mapping[str, Any], maskings: Seq
     if _is_given(MaskingWarning) or not maskings:
         return
     names, redundant = table.names, list[str]()
-    losses: dict[tuple[int, tuple[int, ...]], list[str]] = {}
+    dependents: dict[tuple[int, tuple[int, ...]], list[str]] = {}
     for x, determined, sources in maskings:
-        losses.setdefault((determined, sources), []).append(names[x])
+        dependents.setdefault((determined, sources), []).append(names[x])
         if not any(names[u] in redundant for u in (determined, *sources)):
             redundant.append(names[determined])
     relations = [
         f"{names[v]!r} is nearly determined by {listing([names[u] for u in sources])}, and {listing(dependent)} "
-        f"depend{'s' * (len(dependent) == 1)} on them"
-        for (v, sources), dependent in losses.items()
+        f"{'depends' if len(dependent) == 1 else 'depend'} on them"
+        for (v, sources), dependent in dependents.items()
     ]
     finding = f"Edges may be lost, since each was removed given the other columns: {_joined(relations, '; ')}."
     _advise_leaving_out(MaskingWarning, finding, redundant, table, options)
@@ -105,12 +108,12 @@ def _advise_leaving_out(
 
 
 def warn_of_directions(table: CaseTable, options: Mapping[str, Any]) -> None:
-    """Name the pairs whose only permitted edge leads from a continuous variable to a discrete one."""
+    """Warn of pairs whose only permitted edge leads from a continuous variable to a discrete one."""
     continuous = table.sizes == 0
     if _is_given(DirectionWarning) or continuous.all() or not continuous.any():
         return
-    known = {name: options[name] for name in _KNOWLEDGE if name in options}
-    allowed = knowledge_of(table.names, table.constant, {}, **known).allowed
+    knowledge = {name: options[name] for name in _KNOWLEDGE if name in options}
+    allowed = knowledge_of(table.names, table.constant, {}, **knowledge).allowed
     cause = "the tiers or the forbidden edges rule"
     if (root := options.get("root")) in table.names:
         allowed[:, table.names.index(root)] = False

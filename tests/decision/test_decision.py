@@ -196,3 +196,23 @@ def test_utilities_whose_parents_come_in_every_order():
     utilities = [Utility(f"U{i}", [[0, 100], [0, 0]], parents=scope) for i, scope in enumerate(scopes)]
     diagram = decision.influence_diagram([Decision("D", [0, 1]), *chance, *utilities])
     assert_allclose(decision.solve(diagram).expected_utility, 97, rtol=1e-6)
+
+
+def test_batches_in_one_bucket_compile_once_and_are_freed(compilations):
+    nodes = binary("Sign", 0.5), binary("Rain", [0.1, 0.8], "Sign"), Decision("Go", [0, 1])
+    diagram = decision.influence_diagram([*nodes, Utility("Fun", [[0, 0], [10, -10]], parents=["Go", "Rain"])])
+    client = jax.devices()[0].client
+    decision.solve(diagram, {"Sign": np.zeros(20, int)})
+    compilations.clear()
+    for shape in (17,), (19,), (3, 6):
+        signs = np.arange(np.prod(shape)).reshape(shape) % 2
+        solution = decision.solve(diagram, {"Sign": signs})
+        assert_allclose(np.asarray(solution.expected_utility), np.where(signs, 0, 8), atol=1e-6)
+        assert_allclose(np.asarray(solution.policies["Go"].choices), 1 - signs)
+        assert_allclose(np.asarray(solution.network.table("Go")), np.eye(2)[1 - signs])
+    assert not compilations
+    jbn.clear_caches()
+    before = len(client.live_executables())
+    decision.solve(diagram, {"Sign": np.zeros(37, int)})
+    jbn.clear_caches()
+    assert len(client.live_executables()) <= before

@@ -210,3 +210,11 @@ def test_maps_of_a_large_network_need_no_joint():
 def test_errors(call, message):
     with pytest.raises(jbn.Error, match=message):
         call()
+
+
+def test_a_batch_of_contexts_compiles_nothing(compilations):
+    net = jbn.examples.dentist()
+    for size in (11, 13):
+        holds = independence.independent(net, "Toothache", "Catch", evidence={"Cavity": [1] * size + [None]})
+        assert holds.tolist() == [True] * size + [False]
+    assert not compilations

@@ -35,3 +35,10 @@ def test_the_estimator_gives_no_answer_from_invalid_parameters():
     model.network_ = spoiled(model.network_, 0, -0.1)
     with pytest.raises(jbn.ModelError):
         model.predict([["u"]])
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("wet", [1, [1]], ids=["case", "batch"])
+def test_an_impossible_case_is_nan_under_jit(wet):
+    never_wet = NET.replace({"Wet": Table([[1, 0], [1, 0]])})
+    assert np.isnan(jax.jit(naive_bayes.predict)(never_wet, NET.encode({"Wet": wet}))["Rain"]).all()

@@ -120,3 +120,14 @@ def test_ranking_observations():
 def test_errors(call, message):
     with pytest.raises(jbn.Error, match=message):
         call()
+
+
+def test_batches_in_one_bucket_compile_once(compilations):
+    sensitivity.derivatives(SPRINKLER, RAIN, {"Wet": np.ones(20, int)})
+    compilations.clear()
+    for shape in (17,), (19,), (3, 6):
+        wet = np.arange(np.prod(shape)).reshape(shape) % 2
+        slopes = sensitivity.derivatives(SPRINKLER, RAIN, {"Wet": wet})
+        assert np.shape(slopes["Cloudy"]) == (*shape, 2)
+        assert_allclose(slopes.probability, jbn.probability(SPRINKLER, RAIN, {"Wet": wet}), atol=1e-6)
+    assert not compilations

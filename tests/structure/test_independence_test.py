@@ -12,9 +12,9 @@ from scipy.special import xlogy
 import jbn
 from jbn import structure
 from jbn.independence import Statement, local_independences
+from jbn.structure._independence_tests.choice import tester_of as make_tester
+from jbn.structure._independence_tests.permutation import CellExpansions, g_moments
 from jbn.structure._table import read_table
-from jbn.structure._tests.choice import tester_of as make_tester
-from jbn.structure._tests.permutation import CellExpansions, g_moments
 
 
 def enumerated_moments(rows, columns):

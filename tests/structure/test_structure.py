@@ -12,7 +12,7 @@ from scipy import special, stats
 
 import jbn
 from jbn import DAG, PDAG, structure
-from jbn.structure._scores.search_problem import Problem
+from jbn.structure._scores.search_problem import SearchProblem
 
 KEY = jax.random.key(0)
 SEARCHES = [structure.hill_climb, structure.order_search, structure.exact_search]
@@ -148,7 +148,7 @@ def test_a_batch_of_candidates_scores_as_each_does_alone(kinds, score, weights):
         "weights": weights * rng.integers(1, 4, len(frame)),
         "interventions": {"V3": rng.random(len(frame)) < 0.3},
     }
-    batched, single = (Problem(frame, score, 0.2, options) for _ in range(2))
+    batched, single = (SearchProblem(frame, score, 0.2, options) for _ in range(2))
     for v in range(14):
         parents = sum(1 << int(u) for u in np.flatnonzero(batched.allowed[:, v])[:2])
         for u in np.flatnonzero((found := batched.additions(v, parents)) > -np.inf).tolist():
@@ -170,7 +170,7 @@ def test_exact_search_equals_brute_force(kinds, score, knowing):
     rng = np.random.default_rng(4)
     frame, names = draw(rng, random_dag(rng, 5, 0.6), kinds=kinds), [f"V{i}" for i in range(5)]
     known = {"required": [("V0", "V1")], "forbidden": [("V2", "V3")], "max_parents": 2} if knowing else {}
-    problem = Problem(frame, score, prior := {("V4", "V0"): 0.99}, {})
+    problem = SearchProblem(frame, score, prior := {("V4", "V0"): 0.99}, {})
 
     def best(v, before):
         sets = [s for k in range(known.get("max_parents", 4) + 1) for s in itertools.combinations(before, k)]

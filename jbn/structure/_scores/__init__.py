@@ -1,1 +1,1 @@
-"""Decomposable scores of families."""
+"""Decomposable scores: the score of a graph is a sum over its families."""

@@ -15,7 +15,7 @@ from jbn._model import Network
 from jbn._model.data import Evidence
 from jbn._progress import progress_bar
 from jbn.structure._knowledge import Options
-from jbn.structure._scores.search_problem import GraphPrior, Problem, Score, members
+from jbn.structure._scores.search_problem import GraphPrior, Score, SearchProblem, members
 
 TABU = 10
 
@@ -31,11 +31,11 @@ def hill_climb(
     key: jax.Array | None = None,
     **options: Unpack[Options],
 ) -> DAG:
-    """Add, remove or reverse whichever edge raises the score most, until none does.
+    """Learn a DAG by greedy search: add, remove or reverse the edge that raises the score most, until none does.
 
-    It then goes on for up to `tabu` steps that find nothing better, without touching the pairs of those steps again.
-    Each of `restarts`, which need a `key`, climbs anew from a random change to the best graph so far. `score` and
-    `edge_prior` are as in `score`. The options are `variables`, `states`, `weights`, `interventions`, `required`,
+    At a local maximum, a tabu search takes up to `tabu` more steps, in which it does not change the same pair twice.
+    Each of `restarts`, which need a `key`, climbs again from a random perturbation of the best graph so far. `score`
+    and `edge_prior` are as in `score`. The options are `variables`, `states`, `weights`, `interventions`, `required`,
     `forbidden`, `tiers`, `max_parents` and `progress`.
 
     >>> rows = {"Rain": [0, 0, 0, 0, 1, 1] * 9, "Wet": [0, 0, 0, 0, 1, 2] * 9, "Day": [0, 1] * 13 + [1, 0] * 14}
@@ -43,42 +43,41 @@ def hill_climb(
     DAG({'Rain': (), 'Wet': ('Rain',), 'Day': ()})
     """
     tabu, restarts, rng = whole_number("tabu", tabu, 0), restart_count(restarts, key), generator(key)
-    problem = Problem(data, score, edge_prior, options)
+    problem = SearchProblem(data, score, edge_prior, options)
     with progress_bar(problem.progress, transient=True) as bar:
         task = bar.add_task("Steps", total=None)
         best = climb(problem, problem.start(start), tabu, lambda: bar.advance(task))
         for _ in range(restarts):
-            found = climb(problem, _shaken(problem, best, rng), tabu, lambda: bar.advance(task))
-            best = found if problem.total(found) > problem.total(best) + problem.slack else best
+            best = problem.better(best, climb(problem, _perturbed(problem, best, rng), tabu, lambda: bar.advance(task)))
     return problem.graph(best)
 
 
 def generator(key: jax.Array | None) -> np.random.Generator:
-    """With no key nothing may be drawn from it, which `restart_count` sees to."""
+    """A NumPy generator that is seeded by the key. `restart_count` ensures that nothing is drawn if there is none."""
     return np.random.default_rng(0 if key is None else np.asarray(jax.random.bits(key, (4,), np.uint32)))
 
 
-def sorted_order(parents: list[int]) -> list[int]:
+def topological_order(parents: list[int]) -> list[int]:
     return list(graphlib.TopologicalSorter({v: [*members(bits)] for v, bits in enumerate(parents)}).static_order())
 
 
 class _Graph:
     """A graph with the gain of each move. Matrices are over `[parent, child]`."""
 
-    def __init__(self, problem: Problem, parents: list[int]) -> None:
+    def __init__(self, problem: SearchProblem, parents: list[int]) -> None:
         self.problem, self.parents, shape = problem, list(parents), (problem.size,) * 2
         self.edges, self.gains = np.zeros(shape, bool), np.empty(shape)
-        """`gains` is that of adding an edge, or of removing one that is there."""
+        """`gains` is the change in the score from adding an absent edge, or from removing a present one."""
         for v in range(problem.size):
             self._refresh(v)
-        self._find_paths()
+        self._find_ancestors()
 
     def moves(self) -> Host:
         """`[2, parent, child]`: the gain of adding or removing an edge, and of reversing it, or -inf if not allowed."""
         moves = np.full((2, *self.edges.shape), -np.inf)
-        np.copyto(moves[0], self.gains, where=~self.above)
+        np.copyto(moves[0], self.gains, where=~self.ancestors)
         u, v = np.nonzero(self.edges)
-        detours = (self.edges[u] & self.above[v]).any(1)
+        detours = (self.edges[u] & self.ancestors[v]).any(1)
         moves[1, u, v] = np.where(detours, -np.inf, self.gains[u, v] + self.gains[v, u])
         return moves
 
@@ -89,11 +88,11 @@ class _Graph:
             self.parents[u] ^= 1 << v
             self._refresh(u)
         if self.edges[u, v]:
-            lineage = self.above[u].copy()
-            lineage[u] = True
-            self.above[[v, *np.flatnonzero(self.above[:, v])]] |= lineage
+            new_ancestors = self.ancestors[u].copy()
+            new_ancestors[u] = True
+            self.ancestors[[v, *np.flatnonzero(self.ancestors[:, v])]] |= new_ancestors
         else:
-            self._find_paths()
+            self._find_ancestors()
 
     def _refresh(self, v: int) -> None:
         problem, parents = self.problem, self.parents[v]
@@ -103,41 +102,42 @@ class _Graph:
             self.gains[u, v] = -np.inf if problem.required[u, v] else problem.family(v, parents ^ 1 << u)
         self.gains[:, v] -= problem.family(v, parents)
 
-    def _find_paths(self) -> None:
-        """`above[v, u]` says that u is an ancestor of v."""
-        size, ancestors = self.problem.size, list(self.parents)
-        for v in sorted_order(self.parents):
+    def _find_ancestors(self) -> None:
+        """`ancestors[v, u]` says whether u is an ancestor of v."""
+        size, masks = self.problem.size, list(self.parents)
+        for v in topological_order(self.parents):
             for u in members(self.parents[v]):
-                ancestors[v] |= ancestors[u]
-        packed = np.frombuffer(b"".join(bits.to_bytes(size // 8 + 1, "little") for bits in ancestors), np.uint8)
-        self.above = np.unpackbits(packed.reshape(size, -1), 1, size, "little").astype(bool)
+                masks[v] |= masks[u]
+        packed = np.frombuffer(b"".join(bits.to_bytes(size // 8 + 1, "little") for bits in masks), np.uint8)
+        self.ancestors = np.unpackbits(packed.reshape(size, -1), 1, size, "little").astype(bool)
 
 
-def climb(problem: Problem, start: list[int], tabu: int, advance: Callable[[], None]) -> list[int]:
+def climb(problem: SearchProblem, start: list[int], tabu: int, advance: Callable[[], None]) -> list[int]:
+    """Return the best graph met. `deficit` is how far the score is below that graph's, after `idle_steps` steps."""
     graph, recent = _Graph(problem, start), deque[tuple[int, int]](maxlen=tabu)
-    best, behind, idle = list(start), 0.0, 0
+    best, deficit, idle_steps = list(start), 0.0, 0
     while True:
         moves = graph.moves()
-        if moves.max() <= behind + problem.slack:
-            if idle >= tabu:
+        if moves.max() <= deficit + problem.tolerance:
+            if idle_steps >= tabu:
                 return best
             for u, v in recent:
                 moves[:, u, v] = moves[:, v, u] = -np.inf
         if (gain := moves.max()) == -np.inf:
             return best
-        # Equivalent moves differ by rounding, which must not choose between them.
-        reverse, u, v = map(int, np.unravel_index((moves >= gain - problem.slack / 4).argmax(), moves.shape))
+        # Of moves whose gains are equal up to rounding, the first is taken.
+        reverse, u, v = map(int, np.unravel_index((moves >= gain - problem.tolerance / 4).argmax(), moves.shape))
         graph.apply(reverse, u, v)
         recent.append((u, v))
-        behind, idle = behind - moves[reverse, u, v], idle + 1
-        if behind < -problem.slack / 2:
-            best, behind, idle = list(graph.parents), 0.0, 0
+        deficit, idle_steps = deficit - moves[reverse, u, v], idle_steps + 1
+        if deficit < -problem.tolerance / 2:
+            best, deficit, idle_steps = list(graph.parents), 0.0, 0
             recent.clear()
         advance()
 
 
-def _shaken(problem: Problem, parents: list[int], rng: np.random.Generator) -> list[int]:
-    """Reverse or remove some of the edges."""
+def _perturbed(problem: SearchProblem, parents: list[int], rng: np.random.Generator) -> list[int]:
+    """Reverse or remove a random number of random edges."""
     graph = _Graph(problem, parents)
     for _ in range(rng.integers(1, 3 + graph.edges.sum() // 3)):
         legal = (graph.moves() > -np.inf) & graph.edges

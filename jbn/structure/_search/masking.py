@@ -1,8 +1,8 @@
-"""Edges that PC loses because some columns hide each other, as a city and its country do, or two close measurements.
+"""Detecting edges that PC loses because two columns mask each other, as a city and its country do.
 
-If X is independent of A given B, and of B given A, then in a positive distribution it is independent of both (the
-intersection axiom). Where X depends on them all the same, and B nearly determines A, they carry the same information
-about X, and the removal of both edges is wrong (Lemeire and others, 2012).
+In a positive distribution, if X is independent of A given B, and of B given A, then X is independent of both (the
+intersection axiom). If X depends on them nevertheless, and B nearly determines A, then A and B carry the same
+information about X, and it is wrong to remove both edges (Lemeire and others, 2012).
 """
 
 import itertools
@@ -17,13 +17,13 @@ from jbn.structure._scores.counting import Counts
 from jbn.structure._table import CaseTable
 
 _UNEXPLAINED = 0.05
-"""A column is nearly determined by another that leaves less than this share of its variance."""
+"""A column is nearly determined by one other column if 1 - R^2 is below this."""
 _JOINTLY_UNEXPLAINED = 0.002
-"""The share for several others. It is less, since a few ordinary effects together tell much about their cause."""
+"""The same bound for several columns. It is lower, since a few ordinary effects together predict their cause well."""
 
 
 class Masking(NamedTuple):
-    """`variable` depends on `determined` and on its `sources`, and is joined to none of them."""
+    """`variable` depends on `determined` and on the `sources` that determine it, but is adjacent to none of them."""
 
     variable: int
     determined: int
@@ -38,48 +38,53 @@ def maskings(
     adjacent: Host,
     allowed: Host,
 ) -> list[Masking]:
-    """`separations` has the separating sets of each pair, in rising order. `allowed` marks the possible edges."""
+    """`separations` and `adjacent` are the result of PC's skeleton phase. `allowed` flags the permitted edges."""
 
-    def sets(x: int, y: int) -> list[set[int]]:
+    def separating_sets(x: int, y: int) -> list[set[int]]:
         return [set(given) for given in separations.get((min(x, y), max(x, y)), ())]
 
     def masks_among(given: tuple[int, ...], x: int, a: int) -> tuple[int, ...]:
-        return tuple(b for b in given if any(a in other and other <= {a, *given} for other in sets(x, b)))
+        return tuple(b for b in given if any(a in other and other <= {a, *given} for other in separating_sets(x, b)))
 
     @cache
     def is_determined(relation: tuple[int, tuple[int, ...]]) -> bool:
         return _unexplained_share(table, *relation) < (_UNEXPLAINED if len(relation[1]) == 1 else _JOINTLY_UNEXPLAINED)
 
     def determination(group: tuple[int, ...]) -> tuple[int, tuple[int, ...]] | None:
-        """A member that one other, or else all the others, nearly determine. The last is tried first."""
+        """Find a member that one other member, or else all the others, nearly determine. The last is tried first."""
         pairs = [(v, (u,)) for v, u in itertools.permutations(reversed(group), 2)]
         wholes = [(v, tuple(u for u in group if u != v)) for v in reversed(group)]
         return next(itertools.chain(filter(is_determined, pairs), filter(is_determined, wholes)), None)
 
     def is_dependent(x: int, group: tuple[int, ...], given: tuple[int, ...]) -> bool:
-        """Whether the dependence shows also given the neighbours that either side has kept."""
-        # A neighbour that the group separates from x may be one more of its kind.
+        """Whether x depends on the group, also given the remaining neighbours of x, and given those of the group."""
+        # A neighbour that the group separates from x may be another near-duplicate, so it is left out.
         near = np.flatnonzero(adjacent[list(group)].any(0)).tolist()
-        near = [u for u in near if not sets(x, u) or any(other.isdisjoint(group) for other in sets(x, u))]
+        near = [
+            u
+            for u in near
+            if not separating_sets(x, u) or any(other.isdisjoint(group) for other in separating_sets(x, u))
+        ]
         return all(
             tester(x, sorted({*given, *neighbours} - {x, *group}), np.array(group)).min() <= alpha
             for neighbours in ([], np.flatnonzero(adjacent[x]).tolist(), near)
         )
 
-    found: list[Masking] = []
+    detected: list[Masking] = []
     for x, a in sorted([*separations, *((y, x) for x, y in separations)]):
         for given in separations[min(x, a), max(x, a)] if allowed[x, a] or allowed[a, x] else ():
             group = tuple(sorted((a, *masks_among(given, x, a))))
             if len(group) > 1 and (relation := determination(group)) and is_dependent(x, group, given):
-                found.append(Masking(x, *relation))
+                detected.append(Masking(x, *relation))
                 break
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(detected))
 
 
 def _unexplained_share(table: CaseTable, v: int, sources: Sequence[int]) -> float:
-    """1 - adjusted R^2, with a mean for each configuration of the discrete sources and a slope for each other source.
+    """1 - adjusted R^2, of the regression of `v` on `sources`.
 
-    A discrete `v` stands as the indicators of its states, which gives Goodman and Kruskal's tau for R^2.
+    It has an intercept for each configuration of the discrete sources, and a slope for each continuous one. A discrete
+    `v` is coded as the indicators of its states, so that R^2 is Goodman and Kruskal's tau.
     """
     weights, column, size = table.weights, table.columns[v], table.sizes[v]
     targets = column == np.arange(size)[:, None] if size else column[None]

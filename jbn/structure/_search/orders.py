@@ -1,4 +1,4 @@
-"""Search over the orders of the variables, after Andrews and others (2023)."""
+"""Search over the orders of the variables, after the best order score search (BOSS) of Andrews and others (2023)."""
 
 from collections.abc import Callable
 from typing import Unpack
@@ -12,8 +12,8 @@ from jbn._model import Network
 from jbn._model.data import Evidence
 from jbn._progress import progress_bar
 from jbn.structure._knowledge import Options
-from jbn.structure._scores.search_problem import GraphPrior, Problem, Score, bits_of, members
-from jbn.structure._search.hill_climbing import TABU, climb, generator, sorted_order
+from jbn.structure._scores.search_problem import GraphPrior, Score, SearchProblem, bits_of, members
+from jbn.structure._search.hill_climbing import TABU, climb, generator, topological_order
 
 
 def order_search(
@@ -26,34 +26,34 @@ def order_search(
     key: jax.Array | None = None,
     **options: Unpack[Options],
 ) -> DAG:
-    """Move each variable in turn to its best place in an order, in which every variable picks parents before it.
+    """Learn a DAG by local search over orders, in which each variable chooses its parents from those before it.
 
-    One such move can turn many edges, so it escapes most of what traps `hill_climb`, and its score is never lower. Each
-    of `restarts` begins from a random order. The arguments are those of `hill_climb`.
+    Each variable in turn is moved to its best place in the order. One move can reverse many edges, so the search
+    escapes most of the local maxima that stop `hill_climb`, and its score is never lower. Each of `restarts` begins
+    from a random order. The arguments are those of `hill_climb`.
 
     >>> import jbn
     >>> order_search(jbn.sample(jax.random.key(0), jbn.examples.student(), 5_000)).v_structures()
     (('Difficulty', 'Grade', 'Intelligence'),)
     """
     restarts, rng = restart_count(restarts, key), generator(key)
-    problem = Problem(data, score, edge_prior, options)
+    problem = SearchProblem(data, score, edge_prior, options)
     with progress_bar(problem.progress, transient=True) as bar:
         task = bar.add_task("Moves", total=None)
         search = _Search(problem, lambda: bar.advance(task))
         best = search.from_graph(climb(problem, problem.start(start), TABU, search.advance))
         for _ in range(restarts):
-            order = _legal(problem, rng.permutation(problem.size).tolist())
-            found = search.from_graph(search.from_order(order))
-            best = found if problem.total(found) > problem.total(best) + problem.slack else best
+            order = _respecting_required(problem, rng.permutation(problem.size).tolist())
+            best = problem.better(best, search.from_graph(search.from_order(order)))
     return problem.graph(best)
 
 
-def _legal(problem: Problem, order: list[int]) -> list[int]:
-    """Bring required parents forward."""
+def _respecting_required(problem: SearchProblem, order: list[int]) -> list[int]:
+    """Adjust an order so that each variable comes after its required parents."""
     placed: dict[int, None] = {}
     stack = order[::-1]
     while stack:
-        waiting = [u for u in members(problem.least[stack[-1]]) if u not in placed]
+        waiting = [u for u in members(problem.required_parents[stack[-1]]) if u not in placed]
         stack += waiting
         if not waiting:
             placed[stack.pop()] = None
@@ -61,18 +61,18 @@ def _legal(problem: Problem, order: list[int]) -> list[int]:
 
 
 class _Search:
-    def __init__(self, problem: Problem, advance: Callable[[], None]) -> None:
+    def __init__(self, problem: SearchProblem, advance: Callable[[], None]) -> None:
         self.problem, self.advance = problem, advance
-        self._gainful: list[dict[int, list[int]]] = [{} for _ in range(problem.size)]
+        self._improving: list[dict[int, list[int]]] = [{} for _ in range(problem.size)]
         self._shrunk: list[dict[int, tuple[float, int]]] = [{} for _ in range(problem.size)]
 
     def from_graph(self, parents: list[int]) -> list[int]:
-        """Take turns with hill climbing, which finds the parents that a greedy choice misses."""
+        """Alternate with hill climbing, which finds the parents that the greedy choice of `_best` misses."""
         while True:
-            found = climb(self.problem, self.from_order(sorted_order(parents)), TABU, self.advance)
-            if self.problem.total(found) <= self.problem.total(parents) + self.problem.slack:
+            climbed = climb(self.problem, self.from_order(topological_order(parents)), TABU, self.advance)
+            if self.problem.better(parents, climbed) is parents:
                 return parents
-            parents = found
+            parents = climbed
 
     def from_order(self, order: list[int]) -> list[int]:
         while sum(self._move(order, v) for v in list(order)):
@@ -83,34 +83,34 @@ class _Search:
         return parents
 
     def _move(self, order: list[int], v: int) -> bool:
-        """Put a variable at its best place, and say whether that is a gain."""
-        now, least, bit = order.index(v), self.problem.least, 1 << v
+        """Move a variable to its best place in the order, and return whether that raised the score."""
+        now, required, bit = order.index(v), self.problem.required_parents, 1 << v
         del order[now]
-        first = max((order.index(u) + 1 for u in members(least[v])), default=0)
+        first = max((order.index(u) + 1 for u in members(required[v])), default=0)
         before, passed, totals = bits_of(order[:first]), 0.0, []
         for w in order[first:]:
             totals.append(self._best(v, before)[0] + passed)
-            if least[w] & bit:
+            if required[w] & bit:
                 break
             passed += self._best(w, before)[0] - self._best(w, before | bit)[0]
             before |= 1 << w
         else:
             totals.append(self._best(v, before)[0] + passed)
         gains = np.array(totals) - totals[now - first]
-        gained = bool(gains.max() > self.problem.slack)
-        order.insert(first + int((gains >= gains.max() - self.problem.slack / 4).argmax()) if gained else now, v)
+        gained = bool(gains.max() > self.problem.tolerance)
+        order.insert(first + int((gains >= gains.max() - self.problem.tolerance / 4).argmax()) if gained else now, v)
         self.advance()
         return gained
 
     def _best(self, v: int, before: int) -> tuple[float, int]:
-        """Add the best parent for as long as one helps, and then drop those that no longer do."""
-        parents, gainful = self.problem.least[v], self._gainful[v]
+        """Choose parents of `v` from the set `before` by grow-shrink, and return their score and the parents."""
+        parents, improving = self.problem.required_parents[v], self._improving[v]
         while True:
-            if parents not in gainful:
+            if parents not in improving:
                 gains = self.problem.additions(v, parents) - self.problem.family(v, parents)
-                ranked = np.argsort(-np.round(gains / self.problem.slack), kind="stable")
-                gainful[parents] = [1 << u for u in ranked[: (gains > self.problem.slack).sum()].tolist()]
-            for bit in gainful[parents]:
+                ranked = np.argsort(-np.round(gains / self.problem.tolerance), kind="stable")
+                improving[parents] = [1 << u for u in ranked[: (gains > self.problem.tolerance).sum()].tolist()]
+            for bit in improving[parents]:
                 if bit & before:
                     parents |= bit
                     break
@@ -120,8 +120,8 @@ class _Search:
     def _shrink(self, v: int, parents: int) -> tuple[float, int]:
         family, best = self.problem.family, (self.problem.family(v, parents), parents)
         while True:
-            smaller = (best[1] ^ 1 << u for u in members(best[1] & ~self.problem.least[v]))
-            found = max(((family(v, bits), bits) for bits in smaller), default=best)
-            if found[0] <= best[0] + self.problem.slack:
+            smaller = (best[1] ^ 1 << u for u in members(best[1] & ~self.problem.required_parents[v]))
+            candidate = max(((family(v, bits), bits) for bits in smaller), default=best)
+            if candidate[0] <= best[0] + self.problem.tolerance:
                 return best
-            best = found
+            best = candidate

@@ -4,7 +4,7 @@ import itertools
 import numbers
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, Unpack
+from typing import Unpack
 
 import jax
 import numpy as np
@@ -15,15 +15,15 @@ from jbn._graph import PDAG, with_meek_rules
 from jbn._model.data import Evidence
 from jbn._progress import progress_bar
 from jbn.structure._duplicates import Duplicates, duplicates_in
+from jbn.structure._independence_tests.choice import DISCRETE_TESTS, Tester, TestName, tester_of
 from jbn.structure._knowledge import Knowledge, Options, edge_matrix, knowledge_of, split_options
-from jbn.structure._scores.search_problem import uninformed_edges
+from jbn.structure._scores.search_problem import unlearnable_edges
 from jbn.structure._search.masking import maskings
 from jbn.structure._table import read_table
-from jbn.structure._tests.choice import DISCRETE_TESTS, Tester, TestName, tester_of
 from jbn.structure._warnings import warn_of_duplicates, warn_of_maskings
 
 Separations = dict[tuple[int, int], dict[tuple[int, ...], float]]
-"""For a pair, in rising order: the smallest sets that separate it, with their p-values."""
+"""For each pair (x, y) with x < y, its separating sets of the smallest size, with their p-values."""
 
 
 def pc(
@@ -33,12 +33,14 @@ def pc(
     alpha: float = 0.01,
     **options: Unpack[Options],
 ) -> PDAG:
-    """Remove the edge between two variables wherever some set makes them independent, and direct what that implies.
+    """Learn a partially directed graph from tests of conditional independence, by the PC-stable algorithm.
+
+    The edge between two variables is removed if some set of neighbours makes them independent, which means a p-value
+    above `alpha`. Then v-structures are oriented, and Meek's rules are applied.
 
     `test` is a name from `independence_test`, or a function of `(x, y, given)` that returns a p-value, or True for
-    independent. With a function, `data` may be just the names. A p-value above `alpha` counts as independent. The
-    options are those of `hill_climb`. `max_parents` limits the size of the sets, and rows from interventions are left
-    out.
+    independent. With a function, `data` may be just the names. The options are those of `hill_climb`. `max_parents`
+    limits the size of the conditioning sets, and rows from interventions are left out.
 
     >>> import jbn
     >>> dag = jbn.examples.sprinkler().dag
@@ -47,65 +49,63 @@ def pc(
     """
     if not isinstance(alpha, numbers.Real) or not 0 < alpha < 1:
         raise ArgumentError(f"alpha must lie between 0 and 1, such as 0.01, not {alpha!r}.")
-    of_table, known = split_options(options)
+    table_options, constraints = split_options(options)
     impossible: dict[str, Host] = {}
     constant: Host | None = None
     duplicates: Duplicates = {}
     if callable(test) and isinstance(data, list | tuple):
-        if of_table or len(set(data)) < len(data) or not data or not all(isinstance(name, str) for name in data):
+        if table_options or len(set(data)) < len(data) or not data or not all(isinstance(name, str) for name in data):
             raise ArgumentError("In place of a table, pc takes distinct names, and no option about the table.")
         listed, names = tuple(data), tuple(sorted(data))
     else:
-        table = read_table(data, **of_table, discrete_only=test in DISCRETE_TESTS)
+        table = read_table(data, **table_options, discrete_only=test in DISCRETE_TESTS)
         listed, names = table.data.variables, table.names
         if not callable(test):
             table = table.require_complete()
-            if not (watched := ~np.any([np.zeros(len(table.weights), bool), *table.intervened.values()], 0)).any():
+            if (intervened := np.any([*table.intervened.values()], 0)).all():
                 raise EvidenceError("Every row is from an intervention, and pc uses only the others. Use order_search.")
-            table = table if watched.all() else table.rows(watched)
-            constant, impossible, duplicates = table.constant, uninformed_edges(table), duplicates_in(table)
-            warn_of_duplicates(table, known, duplicates)
+            table = table.rows(~intervened) if intervened.any() else table
+            constant, impossible, duplicates = table.constant, unlearnable_edges(table), duplicates_in(table)
+            warn_of_duplicates(table, constraints, duplicates)
     constant = np.zeros(len(names), bool) if constant is None else constant
-    knowledge = knowledge_of(names, constant, impossible, **known)
-    tester = _own(test, names) if callable(test) else tester_of(table, test, alpha / 10)
+    knowledge = knowledge_of(names, constant, impossible, **constraints)
+    tester = _custom_tester(test, names) if callable(test) else tester_of(table, test, alpha / 10)
     adjacent, separations = _skeleton(tester, knowledge, constant, duplicates, alpha, options.get("progress", True))
     if not callable(test):
-        warn_of_maskings(table, known, maskings(table, tester, alpha, separations, adjacent, knowledge.allowed))
+        warn_of_maskings(table, constraints, maskings(table, tester, alpha, separations, adjacent, knowledge.allowed))
 
     def graph(arrows: Host) -> PDAG:
-        directed, undirected = (
-            [(names[u], names[v]) for u, v in np.argwhere(x)] for x in (arrows, adjacent & ~arrows & ~arrows.T)
-        )
+        directed = [(names[u], names[v]) for u, v in np.argwhere(arrows)]
+        undirected = [(names[u], names[v]) for u, v in np.argwhere(adjacent & ~arrows & ~arrows.T)]
         return PDAG(directed, undirected, variables=listed)
 
-    # A pair that may have no edge stays joined until the end, so that no rule takes it for independent.
+    # A dependent pair whose edge is banned stays adjacent until the end, so that no rule treats it as independent.
     arrows, banned = _known_arrows(adjacent, knowledge)
-    _add_colliders(arrows, adjacent & ~banned, separations)
+    _orient_v_structures(arrows, adjacent & ~banned, separations)
     implied = edge_matrix(names, with_meek_rules(graph(arrows)).directed)
     for u, v in np.argwhere(implied & ~arrows & ~banned):
-        arrows[(v, u) if _below(arrows, v)[u] else (u, v)] = True
+        arrows[(v, u) if _descendants(arrows, v)[u] else (u, v)] = True
     adjacent &= ~banned
     return graph(arrows)
 
 
-def _own(test: Callable[..., Any], names: Sequence[str]) -> Tester:
-    def one(x: int, y: int, given: Sequence[int]) -> float:
+def _custom_tester(test: Callable[..., object], names: Sequence[str]) -> Tester:
+    def p_value(x: int, y: int, given: Sequence[int]) -> float:
         arguments = names[min(x, y)], names[max(x, y)], tuple(names[u] for u in given)
-        if not isinstance(found := test(*arguments), numbers.Real | np.bool_ | jax.Array) or not 0 <= float(found) <= 1:
-            raise ArgumentError(
-                f"The test must return a p-value, or True or False, but gave {found!r} for {arguments}."
-            )
-        return float(found)
+        if not isinstance(p := test(*arguments), numbers.Real | np.bool_ | jax.Array) or not 0 <= float(p) <= 1:
+            raise ArgumentError(f"The test must return a p-value, or True or False, but gave {p!r} for {arguments}.")
+        return float(p)
 
-    return lambda x, given, others: np.array([one(x, y, given) for y in others])
+    return lambda x, given, others: np.array([p_value(x, y, given) for y in others])
 
 
 def _skeleton(
     tester: Tester, knowledge: Knowledge, constant: Host, duplicates: Duplicates, alpha: float, progress: bool
 ) -> tuple[Host, Separations]:
-    """Within a level, every test sees the neighbours that the level began with.
+    """Return the adjacency matrix and the separating sets.
 
-    No test is given a duplicate, which would separate its original from everything.
+    All tests with conditioning sets of one size use the adjacencies from before the first of them, so their order does
+    not matter. No test conditions on a duplicate column, which would separate its original from everything.
     """
     kept = knowledge.required | knowledge.required.T
     adjacent = kept | ~(constant[:, None] | constant | np.eye(len(kept), dtype=bool))
@@ -117,45 +117,47 @@ def _skeleton(
             before = adjacent.copy()
             for x, neighbours in enumerate(map(np.flatnonzero, before)):
                 for given in itertools.combinations([u for u in neighbours.tolist() if u not in duplicates], level):
-                    # A test that the other end has made already is not made again.
+                    # Skip the tests that were already made from the other end of the edge.
                     fresh = (neighbours > x) | ~before[neighbours[:, None], np.array(given, int)].all(1)
                     others = neighbours[fresh & ~kept[x, neighbours] & (neighbours[:, None] != given).all(1)]
                     p_values = tester(x, given, others) if len(others) else np.empty(0)
-                    for y, p in zip(
-                        others[p_values > alpha].tolist(), p_values[p_values > alpha].tolist(), strict=True
-                    ):
+                    independent = p_values > alpha
+                    for y, p in zip(others[independent].tolist(), p_values[independent].tolist(), strict=True):
                         separations[min(x, y), max(x, y)][given] = p
                         adjacent[x, y] = adjacent[y, x] = False
                 bar.advance(task)
     return adjacent, separations
 
 
-def _below(arrows: Host, v: int) -> Host:
-    found, frontier = np.zeros(len(arrows), bool), arrows[v]
+def _descendants(arrows: Host, v: int) -> Host:
+    reached, frontier = np.zeros(len(arrows), bool), arrows[v]
     while frontier.any():
-        found, frontier = found | frontier, arrows[frontier].any(0) & ~found & ~frontier
-    return found
+        reached, frontier = reached | frontier, arrows[frontier].any(0) & ~reached & ~frontier
+    return reached
 
 
 def _known_arrows(adjacent: Host, knowledge: Knowledge) -> tuple[Host, Host]:
-    """The edges that can point one way only, and the pairs that can have none, be it for making a cycle."""
+    """Return the edges that the constraints orient, and the pairs for which they, or a cycle, ban both directions."""
     arrows, banned = knowledge.required.copy(), ~(knowledge.allowed | knowledge.allowed.T)
     for u, v in np.argwhere(adjacent & knowledge.allowed & ~knowledge.allowed.T & ~arrows):
-        banned[u, v] = banned[v, u] = _below(arrows, v)[u]
+        banned[u, v] = banned[v, u] = _descendants(arrows, v)[u]
         arrows[u, v] = not banned[u, v]
     return arrows, banned
 
 
-def _add_colliders(arrows: Host, adjacent: Host, separations: Separations) -> None:
-    """From the surest on. One that contradicts the arrows so far is left out."""
+def _orient_v_structures(arrows: Host, adjacent: Host, separations: Separations) -> None:
+    """Orient X - Z - Y as X -> Z <- Y if Z is not in the separating set of X and Y that has the largest p-value.
+
+    The margin of a v-structure is that p-value minus the largest one of a separating set with Z. They are oriented by
+    decreasing margin, and one that would contradict the arrows so far, or close a cycle, is skipped.
+    """
     colliders = []
     for (x, y), sets in separations.items():
         for z in np.flatnonzero(adjacent[x] & adjacent[y]).tolist():
-            with_it, without = (
-                max((p for s, p in sets.items() if (z in s) == side), default=0) for side in (True, False)
-            )
-            if without > with_it:
-                colliders.append((round(with_it - without, 9), x, y, z))
+            p_with = max((p for given, p in sets.items() if z in given), default=0)
+            p_without = max((p for given, p in sets.items() if z not in given), default=0)
+            if p_without > p_with:
+                colliders.append((round(p_with - p_without, 9), x, y, z))
     for _, x, y, z in sorted(colliders):
-        if not _below(arrows, z)[[x, y]].any():
+        if not _descendants(arrows, z)[[x, y]].any():
             arrows[[x, y], z] = True

@@ -12,16 +12,16 @@ from jbn._learning.data import States, Weights
 from jbn._model.data import Evidence
 from jbn.independence import Statement
 from jbn.structure._duplicates import duplicates_in
+from jbn.structure._independence_tests.contingency import ContingencyTests
+from jbn.structure._independence_tests.partial_correlation import LinearTests
 from jbn.structure._scores.counting import Counts
 from jbn.structure._table import DROP_INCOMPLETE, CaseTable, read_table
-from jbn.structure._tests.contingency import ContingencyTests
-from jbn.structure._tests.partial_correlation import LinearTests
 from jbn.structure._warnings import describe_duplicates
 
 TestName: TypeAlias = Literal["adjusted_g2", "g2", "chi2", "fisher_z", "wilks"]
 
 Tester: TypeAlias = Callable[[int, Sequence[int], Host], Host]
-"""From a variable, those that are given and some others, the p-value for each of the others."""
+"""`tester(x, given, others)` returns a p-value for each y in `others`, for x independent of y given `given`."""
 
 DISCRETE_TESTS = ("adjusted_g2", "g2", "chi2")
 
@@ -38,11 +38,13 @@ def independence_test(
 ) -> float:
     """Return the p-value of the hypothesis that `x` and `y` are independent given some variables.
 
-    `x` and `y` are each a variable or a set of them, and a `jbn.independence.Statement` may stand for all three.
-    `test` is "adjusted_g2", "g2" or "chi2" for discrete variables, "fisher_z" for continuous ones, or "wilks" for any.
-    The default is the first that fits. "g2" and "chi2" use the chi-square distribution, which holds only if the cells
-    are well filled. "adjusted_g2" matches it to the mean and the variance of G over all permutations within the strata,
-    and keeps its level on sparse tables.
+    `x` and `y` are each a variable or a set of variables. A `jbn.independence.Statement` may take the place of all
+    three. `test` is "adjusted_g2", "g2" or "chi2" for discrete variables, "fisher_z" for continuous ones, or "wilks"
+    for any. The default is the first of these that applies.
+
+    "g2" and "chi2" refer the G statistic or Pearson's statistic to the chi-square distribution, which requires large
+    expected counts. "adjusted_g2" refers G to a shifted chi-square distribution with the mean and variance that G has
+    under permutation within strata, so it keeps its level on sparse tables.
 
     >>> rows = {"A": [0] * 20 + [1] * 20, "B": [0] * 15 + [1] * 20 + [0] * 5}
     >>> print(f"{independence_test(rows, 'A', 'B', test='chi2'):.5f}")
@@ -60,22 +62,22 @@ def independence_test(
         return float(tester_of(table, test, 0)(first[0], rest, np.array(second))[0])
     if test == "fisher_z":
         raise ArgumentError("The test 'fisher_z' takes one variable on each side. For sets, pass test='wilks'.")
-    if (chosen := _checked(table, test)) not in DISCRETE_TESTS:
+    if (chosen := _test_name(table, test)) not in DISCRETE_TESTS:
         return float(LinearTests(table).wilks_of_sets(first, rest, np.array([second]))[0])
-    return float(tester_of(_joint(table, first, second, rest), chosen, 0)(1, [0], np.array([2]))[0])
+    return float(tester_of(_merged_table(table, first, second, rest), chosen, 0)(1, [0], np.array([2]))[0])
 
 
 def tester_of(table: CaseTable, test: object, floor: float) -> Tester:
-    """A p-value below `floor` may be overstated, but not so as to pass it."""
-    name = _checked(table, test)
+    """A p-value below `floor` may be overstated, but it stays below `floor`."""
+    name = _test_name(table, test)
     if test is None and name == "wilks":
-        return _by_kind(table, floor)
+        return _mixed_tester(table, floor)
     tester: Tester = getattr(ContingencyTests(table, floor) if name in DISCRETE_TESTS else LinearTests(table), name)
     return tester
 
 
-def _by_kind(table: CaseTable, floor: float) -> Tester:
-    """In a mixed table, a test among discrete variables alone is the one that keeps its level on sparse tables."""
+def _mixed_tester(table: CaseTable, floor: float) -> Tester:
+    """For a mixed table: the adjusted G test where all the variables involved are discrete, and else Wilks' test."""
     discrete, contingency, linear = table.sizes > 0, ContingencyTests(table, floor), LinearTests(table)
 
     def tester(x: int, given: Sequence[int], others: Host) -> Host:
@@ -88,7 +90,7 @@ def _by_kind(table: CaseTable, floor: float) -> Tester:
     return tester
 
 
-def _checked(table: CaseTable, test: object) -> str:
+def _test_name(table: CaseTable, test: object) -> str:
     discrete = table.sizes > 0
     if test is None:
         return "adjusted_g2" if discrete.all() else "wilks" if discrete.any() else "fisher_z"
@@ -124,8 +126,8 @@ def _warn_if_determined(table: CaseTable, tested: list[int], given: list[int]) -
             return
 
 
-def _joint(table: CaseTable, first: list[int], second: list[int], given: list[int]) -> CaseTable:
-    """The columns "given", "x" and "y", whose states are the configurations of each set that occur."""
+def _merged_table(table: CaseTable, first: list[int], second: list[int], given: list[int]) -> CaseTable:
+    """A table with each set merged into one column ("given", "x" or "y") of its observed configurations."""
     counts, sets = Counts(table), {"given": given, "x": first, "y": second}
     columns = {name: np.unique(counts.cells(members)[0], return_inverse=True)[1] for name, members in sets.items()}
     for name in ("x", "y"):

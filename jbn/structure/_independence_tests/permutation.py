@@ -1,11 +1,14 @@
 """The mean and the variance of the G statistic over all permutations of one variable within each stratum.
 
-On a sparse table these are far from the k and 2k of a chi-square variable with k degrees of freedom. G is a sum over
-cells of 2 (n log(n / e) - n + e), and given the margins each count n is hypergeometric, which gives the mean. For the
-variance each cell's term is expanded in the orthonormal polynomials of its distribution (Hahn's). Terms of different
-degrees are uncorrelated. For those of degree d, the correlation between two cells is a factor for their rows times one
-for their columns. It is 1 for the same row, and otherwise (-1)^d u u', where u^2 = (r)_d / (N - r)_d for a row of r
-among N, in falling factorials. Past `_DEGREES`, the little that is left counts as uncorrelated between cells.
+On a sparse table these are far from the k and 2k of a chi-square variable with k degrees of freedom. G is the sum over
+cells of 2 (n log(n / e) - n + e), for observed counts n and expected counts e. Given the margins, each n is
+hypergeometric, which gives the mean.
+
+For the variance, each cell's term is expanded in the orthonormal (Hahn) polynomials of its distribution. Terms of
+different degrees are uncorrelated. The correlation between the terms of degree d in two cells is a factor for their
+rows times a factor for their columns. The row factor is 1 for the same row, and otherwise (-1)^d u u', where u^2 =
+(r)_d / (N - r)_d in falling factorials, for a row total r and a stratum total N. The small remainder beyond the degree
+`_DEGREES` is treated as uncorrelated between cells.
 """
 
 import numpy as np
@@ -17,39 +20,39 @@ _DENSE = 10
 """A stratum whose expected counts all reach this needs only Williams' correction."""
 _DEGREES = 2
 _POINTS = 24
-"""The counts at which a cell's distribution is evaluated. A wide one is smooth, so they may be several apart."""
+"""The number of counts at which a cell's distribution is evaluated. A wide one is smooth, so counts may be skipped."""
 _SPREAD_PER_STEP = 2.2
 _CELLS_AT_ONCE = 2**10
 _LOG_FACTORIALS = gammaln(np.arange(2**15) + 1.0)
-_REMEMBERED = 2**18
-_MIXERS = np.array([[2_654_435_761], [40_503_001], [97_531]])
+_CACHE_SIZE = 2**18
+_HASH_MULTIPLIERS = np.array([[2_654_435_761], [40_503_001], [97_531]])
 
 
 class CellExpansions:
-    """`_expansions` with a memory, since the small strata of a search have the same margins over and over."""
+    """`_expansions` behind a hash table, since the small strata of a search often have the same margins."""
 
     def __init__(self) -> None:
-        self._margins, self._known = np.zeros((_REMEMBERED, 3)), np.zeros((_REMEMBERED, 2 + _DEGREES))
+        self._margins, self._known = np.zeros((_CACHE_SIZE, 3)), np.zeros((_CACHE_SIZE, 2 + _DEGREES))
 
     def __call__(self, row: Host, column: Host, total: Host) -> Host:
         margins = np.array([np.minimum(row, column), np.maximum(row, column), total])
-        slots = (margins.astype(np.int64) * _MIXERS).sum(0) % _REMEMBERED
-        found = self._known.take(slots, 0)
+        slots = (margins.astype(np.int64) * _HASH_MULTIPLIERS).sum(0) % _CACHE_SIZE
+        expansions = self._known.take(slots, 0)
         new = np.flatnonzero((margins != self._margins.take(slots, 0).T).any(0))
         # Cells of like width go together, so that the narrow ones are evaluated at fewer points.
         new = new[np.argsort(margins[0, new])]
         for start in range(0, len(new), _CELLS_AT_ONCE):
             cells = new[start : start + _CELLS_AT_ONCE]
-            found[cells] = _expansions(*margins[:, cells]).T
-        self._margins[slots[new]], self._known[slots[new]] = margins.T[new], found[new]
-        return np.ascontiguousarray(found.T)
+            expansions[cells] = _expansions(*margins[:, cells]).T
+        self._margins[slots[new]], self._known[slots[new]] = margins.T[new], expansions[new]
+        return np.ascontiguousarray(expansions.T)
 
 
 def g_moments(rows: Host, columns: Host, owners: Host, expansions: CellExpansions) -> tuple[Host, Host]:
-    """The mean and the variance of G for each of several variables, against one.
+    """The mean and the variance of G for the test of one variable against each of several others.
 
-    `rows[strata, states]` are the whole counts of the one variable, and `columns[strata, states]` those of the others,
-    side by side. `owners` says which of those each column is a state of.
+    `rows[strata, states]` are the integer counts of the one variable, and `columns[strata, columns]` are those of the
+    others, side by side. `owners[columns]` says which of the others each column belongs to.
     """
     rows, columns, count = rows.astype(float), columns.astype(float), int(owners.max()) + 1
     totals = rows.sum(1)
@@ -80,7 +83,7 @@ def g_moments(rows: Host, columns: Host, owners: Host, expansions: CellExpansion
 
 
 def _expansions(row: Host, column: Host, total: Host) -> Host:
-    """`[2 + degrees, cells]`: the mean of each cell's term, the variance left over, and the term's coefficients."""
+    """`[2 + degrees, cells]`: the mean of each cell's term, the variance of its remainder, and its coefficients."""
     expected, least, most = row * column / total, np.maximum(row + column - total, 0), np.minimum(row, column)
     spread = np.sqrt(expected * (1 - row / total) * (total - column) / (total - 1))
     step = np.ceil(spread / _SPREAD_PER_STEP)
@@ -90,15 +93,15 @@ def _expansions(row: Host, column: Host, total: Host) -> Host:
     corners = counts, row - counts, column - counts, total - row - column + counts
     tabulated = total.max() < len(_LOG_FACTORIALS)
     logs = np.asarray(sum(_LOG_FACTORIALS.take(n.astype(np.intp)) if tabulated else gammaln(n + 1) for n in corners))
-    chances = np.exp(logs.min(0) - logs) * possible
-    chances /= chances.sum(0)
+    probabilities = np.exp(logs.min(0) - logs) * possible
+    probabilities /= probabilities.sum(0)
     deviations = counts - expected
     terms = 2 * (counts * np.log(np.maximum(counts, 1) / expected) - deviations)
 
     def average(a: Host, b: Host) -> Host:
-        return np.asarray(np.einsum("pc,pc,pc->c", chances, a, b))
+        return np.asarray(np.einsum("pc,pc,pc->c", probabilities, a, b))
 
-    mean = (chances * terms).sum(0)
+    mean = (probabilities * terms).sum(0)
     terms -= mean
     coefficients, before, polynomial, norm = [], np.zeros(1), np.ones_like(counts), np.zeros(1)
     for degree in range(1, _DEGREES + 1):  # the three-term recurrence of orthonormal polynomials

@@ -1,9 +1,9 @@
-"""The best next test, and the best action."""
+"""Ranking tests by their information or their value, and actions by their expected utility."""
 
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,11 +17,11 @@ from jbn._model import Network, directed_domain_of, domain_of, dtype_of, expansi
 from jbn._model.data import Cases, encode
 from jbn._model.results import Ranking
 from jbn._runtime import in_float64, to_device
-from jbn.decision._aftermath import aftermath
 from jbn.decision._diagram import Utility, values_of
 from jbn.decision._roles import Roles, Situation, situation
 from jbn.decision._solving import expectations
-from jbn.information import shared_nats
+from jbn.decision._twin_network import twin_network
+from jbn.information import mutual_information_of
 
 Utilities = Utility | Sequence[Utility]
 
@@ -37,11 +37,11 @@ class Action(NamedTuple):
 
 
 def rank_tests(net: Network, roles: Roles, goal: Names | Utilities, *, memory_budget: float = MEMORY_BUDGET) -> Ranking:
-    """Rank the testable variables. All are judged together, and not one query at a time.
+    """Rank the testable variables. One pass of inference scores them all.
 
-    If the goal names variables, the score is the bits that a test is expected to give about them, or with costs the
-    bits for each unit of cost. If it is one `Utility` or several, the score is how much seeing the result first adds
-    to the best of `rank_actions`, less the test's cost.
+    If `goal` names variables, the score is the mutual information between the test and those, in bits, divided by the
+    test's cost if there are costs. If it is one `Utility` or several, the score is the value of information minus the
+    test's cost: the expected gain of the best action of `rank_actions` from seeing the result first.
 
     >>> import jbn
     >>> rank_tests(jbn.examples.student(), Roles(evidence={"Letter": 0}, hidden="Grade"), "Intelligence").best
@@ -65,16 +65,16 @@ def rank_tests(net: Network, roles: Roles, goal: Names | Utilities, *, memory_bu
     bits, divisors = partial(_bits, targets, tests, memory_budget), [1] * len(tests) if free else costs
     if has_tracers(net, now):
         scores = in_float64(bits, (tabulated(net, keep_compact=True), now.data, divisors), dtype_of(net))
-    else:  # this is in float64 as it is, and the network keeps its caches
+    else:  # a concrete call is in float64 already, and this way the network keeps its caches
         scores = to_device(bits(net, now.data, divisors).astype(dtype_of(net)))
     return Ranking(scores, tests, ("test", "bits" if free else "bits / cost"))
 
 
 def rank_actions(net: Network, roles: Roles, utility: Utilities, *, memory_budget: float = MEMORY_BUDGET) -> Ranking:
-    """Rank doing nothing, and setting one operable variable to one state, by the expected utility less the cost.
+    """Rank the actions by expected utility minus cost. An action sets one operable variable, or does nothing.
 
-    The evidence is from before the action. Afterwards each variable keeps its state as far as its table allows, given
-    what its parents have become.
+    The evidence is from before the action. Afterwards each variable keeps its state with the highest probability that
+    its table allows, given the new states of its parents (the maximal coupling).
 
     >>> import jbn
     >>> dry = Utility("Dry", [10, 0], parents=["Wet"])
@@ -92,17 +92,18 @@ def rank_actions(net: Network, roles: Roles, utility: Utilities, *, memory_budge
 
 
 def _bits(
-    targets: Sequence[str], tests: Sequence[str], budget: float, net: Network, data: Cases, costs: Sequence[Any]
+    targets: Sequence[str], tests: Sequence[str], budget: float, net: Network, data: Cases, costs: Sequence[AnyArray]
 ) -> AnyArray:
-    found = joints(expansion_of(net), [domain_of(net).positions([*targets, test]) for test in tests], data, budget)
-    nats = [shared_nats(table.reshape(*data.shape, 1, -1, table.shape[-1])) for table in found.tables]
+    posteriors = joints(expansion_of(net), [domain_of(net).positions([*targets, test]) for test in tests], data, budget)
+    nats = [mutual_information_of(table.reshape(*data.shape, 1, -1, table.shape[-1])) for table in posteriors.tables]
     scores = [x / math.log(2) / cost for x, cost in zip(nats, costs, strict=True)]
-    return found.marked(namespace(*scores).stack(scores, -1))
+    return posteriors.marked(namespace(*scores).stack(scores, -1))
 
 
-def _scores(net: Network, now: Situation, utilities: Sequence[Any], tests: Sequence[str], budget: float) -> jax.Array:
-    """The value of each test less its cost, or with no tests the worth of each action."""
-    if not utilities or not all(isinstance(utility, Utility) for utility in utilities):
+def _scores(net: Network, now: Situation, given: Sequence[object], tests: Sequence[str], budget: float) -> jax.Array:
+    """The value of each test minus its cost, or if there are no tests the expected utility of each action."""
+    utilities = [utility for utility in given if isinstance(utility, Utility)]
+    if not utilities or len(utilities) < len(given):
         raise ArgumentError("Expected a Utility or a list of them, such as Utility('Dry', [1, 0], parents=['Wet']).")
     if not now.operations:
         raise ArgumentError("No variable is operable, so there is no action to choose. Name some in Roles.")
@@ -110,40 +111,40 @@ def _scores(net: Network, now: Situation, utilities: Sequence[Any], tests: Seque
 
     def scores(net: Network, now: Situation, values: list[AnyArray]) -> AnyArray:
         parts, operations = list(zip(parents, values, strict=True)), {v: now.operations[v] for v in operable}
-        found, (plain, *informed) = _worth(net, now.data, operations, parts, tests, budget)
+        posteriors, (untested, *tested) = _action_values(net, now.data, operations, parts, tests, budget)
         if not tests:
-            return found.marked(plain)
-        gains = [table.max(-1).sum(-1) - plain.max(-1) for table in informed]
+            return posteriors.marked(untested)
+        gains = [table.max(-1).sum(-1) - untested.max(-1) for table in tested]
         gains = [namespace(x).where(x < 0, 0, x) - now.tests[test] for x, test in zip(gains, tests, strict=True)]
-        return found.marked(namespace(*gains).stack(gains, -1))
+        return posteriors.marked(namespace(*gains).stack(gains, -1))
 
     values = [values_of(utility, net) for utility in utilities]
     result: jax.Array = in_float64(scores, (tabulated(net, keep_compact=True), now, values), dtype_of(net))
     return result
 
 
-def _worth(
+def _action_values(
     net: Network,
     data: Cases,
-    operations: dict[str, Any],
-    parts: Sequence[tuple[Sequence[str], AnyArray]],
+    operations: dict[str, AnyArray],
+    utilities: Sequence[tuple[Sequence[str], AnyArray]],
     tests: Sequence[str],
     budget: float,
 ) -> tuple[Joints, list[AnyArray]]:
-    """The worth of each action `[..., actions]`, and for each test P(result) times that, `[..., results, actions]`.
+    """The first table is E[U | action], `[..., actions]`. `utilities` has each utility's parents and values.
 
-    `parts` are each utility's parents and values.
+    Each test adds a table P(result) E[U | action, result], `[..., results, actions]`.
     """
-    groups = [(), *((v,) for v in domain_of(net).positions(tests))]
-    found, idle = expectations(net, groups, [(domain_of(net).positions(p), x) for p, x in parts], data, budget)
+    positions = domain_of(net).positions
+    groups, outcomes = [(), *((v,) for v in positions(tests))], [v for parents, _ in utilities for v in parents]
+    posteriors, idle = expectations(net, groups, [(positions(parents), x) for parents, x in utilities], data, budget)
     columns = [[table[..., None] for table in idle]]
     for variable, cost in operations.items():
-        outcomes = [v for parents, _ in parts for v in parents]
-        both, later = aftermath(net, variable, outcomes, [*data.observed, *tests])
-        position, count = domain_of(both).position(later[variable]), len(net.states(variable))
-        payoffs = [(domain_of(both).positions([later.get(v, v) for v in parents]), x) for parents, x in parts]
+        twin, later = twin_network(net, variable, outcomes, [*data.observed, *tests])
+        domain, count = domain_of(twin), len(net.states(variable))
+        payoffs = [(domain.positions([later.get(v, v) for v in parents]), x) for parents, x in utilities]
         payoffs.append(((), -namespace(cost).asarray(cost, np.float64)))
-        acted = [(*group, position) for group in groups]
-        tables = expectations(both, acted, payoffs, encode(domain_of(both), data), budget)[1]
-        columns.append([table * count for table in tables])  # each state was tried with equal chance
-    return found, [namespace(*row).concatenate(row, -1) for row in zip(*columns, strict=True)]
+        with_action = [(*group, domain.position(later[variable])) for group in groups]
+        tables = expectations(twin, with_action, payoffs, encode(domain, data), budget)[1]
+        columns.append([table * count for table in tables])  # in the twin network each state has probability 1 / count
+    return posteriors, [namespace(*row).concatenate(row, -1) for row in zip(*columns, strict=True)]

@@ -1,4 +1,8 @@
-"""Tests of conditional independence between discrete variables, of one against several at once."""
+"""Tests of conditional independence between discrete variables, of one variable against several others at once.
+
+A stratum is a configuration of the conditioning variables. `observed[strata, states, columns]` and `owners[columns]`
+are as in `Counts.cross_tabulate`. The margins of `observed` are `rows[strata, states]` and `columns[strata, columns]`.
+"""
 
 from collections.abc import Sequence
 
@@ -6,9 +10,9 @@ import numpy as np
 from scipy.special import chdtrc, xlogy
 
 from jbn._arrays import Host
+from jbn.structure._independence_tests.permutation import CellExpansions, g_moments
 from jbn.structure._scores.counting import Counts
 from jbn.structure._table import CaseTable
-from jbn.structure._tests.permutation import CellExpansions, g_moments
 
 _INFLATION = 1.4
 """A stratum of N rows adds at most about this times 1 + 2 / N to the mean of G, for each degree of freedom."""
@@ -16,28 +20,28 @@ _NO_VARIANCE = 1e-8
 
 
 class ContingencyTests:
-    """Each test gives the p-values of `x` against each of `others`. Those far below `floor` need not be accurate."""
+    """Each test returns the p-values of `x` against each of `others`. Those below `floor` need not be accurate."""
 
     def __init__(self, table: CaseTable, floor: float) -> None:
         self._counts, self._weights, self._floor = Counts(table), table.weights, floor
         self._expansions = CellExpansions()
 
     def chi2(self, x: int, given: Sequence[int], others: Host) -> Host:
-        observed, owners = self._counts.crossed(x, given, others, self._weights)
+        observed, owners = self._counts.cross_tabulate(x, given, others, self._weights)
         rows, columns = observed[:, :, owners == 0].sum(2), observed.sum(1)
         expected = _expected(rows, columns)
         terms = (observed - expected) ** 2 / np.where(expected > 0, expected, 1)
         return chi_square_tail(np.bincount(owners, terms.sum((0, 1))), _degrees(rows, columns, owners))
 
     def g2(self, x: int, given: Sequence[int], others: Host) -> Host:
-        observed, owners = self._counts.crossed(x, given, others, self._weights)
+        observed, owners = self._counts.cross_tabulate(x, given, others, self._weights)
         rows, columns = observed[:, :, owners == 0].sum(2), observed.sum(1)
         return chi_square_tail(_g(observed, rows, columns, owners), _degrees(rows, columns, owners))
 
     def adjusted_g2(self, x: int, given: Sequence[int], others: Host) -> Host:
-        """G against the shifted chi-square distribution that has its mean and variance over all permutations."""
-        observed, owners = self._counts.crossed(x, given, others, self._weights)
-        if not self._counts.is_whole and (observed % 1).any():
+        """Refer G to the shifted chi-square distribution with its mean and variance under permutation within strata."""
+        observed, owners = self._counts.cross_tabulate(x, given, others, self._weights)
+        if not self._counts.has_whole_weights and (observed % 1).any():
             # Only whole rows can be permuted. Rounded tables differ in their margins, so each is tested alone.
             tables = [np.rint(observed[:, :, owners == i]) for i in range(len(others))]
             return np.concatenate([self._adjusted(table, np.zeros(table.shape[2], int)) for table in tables])
@@ -46,14 +50,15 @@ class ContingencyTests:
     def _adjusted(self, observed: Host, owners: Host) -> Host:
         rows, columns = observed[:, :, owners == 0].sum(2), observed.sum(1)
         statistics, degrees = _g(observed, rows, columns, owners), _degrees(rows, columns, owners)
-        generous_mean = _degrees(rows, columns, owners, _INFLATION * (1 + 2 / np.maximum(rows.sum(1), 1)))
-        p_values = chi_square_tail(statistics * degrees / np.maximum(generous_mean, 1), degrees)
-        if (unsettled := (p_values >= self._floor) & (degrees > 0)).any():
-            chosen = unsettled[owners]
-            renumbered = (np.cumsum(unsettled) - 1)[owners[chosen]]
+        # The exact moments are costly, so they are skipped where an upper bound on the mean already rejects.
+        mean_bound = _degrees(rows, columns, owners, _INFLATION * (1 + 2 / np.maximum(rows.sum(1), 1)))
+        p_values = chi_square_tail(statistics * degrees / np.maximum(mean_bound, 1), degrees)
+        if (undecided := (p_values >= self._floor) & (degrees > 0)).any():
+            chosen = undecided[owners]
+            renumbered = (np.cumsum(undecided) - 1)[owners[chosen]]
             mean, variance = g_moments(rows, columns[:, chosen], renumbered, self._expansions)
-            matched = np.where(variance > _NO_VARIANCE, variance / 2, 0)
-            p_values[unsettled] = chi_square_tail(statistics[unsettled] - mean + matched, matched)
+            matched_degrees = np.where(variance > _NO_VARIANCE, variance / 2, 0)
+            p_values[undecided] = chi_square_tail(statistics[undecided] - mean + matched_degrees, matched_degrees)
         return p_values
 
 
@@ -62,7 +67,7 @@ def chi_square_tail(statistics: Host, degrees: Host) -> Host:
 
 
 def _expected(rows: Host, columns: Host) -> Host:
-    """`[strata, states, columns]`."""
+    """The expected counts under independence, `[strata, states, columns]`."""
     return np.asarray(rows[:, :, None] * (columns / np.maximum(rows.sum(1, keepdims=True), 1e-300))[:, None])
 
 
@@ -72,6 +77,6 @@ def _g(observed: Host, rows: Host, columns: Host, owners: Host) -> Host:
 
 
 def _degrees(rows: Host, columns: Host, owners: Host, weights: Host | int = 1) -> Host:
-    """Only the states that occur in a stratum count there."""
-    spare = weights * np.maximum((rows > 0).sum(1) - 1, 0)
-    return np.asarray(np.bincount(owners, spare @ (columns > 0)) - spare.sum())
+    """The sum over strata of (r - 1)(c - 1), where r and c count only the states that occur in the stratum."""
+    row_degrees = weights * np.maximum((rows > 0).sum(1) - 1, 0)
+    return np.asarray(np.bincount(owners, row_degrees @ (columns > 0)) - row_degrees.sum())

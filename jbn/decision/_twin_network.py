@@ -1,4 +1,4 @@
-"""One network for the world before an action and after it."""
+"""A twin network, which holds the world before an action and the world after it."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -11,43 +11,43 @@ from jbn._cpd import Table
 from jbn._errors import IntractableError
 from jbn._graph import with_ancestors
 from jbn._model import Network, Node, fresh_name, parts_of, with_nodes
-from jbn.causal._interface import at_random
+from jbn.causal._interface import uniform_root
 
 _MAX_ENTRIES = 2**24
 
 
-def aftermath(
-    net: Network, operated: str, outcomes: Iterable[str], seen: Iterable[str]
+def twin_network(
+    net: Network, operated: str, outcomes: Iterable[str], observed: Iterable[str]
 ) -> tuple[Network, dict[str, str]]:
-    """Return the network with later copies of what can change on the way to the outcomes, and the copies' names.
+    """Add a later copy of each variable that the action can change and that is an outcome or an ancestor of one.
 
-    The copy of `operated` is set at random. If nothing at or below another variable is `seen`, its old state tells
-    nothing, so its copy can simply be drawn anew.
+    Return that network, and the name of each copy. The copy of `operated` is uniform. A variable that is `observed`, or
+    is an ancestor of one that is, is coupled to its copy. Nothing is known of the earlier state of any other, so its
+    copy is drawn independently from the same CPD.
     """
     dag, nodes, later = net.dag, dict[str, Node](), dict[str, str]()
     affected = dag.descendants(operated) & with_ancestors(dag, outcomes)
-    remembered = with_ancestors(dag, seen)
+    coupled = with_ancestors(dag, observed)
     for v in [operated, *filter(affected.__contains__, dag.order)]:
         parents, states = net.parents(v), net.states(v)
         if v == operated:
-            node = at_random(net, v)
-        elif v in remembered:
+            node = uniform_root(v, states)
+        elif v in coupled:
             moved = [axis for axis, parent in enumerate(parents) if parent in later]
-            table = Table(_least_change(net, v, moved))
+            table = Table(_maximal_coupling(net, v, moved))
             node = Node(v, table, parents=[*parents, *(later[parents[axis]] for axis in moved), v], states=states)
         else:
-            node = Node(
-                v, parts_of(net).bound(v), parents=[later.get(parent, parent) for parent in parents], states=states
-            )
+            node = Node(v, parts_of(net).bound(v), parents=[later.get(p, p) for p in parents], states=states)
         later[v] = fresh_name(v, net, nodes)
         nodes[later[v]] = replace(node, name=later[v])
     return with_nodes(net, nodes.values()), later
 
 
-def _least_change(net: Network, variable: str, moved: Sequence[int]) -> AnyArray:
-    """P(later state | parents, the later states of those that moved, earlier state), as the maximal coupling.
+def _maximal_coupling(net: Network, variable: str, moved: Sequence[int]) -> AnyArray:
+    """P(later state | parents, later copies of the parents on the axes `moved`, earlier state).
 
-    A state is kept as far as the new row allows. What is left goes to the states that have become more likely.
+    It is the maximal coupling of the old row p and the new row q. State x is kept with probability min(1, q(x) / p(x)).
+    Otherwise the later state is drawn in proportion to max(q - p, 0).
     """
     sizes = [len(net.states(v)) for v in (*net.parents(variable), variable)]
     if (entries := math.prod(sizes) * math.prod(sizes[axis] for axis in [*moved, -1])) > _MAX_ENTRIES:
