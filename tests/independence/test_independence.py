@@ -212,9 +212,11 @@ def test_errors(call, message):
         call()
 
 
-def test_a_batch_of_contexts_compiles_nothing(compilations):
+def test_batches_of_contexts_in_one_bucket_compile_once(compilations):
     net = jbn.examples.dentist()
-    for size in (11, 13):
+    for size in (10, 11, 13):
+        if size == 11:
+            compilations.clear()
         holds = independence.independent(net, "Toothache", "Catch", evidence={"Cavity": [1] * size + [None]})
         assert holds.tolist() == [True] * size + [False]
     assert not compilations

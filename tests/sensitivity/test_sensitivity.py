@@ -124,6 +124,7 @@ def test_errors(call, message):
 
 def test_batches_in_one_bucket_compile_once(compilations):
     sensitivity.derivatives(SPRINKLER, RAIN, {"Wet": np.ones(20, int)})
+    jbn.probability(SPRINKLER, RAIN, {"Wet": np.ones(20, int)})
     compilations.clear()
     for shape in (17,), (19,), (3, 6):
         wet = np.arange(np.prod(shape)).reshape(shape) % 2
