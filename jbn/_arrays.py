@@ -2,7 +2,7 @@
 
 import itertools
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ Host: TypeAlias = NDArray[Any]
 
 AnyArray: TypeAlias = Any
 """A NumPy array, a JAX array or a tracer."""
+
+Tree = TypeVar("Tree")
 
 
 def is_traced(*arrays: object) -> bool:
@@ -30,9 +32,10 @@ def namespace(*arrays: object) -> Any:
     return jnp if is_traced(*arrays) else np
 
 
-def stop_gradients(tree: Any) -> Any:
+def stop_gradients(tree: Tree) -> Tree:
     """Stop the gradient of a pytree, and leave its concrete leaves as they are."""
-    return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
+    stopped: Tree = jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
+    return stopped
 
 
 def may_be_set(flags: AnyArray) -> bool:
@@ -48,12 +51,13 @@ def nan_if(invalid: AnyArray, x: AnyArray) -> AnyArray:
 def safe_log(x: AnyArray) -> AnyArray:
     """The logarithm, but 0 at 0, with a finite derivative. It is for a product with something that is 0 there."""
     xp = namespace(x)
-    return xp.log(xp.where(x == 0, 1, x))
+    return xp.log(xp.where(xp.equal(x, 0), 1, x))
 
 
 def log_of(x: AnyArray) -> AnyArray:
     """The logarithm, with a derivative of 0 and not NaN at zero."""
-    return namespace(x).where(x == 0, -np.inf, safe_log(x))
+    xp = namespace(x)
+    return xp.where(xp.equal(x, 0), -np.inf, safe_log(x))
 
 
 def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
@@ -63,11 +67,19 @@ def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
 
 
 def as_array(value: object) -> AnyArray:
-    """Make one array of an array or of nested lists, which may hold tracers."""
+    """A NumPy array of an array or of nested lists, or a traced array if they hold a tracer.
+
+    Call it before indexing or arithmetic, which on a concrete JAX array would compile a program for each new shape.
+    """
     try:
-        return value if is_traced(value) else np.asarray(value)
+        return value if isinstance(value, jax.core.Tracer) else np.asarray(value)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(value)
+
+
+def widened(array: AnyArray) -> AnyArray:
+    """A concrete array as float64 on the host. A traced one is returned as it is."""
+    return array if is_traced(array) else np.asarray(array, np.float64)
 
 
 def real_array(value: object) -> AnyArray | None:

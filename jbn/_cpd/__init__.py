@@ -2,7 +2,6 @@
 
 from jbn._cpd.base import CPD, Bound, Family, Form, Link, bind, fill, log_table, tabulate
 from jbn._cpd.continuous import (
-    Coefficients,
     Kind,
     LinearGaussian,
     Probit,

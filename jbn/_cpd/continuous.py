@@ -16,7 +16,7 @@ import scipy.special
 
 from jbn._arrays import AnyArray, is_traced, namespace, real_array
 from jbn._cpd.base import CPD, Bound, Family
-from jbn._errors import listing
+from jbn._errors import ModelError, listing
 from jbn._runtime import to_device
 
 
@@ -46,10 +46,12 @@ class Traits(NamedTuple):
     """Whether a row ends with a coefficient that cannot be negative, which optimisers see as its logarithm."""
     has_bounds: bool = False
     """Whether the bias is the lower end of an interval, and the upper end follows. Optimisers leave both alone."""
+    is_normal: bool = False
+    """Whether the child is its linear predictor plus normal noise of that scale."""
 
 
 _TRAITS = {
-    Kind.GAUSSIAN: Traits(has_scale=True),
+    Kind.GAUSSIAN: Traits(has_scale=True, is_normal=True),
     Kind.UNIFORM: Traits(has_bounds=True),
     Kind.PROBIT: Traits(has_discrete_child=True),
     Kind.SIGMOID: Traits(has_discrete_child=True),
@@ -57,35 +59,36 @@ _TRAITS = {
 }
 
 
-class Coefficients(NamedTuple):
-    kind: Kind
-    rows: AnyArray
-    """`[*discrete parents, width]`."""
-
-
 class Regressive(CPD):
-    _continuous: ClassVar[bool]
-    """Whether the child is."""
+    """The interface of a CPD whose child, or one of whose parents, is continuous."""
 
-    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Coefficients:
+    _has_continuous_child: ClassVar[bool]
+
+    def _regress(self, family: Family, inputs: tuple[str, ...]) -> "Regressed":
         """Check this CPD. `family` has the discrete parents and the child, and `inputs` the continuous parents."""
         raise NotImplementedError
 
     def _bind(self, family: Family) -> Bound:
         kind = type(self).__name__
-        if self._continuous:
+        if has_continuous_child(self):
             raise family.fault(f"is a {kind}, which is for a continuous variable. Leave `states` out")
         raise family.fault(f"is a {kind}, which needs a continuous parent. With none, use a Table")
 
 
 @dataclass(frozen=True, eq=False)
 class Regressed(Regressive):
-    """A checked CPD, with no names in it."""
+    """A regression that has been checked against its family: the counterpart of `Bound`."""
 
-    coefficients: Coefficients
+    kind: Kind
+    rows: AnyArray
+    """The coefficients, `[*discrete parents, width]`."""
 
-    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Coefficients:
-        return self.coefficients
+    @property
+    def _has_continuous_child(self) -> bool:  # type: ignore[override]
+        return not self.kind.has_discrete_child
+
+    def _regress(self, family: Family, inputs: tuple[str, ...]) -> "Regressed":
+        return self
 
 
 @jax.tree_util.register_dataclass
@@ -102,9 +105,9 @@ class LinearGaussian(Regressive):
     weights: Any
     bias: Any
     scale: Any
-    _continuous = True
+    _has_continuous_child = True
 
-    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Coefficients:
+    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Regressed:
         scale = _checked(family, self.scale, "scale")
         if not is_traced(scale) and (scale < 0).any():
             raise family.fault(f"has the scale {scale.min():g}. A standard deviation cannot be negative")
@@ -122,9 +125,9 @@ class Uniform(Regressive):
 
     low: Any
     high: Any
-    _continuous = True
+    _has_continuous_child = True
 
-    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Coefficients:
+    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Regressed:
         if inputs:
             raise family.fault(f"is a Uniform, which takes no continuous parent such as {inputs[0]!r}")
         low, high = _checked(family, self.low, "low"), _checked(family, self.high, "high")
@@ -143,9 +146,9 @@ class Probit(Regressive):
 
     weights: Any
     bias: Any
-    _continuous = False
+    _has_continuous_child = False
 
-    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Coefficients:
+    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Regressed:
         if family.sizes[-1] != 2:
             raise family.fault(f"is a Probit, which needs two states and has {family.sizes[-1]}. For more, use Softmax")
         return _joined(
@@ -167,9 +170,9 @@ class Softmax(Regressive):
 
     weights: Any
     bias: Any
-    _continuous = False
+    _has_continuous_child = False
 
-    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Coefficients:
+    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Regressed:
         *given, size = family.sizes
         shapes = [getattr(real_array(x), "shape", None) for x in (self.weights, self.bias)]
         by_state = shapes[0] in [(*lead, len(inputs), size) for lead in ((), given)]
@@ -185,7 +188,7 @@ class Softmax(Regressive):
         weights = _checked(family, self.weights, "weights", (len(inputs), size), f"{listing(inputs)}, and its states")
         bias = _checked(family, self.bias, "bias", (size,), "its states")
         rows = _joined(Kind.SOFTMAX, weights.swapaxes(-1, -2), bias[..., None]).rows
-        return Coefficients(Kind.SOFTMAX, rows.reshape(*given, -1))
+        return Regressed(Kind.SOFTMAX, rows.reshape(*given, -1))
 
 
 def _checked(family: Family, value: object, what: str, tail: tuple[int, ...] = (), of: str = "") -> AnyArray:
@@ -207,8 +210,8 @@ def _weights(family: Family, value: object, inputs: tuple[str, ...]) -> AnyArray
     return _checked(family, value, "weights", (len(inputs),), f"its continuous parents {listing(inputs)}".strip())
 
 
-def _joined(kind: Kind, *pieces: AnyArray) -> Coefficients:
-    return Coefficients(kind, namespace(*pieces).concatenate([piece for piece in pieces if piece.size], -1))
+def _joined(kind: Kind, *pieces: AnyArray) -> Regressed:
+    return Regressed(kind, namespace(*pieces).concatenate([piece for piece in pieces if piece.size], -1))
 
 
 def cpd_of(kind: Kind, rows: AnyArray, size: int) -> CPD:
@@ -250,11 +253,16 @@ def rounding(dtype: Any) -> float:
 
 
 def has_continuous_child(cpd: object) -> bool:
-    if isinstance(cpd, Regressed):
-        return not cpd.coefficients.kind.has_discrete_child
-    return isinstance(cpd, Regressive) and cpd._continuous
+    return getattr(cpd, "_has_continuous_child", False)
 
 
-def regress(cpd: Regressive, family: Family, inputs: tuple[str, ...]) -> Coefficients:
+def regress(cpd: object, family: Family, inputs: tuple[str, ...]) -> Regressed:
     """Check a regression. `family` has its discrete parents and its child, and `inputs` its continuous parents."""
+    child, is_continuous = family.names[-1], not family.states[-1]
+    if is_continuous and not has_continuous_child(cpd):
+        raise ModelError(f"{child!r} is continuous, so its CPD must be a LinearGaussian or a Uniform.", variable=child)
+    if not isinstance(cpd, Regressive):
+        raise family.fault(f"has the continuous parent {inputs[0]!r}, so it must be a Probit or a Softmax")
+    if has_continuous_child(cpd) and not is_continuous:
+        cpd._bind(family)  # raises, and says what is wrong
     return cpd._regress(family, inputs)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced, real_array
+from jbn._arrays import AnyArray, Host, is_traced, namespace, real_array, stop_gradients
 from jbn._cpd.base import CPD, Bound, Family
 from jbn._errors import ModelError, listing
+from jbn._runtime import to_device
 
 ROW_TOLERANCE = 0.01
 """How far from 1 a row may sum and still count as rounded."""
@@ -71,12 +71,18 @@ class Rows:
     def normalize(self, entries: AnyArray) -> AnyArray:
         return entries / self.sums(entries)
 
-    def softmax(self, logits: jax.Array, support: AnyArray) -> jax.Array:
+    def maxima(self, entries: AnyArray) -> AnyArray:
+        """The largest entry of each row. It has no derivative, since it is only for rescaling."""
+        if is_traced(entries):
+            return jax.ops.segment_max(stop_gradients(entries), self.row_of, len(self.starts), indices_are_sorted=True)
+        return np.maximum.reduceat(entries, self.starts)
+
+    @np.errstate(all="ignore")
+    def softmax(self, logits: AnyArray, support: AnyArray) -> jax.Array:
         """Exponentiate and normalise each row, with zero wherever `support` is false."""
-        logits = jnp.where(support, logits, -jnp.inf)
-        peaks = jax.ops.segment_max(logits, self.row_of, len(self.starts), indices_are_sorted=True)
-        probabilities: jax.Array = self.normalize(jnp.exp(logits - jax.lax.stop_gradient(peaks)[self.row_of]))
-        return probabilities
+        xp = namespace(logits, support)
+        logits = xp.where(support, logits, -np.inf)
+        return to_device(self.normalize(xp.exp(logits - self.maxima(logits)[self.row_of])))
 
     def first_fault(self, entries: Host, *, normalized: bool = True) -> tuple[int, str] | None:
         """Find an entry whose row is not a distribution, and say what is wrong with it.

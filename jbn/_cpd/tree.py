@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jbn._arrays import AnyArray, namespace, real_array
+from jbn._arrays import AnyArray, as_array, namespace, real_array
 from jbn._cpd.base import CPD, Bound, Context, Family
 from jbn._cpd.branching import Branching
 from jbn._errors import ArgumentError, EvidenceError, listing
@@ -54,9 +54,8 @@ class Tree(CPD):
         for labels, branch in branches.items():
             below = branch if isinstance(branch, Tree) else Tree.leaf(branch)
             self._splits |= below._splits
-            self._leaves |= {
-                key: below._stacked[i] if row is None else row for i, (key, row) in enumerate(below._leaves.items())
-            }
+            rows = below._leaves.values() if below._stacked is None else as_array(below._stacked)
+            self._leaves.update(zip(below._leaves, rows, strict=True))
             found.append((tuple(labels) if isinstance(labels, tuple | frozenset) else (labels,), below._root))
         self._splits[object()] = _Split(parent, tuple(found))
 

@@ -1,11 +1,21 @@
 """Networks, factors and data: the layer that knows names and labels."""
 
 from jbn._model.base import BaseModel, check_parameters, domain_of, dtype_of, expansion_of, is_invalid
-from jbn._model.bayesian import Network, as_network, is_hybrid, parts_of, tables_of, with_regressions
-from jbn._model.building import Node, check_rows, splice, structure_of
-from jbn._model.hybrid_building import is_continuous
+from jbn._model.bayesian import (
+    Network,
+    as_network,
+    is_hybrid,
+    network,
+    parts_of,
+    tables_of,
+    tabulated,
+    with_nodes,
+    with_regressions,
+)
+from jbn._model.building import structure_of
+from jbn._model.layout.structure import check_rows, splice
 from jbn._model.markov import MarkovNetwork, Scopes, from_tables, markov_network
-from jbn._model.nodes import fresh_name, network, tabulated, with_nodes
+from jbn._model.nodes import Node, fresh_name, is_continuous
 from jbn._model.parts import NetworkParts, unstacked
 from jbn._model.propositions import Is, Junction, Not, Proposition, terms_of
 from jbn._model.targets import (

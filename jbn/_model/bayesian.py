@@ -1,7 +1,8 @@
 """The Bayesian network."""
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeGuard
@@ -9,22 +10,21 @@ from typing import Any, TypeGuard
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
 from jbn._arguments import require_mapping
-from jbn._arrays import AnyArray, is_traced, namespace, nan_if, safe_log
-from jbn._cpd import CPD, Table, cpd_of, has_continuous_child
+from jbn._arrays import AnyArray, as_array, float_dtype, is_traced, namespace, nan_if, safe_log
+from jbn._cpd import CPD, Bound, Table, cpd_of
 from jbn._display import table_text
-from jbn._errors import ArgumentError, ModelError, listing
+from jbn._errors import ArgumentError, listing, wrong_kind
 from jbn._graph import DAG, spelled
 from jbn._model.base import BaseModel
-from jbn._model.building import Tables, assemble
+from jbn._model.building import build, outline
 from jbn._model.data.cases import Cases
-from jbn._model.hybrid_building import hybrid_parts
 from jbn._model.layout.expansion import Expansion
 from jbn._model.layout.regressions import Regressions
 from jbn._model.layout.structure import Structure
-from jbn._model.parts import NetworkParts, parts_from
+from jbn._model.nodes import Node
+from jbn._model.parts import NetworkParts
 from jbn._model.variables.domain import Domain
 from jbn._runtime import to_device
 
@@ -46,7 +46,7 @@ class Network(BaseModel):
 
     _parameters: jax.Array
     _structure: Structure = field(metadata={"static": True})
-    _own_kinds: dict[int, CPD] = field(default_factory=dict)
+    _custom_cpds: dict[int, CPD] = field(default_factory=dict)
     _coefficients: jax.Array | None = None
     _regressions: Regressions | None = field(default=None, metadata={"static": True})
     """The fields are those of `NetworkParts`, but the last two are None if there are no regressions."""
@@ -59,10 +59,10 @@ class Network(BaseModel):
     @property
     def num_parameters(self) -> int:
         """The number of free parameters: one fewer than the states, for each row of a table, leaf or cause."""
-        regressions, shapes = self._regressions or self._structure.no_regressions, enumerate(self._structure.shapes)
-        tables = (shape for v, shape in shapes if v not in self._own_kinds and v not in regressions.of)
-        others = sum(cpd.num_parameters for cpd in (*self._own_kinds.values(), *regressions))
-        return others + sum(math.prod(shape[:-1]) * (shape[-1] - 1) for shape in tables)
+        others = self._custom_cpds | (self._regressions.of if self._regressions else {})
+        tables = (shape for v, shape in enumerate(self._structure.shapes) if v not in others)
+        in_tables = sum(math.prod(shape[:-1]) * (shape[-1] - 1) for shape in tables)
+        return in_tables + sum(cpd.num_parameters for cpd in others.values())
 
     def parents(self, variable: str) -> tuple[str, ...]:
         """A variable's parents, in the order of its table's axes."""
@@ -73,7 +73,7 @@ class Network(BaseModel):
         parts, structure, v = self._parts, self._structure, self._domain.position(spelled(variable), continuous=True)
         if v in parts.regressions.of:
             raise ArgumentError(f"{variable!r} is continuous or has a continuous parent, so it has no table.")
-        if v not in structure.forms and v not in self._own_kinds:
+        if v not in structure.forms and v not in self._custom_cpds:
             return to_device(parts.rows(v))
         # Scaling a row changes no result, so each row of a gradient has a negative entry or is all zero.
         flat = structure.completed(self._single)
@@ -90,71 +90,61 @@ class Network(BaseModel):
     def __getitem__(self, variable: str) -> CPD:
         """A variable's CPD."""
         parts, v = self._parts, self._domain.position(spelled(variable), continuous=True)
-        if one := parts.regressions.of.get(v):
-            flat = namespace(parts.coefficients).asarray(parts.coefficients)
-            return cpd_of(one.kind, one.rows(flat), len(self.states(variable)))
+        if regression := parts.regressions.of.get(v):
+            return cpd_of(regression.kind, regression.rows(as_array(parts.coefficients)), len(self.states(variable)))
         if form := self._structure.forms.get(v):
             return form.cpd(parts.rows(v), self._structure.family(v))
-        return self._own_kinds[v] if v in self._own_kinds else Table(self.table(variable))
+        return self._custom_cpds[v] if v in self._custom_cpds else Table(self.table(variable))
 
     __iter__ = None  # `__getitem__` takes names, so Python must not try it with 0, 1, 2
 
     def replace(self, cpds: Mapping[str, CPD]) -> "Network":
         """Return a copy in which some variables have new CPDs, of any kind, over the same parents."""
         require_mapping(cpds, "replace", "{variable: cpd}")
-        changes = {self._domain.position(variable, continuous=True): cpd for variable, cpd in cpds.items()}
-        if not self._regressions:
-            return Network(*assemble(self._structure, changes, self._parts.tables))
-        for name, cpd in cpds.items():
-            if not self.states(name) and not has_continuous_child(cpd):
-                problem = f"{name!r} is continuous, so its CPD must be a LinearGaussian or a Uniform."
-                raise ModelError(problem, variable=name)
-        nodes = [replace(node, cpd=cpds.get(node.name, node.cpd)) for node in self._parts.nodes()]
-        return as_network(hybrid_parts(nodes))
+        return as_network(build(self._domain, self.dag, cpds, self._parts))
 
     def unconstrain(self) -> jax.Array:
         """Return finite free parameters for an optimiser. Their layout is private; `constrain` reads them."""
         if self._parameters.ndim > 1:
             return jax.vmap(Network.unconstrain)(self)
-        parts = self._parts
-        free = to_device(nan_if(parts.is_invalid, safe_log(self._structure.completed(self._parameters))))
-        if self._own_kinds:
-            free = ravel_pytree([free, {v: cpd.unconstrain() for v, cpd in self._own_kinds.items()}])[0]
-        if not self._regressions:
-            return free
-        flat, is_scale = parts.checked_coefficients, self._regressions.is_scale
-        xp = namespace(flat, free)
-        coefficients = xp.where(is_scale, safe_log(xp.where(is_scale, flat, 1)), flat)
-        return to_device(xp.concatenate([free, coefficients]).astype(self._dtype))
+        pieces = [nan_if(self._is_invalid, safe_log(self._structure.completed(self._parameters)))]
+        pieces += [leaf.ravel() for leaf in self._custom_parameters()[0]]
+        if self._regressions:
+            flat, is_scale = self._parts.checked_coefficients, self._regressions.is_scale
+            xp = namespace(flat)
+            pieces.append(xp.where(is_scale, safe_log(xp.where(is_scale, flat, 1)), flat).astype(self._dtype))
+        return to_device(namespace(*pieces).concatenate(pieces))
 
     def constrain(self, params: jax.Array) -> "Network":
         """Return the network that free parameters stand for. Entries and scales that are zero here stay zero."""
-        parts, regressions, custom, coefficients = self._parts, self._regressions, {}, None
-        num_entries = num_in_tables = len(self._single)
-        if self._own_kinds:
-            flat, unravel = ravel_pytree({v: cpd.unconstrain() for v, cpd in self._own_kinds.items()})
-            num_in_tables += len(flat)
-        if getattr(params, "shape", None) != (num_in_tables + parts.regressions.length,):
+        parts, regressions, coefficients = self._parts, self._regressions, None
+        leaves, tree = self._custom_parameters()
+        ends = [*itertools.accumulate([len(self._single), *(leaf.size for leaf in leaves), parts.regressions.length])]
+        if getattr(params, "shape", None) != (ends[-1],):
             raise ArgumentError(_MISFIT)
-        params, invalid = jnp.asarray(params), parts.is_invalid
-        if self._own_kinds:
-            free = unravel(params[num_entries:num_in_tables].astype(flat.dtype))
-            custom = {v: cpd.constrain(free[v]) for v, cpd in self._own_kinds.items()}
+        flat, invalid = as_array(params), parts.is_invalid
+        logits, *pieces, free = (flat[start:end] for start, end in itertools.pairwise([0, *ends]))
+        leaves = [to_device(x.reshape(leaf.shape).astype(leaf.dtype)) for x, leaf in zip(pieces, leaves, strict=True)]
+        custom_cpds = {v: self._custom_cpds[v].constrain(x) for v, x in tree.unflatten(leaves).items()}
         if regressions:
-            free, is_scale = params[num_in_tables:], regressions.is_scale
-            moved = jnp.where(is_scale, jnp.exp(jnp.where(is_scale, free, 0)), free)
-            held = regressions.is_bound | (is_scale & (parts.coefficients == 0))
-            coefficients = nan_if(invalid, jnp.where(held, parts.coefficients, moved))
-        support = self._structure.completed(self._parameters) > 0
-        logits = params if len(params) == num_entries else params[:num_entries]
-        entries = nan_if(invalid, self._structure.rows.softmax(logits, support))
-        return Network(entries, self._structure, custom, coefficients, regressions)
+            old, is_scale = as_array(parts.coefficients), regressions.is_scale
+            xp, is_fixed = namespace(free, old), regressions.is_bound | (is_scale & (old == 0))
+            with np.errstate(over="ignore"):
+                new = xp.where(is_scale, xp.exp(xp.where(is_scale, free, 0)), free)
+            coefficients = to_device(nan_if(invalid, xp.where(is_fixed, old, new)))
+        entries = self._structure.rows.softmax(logits, self._structure.completed(self._parameters) > 0)
+        return Network(nan_if(invalid, entries), self._structure, custom_cpds, coefficients, regressions)
+
+    def _custom_parameters(self) -> tuple[list[AnyArray], jax.tree_util.PyTreeDef]:
+        """The free parameters of the custom CPDs, as the leaves and the structure of a dict by position."""
+        leaves, tree = jax.tree.flatten({v: cpd.unconstrain() for v, cpd in self._custom_cpds.items()})
+        return [*map(as_array, leaves)], tree
 
     @cached_property
     def _parts(self) -> NetworkParts:
         coefficients = self._coefficients if self._regressions else np.zeros(0, self._parameters.dtype)
         regressions = self._regressions or self._structure.no_regressions
-        return NetworkParts(self._parameters, self._structure, self._own_kinds, coefficients, regressions)
+        return NetworkParts(self._parameters, self._structure, self._custom_cpds, coefficients, regressions)
 
     @property
     def _domain(self) -> Domain:
@@ -176,12 +166,48 @@ class Network(BaseModel):
         self._parts.check_resolution(data)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Network, (self._parameters, self._structure, self._own_kinds, self._coefficients, self._regressions)
+        return Network, (self._parameters, self._structure, self._custom_cpds, self._coefficients, self._regressions)
 
     def __repr__(self) -> str:
         counts = f"{len(self.variables)} variables, {len(self.dag.edges)} edges, {self.num_parameters} parameters"
         rows = ((v, ", ".join(self.states(v)) or "(continuous)", ", ".join(self.parents(v))) for v in self.variables)
         return f"Network: {counts}\n" + table_text(("variable", "states", "parents"), rows, len(self.variables))
+
+
+def network(nodes: Iterable[Node]) -> Network:
+    """Validate nodes, given in any order, and build their network.
+
+    Rows that sum to within 0.01 of 1 are renormalised. Of traced tables only the shape is checked.
+
+    >>> from jbn import Table
+    >>> rain = Node("Rain", Table([0.8, 0.2]), states=["no", "yes"])
+    >>> wet = Node("Wet", Table([[0.9, 0.1], [0.2, 0.8]]), parents=["Rain"], states=["no", "yes"])
+    >>> network([rain, wet])
+    Network: 2 variables, 1 edges, 3 parameters
+    variable  states   parents
+    Rain      no, yes
+    Wet       no, yes  Rain
+    """
+    if not isinstance(nodes, Iterable):
+        raise wrong_kind("network takes a list of Node objects", nodes)
+    return _from_nodes(list(nodes))
+
+
+def with_nodes(net: Network, nodes: Iterable[Node]) -> Network:
+    """A copy with more nodes. One that has the name of a variable replaces it, and must have its states."""
+    return _from_nodes([*{node.name: node for node in nodes}.values()], net._parts)
+
+
+def _from_nodes(nodes: list[Node], base: NetworkParts | None = None) -> Network:
+    domain, dag = outline(nodes, base)
+    return as_network(build(domain, dag, {node.name: node.cpd for node in nodes}, base))
+
+
+def tabulated(net: Network, *, keep_compact: bool = False) -> Network:
+    """The same distribution with tables in place of custom CPDs, and of compact ones unless they are to be kept."""
+    parts = tables_of(net)
+    others = [*parts.custom_cpds, *(() if keep_compact else parts.structure.forms)]
+    return net.replace({net.variables[v]: Bound(None, parts.dense(v)) for v in others}) if others else net
 
 
 def is_hybrid(model: object) -> TypeGuard[Network]:
@@ -211,6 +237,9 @@ def as_network(parts: NetworkParts) -> Network:
 
 
 def with_regressions(discrete: Network, coefficients: AnyArray, regressions: Regressions) -> Network:
-    """The tables of one network, with other regressions or none."""
-    tables = Tables(discrete._parameters, discrete._structure, discrete._own_kinds)
-    return as_network(parts_from(tables, coefficients, regressions))
+    """The tables of one network with other regressions, whose dtype they take. With none, it is that network."""
+    if not regressions.of:
+        return discrete
+    if float_dtype(discrete._parameters.dtype) != coefficients.dtype:
+        discrete = jax.tree.map(lambda leaf: to_device(as_array(leaf).astype(coefficients.dtype)), discrete)
+    return replace(discrete, _coefficients=to_device(coefficients), _regressions=regressions)

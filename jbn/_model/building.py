@@ -1,45 +1,27 @@
-"""Validation: from a user's nodes and tables to a structure and a flat buffer of parameters."""
+"""From a user's nodes to the parts of a network: checking each CPD, and laying its numbers into a flat buffer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, as_array, float_dtype, is_traced, namespace
-from jbn._cpd import CPD, Form, bind
-from jbn._errors import TRAINING_ADVICE, ArgumentError, ModelError
+from jbn._cpd import CPD, Bound, Form, Regressed, bind, regress
+from jbn._errors import ArgumentError, ModelError
 from jbn._graph import DAG
 from jbn._model.layout import resolution
-from jbn._model.layout.structure import Structure, intern_structure
-from jbn._model.variables.domain import intern_domain
+from jbn._model.layout.regressions import Regressions, discrete_part, intern_regressions
+from jbn._model.layout.structure import Structure, check_rows, family_of, intern_structure, splice
+from jbn._model.nodes import Node, is_continuous
+from jbn._model.parts import NetworkParts, unstacked
+from jbn._model.variables.domain import Domain, mixed_domain
 from jbn._model.variables.labels import state_names
 from jbn._runtime import to_device
 
 
-@dataclass(frozen=True, eq=False)
-class Node:
-    """One variable: its name, its distribution given its parents, and its states. With none it is continuous.
-
-    >>> import jbn
-    >>> wet = Node("Wet", jbn.Table([[0.9, 0.1], [0.2, 0.8]]), parents=["Rain"], states=["no", "yes"])
-    """
-
-    name: str
-    cpd: CPD
-    _: KW_ONLY
-    parents: Sequence[str] = ()
-    states: Sequence[object] | None = None
-
-
-def structure_of(nodes: Sequence[Node]) -> Structure:
-    """Check the names, edges and states of discrete nodes."""
-    dag = graph_of_nodes(nodes)
-    return intern_structure(intern_domain(dag.variables, tuple(state_names(n.name, n.states) for n in nodes)), dag)
-
-
-def graph_of_nodes(nodes: Sequence[Node]) -> DAG:
+def outline(nodes: Sequence[Node], base: NetworkParts | None = None) -> tuple[Domain, DAG]:
+    """Check the names, edges and states of nodes. A node replaces the variable of its name in `base`, or goes last."""
     parents: dict[str, Sequence[str]] = {}
     for node in nodes:
         if not isinstance(node, Node):
@@ -54,91 +36,113 @@ def graph_of_nodes(nodes: Sequence[Node]) -> DAG:
                 variable=node.name,
             )
         parents[node.name] = node.parents
+    states = {name: base.domain.states_of(name) or None for name in base.domain.names} if base else {}
+    if base:
+        parents = {name: base.regressions.dag.parents(name) for name in states} | parents
     if not parents:
         raise ModelError("A network needs at least one node.")
     dag = DAG(parents)
     for child in parents:
         if unknown := [parent for parent in dag.parents(child) if parent not in parents]:
             raise ModelError(f"{child!r} has the parent {unknown[0]!r}, but no node has that name.", variable=child)
-    return dag
+    states |= {node.name: None if is_continuous(node) else state_names(node.name, node.states) for node in nodes}
+    return mixed_domain(dict(zip(dag.variables, states.values(), strict=True))), dag
 
 
-class Tables(NamedTuple):
-    """The fields of a network that has no regressions."""
-
-    parameters: jax.Array
-    structure: Structure
-    custom_cpds: dict[int, CPD]
+def structure_of(nodes: Sequence[Node]) -> Structure:
+    """The structure of discrete nodes. Their CPDs are not read."""
+    return intern_structure(*outline(nodes))
 
 
-def assemble(graph: Structure, cpds: Mapping[int, object], base: Tables | None = None) -> Tables:
-    """Check the CPDs of some variables of a graph, and lay them into a flat buffer. `base` supplies the others.
+def build(domain: Domain, dag: DAG, cpds: Mapping[str, CPD], base: NetworkParts | None = None) -> NetworkParts:
+    """Check some variables' CPDs against their families, and take the other CPDs from `base`.
 
-    Of traced parameters only the shape can be checked.
+    Every discrete variable of `base` must have kept its position. Of traced parameters only the shape is checked.
     """
-    bound = {variable: bind(cpd, graph.family(variable)) for variable, cpd in cpds.items()}
-    forms = {v: form for v, form in (base.structure.forms if base else {}).items() if v not in bound}
-    own = {v: cpd for v, cpd in (base.custom_cpds if base else {}).items() if v not in bound}
-    alike: dict[Form, Form] = {}  # equal forms share what they cache
-    forms |= {v: alike.setdefault(one.form, one.form) for v, one in bound.items() if one.form}
-    own |= {v: jax.tree.map(_leaf, one.custom_cpd) for v, one in bound.items() if one.custom_cpd is not None}
-    layout = intern_structure(graph.domain, graph.dag, tuple(sorted(forms.items()))) if forms or graph.forms else graph
-    tables = {variable: one.rows for variable, one in bound.items()}
-    dtype = base.parameters.dtype if base else float_dtype(*(table.dtype for table in tables.values() if table.size))
-    traced = {variable: table for variable, table in tables.items() if is_traced(table) and variable not in own}
+    tables: dict[int, Bound] = {}
+    regressions: dict[int, Regressed] = {}
+    for name, cpd in cpds.items():
+        v, parents = domain.position(name, continuous=True), dag.parents(name)
+        inputs = tuple([parent for parent in parents if not domain.states_of(parent)]) if domain.continuous else ()
+        family = family_of(domain, (*[parent for parent in parents if parent not in inputs], domain.by_position[v]))
+        if family.states[-1] and not inputs:
+            tables[v] = bind(cpd, family)
+            continue
+        regressions[v] = regress(cpd, family, inputs)
+        if size := family.sizes[-1]:  # a logistic or probit CPD, which among the tables is a uniform root
+            tables[v] = Bound(None, np.full(size, 1 / size, np.float32))
+    dtypes = [cpd.rows.dtype for cpd in (*tables.values(), *regressions.values()) if cpd.rows.size]
+    if not domain.continuous:
+        dtype = base.parameters.dtype if base else float_dtype(*dtypes)
+        parameters, structure, custom_cpds = _lay_out_tables(domain, dag, tables, base, dtype)
+        return NetworkParts(parameters, structure, custom_cpds, np.zeros(0, dtype), structure.no_regressions)
+
+    if base:
+        dtypes.append(base.dtype)
+        for kept in base.regressions:
+            if (name := base.regressions.name(kept)) not in cpds:
+                rows = kept.rows(base.checked_coefficients)
+                regressions[domain.position(name, continuous=True)] = Regressed(kept.kind, rows)
+    dtype = float_dtype(*dtypes)
+    discrete = _lay_out_tables(domain.discrete, discrete_part(domain, dag), tables, base, dtype)
+    layout = intern_regressions(domain, dag, tuple((v, regressions[v].kind) for v in sorted(regressions)))
+    parts = NetworkParts(*discrete, _lay_out_coefficients(layout, regressions, dtype), layout)
+    parts.check_resolution()
+    return parts
+
+
+def _lay_out_tables(
+    domain: Domain, dag: DAG, cpds: Mapping[int, Bound], base: NetworkParts | None, dtype: np.dtype[Any]
+) -> tuple[jax.Array, Structure, dict[int, CPD]]:
+    """The first three fields of `NetworkParts`."""
+    forms = {v: form for v, form in (base.structure.forms if base else {}).items() if v not in cpds}
+    custom = {v: cpd for v, cpd in (base.custom_cpds if base else {}).items() if v not in cpds}
+    distinct: dict[Form, Form] = {}  # equal forms share what they cache
+    forms |= {v: distinct.setdefault(cpd.form, cpd.form) for v, cpd in cpds.items() if cpd.form}
+    custom |= {v: jax.tree.map(_float_leaf, cpd.custom_cpd) for v, cpd in cpds.items() if cpd.custom_cpd is not None}
+    structure = intern_structure(domain, dag, tuple(sorted(forms.items())))
+    concrete = {v: cpd.rows for v, cpd in cpds.items() if not is_traced(cpd.rows)}
+    traced = {v: cpd.rows for v, cpd in cpds.items() if v not in concrete and v not in custom}
 
     # Uniform rows stand in for whatever is not checked here, so that one vectorised pass checks the rest.
-    entries = np.repeat(1 / layout.rows.lengths, layout.rows.lengths)
-    given = np.zeros(len(entries), bool)
-    for variable, table in tables.items():
-        given[layout.span(variable)] = True
-        if not is_traced(table):
-            entries[layout.span(variable)] = table.ravel()
-    check_rows(layout, entries)
+    entries = np.repeat(1 / structure.rows.lengths, structure.rows.lengths)
+    for v, rows in concrete.items():
+        entries[structure.span(v)] = rows.ravel()
+    check_rows(structure, entries)
     if entries.min(initial=1, where=entries > 0) < np.finfo(dtype).tiny:
-        cast = {
-            v: table for v, table in tables.items() if v not in own and not is_traced(table) and table.dtype > dtype
-        }
-        resolution.check_tables({layout.domain.variables[v]: table for v, table in cast.items()}, dtype)
-    for variable in own.keys() & bound.keys():
-        entries[layout.span(variable)] = 1 / layout.shapes[variable][-1]
+        narrowed = {domain.variables[v]: rows for v, rows in concrete.items() if v not in custom and rows.dtype > dtype}
+        resolution.check_tables(narrowed, dtype)
+    for v in custom.keys() & cpds.keys():
+        entries[structure.span(v)] = 1 / domain.sizes[v]
 
-    flat: AnyArray = layout.rows.renormalize(entries, dtype)
-    if base:
-        kept = namespace(base.parameters).asarray(base.parameters)
-        if layout.offsets != base.structure.offsets:
+    flat: AnyArray = structure.rows.renormalize(entries, dtype)
+    if base and len(kept := as_array(unstacked(base.parameters)).astype(dtype)):
+        is_new = np.zeros(len(entries), bool)
+        for v in cpds:
+            is_new[structure.span(v)] = True
+        if structure.offsets != base.structure.offsets:
             sources = np.zeros(len(entries), np.int32)
-            for v in set(range(len(base.structure.families))) - bound.keys():
-                sources[layout.span(v)] = np.arange(*base.structure.offsets[v : v + 2])
-            kept = kept[sources] if len(kept) else flat
-        flat = namespace(kept).where(given, flat, kept)
-    return Tables(to_device(splice(layout, flat, traced, dtype) if traced else flat), layout, dict(sorted(own.items())))
+            for v in set(range(len(base.structure.families))) - cpds.keys():
+                sources[structure.span(v)] = np.arange(*base.structure.offsets[v : v + 2])
+            kept = kept[sources]
+        flat = namespace(kept).where(is_new, flat, kept)
+    if traced:
+        flat = splice(structure, flat, traced, dtype)
+    return to_device(flat), structure, dict(sorted(custom.items()))
 
 
-def splice(layout: Structure, flat: AnyArray, tables: Mapping[int, AnyArray], dtype: np.dtype[Any]) -> AnyArray:
-    """A flat buffer with other tables for some variables."""
-    pieces, done = [], 0
-    for variable in sorted(tables):
-        span = layout.span(variable)
-        pieces += [flat[done : span.start]] * (span.start > done) + [tables[variable].ravel()]
-        done = span.stop
-    return namespace(flat, *pieces).concatenate([*pieces, flat[done:]], dtype=dtype)
+def _lay_out_coefficients(layout: Regressions, cpds: Mapping[int, Regressed], dtype: np.dtype[Any]) -> jax.Array:
+    pieces = [cpds[v].rows.ravel() for v in layout.of]
+    for regression, piece in zip(layout, pieces, strict=True):
+        if not is_traced(piece) and (peak := abs(piece).max()) > np.finfo(dtype).max:
+            name = layout.name(regression)
+            raise ModelError(f"The CPD of {name!r} holds {peak:g}, which is beyond {dtype}.", variable=name)
+    flat = namespace(*pieces).concatenate(pieces)
+    if not is_traced(flat):
+        resolution.check_cast(layout, flat, dtype)
+    return to_device(flat.astype(dtype))
 
 
-def _leaf(value: object) -> jax.Array:
+def _float_leaf(value: object) -> jax.Array:
     array = as_array(value)
     return to_device(array.astype(float_dtype(array.dtype)))
-
-
-def check_rows(structure: Structure, entries: AnyArray, *, updated: bool = False) -> None:
-    """Refuse a concrete flat buffer in which some row is not a distribution.
-
-    That of a network which may have been `updated` as a pytree need only have rows in proportion to one.
-    """
-    if fault := structure.rows.first_fault(entries, normalized=not updated):
-        variable, parents = structure.locate(fault[0])
-        name = structure.domain.variables[variable]
-        given = ", ".join(f"{parent}={state}" for parent, state in parents.items())
-        row = f"row ({given}) of the table" if parents else "table"
-        message = f"The {row} of {name!r} {fault[1]}." + (f" {TRAINING_ADVICE}" if updated else "")
-        raise ModelError(message, variable=name, row=tuple(parents.values()))

@@ -10,10 +10,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, float_dtype, is_traced, namespace, nan_if, safe_log, stop_gradients
+from jbn._arrays import AnyArray, Host, as_array, float_dtype, is_traced, namespace, nan_if, safe_log, widened
+from jbn._cpd import Rows
 from jbn._display import table_text
 from jbn._errors import TRAINING_ADVICE, AccuracyWarning, ArgumentError, ModelError, listing, warn, wrong_kind
 from jbn._graph import Graph
@@ -21,8 +21,9 @@ from jbn._model.base import BaseModel, is_invalid
 from jbn._model.bayesian import Network, tables_of
 from jbn._model.layout.expansion import Expansion, with_auxiliaries
 from jbn._model.layout.structure import Structure
-from jbn._model.results.factor import Factor
-from jbn._model.variables.domain import Domain, intern_domain
+from jbn._model.parts import cached_if_concrete
+from jbn._model.results.factor import Factor, joint_domain
+from jbn._model.variables.domain import Domain
 from jbn._runtime import cached, to_device
 
 Scopes = tuple[tuple[int, ...], ...]
@@ -42,34 +43,25 @@ def markov_network(factors: Iterable[Factor] | Network) -> "MarkovNetwork":
         families, invalid = tables_of(factors).structure.families, is_invalid(factors)
         return from_tables(factors._domain, families, [nan_if(invalid, factors.table(v)) for v in factors.variables])
     listed = list(factors) if isinstance(factors, Iterable) else [factors]
-    states: dict[str, tuple[str, ...]] = {}
     for factor in listed:
         if not isinstance(factor, Factor):
             raise wrong_kind("A Markov network is built from Factor objects or from a Network", factor)
         if factor._batch_shape:
             raise ArgumentError(f"A Markov network is built from Factor objects with no batch axes, not {factor!r}.")
-        for v in factor.variables:
-            if set(states.setdefault(v, factor.states(v))) != set(factor.states(v)):
-                shown = f"{listing(states[v])} in one factor and {listing(factor.states(v))} in another"
-                raise ModelError(f"{v!r} has the states {shown}.", variable=v)
-    known = intern_domain(tuple(states), tuple(states.values()))
-    scopes = tuple(known.positions(factor.variables) for factor in listed)
-    tables = [
-        f.values if f._domain is (own := known.select(s)) else f._spread(own)
-        for f, s in zip(listed, scopes, strict=True)
-    ]
-    return from_tables(known, scopes, tables)
+    domain = joint_domain(listed)
+    scopes = tuple(domain.positions(factor.variables) for factor in listed)
+    return from_tables(domain, scopes, [f._spread(domain.select(s)) for f, s in zip(listed, scopes, strict=True)])
 
 
-def from_tables(known: Domain, scopes: Scopes, tables: list[AnyArray]) -> "MarkovNetwork":
-    if not known.variables or not scopes:
+def from_tables(domain: Domain, scopes: Scopes, tables: list[AnyArray]) -> "MarkovNetwork":
+    if not domain.variables or not scopes:
         raise ModelError("A Markov network needs at least one variable and one factor.")
     dtype = float_dtype(*(table.dtype for table in tables))
-    tables = [table if is_traced(table) else np.asarray(table) for table in tables]
+    tables = [*map(as_array, tables)]
     narrow = []
     for number, (scope, table) in enumerate(zip(scopes, tables, strict=True)):
         if not is_traced(table) and (bad := _invalid(table, dtype)).any():
-            raise _fault(known, number, scope, table.flat[bad.argmax()], dtype)
+            raise _fault(domain, number, scope, table.flat[bad.argmax()], dtype)
         if not is_traced(table) and table.any():
             least, most = float(table[table > 0].min()), float(table.max())
             if least < float(np.finfo(dtype).tiny) * max(most, 1):
@@ -83,7 +75,7 @@ def from_tables(known: Domain, scopes: Scopes, tables: list[AnyArray]) -> "Marko
     flat = namespace(*tables).concatenate([table.ravel() for table in tables]).astype(dtype)
     if is_traced(flat):  # concrete tables were checked above
         flat = nan_if(_invalid(flat, dtype).any(), flat)
-    return MarkovNetwork(to_device(flat), known, scopes)
+    return MarkovNetwork(to_device(flat), domain, scopes)
 
 
 def _invalid(potentials: AnyArray, dtype: np.dtype[Any]) -> AnyArray:
@@ -91,9 +83,9 @@ def _invalid(potentials: AnyArray, dtype: np.dtype[Any]) -> AnyArray:
 
 
 def _fault(
-    known: Domain, number: int, scope: tuple[int, ...], value: float, dtype: np.dtype[Any], advice: str = ""
+    domain: Domain, number: int, scope: tuple[int, ...], value: float, dtype: np.dtype[Any], advice: str = ""
 ) -> ModelError:
-    names = [known.variables[v] for v in scope]
+    names = [domain.variables[v] for v in scope]
     return ModelError(
         f"Factor {number}, over {listing(names)}, holds {value:g}. Potentials must not be negative, and must be "
         f"finite in {dtype}. {advice}".rstrip(),
@@ -113,12 +105,12 @@ class MarkovNetwork(BaseModel):
     @property
     def factors(self) -> tuple[Factor, ...]:
         """The potentials. Of a gradient, they hold the derivatives."""
-        flat, found = namespace(self._parameters).asarray(self._parameters), []
+        flat, factors = as_array(self._parameters), []
         for scope, (start, end) in zip(self._scopes, itertools.pairwise(self._layout.offsets), strict=True):
             over = self._domain.select(scope)
             values = flat[..., start:end].reshape((*flat.shape[:-1], *over.sizes))
-            found.append(Factor.tree_unflatten((over, "pandas"), [to_device(values)]))
-        return tuple(found)
+            factors.append(Factor.tree_unflatten((over, "pandas"), [to_device(values)]))
+        return tuple(factors)
 
     @cached_property
     def graph(self) -> Graph:
@@ -133,8 +125,7 @@ class MarkovNetwork(BaseModel):
 
     def unconstrain(self) -> jax.Array:
         """Return finite free parameters for an optimiser. Their layout is private; `constrain` reads them."""
-        invalid = self._is_invalid
-        return to_device(nan_if(invalid, safe_log(namespace(self._parameters).asarray(self._parameters))))
+        return to_device(nan_if(self._is_invalid, safe_log(self._parameters)))
 
     def constrain(self, params: jax.Array) -> "MarkovNetwork":
         """Return the model that free parameters stand for. Entries that are zero in this one stay zero."""
@@ -142,8 +133,10 @@ class MarkovNetwork(BaseModel):
             raise ArgumentError(
                 "These parameters do not fit the model. Pass its `unconstrain()`, or an update of that."
             )
-        potentials = nan_if(self._is_invalid, jnp.where(self._parameters > 0, jnp.exp(params), 0))
-        return MarkovNetwork(potentials, self._variables, self._scopes)
+        xp = namespace(params, self._parameters)
+        with np.errstate(over="ignore"):
+            potentials = nan_if(self._is_invalid, xp.where(as_array(self._parameters) > 0, xp.exp(params), 0))
+        return MarkovNetwork(to_device(potentials), self._variables, self._scopes)
 
     @property
     def _domain(self) -> Domain:
@@ -156,7 +149,7 @@ class MarkovNetwork(BaseModel):
     @property
     def _is_invalid(self) -> AnyArray:
         """Under a trace, whether some potential is invalid. A concrete one raises `ModelError` instead."""
-        flat = namespace(self._parameters).asarray(self._parameters)
+        flat = as_array(self._parameters)
         bad = _invalid(flat, self._dtype)
         if is_traced(flat):
             return bad.any(-1, keepdims=bad.ndim > 1)
@@ -166,26 +159,13 @@ class MarkovNetwork(BaseModel):
             raise _fault(self._domain, number, self._scopes[number], value, self._dtype, TRAINING_ADVICE)
         return False
 
-    @property
+    @cached_if_concrete
     def _expansion(self) -> Expansion:
-        return self._expand(self._single) if is_traced(self._parameters) else self._host_expansion
-
-    @cached_property
-    def _host_expansion(self) -> Expansion:
-        return self._expand(np.asarray(self._single, np.float64))
-
-    def _expand(self, flat: AnyArray) -> Expansion:
         """Each factor is divided by its largest entry, since the engine guards against underflow only."""
-        layout, xp, flat = self._layout, namespace(flat), nan_if(self._is_invalid, flat)
-        peaks: AnyArray
-        if is_traced(flat):
-            peaks = jax.ops.segment_max(
-                stop_gradients(flat), layout.factor_of, len(self._scopes), indices_are_sorted=True
-            )
-        else:
-            peaks = np.maximum.reduceat(flat, layout.offsets[:-1])
+        layout, flat = self._layout, nan_if(self._is_invalid, widened(self._single))
+        xp, peaks = namespace(flat), layout.factors.maxima(flat)
         peaks = xp.where(peaks > 0, peaks, 1)
-        entries = xp.append(flat / peaks[layout.factor_of], 1)[layout.sources]
+        entries = xp.append(flat / peaks[layout.factors.row_of], 1)[layout.sources]
         everything = tuple(range(len(layout.structure.families)))
         return Expansion(
             layout.structure, entries, self._dtype, len(self.variables), everything, log_scale=xp.log(peaks).sum()
@@ -202,19 +182,20 @@ class MarkovNetwork(BaseModel):
 
 class _Layout(NamedTuple):
     offsets: list[int]
-    factor_of: Host
+    factors: Rows
+    """Each factor as one row of the flat buffer."""
     structure: Structure
     sources: Host
     """For each entry of the structure, the parameter that it is, or -1 for a one."""
 
 
 @cached
-def _lay_out(known: Domain, scopes: Scopes) -> _Layout:
+def _lay_out(domain: Domain, scopes: Scopes) -> _Layout:
     """Where it can be, a factor is the table of its last variable.
 
     Many Markov networks are Bayesian ones in disguise, and Gibbs chains then find starts that obey their zeros.
     """
-    lengths = [math.prod(known.sizes[v] for v in scope) for scope in scopes]
+    lengths = [math.prod(domain.sizes[v] for v in scope) for scope in scopes]
     offsets = [0, *itertools.accumulate(lengths)]
     owned = {scopes[i][-1]: i for i in sorted(range(len(scopes)), key=lengths.__getitem__) if scopes[i]}
     try:
@@ -222,9 +203,9 @@ def _lay_out(known: Domain, scopes: Scopes) -> _Layout:
     except graphlib.CycleError:
         owned = {v: i for v, i in owned.items() if v == max(scopes[i])}
     loose = sorted(set(range(len(scopes))).difference(owned.values()))
-    parents = [scopes[owned[v]][:-1] if v in owned else () for v in range(len(known.variables))]
-    structure = with_auxiliaries(known, [1] * len(loose), [*parents, *(scopes[i] for i in loose)])
+    parents = [scopes[owned[v]][:-1] if v in owned else () for v in range(len(domain.variables))]
+    structure = with_auxiliaries(domain, [1] * len(loose), [*parents, *(scopes[i] for i in loose)])
     sources = np.full(structure.offsets[-1], -1, np.int32)
-    for v, i in (*owned.items(), *enumerate(loose, len(known.variables))):
+    for v, i in (*owned.items(), *enumerate(loose, len(domain.variables))):
         sources[structure.span(v)] = np.arange(offsets[i], offsets[i + 1])
-    return _Layout(offsets, np.repeat(np.arange(len(scopes), dtype=np.int32), lengths), structure, sources)
+    return _Layout(offsets, Rows([(length,) for length in lengths]), structure, sources)

@@ -2,25 +2,38 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, float_dtype, has_tracers, is_traced, namespace, nan_if
-from jbn._cpd import CPD, Bound, Coefficients, Regressed, tabulate
+from jbn._arrays import AnyArray, Host, as_array, float_dtype, has_tracers, is_traced, namespace, nan_if, widened
+from jbn._cpd import CPD, Bound, Regressed, tabulate
 from jbn._errors import ArgumentError
 from jbn._graph import spelled
-from jbn._model.building import Node, Tables, check_rows, splice
 from jbn._model.data.cases import Cases
 from jbn._model.layout import resolution
 from jbn._model.layout.decomposition import expand
 from jbn._model.layout.expansion import Expansion
 from jbn._model.layout.regressions import Regressions
-from jbn._model.layout.structure import Structure
+from jbn._model.layout.structure import Structure, check_rows, splice
+from jbn._model.nodes import Node
 from jbn._model.variables.domain import Domain
-from jbn._runtime import to_device
+
+T = TypeVar("T")
+
+
+class cached_if_concrete(cached_property[T]):
+    """A cached array or `Expansion`. A traced one is not kept, since the model may outlive the trace that made it."""
+
+    def __get__(self, model: object, owner: type | None = None) -> T:  # type: ignore[override]
+        if model is None:
+            return self  # type: ignore[return-value]
+        value = self.func(model)
+        if not is_traced(value.entries if isinstance(value, Expansion) else value):
+            vars(model)[self.func.__name__] = value
+        return value
 
 
 def unstacked(parameters: AnyArray) -> AnyArray:
@@ -35,18 +48,15 @@ def unstacked(parameters: AnyArray) -> AnyArray:
 class NetworkParts:
     """Get it with `parts_of(net)`, or with `tables_of(net)` if regressions are to be refused.
 
-    The tables cover the discrete variables. Among them, one that has a continuous parent is a root whose table is
-    not read. A regression is the CPD of each variable that is continuous or has a continuous parent.
-
-    What is derived from concrete numbers is cached. A traced result never is: it may belong to an inner trace that
-    the network outlives.
+    A regression is the CPD of a variable that is continuous or has a continuous parent. Every discrete variable has a
+    place among the tables. One whose CPD is a regression is a root there, and its table is not read.
     """
 
     parameters: AnyArray
     """The tables, end to end, as `structure` lays them out."""
     structure: Structure = field(metadata={"static": True})
     custom_cpds: dict[int, CPD]
-    """The CPDs of users' own classes. Their places in `parameters` are not read."""
+    """By position. Their places in `parameters` are not read."""
     coefficients: AnyArray
     """Those of the regressions, end to end, as `regressions` lays them out."""
     regressions: Regressions = field(metadata={"static": True})
@@ -61,7 +71,7 @@ class NetworkParts:
 
     @property
     def is_traced(self) -> bool:
-        return self._tables_are_traced or is_traced(self.coefficients)
+        return is_traced(self.parameters, self.coefficients) or bool(self.custom_cpds and has_tracers(self.custom_cpds))
 
     @property
     def is_invalid(self) -> AnyArray:
@@ -70,31 +80,37 @@ class NetworkParts:
         in_tables = jnp.isnan(entries[0]) if is_traced(entries) and len(entries) else False
         return jnp.isnan(flat).any() | in_tables if is_traced(flat) else in_tables
 
-    @property
-    def tables(self) -> Tables:
-        return Tables(unstacked(self.parameters), self.structure, self.custom_cpds)
-
-    @property
+    @cached_if_concrete
     def entries(self) -> AnyArray:
         """The tables with each row divided by its sum: float64 on the host, unless they are traced.
 
         If one traced entry is invalid, all are NaN, so that no pruning can hide it.
         """
-        return self._normalized() if self._tables_are_traced else self._host_entries
+        structure = self.structure
+        flat = structure.completed(widened(unstacked(self.parameters)))
+        if tables := {v: tabulate(cpd, structure.shapes[v]) for v, cpd in self.custom_cpds.items()}:
+            flat = splice(structure, flat, tables, self.dtype if is_traced(flat, *tables.values()) else flat.dtype)
+        if is_traced(flat):
+            return nan_if(structure.rows.has_fault(flat), structure.rows.normalize(flat))
+        check_rows(structure, flat, updated=True)
+        return structure.rows.normalize(flat)
 
-    @property
+    @cached_if_concrete
     def checked_coefficients(self) -> AnyArray:
-        """float64 on the host, unless they are traced. If one is then invalid, all are NaN."""
-        flat = unstacked(self.coefficients)
-        return nan_if(self.regressions.invalid(flat).any(), flat) if is_traced(flat) else self._host_coefficients
+        """float64 on the host, unless they are traced. If a traced one is invalid, all are NaN."""
+        if is_traced(flat := widened(unstacked(self.coefficients))):
+            return nan_if(self.regressions.invalid(flat).any(), flat)
+        self.regressions.check(flat)
+        flat.flags.writeable = False
+        return flat
 
-    @property
+    @cached_if_concrete
     def expansion(self) -> Expansion:
         """The tables as inference sees them. A discrete variable with a continuous parent is uniform there."""
-        return self.expanded(self.entries) if self._tables_are_traced else self._host_expansion
+        return self.expanded(self.entries)
 
     def expanded(self, entries: AnyArray) -> Expansion:
-        """The same, with other entries."""
+        """The expansion of a network of this structure that has other `entries`."""
         if self.regressions.logistic_cpds:
             uniform = np.zeros(len(entries), entries.dtype)
             for v in self.regressions.logistic_cpds:
@@ -104,7 +120,7 @@ class NetworkParts:
 
     def rows(self, v: int) -> AnyArray:
         """A discrete variable's parameters as they are stored, with the axes of any stack in front."""
-        flat = namespace(self.parameters).asarray(self.parameters)
+        flat = as_array(self.parameters)
         return flat[..., self.structure.span(v)].reshape(*flat.shape[:-1], *self.structure.shapes[v])
 
     def dense(self, v: int) -> AnyArray:
@@ -116,19 +132,19 @@ class NetworkParts:
         return form.table(rows)
 
     def bound(self, variable: str) -> CPD:
-        """A variable's CPD in a form that fits renamed parents too."""
+        """A variable's CPD with no names or labels in it, so that it also fits a node whose parents are renamed."""
         v = self.domain.position(spelled(variable), continuous=True)
-        if one := self.regressions.of.get(v):
-            return Regressed(Coefficients(one.kind, one.rows(self.checked_coefficients).astype(self.dtype)))
+        if regression := self.regressions.of.get(v):
+            return Regressed(regression.kind, regression.rows(self.checked_coefficients).astype(self.dtype))
         rows = self.entries[self.structure.span(v)].reshape(self.structure.shapes[v]).astype(self.dtype)
         return Bound(self.structure.forms.get(v), rows, self.custom_cpds.get(v))
 
     def nodes(self) -> list[Node]:
-        known, dag = self.domain, self.regressions.dag
-        return [Node(v, self.bound(v), parents=dag.parents(v), states=known.states_of(v) or None) for v in known.names]
+        states, parents = self.domain.states_of, self.regressions.dag.parents
+        return [Node(v, self.bound(v), parents=parents(v), states=states(v) or None) for v in self.domain.names]
 
     def check_resolution(self, data: Cases | None = None) -> None:
-        """Warn if the dtype is too coarse for the regressions, which is said once, or for concrete observations."""
+        """Warn if the dtype is too coarse for the regressions (once for each network), or for concrete values."""
         if not self.regressions.of or is_traced(self.coefficients) or self.coefficients.ndim != 1:
             return
         limits = self.value_limits
@@ -142,41 +158,3 @@ class NetworkParts:
         if self.regressions.invalid(flat).any() or resolution.check_means(self.regressions, flat, self.dtype):
             return np.full(len(self.domain.continuous), np.inf)
         return resolution.value_limits(self.regressions, flat, self.dtype)
-
-    @property
-    def _tables_are_traced(self) -> bool:
-        return is_traced(self.parameters) or (bool(self.custom_cpds) and has_tracers(self.custom_cpds))
-
-    @cached_property
-    def _host_entries(self) -> AnyArray:
-        return self._normalized()
-
-    @cached_property
-    def _host_expansion(self) -> Expansion:
-        return self.expanded(self.entries)
-
-    @cached_property
-    def _host_coefficients(self) -> AnyArray:
-        self.regressions.check(flat := np.asarray(self.coefficients, np.float64))
-        flat.flags.writeable = False
-        return flat
-
-    def _normalized(self) -> AnyArray:
-        structure, stored = self.structure, unstacked(self.parameters)
-        flat = structure.completed(stored if is_traced(stored) else np.asarray(stored, np.float64))
-        if tables := {v: tabulate(cpd, structure.shapes[v]) for v, cpd in self.custom_cpds.items()}:
-            flat = splice(structure, flat, tables, self.dtype if self._tables_are_traced else flat.dtype)
-        if is_traced(flat):
-            return nan_if(structure.rows.has_fault(flat), structure.rows.normalize(flat))
-        check_rows(structure, flat, updated=True)
-        return structure.rows.normalize(flat)
-
-
-def parts_from(tables: Tables, coefficients: AnyArray, regressions: Regressions) -> NetworkParts:
-    """Join tables and regressions. If there are any, the tables take the dtype of their coefficients."""
-    parameters, structure, custom = tables
-    if regressions.of and float_dtype(parameters.dtype) != coefficients.dtype:
-        parameters, custom = jax.tree.map(
-            lambda x: to_device(namespace(x).asarray(x).astype(coefficients.dtype)), (parameters, custom)
-        )
-    return NetworkParts(parameters, structure, custom, to_device(coefficients), regressions)

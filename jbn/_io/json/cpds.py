@@ -148,8 +148,8 @@ def read_cpd(value: Value, at: Context) -> CPD:
     kind = value.member("kind").choice(kinds_for(at))
     if kind in _DISCRETE:
         return bind(_DISCRETE[kind](value, at), at.family)
-    coefficients = regress(_regression(kind, value, at), at.family, at.inputs)
-    return Regressed(coefficients._replace(kind=Kind.SIGMOID) if kind == "sigmoid" else coefficients)
+    regression = regress(_regression(kind, value, at), at.family, at.inputs)
+    return Regressed(Kind.SIGMOID, regression.rows) if kind == "sigmoid" else regression
 
 
 def kinds_for(at: Context) -> list[str]:

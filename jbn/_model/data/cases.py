@@ -1,7 +1,6 @@
 """Encoded evidence, as the rest of jbn works with it."""
 
 import math
-import operator
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, float_dtype, is_traced, log_of, namespace, stop_gradients
+from jbn._arrays import AnyArray, Host, as_array, float_dtype, is_traced, log_of, namespace, stop_gradients
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._model.data import row_index
 from jbn._model.data.mappings import Columns
@@ -17,6 +16,7 @@ from jbn._model.data.numeric_cells import first_row
 from jbn._model.data.row_index import FrameKind, library_of, register_cases
 from jbn._model.variables.domain import Domain
 from jbn._model.variables.labels import MISSING
+from jbn._runtime import to_device
 
 _STATIC = {"static": True}
 
@@ -76,8 +76,8 @@ class Cases:
     def column(self, variable: str) -> AnyArray:
         """A variable's codes or values."""
         if (column := self.domain.column(variable)) is not None:
-            return namespace(self.values).asarray(self.values)[..., column]
-        return namespace(self.codes).asarray(self.codes)[..., self.domain.position(variable)]
+            return as_array(self.values)[..., column]
+        return as_array(self.codes)[..., self.domain.position(variable)]
 
     def labels(self, variable: str, limit: int | None = None) -> Host:
         """A variable's labels or values in the first cases, along one axis. An unobserved label is None."""
@@ -104,7 +104,7 @@ class Cases:
 
     def log_likelihood(self, position: int) -> AnyArray:
         """The likelihood of a variable as logarithms, however it was given."""
-        weights = namespace(self.likelihoods[position]).asarray(self.likelihoods[position])
+        weights = as_array(self.likelihoods[position])
         return weights if position in self.in_log_space else log_of(weights)
 
     def neutral_likelihood(self, position: int) -> int:
@@ -134,12 +134,16 @@ class Cases:
     def flat(self) -> "Cases":
         """These cases along one axis, in NumPy arrays where they are concrete, and with no index."""
         rows = math.prod(self.shape)
-        flat: Cases = jax.tree.map(lambda x: namespace(x).asarray(x).reshape(rows, x.shape[-1]), self.without_index())
+        flat: Cases = jax.tree.map(lambda x: as_array(x).reshape(rows, x.shape[-1]), self.without_index())
         return flat
 
     def rows(self, rows: Any) -> "Cases":
-        """Index the first axis, leave NumPy arrays as they are, and drop the pandas index."""
-        chosen: Cases = jax.tree.map(operator.itemgetter(rows), self.without_index())
+        """Index the first axis, and drop the pandas index. NumPy arrays stay NumPy's, and JAX arrays JAX's."""
+
+        def chosen_rows(leaf: AnyArray) -> AnyArray:
+            return to_device(namespace(leaf, rows).asarray(leaf)[rows]) if isinstance(leaf, jax.Array) else leaf[rows]
+
+        chosen: Cases = jax.tree.map(chosen_rows, self.without_index())
         return chosen
 
     def discrete(self, logs: dict[tuple[int, ...], AnyArray] | None = None) -> "Cases":
@@ -164,8 +168,8 @@ class Cases:
         positions = self.domain.positions(names, continuous=True)
         kept, columns = ({old: new for new, old in enumerate(group)} for group in self.domain.split(positions))
         weights = {kept[v]: w for v, w in self.likelihoods.items() if v in kept}
-        codes = namespace(self.codes).asarray(self.codes)[..., np.array([*kept], int)]
-        values = namespace(self.values).asarray(self.values)[..., np.array([*columns])] if columns else None
+        codes = as_array(self.codes)[..., np.array([*kept], int)]
+        values = as_array(self.values)[..., np.array([*columns])] if columns else None
         coded = tuple(kept[v] for v in self.maybe_observed if v in kept)
         measured = tuple(columns[v] for v in self.maybe_measured if v in columns)
         domain, logged = self.domain.select(positions), tuple(kept[v] for v in self.in_log_space if v in kept)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jbn._arrays import AnyArray, float_dtype, is_traced, namespace, real_array
+from jbn._arrays import AnyArray, as_array, float_dtype, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, EvidenceError, class_text, listing
 from jbn._model.data import frames
 from jbn._model.data.cases import Cases, assemble, stacked
@@ -83,7 +83,7 @@ def _align(data: Cases, domain: Domain) -> Cases:
         raise EvidenceError(f"The data observes {strange[0]!r}, which is not a variable of this network.")
     recoded, columns = _align_codes(data, domain), Columns()
     for source in data.maybe_measured:
-        name, numbers = data.domain.continuous[source], namespace(data.values).asarray(data.values)[..., source]
+        name, numbers = data.domain.continuous[source], as_array(data.values)[..., source]
         if (column := domain.column(name)) is not None:
             columns.values[column] = numbers
         elif domain.matcher(position := domain.position(name)).bins:
@@ -125,7 +125,7 @@ def _align_codes(data: Cases, domain: Domain) -> Cases:
             sources[position] = source
             recode[position, : len(labels)] = [states.index(label) for label in labels]
         if source in data.likelihoods:
-            held = namespace(data.likelihoods[source]).asarray(data.likelihoods[source])
+            held = as_array(data.likelihoods[source])
             weights[position] = held[..., np.array([labels.index(state) for state in states])]
     xp = namespace(data.codes)
     codes = xp.asarray(recode)[np.arange(len(sources)), xp.asarray(data.codes)[..., sources]]

@@ -41,12 +41,6 @@ class Expansion:
     log_scale: AnyArray | None = None
     """For a model whose product need not sum to 1, the log of what its entries have been divided by."""
 
-    @classmethod
-    def blank(cls, over: Domain, dtype: np.dtype[Any]) -> "Expansion":
-        """Variables with tables of ones, each of which must still get a potential."""
-        roots = intern_structure(over, DAG(dict.fromkeys(over.variables, ())))
-        return cls(roots, np.ones(roots.offsets[-1]), dtype, len(over.variables))
-
     def extended(self, sizes: Sequence[int], potentials: Sequence[Potential]) -> "Expansion":
         """Add auxiliary variables of these sizes, at the next positions, and multiply by potentials."""
         if not sizes and not potentials:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import weakref
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, namespace
 from jbn._cpd import Family, Form, Rows
+from jbn._errors import TRAINING_ADVICE, ModelError
 from jbn._graph import DAG
 from jbn._model.layout.regressions import Regressions, intern_regressions
 from jbn._model.variables.domain import Domain
@@ -19,9 +21,7 @@ _interned: "weakref.WeakValueDictionary[object, Structure]" = weakref.WeakValueD
 
 def intern_structure(domain: Domain, dag: DAG, forms: tuple[tuple[int, Form], ...] = ()) -> "Structure":
     """Return the one `Structure` with this content, so that equal networks share their compiled code."""
-    return _interned.get((domain, dag, forms)) or _interned.setdefault(
-        (domain, dag, forms), Structure(domain, dag, forms)
-    )
+    return _interned.get(key := (domain, dag, forms)) or _interned.setdefault(key, Structure(*key))
 
 
 class Structure:
@@ -71,9 +71,7 @@ class Structure:
         return slice(self.offsets[variable], self.offsets[variable + 1])
 
     def family(self, variable: int) -> Family:
-        members, known = self.families[variable], self.domain
-        names, states = tuple([known.variables[v] for v in members]), tuple([known.states[v] for v in members])
-        return Family(names, states, lambda axis, label: known.code(members[axis], label))
+        return family_of(self.domain, tuple([self.domain.variables[v] for v in self.families[variable]]))
 
     def completed(self, parameters: AnyArray) -> AnyArray:
         """A flat buffer, with the entries that are not stored but follow from their rows."""
@@ -89,10 +87,42 @@ class Structure:
         return marks if marks.any() else None
 
     def locate(self, entry: int) -> tuple[int, dict[str, str]]:
-        """The variable that an entry of the flat buffer belongs to, and its parents' states or what else its row is."""
+        """The variable that owns an entry of the flat buffer, and the entry's row, as `{parent: state}` for a table."""
         variable = int(np.searchsorted(self.offsets, entry, side="right")) - 1
         index = np.unravel_index(entry - self.offsets[variable], self.shapes[variable])
         if form := self.forms.get(variable):
             return variable, dict(form.contexts(self.family(variable))[index[0]])
         pairs = zip(self.families[variable][:-1], index, strict=False)
         return variable, {self.domain.variables[p]: self.domain.states[p][state] for p, state in pairs}
+
+
+def family_of(domain: Domain, names: tuple[str, ...]) -> Family:
+    """The family of the last of `names`. The others are its discrete parents."""
+    states = tuple(map(domain.states_of, names))
+    return Family(names, states, lambda axis, label: domain.code(domain.position(names[axis]), label))
+
+
+def splice(structure: Structure, flat: AnyArray, tables: Mapping[int, AnyArray], dtype: np.dtype[Any]) -> AnyArray:
+    """A copy of a flat buffer, with new tables for some variables."""
+    pieces, done = [], 0
+    for variable in sorted(tables):
+        span = structure.span(variable)
+        if span.start > done:
+            pieces.append(flat[done : span.start])
+        pieces.append(tables[variable].ravel())
+        done = span.stop
+    return namespace(flat, *pieces).concatenate([*pieces, flat[done:]], dtype=dtype)
+
+
+def check_rows(structure: Structure, entries: Host, *, updated: bool = False) -> None:
+    """Refuse a concrete flat buffer in which some row is not a distribution.
+
+    If the network may have been `updated` as a pytree, a row need only be proportional to a distribution.
+    """
+    if fault := structure.rows.first_fault(entries, normalized=not updated):
+        variable, parents = structure.locate(fault[0])
+        name = structure.domain.variables[variable]
+        given = ", ".join(f"{parent}={state}" for parent, state in parents.items())
+        row = f"row ({given}) of the table" if parents else "table"
+        message = f"The {row} of {name!r} {fault[1]}." + (f" {TRAINING_ADVICE}" if updated else "")
+        raise ModelError(message, variable=name, row=tuple(parents.values()))

@@ -7,21 +7,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jax.scipy import stats
+import scipy.special
 from jax.typing import ArrayLike
 
-from jbn._arrays import AnyArray, namespace
+from jbn._arrays import AnyArray, as_array, is_traced, namespace, widened
 from jbn._cpd import normal_log_density
 from jbn._display import is_printable, table_text
 from jbn._errors import ArgumentError, listing
 from jbn._runtime import to_device
 
 _STATIC = {"static": True}
-
-
-def _wide(array: AnyArray) -> AnyArray:
-    return np.asarray(array, np.float64) if namespace(array) is np else array
 
 
 @jax.tree_util.register_dataclass
@@ -33,7 +28,7 @@ class Moments:
     variance: jax.Array
 
     def _column(self, column: int) -> "Moments":
-        picked: Moments = jax.tree.map(lambda x: to_device(namespace(x).asarray(x)[..., column]), self)
+        picked: Moments = jax.tree.map(lambda x: to_device(as_array(x)[..., column]), self)
         return picked
 
 
@@ -64,23 +59,39 @@ class Mixture:
 
     def log_density(self, x: ArrayLike) -> jax.Array:
         """The log density at `x`, which broadcasts against the batch axes. On a point mass it is infinite."""
-        deviations, sharp = jnp.asarray(x)[..., None] - self.means, self.variances == 0
-        logs = normal_log_density(deviations, jnp.sqrt(jnp.where(sharp, 1, self.variances)))
-        on_mass = (sharp & (deviations == 0) & (self.weights > 0)).any(-1)
-        return jnp.where(on_mass, np.inf, jax.nn.logsumexp(logs, -1, jnp.where(sharp, 0, self.weights)))
+        return to_device(self._log_density(x))
 
+    @np.errstate(all="ignore")
     def density(self, x: ArrayLike) -> jax.Array:
         """The density at `x`."""
-        return jnp.exp(self.log_density(x))
+        logs = self._log_density(x)
+        return to_device(namespace(logs).exp(logs))
 
+    @np.errstate(all="ignore")
     def cdf(self, x: ArrayLike) -> jax.Array:
         """The probability of at most `x`."""
-        deviations, sharp = jnp.asarray(x)[..., None] - self.means, self.variances == 0
-        below = stats.norm.cdf(deviations / jnp.sqrt(jnp.where(sharp, 1, self.variances)))
-        return (self.weights * jnp.where(sharp, deviations >= 0, below)).sum(-1)
+        xp, weights, deviations, scales, is_point = self._components_at(x)
+        below = (scipy.special if xp is np else jax.scipy.special).ndtr(deviations / scales)
+        return to_device((weights * xp.where(is_point, deviations >= 0, below)).sum(-1))
+
+    @np.errstate(all="ignore")
+    def _log_density(self, x: ArrayLike) -> AnyArray:
+        xp, weights, deviations, scales, is_point = self._components_at(x)
+        logs = _log_mixture(normal_log_density(deviations, scales), xp.where(is_point, 0, weights))
+        return xp.where((is_point & (deviations == 0) & (weights > 0)).any(-1), np.inf, logs)
+
+    def _components_at(self, x: ArrayLike) -> tuple[Any, AnyArray, AnyArray, AnyArray, AnyArray]:
+        """The namespace, and for each component: its weight, x - mean, its scale, and whether it is a point mass."""
+        points = _points(x, self.means)
+        xp = namespace(points, self.weights, self.means, self.variances)
+        weights, means, variances = map(xp.asarray, (self.weights, self.means, self.variances))
+        deviations, is_point = points[..., None] - means, variances == 0
+        if xp is np and means.shape[-1] < 16:  # NumPy is several times faster if its inner loop is over the points
+            deviations = np.asfortranarray(deviations)
+        return xp, weights, deviations, xp.sqrt(xp.where(is_point, 1, variances)), is_point
 
     def _moments(self) -> tuple[AnyArray, AnyArray]:
-        weights, means, variances = map(_wide, (self.weights, self.means, self.variances))
+        weights, means, variances = map(widened, (self.weights, self.means, self.variances))
         if weights.shape[-1] == 1:
             return means[..., 0], variances[..., 0]
         xp = namespace(weights, means, variances)
@@ -106,7 +117,7 @@ class Mixtures:
 
     def _column(self, column: int) -> Mixture:
         span = slice(*self.offsets[column : column + 2])
-        picked: Mixture = jax.tree.map(lambda x: to_device(namespace(x).asarray(x)[..., span]), self.components)
+        picked: Mixture = jax.tree.map(lambda x: to_device(as_array(x)[..., span]), self.components)
         return picked
 
 
@@ -158,25 +169,56 @@ class JointMixture:
     @property
     def covariance(self) -> jax.Array:
         """`[..., variables, variables]`."""
-        apart = _wide(self.means) - self._mean()[..., None, :]
-        spread = _wide(self.covariances) + apart[..., None] * apart[..., None, :]
-        return to_device((_wide(self.weights)[..., None, None] * spread).sum(-3).astype(self.means.dtype))
+        apart = widened(self.means) - self._mean()[..., None, :]
+        spread = widened(self.covariances) + apart[..., None] * apart[..., None, :]
+        return to_device((widened(self.weights)[..., None, None] * spread).sum(-3).astype(self.means.dtype))
 
+    @np.errstate(all="ignore")
     def log_density(self, x: ArrayLike) -> jax.Array:
         """The log density at `x[..., variables]`. It is NaN if the variables have none, as when one is observed."""
-        if jnp.shape(x := jnp.asarray(x))[-1:] != (len(self.variables),):
-            raise ArgumentError(f"x needs a last axis for {listing(self.variables)}, and has shape {jnp.shape(x)}.")
-        unused = (self.weights == 0)[..., None, None]
-        factor = jnp.linalg.cholesky(jnp.where(unused, jnp.eye(len(self.variables)), self.covariances))
-        deviations = (x[..., None, :] - self.means)[..., None]
-        factor = jnp.broadcast_to(factor, (*deviations.shape[:-1], len(self.variables)))
-        whitened = lax.linalg.triangular_solve(factor, deviations, left_side=True, lower=True)[..., 0]
-        logs = -(0.5 * (whitened**2 + math.log(2 * math.pi)) + jnp.log(jnp.diagonal(factor, 0, -2, -1))).sum(-1)
-        return jax.nn.logsumexp(logs, -1, jnp.broadcast_to(self.weights, logs.shape))
+        if (points := _points(x, self.means)).shape[-1:] != (len(self.variables),):
+            raise ArgumentError(f"x needs a last axis for {listing(self.variables)}, and has shape {points.shape}.")
+        xp = namespace(points, self.weights, self.means, self.covariances)
+        weights, identity = xp.asarray(self.weights), np.eye(len(self.variables), dtype=self.covariances.dtype)
+        covariances = xp.where((weights == 0)[..., None, None], identity, self.covariances)
+        factor, whitened = _whitened(covariances, points[..., None, :] - xp.asarray(self.means))
+        logs = -(0.5 * (whitened**2 + math.log(2 * math.pi)) + xp.log(xp.diagonal(factor, 0, -2, -1))).sum(-1)
+        return to_device(_log_mixture(logs, weights))
 
     def _mean(self) -> AnyArray:
-        weights, means = _wide(self.weights)[..., None], _wide(self.means)
+        weights, means = widened(self.weights)[..., None], widened(self.means)
         origin = namespace(weights, means).take_along_axis(means, weights.argmax(-2)[..., None], -2)
         return origin[..., 0, :] + (weights * (means - origin)).sum(-2)
 
     __repr__ = _joint_text
+
+
+def _points(x: ArrayLike, means: jax.Array) -> AnyArray:
+    """`x` in the dtype that JAX would give to x - means, so that a point mass is hit exactly, traced or not."""
+    points = as_array(x)
+    return points.astype(jnp.result_type(x if isinstance(x, int | float) else points, means))
+
+
+def _log_mixture(logs: AnyArray, weights: AnyArray) -> AnyArray:
+    """log Σ weights exp(logs) over the last axis. A component of weight 0 is left out, even if its log is NaN."""
+    if is_traced(logs, weights):
+        return jax.nn.logsumexp(logs, -1, jnp.broadcast_to(weights, logs.shape))
+    logs = np.where(weights == 0, -np.inf, logs)
+    peak = np.nan_to_num(logs.max(-1), neginf=0)
+    return np.log((weights * np.exp(logs - peak[..., None])).sum(-1)) + peak
+
+
+def _whitened(covariances: AnyArray, deviations: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """The Cholesky factors L, and the solutions of L w = deviations. They hold NaN where a covariance is singular."""
+    if is_traced(covariances, deviations):
+        factor = jnp.broadcast_to(jnp.linalg.cholesky(covariances), (*deviations.shape, deviations.shape[-1]))
+        solved = jax.lax.linalg.triangular_solve(factor, deviations[..., None], left_side=True, lower=True)
+        return factor, solved[..., 0]
+    # Column by column, since NumPy's own factorisation refuses the whole batch if one matrix is singular.
+    factor, whitened = np.zeros_like(covariances), np.zeros_like(deviations)
+    for j in range(deviations.shape[-1]):
+        row = factor[..., j, :j]
+        column = covariances[..., j:, j] - np.einsum("...ik,...k->...i", factor[..., j:, :j], row)
+        factor[..., j:, j] = column / np.sqrt(column[..., :1])
+        whitened[..., j] = (deviations[..., j] - np.einsum("...k,...k", row, whitened[..., :j])) / factor[..., j, j]
+    return factor, whitened

@@ -6,13 +6,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import narwhals as nw
 import numpy as np
 from jax.typing import ArrayLike
 
 from jbn._arguments import require_mapping
-from jbn._arrays import AnyArray, Host, float_dtype, is_traced, namespace, nan_if, real_array
+from jbn._arrays import (
+    AnyArray,
+    Host,
+    as_array,
+    float_dtype,
+    is_traced,
+    may_be_set,
+    namespace,
+    nan_if,
+    real_array,
+    widened,
+)
 from jbn._cpd import ROW_TOLERANCE
 from jbn._display import MAX_ROWS, cases_text, is_printable, table_text
 from jbn._errors import ArgumentError, EvidenceError, ModelError, listing, wrong_kind
@@ -20,10 +30,16 @@ from jbn._graph import Names, as_names, disjoint
 from jbn._model.data import frames, row_index
 from jbn._model.data.alignment import as_frame
 from jbn._model.data.row_index import FrameKind, RowIndex
-from jbn._model.layout.expansion import Expansion
+from jbn._model.layout.expansion import Expansion, with_auxiliaries
 from jbn._model.variables.domain import Domain, intern_domain
 from jbn._model.variables.labels import MISSING, scalar, state_names
-from jbn._runtime import to_device
+from jbn._runtime import to_device, to_device_quickly
+
+_SMALL = 2**13
+"""Below this many entries, making the JAX array is most of the time of an operation."""
+
+_SHORT = 32
+"""A longer axis is summed in float64, so that rounding errors do not add up."""
 
 
 @jax.tree_util.register_pytree_node_class
@@ -88,24 +104,28 @@ class Factor:
         """The labels along a variable's axis."""
         return self._domain.states[self._domain.position(variable)]
 
+    @np.errstate(all="ignore")
     def __mul__(self, other: "Factor | ArrayLike") -> "Factor":
         """The product, over this factor's variables and then the other's. States and cases are matched by label."""
         joint, kind, left, right = self._join(other)
-        return Factor.tree_unflatten((joint, kind), (left * right,))
+        return _factor(joint, kind, left * right)
 
     __rmul__ = __mul__
 
+    @np.errstate(all="ignore")
     def __truediv__(self, other: "Factor | ArrayLike") -> "Factor":
         """The quotient, in which 0 / 0 is 0."""
         joint, kind, left, right = self._join(other)
-        undefined = (left == 0) & (right == 0)
-        return Factor.tree_unflatten((joint, kind), (jnp.where(undefined, 0, left / jnp.where(undefined, 1, right)),))
+        if not may_be_set(right == 0):
+            return _factor(joint, kind, left / right)
+        where, undefined = namespace(left, right).where, (left == 0) & (right == 0)
+        return _factor(joint, kind, where(undefined, 0, left / where(undefined, 1, right)))
 
     def sum_out(self, *variables: str | Iterable[str]) -> "Factor":
         """Sum over some variables."""
         dropped = self._domain.positions([name for names in variables for name in as_names(names)])
         kept = self._domain.select(p for p in range(len(self.variables)) if p not in dropped)
-        return self._with(kept, self._values.sum([p - len(self.variables) for p in dropped]))
+        return self._with(kept, _summed(self._values, [p - len(self.variables) for p in dropped]))
 
     def condition(self, evidence: Mapping[str, object]) -> "Factor":
         """Fix some variables at the given labels, and drop their axes. The result is not normalised."""
@@ -119,15 +139,19 @@ class Factor:
                 codes[position] = code
         axes = range(len(self.variables))
         kept = self._domain.select(p for p in axes if p not in codes)
-        return self._with(kept, self._values[..., *(codes.get(p, slice(None)) for p in axes)])
+        return self._with(kept, as_array(self._values)[..., *(codes.get(p, slice(None)) for p in axes)])
 
+    @np.errstate(all="ignore")
     def normalize(self) -> "Factor":
         """Scale to sum to 1. A total of zero is an error, or NaN in a batch or under a trace."""
-        total = self._values.sum(range(-len(self.variables), 0), keepdims=True)
+        values, count = as_array(self._values), len(self.variables)
+        total = _summed(values, range(-count, 0))[..., *[None] * count]
         if not self._batch_shape and not is_traced(total) and total.sum() == 0:
             raise EvidenceError(f"The factor over {listing(self.variables)} sums to 0, so it cannot be normalised.")
-        empty = total == 0
-        return self._with(self._domain, jnp.where(empty, jnp.nan, self._values / jnp.where(empty, 1, total)))
+        if not may_be_set(empty := total == 0):
+            return self._with(self._domain, values / total)
+        where = namespace(values).where
+        return self._with(self._domain, where(empty, np.nan, values / where(empty, 1, total)))
 
     def conditional(self, targets: Names, given: Names = ()) -> "Factor":
         """Return the table of P(targets | given), with the axes of `given` first. An impossible row holds zeros.
@@ -151,7 +175,7 @@ class Factor:
             raise wrong_kind("The prior must be a Factor over the causes", prior)
         self._domain.positions(prior.variables)
         effects = [v for v in self.variables if v not in prior._domain]
-        sums = self.sum_out(effects).values
+        sums = as_array(self.sum_out(effects).values)
         if not is_traced(sums) and ((abs(sums - 1) > ROW_TOLERANCE) & (sums != 0)).any():
             raise ModelError(
                 f"This factor is no table of P({', '.join(effects)} | {', '.join(prior.variables)}): its rows do not "
@@ -190,7 +214,7 @@ class Factor:
     @property
     def _probabilities(self) -> AnyArray:
         """The values as a distribution: float64 on the host, unless traced. A case that is none holds NaN."""
-        values = self._values if is_traced(self._values) else np.asarray(self._values, np.float64)
+        values = widened(self._values)
         xp, axes = namespace(values), tuple(range(-len(self.variables), 0))
         total = values.sum(axes, keepdims=True)
         valid = (values >= 0).all(axes, keepdims=True) & (total > 0) & (total < np.inf)
@@ -205,8 +229,9 @@ class Factor:
     def _expansion(self) -> Expansion:
         if self._batch_shape:
             raise ArgumentError(f"This is a batch of factors of shape {self._batch_shape}. Map over it with jax.vmap.")
-        everything = tuple(range(len(self.variables)))
-        return Expansion.blank(self._domain, self._dtype).extended((), [(everything, self._probabilities)])
+        roots = with_auxiliaries(self._domain, (), [()] * (count := len(self.variables)))
+        ones = Expansion(roots, np.ones(roots.offsets[-1]), self._dtype, count)
+        return ones.extended((), [(tuple(range(count)), self._probabilities)])
 
     def _by_case(self) -> Host:
         return np.asarray(self._values).reshape(-1, math.prod(self._domain.sizes))
@@ -216,45 +241,61 @@ class Factor:
         return [", ".join(entry) or "value" for entry in itertools.product(*labels)]
 
     def _with(self, over: Domain, values: AnyArray) -> "Factor":
-        return Factor.tree_unflatten((over, self._frame_kind), (values,))
+        return _factor(over, self._frame_kind, values)
 
-    def _join(self, other: "Factor | ArrayLike") -> tuple[Domain, FrameKind, jax.Array, jax.Array]:
+    def _join(self, other: "Factor | ArrayLike") -> tuple[Domain, FrameKind, AnyArray, AnyArray]:
         """Return the variables and index of both factors, and the values of each with an axis for every variable."""
         if row_index.is_pandas(other) and self._batch_shape:
             other = row_index.aligned_with_cases(other, self._frame_kind, "the series")
         factor = other if isinstance(other, Factor) else Factor({}, other)
-        states = {v: self.states(v) for v in self.variables}
-        for v in factor.variables:
-            if set(states.setdefault(v, factor.states(v))) != set(factor.states(v)):
-                raise ModelError(
-                    f"{v!r} has the states {listing(states[v])} in one factor "
-                    f"and {listing(factor.states(v))} in the other.",
-                    variable=v,
-                )
-        joint = intern_domain(tuple(states), tuple(states.values()))
-        factor = aligned_with(factor, self, "the second factor", "the first")
-        return joint, self._shared_kind(factor), self._spread(joint), factor._spread(joint)
+        joint, factor = joint_domain([self, factor]), aligned_with(factor, self, "the second factor", "the first")
+        shape = np.broadcast_shapes(self._batch_shape, factor._batch_shape)
+        mine, theirs = (row_index.broadcast(x._frame_kind, x._batch_shape, shape) for x in (self, factor))
+        is_repeated = isinstance(mine, RowIndex) and isinstance(theirs, RowIndex) and self._batch_shape != shape
+        kind = theirs if is_repeated else row_index.shared_kind(mine, theirs)
+        return joint, kind, self._spread(joint), factor._spread(joint)
 
-    def _shared_kind(self, other: "Factor") -> FrameKind:
-        """The index of a product."""
-        mine, theirs = self._frame_kind, other._frame_kind
-        if isinstance(mine, str) and (mine != "pandas" or mine is row_index.INDEX_LOST):
-            return mine
-        shape = np.broadcast_shapes(self._batch_shape, other._batch_shape)
-        if not isinstance(theirs, RowIndex) and not isinstance(mine, RowIndex):
-            return row_index.shared_kind(mine, theirs)
-        if not isinstance(mine, RowIndex) or (isinstance(theirs, RowIndex) and self._batch_shape != shape):
-            return row_index.broadcast(theirs, other._batch_shape, shape)
-        return row_index.broadcast(mine, self._batch_shape, shape)
-
-    def _spread(self, joint: Domain) -> jax.Array:
-        values, batch = self._values, self._batch_shape
+    def _spread(self, joint: Domain) -> AnyArray:
+        """The values with the axes and the order of states of `joint`. An axis that this factor lacks has length 1."""
+        values, batch = as_array(self._values), self._batch_shape
+        if joint is self._domain:
+            return values
         places = joint.positions(self.variables)
         for axis, (mine, place) in enumerate(zip(self._domain.states, places, strict=True), len(batch)):
             if mine != joint.states[place]:
                 values = values.take(np.array([mine.index(state) for state in joint.states[place]]), axis)
         values = values.transpose(*range(len(batch)), *(len(batch) + np.argsort(places)).tolist())
         return values.reshape((*batch, *(size if p in places else 1 for p, size in enumerate(joint.sizes))))
+
+
+def _factor(domain: Domain, kind: FrameKind, values: AnyArray) -> Factor:
+    """A factor of values that need no check."""
+    place = to_device_quickly if values.size < _SMALL else to_device
+    return Factor.tree_unflatten((domain, kind), (place(values),))
+
+
+@np.errstate(all="ignore")
+def _summed(values: AnyArray, axes: Sequence[int]) -> AnyArray:
+    """`values.sum(axes)`, for negative axes. NumPy's own sum is several times slower than `einsum` along short ones."""
+    if is_traced(values):
+        return values.sum(axes)
+    total = np.asarray(values)
+    for axis in sorted(axes):
+        before, (size, *after) = total.shape[:axis], total.shape[axis:]
+        blocks = total.reshape(math.prod(before), size, math.prod(after))
+        total = np.einsum("ijk->ik", blocks, dtype=np.float64 if size > _SHORT else None).reshape((*before, *after))
+    return total.astype(values.dtype, copy=False)
+
+
+def joint_domain(factors: Iterable[Factor]) -> Domain:
+    """The variables of some factors in order of first appearance, each with its states as they first appear."""
+    states: dict[str, tuple[str, ...]] = {}
+    for factor in factors:
+        for v, labels in zip(factor.variables, factor._domain.states, strict=True):
+            if set(states.setdefault(v, labels)) != set(labels):
+                shown = f"{listing(states[v])} in one factor and {listing(labels)} in another"
+                raise ModelError(f"{v!r} has the states {shown}.", variable=v)
+    return intern_domain(tuple(states), tuple(states.values()))
 
 
 @as_frame.register
@@ -275,5 +316,5 @@ def aligned_with(factor: Factor, other: Factor, what: str, other_name: str) -> F
     if (order := row_index.matching_cases(kind, wanted, shape, what, other_name)) is None:
         return factor
     sizes = factor._domain.sizes
-    values = jnp.broadcast_to(factor._values, shape + sizes).reshape(order.size, *sizes)[order]
-    return Factor.tree_unflatten((factor._domain, wanted), (values,))
+    values = namespace(factor._values).broadcast_to(factor._values, shape + sizes)
+    return _factor(factor._domain, wanted, values.reshape(order.size, *sizes)[order])

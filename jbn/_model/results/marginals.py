@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, namespace
+from jbn._arrays import AnyArray, Host, as_array
 from jbn._display import MAX_ROWS, cases_text, is_printable, table_text
 from jbn._graph import spelled
 from jbn._model.data import frames
@@ -55,7 +55,7 @@ class Marginals(Mapping[str, Any]):
         if self._continuous is not None and (column := self._domain.column(variable)) is not None:
             return self._continuous._column(column)
         position, offsets = self._domain.position(variable), self._domain.offsets
-        stacked = namespace(self._probabilities).asarray(self._probabilities)
+        stacked = as_array(self._probabilities)
         return to_device(stacked[..., offsets[position] : offsets[position + 1]])
 
     def __iter__(self) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import Host, is_traced, namespace
+from jbn._arrays import Host, as_array, is_traced
 from jbn._display import MAX_ROWS, cases_text, is_printable, table_text
 from jbn._errors import ArgumentError
 from jbn._runtime import to_device
@@ -50,7 +50,7 @@ class Ranking(Mapping[Any, jax.Array]):
         """A candidate's score for each case."""
         if candidate not in self.candidates:
             raise KeyError(candidate)
-        return to_device(namespace(self.scores).asarray(self.scores)[..., self.candidates.index(candidate)])
+        return to_device(as_array(self.scores)[..., self.candidates.index(candidate)])
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.candidates.__getitem__, self._order())

@@ -106,8 +106,8 @@ class Domain:
 
     def states_of(self, variable: str) -> tuple[str, ...]:
         """A continuous variable has none."""
-        variable = spelled(variable)
-        return self.states[self.position(variable)] if self.column(variable) is None else ()
+        position = self.position(spelled(variable), continuous=True)
+        return self.states[position] if position < len(self.states) else ()
 
     def state_positions(self, positions: Iterable[int]) -> Host:
         """Where the states of some variables lie among those of all."""
