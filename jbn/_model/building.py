@@ -71,7 +71,8 @@ def build(domain: Domain, dag: DAG, cpds: Mapping[str, CPD], base: NetworkParts 
         regressions[v] = regress(cpd, family, inputs)
         if size := family.sizes[-1]:  # a logistic or probit CPD, which among the tables is a uniform root
             tables[v] = Bound(None, np.full(size, 1 / size, np.float32))
-    dtypes = [cpd.rows.dtype for cpd in (*tables.values(), *regressions.values()) if cpd.rows.size]
+    arrays = [cpd.rows for cpd in tables.values()] + [cpd.rows for cpd in regressions.values()]
+    dtypes = [array.dtype for array in arrays if array.size]
     if not domain.continuous:
         dtype = base.parameters.dtype if base else float_dtype(*dtypes)
         parameters, structure, custom_cpds = _lay_out_tables(domain, dag, tables, base, dtype)
