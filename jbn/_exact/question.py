@@ -69,11 +69,11 @@ def make_question(
     order, budget = order_of(domain, elimination_order), budget_bytes(memory_budget)
     for scope in targets:
         if len(scope) > 1 and (8 * size_of(scope, domain.sizes) > budget or len(scope) > _MAX_AXES):
+            or_raise = ", or raise memory_budget" if len(scope) <= _MAX_AXES else ""
             raise IntractableError(
                 f"The joint posterior of {len(scope)} variables takes {bytes_text(8 * size_of(scope, domain.sizes))}, "
                 f"and the limits are {bytes_text(budget)} (memory_budget) and {_MAX_AXES} variables. "
-                f"Ask about fewer variables at once{', or raise memory_budget' * (len(scope) <= _MAX_AXES)}. "
-                "For each variable's own posterior, use marginals."
+                f"Ask about fewer variables at once{or_raise}. For each variable's own posterior, use marginals."
             )
     return Question(targets, maximized, need, order, budget, continuous_targets=continuous_targets, joint=joint)
 

@@ -73,7 +73,7 @@ def inexact_cases(
         for row, observed in _patterns(seen, intractable):
             behind = ancestral_set(regressions.families, [*targets, *observed, *data.likelihoods])
             if need_evidence or _matters(regressions, one, behind, targets, observed):
-                where = first_row(np.arange(len(seen)) == row) * (len(seen) > 1)
+                where = first_row(np.arange(len(seen)) == row) if len(seen) > 1 else ""
                 raise _refusal(regressions, one, needed[seen[row, needed].argmin()], where, advice)
     return no_posterior, no_log_evidence
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from string import ascii_letters
 from typing import Any, NamedTuple
 
 import jax
@@ -64,7 +65,7 @@ class NumpyExecutor:
 
     def __init__(self, program: Program, wanted: Sequence[int], maximize: bool = False) -> None:
         self.program, self._wanted, self._maximize = program, wanted, maximize
-        self._labels: dict[int, tuple[list[int], ...]] = {}
+        self._subscripts: dict[int, str] = {}
         self._products: dict[int, _Product] = {}
 
     def run(self, sizes: Sequence[int], leaves: Sequence[Host]) -> Result:
@@ -124,19 +125,19 @@ class NumpyExecutor:
             if op is Op.RESCALER:
                 tensors.append(arithmetic.rescaler(left))
             elif plain and op is Op.SUM and left.size + right.size < _SMALL and left.ndim + right.ndim <= 52:
-                if not (labels := self._labels.get(out)):
-                    label = (scopes[a] + scopes[b]).index
-                    labels = self._labels[out] = (
-                        [*range(left.ndim)],
-                        [*map(label, scopes[b])],
-                        [*map(label, scopes[out])],
-                    )
-                tensors.append(np.einsum(left, labels[0], right, labels[1], labels[2]))
+                if not (subscripts := self._subscripts.get(out)):
+                    subscripts = self._subscripts[out] = _subscripts(scopes[a], scopes[b], scopes[out])
+                tensors.append(np.einsum(subscripts, left, right))
             else:
                 if not (product := self._products.get(out)):
                     product = self._products[out] = _product(scopes[a], scopes[b], scopes[out])
                 tensors.append(_contract(arithmetic, op, left, right, product, sizes))
         return tensors
+
+
+def _subscripts(a: Scope, b: Scope, out: Scope) -> str:
+    letter = dict(zip(b + a, ascii_letters, strict=False)).__getitem__
+    return f"{''.join(map(letter, a))},{''.join(map(letter, b))}->{''.join(map(letter, out))}"
 
 
 def _product(a: Scope, b: Scope, out: Scope) -> _Product:
