@@ -92,14 +92,14 @@ def real_array(value: object) -> AnyArray | None:
     return array if real else None
 
 
-def float_dtype(*dtypes: Any) -> np.dtype[Any]:
+def float_dtype(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
     """Return float32, or float64 where x64 is on and not all of `dtypes` are narrower floats."""
     narrow = bool(dtypes) and all(map(_is_narrow, dtypes))
     return np.dtype(np.float32 if narrow else jax.dtypes.canonicalize_dtype(np.float64))
 
 
 @cache
-def _is_narrow(dtype: Any) -> bool:
+def _is_narrow(dtype: np.dtype[Any]) -> bool:
     return bool(jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize <= 4)
 
 

@@ -1,7 +1,7 @@
 """What a conditional distribution is to the rest of jbn.
 
-The parameters of every built-in kind are rows of probabilities. So they share a network's flat buffer, and with it
-the code for priors, EM, gradients and sensitivity. The rest of a kind is its static `Form`.
+The parameters of every built-in discrete CPD are rows of probabilities. So they share a network's flat buffer, and with
+it the code for priors, EM, gradients and sensitivity. All else about a compact CPD is in its static `Form`.
 """
 
 import abc
@@ -41,8 +41,8 @@ class Family(NamedTuple):
     def array(self, value: object, shape: tuple[int, ...], what: str) -> AnyArray:
         array = real_array(value)
         if array is None or array.shape != shape:
-            found = "no rectangular array of real numbers" if array is None else f"shape {array.shape}"
-            raise self.fault(f"needs {what} of shape {shape}, and has {found}")
+            actual = "no rectangular array of real numbers" if array is None else f"shape {array.shape}"
+            raise self.fault(f"needs {what} of shape {shape}, and has {actual}")
         return array
 
     def check_table(self, most: int = MAX_TABLE) -> None:
@@ -54,7 +54,7 @@ class Family(NamedTuple):
 
 
 class CPD:
-    """The base of every kind of conditional distribution. To add a kind, make a pytree that has `log_probs`.
+    """The base class of all conditional distributions. A custom CPD is a pytree that has `log_probs`.
 
     Its leaves are its parameters, and must be floats. jbn tabulates it, so it is for a moderate number of parents.
 
@@ -95,20 +95,20 @@ class CPD:
             )
         family.check_table()
         try:
-            found = jax.eval_shape(type(self).log_probs, self, np.zeros(len(family.names) - 1, np.int32))
+            result = jax.eval_shape(type(self).log_probs, self, np.zeros(len(family.names) - 1, np.int32))
         except (TypeError, ValueError) as error:
             raise family.fault(f"fails on the positions of its {len(family.names) - 1} parents: {error}") from error
-        if getattr(found, "shape", None) != family.sizes[-1:]:
-            raise family.fault(f"must give {family.sizes[-1]} log-probabilities, but its log_probs gives {found}")
+        if getattr(result, "shape", None) != family.sizes[-1:]:
+            raise family.fault(f"must give {family.sizes[-1]} log-probabilities, but its log_probs gives {result}")
         return Bound(None, tabulate(self, family.sizes), self)
 
 
 @dataclass(frozen=True, eq=False)
 class Bound(CPD):
-    """A checked CPD, with no names in it."""
+    """A discrete CPD that has been checked against its family. It holds positions, and no names or labels."""
 
     form: "Form | None"
-    """None for a table, and for a user's kind, which stands as its table."""
+    """None for a table, and for a custom CPD, whose `rows` are its table."""
     rows: AnyArray
     custom_cpd: CPD | None = None
 
@@ -117,7 +117,7 @@ class Bound(CPD):
 
 
 def tabulate(cpd: CPD, sizes: tuple[int, ...]) -> AnyArray:
-    """The table of a user's kind: float64 on the host, unless it is traced."""
+    """The table of a custom CPD: float64 on the host, unless it is traced."""
     if has_tracers(cpd):
         return jnp.exp(log_table(cpd, sizes))
     with jax.core.eval_context():
@@ -131,10 +131,11 @@ def log_table(cpd: CPD, sizes: tuple[int, ...]) -> jax.Array:
 
 
 class Link(NamedTuple):
-    """One table of a chain, `[state so far, *parents, next state]`. The last link's next state is the child's.
+    """One of the tables that a compact CPD decomposes into: P(next state | state so far, parents).
 
-    Its entries are `constant`, plus the entries `sources` of the rows at the flat places `targets`. Unless it is the
-    only link, it has at most one parent.
+    It is `[state so far, *parents, next state]`, and the last link's next state is the child's. `axes` are the parents'
+    places in the family, and unless it is the only link there is at most one. Flattened, its entries are
+    `constant.at[targets].add(rows[sources])`.
     """
 
     axes: tuple[int, ...]
@@ -144,6 +145,7 @@ class Link(NamedTuple):
 
 
 def fill(constant: Host, targets: Host, sources: Host, entries: AnyArray) -> AnyArray:
+    """The flat entries of links. See `Link`."""
     if is_traced(entries):
         return jnp.asarray(constant, entries.dtype).at[targets].add(entries[sources])
     return constant + np.bincount(targets, entries[sources], len(constant))
@@ -160,7 +162,7 @@ class Form(abc.ABC):
     countable: ClassVar[bool] = True
     """Whether a complete case draws the child from one row, so that fitting is counting."""
     complemented: ClassVar[bool] = False
-    """Whether only the second entry of a row is a parameter, and the first is what it leaves."""
+    """Whether a row is `[1 - p, p]`, of which only p is a parameter."""
 
     @property
     @abc.abstractmethod
@@ -172,11 +174,11 @@ class Form(abc.ABC):
 
     @abc.abstractmethod
     def contexts(self, family: Family) -> list[Context]:
-        """What each row is called."""
+        """The name of each row, as pairs such as `("leaf", "2")`."""
 
     @abc.abstractmethod
     def links(self, order: Sequence[int]) -> Sequence[Link]:
-        """A chain of small tables with this distribution. Where it is free to, it takes the parents in `order`."""
+        """The decomposition into links. If their order is free, they take the parents in `order`."""
 
     @abc.abstractmethod
     def rows_used(self, parents: AnyArray) -> AnyArray:
@@ -184,16 +186,17 @@ class Form(abc.ABC):
 
     @abc.abstractmethod
     def log_probs(self, log_rows: AnyArray, parents: AnyArray) -> AnyArray:
-        """`[cases, states]`."""
+        """From codes `[cases, parents]`, log P(child | parents) as `[cases, states]`."""
 
     def table(self, rows: AnyArray) -> AnyArray:
+        """The dense table: the product of the links, summed over the states between them."""
         xp, count = namespace(rows), len(self.sizes) - 1
-        chances = xp.ones([1] * (count + 1), rows.dtype)
+        probs = xp.ones([1] * (count + 1), rows.dtype)
         for link in self.links(range(count)):
             step = fill(link.constant.ravel(), link.targets, link.sources, rows.ravel()).reshape(link.constant.shape)
             spread = [size if axis in link.axes else 1 for axis, size in enumerate(self.sizes[:-1])]
-            chances = (chances[..., None] * xp.moveaxis(step, 0, -2).reshape(*spread, len(step), -1)).sum(-2)
-        return xp.broadcast_to(chances, self.sizes)
+            probs = (probs[..., None] * xp.moveaxis(step, 0, -2).reshape(*spread, len(step), -1)).sum(-2)
+        return xp.broadcast_to(probs, self.sizes)
 
 
 def bind(cpd: object, family: Family) -> Bound:

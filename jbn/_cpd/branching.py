@@ -1,4 +1,4 @@
-"""The arithmetic of a decision graph: which leaf a case reaches, and the graph as a chain of small tables."""
+"""The arithmetic of a decision graph: which leaf a case reaches, and its decomposition into links."""
 
 import math
 from collections.abc import Sequence
@@ -14,10 +14,10 @@ from jbn._errors import IntractableError
 
 @dataclass(frozen=True)
 class Branching(Form):
-    """A target is the place of a split, or for leaf i, `~i`. Splits lead to earlier ones, and the last is the root."""
+    """A node is the index of a split, or `~i` for leaf i. Splits lead to earlier ones, and the last is the root."""
 
     splits: tuple[tuple[int, tuple[int, ...]], ...]
-    """Each one's axis, and the target of each state."""
+    """For each split: the axis of the parent that it tests, and the node that each state leads to."""
     num_leaves: int
 
     @property
@@ -41,7 +41,7 @@ class Branching(Form):
 
     @cached_property
     def _steps(self) -> list[tuple[int, list[int]]]:
-        """Each step looks at one parent, and moves on from all the waiting splits that test it."""
+        """The order of tests, from the root. Each step is a parent's axis, and the splits reached so far that test it."""
         waiting, steps = {len(self.splits) - 1} - {-1}, []
         while waiting:
             axis = self.splits[max(waiting)][0]
@@ -51,20 +51,25 @@ class Branching(Form):
 
     @cached_property
     def _links(self) -> list[Link]:
-        """The state of the chain is the split that a case waits at or, past its leaf, the child's state."""
-        size, fronts = self.sizes[-1], [[len(self.splits) - 1]]
+        """A link for each step, or one table if that is smaller.
+
+        The state between links is the child's state if a leaf has been reached, and else the split that has.
+        """
+        size, frontiers = self.sizes[-1], [[len(self.splits) - 1]]
         for _, nodes in self._steps:
             reached = {target for node in nodes for target in self.splits[node][1] if target >= 0}
-            fronts.append(sorted(reached.union(set(fronts[-1]).difference(nodes))))
-        widths = [1, *(size + len(front) for front in fronts[1:])]
-        chained = sum(widths[i] * self.sizes[axis] * widths[i + 1] for i, (axis, _) in enumerate(self._steps))
+            frontiers.append(sorted(reached.union(set(frontiers[-1]).difference(nodes))))
+        widths = [1, *(size + len(frontier) for frontier in frontiers[1:])]
+        linked = sum(widths[i] * self.sizes[axis] * widths[i + 1] for i, (axis, _) in enumerate(self._steps))
         axes = sorted({axis for axis, _ in self._steps})
         dense = math.prod(self.sizes[axis] for axis in axes) * size
-        if min(dense, chained) > MAX_TABLE:
+        if min(dense, linked) > MAX_TABLE:
             raise IntractableError(f"A tree of {self.num_leaves:,} leaves needs tables of over {MAX_TABLE:,} entries.")
-        if dense <= chained or not axes:
+        if dense <= linked or not axes:
             return [self._one_table(axes)]
-        return [self._link(*step, fronts[i], fronts[i + 1], size * bool(i)) for i, step in enumerate(self._steps)]
+        return [
+            self._link(*step, frontiers[i], frontiers[i + 1], size if i else 0) for i, step in enumerate(self._steps)
+        ]
 
     def _one_table(self, axes: list[int]) -> Link:
         shape, size = [self.sizes[axis] for axis in axes], self.sizes[-1]
@@ -75,6 +80,7 @@ class Branching(Form):
         return Link(tuple(axes), np.zeros((1, *shape, size)), np.arange(len(sources)), sources)
 
     def _link(self, axis: int, nodes: list[int], before: list[int], after: list[int], done: int) -> Link:
+        """From the splits `before` to those `after`. The first `done` states so far are the child's, and pass on."""
         size, moving = self.sizes[-1], set(nodes)
         places = {node: size + i for i, node in enumerate(after)}
         constant, targets, sources = np.zeros((done + len(before), self.sizes[axis], size + len(after))), [], []

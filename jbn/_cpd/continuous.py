@@ -151,9 +151,8 @@ class Probit(Regressive):
     def _regress(self, family: Family, inputs: tuple[str, ...]) -> Regressed:
         if family.sizes[-1] != 2:
             raise family.fault(f"is a Probit, which needs two states and has {family.sizes[-1]}. For more, use Softmax")
-        return _joined(
-            Kind.PROBIT, _weights(family, self.weights, inputs), _checked(family, self.bias, "bias")[..., None]
-        )
+        weights = _weights(family, self.weights, inputs)
+        return _joined(Kind.PROBIT, weights, _checked(family, self.bias, "bias")[..., None])
 
 
 @jax.tree_util.register_dataclass
@@ -176,8 +175,8 @@ class Softmax(Regressive):
         *given, size = family.sizes
         shapes = [getattr(real_array(x), "shape", None) for x in (self.weights, self.bias)]
         by_state = shapes[0] in [(*lead, len(inputs), size) for lead in ((), given)]
-        lone = shapes[0] in [(len(inputs),), (*given, len(inputs)), ()] and shapes[1] in [(), tuple(given)]
-        if size == 2 and lone:
+        is_sigmoid = shapes[0] in [(len(inputs),), (*given, len(inputs)), ()] and shapes[1] in [(), tuple(given)]
+        if size == 2 and is_sigmoid:
             if by_state and shapes[1] == (size,):
                 raise family.fault(
                     "has shapes that fit both a sigmoid for each state of its discrete parent and one softmax for "
@@ -192,12 +191,12 @@ class Softmax(Regressive):
 
 
 def _checked(family: Family, value: object, what: str, tail: tuple[int, ...] = (), of: str = "") -> AnyArray:
-    """Spread an array over the discrete parents."""
+    """Check a parameter of shape `tail` or `[*discrete parents, *tail]`, and broadcast it to the latter."""
     array, shape = real_array(value), (*family.sizes[:-1], *tail)
     if array is None or array.shape not in (shape, tail):
         axes = " and then ".join(filter(None, (listing(family.names[:-1]), of)))
-        found = "no rectangular array of real numbers" if array is None else f"shape {array.shape}"
-        raise family.fault(f"needs `{what}` of shape {shape}{f', over {axes}' * bool(axes)}, and has {found}")
+        actual = "no rectangular array of real numbers" if array is None else f"shape {array.shape}"
+        raise family.fault(f"needs `{what}` of shape {shape}{f', over {axes}' if axes else ''}, and has {actual}")
     if not is_traced(array) and not np.isfinite(array).all():
         raise family.fault(f"has {array[~np.isfinite(array)][0]} in `{what}`, which must be finite")
     return namespace(array).broadcast_to(array, shape)
@@ -227,7 +226,7 @@ def cpd_of(kind: Kind, rows: AnyArray, size: int) -> CPD:
 
 
 def state_log_probs(kind: Kind, predictors: AnyArray) -> AnyArray:
-    """From a threshold's `[predictors, ...]`, the log-probabilities `[states, ...]`."""
+    """From the `[predictors, ...]` of a logistic or probit CPD, the log-probabilities `[states, ...]`."""
     xp = namespace(predictors)
     if kind is Kind.SOFTMAX:
         return (jax.nn if xp is jnp else scipy.special).log_softmax(predictors, 0)
@@ -247,8 +246,8 @@ def uniform_log_density(values: AnyArray, low: AnyArray, high: AnyArray) -> AnyA
     return xp.where((low <= values) & (values <= high), -xp.log(xp.where(high > low, high - low, 1)), -np.inf)
 
 
-def rounding(dtype: Any) -> float:
-    """How far a value may lie from a point mass and still be on it, as a share of the terms that add up to it."""
+def rounding(dtype: np.dtype[Any]) -> float:
+    """How far a value may lie from a point mass and still be on it, relative to the terms that sum to the mass."""
     return 32 * float(np.finfo(dtype).eps)
 
 

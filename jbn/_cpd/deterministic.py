@@ -70,7 +70,7 @@ def _checked_gate(gate: str, family: Family) -> str:
 
 
 class _Position(int):
-    """A comparison with a label would be quietly false."""
+    """An integer that refuses to be compared with a label, since that would be quietly false."""
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, str):
@@ -93,11 +93,8 @@ def _call(function: Callable[..., Any], family: Family) -> Host:
                 raise family.fault(f"has a function that cannot take the positions {parents}: {error}") from error
             error.add_note(f"This is in the function of {family.names[-1]!r}, called with {parents}.")
             raise
-        if (
-            not isinstance(outcomes[-1], numbers.Real | np.bool_ | jax.Array)
-            or getattr(outcomes[-1], "shape", ()) != ()
-        ):
-            raise family.fault(f"must give a position, and gives {outcomes[-1]!r} for {parents}")
+        if not isinstance(last := outcomes[-1], numbers.Real | np.bool_ | jax.Array) or getattr(last, "ndim", 0):
+            raise family.fault(f"must give a position, and gives {last!r} for {parents}")
     return np.reshape(outcomes, family.sizes[:-1])
 
 
@@ -132,9 +129,8 @@ class _Lookup(_Function):
         return Deterministic(self._array)
 
     def links(self, order: Sequence[int]) -> Sequence[Link]:
-        return [
-            Link(tuple(range(len(self.sizes) - 1)), 1.0 * (self._array[None, ..., None] == np.arange(self.sizes[-1])))
-        ]
+        one_hot = self._array[None, ..., None] == np.arange(self.sizes[-1])
+        return [Link(tuple(range(len(self.sizes) - 1)), one_hot.astype(float))]
 
     def outcomes(self, parents: AnyArray) -> AnyArray:
         xp = namespace(parents)
@@ -149,9 +145,8 @@ class _Gate(_Function):
         return Deterministic(self.gate)
 
     def links(self, order: Sequence[int]) -> Sequence[Link]:
-        return [
-            Link((axis,), _step(self.gate, not i, self.sizes[axis], self.sizes[-1])) for i, axis in enumerate(order)
-        ]
+        *parents, size = self.sizes
+        return [Link((axis,), _step(self.gate, i == 0, parents[axis], size)) for i, axis in enumerate(order)]
 
     def outcomes(self, parents: AnyArray) -> AnyArray:
         return _apply(self.gate, parents, self.sizes[-1])
@@ -164,6 +159,7 @@ def _apply(gate: str, positions: AnyArray, size: int) -> AnyArray:
 
 @cached
 def _step(gate: str, is_first: bool, states: int, size: int) -> Host:
+    """One link of a gate, `[result so far, parent, next result]`. The first has no result so far."""
     pairs = np.moveaxis(np.indices((1 if is_first else size, states)), 0, -1)
-    step: Host = 1.0 * (_apply(gate, pairs[..., is_first * 1 :], size)[..., None] == np.arange(size))
+    step: Host = 1.0 * (_apply(gate, pairs[..., int(is_first) :], size)[..., None] == np.arange(size))
     return step

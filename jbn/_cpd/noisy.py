@@ -40,12 +40,9 @@ class NoisyOr(CPD):
                 raise family.fault(f"has {what} {values[bad.argmax()]:g}, which must be between 0 and 1")
         xp = namespace(strengths, leak)
         # A Python float for the leak must not widen narrow strengths.
-        chances = xp.append(strengths, leak).astype(float_dtype(strengths.dtype) if xp is jnp else np.float64)
-        rows = xp.stack([1 - chances, chances], -1)
-        return Bound(
-            _OrForm(family.sizes, (0,) * len(strengths)),
-            rows.astype(np.float32) if strengths.dtype == np.float32 else rows,
-        )
+        probs = xp.append(strengths, leak).astype(float_dtype(strengths.dtype) if xp is jnp else np.float64)
+        rows = xp.stack([1 - probs, probs], -1).astype(np.float32 if strengths.dtype == np.float32 else probs.dtype)
+        return Bound(_OrForm(family.sizes, off=(0,) * len(strengths)), rows)
 
 
 @jax.tree_util.register_dataclass
@@ -79,19 +76,13 @@ class NoisyMax(CPD):
         for name, states, position in zip(family.names, parents, off.tolist(), strict=False):
             if position not in range(states):
                 raise family.fault(f"has {position} as the off state of {name!r}, whose positions end at {states - 1}")
-        if (
-            not isinstance(self.effects, Sized)
-            or getattr(self.effects, "ndim", 1) == 0
-            or len(self.effects) != len(parents)
-        ):
+        is_list = isinstance(self.effects, Sized) and getattr(self.effects, "ndim", 1)
+        if not is_list or len(self.effects) != len(parents):
             raise family.fault(f"needs a list of {len(parents)} effects, one for each parent")
         blocks = []
         for name, states, effect in zip(family.names, parents, self.effects, strict=False):
-            if (
-                (array := real_array(effect)) is not None
-                and array.ndim == 1
-                and array.size == (states - 1) * size <= size
-            ):
+            array = real_array(effect)
+            if array is not None and states <= 2 and array.shape == ((states - 1) * size,):  # one row, or none
                 effect = array.reshape(states - 1, size)
             blocks.append(family.array(effect, (states - 1, size), f"for {name!r} an effect"))
         absent = size - 1 if self.descending else 0
@@ -102,7 +93,7 @@ class NoisyMax(CPD):
 
 @dataclass(frozen=True)
 class _MaxForm(Form):
-    """The rows are those of each parent's states but the one that means off, and then the leak."""
+    """There is a row for each state of each parent, except its off state, and a last one for the leak."""
 
     off: tuple[int, ...]
     descending: bool = False
@@ -148,7 +139,7 @@ class _MaxForm(Form):
         return xp.concatenate([rows, np.full((len(rows), 1), self._starts[-1], np.int32)], 1)
 
     def log_probs(self, log_rows: AnyArray, parents: AnyArray) -> AnyArray:
-        """For rows with no zeros. P(y) is P(at most y) times the chance that some cause then reaches y."""
+        """P(y) = F(y) (1 - F(y - 1) / F(y)), where F is the product of the active causes' CDFs. No entry may be 0."""
         rising = slice(None, None, -1 if self.descending else 1)
         log_rows = log_rows[:, rising]
         up_to = jax.lax.cumlogsumexp(log_rows, 1)

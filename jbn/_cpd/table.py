@@ -33,9 +33,9 @@ class Table(CPD):
         table = real_array(self.probs)
         if table is not None and table.shape == family.sizes:
             return Bound(None, table)
-        found = "is not a rectangular array of real numbers" if table is None else f"has shape {table.shape}"
+        problem = "is not a rectangular array of real numbers" if table is None else f"has shape {table.shape}"
         raise ModelError(
-            f"The table of {family.names[-1]!r} {found}. It must be numbers of shape {family.sizes}, "
+            f"The table of {family.names[-1]!r} {problem}. It must be numbers of shape {family.sizes}, "
             f"with axes {listing(family.names)}.",
             variable=family.names[-1],
         )
@@ -87,7 +87,7 @@ class Rows:
     def first_fault(self, entries: Host, *, normalized: bool = True) -> tuple[int, str] | None:
         """Find an entry whose row is not a distribution, and say what is wrong with it.
 
-        Unless the rows must be `normalized`, any row will do that is in proportion to a distribution.
+        Unless the rows must be `normalized`, a row need only be proportional to a distribution.
         """
         if (bad := np.flatnonzero(~np.isfinite(entries) | (entries < 0))).size:
             return int(bad[0]), f"holds {entries[bad[0]]:g}; probabilities must be finite and not negative"
@@ -101,7 +101,7 @@ class Rows:
         return None
 
     def has_fault(self, entries: jax.Array) -> jax.Array:
-        """Whether some row of traced entries is not in proportion to a distribution."""
+        """Whether some row of traced entries is not proportional to a distribution."""
         totals = self.totals(entries)
         faulty: jax.Array = (entries < 0).any() | ~((totals > 0) & (totals < np.inf)).all()
         return faulty
@@ -109,5 +109,5 @@ class Rows:
     def renormalize(self, entries: Host, dtype: np.dtype[Any]) -> Host:
         """Divide rounded rows by their sums. Rows as near to 1 as `dtype` allows keep their bits."""
         sums = self.sums(entries)
-        settled = np.abs(sums - 1) <= 4 * np.finfo(dtype).eps
-        return np.where(settled, entries, entries / sums).astype(dtype)
+        is_exact = np.abs(sums - 1) <= 4 * np.finfo(dtype).eps
+        return np.where(is_exact, entries, entries / sums).astype(dtype)

@@ -42,22 +42,23 @@ class Tree(CPD):
     """
 
     _splits: dict[object, _Split]
-    """By a key of each node's own. Every node comes after those that it leads to."""
+    """Each node's key is a unique object, so that a shared subtree is held once. Children come before parents."""
     _leaves: dict[object, Any]
+    """Each leaf's probabilities, or None in an unflattened tree, which has them all in `_stacked`."""
     _parents: tuple[str, ...] = ()
     _stacked: Any = None
 
     def __init__(self, parent: str, branches: Mapping[Any, Any]) -> None:
         if not isinstance(parent, str) or not isinstance(branches, Mapping) or not branches:
             raise ArgumentError(f"Tree takes a parent's name and {{label: branch}}, not {parent!r} and {branches!r}.")
-        self._splits, self._leaves, found = {}, {}, []
+        self._splits, self._leaves, targets = {}, {}, []
         for labels, branch in branches.items():
             below = branch if isinstance(branch, Tree) else Tree.leaf(branch)
             self._splits |= below._splits
             rows = below._leaves.values() if below._stacked is None else as_array(below._stacked)
             self._leaves.update(zip(below._leaves, rows, strict=True))
-            found.append((tuple(labels) if isinstance(labels, tuple | frozenset) else (labels,), below._root))
-        self._splits[object()] = _Split(parent, tuple(found))
+            targets.append((tuple(labels) if isinstance(labels, tuple | frozenset) else (labels,), below._root))
+        self._splits[object()] = _Split(parent, tuple(targets))
 
     @classmethod
     def leaf(cls, probs: Any) -> "Tree":
@@ -166,19 +167,19 @@ class Tree(CPD):
 
 
 def _by_state(family: Family, axis: int, branches: Sequence[Branch]) -> list[object]:
-    found: dict[int, object] = {}
+    by_code: dict[int, object] = {}
     for labels, key in branches:
         for label in (label for label in labels if label is not ...):
             try:
                 code = family.code(axis, label)
             except EvidenceError as error:
                 raise family.fault(f"has a wrong branch: {str(error).rstrip('.')}") from None
-            if code in found or code < 0:
+            if code in by_code or code < 0:
                 problem = "two branches" if code >= 0 else "a blank label"
                 raise family.fault(f"has {problem} for {family.names[axis]}={label}")
-            found[code] = key
+            by_code[code] = key
     otherwise = next((key for labels, key in branches if any(label is ... for label in labels)), None)
-    return [found.get(code, otherwise) for code in range(family.sizes[axis])]
+    return [by_code.get(code, otherwise) for code in range(family.sizes[axis])]
 
 
 def _complete(

@@ -116,9 +116,8 @@ class DAG:
     def moral_graph(self) -> Graph:
         """The undirected graph that joins the members of each family."""
         families = ((*parents, child) for child, parents in self._parents.items())
-        return Graph(
-            [pair for family in families for pair in itertools.combinations(family, 2)], variables=self.variables
-        )
+        pairs = [pair for family in families for pair in itertools.combinations(family, 2)]
+        return Graph(pairs, variables=self.variables)
 
     def is_polytree(self) -> bool:
         """Whether no two variables are joined by more than one trail. The graph need not be connected."""

@@ -61,31 +61,31 @@ class PDAG:
         """
         from jbn._graph.dag import DAG
 
-        parents, children, loose = _ends(self)
-        if not force:
+        parents, children, neighbours = _ends(self)
+        if not force:  # refuses a directed cycle
             DAG({v: sorted(parents[v]) for v in sorted(parents)})
-        adjacent, found = {v: parents[v] | children[v] | loose[v] for v in sorted(parents, reverse=True)}, {}
+        adjacent, chosen = {v: parents[v] | children[v] | neighbours[v] for v in sorted(parents, reverse=True)}, {}
 
-        def harm(v: str) -> tuple[int, int]:
-            """What it takes to make this variable the last of those that are left."""
-            strangers = sum(len(adjacent[v] - adjacent[u]) - 1 for u in loose[v] & adjacent[v])
-            return len(children[v] & adjacent[v]), strangers
+        def violations(v: str) -> tuple[int, int]:
+            """The edges that must be reversed, and the v-structures that appear, if `v` is made a sink."""
+            unshielded = sum(len(adjacent[v] - adjacent[u]) - 1 for u in neighbours[v] & adjacent[v])
+            return len(children[v] & adjacent[v]), unshielded
 
         while adjacent:
-            last = next((v for v in adjacent if harm(v) == (0, 0)), None)
+            last = next((v for v in adjacent if violations(v) == (0, 0)), None)
             if last is None and not force:
-                stuck = sorted(v for v in adjacent if not harm(v)[0])
+                stuck = sorted(v for v in adjacent if not violations(v)[0])
                 raise ModelError(
                     f"No DAG has these edges and just these v-structures: directing the edges at {listing(stuck)} "
                     "makes a new v-structure or a cycle. Tests on limited data can contradict each other, and so can a "
                     "hidden cause. force=True accepts new v-structures.",
                     variable=stuck[0],
                 )
-            last = last or min(adjacent, key=harm)
-            found[last] = adjacent.pop(last)
-            for u in found[last]:
+            last = last or min(adjacent, key=violations)
+            chosen[last] = adjacent.pop(last)
+            for u in chosen[last]:
                 adjacent[u].remove(last)
-        return DAG({v: [u for u in self._variables if u in found[v]] for v in self._variables})
+        return DAG({v: [u for u in self._variables if u in chosen[v]] for v in self._variables})
 
     def _key(self) -> object:
         return frozenset(self._variables), self._directed, self._undirected
@@ -99,44 +99,44 @@ class PDAG:
     def __repr__(self) -> str:
         linked = set(itertools.chain(*self._directed, *self._undirected))
         lone = [v for v in self._variables if v not in linked]
-        rest = f", variables={lone!r}" * bool(lone)
+        rest = f", variables={lone!r}" if lone else ""
         return f"PDAG(directed={list(self._directed)!r}, undirected={list(self._undirected)!r}{rest})"
 
 
 def _ends(graph: PDAG) -> tuple[dict[str, set[str]], ...]:
-    """Each variable's parents, children and other neighbours."""
-    parents, children, loose = ({v: set[str]() for v in graph.variables} for _ in range(3))
+    """Each variable's parents, children, and neighbours by an undirected edge."""
+    parents, children, neighbours = ({v: set[str]() for v in graph.variables} for _ in range(3))
     for a, b in graph.directed:
         parents[b].add(a)
         children[a].add(b)
     for a, b in graph.undirected:
-        loose[a].add(b)
-        loose[b].add(a)
-    return parents, children, loose
+        neighbours[a].add(b)
+        neighbours[b].add(a)
+    return parents, children, neighbours
 
 
 def with_meek_rules(graph: PDAG) -> PDAG:
     """Direct each edge whose other direction would make a cycle or a new v-structure (Meek, 1995)."""
-    parents, children, loose = _ends(graph)
-    adjacent = {v: parents[v] | children[v] | loose[v] for v in graph.variables}
+    parents, children, neighbours = _ends(graph)
+    adjacent = {v: parents[v] | children[v] | neighbours[v] for v in graph.variables}
 
     def is_forced(a: str, b: str) -> bool:
         return (
             not parents[a] <= adjacent[b]
             or not children[a].isdisjoint(parents[b])
-            or any(d not in adjacent[c] for c, d in itertools.combinations(loose[a] & parents[b], 2))
-            or any((parents[d] & loose[a]) - adjacent[b] - {b} for d in parents[b] & adjacent[a])
+            or any(d not in adjacent[c] for c, d in itertools.combinations(neighbours[a] & parents[b], 2))
+            or any((parents[d] & neighbours[a]) - adjacent[b] - {b} for d in parents[b] & adjacent[a])
         )
 
     changed = True
     while changed:
         changed = False
-        for a, b in sorted((v, u) for v in loose for u in loose[v]):
-            if b in loose[a] and is_forced(a, b):
-                loose[a].remove(b)
-                loose[b].remove(a)
+        for a, b in sorted((v, u) for v in neighbours for u in neighbours[v]):
+            if b in neighbours[a] and is_forced(a, b):
+                neighbours[a].remove(b)
+                neighbours[b].remove(a)
                 parents[b].add(a)
                 children[a].add(b)
                 changed = True
-    directed, undirected = ([(a, b) for a in ends for b in ends[a]] for ends in (children, loose))
+    directed, undirected = ([(a, b) for a in ends for b in ends[a]] for ends in (children, neighbours))
     return PDAG(directed, undirected, variables=graph.variables)

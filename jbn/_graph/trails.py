@@ -1,6 +1,6 @@
-"""Walks through a directed graph that respect what is observed."""
+"""Reachability, and active trails by the Bayes-ball algorithm."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 Neighbours = Mapping[str, Sequence[str]]
@@ -9,13 +9,13 @@ Neighbours = Mapping[str, Sequence[str]]
 def reachable(step: Neighbours, starts: Iterable[str], barred: Container[str] = ()) -> set[str]:
     """The starts, and whatever steps lead to from them without entering a barred variable."""
     queue = list(starts)
-    found = set(queue)
+    reached = set(queue)
     for v in queue:
         for u in step[v]:
-            if u not in found and u not in barred:
-                found.add(u)
+            if u not in reached and u not in barred:
+                reached.add(u)
                 queue.append(u)
-    return found
+    return reached
 
 
 class Visit(NamedTuple):
@@ -38,14 +38,14 @@ def active_visits(
 
     An observed variable is yielded too, when a trail that is active up to it arrives.
     """
-    opens: Callable[[str], bool] = reachable(parents, given).__contains__
+    open_colliders = reachable(parents, given)
     queue = [Visit(v, False, None) for v in starts]
     seen = {visit[:2] for visit in queue}
     for visit in queue:
         yield visit
         v, from_parent, _ = visit
         steps = [] if v in given else [(child, True) for child in children[v]]
-        if opens(v) if from_parent else v not in given:
+        if v in open_colliders if from_parent else v not in given:
             steps += [(parent, False) for parent in parents[v]]
         for step in steps:
             if step not in seen:

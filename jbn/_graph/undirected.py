@@ -79,4 +79,4 @@ class Graph:
 
     def __repr__(self) -> str:
         lone = [v for v, others in self._neighbours.items() if not others]
-        return f"Graph({list(self.edges)!r}{f', variables={lone!r}' * bool(lone)})"
+        return f"Graph({list(self.edges)!r}{f', variables={lone!r}' if lone else ''})"

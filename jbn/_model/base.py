@@ -66,6 +66,7 @@ class BaseModel:
 
     @property
     def _single(self) -> AnyArray:
+        """The flat array. A stack of models is refused."""
         return unstacked(self._parameters)
 
     @property

@@ -186,14 +186,14 @@ class _Layout(NamedTuple):
     """Each factor as one row of the flat buffer."""
     structure: Structure
     sources: Host
-    """For each entry of the structure, the parameter that it is, or -1 for a one."""
+    """For each entry of the structure's tables, its index among the parameters, or -1 for a constant 1."""
 
 
 @cached
 def _lay_out(domain: Domain, scopes: Scopes) -> _Layout:
-    """Where it can be, a factor is the table of its last variable.
+    """Make each factor the table of its last variable if the graph stays acyclic, or else of an auxiliary child.
 
-    Many Markov networks are Bayesian ones in disguise, and Gibbs chains then find starts that obey their zeros.
+    Many Markov networks are Bayesian ones in disguise. Ancestral sampling then gives Gibbs chains a feasible start.
     """
     lengths = [math.prod(domain.sizes[v] for v in scope) for scope in scopes]
     offsets = [0, *itertools.accumulate(lengths)]

@@ -11,9 +11,10 @@ import numpy as np
 from jbn._arrays import AnyArray, Host, as_array, float_dtype, is_traced, log_of, namespace, stop_gradients
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._model.data import row_index
+from jbn._model.data.index_marks import library_of, register_cases
 from jbn._model.data.mappings import Columns
 from jbn._model.data.numeric_cells import first_row
-from jbn._model.data.row_index import FrameKind, library_of, register_cases
+from jbn._model.data.row_index import FrameKind
 from jbn._model.variables.domain import Domain
 from jbn._model.variables.labels import MISSING
 from jbn._runtime import to_device
@@ -41,7 +42,7 @@ class Cases:
     maybe_measured: tuple[int, ...] = field(default=(), metadata=_STATIC)
     """The columns whose values may be other than NaN."""
     log_potentials: dict[tuple[int, ...], AnyArray] = field(default_factory=dict)
-    """Log-likelihoods `[..., entries]` over several discrete variables: what is left of continuous evidence."""
+    """Log-likelihoods `[..., entries]` over several discrete variables: the density of the continuous evidence."""
     in_log_space: tuple[int, ...] = field(default=(), metadata=_STATIC)
     """The positions whose `likelihoods` are logarithms."""
 
@@ -85,7 +86,7 @@ class Cases:
         return np.array([*states, None], object)[cells] if (states := self.states(variable)) else cells
 
     def without_index(self) -> "Cases":
-        """For work that returns no frame, so that nothing which it compiles is marked as having lost an index."""
+        """These cases with no pandas index. Work that returns no frame uses it, to cause no warning of a lost one."""
         library = library_of(self.frame_kind)
         return self if library is self.frame_kind else replace(self, frame_kind=library)
 
@@ -108,7 +109,7 @@ class Cases:
         return weights if position in self.in_log_space else log_of(weights)
 
     def neutral_likelihood(self, position: int) -> int:
-        """What a variable's `likelihoods` hold for a case that says nothing of it."""
+        """The weight that stands for no evidence in a variable's likelihood: 1, or 0 in log space."""
         return 0 if position in self.in_log_space else 1
 
     def with_log_space(self, positions: Iterable[int]) -> "Cases":
@@ -122,7 +123,7 @@ class Cases:
         return replace(self, likelihoods=weights, in_log_space=tuple(v for v in self.in_log_space if v in positions))
 
     def centered(self) -> tuple["Cases", AnyArray]:
-        """Move each case's largest log-weight of each variable to 0, and return the sum of what was taken out."""
+        """Subtract each log-likelihood's maximum over the states. Also return the sum of the maxima, `[...]`."""
         weights, total = dict(self.likelihoods), 0.0
         for v in self.in_log_space:
             logs = self.log_likelihood(v)
@@ -148,14 +149,9 @@ class Cases:
 
     def discrete(self, logs: dict[tuple[int, ...], AnyArray] | None = None) -> "Cases":
         """These cases without the continuous variables, and with the log-likelihoods that stand for those."""
-        certain = self.domain.split(self.always_observed)[0]
+        observed, domain = self.domain.split(self.always_observed)[0], self.domain.discrete
         return replace(
-            self,
-            domain=self.domain.discrete,
-            always_observed=certain,
-            values=None,
-            maybe_measured=(),
-            log_potentials=logs or {},
+            self, domain=domain, always_observed=observed, values=None, maybe_measured=(), log_potentials=logs or {}
         )
 
     def only(self, variables: Container[str]) -> "Cases":
@@ -167,29 +163,31 @@ class Cases:
             raise EvidenceError(f"The data has none of the model's variables. It has {listing(self.variables)}.")
         positions = self.domain.positions(names, continuous=True)
         kept, columns = ({old: new for new, old in enumerate(group)} for group in self.domain.split(positions))
-        weights = {kept[v]: w for v, w in self.likelihoods.items() if v in kept}
-        codes = as_array(self.codes)[..., np.array([*kept], int)]
-        values = as_array(self.values)[..., np.array([*columns])] if columns else None
-        coded = tuple(kept[v] for v in self.maybe_observed if v in kept)
-        measured = tuple(columns[v] for v in self.maybe_measured if v in columns)
-        domain, logged = self.domain.select(positions), tuple(kept[v] for v in self.in_log_space if v in kept)
-        return Cases(codes, weights, domain, coded, self.frame_kind, (), values, measured, in_log_space=logged)
+        return Cases(
+            codes=as_array(self.codes)[..., np.array([*kept], int)],
+            likelihoods={kept[v]: weights for v, weights in self.likelihoods.items() if v in kept},
+            domain=self.domain.select(positions),
+            maybe_observed=tuple(kept[v] for v in self.maybe_observed if v in kept),
+            frame_kind=self.frame_kind,
+            values=as_array(self.values)[..., np.array([*columns])] if columns else None,
+            maybe_measured=tuple(columns[v] for v in self.maybe_measured if v in columns),
+            in_log_space=tuple(kept[v] for v in self.in_log_space if v in kept),
+        )
 
     def without(self, positions: tuple[int, ...]) -> "Cases":
         """These cases, with nothing observed about some variables."""
         hidden, count = np.isin(np.arange(len(self.variables)), positions), len(self.domain.variables)
-        codes = namespace(self.codes).where(hidden[:count], np.int8(MISSING), self.codes)
-        coded, certain = (
-            tuple(v for v in group if not hidden[v]) for group in (self.maybe_observed, self.always_observed)
+        rest = replace(
+            self.with_likelihoods_of([v for v in self.likelihoods if not hidden[v]]),
+            codes=namespace(self.codes).where(hidden[:count], np.int8(MISSING), self.codes),
+            maybe_observed=tuple(v for v in self.maybe_observed if not hidden[v]),
+            always_observed=tuple(v for v in self.always_observed if not hidden[v]),
         )
-        rest = self.with_likelihoods_of([v for v in self.likelihoods if not hidden[v]])
-        rest = replace(rest, codes=codes, maybe_observed=coded, always_observed=certain)
         if not hidden[count:].any():
             return rest
+        measured = tuple(column for column in self.maybe_measured if not hidden[count + column])
         values = namespace(self.values).where(hidden[count:], np.nan, self.values)
-        return replace(
-            rest, values=values, maybe_measured=tuple(v for v in self.maybe_measured if not hidden[count + v])
-        )
+        return replace(rest, values=values, maybe_measured=measured)
 
 
 def _batch_shape(domain: Domain, columns: Columns, base: tuple[int, ...] = ()) -> tuple[int, ...]:
@@ -224,6 +222,7 @@ def _in_range(data: Cases) -> Cases:
 
 
 def assemble(domain: Domain, columns: Columns) -> Cases:
+    """Broadcast each variable's evidence to one batch shape, and stack it."""
     shape = _batch_shape(domain, columns)
     # Each variable's codes lie together in memory, which is several times faster to fill, and to count.
     codes: AnyArray = np.full((len(domain.variables), *shape), MISSING, domain.code_dtype)
@@ -235,18 +234,20 @@ def assemble(domain: Domain, columns: Columns) -> Cases:
     data = Cases(codes, _spread(columns.weights, shape), domain, tuple(sorted(columns.codes)), kind)
     if columns.weights:
         data = _in_range(replace(data, in_log_space=tuple(sorted(columns.logged))))
-    if not domain.continuous:
+    return with_values(data, columns.values)
+
+
+def with_values(data: Cases, values: Mapping[int, AnyArray]) -> Cases:
+    """Cases that have only their discrete evidence so far, with the values of some continuous variables, by column."""
+    if not data.domain.continuous:
         return data
-    return replace(data, values=stacked(domain, columns.values, shape), maybe_measured=tuple(sorted(columns.values)))
-
-
-def stacked(domain: Domain, values: Mapping[int, AnyArray], shape: tuple[int, ...]) -> AnyArray:
     xp = namespace(*values.values())
-    columns = [xp.broadcast_to(values.get(column, np.nan), shape) for column in range(len(domain.continuous))]
-    return xp.moveaxis(xp.stack(columns), 0, -1)
+    columns = [xp.broadcast_to(values.get(column, np.nan), data.shape) for column in range(len(data.domain.continuous))]
+    return replace(data, values=xp.moveaxis(xp.stack(columns), 0, -1), maybe_measured=tuple(sorted(values)))
 
 
 def merged(data: Cases, columns: Columns) -> Cases:
+    """Cases with more evidence. Likelihoods multiply, and two codes that differ become a likelihood of zeros."""
     domain, xp = data.domain, namespace(data.codes)
     shape = _batch_shape(domain, columns, data.shape)
     old, new = xp.asarray(data.codes), assemble(domain, Columns(columns.codes)).codes
@@ -266,19 +267,20 @@ def merged(data: Cases, columns: Columns) -> Cases:
         else:
             weights[position] = namespace(held, factor).multiply(held, factor)
     codes = xp.broadcast_to(xp.where(old == MISSING, new, old), (*shape, len(domain.variables)))
-    coded = tuple(sorted({*data.maybe_observed, *columns.codes}))
+    observed = tuple(sorted({*data.maybe_observed, *columns.codes}))
     kind = row_index.broadcast(data.frame_kind, data.shape, shape)
     if columns.index is not None and (kind == "pandas" or not data.shape) and library_of(kind) == "pandas":
         kind = row_index.broadcast(columns.index, columns.index.shape, shape)
-    both = _in_range(Cases(codes, _spread(weights, shape), domain, coded, kind, in_log_space=tuple(sorted(logged))))
+    both = _in_range(Cases(codes, _spread(weights, shape), domain, observed, kind, in_log_space=tuple(sorted(logged))))
     if not domain.continuous:
         return both
-    old, new = data.values, stacked(domain, columns.values, shape)
+    old, new = data.values, with_values(both, columns.values).values
     xp = namespace(old, new)
     new = xp.asarray(new).astype(old.dtype)
     clash = abs(xp.asarray(old) - new) > 0
     if not is_traced(clash) and clash.any():
         name = domain.continuous[clash.argmax() % clash.shape[-1]]
         raise EvidenceError(f"{name!r} already has another value{first_row(clash.any(-1))}.")
+    # An infinite value makes a traced case invalid.
     values = xp.where(clash, np.inf, xp.where(xp.isnan(old), new, old))
     return replace(both, values=values, maybe_measured=tuple(sorted({*data.maybe_measured, *columns.values})))

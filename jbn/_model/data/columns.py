@@ -17,7 +17,7 @@ from jbn._runtime import map_chunks, num_threads
 _SMALL_RANGE = 64
 _THREADED_ROWS = 20_000
 _AT_ONCE = 16
-"""Columns that are held with wide places, before they are encoded."""
+"""How many columns are factorised at a time, since their `places` take eight bytes a cell."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Labels:
 
 
 def labels_of(variable: str, column: object) -> Labels:
-    """Take apart a series, an array or nested lists."""
+    """Factorise a series, an array or nested lists."""
     if isinstance(column, Labels):
         return column
     try:
@@ -60,7 +60,7 @@ def labels_of(variable: str, column: object) -> Labels:
 
 
 def labels_of_each(columns: Sequence[tuple[str, Any]]) -> Iterator[Labels]:
-    """Take apart the named columns of a frame. Hashing text is most of encoding, and it lets other threads run."""
+    """Factorise the named columns of a frame, in threads: hashing text is most of encoding, and releases the GIL."""
     if len(columns) < 2 or len(columns[0][1]) < _THREADED_ROWS:
         yield from itertools.starmap(labels_of, columns)
         return

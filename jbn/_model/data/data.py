@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import jax
 import narwhals as nw
@@ -15,9 +15,11 @@ from jbn._arrays import AnyArray, float_dtype, namespace
 from jbn._display import MAX_ROWS, cases_text, is_printable
 from jbn._errors import ArgumentError, listing
 from jbn._model.data import frames, row_index
+from jbn._model.data.alignment import aligned_with_cases
 from jbn._model.data.cases import Cases, merged
+from jbn._model.data.index_marks import library_of, register_cases
 from jbn._model.data.mappings import mapping_columns
-from jbn._model.data.row_index import FrameKind, library_of, register_cases
+from jbn._model.data.row_index import FrameKind
 from jbn._model.data.validity import check_codes, check_range, invalid_codes
 from jbn._model.layout import resolution
 from jbn._model.variables.domain import Domain
@@ -93,14 +95,18 @@ class Data:
     def __bool__(self) -> bool:
         return True
 
-    def __getitem__(self, key: Any) -> Any:
+    @overload
+    def __getitem__(self, key: str) -> jax.Array: ...  # type: ignore[overload-overlap]
+    @overload
+    def __getitem__(self, key: object) -> "Data": ...
+    def __getitem__(self, key: Any) -> "jax.Array | Data":
         """Given a name, that variable's codes or values. Given anything else, those cases along the first axis."""
         if isinstance(key, str):
             return to_device(cases_of(self).column(key))
         if not self.shape or isinstance(key, tuple) or key is Ellipsis:
             raise ArgumentError("Index Data with a variable's name, or along its first batch axis.")
         if nw.dependencies.is_pandas_series(key) and key.dtype.kind == "b":
-            key = row_index.aligned_with_cases(key, self._frame_kind, "the mask", axis=0)
+            key = aligned_with_cases(key, self._frame_kind, "the mask", axis=0)
         chosen = jax.tree.map(lambda leaf: to_device(namespace(leaf, key).asarray(leaf)[key]), self)
         return replace(chosen, _frame_kind=row_index.selected(self._frame_kind, self.shape, key))
 
@@ -129,7 +135,7 @@ class Data:
         header = [v for v in self.observed if v not in soft or self._domain.position(v) in cases.maybe_observed]
         columns = [["" if is_missing(x) else x for x in cases.labels(v, MAX_ROWS).tolist()] for v in header]
         table = cases_text(header, zip(*columns, strict=True), math.prod(self.shape))
-        return f"Data of shape {self.shape}{f', with likelihoods on {listing(soft)}' * bool(soft)}\n{table}"
+        return f"Data of shape {self.shape}{f', with likelihoods on {listing(soft)}' if soft else ''}\n{table}"
 
 
 Encoded: TypeAlias = Data | Cases
@@ -142,7 +148,7 @@ def cases_of(data: Encoded) -> Cases:
 
 
 def as_data(cases: Cases) -> Data:
-    """For arrays that are JAX's already. See `data_on_device`."""
+    """For cases whose arrays are JAX's already. For others, use `data_on_device`."""
     return Data(*_fields_of[Cases](cases))
 
 

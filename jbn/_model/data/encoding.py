@@ -1,4 +1,4 @@
-"""Turning evidence of any form into `Data` over a network's variables."""
+"""Turning evidence of any form into `Cases` over a network's variables."""
 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
@@ -8,18 +8,19 @@ import numpy as np
 from jbn._arrays import AnyArray, as_array, float_dtype, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, EvidenceError, class_text, listing
 from jbn._model.data import frames
-from jbn._model.data.cases import Cases, assemble, stacked
+from jbn._model.data.alignment import aligned
+from jbn._model.data.cases import Cases, assemble, with_values
 from jbn._model.data.data import Encoded, Evidence, cases_of
-from jbn._model.data.mappings import Columns, binned, frame_columns, mapping_columns
+from jbn._model.data.mappings import binned, frame_columns, mapping_columns
 from jbn._model.data.numeric_cells import plain_numbers
-from jbn._model.data.row_index import aligned, broadcast, index_of
+from jbn._model.data.row_index import broadcast, index_of
 from jbn._model.data.validity import check_codes, invalid_codes
 from jbn._model.variables.domain import Domain
 from jbn._model.variables.labels import MISSING
 
 
 def encode(domain: Domain, evidence: Evidence, lenient: Container[int] = ()) -> Cases:
-    """Turn evidence of any form into checked `Data` over `domain`.
+    """Turn evidence of any form into checked `Cases` over `domain`.
 
     For the variables in `lenient`, a label that names no state is unobserved.
     """
@@ -60,9 +61,10 @@ def from_codes(domain: Domain, codes: object, values: object, observed: str | It
             if domain.continuous
             else "`values` holds continuous variables, and this network has none."
         )
-    given = [*domain.variables * (codes is not None), *domain.continuous * (values is not None)]
-    coded, measured = domain.split(sorted(domain.positions(given if observed is None else observed, continuous=True)))
-    data = Cases(array, {}, domain, coded)
+    if observed is None:
+        observed = (() if codes is None else domain.variables) + (() if values is None else domain.continuous)
+    maybe_observed, maybe_measured = domain.split(sorted(domain.positions(observed, continuous=True)))
+    data = Cases(array, {}, domain, maybe_observed)
     if domain.continuous:
         try:
             shape = np.broadcast_shapes(array.shape[:-1], numbers.shape[:-1])
@@ -70,7 +72,7 @@ def from_codes(domain: Domain, codes: object, values: object, observed: str | It
             raise EvidenceError(f"Codes of shape {array.shape} and values of {numbers.shape} differ in rows.") from None
         numbers = numbers.astype(float_dtype(numbers.dtype) if is_traced(numbers) else np.float64)
         array, numbers = (namespace(x).broadcast_to(x, (*shape, x.shape[-1])) for x in (array, numbers))
-        data = Cases(array, {}, domain, coded, values=numbers, maybe_measured=measured)
+        data = replace(data, codes=array, values=numbers, maybe_measured=maybe_measured)
     check_codes(data)
     if index := index or value_index:
         data = replace(data, frame_kind=broadcast(index, index.shape, data.shape))
@@ -81,34 +83,30 @@ def _align(data: Cases, domain: Domain) -> Cases:
     """Re-express data that was encoded for another network, by name and label."""
     if strange := [name for name in data.observed if name not in domain]:
         raise EvidenceError(f"The data observes {strange[0]!r}, which is not a variable of this network.")
-    recoded, columns = _align_codes(data, domain), Columns()
+    recoded, values = _align_codes(data, domain), {}
     for source in data.maybe_measured:
         name, numbers = data.domain.continuous[source], as_array(data.values)[..., source]
         if (column := domain.column(name)) is not None:
-            columns.values[column] = numbers
+            values[column] = numbers
         elif domain.matcher(position := domain.position(name)).bins:
-            codes = binned(domain, position, numbers)[..., None]
-            codes = namespace(codes, recoded.codes).where(
-                np.arange(len(domain.sizes)) == position, codes, recoded.codes
-            )
+            bins, is_position = binned(domain, position, numbers), np.arange(len(domain.sizes)) == position
+            codes = namespace(bins, recoded.codes).where(is_position, bins[..., None], recoded.codes)
             recoded = replace(recoded, codes=codes, maybe_observed=tuple(sorted({*recoded.maybe_observed, position})))
         else:
             raise EvidenceError(f"{name!r} is continuous in the data, and discrete in this network.")
-    if not domain.continuous:
-        return recoded
-    return replace(
-        recoded, values=stacked(domain, columns.values, data.shape), maybe_measured=tuple(sorted(columns.values))
-    )
+    return with_values(recoded, values)
 
 
 def _align_codes(data: Cases, domain: Domain) -> Cases:
+    """The discrete part of `_align`."""
     if not data.maybe_observed and not data.likelihoods:
         blank: AnyArray = np.full((*data.shape, len(domain.variables)), MISSING, domain.code_dtype)
         return Cases(blank, {}, domain, (), data.frame_kind)
+    # The new code of variable v is recode[v, old code of sources[v]]. The last column keeps -1 as it is.
     width = max(data.domain.sizes)
     sources = np.zeros(len(domain.variables), np.int32)
     recode = np.full((len(domain.variables), width + 1), MISSING, np.int32)
-    coded, weights = [], {}
+    maybe_observed, weights = [], {}
     for source in sorted({*data.maybe_observed, *data.likelihoods}):
         name, labels = data.domain.variables[source], data.domain.states[source]
         if domain.column(name) is not None:
@@ -121,17 +119,21 @@ def _align_codes(data: Cases, domain: Domain) -> Cases:
                 "Encode the labels with this network."
             )
         if source in data.maybe_observed:
-            coded.append(position)
+            maybe_observed.append(position)
             sources[position] = source
             recode[position, : len(labels)] = [states.index(label) for label in labels]
         if source in data.likelihoods:
-            held = as_array(data.likelihoods[source])
-            weights[position] = held[..., np.array([labels.index(state) for state in states])]
+            weights[position] = as_array(data.likelihoods[source])[..., np.array([*map(labels.index, states)])]
     xp = namespace(data.codes)
     codes = xp.asarray(recode)[np.arange(len(sources)), xp.asarray(data.codes)[..., sources]]
     if is_traced(codes):  # an invalid code must stay invalid
         codes = xp.where(invalid_codes(data).any(-1, keepdims=True), MISSING - 1, codes)
     logged = tuple(sorted(domain.position(data.domain.variables[source]) for source in data.in_log_space))
     return Cases(
-        codes, dict(sorted(weights.items())), domain, tuple(sorted(coded)), data.frame_kind, in_log_space=logged
+        codes,
+        dict(sorted(weights.items())),
+        domain,
+        tuple(sorted(maybe_observed)),
+        data.frame_kind,
+        in_log_space=logged,
     )

@@ -48,10 +48,11 @@ class Likelihood:
 
 @dataclass
 class Columns:
-    """Evidence by position: codes of any batch shape, and `[..., states]` weights. By column: values."""
+    """Each variable's evidence, with its own batch shape. `values` are by column, and the others by position."""
 
     codes: dict[int, int | Host] = field(default_factory=dict)
     weights: dict[int, AnyArray] = field(default_factory=dict)
+    """Likelihoods, `[..., states]`."""
     values: dict[int, AnyArray] = field(default_factory=dict)
     index: RowIndex | None = None
     logged: set[int] = field(default_factory=set)
@@ -108,13 +109,13 @@ def match_headers(domain: Domain, items: Iterable[tuple[object, Any]], *, strict
     matched: dict[int, Any] = {}
     headers: dict[int, object] = {}
     for header, value in items:
-        found = domain.headers.matches(header)
-        if len(found) > 1:
-            names = listing([domain.by_position[position] for position in found])
+        positions = domain.headers.matches(header)
+        if len(positions) > 1:
+            names = listing([domain.by_position[position] for position in positions])
             raise EvidenceError(f"{header!r} could name any of the variables {names}. Spell it exactly.")
-        if not found and strict:
+        if not positions and strict:
             raise unknown_variable(header, domain.names)
-        for position in found:
+        for position in positions:
             if position in matched:
                 raise EvidenceError(
                     f"Both {headers[position]!r} and {header!r} name the variable "
@@ -144,7 +145,7 @@ def _column(domain: Domain, position: int, column: object, lenient: bool) -> Hos
     if domain.matcher(position).bins and isinstance(numbers := plain_numbers(column), np.ndarray):
         return np.asarray(binned(domain, position, numbers, lenient))
     labels = labels_of(domain.variables[position], column)
-    distinct, places, labelled = labels.distinct, labels.places, labels.from_frame
+    distinct, places, from_frame = labels.distinct, labels.places, labels.from_frame
     lookup = np.full(len(distinct) + 1, MISSING, domain.code_dtype)
     for place, label in enumerate(distinct):
         try:
@@ -155,13 +156,13 @@ def _column(domain: Domain, position: int, column: object, lenient: bool) -> Hos
     if _INVALID in lookup and (invalid := codes == _INVALID).any():
         domain.code(position, distinct[places.flat[invalid.argmax()]], first_row(invalid))
     if codes.ndim and not _READ_AS_NULL.isdisjoint(domain.states[position]):
-        # A None in a list is the caller's own word for unobserved. A NaN there may well come from pandas.
+        # A None in a list is deliberate. A NaN there may be a label that pandas read as a null.
         nulls = [
             place
             for place, label in enumerate(distinct)
-            if is_missing(label) and not isinstance(label, str) and (labelled or label is not None)
+            if is_missing(label) and not isinstance(label, str) and (from_frame or label is not None)
         ]
-        if np.isin(places, [*nulls, -1] if labelled else nulls).any():
+        if np.isin(places, [*nulls, -1] if from_frame else nulls).any():
             _warn_of_lost_state(domain, position, codes)
     return codes
 

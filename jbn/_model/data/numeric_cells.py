@@ -41,7 +41,7 @@ def has_fractions(column: object) -> bool:
 
 
 def measurements(variable: str, column: object) -> AnyArray:
-    """float64, unless they are traced. Text that spells a number is that number."""
+    """The cells as float64, unless they are traced. Text that spells a number is that number."""
     if (numbers := plain_numbers(column)) is None:
         numbers = _from_labels(variable, column)
     if is_traced(numbers):
@@ -55,7 +55,7 @@ def measurements(variable: str, column: object) -> AnyArray:
 
 
 def first_row(marks: Host) -> str:
-    """Where the first mark is, as the end of a sentence."""
+    """Such as " in row 3", for the first flag that is set. It is empty for a single case."""
     row = ", ".join(map(str, np.unravel_index(marks.argmax(), marks.shape)))
     return f" in row {row}" if row else ""
 

@@ -8,40 +8,42 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced
 from jbn._cpd import Link, fill
-from jbn._model.layout.expansion import Expansion, with_auxiliaries
+from jbn._model.layout.expansion import Decompositions, Expansion, with_auxiliaries
 from jbn._model.layout.structure import Structure
 from jbn._runtime import cached
 
 
 class _Decomposition(NamedTuple):
     structure: Structure
-    decompositions: tuple[tuple[int, ...], ...]
+    decompositions: Decompositions
     constant: Host
     targets: Host
     sources: Host
+    """The larger network's entries are `constant.at[targets].add(parameters[sources])`."""
     support: bytes
+    """A byte for each of those entries: whether it can be other than zero."""
 
 
 def expand(structure: Structure, entries: AnyArray, dtype: np.dtype[Any]) -> Expansion:
     if not structure.forms:
         return Expansion(structure, entries, dtype, len(structure.families))
-    found = _decompose(structure)
-    tables = fill(found.constant, found.targets, found.sources, entries)
-    return Expansion(found.structure, tables, dtype, len(structure.families), (), found.decompositions, found.support)
+    wider, decompositions, constant, targets, sources, support = _decompose(structure)
+    tables, count = fill(constant, targets, sources, entries), len(structure.families)
+    return Expansion(wider, tables, dtype, count, decompositions=decompositions, fixed_support=support)
 
 
-def decompositions_of(structure: Structure) -> tuple[tuple[int, ...], ...]:
+def decompositions_of(structure: Structure) -> Decompositions:
     return _decompose(structure).decompositions
 
 
 def pull_back(structure: Structure, gradient: AnyArray) -> AnyArray:
-    """From a gradient in the entries of the expansion, that in the network's own."""
+    """Map a gradient in the expansion's entries to one in the network's entries: the transpose of `expand`."""
     if not structure.forms:
         return gradient
-    found = _decompose(structure)
+    decomposed = _decompose(structure)
     if is_traced(gradient):
-        return jax.ops.segment_sum(gradient[found.targets], found.sources, structure.offsets[-1])
-    return np.bincount(found.sources, gradient[found.targets], structure.offsets[-1])
+        return jax.ops.segment_sum(gradient[decomposed.targets], decomposed.sources, structure.offsets[-1])
+    return np.bincount(decomposed.sources, gradient[decomposed.targets], structure.offsets[-1])
 
 
 @cached
@@ -51,16 +53,17 @@ def _decompose(structure: Structure) -> _Decomposition:
     links: list[tuple[int, Link] | None] = [None] * count
     sizes, decompositions = [], []
     for v, form in structure.forms.items():
-        family, chain = structure.families[v], list[int]()
-        # Chains that take the same parents in the same order can be eliminated side by side.
-        steps = form.links(sorted(range(len(family) - 1), key=family.__getitem__))
-        for link in steps[:-1]:
-            parents.append((*chain[-1:], *(family[axis] for axis in link.axes)))
-            chain.append(len(links))
+        family, auxiliaries = structure.families[v], list[int]()
+        # Decompositions that take the same parents in the same order can be eliminated side by side.
+        *steps, last = form.links(sorted(range(len(family) - 1), key=family.__getitem__))
+        for link in steps:
+            parents.append((*auxiliaries[-1:], *(family[axis] for axis in link.axes)))
+            auxiliaries.append(len(links))
             links.append((v, link))
             sizes.append(link.constant.shape[-1])
-        parents[v], links[v] = (*chain[-1:], *(family[axis] for axis in steps[-1].axes)), (v, steps[-1])
-        decompositions += [(*chain, v)] * bool(chain)
+        parents[v], links[v] = (*auxiliaries[-1:], *(family[axis] for axis in last.axes)), (v, last)
+        if auxiliaries:
+            decompositions.append((*auxiliaries, v))
     wider = with_auxiliaries(structure.domain, sizes, parents)
     for v in itertools.filterfalse(structure.forms.__contains__, range(count)):
         places = np.arange(structure.offsets[v + 1] - structure.offsets[v])

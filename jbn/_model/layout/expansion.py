@@ -28,16 +28,17 @@ class Expansion:
 
     structure: Structure
     entries: AnyArray
-    """float64 on the host, unless they are traced. Only the table of a pinned variable's ancestor need not sum to 1."""
+    """The tables, flat: float64 unless traced. Rows sum to 1, except in pinned variables and their ancestors."""
     dtype: np.dtype[Any]
-    """That of the results."""
+    """The dtype of results."""
     num_visible: int
+    """The number of the model's own variables."""
     pinned: tuple[int, ...] = ()
     """The variables that can never be pruned, since their tables do not sum to 1."""
     decompositions: Decompositions = ()
     """For each compact CPD that has auxiliary variables: those in order, and then the child."""
     fixed_support: bytes | None = None
-    """The entries that are not zero for every value of the parameters."""
+    """A byte for each entry, which is 0 if the entry is zero whatever the parameters."""
     log_scale: AnyArray | None = None
     """For a model whose product need not sum to 1, the log of what its entries have been divided by."""
 
@@ -56,21 +57,21 @@ class Expansion:
 
     @cached_property
     def precise(self) -> "Expansion":
-        """The same with results in float64, for concrete sums that cancel."""
+        """This expansion with results in float64, for concrete results that will be subtracted from each other."""
         return replace(self, dtype=np.dtype(np.float64))
 
     @cached_property
     def decomposition_of(self) -> dict[int, tuple[int, ...]]:
-        return {chain[-1]: chain for chain in self.decompositions}
+        return {variables[-1]: variables for variables in self.decompositions}
 
     @cached_property
     def memo(self) -> dict[object, Any]:
-        """For answers that depend on concrete entries alone."""
+        """A cache for answers that depend only on the concrete entries."""
         return {}
 
     @cached_property
     def tables(self) -> list[tuple[tuple[int, ...], Host, float]]:
-        """For each variable: its family, a view of its concrete entries, and the least of them but zero."""
+        """For each variable: its family, a view of its concrete table, and its smallest positive entry."""
         layout = self.structure
         views = [self.entries[layout.span(v)].reshape(shape) for v, shape in enumerate(layout.shapes)]
         floors = np.minimum.reduceat(np.where(self.entries > 0, self.entries, 1), layout.offsets[:-1])
@@ -84,16 +85,16 @@ class Expansion:
 
     @cached_property
     def support(self) -> bytes | None:
-        """Which entries are not zero, as a key for caches. None when no entry is known to be zero."""
+        """Which entries are not zero, as a key for caches. None when no entry is domain to be zero."""
         if is_traced(self.entries):
             return self.fixed_support
         possible = np.asarray(self.entries) != 0
         return None if possible.all() else bytes(possible)
 
 
-def with_auxiliaries(known: Domain, sizes: Sequence[int], parents: Sequence[Sequence[int]]) -> Structure:
-    """The structure of some variables and further ones of these sizes. `parents` has those of them all."""
+def with_auxiliaries(domain: Domain, sizes: Sequence[int], parents: Sequence[Sequence[int]]) -> Structure:
+    """The structure of a domain's variables and then auxiliary ones of these sizes. `parents` covers both."""
     labels = {size: tuple(map(str, range(size))) for size in set(sizes)}
-    names = (*known.variables, *(f"\0{len(known.variables) + i}" for i in range(len(sizes))))
+    names = (*domain.variables, *(f"\0{len(domain.variables) + i}" for i in range(len(sizes))))
     graph = DAG({name: [names[p] for p in scope] for name, scope in zip(names, parents, strict=True)})
-    return intern_structure(intern_domain(names, (*known.states, *map(labels.__getitem__, sizes))), graph)
+    return intern_structure(intern_domain(names, (*domain.states, *map(labels.__getitem__, sizes))), graph)

@@ -1,8 +1,8 @@
-"""The regressions of a network, which may be none: where the coefficients of each regression lie in one flat buffer."""
+"""Where the coefficients of each regression of a network lie in one flat buffer."""
 
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,6 +20,8 @@ _interned: "weakref.WeakValueDictionary[object, Regressions]" = weakref.WeakValu
 
 
 class Regression(NamedTuple):
+    """Its coefficients are a row of `width` numbers for each configuration of its discrete parents."""
+
     kind: Kind
     child: int
     given: tuple[int, ...]
@@ -29,7 +31,9 @@ class Regression(NamedTuple):
     inputs: tuple[int, ...]
     """The columns of the continuous parents."""
     predictors: int
+    """The number of linear predictors in a row."""
     start: int
+    """Its offset in the flat buffer."""
 
     @property
     def width(self) -> int:
@@ -63,11 +67,9 @@ class Regressions:
         self.length = 0
         for v, kind in kinds:
             given, inputs = domain.split(self.families[v][:-1])
-            shape, predictors = (
-                tuple(domain.sizes[u] for u in given),
-                domain.sizes[v] if kind.traits.predictor_per_state else 1,
-            )
-            self.of[v] = Regression(kind, v, given, shape, inputs, predictors, self.length)
+            shape = tuple(domain.sizes[u] for u in given)
+            predictors = domain.sizes[v] if kind.traits.predictor_per_state else 1
+            self.of[v] = Regression(kind, v, given, shape, inputs, predictors, start=self.length)
             self.length = self.of[v].span.stop
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -89,12 +91,12 @@ class Regressions:
         """The variable and its discrete parents' states in a row, for a message."""
         pairs = zip(regression.given, np.unravel_index(row, regression.shape), strict=True)
         given = ", ".join(f"{self.domain.variables[v]}={self.domain.states[v][state]}" for v, state in pairs)
-        return f"{self.name(regression)!r}{f' given {given}' * bool(given)}"
+        return repr(self.name(regression)) + (f" given {given}" if given else "")
 
     @cached_property
     def families(self) -> tuple[tuple[int, ...], ...]:
-        known = self.domain
-        return tuple(known.positions((*self.dag.parents(v), v), continuous=True) for v in known.by_position)
+        domain = self.domain
+        return tuple(domain.positions((*self.dag.parents(v), v), continuous=True) for v in domain.by_position)
 
     @cached_property
     def order(self) -> tuple[int, ...]:
@@ -106,16 +108,17 @@ class Regressions:
 
     @cached_property
     def logistic_cpds(self) -> tuple[int, ...]:
-        return tuple(one.child for one in self if one.kind.has_discrete_child)
+        """The discrete variables that have a continuous parent, and so a logistic or probit CPD."""
+        return tuple(cpd.child for cpd in self if cpd.kind.has_discrete_child)
 
     @cached_property
     def is_scale(self) -> Host:
         marks = np.zeros(self.length, bool)
-        for one in self:
-            marks[one.span][one.width - 1 :: one.width] = one.kind.traits.has_scale
+        for cpd in self:
+            marks[cpd.span][cpd.width - 1 :: cpd.width] = cpd.kind.traits.has_scale
         return marks
 
-    def entries_of(self, variables: Any) -> Host:
+    def entries_of(self, variables: Iterable[int]) -> Host:
         """Mark the coefficients of some variables."""
         marks = np.zeros(self.length, bool)
         for v in self.of.keys() & set(variables):
@@ -125,7 +128,7 @@ class Regressions:
     @cached_property
     def is_bound(self) -> Host:
         """The ends of the uniforms. The likelihood is not smooth in them, so optimisers leave them alone."""
-        return self.entries_of(one.child for one in self if one.kind.traits.has_bounds)
+        return self.entries_of(cpd.child for cpd in self if cpd.kind.traits.has_bounds)
 
     @cached_property
     def _is_upper_end(self) -> Host:
@@ -142,15 +145,15 @@ class Regressions:
         if not (wrong := np.flatnonzero(self.invalid(flat))).size:
             return
         place, value = int(wrong[0]), flat[wrong[0]]
-        one = next(one for one in self if place < one.span.stop)
+        cpd = next(cpd for cpd in self if place < cpd.span.stop)
         if not np.isfinite(value):
             problem = f"holds {value:g}, but its parameters must be finite"
-        elif one.kind is Kind.UNIFORM:
+        elif cpd.kind.traits.has_bounds:
             problem = f"runs from {flat[place - 1]:g} to {value:g}, but `low` must be below `high`"
         else:
             problem = f"has the scale {value:g}, but a standard deviation cannot be negative"
-        context = self.context(one, (place - one.start) // one.width)
-        raise ModelError(f"The CPD of {context} {problem}. {TRAINING_ADVICE}", variable=self.name(one))
+        context = self.context(cpd, (place - cpd.start) // cpd.width)
+        raise ModelError(f"The CPD of {context} {problem}. {TRAINING_ADVICE}", variable=self.name(cpd))
 
 
 def discrete_part(domain: Domain, dag: DAG) -> DAG:

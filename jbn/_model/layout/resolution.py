@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._cpd import Kind, rounding
+from jbn._cpd import rounding
 from jbn._errors import AccuracyWarning, ModelError, listing, warn
 from jbn._model.layout.regressions import Regressions
 
@@ -14,7 +14,7 @@ _TOLERANCE = 1e-3
 """The largest rounding error that passes without a warning, in standard deviations."""
 
 _FEW_STEPS = 64
-"""A column that spans fewer steps of its dtype than this has lost its shape."""
+"""A column that spans fewer ulps of its dtype than this has lost its distribution."""
 
 _USE_X64 = "call jax.config.update('jax_enable_x64', True) before building the model from float64 numbers"
 
@@ -33,45 +33,46 @@ def check_tables(tables: Mapping[str, Host], dtype: np.dtype[Any]) -> None:
 def check_means(layout: Regressions, flat: Host, dtype: np.dtype[Any]) -> list[str]:
     """Warn of the variables whose values lie so far from zero that `dtype` cannot resolve their spread, and name them.
 
-    A mean is as coarse as the terms that add up to it, with each parent at its own largest mean. A threshold has
-    a spread of about 1, so its parents are too coarse if their terms offset a large bias, or each other.
+    The rounding error of a mean is about eps (|bias| + Σ |weight * parent|), with each parent at its own largest mean.
+    The predictor of a logistic or probit CPD matters on a scale of 1, so its parents are too coarse if their terms
+    cancel a large bias, or each other.
     """
     means, coarse = np.zeros(len(layout.domain.continuous)), []
-    for one in (layout.of[v] for v in layout.order if v >= len(layout.domain.variables)):
-        rows = one.rows(flat).reshape(-1, one.width)
-        if one.kind is Kind.UNIFORM:
+    for cpd in (layout.of[v] for v in layout.order if v >= len(layout.domain.variables)):
+        rows = cpd.rows(flat).reshape(-1, cpd.width)
+        if cpd.kind.traits.has_bounds:
             terms, scales = rows.mean(1, keepdims=True), (rows[:, 1] - rows[:, 0]) / np.sqrt(12)
         else:
-            terms, scales = rows[:, :-1] * np.append(means[list(one.inputs)], 1), rows[:, -1]
-        centers = np.clip(terms.sum(1), -1e250, 1e250)  # an explosive chain must not overflow
-        means[layout.column(one)] = centers[abs(centers).argmax()]
+            terms, scales = rows[:, :-1] * np.append(means[list(cpd.inputs)], 1), rows[:, -1]
+        centers = np.clip(terms.sum(1), -1e250, 1e250)  # means may grow exponentially along a path
+        means[layout.column(cpd)] = centers[abs(centers).argmax()]
         if ((scales > 0) & (abs(terms).sum(1) > _largest_value(scales, dtype))).any():
-            coarse.append(layout.name(one))
-    for one in (layout.of[v] for v in layout.logistic_cpds):
-        rows = one.rows(flat).reshape(-1, len(one.inputs) + 1)
-        terms = rows[:, :-1] * means[list(one.inputs)]
+            coarse.append(layout.name(cpd))
+    for cpd in (layout.of[v] for v in layout.logistic_cpds):
+        rows = cpd.rows(flat).reshape(-1, len(cpd.inputs) + 1)
+        terms = rows[:, :-1] * means[list(cpd.inputs)]
         offsets = np.maximum(abs(rows[:, -1]) * rows[:, :-1].any(1), (abs(terms).sum(1) - abs(terms.sum(1))) / 2)
         if (offsets > _largest_value(np.ones(1), dtype)).any():
-            coarse += [name for i in one.inputs if (name := layout.domain.continuous[i]) not in coarse]
+            coarse += [name for i in cpd.inputs if (name := layout.domain.continuous[i]) not in coarse]
     _warn_of_coarse(coarse, dtype)
     return coarse
 
 
 def check_cast(layout: Regressions, flat: Host, dtype: np.dtype[Any]) -> None:
-    """Warn where the cast to `dtype` makes a point mass of a normal, or one of two. Refuse an empty uniform."""
+    """Warn if the cast to `dtype` makes a scale zero, or merges two point masses. Refuse an emptied uniform."""
     coarse = []
-    for one in layout:
-        if one.kind is Kind.UNIFORM and not np.diff(one.rows(flat).astype(dtype)).all():
-            name = layout.name(one)
+    for cpd in layout:
+        if cpd.kind.traits.has_bounds and not np.diff(cpd.rows(flat).astype(dtype)).all():
+            name = layout.name(cpd)
             raise ModelError(
                 f"The ends of {name!r} are one number in {dtype}. Subtract an offset from them, or {_USE_X64}.",
                 variable=name,
             )
-        if one.kind is Kind.GAUSSIAN and (rows := one.rows(flat).reshape(-1, one.width))[:, -1].min() < 1e-30:
+        if cpd.kind.traits.is_normal and (rows := cpd.rows(flat).reshape(-1, cpd.width))[:, -1].min() < 1e-30:
             scales, points = rows[:, -1], np.unique(rows[rows[:, -1] == 0, -2])
             underflows = ((scales > 0) & (scales < np.finfo(dtype).tiny)).any()
             if underflows or (np.diff(points) < 2 * rounding(dtype) * abs(points[1:])).any():
-                coarse.append(layout.name(one))
+                coarse.append(layout.name(cpd))
     _warn_of_coarse(coarse, dtype)
 
 
@@ -81,10 +82,10 @@ def value_limits(layout: Regressions, flat: Host, dtype: np.dtype[Any]) -> Host:
     One with no continuous parent has no limit: a likely value is near a mean, which `check_means` has seen.
     """
     limits = np.full(len(layout.domain.continuous), np.inf)
-    for one in layout:
-        if one.kind is Kind.GAUSSIAN and one.inputs:
-            scales = one.rows(flat)[..., -1]
-            limits[layout.column(one)] = _largest_value(np.min(scales, initial=np.inf, where=scales > 0), dtype)
+    for cpd in layout:
+        if cpd.kind.traits.is_normal and cpd.inputs:
+            scales = cpd.rows(flat)[..., -1]
+            limits[layout.column(cpd)] = _largest_value(np.min(scales, initial=np.inf, where=scales > 0), dtype)
     return limits
 
 
@@ -98,7 +99,7 @@ def check_values(layout: Regressions, limits: Host, values: Host, dtype: np.dtyp
 def check_columns(names: Sequence[str], values: Host, dtype: np.dtype[Any]) -> None:
     """Warn of the columns of `[..., variables]` whose values the cast to `dtype` makes nearly all alike.
 
-    No model shows that, if it is only the start of a fit. A spread of a few roundings of `values` itself is none.
+    Before a fit there is no model to show that. A column that is constant but for its own rounding does not count.
     """
     if values.dtype.itemsize <= dtype.itemsize or not values.size:
         return

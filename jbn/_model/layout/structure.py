@@ -63,7 +63,7 @@ class Structure:
 
     @cached_property
     def no_regressions(self) -> Regressions:
-        """Those of a network that has only these tables."""
+        """The empty `Regressions` of a network that has only these tables."""
         return intern_regressions(self.domain, self.dag, ())
 
     def span(self, variable: int) -> slice:
@@ -74,7 +74,7 @@ class Structure:
         return family_of(self.domain, tuple([self.domain.variables[v] for v in self.families[variable]]))
 
     def completed(self, parameters: AnyArray) -> AnyArray:
-        """A flat buffer, with the entries that are not stored but follow from their rows."""
+        """A flat buffer in which each noisy-OR row `[_, p]` has become `[1 - p, p]`. Only p is a parameter."""
         xp = namespace(parameters)
         flat = xp.asarray(parameters)
         return flat if self._complements is None else xp.where(self._complements, 1 - xp.roll(flat, -1, -1), flat)

@@ -121,7 +121,7 @@ class Mixtures:
         return picked
 
 
-def _joint_text(joint: Any) -> str:
+def _joint_text(joint: "JointMoments | JointMixture") -> str:
     kind = type(joint).__name__
     if not is_printable(*jax.tree.leaves(joint)) or joint.mean.ndim > 1:
         return f"{kind}({listing(joint.variables)}, {jax.tree.leaves(joint)!r})"

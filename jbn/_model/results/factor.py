@@ -28,7 +28,8 @@ from jbn._display import MAX_ROWS, cases_text, is_printable, table_text
 from jbn._errors import ArgumentError, EvidenceError, ModelError, listing, wrong_kind
 from jbn._graph import Names, as_names, disjoint
 from jbn._model.data import frames, row_index
-from jbn._model.data.alignment import as_frame
+from jbn._model.data.alignment import aligned_with_cases, as_frame, matching_cases
+from jbn._model.data.index_marks import flattened, library_of, unflattened
 from jbn._model.data.row_index import FrameKind, RowIndex
 from jbn._model.layout.expansion import Expansion, with_auxiliaries
 from jbn._model.variables.domain import Domain, intern_domain
@@ -81,13 +82,13 @@ class Factor:
         self._frame_kind = (self._batch_shape and row_index.index_of(values)) or "pandas"
 
     def tree_flatten(self) -> tuple[tuple[jax.Array], tuple[Domain, FrameKind]]:
-        return (self._values,), (self._domain, row_index.flattened(self._frame_kind, self._values))
+        return (self._values,), (self._domain, flattened(self._frame_kind, self._values))
 
     @classmethod
     def tree_unflatten(cls, static: tuple[Domain, FrameKind], leaves: Sequence[AnyArray]) -> Self:
         factor = object.__new__(cls)
         (factor._domain, kind), (factor._values,) = static, leaves
-        factor._frame_kind = row_index.unflattened(kind, factor._values)
+        factor._frame_kind = unflattened(kind, factor._values)
         return factor
 
     @property
@@ -188,7 +189,7 @@ class Factor:
 
         It has the pandas index of the evidence, or `index`, which a result of `jit` needs.
         """
-        frame = frames.numeric_frame(self._headers(), self._by_case(), row_index.library_of(self._frame_kind))
+        frame = frames.numeric_frame(self._headers(), self._by_case(), library_of(self._frame_kind))
         return row_index.with_index(frame, self._frame_kind, self._batch_shape, index)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Host:
@@ -213,7 +214,7 @@ class Factor:
 
     @property
     def _probabilities(self) -> AnyArray:
-        """The values as a distribution: float64 on the host, unless traced. A case that is none holds NaN."""
+        """The normalised values: float64 on the host, unless traced. NaN for a case that cannot be normalised."""
         values = widened(self._values)
         xp, axes = namespace(values), tuple(range(-len(self.variables), 0))
         total = values.sum(axes, keepdims=True)
@@ -246,7 +247,7 @@ class Factor:
     def _join(self, other: "Factor | ArrayLike") -> tuple[Domain, FrameKind, AnyArray, AnyArray]:
         """Return the variables and index of both factors, and the values of each with an axis for every variable."""
         if row_index.is_pandas(other) and self._batch_shape:
-            other = row_index.aligned_with_cases(other, self._frame_kind, "the series")
+            other = aligned_with_cases(other, self._frame_kind, "the series")
         factor = other if isinstance(other, Factor) else Factor({}, other)
         joint, factor = joint_domain([self, factor]), aligned_with(factor, self, "the second factor", "the first")
         shape = np.broadcast_shapes(self._batch_shape, factor._batch_shape)
@@ -300,7 +301,7 @@ def joint_domain(factors: Iterable[Factor]) -> Domain:
 
 @as_frame.register
 def _as_frame(factor: Factor) -> Any:
-    """Only a batch of factors over one variable has a frame."""
+    """`[cases, states]`, for a batch over one variable that has a pandas index. Otherwise None."""
     kind, values = factor._frame_kind, factor._values
     if not isinstance(kind, RowIndex) or is_traced(values) or len(factor.variables) != 1 or values.ndim != 2:
         return None
@@ -313,7 +314,7 @@ def aligned_with(factor: Factor, other: Factor, what: str, other_name: str) -> F
     if math.prod(short) < 2 or shape[-len(short) :] != short:  # broadcasting pairs each case with all the others
         return factor
     kind, wanted = (row_index.broadcast(x._frame_kind, x._batch_shape, shape) for x in (factor, other))
-    if (order := row_index.matching_cases(kind, wanted, shape, what, other_name)) is None:
+    if (order := matching_cases(kind, wanted, shape, what, other_name)) is None:
         return factor
     sizes = factor._domain.sizes
     values = namespace(factor._values).broadcast_to(factor._values, shape + sizes)

@@ -12,7 +12,8 @@ from jbn._arrays import AnyArray, Host, as_array
 from jbn._display import MAX_ROWS, cases_text, is_printable, table_text
 from jbn._graph import spelled
 from jbn._model.data import frames
-from jbn._model.data.row_index import FrameKind, library_of, register_cases, with_index
+from jbn._model.data.index_marks import library_of, register_cases
+from jbn._model.data.row_index import FrameKind, with_index
 from jbn._model.results.densities import Mixtures, Moments
 from jbn._model.results.factor import Factor
 from jbn._model.variables.domain import Domain
@@ -117,7 +118,7 @@ def frame_kind_of(result: Marginals | Factor) -> FrameKind:
 
 
 def probabilities_of(result: Marginals | Factor) -> AnyArray:
-    """The discrete posteriors end to end, or the normalised values of a factor."""
+    """The discrete posteriors, `[..., states of all variables]`, or the normalised values of a factor."""
     return result._probabilities
 
 

@@ -17,7 +17,7 @@ _PANDAS_PRECISION = 3
 
 class Bins(NamedTuple):
     edges: tuple[float, ...]
-    """They rise, and include both ends."""
+    """In rising order, with both ends."""
     closed_right: bool = False
     slack: tuple[float, float] = (0.0, 0.0)
     """How far past the first edge and the last a number may lie, because those were rounded for their labels."""
@@ -33,29 +33,29 @@ class Bins(NamedTuple):
         with np.errstate(over="ignore"):
             edges = np.array(self.edges, numbers.dtype if numbers.dtype.kind == "f" else np.float64)
             edges[[0, -1]] += np.array([-self.slack[0], self.slack[1]], edges.dtype)
-        found = xp.searchsorted(edges, numbers, side="left" if self.closed_right else "right") - 1
-        inside = (found >= 0) & (found < len(edges) - 1) & xp.isfinite(numbers)
-        return xp.where(xp.isnan(numbers), -1, xp.where(inside, found, outside))
+        index = xp.searchsorted(edges, numbers, side="left" if self.closed_right else "right") - 1
+        inside = (index >= 0) & (index < len(edges) - 1) & xp.isfinite(numbers)
+        return xp.where(xp.isnan(numbers), -1, xp.where(inside, index, outside))
 
 
 def lower_edge(label: str) -> float | None:
-    return float(found[2]) if (found := _INTERVAL.fullmatch(label)) else None
+    return float(match[2]) if (match := _INTERVAL.fullmatch(label)) else None
 
 
 def bins_of(states: Sequence[str]) -> Bins | None:
     """The bins, if the states are half-open intervals that follow each other with no gap."""
     edges, sides = list[float](), set[str]()
     for state in states:
-        if not (found := _INTERVAL.fullmatch(state)):
+        if not (match := _INTERVAL.fullmatch(state)):
             return None
-        low, high = float(found[2]), float(found[3])
+        low, high = float(match[2]), float(match[3])
         if low >= high or (edges and edges[-1] != low):
             return None
         edges += [high] if edges else [low, high]
         if math.isfinite(low) and math.isfinite(high):
-            sides.add(found[1] + found[4])
+            sides.add(match[1] + match[4])
         elif math.isfinite(high) or math.isfinite(low):
-            sides.add("(]" if (found[4] == "]" if math.isfinite(high) else found[1] == "(") else "[)")
+            sides.add("(]" if (match[4] == "]" if math.isfinite(high) else match[1] == "(") else "[)")
     if not edges or not (sides <= {"[)"} or sides == {"(]"}):
         return None
     closed_right, has_floats = sides == {"(]"}, all("." in state or "e" in state for state in states)

@@ -129,18 +129,18 @@ class Domain:
     def code(self, position: int, label: object, where: str = "") -> int:
         """The state of a variable that a label names, or `MISSING`. `where` places the label in an error."""
         if not isinstance(label, (str, bytes)) and isinstance(label, Iterable):
-            found = []
+            codes = []
         elif is_missing(label):
             return MISSING
         else:
-            found = self.matcher(position).matches(label) or self.matcher(position).matches_as_truth(label)
-            if not found and (bins := self.matcher(position).bins) and (number := as_number(label)) is not None:
+            codes = self.matcher(position).matches(label) or self.matcher(position).matches_as_truth(label)
+            if not codes and (bins := self.matcher(position).bins) and (number := as_number(label)) is not None:
                 code = int(bins.codes(np.asarray(label if isinstance(label, np.floating) else number), -1))
-                found = [code] * (code >= 0)
-        if len(found) == 1:
-            return found[0]
+                codes = [code] * (code >= 0)
+        if len(codes) == 1:
+            return codes[0]
         shown = label.item() if isinstance(label, np.generic) else label
-        problem = "matches more than one state" if found else "is not a state"
+        problem = "matches more than one state" if codes else "is not a state"
         raise EvidenceError(
             f"{shown!r}{where} {problem} of {self.variables[position]!r}. "
             f"Its states are {listing(self.states[position], 50)}."
