@@ -1,14 +1,14 @@
-"""Networks that carry discrete states, as stages of the engine's chain."""
+"""The factors of each time slice, for networks whose hidden state is discrete."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, matmul
+from jbn._arrays import matmul
 from jbn._engine.plan import Scope, size_of
 from jbn._errors import IntractableError
 from jbn._gaussian import (
@@ -22,14 +22,14 @@ from jbn._gaussian import (
     mixtures_of,
     scopes_of,
 )
+from jbn._model import NetworkParts
 from jbn._model.data import Cases
 from jbn._model.layout import Expansion, Regression, Regressions, Structure, expand
+from jbn._model.results import Mixtures
 from jbn._runtime import cached, varying_with
 from jbn.dynamic._network import DynamicNetwork, Template
 from jbn.dynamic._scan import Slice, Stage
-from jbn.dynamic._slices import Steps, lagged, needed
-
-Task = Literal["filter", "smooth", "fit"]
+from jbn.dynamic._slices import Request, Steps, lagged, needed
 
 _MODERATE = 1e4
 """Adding a logarithm of this size to a message rounds it by 1e-12."""
@@ -37,74 +37,63 @@ _MODERATE = 1e4
 COST = "The cost is exponential in the discrete variables that are carried over."
 
 
-class Request(NamedTuple):
-    targets: tuple[str, ...]
-    budget: int
-    maximize: bool = False
-    """Whether the targets' best states are wanted, and not their posteriors."""
-    complete: tuple[str, ...] = ()
-    """Targets to maximise that every step is known to observe."""
-    spread: Spread = "variances"
-    dtype: Any = None
-    """The narrowest that the network and the data had before they were widened. It decides what counts as equal."""
-    degenerate: bool = True
-    """Whether a scale may be 0."""
-    task: Task = "filter"
-    result_dtype: Any = np.float64
-
-
 class SlicePlan(NamedTuple):
     slice: Slice
     blocks: list[Block]
     logistic_cpds: list[Regression]
     tables: list[int]
-    folded: list[int]
-    """Leaves, which are summed out or looked up outside the slice."""
-    coded: list[int]
-    """The variables that have a look-up."""
+    """The variables whose tables are factors of the slice."""
+    leaves: list[int]
+    """The childless variables that are left out of it. The evidence on one becomes a factor over its parents."""
+    observed: list[int]
+    """The variables that may be observed. Each has a look-up from its code to a factor."""
     logs: list[Scope]
+    """The scopes of the log-likelihoods of continuous and soft evidence."""
 
 
-def plan_of(dbn: DynamicNetwork, which: int, cases: Cases, request: Request) -> SlicePlan:
-    view, count = dbn._views[which], len(dbn._domain.variables)
+def plan_of(dbn: DynamicNetwork, steps: Steps, request: Request) -> SlicePlan:
+    view, cases, count = dbn._views[steps.which], steps.cases, len(dbn._domain.variables)
     evidence = tuple(v for v in cases.maybe_observed if v < count), tuple(cases.likelihoods), cases.maybe_measured
-    return _plan(dbn._template, view.structure, view.layout, Request(*request[:4]), *evidence)
+    complete = request.complete if request.task == "maximize" else None
+    return _plan(dbn._template, view.structure, view.layout, request.targets, request.budget, complete, evidence)
 
 
 @cached
 def _plan(
     template: Template,
     tables: Structure,
-    layout: Regressions,
-    request: Request,
-    coded: Scope,
-    soft: Scope,
-    measured: Scope,
+    regressions: Regressions,
+    names: tuple[str, ...],
+    budget: int,
+    complete: tuple[str, ...] | None,
+    evidence: tuple[Scope, Scope, Scope],
 ) -> SlicePlan:
-    known, structure = layout.domain, expand(tables, np.zeros(tables.offsets[-1]), np.dtype(float)).structure
-    first, past = len(known.variables), lagged(template, layout)
-    relevant = needed(template, layout, request.targets, {*coded, *soft, *(first + column for column in measured)})
-    blocks = blocks_of(layout, Selection(relevant, frozenset(past)), request.budget)
-    logistic_cpds = [layout.of[v] for v in layout.logistic_cpds if v in relevant]
-    before, after = known.split(past)[0], known.split(known.positions(template.carried, continuous=True))[0]
-    logs = [scope for scope in scopes_of(blocks, measured) if scope] + [
-        (*one.given, one.child) for one in logistic_cpds
-    ]
+    """`names` are the targets. They are maximised, unless `complete` is None."""
+    domain, structure = regressions.domain, expand(tables, np.zeros(tables.offsets[-1]), np.dtype(float)).structure
+    (observed, soft, measured), count, past = evidence, len(domain.variables), lagged(template, regressions)
+    relevant = needed(template, regressions, names, {*observed, *soft, *(count + column for column in measured)})
+    blocks = blocks_of(regressions, Selection(relevant, frozenset(past)), budget)
+    logistic_cpds = [regressions.of[v] for v in regressions.logistic_cpds if v in relevant]
+    before, after = domain.split(past)[0], domain.split(domain.positions(template.carried, continuous=True))[0]
+    logs = [*filter(None, scopes_of(blocks, measured)), *((*one.given, one.child) for one in logistic_cpds)]
     logs = list(dict.fromkeys([*logs, *((v,) for v in soft)]))
-    targets, columns = known.split(known.positions(request.targets, continuous=True))
+    targets, columns = domain.split(domain.positions(names, continuous=True))
     groups = scopes_of(blocks, columns)
-    hidden = {v for v in targets if request.maximize and known.variables[v] not in request.complete}
-    busy = {*before, *after, *hidden, *(v for scope in (*logs, *groups) for v in scope)}
-    folded = [v for v in range(first) if not structure.children[v] and v not in busy]
-    own = [v for v in range(len(structure.families)) if v not in before and v not in folded]
-    scopes = [structure.families[v] for v in own] + [structure.families[v][:-1] if v in folded else (v,) for v in coded]
-    wanted = dict.fromkeys([*(structure.families[v][:-1] if v in folded else (v,) for v in targets), *groups])
-    maximized = tuple(sorted({*before, *after, *targets}.difference(folded)))
-    ends = ((), maximized) if request.maximize else (tuple(wanted), ())
-    plan = Slice(structure.domain.sizes, before, after, (*scopes, *logs), *ends)
+    hidden = {v for v in targets if complete is not None and domain.variables[v] not in complete}
+    kept = {*before, *after, *hidden, *(v for scope in (*logs, *groups) for v in scope)}
+    leaves = [v for v in range(count) if not structure.children[v] and v not in kept]
+    own = [v for v in range(len(structure.families)) if v not in before and v not in leaves]
+
+    def scope_of(v: int) -> Scope:
+        return structure.families[v][:-1] if v in leaves else (v,)
+
+    factors = *(structure.families[v] for v in own), *map(scope_of, observed), *logs
+    wanted = tuple(dict.fromkeys([*map(scope_of, targets), *groups])) if complete is None else ()
+    maximized = () if complete is None else tuple(sorted({*before, *after, *targets}.difference(leaves)))
+    plan = Slice(structure.domain.sizes, before, after, factors, wanted, maximized)
     if shortfall := plan.contraction.order.shortfall:
-        raise IntractableError(f"{shortfall.refusal(request.budget)} {COST}")
-    return SlicePlan(plan, blocks, logistic_cpds, own, folded, list(coded), logs)
+        raise IntractableError(f"{shortfall.refusal(budget)} {COST}")
+    return SlicePlan(plan, blocks, logistic_cpds, own, leaves, list(observed), logs)
 
 
 def bytes_per_sequence(plan: SlicePlan, steps: int) -> int:
@@ -115,44 +104,78 @@ def bytes_per_sequence(plan: SlicePlan, steps: int) -> int:
 
 
 class Prepared(NamedTuple):
-    stage: Stage
-    constants: AnyArray
-    """`[steps, sequences]`: what the stage's logs leave out."""
-    evaluated: GroupPosteriors
+    """The steps of one time slice, ready to scan."""
+
+    plan: SlicePlan
+    steps: Steps
+    tables: Expansion
+    logs: Any
+    make_logs: jax.tree_util.Partial | None
+    constants: jax.Array
+    """`[steps, sequences]`: what has been subtracted from the logs."""
+    groups: GroupPosteriors
+
+    @property
+    def stage(self) -> Stage:
+        plan, (_, cases, active), sizes = self.plan, self.steps, self.plan.slice.sizes
+        lookups, codes = [], []
+        for v in plan.observed:
+            lookup = self._table(v) if v in plan.leaves else jnp.eye(sizes[v], dtype=self.tables.dtype)
+            column = cases.codes[:, v].astype(np.int32).reshape(active.shape)
+            # One more symbol stands for a missing cell.
+            lookups.append(jnp.concatenate([lookup, lookup.sum(-1, keepdims=True)], -1))
+            codes.append(jnp.where(column < 0, sizes[v], column))
+        return Stage(plan.slice, [*map(self._table, plan.tables)], lookups, self.logs, codes, active, self.make_logs)
+
+    def marginals(self, posteriors: Sequence[jax.Array], targets: Sequence[str]) -> tuple[jax.Array, Mixtures | None]:
+        """Those of the targets for each case, from the `posteriors[steps, sequences, entries]` of the wanted scopes."""
+        cases, pairs = self.steps.cases, zip(self.plan.slice.wanted, posteriors, strict=True)
+        by_scope = {scope: x.reshape(len(cases), x.shape[2]) for scope, x in pairs}
+        positions, columns = cases.domain.split(cases.domain.positions(targets, continuous=True))
+
+        def of_leaf(v: int) -> jax.Array:
+            table, codes = self._table(v), cases.codes[:, v, None]
+            predicted = matmul(by_scope[self.tables.structure.families[v][:-1]], table.reshape(-1, table.shape[-1]))
+            return jnp.where(codes < 0, predicted, codes == np.arange(table.shape[-1]))
+
+        pieces = [of_leaf(v) if v in self.plan.leaves else by_scope[v,] for v in positions]
+        probabilities = jnp.concatenate([jnp.zeros((len(cases), 0), np.float32), *pieces], 1)
+        return probabilities, mixtures_of(self.groups.parts, by_scope, columns) if columns else None
+
+    def _table(self, v: int) -> jax.Array:
+        structure = self.tables.structure
+        return jnp.asarray(self.tables.entries, self.tables.dtype)[structure.span(v)].reshape(structure.shapes[v])
 
 
-def prepare(plan: SlicePlan, tables: Expansion, flat: AnyArray, steps: Steps, request: Request, lazy: bool) -> Prepared:
-    """With `lazy`, each step makes its own logs, and adds the constants itself."""
-    cases, shape, sizes, real = steps.cases, steps.active.shape, plan.slice.sizes, tables.dtype
+def prepare(
+    dbn: DynamicNetwork, net: NetworkParts, tables: Expansion, steps: Steps, request: Request, *, lazy: bool
+) -> Prepared:
+    """`net` is the time slice. With `lazy`, each step of the scan computes its own logs and constants."""
+    plan, cases, shape, dtype = plan_of(dbn, steps, request), steps.cases, steps.active.shape, tables.dtype
+    spread: Spread = "nothing" if all(map(dbn.states, request.targets)) else "variances"
+    spread = "covariances" if request.task == "fit" else spread
 
-    def evaluated(flat: jax.Array, cases: Cases) -> GroupPosteriors:
+    def conditioned(coefficients: jax.Array, cases: Cases) -> GroupPosteriors:
         return condition_groups(
-            tables, plan.blocks, plan.logistic_cpds, flat, cases, request.spread, request.dtype, request.degenerate
+            tables, plan.blocks, plan.logistic_cpds, coefficients, cases, spread, request.dtype, request.degenerate
         )
 
-    def logs_of(found: GroupPosteriors, cases: Cases, *shape: int) -> tuple[list[jax.Array], jax.Array]:
-        logs = dict(found.logs)
+    def logs_of(groups: GroupPosteriors, cases: Cases, *shape: int) -> tuple[list[jax.Array], jax.Array]:
+        logs = dict(groups.logs)
         for v in cases.likelihoods:
-            logs[v,] = logs.get((v,), 0) + cases.log_likelihood(v).astype(real).T
+            logs[v,] = logs.get((v,), 0) + cases.log_likelihood(v).astype(dtype).T
         logs, constants = _rescaled_if_large(logs, len(cases)) if lazy else centered_logs(logs)
-        shaped = [logs[scope].reshape(*(sizes[v] for v in scope), *shape) for scope in plan.logs]
-        return shaped, jnp.broadcast_to(constants, len(cases)).reshape(shape).astype(real)
+        shaped = [logs[scope].reshape(*(plan.slice.sizes[v] for v in scope), *shape) for scope in plan.logs]
+        return shaped, jnp.broadcast_to(constants, len(cases)).reshape(shape).astype(dtype)
 
-    whole = evaluated(flat := jnp.asarray(flat, real), cases)
-    logs: Any
+    groups = conditioned(coefficients := jnp.asarray(net.checked_coefficients, dtype), cases)
     if lazy:
-        make = jax.tree_util.Partial(lambda flat, rows: logs_of(evaluated(flat, rows), rows, shape[1]), flat)
-        logs, constants = jax.tree.map(lambda x: x.reshape(*shape, x.shape[1]), cases), jnp.zeros(shape, real)
-    else:
-        logs, constants = logs_of(whole, cases, *shape)
-        logs, make = [jnp.moveaxis(x, -2, 0) for x in logs], None
-    # The last symbol stands for a missing cell.
-    lookups = [_table(tables, v) if v in plan.folded else jnp.eye(sizes[v], dtype=real) for v in plan.coded]
-    lookups = [jnp.concatenate([x, x.sum(-1, keepdims=True)], -1) for x in lookups]
-    columns = (cases.codes[:, v].astype(np.int32).reshape(shape) for v in plan.coded)
-    codes = [jnp.where(x < 0, sizes[v], x) for v, x in zip(plan.coded, columns, strict=True)]
-    stage = Stage(plan.slice, [_table(tables, v) for v in plan.tables], lookups, logs, codes, steps.active, make)
-    return Prepared(stage, jnp.where(steps.active, constants, 0), whole)
+        make_logs = jax.tree_util.Partial(lambda x, rows: logs_of(conditioned(x, rows), rows, shape[1]), coefficients)
+        by_step = jax.tree.map(lambda x: x.reshape(*shape, x.shape[1]), cases)
+        return Prepared(plan, steps, tables, by_step, make_logs, jnp.zeros(shape, dtype), groups)
+    logs, constants = logs_of(groups, cases, *shape)
+    logs, constants = [jnp.moveaxis(x, -2, 0) for x in logs], jnp.where(steps.active, constants, 0)
+    return Prepared(plan, steps, tables, logs, None, constants, groups)
 
 
 def _rescaled_if_large(logs: dict[Scope, jax.Array], cases: int) -> tuple[dict[Scope, jax.Array], jax.Array]:
@@ -172,31 +195,3 @@ def _rescaled_if_large(logs: dict[Scope, jax.Array], cases: int) -> tuple[dict[S
         moderate, lambda: apply(unchanged), lambda: apply(centered_logs)
     )
     return result
-
-
-def _table(tables: Expansion, v: int) -> jax.Array:
-    return jnp.asarray(tables.entries, tables.dtype)[tables.structure.span(v)].reshape(tables.structure.shapes[v])
-
-
-def posteriors_of(
-    plan: SlicePlan,
-    tables: Expansion,
-    prepared: Prepared,
-    cases: Cases,
-    found: Sequence[jax.Array],
-    targets: Sequence[str],
-) -> tuple[jax.Array, Any]:
-    """From the posteriors `[steps, sequences, entries]` of the wanted scopes, those of the targets for each case."""
-    by_scope: Mapping[Scope, jax.Array] = {
-        scope: x.reshape(len(cases), x.shape[2]) for scope, x in zip(plan.slice.wanted, found, strict=True)
-    }
-    positions, columns = cases.domain.split(cases.domain.positions(targets, continuous=True))
-    pieces = [jnp.zeros((len(cases), 0), np.float32)]
-    for v in positions:
-        if v not in plan.folded:
-            pieces.append(by_scope[v,])
-            continue
-        table, codes = _table(tables, v), cases.codes[:, v, None]
-        expected = matmul(by_scope[tables.structure.families[v][:-1]], table.reshape(-1, table.shape[-1]))
-        pieces.append(jnp.where(codes < 0, expected, codes == np.arange(table.shape[-1])))
-    return jnp.concatenate(pieces, 1), mixtures_of(prepared.evaluated.parts, by_scope, columns) if columns else None

@@ -1,7 +1,5 @@
 """Fitting a dynamic network, whose parameters are tied across time."""
 
-import itertools
-import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,41 +11,24 @@ import numpy as np
 
 from jbn._arrays import has_tracers, is_traced, nan_if
 from jbn._budget import MEMORY_BUDGET, budget_bytes
-from jbn._gaussian import BlockPosterior
 from jbn._graph import as_names
-from jbn._learning.data import Batch, empty_data
-from jbn._learning.em import Expected, Point, em_settings, expected_scatter, expected_statistics, run_em
-from jbn._learning.gradient import Objective, descend, prior_and_fixed
-from jbn._learning.iterative import (
-    Fit,
-    Location,
-    Survey,
-    column_scatter,
-    column_sizes,
-    fixed_positions,
-    observed_in,
-    pooled_survey,
-)
+from jbn._learning.data import Batch, empty_data, pooled, pooled_maximum
+from jbn._learning.em import Expectation, GroupMoments, Point, em_settings, expected_statistics, run_em
+from jbn._learning.gradient import Descent, descend, make_objective
+from jbn._learning.iterative import DataSummary, Fit, Location, Survey, fixed_positions
 from jbn._learning.priors import Prior, check_prior
 from jbn._learning.statistics import Statistics, added
-from jbn._model import Network, domain_of
-from jbn._runtime import (
-    across_devices,
-    cached_jit,
-    in_float64,
-    local_part,
-    map_chunks,
-    mesh_for,
-    processes,
-    split_among,
-)
-from jbn.dynamic import _discrete, _kalman, _passes, _scan
-from jbn.dynamic._discrete import Request
+from jbn._model import Network, NetworkParts, domain_of
+from jbn._model.layout import Expansion
+from jbn._runtime import across_devices, bucket, in_float64, map_chunks
+from jbn.dynamic import _kalman
+from jbn.dynamic._discrete import prepare
 from jbn.dynamic._inference import log_prob
 from jbn.dynamic._network import DynamicNetwork, Template, earlier, require_dynamic
-from jbn.dynamic._sequences import SequenceBatch, encode_sequences, padded
-from jbn.dynamic._slices import is_linear_gaussian, split_steps
-from jbn.dynamic._tiling import as_group, grouped
+from jbn.dynamic._passes import discrete_log_probs, total
+from jbn.dynamic._sequences import AnySequences, SequenceBatch, encode_sequences, padded
+from jbn.dynamic._slices import Request, Steps, is_linear_gaussian, split_steps
+from jbn.dynamic._tiling import Tiles, as_group, compiled, grouped
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
@@ -56,7 +37,7 @@ if TYPE_CHECKING:
 @across_devices
 def fit_em(
     dbn: DynamicNetwork,
-    sequences: Any,
+    sequences: AnySequences,
     *,
     prior: Prior | None = None,
     max_steps: int = 100,
@@ -80,36 +61,35 @@ def fit_em(
      [0.5  0.5 ]]
     """
     settings = em_settings(prior, max_steps, tol, key, restarts, checkpoint, progress)
-    batch, found = _survey(dbn, sequences)
-    held = fixed_positions(dbn._store, _with_stand_ins(dbn, fixed))
-    request = Request((), budget_bytes(memory_budget), spread="covariances", dtype=dbn._dtype, task="fit")
-    groups, mesh = grouped(dbn, batch, request), local_part(mesh_for())
-    devices, cores = (mesh.size, 1) if mesh else (1, min(group.threads for group in groups))
-    tiles = [tile for group in groups for tile in _tiles(group.batch, group.tile_size, devices)]
+    batch, survey = _survey(dbn, sequences)
+    positions = fixed_positions(dbn._store, _with_previous(dbn, fixed))
+    request = Request((), budget_bytes(memory_budget), "fit", dtype=dbn._dtype)
+    groups = grouped(dbn, batch, request)
+    tiles = [] if batch._is_traced else [(x, x.at(span)) for x in map(Tiles, groups) for span in x.spans]
 
-    def expect(_: object, point: Point) -> Iterator[Expected]:
-        if has_tracers(point, batch):
-            for sequences, *_, lost in groups:
-                arguments = dbn, point.entries, point.coefficients, sequences
-                counts, statistics, log_probs = in_float64(partial(_expected, request), arguments, dbn._dtype)
-                yield Expected(counts, statistics, jnp.where(lost.any(1), np.nan, log_probs), np.ones(len(sequences)))
+    def of_tile(point: Point, pair: tuple[Tiles, SequenceBatch]) -> Expectation:
+        counts, statistics, log_probs = pair[0].run(_e_step, dbn, pair[1], point.entries, point.coefficients)
+        log_probs = log_probs[pair[1].lengths > 0]
+        return Expectation.of(counts, statistics, log_probs, np.ones(len(log_probs)))
+
+    def e_step(_: object, point: Point) -> Iterator[Expectation]:
+        if not has_tracers(point, batch):
+            yield from map_chunks(partial(of_tile, point), tiles, min(x.threads for x, *_ in tiles))
             return
+        for group in groups:
+            arguments = dbn, group.batch, point.entries, point.coefficients
+            counts, statistics, log_probs = in_float64(partial(compiled, _e_step, request), arguments, dbn._dtype)
+            log_probs = jnp.where(group.invalid.any(1), np.nan, log_probs)
+            yield Expectation.of(counts, statistics, log_probs, np.ones(len(group.batch)))
 
-        def one_tile(tile: SequenceBatch) -> Expected:
-            with jax.enable_x64(True):
-                results = _expected(request, dbn, point.entries, point.coefficients, split_among(mesh, tile))
-            return Expected(*jax.tree.map(np.asarray, results), weights=np.ones(len(tile)))  # type: ignore[misc]
-
-        yield from map_chunks(one_tile, tiles, cores)
-
-    fit = run_em(found, expect, held, prior, settings)
+    fit = run_em(survey, e_step, positions, prior, settings)
     return replace(fit, network=DynamicNetwork(fit.network, dbn._template))
 
 
 @across_devices
 def fit_gradient(
     dbn: DynamicNetwork,
-    sequences: Any,
+    sequences: AnySequences,
     optimizer: "GradientTransformation",
     *,
     num_steps: int,
@@ -128,137 +108,120 @@ def fit_gradient(
 
     >>> import jbn, optax
     >>> days = {"Rain": [0, 0, 0, 0, 1, 1, 0], "Umbrella": [0, 0, 1, 0, 1, 1, 0]}
-    >>> found = fit_gradient(jbn.examples.umbrella(), days, optax.adam(0.1), num_steps=200)
-    >>> print(np.array(found.network["Rain"].probs[0]).round(2))
+    >>> result = fit_gradient(jbn.examples.umbrella(), days, optax.adam(0.1), num_steps=200)
+    >>> print(np.array(result.network["Rain"].probs[0]).round(2))
     [0.75 0.25]
     """
     check_prior(prior)
-    batch, found = _survey(dbn, sequences)
-    as_group(dbn, batch, Request((), budget_bytes(memory_budget), task="fit"))
+    batch, survey = _survey(dbn, sequences)
+    if not batch._is_traced:
+        batch = SequenceBatch(padded(batch.data, bucket(batch._steps)), batch.lengths)
+    bytes_each = as_group(dbn, batch, Request((), budget := budget_bytes(memory_budget), "fit")).bytes_each
     dbn._check_data(batch.data)
-    penalty, held = prior_and_fixed(dbn._store, prior, _with_stand_ins(dbn, fixed), found.sizes, checkpoint)
-    loss: Any = _SequenceLoss(dbn._template, found.rows / found.total_weight, budget_bytes(memory_budget))
-    objective = Objective(dbn._store, penalty, found.total_weight, loss, held)
-    fit = descend(
-        objective,
-        found,
-        optimizer,
-        num_steps,
-        key,
-        batch_size,
-        tol,
-        progress,
-        checkpoint=checkpoint,
-        budget=memory_budget,
-    )
+    loss: Any = _SequenceLoss(dbn._template, budget, budget // bytes_each)
+    objective = make_objective(dbn._store, survey.summary, loss, prior, _with_previous(dbn, fixed), checkpoint)
+    settings = Descent(optimizer, num_steps, key, batch_size, tol, progress, checkpoint, budget)
+    fit = descend(objective, survey._replace(batch=Batch(cast(Any, batch), None, 0)), settings)
     store = jax.tree.map(partial(nan_if, dbn._is_invalid), fit.network)
     return replace(fit, network=DynamicNetwork(store, dbn._template))
 
 
 @dataclass(frozen=True)
 class _SequenceLoss:
-    """Scaled so that its mean is for one step."""
+    """-log P(sequence). Equal instances share compiled code."""
 
     template: Template
-    scale: float
     budget: int
+    most_at_once: int
+    """So many sequences fit the budget."""
 
     def __call__(self, store: Network, batch: SequenceBatch) -> jax.Array:
-        return -self.scale * log_prob(DynamicNetwork(store, self.template), batch, memory_budget=self.budget)
+        of = partial(log_prob, DynamicNetwork(store, self.template), memory_budget=self.budget)
+        if len(batch) <= self.most_at_once:
+            return -of(batch)
+        return jnp.negative(jax.lax.map(jax.checkpoint(of), batch, batch_size=self.most_at_once))
 
 
-def _tiles(batch: SequenceBatch, size: int, devices: int) -> list[SequenceBatch]:
-    """The few sequences that do not divide among the devices are a tile of their own."""
-    ends = sorted({*range(0, len(batch), size * devices), len(batch) // devices * devices, len(batch)})
-    return [jax.tree.map(operator.itemgetter(slice(*span)), batch) for span in itertools.pairwise(ends)]
-
-
-def _with_stand_ins(dbn: DynamicNetwork, fixed: str | Iterable[str]) -> list[str]:
+def _with_previous(dbn: DynamicNetwork, fixed: str | Iterable[str]) -> list[str]:
+    """The store has a root for each `Previous` variable, whose CPD is never fitted."""
     return [*as_names(fixed), *map(earlier, dbn._template.carried)]
 
 
-def _survey(dbn: DynamicNetwork, sequences: Any) -> tuple[SequenceBatch, Survey]:
-    """The store is the model, and a sequence is a row."""
-    batch = encode_sequences(known := require_dynamic(dbn), sequences)._flat()
+def _survey(dbn: DynamicNetwork, sequences: AnySequences) -> tuple[SequenceBatch, Survey]:
+    """The store is the model. A sequence is a row of weight 1, and the total weight is the number of steps."""
+    batch = encode_sequences(domain := require_dynamic(dbn), sequences)._flat()
     if not len(batch):
         raise empty_data(0)
-    if processes.are_several():  # they compile one program for gradients, so their arrays must be equally long
-        batch = SequenceBatch(padded(batch.data, int(max(processes.gathered("lengths", batch._steps)))), batch.lengths)
-    cases, store = batch.data.flat(), domain_of(dbn._store)
-    base = {earlier(v): v for v in known.names} | dict(zip(dbn._template.first_names, known.names, strict=True))
-    sources = [known.position(base.get(name, name), continuous=True) for name in store.by_position]
-    seen = observed_in(cases)
-    observed = {v for v, source in enumerate(sources) if source in seen}
-    columns = np.array(known.split(sources)[1], int)
-    steps = len(cases) if is_traced(batch.lengths) else int(batch.lengths.sum())
-    scatter = column_scatter(cases, np.ones(len(cases)))
-    total, rows, scatter, observed = pooled_survey(float(steps), len(batch), scatter, observed)
-    means, spreads = column_sizes(scatter)
-    whole, sizes = Batch(cast(Any, batch), None, 0), (means[columns], spreads[columns])
-    return batch, Survey(dbn._store, whole, total, rows, observed, observed, sizes, [whole].copy)
+    # Several processes compile one program for gradients, so their arrays must be equally long.
+    batch = SequenceBatch(padded(batch.data, pooled_maximum("lengths", batch._steps)), batch.lengths)
+    cases, count = batch.data.flat(), len(batch)
+    steps = float(len(cases) if is_traced(batch.lengths) else batch.lengths.sum())
+    summary = DataSummary.of(cases, np.ones(len(cases)))._replace(total_weight=steps, rows=count, weighted_rows=count)
+    summary = pooled("the survey", summary)
+    # "Rain[t-1]" and "Rain[0]" in the store both take their summary from "Rain".
+    names = {earlier(v): v for v in domain.names} | dict(zip(dbn._template.first_names, domain.names, strict=True))
+    sources = [domain.position(names.get(v, v), continuous=True) for v in domain_of(dbn._store).by_position]
+    scatter = jax.tree.map(lambda x: x[np.array(domain.split(sources)[1], int)], summary.scatter)
+    summary = summary._replace(
+        has_column=summary.has_column[sources], observed=summary.observed[sources], scatter=scatter
+    )
+    whole = Batch(cast(Any, batch), None, 0)
+    return batch, Survey(dbn._store, summary, lambda: [whole], whole)
 
 
-@partial(cached_jit, static_argnums=0)
-def _expected(request: Request, dbn: DynamicNetwork, entries: jax.Array, flat: jax.Array, batch: SequenceBatch) -> Any:
-    """The counts and statistics in the store, and each sequence's log-probability."""
-    batch = jax.tree.map(lambda x: x.astype(flat.dtype) if x.dtype.kind == "f" else x, batch)
-    stages, nets = split_steps(dbn, batch), [view.of(entries, flat) for view in dbn._views]
-    by_stage = _linear if is_linear_gaussian(dbn) else _chained
-    counts, found, log_probs = by_stage(dbn, nets, entries, stages, request)
+def _e_step(
+    request: Request, dbn: DynamicNetwork, batch: SequenceBatch, entries: jax.Array, coefficients: jax.Array
+) -> tuple[jax.Array, Statistics, jax.Array]:
+    """The expected counts and statistics of the store, and each sequence's log-probability."""
+    batch = jax.tree.map(lambda x: x.astype(coefficients.dtype) if x.dtype.kind == "f" else x, batch)
+    stages, nets = split_steps(dbn, batch), [view.of(entries, coefficients) for view in dbn._views]
+    of_stages = _kalman_e_step if is_linear_gaussian(dbn) else _discrete_e_step
+    counts, by_stage, log_probs = of_stages(request, dbn, nets, stages, entries)
     statistics = Statistics()
-    for steps, more in zip(stages, found, strict=True):
-        statistics = added(statistics, {dbn._views[steps.which].stored[v]: x for v, x in more.items()})
+    for view, more in zip(dbn._views, by_stage, strict=False):
+        statistics = added(statistics, {view.stored[v]: x for v, x in more.items()})
     return counts, statistics, log_probs
 
 
-def _linear(dbn: DynamicNetwork, nets: Any, entries: jax.Array, stages: Any, request: Request) -> Any:
-    models = _passes.linear_models(dbn, nets, stages)
-    start = _kalman.nothing_before(stages[0].active.shape[1], entries.dtype)
-    passes, found = _kalman.run(models, stages, start, True, request.dtype)[1], []
-    log_probs = _passes.total(jnp.concatenate([done.increments for done in passes]).T)
-    for model, (which, cases, active), done in zip(models, stages, passes, strict=True):
-        shares = (active & (log_probs != -np.inf)).astype(entries.dtype).reshape(1, -1)
-        moments = [x.reshape(1, len(cases), *x.shape[2:]) for x in done[1:]]
-        own = [one for one in nets[which].regressions if one.child < len(dbn.variables)]
-        arrays = model.columns, np.zeros(1, np.int32), shares, moments[0], moments[1], cases.values
-        found.append({one.child: expected_scatter(one, (*one.inputs, one.child), *arrays) for one in own})
-    return entries, found, log_probs
+def _weights(steps: Steps, log_probs: jax.Array) -> jax.Array:
+    """1 for each case that is a step of a possible sequence, and 0 for the others."""
+    return jnp.ravel(steps.active & (log_probs != -np.inf)).astype(log_probs.dtype)
 
 
-def _chained(dbn: DynamicNetwork, nets: Any, entries: jax.Array, stages: Any, request: Request) -> Any:
-    """The derivative in an entry, times the entry, is its count. That in a log-likelihood is a posterior."""
-    plans = [_discrete.plan_of(dbn, steps.which, steps.cases, request) for steps in stages]
+def _kalman_e_step(
+    request: Request, dbn: DynamicNetwork, nets: list[NetworkParts], stages: list[Steps], entries: jax.Array
+) -> tuple[jax.Array, list[Statistics], jax.Array]:
+    passes, statistics = _kalman.run(dbn._template, nets, stages, request, None)[1], list[Statistics]()
+    log_probs = total(jnp.concatenate([estimates.increments for _, estimates in passes]).T)
+    for steps, (columns, estimates) in zip(stages, passes, strict=True):
+        moments = (x.reshape(1, len(steps.cases), *x.shape[2:]) for x in estimates[1:])
+        group, values = GroupMoments(columns, _weights(steps, log_probs)[None], *moments), steps.cases.values
+        own = [one for one in nets[steps.which].regressions if one.child < len(dbn.variables)]
+        statistics.append({one.child: group.scatter(one, one.child, np.zeros(1, np.int32), values) for one in own})
+    return entries, statistics, log_probs
 
-    def objective(entries: jax.Array, nudges: Any) -> Any:
-        prepared, links = [], []
-        for plan, steps, nudge in zip(plans, stages, nudges, strict=True):
-            net = nets[steps.which]
-            tables = net.expanded(entries[dbn._views[steps.which].entries])
-            prepared.append(_discrete.prepare(plan, tables, net.checked_coefficients, steps, request, False))
-            links.append(prepared[-1].stage._replace(logs=[*map(jnp.add, prepared[-1].stage.logs, nudge)]))
-        log_probs = _passes.total(jnp.stack([_scan.log_totals(links), *(x.constants.sum(0) for x in prepared)], 1))
-        return jnp.where(log_probs == -np.inf, 0, log_probs).sum(), (
-            log_probs,
-            [[x[1:] for x in y.evaluated.parts] for y in prepared],
+
+def _discrete_e_step(
+    request: Request, dbn: DynamicNetwork, nets: list[NetworkParts], stages: list[Steps], entries: jax.Array
+) -> tuple[jax.Array, list[Statistics], jax.Array]:
+    """The count of an entry theta is theta * d log P / d theta. The derivative in a log-likelihood is a posterior."""
+
+    def tables(steps: Steps, entries: jax.Array) -> Expansion:
+        return nets[steps.which].expanded(entries[dbn._views[steps.which].entries])
+
+    def objective(entries: jax.Array, logs: list[Any]) -> tuple[jax.Array, jax.Array]:
+        moved = [x._replace(tables=tables(x.steps, entries), logs=own) for x, own in zip(prepared, logs, strict=True)]
+        log_probs = discrete_log_probs(moved)
+        return jnp.where(log_probs == -np.inf, 0, log_probs).sum(), log_probs
+
+    prepared = [prepare(dbn, nets[x.which], tables(x, entries), x, request, lazy=False) for x in stages]
+    (gradient, posteriors), log_probs = jax.grad(objective, (0, 1), has_aux=True)(entries, [x.logs for x in prepared])
+    statistics = []
+    for (plan, steps, *_, groups), own in zip(prepared, posteriors, strict=True):
+        count, regressions, weights = len(steps.cases), nets[steps.which].regressions, _weights(steps, log_probs)
+        by_scope = {scope: jnp.moveaxis(x, -1, 1).reshape(count, -1) for scope, x in zip(plan.logs, own, strict=True)}
+        by_scope[()] = jnp.ones((count, 1), entries.dtype)
+        statistics.append(
+            expected_statistics(regressions, groups.parts, plan.logistic_cpds, by_scope, steps.cases.values, weights)
         )
-
-    nudges = [
-        [
-            jnp.zeros((len(s.active), *(plan.slice.sizes[v] for v in scope), s.active.shape[1]), entries.dtype)
-            for scope in plan.logs
-        ]
-        for plan, s in zip(plans, stages, strict=True)
-    ]
-    (slopes, posteriors), (log_probs, parts) = jax.grad(objective, (0, 1), has_aux=True)(entries, nudges)
-    found = []
-    for plan, (which, cases, active), own, arrays in zip(plans, stages, posteriors, parts, strict=True):
-        by_scope = {
-            scope: jnp.moveaxis(x, -1, 1).reshape(len(cases), -1) for scope, x in zip(plan.logs, own, strict=True)
-        }
-        by_scope[()] = jnp.ones((len(cases), 1), entries.dtype)
-        weights = (active & (log_probs != -np.inf)).astype(entries.dtype).ravel()
-        blocks = [BlockPosterior(block, *fields) for block, fields in zip(plan.blocks, arrays, strict=True)]
-        found.append(
-            expected_statistics(nets[which].regressions, blocks, plan.logistic_cpds, by_scope, cases.values, weights)
-        )
-    return entries * slopes, found, log_probs
+    return entries * gradient, statistics, log_probs

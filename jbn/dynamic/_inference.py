@@ -9,11 +9,12 @@ import jax
 import numpy as np
 
 from jbn._arguments import whole_number
-from jbn._arrays import AnyArray, is_traced, namespace, stop_gradients
+from jbn._arrays import AnyArray, has_tracers, is_traced, namespace, stop_gradients
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._derivatives import with_derivative_of
 from jbn._errors import ArgumentError, EvidenceError, ImpossibleEvidenceError, listing
 from jbn._exact import Explanation
+from jbn._learning.data import with_copies
 from jbn._model import domain_of, target_positions
 from jbn._model.data import (
     Evidence,
@@ -29,20 +30,19 @@ from jbn._model.data import (
 )
 from jbn._model.results import Marginals, frame_kind_of, map_posteriors
 from jbn._model.variables import Domain
-from jbn._runtime import to_device
+from jbn._runtime import bucket, to_device
 from jbn.dynamic import _passes
-from jbn.dynamic._discrete import Request, Task
 from jbn.dynamic._network import DynamicNetwork, require_dynamic
 from jbn.dynamic._passes import Carry, Passed
-from jbn.dynamic._sequences import SequenceBatch, blanked, encode_sequences, padded
-from jbn.dynamic._slices import is_linear_gaussian
-from jbn.dynamic._tiling import as_group, run_exact, with_dtypes
+from jbn.dynamic._sequences import AnySequences, SequenceBatch, blanked, encode_sequences, padded
+from jbn.dynamic._slices import Request, Task, is_linear_gaussian
+from jbn.dynamic._tiling import as_group, compiled, run_exact, with_dtypes
 
 Targets = str | Iterable[str] | None
 
 
 def filter(
-    dbn: DynamicNetwork, sequence: Any, *, targets: Targets = None, memory_budget: float = MEMORY_BUDGET
+    dbn: DynamicNetwork, sequence: AnySequences, *, targets: Targets = None, memory_budget: float = MEMORY_BUDGET
 ) -> Marginals:
     """Return each step's posteriors given the evidence so far, as `[..., steps, states]`.
 
@@ -58,7 +58,7 @@ def filter(
 
 
 def smooth(
-    dbn: DynamicNetwork, sequence: Any, *, targets: Targets = None, memory_budget: float = MEMORY_BUDGET
+    dbn: DynamicNetwork, sequence: AnySequences, *, targets: Targets = None, memory_budget: float = MEMORY_BUDGET
 ) -> Marginals:
     """Return each step's posteriors given the whole sequence. The arguments are those of `filter`.
 
@@ -70,7 +70,12 @@ def smooth(
 
 
 def predict(
-    dbn: DynamicNetwork, sequence: Any, num_steps: int, *, targets: Targets = None, memory_budget: float = MEMORY_BUDGET
+    dbn: DynamicNetwork,
+    sequence: AnySequences,
+    num_steps: int,
+    *,
+    targets: Targets = None,
+    memory_budget: float = MEMORY_BUDGET,
 ) -> Marginals:
     """Return the posteriors of the `num_steps` steps that follow each sequence, or with None of the first ones.
 
@@ -78,23 +83,25 @@ def predict(
     >>> print(np.array(predict(jbn.examples.umbrella(), {"Umbrella": [1, 1]}, 2)["Rain"][:, 1]).round(3))
     [0.653 0.561]
     """
-    known, ahead = require_dynamic(dbn), whole_number("num_steps", num_steps)
+    domain, num_steps = require_dynamic(dbn), whole_number("num_steps", num_steps)
     if sequence is None:
-        nothing = jax.tree.map(lambda x: x[None], encode(known, None))
-        return filter(dbn, padded(nothing, ahead), targets=targets, memory_budget=memory_budget)
-    given = encode_sequences(known, sequence)
-    longer = SequenceBatch(padded(blanked(given.data, given._active), given._steps + ahead), given.lengths + ahead)
-    found = _marginals(dbn, longer, targets, memory_budget, "filter")
-    steps = (given.lengths[..., None] + np.arange(ahead))[..., None]
+        nothing = jax.tree.map(lambda x: x[None], encode(domain, None))
+        return filter(dbn, padded(nothing, num_steps), targets=targets, memory_budget=memory_budget)
+    given = encode_sequences(domain, sequence)
+    longer = SequenceBatch(
+        padded(blanked(given.data, given._active), given._steps + num_steps), given.lengths + num_steps
+    )
+    filtered = _marginals(dbn, longer, targets, memory_budget, "filter")
+    steps = (given.lengths[..., None] + np.arange(num_steps))[..., None]
 
     def future(x: AnyArray) -> jax.Array:
         return to_device(namespace(x, steps).take_along_axis(namespace(x).asarray(x), steps, -2))
 
-    library = library_of(frame_kind_of(found))  # the future steps are not the caller's rows
-    return replace(map_posteriors(future, found), _frame_kind=library)
+    library = library_of(frame_kind_of(filtered))  # the future steps are not the caller's rows
+    return replace(map_posteriors(future, filtered), _frame_kind=library)
 
 
-def log_prob(dbn: DynamicNetwork, sequence: Any, *, memory_budget: float = MEMORY_BUDGET) -> jax.Array:
+def log_prob(dbn: DynamicNetwork, sequence: AnySequences, *, memory_budget: float = MEMORY_BUDGET) -> jax.Array:
     """Return the log-probability of each sequence, summing out what is unobserved. It is differentiable.
 
     >>> import jbn
@@ -108,7 +115,7 @@ def log_prob(dbn: DynamicNetwork, sequence: Any, *, memory_budget: float = MEMOR
 
 
 def most_probable(
-    dbn: DynamicNetwork, sequence: Any, *, targets: Targets = None, memory_budget: float = MEMORY_BUDGET
+    dbn: DynamicNetwork, sequence: AnySequences, *, targets: Targets = None, memory_budget: float = MEMORY_BUDGET
 ) -> Explanation:
     """Return the most probable path of the discrete variables (Viterbi), or of `targets` with the others summed out.
 
@@ -119,36 +126,40 @@ def most_probable(
     >>> most_probable(jbn.examples.umbrella(), {"Umbrella": [1, 1, 0, 1, 1]}).data["Rain"].tolist()
     [1, 1, 0, 1, 1]
     """
-    given = encode_sequences(known := require_dynamic(dbn), sequence)
+    given = encode_sequences(domain := require_dynamic(dbn), sequence)
     if is_linear_gaussian(dbn):
-        return _best_line(dbn, given, targets, memory_budget)
-    held, batch = stop_gradients((dbn, given._flat()))
-    positions = target_positions(known, targets)
-    names = tuple(known.variables[v] for v in positions)
-    if left := [v for v in dbn._template.carried if dbn.states(v) and v not in names]:
-        raise ArgumentError(f"The targets must include {listing(left)}, since a path cannot sum over what is carried.")
+        return _smoothed_means(dbn, given, targets, memory_budget)
+    constant, batch = stop_gradients((dbn, given._flat()))
+    positions = target_positions(domain, targets)
+    names = tuple(domain.variables[v] for v in positions)
+    if summed_out := [v for v in dbn._template.carried if dbn.states(v) and v not in names]:
+        raise ArgumentError(
+            f"The targets must include {listing(summed_out)}, since a path cannot sum over what is carried."
+        )
     if not names:
         raise ArgumentError("This network has no discrete variable, so it has no path. Use smooth.")
-    request = Request(names, budget_bytes(memory_budget), maximize=True)
-    found = _shaped(given, run_exact(_passes.best_states, held, batch, request))
-    xp = namespace(found.result, given.data.codes)
-    codes = xp.where(found.result < 0, given.data.codes, found.result)
+    request = Request(names, budget_bytes(memory_budget), "maximize")
+    passed = _shaped(given, run_exact(_passes.best_states, constant, batch, request))
+    xp = namespace(passed.result, given.data.codes)
+    codes = xp.where(passed.result < 0, given.data.codes, passed.result)
     best = data_on_device(
         replace(given.data, codes=codes, maybe_observed=tuple(sorted({*given.data.maybe_observed, *positions})))
     )
-    value = to_device(found.log_evidence)
+    value = to_device(passed.log_evidence)
     if dbn._is_traced or given._is_traced:
         path = SequenceBatch(cases_of(best), given.lengths)
         value = with_derivative_of(partial(log_prob, memory_budget=memory_budget), value, dbn, path)
     return Explanation(best, value)
 
 
-def _best_line(dbn: DynamicNetwork, given: SequenceBatch, targets: Targets, budget: float) -> Explanation:
+def _smoothed_means(dbn: DynamicNetwork, given: SequenceBatch, targets: Targets, budget: float) -> Explanation:
     """A normal distribution has its mode at its mean."""
-    known, found = dbn._domain, _marginals(dbn, given, targets, budget, "smooth")
-    xp = namespace(*jax.tree.leaves(found))
-    columns = [found[name].mean if name in found else given.data.column(name) for name in known.continuous]
-    measured = tuple(i for i, name in enumerate(known.continuous) if name in found or i in given.data.maybe_measured)
+    domain, smoothed = dbn._domain, _marginals(dbn, given, targets, budget, "smooth")
+    xp = namespace(*jax.tree.leaves(smoothed))
+    columns = [smoothed[name].mean if name in smoothed else given.data.column(name) for name in domain.continuous]
+    measured = tuple(
+        i for i, name in enumerate(domain.continuous) if name in smoothed or i in given.data.maybe_measured
+    )
     values = xp.where(xp.isnan(given.data.values), xp.stack(columns, -1), given.data.values)
     best = replace(given.data, values=values, maybe_measured=measured)
     return Explanation(data_on_device(best), log_prob(dbn, SequenceBatch(best, given.lengths), memory_budget=budget))
@@ -189,8 +200,11 @@ def filter_step(
     >>> print(f"{belief['Rain'][1]:.3f} {belief.log_evidence:.4f}")
     0.883 -1.0455
     """
-    data, (asked, request) = encode(known := require_dynamic(dbn), observation), _request(known, targets, memory_budget)
-    if belief is not None and not (isinstance(belief, Belief) and domain_of(belief._carry.last) is known):
+    data, (asked, request) = (
+        encode(domain := require_dynamic(dbn), observation),
+        _request(domain, targets, memory_budget),
+    )
+    if belief is not None and not (isinstance(belief, Belief) and domain_of(belief._carry.last) is domain):
         raise ArgumentError("`belief` must be what filter_step last returned for this network, or None to begin.")
     shape = data.shape if belief is None else belief.log_evidence.shape
     if data.shape not in ((), shape):
@@ -199,11 +213,9 @@ def filter_step(
         raise EvidenceError("The batch is empty, so there is nothing to filter.")
     dbn._check_data(data)
     # Marking every variable as observable gives all beliefs one form, whatever each step sees.
-    every: Any = {
-        "maybe_observed": tuple(range(len(known.variables))),
-        "maybe_measured": tuple(range(len(known.continuous))),
-    }
-    cases = jax.tree.map(lambda x: namespace(x).broadcast_to(x, (*shape, x.shape[-1])), replace(data, **every)).flat()
+    every = tuple(range(len(domain.variables))), tuple(range(len(domain.continuous)))
+    cases = replace(data, maybe_observed=every[0], maybe_measured=every[1])
+    cases = jax.tree.map(lambda x: namespace(x).broadcast_to(x, (*shape, x.shape[-1])), cases).flat()
     batch = SequenceBatch(jax.tree.map(lambda x: x[:, None], cases), np.ones(len(cases), np.int32))
     before: Any = None if belief is None else (belief.log_evidence, belief._carry)
     before = jax.tree.map(lambda x: namespace(x).asarray(x).reshape(len(cases), *x.shape[len(shape) :]), before)
@@ -213,19 +225,22 @@ def filter_step(
         if (order := matching_cases(frame_kind_of(belief), kind, shape, "the belief", "the observation")) is not None:
             before = jax.tree.map(lambda x: x[order.ravel()], before)
     group = as_group(dbn, batch, with_dtypes(request, dbn, batch), cases_of(before[1].last) if before else None)
-    passed, message, residuals = _passes.one_step(dbn._tabulated(), batch, group.lost, group.request, before)
+    rows = batch, group.invalid, before
+    rows = rows if has_tracers(dbn, rows) else with_copies(rows, bucket(len(cases)))
+    stepped = compiled(_passes.one_step, group.request, dbn._tabulated(), *rows)
+    passed, message, residuals = jax.tree.map(lambda x: namespace(x).asarray(x)[: len(cases)], stepped)
     carry = Carry(message, as_data(replace(cases.with_likelihoods_of(()), frame_kind="pandas")), residuals)
     results = jax.tree.map(lambda x: x[:, 0], (passed.result, passed.continuous))
     (probabilities, continuous), so_far, kept = jax.tree.map(
         lambda x: to_device(x.reshape(shape + x.shape[1:])), (results, passed.log_evidence, carry)
     )
-    if not shape and not is_traced(so_far) and so_far == -np.inf:
+    if not shape and not is_traced(so_far) and passed.log_evidence[0] == -np.inf:
         raise ImpossibleEvidenceError(f"The evidence on {listing(data.observed)} has probability zero in this step.")
     return Belief(probabilities, so_far, asked, kind, kept, _continuous=continuous)
 
 
-def _request(known: Domain, targets: Targets, budget: float) -> tuple[Domain, Request]:
-    asked = known.select(target_positions(known, targets, continuous=True))
+def _request(domain: Domain, targets: Targets, budget: float) -> tuple[Domain, Request]:
+    asked = domain.select(target_positions(domain, targets, continuous=True))
     return asked, Request(asked.names, budget_bytes(budget))
 
 
@@ -238,11 +253,11 @@ def _marginals(dbn: DynamicNetwork, given: SequenceBatch, targets: Targets, budg
     return Marginals(probabilities, log_evidence, asked, given.data.frame_kind, _continuous=continuous)
 
 
-def _shaped(given: SequenceBatch, found: Passed) -> Passed:
-    if not given.shape and not is_traced(found.log_evidence) and found.log_evidence[0] == -np.inf:
+def _shaped(given: SequenceBatch, passed: Passed) -> Passed:
+    if not given.shape and not is_traced(passed.log_evidence) and passed.log_evidence[0] == -np.inf:
         raise ImpossibleEvidenceError(
-            f"The evidence has probability zero from step {found.first_impossible[0]} on, so it has no posterior. "
+            f"The evidence has probability zero from step {passed.first_impossible[0]} on, so it has no posterior. "
             "Check it against the zeros in the network."
         )
-    shaped: Passed = jax.tree.map(lambda x: x.reshape(given.shape + x.shape[1:]), found)
+    shaped: Passed = jax.tree.map(lambda x: x.reshape(given.shape + x.shape[1:]), passed)
     return shaped

@@ -99,9 +99,9 @@ def _product(left: jax.Array, right: jax.Array, maximize: bool) -> jax.Array:
     operands = (x if x.shape[-1] > 1 else x[..., 0] for x in (a, b))
     sums = jnp.einsum(formula + "t" * ("t" in formula), *operands, precision=lax.Precision.HIGHEST)
     sums, limits = sums.reshape(*terms.shape[:3], -1), np.finfo(sums.dtype)
-    found: jax.Array = lax.cond(
+    logs: jax.Array = lax.cond(
         (sums > terms.shape[3] * float(limits.tiny) / float(limits.eps)).all(),
         lambda: _positive_log(sums) + peaks[0] + peaks[1].swapaxes(1, 2),
         jax.checkpoint(lambda: log_sum(left[:, :, None] + right[:, None], 3)),
     )
-    return found
+    return logs

@@ -1,9 +1,10 @@
-"""Forward and backward passes over time, as scans over the contraction tree of one slice.
+"""Forward and backward passes over time, as scans over the contraction tree of one time slice.
 
-A slice sits between two messages: `before`, over the variables that the past hands on, and `after`, over those that it
-hands on itself. Each pass is the derivative of the slice's total in one of them.
+A time slice sits between two messages, both logarithms: the forward one over `before`, the previous step's carried
+variables, and the backward one over `after`, its own. The derivative of the slice's total in either message is the
+other message, one step further on.
 
-The tables and logs must be float64. A chain that does not forget adds up the rounding errors of all its steps.
+The tables and logs must be float64. A process that does not mix adds up the rounding errors of all its steps.
 """
 
 from collections.abc import Callable, Sequence
@@ -39,6 +40,7 @@ class Slice:
 
     @cached_property
     def probes(self) -> list[Scope]:
+        """The wanted scopes that need a leaf of ones, whose derivative is their posterior."""
         return [scope for scope in self.wanted if not set(scope) <= set(self.after)]
 
     @cached_property
@@ -56,7 +58,7 @@ class Slice:
 
 
 class Stage(NamedTuple):
-    """Steps that share a slice. The first slice, which has nothing before it, has one."""
+    """Steps that share a time slice: the first step, or all the later ones."""
 
     slice: Slice
     tables: list[jax.Array]
@@ -93,22 +95,22 @@ class _Contraction:
 
     def adjoint(self, leaf: int) -> jax.Array:
         program, tensor = self.plan.program, self.plan.program.adjoints[leaf - 1]
-        found = arranged(self.tensors[tensor], program.scopes[tensor], program.scopes[leaf], self.plan.sizes)
-        return jnp.broadcast_to(found, (*found.shape[:-1], self.cases))
+        logs = arranged(self.tensors[tensor], program.scopes[tensor], program.scopes[leaf], self.plan.sizes)
+        return jnp.broadcast_to(logs, (*logs.shape[:-1], self.cases))
 
-    def posteriors(self, handed_on: jax.Array, dtype: Any) -> list[jax.Array]:
+    def posteriors(self, after: jax.Array, dtype: Any) -> list[jax.Array]:
         """`[cases, entries]` for each wanted scope, given the log posterior of `after`, up to a constant."""
-        plan, found = self.plan, []
+        plan, posteriors = self.plan, []
         for scope in plan.wanted:
-            logs, over = handed_on, plan.after
+            logs, over = after, plan.after
             if scope in plan.probes:
                 logs, over = self.adjoint(_FIRST_FACTOR + len(plan.factors) + plan.probes.index(scope)), scope
             rest = tuple(v for v in over if v not in scope)
             weights = jnp.exp((logs - peak_of(logs, _states(logs))).astype(dtype))
             weights = arranged(weights, over, (*rest, *scope), plan.sizes).sum(range(len(rest))).reshape(-1, self.cases)
             totals = weights.sum(0)
-            found.append((weights * (1 / jnp.where(totals == 0, 1, totals))).T)
-        return found
+            posteriors.append((weights * (1 / jnp.where(totals == 0, 1, totals))).T)
+        return posteriors
 
 
 def _states(message: jax.Array) -> tuple[int, ...]:
@@ -143,8 +145,10 @@ class Forward(NamedTuple):
     posteriors: list[jax.Array]
 
 
-def forward(stages: Sequence[Stage], message: jax.Array, dtype: Any = np.float64) -> tuple[jax.Array, list[Forward]]:
-    """Return the last message too. The first is `[*before, cases]`. `dtype` is that of the posteriors."""
+def forward(
+    stages: Sequence[Stage], message: jax.Array | None = None, dtype: Any = np.float64
+) -> tuple[jax.Array, list[Forward]]:
+    """Return the last message too. `message` is `[*before, cases]`, or None at step 0. The posteriors have `dtype`."""
 
     def step(stage: Stage, before: jax.Array, logs: Any, codes: Any, active: jax.Array) -> Any:
         contraction = _Contraction(stage, logs, codes, before, None)
@@ -154,7 +158,7 @@ def forward(stages: Sequence[Stage], message: jax.Array, dtype: Any = np.float64
         increment = jnp.where(active, peak + contraction.constant, 0)
         return after, Forward(before, increment, contraction.posteriors(joint, dtype))
 
-    passes = []
+    message, passes = jnp.zeros(stages[0].active.shape[1], np.float64) if message is None else message, []
     for stage in stages:
         message, done = _over(step, stage, message)
         passes.append(done)
@@ -165,30 +169,31 @@ def forward(stages: Sequence[Stage], message: jax.Array, dtype: Any = np.float64
     return message, passes
 
 
-def smooth(stages: Sequence[Stage], message: jax.Array, dtype: Any) -> list[Forward]:
+def smooth(stages: Sequence[Stage], message: jax.Array | None, dtype: Any) -> tuple[jax.Array, list[Forward]]:
     """The same as the forward pass, with the posteriors given all the steps."""
 
     def step(stage: Stage, carry: Any, logs: Any, codes: Any, active: jax.Array, before: jax.Array) -> Any:
         contraction = _Contraction(stage, logs, codes, before, future := carry[0])
-        return (_earlier(stage, contraction, active, future), before), contraction.posteriors(future + carry[1], dtype)
+        earlier = _backward_message(stage, contraction, active, future)
+        return (earlier, before), contraction.posteriors(future + carry[1], dtype)
 
     last, passes = forward(stages, message, dtype)
     carry = jnp.zeros_like(last), last
     for i in reversed(range(len(stages))):
         carry, posteriors = _over(step, stages[i], carry, passes[i].before, reverse=True)
         passes[i] = passes[i]._replace(posteriors=posteriors)
-    return passes
+    return last, passes
 
 
-def _earlier(stage: Stage, contraction: _Contraction, active: jax.Array, future: jax.Array) -> jax.Array:
+def _backward_message(stage: Stage, contraction: _Contraction, active: jax.Array, future: jax.Array) -> jax.Array:
     logs = contraction.adjoint(_BEFORE)
     return _kept(stage, active, logs - peak_of(logs, _states(logs)), future)
 
 
 @jax.custom_jvp
 def log_totals(stages: list[Stage]) -> jax.Array:
-    """For each case. The backward pass gives its derivatives, which are right at zeros too."""
-    return sum((done.increments.sum(0) for done in forward(stages, nothing_before(stages))[1]), jnp.array(0))
+    """The log of each case's sum over all paths. The backward pass gives its derivatives, even at zeros."""
+    return sum((done.increments.sum(0) for done in forward(stages)[1]), jnp.array(0))
 
 
 @log_totals.defjvp
@@ -199,30 +204,25 @@ def _derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
         counted, ceiling = active & (root != -jnp.inf), 0.8 * np.log(np.finfo(root.dtype).max).item()
         adjoints = [contraction.adjoint(_FIRST_FACTOR + i) for i in range(len(stage.slice.factors))]
         adjoints[count:] = map(jnp.add, adjoints[count:], logs)
-        slopes = [
+        derivatives = [
             jnp.exp(jnp.where(counted, jnp.minimum(x - jnp.where(counted, root, 0), ceiling), -jnp.inf))
             for x in adjoints
         ]
-        return (_earlier(stage, contraction, active, future), [*map(jnp.add, sums, slopes)]), slopes[len(sums) :]
+        earlier = _backward_message(stage, contraction, active, future)
+        return (earlier, [*map(jnp.add, sums, derivatives)]), derivatives[len(sums) :]
 
-    (stages,), (moved,) = primals, tangents
-    last, passes = forward(stages, nothing_before(stages))
+    (stages,), (stage_tangents,) = primals, tangents
+    last, passes = forward(stages)
     future, change = jnp.zeros_like(last), jnp.zeros(cases := last.shape[-1], last.dtype)
-    for stage, tangent, done in reversed([*zip(stages, moved, passes, strict=True)]):
+    for stage, tangent, done in reversed([*zip(stages, stage_tangents, passes, strict=True)]):
         sums = [jnp.zeros((*table.shape, cases), last.dtype) for table in stage.tables]
         (future, sums), by_step = _over(step, stage, (future, sums), done.before, reverse=True)
         pairs = zip(tangent.lookups, stage.codes, strict=True)
         chosen = [jnp.moveaxis(table.at[..., codes].get(mode="clip"), -2, 0) for table, codes in pairs]
         directions = *(table[..., None] for table in tangent.tables), *chosen, *tangent.logs
-        for slope, direction in zip((*sums, *by_step), directions, strict=True):
-            change += (slope * direction).reshape(-1, cases).sum(0)
+        for derivative, direction in zip((*sums, *by_step), directions, strict=True):
+            change += (derivative * direction).reshape(-1, cases).sum(0)
     return sum((done.increments.sum(0) for done in passes), jnp.array(0)), change
-
-
-def nothing_before(stages: Sequence[Stage]) -> jax.Array:
-    first = stages[0]
-    dtype = jnp.result_type(*(x for x in jax.tree.leaves(first) if x.dtype.kind == "f"))
-    return jnp.zeros(first.active.shape[1], dtype)
 
 
 def best_paths(stages: Sequence[Stage]) -> list[tuple[jax.Array, dict[int, jax.Array]]]:
@@ -245,7 +245,7 @@ def best_paths(stages: Sequence[Stage]) -> list[tuple[jax.Array, dict[int, jax.A
             agrees &= lax.broadcasted_iota(chosen[v].dtype, before.shape, axis) == chosen[v]
         return _kept(stage, active, jnp.where(agrees, 0, -jnp.inf).astype(before.dtype), future), chosen
 
-    last, passes = forward(stages, nothing_before(stages))
+    last, passes = forward(stages)
     future, paths = jnp.zeros_like(last), []
     for stage, done in reversed([*zip(stages, passes, strict=True)]):
         future, chosen = _over(step, stage, future, done.before, reverse=True)

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, Error, EvidenceError
-from jbn._model.data import Cases, Data, encode, stacked_sequences
+from jbn._model.data import Cases, Data, Evidence, encode, stacked_sequences
 from jbn._model.variables import MISSING, Domain
 
 
@@ -75,15 +75,19 @@ class SequenceBatch:
     def _alone(self, row: int) -> "SequenceBatch":
         """One of a flat, concrete batch, as a batch of its own length that names only what it observes."""
         data = self.data.rows(np.s_[row : row + 1, : int(self.lengths[row])])
-        coded = tuple(v for v in data.maybe_observed if (data.codes[..., v] != MISSING).any())
+        observed = tuple(v for v in data.maybe_observed if (data.codes[..., v] != MISSING).any())
         measured = tuple(i for i in data.maybe_measured if not np.isnan(data.values[..., i]).all())
         soft = [v for v, weights in data.likelihoods.items() if (weights != data.neutral_likelihood(v)).any()]
-        data = replace(data.with_likelihoods_of(soft), maybe_observed=coded, maybe_measured=measured)
+        data = replace(data.with_likelihoods_of(soft), maybe_observed=observed, maybe_measured=measured)
         return SequenceBatch(data, self.lengths[row : row + 1])
 
 
+AnySequences: TypeAlias = Evidence | Sequence[Evidence] | Sequences | SequenceBatch
+"""Evidence whose last batch axis is time, or a list of sequences of any lengths, or `Sequences`."""
+
+
 def _filled(data: Cases, fill: Callable[[AnyArray, Any], AnyArray]) -> Cases:
-    """Apply a function to each array and what means unobserved in it."""
+    """Replace each array by `fill(array, blank)`, where `blank` is the value that means unobserved in it."""
     values = None if data.values is None else fill(data.values, np.nan)
     weights = {v: fill(w, data.neutral_likelihood(v)) for v, w in data.likelihoods.items()}
     return replace(data, codes=fill(data.codes, MISSING), likelihoods=weights, values=values, always_observed=())
@@ -102,7 +106,7 @@ def padded(data: Cases, *shape: int) -> Cases:
     return _filled(data, lambda x, blank: namespace(x).pad(x, [*widths, (0, 0)], constant_values=blank))
 
 
-def encode_sequences(domain: Domain, given: Any) -> SequenceBatch:
+def encode_sequences(domain: Domain, given: AnySequences) -> SequenceBatch:
     if isinstance(given, list | tuple):
         return _joined(domain, given)
     data = encode(domain, given.data if isinstance(given, Sequences | SequenceBatch) else given)
@@ -121,7 +125,7 @@ def encode_sequences(domain: Domain, given: Any) -> SequenceBatch:
     return SequenceBatch(data, lengths.astype(np.int32))
 
 
-def _joined(domain: Domain, sequences: Sequence[Any]) -> SequenceBatch:
+def _joined(domain: Domain, sequences: Sequence[Evidence]) -> SequenceBatch:
     parts = []
     for number, sequence in enumerate(sequences):
         try:
@@ -134,15 +138,15 @@ def _joined(domain: Domain, sequences: Sequence[Any]) -> SequenceBatch:
     if not parts:
         raise EvidenceError("The list of sequences is empty.")
     steps, every = max(part._steps for part in parts), [part.data for part in parts]
-    coded, measured, soft, logged = (
+    observed, measured, soft, in_log_space = (
         tuple(sorted({v for x in every for v in getattr(x, name)}))
         for name in ("maybe_observed", "maybe_measured", "likelihoods", "in_log_space")
     )
 
     def alike(data: Cases) -> Cases:
         weights: Any = {v: data.likelihoods.get(v, np.ones((len(data), domain.sizes[v]))) for v in soft}
-        data = replace(data, likelihoods=weights, maybe_observed=coded, maybe_measured=measured, frame_kind="pandas")
-        return padded(data.with_log_space(logged), steps)
+        data = replace(data, likelihoods=weights, maybe_observed=observed, maybe_measured=measured, frame_kind="pandas")
+        return padded(data.with_log_space(in_log_space), steps)
 
     stacked = jax.tree.map(
         lambda *x: namespace(*x).stack(x), *(SequenceBatch(alike(part.data), part.lengths) for part in parts)

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jbn._arrays import AnyArray, Host
 from jbn._budget import Shortfall, bytes_text
 from jbn._errors import IntractableError
 from jbn._model import parts_of
+from jbn._model.data import Cases
 from jbn._runtime import (
     ONE_CORE,
     WIDE_VECTORS,
     aligned_zeros,
-    as_written,
     backend_is_cpu,
     bucket,
     cached_jit,
-    in_float64,
     local_part,
     map_chunks,
     mesh_for,
@@ -28,19 +28,33 @@ from jbn._runtime import (
     without_explicit_axes,
 )
 from jbn.dynamic import _discrete
-from jbn.dynamic._discrete import Request
 from jbn.dynamic._network import DynamicNetwork
-from jbn.dynamic._passes import Passed, no_answer, padded_mixtures
+from jbn.dynamic._passes import Passed, no_answer, with_equal_mixtures
 from jbn.dynamic._sequences import SequenceBatch, padded
-from jbn.dynamic._slices import is_linear_gaussian, split_steps, unanswered
+from jbn.dynamic._slices import Request, is_linear_gaussian, split_steps, unanswered
 
 _TILE = {True: 128, False: 2**14}
 """The most sequences at once, by whether the backend is a CPU. The figure for accelerators is a guess."""
 
 _BEYOND_ANY_MACHINE = 2**40
+_ADVICE = {
+    "filter": "jbn.dynamic.particle_filter gives an approximate answer, for a whole sequence.",
+    "smooth": "jbn.dynamic.particle_filter estimates the filtered posteriors. For the smoothed ones of a short "
+    "sequence, use jbn.likelihood_weighting on the network from jbn.dynamic.unroll.",
+    "maximize": "jbn has no approximate method for the most probable path.",
+    "fit": "jbn has no approximate method for this fit.",
+}
 
-Pass = Callable[[DynamicNetwork, SequenceBatch, Any, Request], Any]
-"""One of `_passes`. Its third argument is what `unanswered` marks, or None."""
+_STEPS_PER_THREAD = 2**14
+"""A smaller batch, counting the steps of all its sequences, runs in one thread."""
+
+
+def _call(function: Callable[..., Any], request: Request, *arguments: Any) -> Any:
+    return function(request, *arguments)
+
+
+compiled = cached_jit(_call, static_argnums=(0, 1))
+_compiled_for_one_core = cached_jit(_call, static_argnums=(0, 1), compiler_options=ONE_CORE | WIDE_VECTORS)
 
 
 class Group(NamedTuple):
@@ -48,27 +62,61 @@ class Group(NamedTuple):
 
     batch: SequenceBatch
     request: Request
-    tile_size: int
-    threads: int
-    """So many tiles fit the budget at once."""
-    lost: Any
+    bytes_each: int
+    invalid: AnyArray
+    """What `unanswered` marks."""
+
+    @property
+    def threads(self) -> int:
+        """So many tiles fit the budget at once."""
+        return num_threads(self.request.budget, self.bytes_each)
+
+    @property
+    def tile_size(self) -> int:
+        return max(1, min(_TILE[backend_is_cpu()], self.request.budget // (max(self.threads, 2) * self.bytes_each)))
 
 
-def run_exact(function: Pass, dbn: DynamicNetwork, batch: SequenceBatch, request: Request) -> Any:
-    """Apply a pass to a flat batch."""
+class Tiles:
+    """A concrete group in tiles of one shape. Both its axes are buckets, so similar batches share compiled code."""
+
+    def __init__(self, group: Group, least_steps: int = 1) -> None:
+        count, steps, self._group = len(group.batch), group.batch._steps, group
+        self._mesh = local_part(mesh_for()) if count > 1 else None
+        self.threads, devices = (1, self._mesh.size) if self._mesh else (group.threads, 1)
+        parts = max(-(-count // group.tile_size), devices, self.threads if count * steps > _STEPS_PER_THREAD else 1)
+        self._shape = devices * min(bucket(-(-count // parts)), group.tile_size), bucket(steps, least=least_steps)
+        self.spans = [slice(start, min(start + self._shape[0], count)) for start in range(0, count, self._shape[0])]
+
+    def at(self, span: slice) -> SequenceBatch:
+        """The sequences that fill a tile have length 0."""
+        data, lengths = self._group.batch.data.rows(span), self._group.batch.lengths[span]
+        return SequenceBatch(padded(data, *self._shape), np.pad(lengths, (0, self._shape[0] - len(lengths))))
+
+    def run(self, function: Callable[..., Any], dbn: DynamicNetwork, tile: SequenceBatch, *more: Any) -> Any:
+        """A function's results for one tile, in NumPy."""
+        with jax.enable_x64(True):
+            results = self.program(function, self._group.request, dbn, split_among(self._mesh, tile), *more)
+        return jax.tree.map(np.asarray, results)
+
+    @property
+    def program(self) -> "cached_jit[Any]":
+        return _compiled_for_one_core if backend_is_cpu() else compiled
+
+
+def run_exact(function: Callable[..., Any], dbn: DynamicNetwork, batch: SequenceBatch, request: Request) -> Any:
+    """Apply one of `_passes` to a flat batch."""
     dbn._check_data(batch.data)
     groups, dbn = grouped(dbn, batch, with_dtypes(request, dbn, batch)), dbn._tabulated()
     if not (dbn._is_traced or batch._is_traced):
         parts = [_in_tiles(function, dbn, group) for group in groups]
         return parts[0] if groups[0].batch is batch else _stacked(parts, batch._steps)
-    [(_, request, _, _, lost)] = groups
-    run = partial(_compiled, function, request)
+    run, invalid = partial(compiled, function, groups[0].request), groups[0].invalid
     mesh = mesh_for(*jax.tree.leaves((dbn, batch)))
     if mesh is not None and len(batch) > 1:
-        return over_rows(mesh, lambda rows, model, _: (run(model, *rows), ()), (batch, lost), dbn)[0]
+        return over_rows(mesh, lambda rows, model, _: (run(model, *rows), ()), (batch, invalid), dbn)[0]
     if mesh is not None and mesh.explicit_axes:  # one sequence, which vmap may have taken from a sharded batch
-        return without_explicit_axes(run, (dbn, batch, lost))
-    return run(dbn, batch, lost)
+        return without_explicit_axes(run, (dbn, batch, invalid))
+    return run(dbn, batch, invalid)
 
 
 def with_dtypes(request: Request, dbn: DynamicNetwork, batch: SequenceBatch) -> Request:
@@ -99,18 +147,16 @@ def grouped(dbn: DynamicNetwork, batch: SequenceBatch, request: Request) -> list
     return groups
 
 
-def as_group(dbn: DynamicNetwork, batch: SequenceBatch, request: Request, last: Any = None) -> Group:
+def as_group(dbn: DynamicNetwork, batch: SequenceBatch, request: Request, last: Cases | None = None) -> Group:
     """Refuse a batch that is too large or has no exact answer. `last` is the step before, as for `split_steps`."""
-    if request.maximize and not batch._is_traced:
+    if request.task == "maximize" and not batch._is_traced:
         seen = (batch.data.codes >= 0)[batch._active].all(0)
         request = request._replace(complete=tuple(v for v in request.targets if seen[dbn._domain.position(v)]))
     try:
-        size, lost = _bytes_per_sequence(dbn, batch, request), unanswered(dbn, batch, request.targets, last)
+        size = _bytes_per_sequence(dbn, batch, request)
+        return Group(batch, request, size, unanswered(dbn, batch, request.targets, last))
     except IntractableError as error:
-        raise IntractableError(f"{str(error).rstrip()} {_approximation(request)}") from None
-    threads = num_threads(request.budget, size)
-    tile_size = max(1, min(_TILE[backend_is_cpu()], request.budget // (max(threads, 2) * size)))
-    return Group(batch, request, tile_size, threads, lost)
+        raise IntractableError(f"{str(error).rstrip()} {_ADVICE[request.task]}") from None
 
 
 def _bytes_per_sequence(dbn: DynamicNetwork, batch: SequenceBatch, request: Request) -> int:
@@ -120,7 +166,7 @@ def _bytes_per_sequence(dbn: DynamicNetwork, batch: SequenceBatch, request: Requ
     else:
         like = jax.tree.map(lambda x: np.zeros((1, 2, x.shape[-1]), x.dtype), batch.data)
         stages = split_steps(dbn, SequenceBatch(like, np.array([2])))
-        size = max(_discrete.bytes_per_sequence(_discrete.plan_of(dbn, *s[:2], request), batch._steps) for s in stages)
+        size = max(_discrete.bytes_per_sequence(_discrete.plan_of(dbn, x, request), batch._steps) for x in stages)
         cost = _discrete.COST
     if size > request.budget:
         needs = Shortfall(f"about {bytes_text(size)} for one sequence", more_memory_helps=size < _BEYOND_ANY_MACHINE)
@@ -128,65 +174,26 @@ def _bytes_per_sequence(dbn: DynamicNetwork, batch: SequenceBatch, request: Requ
     return size
 
 
-def _approximation(request: Request) -> str:
-    if request.maximize or request.task == "fit":
-        return f"jbn has no approximate method for {'the most probable path' if request.maximize else 'this fit'}."
-    if request.task == "smooth":
-        return (
-            "jbn.dynamic.particle_filter estimates the filtered posteriors. For the smoothed ones of a short sequence, "
-            "use jbn.likelihood_weighting on the network from jbn.dynamic.unroll."
-        )
-    return "jbn.dynamic.particle_filter gives an approximate answer, for a whole sequence."
+def _in_tiles(function: Callable[..., Any], dbn: DynamicNetwork, group: Group) -> Passed:
+    tiles, count, steps = Tiles(group, least_steps=16), len(group.batch), group.batch._steps
+    with jax.enable_x64(True):
+        shapes = tiles.program.eval_shape(function, group.request, dbn, tiles.at(slice(0, 0)), None)
+    results = jax.tree.map(lambda x: aligned_zeros((count, steps, *x.shape[2:])[: x.ndim], x.dtype), shapes)
 
-
-def _widened(function: Pass, request: Request, dbn: DynamicNetwork, batch: SequenceBatch, lost: Any) -> Any:
-    def run(dbn: DynamicNetwork, batch: SequenceBatch, lost: Any) -> Any:
-        return function(as_written(dbn, request.result_dtype), batch, lost, request)
-
-    return in_float64(run, (dbn, batch, lost), request.result_dtype)
-
-
-_compiled = cached_jit(_widened, static_argnums=(0, 1))
-_compiled_for_one_core = cached_jit(_widened, static_argnums=(0, 1), compiler_options=ONE_CORE | WIDE_VECTORS)
-
-
-def _in_tiles(function: Pass, dbn: DynamicNetwork, group: Group) -> Passed:
-    """Sizes are rounded up, so that similar batches share their compiled code."""
-    batch, on_cpu = group.batch, backend_is_cpu()
-    count, steps, cores = len(batch), batch._steps, group.threads
-    size = min(bucket(-(-count // cores)) if count * steps > 2**14 else bucket(count), group.tile_size)
-    if (mesh := local_part(mesh_for()) if count > 1 else None) is not None:
-        size, cores = mesh.size * min(bucket(-(-count // mesh.size)), group.tile_size), 1
-    compiled: Any = _compiled_for_one_core if on_cpu else _compiled
-    results: Any = None
-
-    def work(start: int) -> Any:
-        rows = slice(start, start + size)
-        lengths = batch.lengths[rows]
-        tile = SequenceBatch(
-            padded(batch.data.rows(rows), size, bucket(steps, least=16)),
-            np.pad(lengths, (0, size - len(lengths)), "edge" if count else "empty"),
-        )
-        with jax.enable_x64(True):
-            if results is None:
-                return compiled.eval_shape(function, group.request, dbn, tile, None)
-            passed = compiled(function, group.request, dbn, split_among(mesh, tile), None)
+    def work(span: slice) -> None:
+        passed = tiles.run(function, dbn, tiles.at(span), None)
         for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(passed), strict=True):
-            whole[rows] = np.asarray(part)[np.s_[: len(lengths), :steps][: part.ndim]]
-        return None
+            whole[span] = part[np.s_[: span.stop - span.start, :steps][: part.ndim]]
 
-    results = jax.tree.map(lambda x: aligned_zeros((count, steps, *x.shape[2:])[: x.ndim], x.dtype), work(0))
-    map_chunks(work, range(0, count, size), cores)
+    map_chunks(work, tiles.spans, tiles.threads)
     return Passed(*results)
 
 
 def _stacked(parts: list[Passed], steps: int) -> Passed:
     """Join the results for single sequences of any lengths."""
 
-    def lengthened(x: Any) -> Any:
+    def lengthened(x: Host) -> Host:
         return x if x.ndim == 1 else np.pad(x, [(0, 0), (0, steps - x.shape[1]), (0, 0)], constant_values=no_answer(x))
 
-    mixtures = padded_mixtures([part.continuous for part in parts])
-    parts = [part._replace(continuous=one) for part, one in zip(parts, mixtures, strict=True)]
-    stacked: Passed = jax.tree.map(lambda *x: np.concatenate([*map(lengthened, x)]), *parts)
+    stacked: Passed = jax.tree.map(lambda *x: np.concatenate([*map(lengthened, x)]), *with_equal_mixtures(parts))
     return stacked

@@ -13,7 +13,7 @@ from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._graph import DAG, as_names
 from jbn._learning.data import Observations, States, Weights, empty_data, find_header, is_stream, named_columns, select
 from jbn._learning.estimation import estimate
-from jbn._learning.gradient import Objective, descend, prior_and_fixed
+from jbn._learning.gradient import Descent, descend, make_objective
 from jbn._learning.iterative import Fit, check_informed, survey_data
 from jbn._learning.priors import Prior, check_prior
 from jbn._learning.statistics import Counter
@@ -142,16 +142,15 @@ def fit_gradient(
         raise ArgumentError("fit_gradient takes one table. For a stream, call jbn.gradient_step on each batch.")
     dag = _graph(data, target, features, weights)
     chosen = data if features is None else select(data, dag.variables, weights)
-    survey = survey_data(dag, chosen, weights, states, False, discrete=dag.variables[:1])
+    survey = survey_data(dag, chosen, weights, states, discrete=dag.variables[:1])
     _require_discrete_target(domain_of(survey.start))
-    if 0 not in survey.observed:
+    if not survey.summary.observed[0]:
         raise EvidenceError(f"Every cell is empty in the column of the target {dag.variables[0]!r}.")
     check_informed(survey, ())
     assert survey.batch is not None
     check_range(survey.batch.data, dtype_of(survey.start))
-    penalty = prior_and_fixed(survey.start, prior, (), survey.sizes)[0]
-    objective = Objective(survey.start, penalty, survey.total_weight, _RowLoss(bool(discriminative)), ())
-    return descend(objective, survey, optimizer, num_steps, key, batch_size, tol, progress)
+    objective = make_objective(survey.start, survey.summary, _RowLoss(bool(discriminative)), prior)
+    return descend(objective, survey, Descent(optimizer, num_steps, key, batch_size, tol, progress))
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ DATA = cases(NET, 50)
 KILLED = """
 import itertools, os, signal, sys
 import fits, jbn
-from jbn._learning import checkpoints
+from jbn._learning.iterative import checkpoints
 
 saves, replace = itertools.count(), os.replace
 def replace_or_die(*paths):

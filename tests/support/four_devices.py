@@ -13,9 +13,10 @@ from jax.sharding import PartitionSpec as P
 
 import jbn
 from jbn._engine.executors import tiling
-from jbn._learning.gradient.loop import _descend
+from jbn._learning.gradient.loop import _compiled_steps
 from jbn._learning.gradient.objective import Objective, RowLoss
-from jbn._learning.gradient.on_mesh import spread
+from jbn._learning.gradient.on_mesh import sharded as sharded_rows
+from jbn._learning.gradient.rows import WeightedRows
 from jbn._runtime.mesh import from_host
 
 NET = jbn.examples.sprinkler()
@@ -110,12 +111,13 @@ def test_sequences_in_fits():
 
 
 @pytest.mark.big
-@pytest.mark.parametrize("sizes", [None, (16, 51)])
-def test_no_row_of_a_gradient_fit_leaves_its_device(sizes):
+@pytest.mark.parametrize("batch_size", [None, 16])
+def test_no_row_of_a_gradient_fit_leaves_its_device(batch_size):
     objective, params = Objective(NET, None, 51.0, RowLoss((), 2**30), ()), NET.unconstrain()
     with from_host(AUTO):
-        objective, rows = spread(objective, cases(NET, 51), None, 51)
-    steps = _descend.lower(objective, ADAM, sizes, 4, jax.random.key(0), rows, (params, ADAM.init(params)), 0, 4)
+        rows = WeightedRows(cases(NET, 51), None, 51, jax.random.key(0), batch_size)
+        rows = sharded_rows(rows, 51, objective.loss, NET)
+    steps = _compiled_steps.lower(ADAM, 4, objective, rows, (params, ADAM.init(params)), 0, 4)
     assert collectives(steps.compile()) == {"all-reduce"}
 
 

@@ -14,9 +14,8 @@ from jbn._errors import ArgumentError, ImpossibleEvidenceError, ModelError, list
 from jbn._exact import impossible_evidence, log_prob, marginals, query
 from jbn._graph import DAG
 from jbn._learning.conjugate.parameters import Posterior, posterior
-from jbn._learning.data.reading import Observations, Weights, batches, empty_data, require_repeatable
-from jbn._learning.data.structure_from_data import States
-from jbn._learning.priors.for_model import Prior
+from jbn._learning.data import Observations, States, Weights, batches, empty_data, require_repeatable
+from jbn._learning.priors import Prior
 from jbn._model import Network, domain_of, tables_of
 from jbn._model.data import Cases, Evidence, encode
 from jbn._model.results import Factor, Marginals, frame_kind_of, probabilities_of

@@ -12,16 +12,20 @@ from jbn._arrays import AnyArray, has_tracers, is_traced, namespace
 from jbn._cpd import Kind, cpd_of
 from jbn._errors import ArgumentError, ImpossibleEvidenceError, listing
 from jbn._graph import DAG
-from jbn._learning.data.reading import Observations, Weights
-from jbn._learning.data.structure_from_data import States
-from jbn._learning.estimation.coefficients import estimated, warn_of_rounding
-from jbn._learning.estimation.point_estimates import network_of
-from jbn._learning.priors import dirichlet
-from jbn._learning.priors.discrete import Dirichlet, checked_counts
-from jbn._learning.priors.for_model import Prior, check_prior, covers_gaussians, gaussian_priors, prior_counts
-from jbn._learning.priors.gaussian import Belief
-from jbn._learning.statistics.counter import Counter
-from jbn._learning.statistics.regressions import Scatter
+from jbn._learning.data import Observations, States, Weights
+from jbn._learning.estimation import estimated, network_of, warn_of_rounding
+from jbn._learning.priors import (
+    Belief,
+    Dirichlet,
+    Prior,
+    check_prior,
+    checked_counts,
+    covers_gaussians,
+    dirichlet,
+    gaussian_priors,
+    prior_counts,
+)
+from jbn._learning.statistics import Counter, Scatter
 from jbn._model import Network, parts_of, with_regressions
 from jbn._model.layout import Regressions, Structure
 from jbn._model.variables import Domain

@@ -1,16 +1,21 @@
 """Reading rows to learn from, and finding their variables' states."""
 
 from jbn._learning.data.column_types import AmbiguousColumns, FewValues, binning_advice, may_be_measurement
+from jbn._learning.data.pooling import pooled, pooled_maximum, require_same_structure, shared_progress
 from jbn._learning.data.reading import (
     Batch,
     Observations,
+    Reading,
     Weights,
     aligned_table,
+    batches,
     empty_data,
     find_header,
     is_stream,
     named_columns,
+    require_repeatable,
     select,
+    with_copies,
 )
 from jbn._learning.data.states import StateFinder
-from jbn._learning.data.structure_from_data import States, StructureFinder, read_with_layout
+from jbn._learning.data.structure_from_data import States, StructureFinder, read_with_layout, unobserved_columns

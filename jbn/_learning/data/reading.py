@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import narwhals as nw
@@ -34,6 +34,8 @@ Observations: TypeAlias = Any
 Weights: TypeAlias = Any
 """A number for each row, or the name of the column that holds them, or None."""
 
+Rows = TypeVar("Rows")
+
 
 class Batch(NamedTuple):
     data: Cases
@@ -43,6 +45,14 @@ class Batch(NamedTuple):
 
     def weights_or_ones(self) -> AnyArray:
         return np.ones(len(self.data)) if self.weights is None else self.weights
+
+
+def with_copies(rows: Rows, size: int) -> Rows:
+    """A pytree of concrete arrays in NumPy, with its last row repeated until it has `size` rows."""
+    count = len(jax.tree.leaves(rows)[0])
+    places = slice(None) if size == count else np.minimum(np.arange(size), count - 1)
+    padded: Rows = jax.tree.map(lambda x: np.asarray(x)[places], rows)
+    return padded
 
 
 def is_stream(data: Observations) -> bool:

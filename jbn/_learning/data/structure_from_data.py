@@ -39,7 +39,6 @@ from jbn._model.data import (
 )
 from jbn._model.layout import Structure, discrete_part, intern_regressions, intern_structure
 from jbn._model.variables import Domain, intern_domain, mixed_domain, state_names
-from jbn._runtime import processes
 
 MAX_CELLS = 2**26
 """The most table entries that a fit lays out, in all."""
@@ -118,19 +117,6 @@ class StructureFinder:
         """The variables that would have a discrete child even if every ambiguous column were continuous."""
         children = set(self.domain.variables) - set(self.ambiguous_columns().names)
         return {parent for child in children for parent in self.regressions.dag.parents(child)}
-
-    def require_same_everywhere(self) -> None:
-        """Counts of several processes add up only if they are laid out alike."""
-        if not processes.are_several():
-            return
-        known, kinds = self.domain, [one.kind.name for one in self.regressions]
-        processes.require_same({"the variables": repr(known.names)})
-        processes.require_same(
-            {f"the states of {name!r}": repr(known.states_of(name)) for name in known.names},
-            "Each process sees only its own rows, so give them all the same Network, or list the states in `states`.",
-        )
-        graph = self.regressions.families, self.structure.offsets, kinds, self.dtype.name
-        processes.require_same({"the network": repr(graph)})
 
     def stateless(self) -> list[str]:
         known = self.structure.domain
@@ -218,13 +204,9 @@ def unobserved_columns(absent: Sequence[str], empty: Sequence[str], advice: str)
     return EvidenceError(f"Every cell is empty in the column of {listing(empty)}. {advice}")
 
 
-def read_columns(data: Evidence, names: Iterable[str], states: States | None, weights: Weights = None) -> Batch:
-    """Read some columns of one table with no model, finding their states."""
-    return read_with_layout(data, names, states, weights)[0]
-
-
 def read_with_layout(
     data: Evidence, names: Iterable[str], states: States | None, weights: Weights = None
 ) -> tuple[Batch, StructureFinder]:
+    """Read some columns of one table with no model, finding their states."""
     layout, reading = StructureFinder(DAG(dict.fromkeys(names, ())), states), Reading(data, weights)
     return layout.read(reading, next(iter(reading))), layout

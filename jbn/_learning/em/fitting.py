@@ -9,13 +9,19 @@ from jbn._arrays import has_tracers
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import ArgumentError
 from jbn._graph import DAG
-from jbn._learning.data.reading import Observations, Weights, require_repeatable
-from jbn._learning.data.structure_from_data import States
-from jbn._learning.em.expectation import Expected, Point, expected
+from jbn._learning.data import Observations, States, Weights, require_repeatable
+from jbn._learning.em.expectation import Expectation, Point, expectation
 from jbn._learning.em.loop import Settings, run_em
-from jbn._learning.iterative.checkpoints import Location, checked_path
-from jbn._learning.iterative.survey import Fit, check_informed, check_resolution, fixed_positions, survey_data
-from jbn._learning.priors.for_model import Prior, check_prior
+from jbn._learning.iterative import (
+    Fit,
+    Location,
+    check_informed,
+    check_resolution,
+    checked_path,
+    fixed_positions,
+    survey_data,
+)
+from jbn._learning.priors import Prior, check_prior
 from jbn._model import Network, parts_of
 from jbn._model.layout import Expansion
 from jbn._runtime import across_devices
@@ -49,27 +55,23 @@ def fit_em(
 
     >>> import jbn, numpy as np
     >>> rows = {"A": [0, 0, 0, 0, 1, 1, 1, 1, None, None, None, None], "B": [0, 0, 0, 1, 0, 1, 1, 1, 1, 1, 1, 1]}
-    >>> found = fit_em(jbn.DAG({"B": "A"}), rows)
-    >>> print(found.converged, np.array(found.network.table("A")).round(2))
+    >>> result = fit_em(jbn.DAG({"B": "A"}), rows)
+    >>> print(result.converged, np.array(result.network.table("A")).round(2))
     True [0.42 0.58]
     """
     settings = em_settings(prior, max_steps, tol, key, restarts, checkpoint, progress)
     require_repeatable(data, "fit_em")
-    found = survey_data(net, data, weights, states, progress)
-    held, start, budget = (
-        fixed_positions(found.start, fixed),
-        parts_of(found.start),
-        budget_bytes(memory_budget),
-    )
-    check_informed(found, held)
-    if found.batch is None and has_tracers(found.start, prior, found.total_weight, key):
+    survey = survey_data(net, data, weights, states, progress=progress)
+    positions, budget = fixed_positions(survey.start, fixed), budget_bytes(memory_budget)
+    check_informed(survey, positions)
+    if survey.batch is None and has_tracers(survey.start, prior, survey.summary, key):
         raise ArgumentError("A stream cannot be read inside jit, vmap or grad. Pass one Data.")
 
-    def expect(widest: Expansion, point: Point) -> Iterator[Expected]:
-        return (expected(start, widest, budget, point, batch) for batch in found.batches())
+    def e_step(support: Expansion, point: Point) -> Iterator[Expectation]:
+        return (expectation(parts_of(survey.start), support, budget, point, batch) for batch in survey.batches())
 
-    fit = run_em(found, expect, held, prior, settings)
-    check_resolution(fit.network, found.batch and found.batch.data)
+    fit = run_em(survey, e_step, positions, prior, settings)
+    check_resolution(fit.network, survey.batch and survey.batch.data)
     return fit
 
 

@@ -10,8 +10,8 @@ from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._cpd import Kind
 from jbn._errors import FitError, FitWarning, warn
 from jbn._learning.estimation.lbfgs import MAX_STEPS, fit_threshold
-from jbn._learning.priors.gaussian import Belief, NormalInverseGamma, least_squares, log_penalty
-from jbn._learning.statistics.regressions import Extent, Scatter, Statistics
+from jbn._learning.priors import Belief, NormalInverseGamma, least_squares
+from jbn._learning.statistics import Extent, Scatter, Statistics
 from jbn._model.layout import Regression, Regressions
 
 Priors = Mapping[int, NormalInverseGamma]
@@ -83,10 +83,6 @@ def improved(layout: Regressions, statistics: Statistics, priors: Priors, flat: 
             rows = namespace(rows, old).where(free[:, None], rows, old)
         pieces.append(rows.ravel())
     return namespace(*pieces).concatenate(pieces).astype(flat.dtype)
-
-
-def log_penalties(layout: Regressions, priors: Priors, flat: AnyArray) -> AnyArray:
-    return sum(log_penalty(prior, flat[layout.of[v].span]) for v, prior in priors.items())
 
 
 def _checked(layout: Regressions, one: Regression, rows: AnyArray, wrong: AnyArray, problem: str) -> AnyArray:

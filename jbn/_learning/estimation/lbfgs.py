@@ -11,7 +11,7 @@ import numpy as np
 from jbn._arrays import AnyArray, has_tracers, is_traced, nan_if
 from jbn._cpd import CPD, Form, Kind, log_table, state_log_probs
 from jbn._derivatives import refusing_derivative
-from jbn._learning.statistics.regressions import Choices
+from jbn._learning.statistics import Choices
 from jbn._model.layout import Regression
 from jbn._runtime import cached_jit, to_device
 

@@ -9,13 +9,11 @@ from jbn._arrays import AnyArray, Host, is_traced
 from jbn._cpd import CPD
 from jbn._errors import FitWarning, listing, warn
 from jbn._graph import DAG
-from jbn._learning.data.reading import Observations, Weights
-from jbn._learning.data.structure_from_data import States, StructureFinder
+from jbn._learning.data import Observations, States, StructureFinder, Weights
 from jbn._learning.estimation.coefficients import estimated, warn_of_rounding
 from jbn._learning.estimation.lbfgs import fit_custom_cpd, fit_rows
-from jbn._learning.priors import dirichlet
-from jbn._learning.priors.for_model import Prior, check_prior, gaussian_priors, prior_counts
-from jbn._learning.statistics.counter import Counter
+from jbn._learning.priors import Prior, check_prior, dirichlet, gaussian_priors, prior_counts
+from jbn._learning.statistics import Counter
 from jbn._model import Network, parts_of, splice, with_regressions
 from jbn._model.data import Encoded, cases_of
 from jbn._model.layout import Structure

@@ -12,11 +12,9 @@ from jbn._arrays import Host, is_traced
 from jbn._cpd import Tree
 from jbn._errors import ArgumentError
 from jbn._graph import DAG, Names, spelled, spelled_names
-from jbn._learning.data.reading import Weights, is_stream, select
-from jbn._learning.data.structure_from_data import States
-from jbn._learning.priors.discrete import Beta, Dirichlet
-from jbn._learning.priors.for_model import prior_counts
-from jbn._learning.statistics.counter import Counter
+from jbn._learning.data import States, Weights, is_stream, select
+from jbn._learning.priors import Beta, Dirichlet, prior_counts
+from jbn._learning.statistics import Counter
 from jbn._model import Node
 from jbn._model.data import Evidence
 from jbn._model.variables import Domain

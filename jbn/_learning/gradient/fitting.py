@@ -1,28 +1,46 @@
 """Fitting by gradient, with any optax optimiser."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 
-from jbn._arrays import has_tracers
+from jbn._arrays import is_traced
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError
 from jbn._gaussian import inexact_cases
 from jbn._graph import DAG
-from jbn._learning.data.reading import Observations, Weights, is_stream
-from jbn._learning.data.structure_from_data import States
-from jbn._learning.gradient.loop import descend
-from jbn._learning.gradient.objective import Loss, Objective, choose_loss, prior_and_fixed
-from jbn._learning.iterative.checkpoints import Location
-from jbn._learning.iterative.survey import Fit, check_informed, check_resolution, survey_data, warn_of_symmetry
-from jbn._learning.priors.for_model import Prior, check_prior
-from jbn._model import MarkovNetwork, Network, dtype_of, is_hybrid, parts_of
-from jbn._model.data import Cases, check_range
-from jbn._runtime import across_devices
+from jbn._learning.data import Observations, States, Weights, batches, empty_data, is_stream
+from jbn._learning.gradient.loop import Descent, descend
+from jbn._learning.gradient.objective import RowLoss, check_optimizer, choose_loss, make_objective, take_step
+from jbn._learning.gradient.rows import Loss, weighted_rows
+from jbn._learning.iterative import (
+    DataSummary,
+    Fit,
+    Location,
+    check_informed,
+    check_resolution,
+    survey_data,
+    warn_of_symmetry,
+)
+from jbn._learning.priors import Prior, check_prior
+from jbn._model import (
+    MarkovNetwork,
+    Network,
+    check_parameters,
+    directed_domain_of,
+    domain_of,
+    dtype_of,
+    is_hybrid,
+    parts_of,
+)
+from jbn._model.data import Evidence, check_range
+from jbn._runtime import across_devices, cached_jit
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
+
+_one_step = cached_jit(take_step, static_argnums=0)
 
 
 @across_devices
@@ -53,34 +71,82 @@ def fit_gradient(
     derivative of the mean loss then exceeds `tol`. The other arguments are those of `fit_em`.
 
     >>> import jbn, numpy as np, optax
-    >>> found = fit_gradient(jbn.DAG({"Toss": []}), {"Toss": [0, 1, 1, 1]}, optax.adam(0.1), num_steps=200)
-    >>> print(found.converged, np.array(found.network.table("Toss")).round(2))
+    >>> result = fit_gradient(jbn.DAG({"Toss": []}), {"Toss": [0, 1, 1, 1]}, optax.adam(0.1), num_steps=200)
+    >>> print(result.converged, np.array(result.network.table("Toss")).round(2))
     True [0.25 0.75]
     """
     check_prior(prior)
     if is_stream(data):
         raise ArgumentError("fit_gradient takes one table. For a stream, call jbn.gradient_step on each batch.")
-    undirected = isinstance(net, MarkovNetwork)
-    found = survey_data(net, data, weights, states, False, undirected)
-    assert found.batch is not None
-    penalty, held = prior_and_fixed(found.start, prior, fixed, found.sizes, checkpoint)
-    chosen = choose_loss(found.start, found.batch.data, targets, loss, memory_budget)
-    if loss is None and not undirected:
-        check_informed(found, held)
-        require_exact(found.start, found.batch.data, chosen.targets)  # type: ignore[attr-defined]
-    objective = Objective(found.start, penalty, found.total_weight, chosen, held)
-    check_range(found.batch.data, dtype_of(found.start))
-    check_resolution(found.start, found.batch.data)  # rounding may make the fit diverge
-    settings = optimizer, num_steps, key, batch_size, tol, progress
-    fit = descend(objective, found, *settings, own_loss=loss is not None, checkpoint=checkpoint, budget=memory_budget)
-    check_resolution(fit.network, found.batch.data)
-    if not undirected and not has_tracers(fit.network):
-        warn_of_symmetry(fit.network, found.hidden, held, "Start from random tables, or from fit_em's.")
+    if not isinstance(net, MarkovNetwork):
+        survey = survey_data(net, data, weights, states)
+    elif states is None:
+        states = dict(zip(net.variables, domain_of(net).states, strict=True))
+        survey = survey_data(DAG(dict.fromkeys(states, ())), data, weights, states)._replace(start=net)
+    else:
+        raise ArgumentError("A MarkovNetwork has its states. `states` is for a DAG.")
+    assert survey.batch is not None
+    start, cases = survey.start, survey.batch.data
+    row_loss = choose_loss(cases, targets, loss, memory_budget)
+    objective = make_objective(start, survey.summary, row_loss, prior, fixed, checkpoint)
+    if isinstance(row_loss, RowLoss) and isinstance(start, Network):
+        check_informed(survey, objective.fixed)
+        # Inside the compiled loop, a row with no closed form would only be NaN.
+        for rows in (cases, cases.without(row_loss.targets)) if is_hybrid(start) and not cases.is_traced else ():
+            inexact_cases(parts_of(start).regressions, range(len(start.variables)), rows, (), True)
+    check_range(cases, dtype_of(start))
+    check_resolution(start, cases)  # rounding may make the fit diverge
+    settings = Descent(optimizer, num_steps, key, batch_size, tol, progress, checkpoint, memory_budget)
+    fit = descend(objective, survey, settings, custom_loss=loss is not None)
+    check_resolution(fit.network, cases)
+    if isinstance(start, Network):
+        warn_of_symmetry(fit.network, survey.summary, objective.fixed, "Start from random tables, or from fit_em's.")
     return fit
 
 
-def require_exact(net: Network, data: Cases, targets: tuple[int, ...]) -> None:
-    """Inside the compiled loop, a row with no closed form would only be NaN."""
-    if is_hybrid(net) and not data.is_traced:
-        for rows in (data, data.without(targets)):
-            inexact_cases(parts_of(net).regressions, range(len(net.variables)), rows, (), True)
+def gradient_step(
+    net: Network | MarkovNetwork,
+    optimizer: "GradientTransformation",
+    params: jax.Array,
+    state: Any,
+    batch: Evidence,
+    *,
+    prior: Prior | None = None,
+    num_rows: float | None = None,
+    targets: str | Iterable[str] | None = None,
+    loss: Loss | None = None,
+    fixed: str | Iterable[str] = (),
+    weights: Weights = None,
+    memory_budget: float = MEMORY_BUDGET,
+) -> tuple[jax.Array, Any, jax.Array]:
+    """Take one step of `fit_gradient`, and return the new parameters, the optimiser's state, and the loss before it.
+
+    It is pure, for loops of your own. The loss is the mean over the batch. A prior is weighed against `num_rows`, the
+    size of all the data, which is by default the batch's. Impossible rows add nothing.
+
+    >>> import jbn, optax
+    >>> net, optimizer = jbn.examples.sprinkler(), optax.adam(0.1)
+    >>> batch, params = net.encode({"Cloudy": [0, 1, 1, 1]}), net.unconstrain()
+    >>> state = optimizer.init(params)
+    >>> for _ in range(200):
+    ...     params, state, loss = gradient_step(net, optimizer, params, state, batch)
+    >>> print(np.array(net.constrain(params).table("Cloudy")).round(2))
+    [0.25 0.75]
+    """
+    domain = domain_of(net) if isinstance(net, MarkovNetwork) else directed_domain_of(net, continuous=True)
+    check_parameters(net)
+    check_optimizer(optimizer)
+    if is_stream(batch):
+        raise ArgumentError("gradient_step takes one batch. Call it for each batch of the stream.")
+    [rows] = batches(domain, batch, weights)
+    summary = DataSummary.of(rows.data, rows.weights_or_ones())
+    if not is_traced(total := summary.total_weight) and not total:
+        raise empty_data(summary.rows)
+    if isinstance(num_rows, int | float) and not num_rows > 0:
+        raise ArgumentError(f"num_rows must be positive, not {num_rows!r}.")
+    check_resolution(net, rows.data)
+    summary = summary if num_rows is None else summary._replace(total_weight=num_rows * 1.0)
+    objective = make_objective(net, summary, choose_loss(rows.data, targets, loss, memory_budget), prior, fixed)
+    weighted = weighted_rows(rows, total, custom_loss=loss is not None)
+    (params, state), value = _one_step(optimizer, objective, weighted, (params, state))
+    return params, state, value

@@ -1,8 +1,9 @@
 """The loop of a gradient fit, for any objective."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,36 +15,58 @@ from jbn._arrays import AnyArray, Host, has_tracers, is_traced
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import ArgumentError, FitError, listing
 from jbn._exact import log_prob
-from jbn._learning.gradient.objective import Objective, check_optimizer, step, update, with_certainties
-from jbn._learning.gradient.on_cores import num_parts, threaded_steps
-from jbn._learning.gradient.on_mesh import spread
-from jbn._learning.iterative.checkpoints import Checkpoint, Location, checked_path, refuse_tracing
-from jbn._learning.iterative.survey import Fit, Survey, agreed_facts, report_impossible
+from jbn._learning.data import pooled_maximum, shared_progress
+from jbn._learning.gradient.objective import (
+    Carry,
+    Objective,
+    Optimizer,
+    RowLoss,
+    Steps,
+    check_optimizer,
+    take_step,
+    update,
+)
+from jbn._learning.gradient.on_cores import num_chunks, threaded_steps
+from jbn._learning.gradient.on_mesh import sharded
+from jbn._learning.gradient.rows import WeightedRows, weighted_rows
+from jbn._learning.iterative import (
+    Checkpoint,
+    Fit,
+    Location,
+    Survey,
+    agreed_facts,
+    checked_path,
+    complete_columns,
+    refuse_tracing,
+    require_possible_row,
+    warn_of_impossible_rows,
+)
 from jbn._model import Network, expansion_of, is_hybrid
 from jbn._model.data import Cases
-from jbn._progress import Pace, progress_bar
-from jbn._runtime import as_host, cached_jit, is_key, mesh_for, processes
-
-if TYPE_CHECKING:
-    from optax import GradientTransformation
+from jbn._progress import Pace
+from jbn._runtime import as_host, cached_jit, is_key, mesh_for, processes, to_device
 
 _STEPS_PER_CALL = 1024
 
+_initial_state = cached_jit(lambda optimizer, params: optimizer.init(params), static_argnums=0)
+_network = cached_jit(Objective.network)
 
-def descend(
-    objective: Objective,
-    found: Survey,
-    optimizer: "GradientTransformation",
-    num_steps: int,
-    key: jax.Array | None,
-    batch_size: int | None,
-    tol: float,
-    progress: bool,
-    *,
-    own_loss: bool = False,
-    checkpoint: Location = None,
-    budget: float = MEMORY_BUDGET,
-) -> Fit:
+
+class Descent(NamedTuple):
+    """The caller's arguments, unchecked."""
+
+    optimizer: Optimizer
+    num_steps: int
+    key: jax.Array | None
+    batch_size: int | None
+    tol: float
+    progress: bool
+    checkpoint: Location = None
+    memory_budget: float = MEMORY_BUDGET
+
+
+def descend(objective: Objective, survey: Survey, settings: Descent, *, custom_loss: bool = False) -> Fit:
+    optimizer, num_steps, key, batch_size, tol, progress, checkpoint, budget = settings
     check_optimizer(optimizer)
     num_steps, tol, path = whole_number("num_steps", num_steps), tolerance(tol), checked_path(checkpoint)
     if key is not None:
@@ -52,69 +75,67 @@ def descend(
         batch_size = whole_number("batch_size", batch_size)
         if key is None:
             raise ArgumentError("Minibatches are random, so they need a key, such as key=jax.random.key(0).")
-    assert found.batch is not None
-    data, weights, _ = found.batch
-    weights = None if weights is None else weights * (found.rows / found.total_weight)
-    rows = with_certainties(data, objective.loss), weights
-    params = found.start.unconstrain()
-    carry = params, optimizer.init(params)
-    if not has_tracers(objective, rows, key, carry):
-        facts = agreed_facts(
-            found, "fit_gradient", objective.prior, key, (num_steps, batch_size, objective.fixed), path
-        )
-        objective, rows = spread(objective, *rows, found.rows) or (objective, rows)
-    rows = jax.tree.map(jnp.asarray, rows)
-    size = None if batch_size is None or batch_size >= found.rows else (batch_size, found.rows)
-    scale = 1 if own_loss else -found.total_weight
+    assert survey.batch is not None
+    data, summary = survey.batch.data, survey.summary
+    rows = weighted_rows(survey.batch, summary.total_weight, custom_loss=custom_loss)
+    size = batch_size if batch_size and batch_size < summary.rows else None
+    rows = replace(rows, count=int(summary.rows), key=key, batch_size=size)
+    if isinstance(objective.loss, RowLoss) and not data.is_traced:
+        # Complete columns cut the graph. A custom loss might hide cells, so it gets no such promise.
+        rows = replace(rows, data=replace(rows.data, always_observed=complete_columns(data)))
+    params, scale = objective.net.unconstrain(), 1 if custom_loss else -summary.total_weight
+    carry = params, _initial_state(optimizer, params)
 
-    first, impossible, _ = _judge(objective, params, rows)
-    if is_traced(first, key):
+    if not (traced := has_tracers(objective, rows, carry)):
+        facts = agreed_facts(
+            survey, "fit_gradient", objective.prior, key, (num_steps, batch_size, objective.fixed), path
+        )
+        rows = sharded(rows, len(data), objective.loss, objective.net)
+        rows = replace(rows, data=jax.tree.map(to_device, rows.data), shares=jax.tree.map(to_device, rows.shares))
+        first, impossible, _ = _evaluate(objective, params, rows)
+    if traced or is_traced(first):  # as it is inside jit, whatever the arguments
         refuse_tracing(path)
-        (params, _), values = _descend(objective, optimizer, size, num_steps, key, rows, carry, 0, None)
-        last, impossible, slope = _judge(objective, params, rows)
-        padded = jnp.flatnonzero(impossible, size=found.rows, fill_value=-1)
+        (params, _), values = _compiled_steps(optimizer, num_steps, objective, rows, carry, 0, None)
+        last, impossible, slope = _evaluate(objective, params, rows)
+        padded = jnp.flatnonzero(impossible, size=summary.rows, fill_value=-1)
         return Fit(objective.network(params), scale * jnp.append(values[1:], last), slope <= tol, padded)
 
-    left_out = objective.marked_rows(rows, impossible)
-    counted = sum(processes.gathered("rows that count", np.count_nonzero(found.batch.weights_or_ones())))
-    report_impossible(left_out, len(left_out) == counted)
+    require_possible_row(left_out := rows.numbers_of(impossible), summary)
+    warn_of_impossible_rows(left_out)
     if not np.isfinite(first):
-        raise _no_start(found.start if own_loss and not processes.are_several() else None, data, first)
-    steps: Any = partial(_descend, objective, optimizer, size, _STEPS_PER_CALL, key, rows)
-    # The caller's loss may be a mean, or may not bear being called on part of a batch.
-    if not own_loss and mesh_for() is None and (parts := num_parts(rows, size[0] if size else found.rows)) > 1:
-        draw = partial(_draw, size, key) if size else lambda _: jnp.arange(found.rows)
-        steps = threaded_steps(objective, optimizer, rows, draw, parts, budget_bytes(budget))
-    # Functions cannot be compared, so the loss and the optimiser are known by what they do.
-    probe = np.array([first, _stride(optimizer, params)]) if path or processes.are_several() else np.zeros(2)
+        raise _no_start(objective.net if custom_loss and not processes.are_several() else None, data, first)
+    steps: Steps = partial(_compiled_steps, optimizer, _STEPS_PER_CALL, objective, rows)
+    # A custom loss may be a mean, or may not bear being called on part of a batch.
+    if not custom_loss and mesh_for() is None and (chunks := num_chunks(rows)) > 1:
+        steps = threaded_steps(objective, optimizer, rows, chunks, budget_bytes(budget))
+    # Functions cannot be compared, so the loss and the optimiser are identified by what they do.
+    probe = np.array([first, _step_lengths(optimizer, params)]) if facts else np.zeros(2)
     if not all(_agree(probe, other) for other in processes.gathered("the optimiser", probe)):
         raise ArgumentError("The processes differ in the optimiser. Only the data may differ.")
-    params, history = _walk(steps, carry, num_steps, progress, path, facts, probe)
-    last, impossible, slope = _judge(objective, params, rows)
-    if not np.isfinite(last) or len(objective.marked_rows(rows, impossible)) > len(left_out):
+    params, history = _remaining_steps(steps, carry, num_steps, progress, path, facts, probe)
+    last, impossible, slope = _evaluate(objective, params, rows)
+    if len(rows.numbers_of(impossible)) > len(left_out) or not np.isfinite(last):
         raise _diverged(num_steps)
-    network = objective.network(jnp.asarray(as_host(params)))
+    network = _network(objective, as_host(params))
     return Fit(network, scale * np.array([*history[1:], last]), bool(np.asarray(slope) <= tol), left_out)
 
 
-def _walk(
-    steps: Any, carry: Any, num_steps: int, progress: bool, path: Path | None, facts: dict[str, Any], probe: Host
+def _remaining_steps(
+    steps: Steps, carry: Carry, num_steps: int, progress: bool, path: Path | None, facts: dict[str, Any], probe: Host
 ) -> tuple[jax.Array, list[float]]:
-    """Take the steps that remain, and return the last parameters and the value before each step."""
-    history: list[float] = []
-    file = None
+    """Go on from the checkpoint, if there is one. Return the last parameters, and the objective before each step."""
+    history, file = list[float](), None
     if path is not None:
         leaves, tree = jax.tree.flatten(steps(carry, 0, 1)[0])  # a step settles the types of the optimiser's state
-        shapes = [f"{x.dtype}{x.shape}" for x in leaves]
-        file = Checkpoint(path, facts | {"the optimiser": shapes})
+        file = Checkpoint(path, facts | {"the optimiser": [f"{x.dtype}{x.shape}" for x in leaves]})
         if saved := file.load():
             if not _agree(probe, saved[0]):
                 raise file.mismatch("the loss or the optimiser")
             history, carry = saved[1].tolist(), jax.tree.unflatten(tree, map(_restored, saved[2:], leaves))
-    with progress_bar(progress and processes.is_first(), transient=True) as bar:
+    with shared_progress(progress) as bar:
         task, pace = bar.add_task("Steps", total=num_steps, completed=len(history)), Pace(_STEPS_PER_CALL)
         while (done := len(history)) < num_steps:
-            count = int(processes.gathered("the next steps", min(pace.next(), num_steps - done))[0])
+            count = pooled_maximum("the next steps", min(pace.next(), num_steps - done))
             carry, values = steps(carry, done, count)
             history += np.asarray(values)[:count].tolist()
             if not np.isfinite(history[-1]):
@@ -122,6 +143,7 @@ def _walk(
             if file:
                 file.save((probe, np.array(history), carry), now=len(history) == num_steps)
             bar.advance(task, count)
+    # If the last save has failed, the other processes must hear of it before they wait in compiled code.
     processes.gathered("the last step", ())
     return carry[0], history
 
@@ -138,57 +160,43 @@ def _restored(saved: Host, like: jax.Array) -> Any:
 
 
 @partial(cached_jit, static_argnums=0)
-def _stride(optimizer: "GradientTransformation", params: jax.Array) -> jax.Array:
-    """The lengths of an optimiser's first steps in a fixed bowl, as one number."""
+def _step_lengths(optimizer: Optimizer, params: jax.Array) -> jax.Array:
+    """The total length of an optimiser's first steps on a fixed convex function."""
 
-    def one_step(carry: Any, _: None) -> Any:
-        moved, state = update(optimizer, lambda x: jnp.cosh(x - 1).sum(), *carry)[:2]
-        return (moved, state), abs(moved - carry[0]).max()
+    def one_step(carry: Carry, _: None) -> tuple[Carry, jax.Array]:
+        moved = update(optimizer, lambda x: jnp.cosh(x - 1).sum(), carry)[0]
+        return moved, abs(moved[0] - carry[0]).max()
 
     start = jnp.zeros_like(params)
     return jnp.sum(lax.scan(one_step, (start, optimizer.init(start)), length=4)[1])
 
 
 @cached_jit
-def _judge(objective: Objective, params: jax.Array, rows: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """On all the data: the value, the impossible rows, and the largest derivative."""
-    (value, impossible), gradient = jax.value_and_grad(objective, has_aux=True)(params, *rows)
+def _evaluate(objective: Objective, params: jax.Array, rows: WeightedRows) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """On all the rows: the objective, a mask of the impossible rows, and the largest derivative."""
+    (value, impossible), gradient = jax.value_and_grad(objective, has_aux=True)(params, rows)
     return value, impossible, jnp.abs(gradient).max()
 
 
-@partial(cached_jit, static_argnums=(1, 2, 3))
-def _descend(
-    objective: Objective,
-    optimizer: "GradientTransformation",
-    sizes: tuple[int, int] | None,
+@partial(cached_jit, static_argnums=(0, 1))
+def _compiled_steps(
+    optimizer: Optimizer,
     capacity: int,
-    key: jax.Array,
-    rows: Any,
-    carry: Any,
+    objective: Objective,
+    rows: WeightedRows,
+    carry: Carry,
     done: int,
     count: int | None,
-) -> tuple[Any, jax.Array]:
-    """Take `count` steps, and return the value before each. With None it is `capacity`, which `grad` can reverse.
+) -> tuple[Carry, jax.Array]:
+    """Take `count` steps, at most `capacity`. With None it takes that many, in a loop that `grad` can reverse."""
 
-    `sizes` are those of a minibatch and of all the data.
-    """
-    steps = capacity if count is None else count
+    def one_step(index: jax.Array, state: tuple[Carry, jax.Array]) -> tuple[Carry, jax.Array]:
+        carry, value = take_step(optimizer, objective, rows.at_step(done + index), state[0])
+        return carry, state[1].at[index].set(value)
 
-    def one_step(index: jax.Array, state: Any) -> Any:
-        carry, values = state
-        batch = rows
-        if sizes is not None:
-            batch = objective.minibatch(rows, _draw(sizes, key, done + index))
-        *carry, value = step(objective, optimizer, *carry, *batch)
-        return tuple(carry), values.at[index].set(value)
-
-    after: tuple[Any, jax.Array] = lax.fori_loop(0, steps, one_step, (carry, jnp.zeros(capacity, carry[0].dtype)))
+    state = carry, jnp.zeros(capacity, carry[0].dtype)
+    after: tuple[Carry, jax.Array] = lax.fori_loop(0, capacity if count is None else count, one_step, state)
     return after
-
-
-@partial(cached_jit, static_argnums=0)
-def _draw(sizes: tuple[int, int], key: jax.Array, number: AnyArray) -> jax.Array:
-    return jax.random.randint(jax.random.fold_in(key, number), sizes[:1], 0, sizes[1])
 
 
 def _no_start(net: Network | None, data: Cases, value: AnyArray) -> FitError:

@@ -1,13 +1,23 @@
 """What EM and gradient fitting share."""
 
-from jbn._learning.iterative.checkpoints import Location
-from jbn._learning.iterative.starts import column_scatter, column_sizes
-from jbn._learning.iterative.survey import (
+from jbn._learning.iterative.checkpoints import Checkpoint, Location, checked_path, refuse_tracing
+from jbn._learning.iterative.diagnostics import (
     Fit,
-    Survey,
     check_informed,
+    check_resolution,
     fixed_positions,
-    observed_in,
-    pooled_survey,
+    require_possible_row,
+    warn_of_impossible_rows,
+    warn_of_symmetry,
+)
+from jbn._learning.iterative.fingerprints import agreed_facts, columns_in
+from jbn._learning.iterative.priors import LogPrior, log_prior
+from jbn._learning.iterative.starts import starts
+from jbn._learning.iterative.survey import (
+    DataSummary,
+    Survey,
+    column_scatter,
+    column_sizes,
+    complete_columns,
     survey_data,
 )

@@ -1,33 +1,46 @@
-"""What tells one model or table from another, for the digests that checkpoints and processes compare."""
+"""What tells one fit from another, for the digests that checkpoints and processes compare."""
 
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from jbn._model import Network, domain_of, expansion_of, parts_of
+from jbn._learning.iterative.priors import LogPrior
+from jbn._learning.iterative.survey import Survey
+from jbn._model import MarkovNetwork, Network, domain_of, expansion_of, parts_of
 from jbn._model.data import Cases
+from jbn._runtime import digest, processes
 
 
-def of_model(model: Any) -> tuple[Any, ...]:
-    """What `digest` needs to tell networks apart. The forms of compact CPDs show in the tables that they expand to."""
+def agreed_facts(
+    survey: Survey, function: str, prior: LogPrior | None, key: jax.Array | None, settings: object, path: Path | None
+) -> dict[str, Any]:
+    """The facts that identify a fit in the checkpoint at `path`. Several processes must agree on all but the data."""
+    if path is None and not processes.are_several():
+        return {}
+    facts: dict[str, Any] = {"the function": function, "the network": _of_model(survey.start), "the prior": prior}
+    facts |= {"the key": key, "the settings": settings}
+    processes.require_same(facts | {"whether there is a checkpoint": path is None})
+    if path is not None:
+        parts = [digest((columns_in(batch.data), batch)) for batch in survey.batches()]
+        facts["the data"] = processes.gathered("the data", np.array(digest(parts)))
+    return facts
+
+
+def columns_in(rows: Any) -> str:
+    """What the arrays stand for, in some cases or in a pytree that holds them, such as a batch of sequences."""
+    data: Cases = jax.tree.leaves(rows, lambda x: isinstance(x, Cases))[0]
+    dtypes = [x.dtype.name for x in jax.tree.leaves(data)]
+    return repr((data.maybe_observed, data.maybe_measured, sorted(data.likelihoods), dtypes, *data.in_log_space))
+
+
+def _of_model(model: Network | MarkovNetwork) -> tuple[Any, ...]:
+    """The forms of compact CPDs show in the tables that they expand to."""
     net = parts_of(model) if isinstance(model, Network) else None
     tables = expansion_of(model) if net is None else net.expansion
     graph = net and (net.regressions.families, [one.kind.name for one in net.regressions])
-    own = net and {v: type(cpd).__name__ for v, cpd in net.custom_cpds.items()}
-    static = domain_of(model).names, domain_of(model).states, tables.structure.families, graph, own
-    numbers = (
-        model if net is None else (net.parameters, net.custom_cpds, net.coefficients if net.regressions.of else ())
-    )
+    custom = net and {v: type(cpd).__name__ for v, cpd in net.custom_cpds.items()}
+    static = domain_of(model).names, domain_of(model).states, tables.structure.families, graph, custom
+    numbers = (net.parameters, net.custom_cpds, net.coefficients if net.regressions.of else ()) if net else model
     return repr(static), np.asarray(tables.entries) > 0, numbers
-
-
-def of_columns(data: Cases) -> str:
-    """What the arrays of some cases stand for."""
-    columns = (
-        data.maybe_observed,
-        data.maybe_measured,
-        sorted(data.likelihoods),
-        [x.dtype.name for x in jax.tree.leaves(data)],
-    )
-    return repr((*columns, *data.in_log_space))

@@ -1,44 +1,62 @@
-"""The priors of the regressions in a fit that takes steps."""
+"""The prior of an iterative fit, as a term of its objective."""
 
 from collections.abc import Container, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, has_tracers
+from jbn._arrays import AnyArray, has_tracers, namespace
 from jbn._learning.iterative.checkpoints import Checkpoint
-from jbn._learning.priors.for_model import Prior, Single, gaussian_priors
-from jbn._learning.priors.gaussian import ColumnSizes, NormalInverseGamma
+from jbn._learning.priors import ColumnSizes, NormalInverseGamma, Prior, Single, gaussian_priors, log_penalty
 from jbn._model import NetworkParts
+from jbn._model.layout import Regressions
 
 
-def iterative_prior(
+class LogPrior(NamedTuple):
+    alpha: AnyArray
+    """The Dirichlet count of each table entry."""
+    gaussians: dict[int, NormalInverseGamma]
+
+    def at(self, regressions: Regressions, entries: AnyArray, coefficients: AnyArray) -> AnyArray:
+        """The sum of alpha * log(theta) over the table entries, plus the terms of the Gaussian priors."""
+        xp = namespace(self.alpha, entries)
+        with np.errstate(divide="ignore"):
+            tables = (self.alpha * xp.log(xp.where(self.alpha > 0, entries, 1))).sum()
+        return tables + sum(log_penalty(x, coefficients[regressions.of[v].span]) for v, x in self.gaussians.items())
+
+
+def log_prior(
     net: NetworkParts,
     prior: Prior | None,
     alpha: AnyArray,
-    held: Container[int],
+    fixed: Container[int],
     sizes: ColumnSizes,
     path: Path | None,
-) -> dict[int, NormalInverseGamma]:
-    """The Gaussian priors of a fit that takes steps. Those that follow the data get the `sizes` of its columns.
+) -> LogPrior:
+    """Gaussian priors that follow the data are scaled to the `sizes` of its columns.
 
     In jbn 0.1.0 no prior followed the data. A checkpoint of that version is finished with the prior that it began with.
     """
-    layout = net.regressions
 
-    def laid_out(prior: Prior | None) -> dict[int, NormalInverseGamma]:
-        return {v: one for v, one in gaussian_priors(layout, prior).items() if v not in held}
+    def by_variable(prior: Prior | None) -> dict[int, NormalInverseGamma]:
+        return {v: one for v, one in gaussian_priors(net.regressions, prior).items() if v not in fixed}
 
     def in_own_units(one: Single) -> Single:
         return replace(one, mean=0.0) if isinstance(one, NormalInverseGamma) and one._follows_data else one
 
-    priors = laid_out(prior)
-    if path and any(one._follows_data for one in priors.values()) and not has_tracers(alpha, priors):
+    def scaled(v: int) -> NormalInverseGamma:
+        columns = np.array([*net.regressions.of[v].inputs, net.regressions.column(net.regressions.of[v])])
+        return gaussians[v]._scaled((sizes[0][columns], sizes[1][columns]))
+
+    gaussians = by_variable(prior)
+    if path and any(one._follows_data for one in gaussians.values()) and not has_tracers(alpha, gaussians):
         given = dict(prior) if isinstance(prior, Mapping) else prior
-        earlier = laid_out(jax.tree.map(in_own_units, given, is_leaf=lambda x: isinstance(x, Single)))
-        if Checkpoint(path, {"the prior": (alpha, earlier)}).agrees():
+        earlier = LogPrior(
+            alpha, by_variable(jax.tree.map(in_own_units, given, is_leaf=lambda x: isinstance(x, Single)))
+        )
+        if Checkpoint(path, {"the prior": earlier}).agrees():
             return earlier
-    columns = {v: np.array([*layout.of[v].inputs, layout.column(layout.of[v])]) for v in priors}
-    return {v: one._scaled((sizes[0][columns[v]], sizes[1][columns[v]])) for v, one in priors.items()}
+    return LogPrior(alpha, {v: scaled(v) for v in gaussians})

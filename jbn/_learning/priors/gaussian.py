@@ -11,7 +11,7 @@ import scipy.special
 
 from jbn._arrays import AnyArray, is_traced, matmul, may_be_set, namespace, nan_if, real_array
 from jbn._errors import ArgumentError
-from jbn._learning.statistics.regressions import Scatter
+from jbn._learning.statistics import Scatter
 
 ColumnSizes: TypeAlias = tuple[AnyArray, AnyArray]
 """The mean and the standard deviation of some columns."""

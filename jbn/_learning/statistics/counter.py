@@ -12,8 +12,17 @@ from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._gaussian import observed_cells
 from jbn._graph import DAG
-from jbn._learning.data.reading import Batch, Observations, Reading, Weights, empty_data
-from jbn._learning.data.structure_from_data import States, StructureFinder, unobserved_columns
+from jbn._learning.data import (
+    Batch,
+    Observations,
+    Reading,
+    States,
+    StructureFinder,
+    Weights,
+    empty_data,
+    require_same_structure,
+    unobserved_columns,
+)
 from jbn._learning.statistics.regressions import Scatter, Statistics, added, statistics_of, widened
 from jbn._learning.statistics.tables import count_tables, count_traced
 from jbn._model import Network
@@ -95,9 +104,7 @@ class Counter:
 
     def _pool(self) -> None:
         """Take in what the other processes have counted."""
-        if not self.rows:
-            raise empty_data(0)
-        self.layout.require_same_everywhere()
+        require_same_structure(self.layout, self.rows)
         mine = self.counts, self.statistics, self.cases, np.array(self.impossible, int), self.rows, self._weighed
         counts, statistics, cases, impossible, rows, weighed = zip(*processes.gathered("counts", mine), strict=True)
         self.counts, self.statistics = sum(counts), reduce(added, statistics)
