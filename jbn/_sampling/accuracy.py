@@ -8,6 +8,7 @@ from jbn._arguments import whole_number
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._errors import ArgumentError
 from jbn._model.variables import scalar
+from jbn._sampling.sums import Averages
 
 DEFAULT_CAP = 10**9
 
@@ -25,19 +26,23 @@ class Goal(NamedTuple):
     def is_count(self) -> bool:
         return self.absolute is None and self.relative is None
 
-    def is_met(self, rounds: AnyArray, ess: AnyArray, p: AnyArray, uncertain: AnyArray) -> AnyArray:
-        """Whether the probabilities `p` are accurate enough, if the draws were `ess` independent ones.
+    def is_met(self, rounds: AnyArray, ess: AnyArray, averages: Averages, uncertain: AnyArray) -> AnyArray:
+        """Whether the estimates are accurate enough, if the draws were `ess` independent ones.
 
-        For a relative error, Chernoff's bound holds for any cell with enough hits. Round j is allowed the share
-        1 / (j (j + 1)) of the failure probability. Those shares sum to 1, so it is safe to look after each round.
+        For a relative error, Chernoff's bound holds for any cell with enough hits. The error of a mean is taken to be
+        normal. Round j is allowed the share 1 / (j (j + 1)) of the failure probability. Those shares sum to 1, so it
+        is safe to look after each round.
         """
-        xp = namespace(rounds, ess, p, uncertain)
-        if self.absolute is not None:
-            return ess >= hoeffding_count(self.absolute, self.failure)
+        xp, (p, _, moments, errors) = namespace(rounds, ess, uncertain), averages
+        log_odds = xp.log(2 * rounds * (rounds + 1) / self.failure)
         if self.relative is not None:
-            hits = 3 * (1 + self.relative) * xp.log(2 * rounds * (rounds + 1) / self.failure) / self.relative**2
-            return (ess > 0) & (~uncertain | (p * ess >= hits)).all()
-        return xp.zeros((), bool)
+            met = (ess > 0) & (~uncertain | (p * ess >= 3 * (1 + self.relative) * log_odds / self.relative**2)).all()
+        elif self.absolute is not None:
+            met = ess >= hoeffding_count(self.absolute, self.failure)
+        if moments is None or errors is None:
+            return met
+        allowed = self.absolute or self.relative * xp.maximum(abs(moments.mean), xp.sqrt(moments.variance))
+        return met & (xp.sqrt(2 * log_odds) * errors.mean <= allowed).all()
 
 
 def hoeffding_count(error: float, failure: float) -> int:
@@ -59,7 +64,7 @@ def goal_of(num_samples: int | None, absolute: float | None, relative: float | N
         if num_samples is None:
             raise ArgumentError("Say when to stop: give num_samples, absolute_error or relative_error.")
         count = whole_number("num_samples", num_samples, most=most)
-        return Goal(-(-count // 2), count)  # two rounds are the two halves of a Gibbs chain
+        return Goal(count, count)
     cap = DEFAULT_CAP if num_samples is None else whole_number("num_samples", num_samples, most=most)
     first = (
         hoeffding_count(absolute, failure) if absolute else math.ceil(3 * math.log(4 / failure) / (relative or 1) ** 2)

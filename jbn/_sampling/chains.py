@@ -1,154 +1,286 @@
-"""The sweeps of many Gibbs chains side by side."""
+"""The driver of Gibbs sampling. It runs the chains in short segments, and keeps their sums and, if asked, their draws.
+
+The diagnostics count visits to cells: the states of the discrete variables, and for each continuous variable the four
+intervals between the quartiles that it has over the chains at the end of the warm-up.
+"""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import gather
-from jbn._sampling.bits import RANGE, random_bits, seed_of
-from jbn._sampling.proposals import Case, Model
-from jbn._sampling.schedule import Schedule
-from jbn._sampling.spreading import Job, over_tiles, varying, workers_for
-from jbn._sampling.wide import Wide, log_chance
+from jbn._arguments import whole_number
+from jbn._arrays import AnyArray, has_tracers, is_traced, namespace, nan_if
+from jbn._model.variables import Domain
+from jbn._runtime import bucket
+from jbn._sampling.diagnostics import MAX_R_HAT, MIN_EVEN_ESS, Diagnostics, chain_diagnostics
+from jbn._sampling.independent import blanked
+from jbn._sampling.kernel import Carry, Case, Draws, Kernel, Tree
+from jbn._sampling.spreading import LONGEST_WORK, Job, over_cases, over_tiles, varying, while_loop, workers_for
+from jbn._sampling.sums import Averages, Powers, Targets, chain_averages
 
-_SMALLEST_GROUP = 16
-_UPDATE_DRAWS = 16
-"""How many ancestral draws take as long as one update."""
+NUM_CHAINS = 64
+MIN_LENGTH = 4
+"""Split R-hat needs two draws in each half of a chain."""
 
 
-class Chains(NamedTuple):
-    """What every group of chains needs to go on."""
+class Settings(NamedTuple):
+    num_chains: int
+    length: int
+    """The most draws that each chain makes."""
+    warmup: int
+    thin: int
+
+    @staticmethod
+    def checked(count: int, num_chains: int, warmup: int | None, thin: int) -> "Settings":
+        chains, thin = whole_number("num_chains", num_chains, 2, 2**16), whole_number("thin", thin)
+        length = max(-(-count // chains), MIN_LENGTH)
+        warmup = max(200, length * thin // 2) if warmup is None else whole_number("warmup", warmup, 0)
+        return Settings(chains, length, warmup, thin)
+
+
+class _Progress(NamedTuple):
+    count: AnyArray
+    exhausted: AnyArray
+    state: AnyArray
+    """`[rows, chains]`."""
+    phase: AnyArray
+    """The sweeps since the last draw. In the warm-up it is negative."""
+    segments: AnyArray
+    lengths: AnyArray
+    """`[2]`: the draws in each half of a chain."""
+    visits: AnyArray
+    """`[2, chains, cells]`."""
+    quartiles: AnyArray
+    """`[3, continuous variables]`."""
+    powers: AnyArray
+    """`[chains, 3, continuous variables]`: the sums of `Powers`, with the median as the origin."""
+    kept: Draws | None
+    """`[chains, slots, variables]`."""
+
+
+class _Segment(NamedTuple):
+    """Run `sweeps` sweeps, the first of which has the index `first`."""
 
     key: jax.Array
-    schedule: Schedule
-    model: Model
+    kernel: Kernel
     case: Case
-    codes: jax.Array
-    """`[variables, chains]`."""
-    steps: tuple[Any, Any, Any]
-    """The sweeps to discard, those for each draw, and the draws."""
+    state: AnyArray
+    quartiles: AnyArray
+    first: AnyArray
+    sweeps: AnyArray
+    phase: AnyArray
+    thin: AnyArray
 
 
-def sweep_draws(variables: int, sweeps: int) -> int:
-    """The work of one chain, counted in ancestral draws."""
-    return _UPDATE_DRAWS * variables * sweeps
+class ChainStream:
+    """Chains that can always be made longer. With `slots`, each keeps up to so many draws."""
+
+    def __init__(
+        self,
+        key: jax.Array,
+        kernel: Kernel,
+        case: Case,
+        targets: Targets | None,
+        domain: Domain,
+        settings: Settings,
+        *,
+        slots: int = 0,
+        search: bool = False,
+    ) -> None:
+        self._kernel, self._case, self._targets, self._domain = kernel, case, targets, domain
+        self._settings, self._slots, (starting, self._key) = settings, slots, jax.random.split(key)
+        self.start = _on_host(kernel.start(starting, case, settings.num_chains, search))
+        self.is_traced = has_tracers(self.start, settings)
+        # A sweep of a few chains takes nearly as long as one of many.
+        self._most_sweeps = max(LONGEST_WORK // kernel.work("gibbs", max(settings.num_chains, NUM_CHAINS)), 1)
+        half = -(-(slots or settings.length) // 2)
+        self._capacity = min(self._most_sweeps, bucket(half, slack=self._most_sweeps, least=64))
+        self._sizes = np.array([*domain.sizes, *[4] * len(domain.continuous)])
+
+    def begin(self) -> _Progress:
+        (state, possible, *_), (chains, _, warmup, _) = self.start, self._settings
+        dtype = self._case.log_likelihoods.dtype
+        shape, kept, xp = (chains, self._slots + self._capacity), None, jnp if self.is_traced else np
+        if self._slots:
+            kept = jax.tree.map(lambda x: xp.zeros((*shape, len(x)), x.dtype), self._kernel.split(state))
+        visits = xp.zeros((2, chains, self._sizes.sum()), int)
+        powers = np.zeros((chains, 3, len(self._domain.continuous)), dtype if self.is_traced else float)
+        zero, lengths, phase = xp.zeros((), int), xp.zeros(2, int), -xp.asarray(warmup, int)
+        return _Progress(zero, ~possible, state, phase, zero, lengths, visits, self._quartiles(state), powers, kept)
+
+    def new_round(self, progress: _Progress) -> _Progress:
+        """Make the draws so far the first half of each chain."""
+        lengths, visits = (namespace(x).stack([x[0] + x[1], 0 * x[1]]) for x in (progress.lengths, progress.visits))
+        return progress._replace(lengths=lengths, visits=visits)
+
+    def step(self, progress: _Progress, goal: AnyArray, half: AnyArray = 1) -> _Progress:
+        """Run one segment, towards `goal` draws of all chains together, and count its draws in this half."""
+        (chains, _, warmup, thin), phase, xp = self._settings, progress.phase, jnp if self.is_traced else np
+        done, most = progress.lengths.sum(), self._most_sweeps
+        wanted = xp.minimum(-((progress.count - goal) // chains), xp.minimum(self._capacity, most // thin + 1))
+        sweeps = xp.minimum(xp.where(phase < 0, -phase, wanted * thin - phase), most)
+        # A stream may make more sweeps than an index can count, so each of its segments has a key.
+        key = self._key if self._slots else jax.random.fold_in(self._key, progress.segments)
+        first = warmup + done * thin + phase if self._slots else 0
+        numbers = (xp.asarray(x, np.int32) for x in (first, sweeps, phase, thin))
+        segment = _Segment(key, self._kernel, self._case, progress.state, progress.quartiles, *numbers)
+        work = self._kernel.work("gibbs", self._capacity)
+        groups = min(workers_for(segment, chains * work).number, chains // self._kernel.smallest_group)
+        size = -(-chains // max(groups, 1))
+        job = Job(_run_group, self._domain, self._capacity, size, bool(self._slots))
+        state, visits, powers, new = _on_host(over_tiles(job, segment, chains, size, work))
+        draws, chosen = xp.maximum(phase + sweeps, 0) // thin, xp.arange(2) == half
+        return progress._replace(
+            count=progress.count + draws * chains,
+            state=state.T,
+            phase=phase + sweeps - draws * thin,
+            segments=progress.segments + 1,
+            lengths=progress.lengths + chosen * draws,
+            visits=progress.visits + chosen[:, None, None] * visits,
+            quartiles=xp.where(phase < 0, self._quartiles(state.T), progress.quartiles),
+            powers=progress.powers + powers,
+            kept=jax.tree.map(partial(_stored, done), progress.kept, new),
+        )
+
+    def diagnostics(self, progress: _Progress, share: AnyArray = 1) -> Diagnostics:
+        """If only a `share` of the draws is used, the effective sample size is as much smaller."""
+        (_, possible, lower_bounds, scarce), domain, sizes = self.start, self._domain, self._sizes
+        xp, real, states = jnp if self.is_traced else np, progress.powers.dtype, domain.offsets[-1]
+        by_cell, ess = chain_diagnostics(progress.visits.astype(real), progress.lengths.astype(real), lower_bounds)
+        if self.is_traced:
+            r_hat = jax.ops.segment_max(by_cell, np.repeat(np.arange(len(sizes)), sizes), len(sizes))
+        else:
+            r_hat = np.maximum.reduceat(by_cell, np.cumsum(sizes) - sizes)
+        r_hat = xp.where(possible, r_hat[np.array(domain.positions(domain.names, continuous=True))], np.nan)
+        ess, nan = xp.where(possible, ess * share, 0), xp.full((), np.nan, real)
+        visited = progress.visits[..., :states].any((0, 1))
+        values = self._kernel.split(progress.state).values
+        return Diagnostics(
+            ess=nan_if(self._case.invalid, ess),
+            ok=(r_hat <= MAX_R_HAT).all() & (ess >= MIN_EVEN_ESS) & ~scarce,
+            log_evidence=nan,
+            log_evidence_error=nan,
+            has_draws=possible,
+            r_hat=r_hat,
+            few_starts=scarce & possible,
+            least_log_likelihood=xp.where(visited, self._case.log_likelihoods[:states], 0).min(initial=0),
+            values=None if values is None else values.T,
+        )
+
+    def summary(self, progress: _Progress) -> tuple[Averages, Diagnostics]:
+        assert self._targets is not None
+        (variables, columns), real = (self._targets.variables, self._targets.columns), progress.powers.dtype
+        visits = progress.visits.sum(0)[:, self._domain.state_positions(variables)].astype(real)
+        lengths = np.ones(len(visits), real) * progress.lengths.sum().astype(real)
+        powers = Powers(*_unit(progress.quartiles[:, columns]), progress.powers.transpose(1, 2, 0)[:, columns])
+        return chain_averages(visits, lengths, powers if len(columns) else None), self.diagnostics(progress)
+
+    def _quartiles(self, state: AnyArray) -> AnyArray:
+        if (values := self._kernel.split(state).values) is None:
+            return np.zeros((3, 0), self._case.log_likelihoods.dtype)
+        return namespace(values).quantile(values, np.array([0.25, 0.5, 0.75], values.dtype), 1).astype(values.dtype)
 
 
-def in_groups(then: Job, chains: Chains, length: int) -> Any:
-    """Run the chains, a group for each core or device. `then(chains, kept)` gives results for each chain of a group."""
-    variables, count = chains.codes.shape
-    draws = sweep_draws(variables, length)
-    groups = max(1, min(workers_for(chains, count * draws).number, count // _SMALLEST_GROUP))
-    size = -(-count // groups)
-    return over_tiles(Job(run_group, then, length, size), chains, count, size, draws)
+def chain_samples(
+    domain: Domain, count: int, settings: Settings, key: jax.Array, kernel: Kernel, cases: Case
+) -> tuple[Draws, Diagnostics]:
+    """`count` draws for each case: those of the chains, end to end."""
+    (chains, length, warmup, thin), shape = settings, cases.invalid.shape
+    slots = workers_for((key, kernel, cases)).padded(length)
+    shared = kernel, np.array([length, warmup, thin]), count / (chains * length)
+    work = kernel.work("gibbs", chains * (warmup + thin * length))
+    # The search for starts is slow to compile and seldom needed, so a batch goes without it at first.
+    for search in False, True:
+        job = Job(_one_case, domain, chains, slots, search)
+        kept, diagnostics, scarce = _on_host(over_cases(job, shared, cases, shape, work, key=key))
+        if not shape or is_traced(scarce) or not scarce.any():
+            break
+
+    def end_to_end(x: AnyArray) -> AnyArray:
+        each = -(-count // chains)
+        return x[..., :each, :].reshape(*shape, chains * each, x.shape[-1])[..., :count, :]
+
+    xp = namespace(diagnostics.has_draws)
+    log_weights = xp.where(diagnostics.has_draws[..., None], xp.zeros(count, cases.log_likelihoods.dtype), -np.inf)
+    return blanked(~diagnostics.has_draws, jax.tree.map(end_to_end, kept))._replace(
+        log_weights=log_weights
+    ), diagnostics
 
 
-def visits_of(model: Model, kept: jax.Array, counted: jax.Array) -> jax.Array:
-    """`int[chains, states]`, over the `[length, variables, chains]` draws within the span `counted`."""
-    first_states, chains = model.layout.first_states[:, None], jnp.arange(kept.shape[2])
-    blank = jnp.zeros((len(chains), len(model.layout.owners)), np.int32)
+def _one_case(
+    domain: Domain,
+    chains: int,
+    slots: int,
+    search: bool,
+    key: jax.Array,
+    shared: tuple[Kernel, AnyArray, AnyArray],
+    case: Case,
+) -> tuple[Draws | None, Diagnostics, AnyArray]:
+    kernel, (length, warmup, thin), share = shared
+    stream = ChainStream(
+        key, kernel, case, None, domain, Settings(chains, length, warmup, thin), slots=slots, search=search
+    )
 
-    def add(index: jax.Array, visits: jax.Array) -> jax.Array:
-        return visits.at[chains, kept[index] + first_states].add(1, mode="promise_in_bounds")
+    def step(progress: _Progress) -> _Progress:
+        half = progress.lengths[0] >= length // 2
+        return stream.step(progress, chains * (length // 2 + half * (length - length // 2)), half)
 
-    visits: jax.Array = lax.fori_loop(counted[0], counted[1], add, varying(blank))
-    return visits
-
-
-def current_entries(schedule: Schedule, codes: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The codes with a row for every table's variable, and each table's entry at them. Both are `[tables, chains]`."""
-    states = jnp.pad(codes.astype(np.int32), ((0, len(schedule.first_entries) - len(codes)), (0, 0)))
-    tables, variables, strides = schedule.members
-    first = jnp.broadcast_to(schedule.first_entries[:, None], states.shape)
-    return states, first.at[tables].add(states[variables] * strides[:, None])
-
-
-def run_group(then: Job, length: int, size: int, chains: Chains, group: jax.Array) -> Any:
-    """Keep `[length, variables, size]` draws. A chain's random numbers follow from its place among all chains.
-
-    Each table's current entry is kept beside the codes, so an update needs no loop over anyone's parents.
-    """
-    key, schedule, model, case, codes, steps = chains
-    members = jnp.minimum(group * size + jnp.arange(size, dtype=np.int32), codes.shape[1] - 1)
-    places = jnp.arange(len(codes) + 1, dtype=np.int32)[:, None] * codes.shape[1] + members
-    codes = codes[:, members]
-    warmup, thin, draws = steps
-    log_entries = jnp.append(jnp.log(model.entries), 0)
-    log_likelihoods = jnp.append(case.log_likelihoods, 0)
-    states, entries = current_entries(schedule, codes)
-    seed = seed_of(key)
-
-    def sweep(index: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        states, entries, kept = carry
-        numbers = random_bits(seed, index, places)
-        update = partial(_update_block, schedule, model.wide, log_entries, log_likelihoods, numbers)
-        states, entries = lax.fori_loop(0, len(schedule.blocks), update, (states, entries))
-        slot = jnp.maximum(index - warmup, 0) // thin  # the last sweep to write a slot is the one that stays
-        return states, entries, lax.dynamic_update_index_in_dim(kept, states[: len(codes)].astype(kept.dtype), slot, 0)
-
-    blank = jnp.zeros((length, *codes.shape), codes.dtype)
-    return then(chains, lax.fori_loop(0, warmup + thin * draws, sweep, varying((states, entries, blank)))[2])
+    # The condition ignores impossible cases, or under `vmap` every sweep would copy all the draws.
+    progress = while_loop(lambda progress: progress.lengths.sum() < length, step, stream.begin(), stream.is_traced)
+    return progress.kept, stream.diagnostics(progress, share), stream.start.scarce
 
 
-def _update_block(
-    schedule: Schedule,
-    wide: Wide | None,
-    log_entries: jax.Array,
-    log_likelihoods: jax.Array,
-    numbers: jax.Array,
-    block: jax.Array,
-    carry: tuple[jax.Array, jax.Array],
-) -> tuple[jax.Array, jax.Array]:
-    states, entries = carry
-    (variables, sizes, first_states), (kind, first, last, *span) = schedule.blocks[block], schedule.headers[block]
-    old = gather(states, variables)
+def _run_group(
+    domain: Domain, capacity: int, size: int, keep: bool, segment: _Segment, group: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array, Draws | None]:
+    """For each of `size` chains: its last state, its visits and powers, and if they are to be kept, its draws."""
+    key, kernel, case, state, quartiles, first, sweeps, phase, thin = segment
+    members = jnp.minimum(group * size + jnp.arange(size, dtype=np.int32), state.shape[1] - 1)
+    sweep, start = kernel.sweeper(key, case, state, members)
 
-    def redraw(padded: int) -> jax.Array:
-        options = jnp.arange(padded, dtype=np.int32)[:, None]
-        clipped = jnp.minimum(options, sizes - 1)
-        own = jnp.where(options < sizes, gather(log_likelihoods, first_states + clipped), -jnp.inf)
+    def state_of(carry: Carry) -> jax.Array:
+        return carry[0][: len(state)].astype(state.dtype)
 
-        def add_table(row: jax.Array, logs: jax.Array) -> Any:
-            tables, strides = gather(schedule.holders, row)
-            return logs + gather(log_entries, gather(entries, tables) + (clipped[..., None] - old) * strides[:, None])
+    def record(index: jax.Array, held: tuple[Carry, jax.Array]) -> tuple[Carry, jax.Array]:
+        carry = sweep(first + index, held[0])
+        slot = jnp.maximum(phase + index, 0) // thin  # the last sweep to write a slot is the one that stays
+        return carry, lax.dynamic_update_index_in_dim(held[1], state_of(carry), slot, 0)
 
-        logs = lax.fori_loop(first, last, add_table, varying(jnp.broadcast_to(own[..., None], (padded, *old.shape))))
+    def add(slot: jax.Array, sums: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        (visits, powers), (codes, values, *_) = sums, kernel.split(kept[slot])
+        cells = codes + np.array(domain.offsets[:-1], np.int32)[:, None]
+        if values is not None:
+            intervals = (values > quartiles[..., None]).sum(0) + 4 * jnp.arange(len(values))[:, None]
+            cells, (origin, scale) = jnp.concatenate([cells, domain.offsets[-1] + intervals]), _unit(quartiles)
+            powers += jnp.stack([((values.T - origin) / scale) ** k for k in range(3)], 1)
+        return visits.at[jnp.arange(size), cells].add(1, mode="promise_in_bounds"), powers
 
-        def add_chain(row: jax.Array, logs: jax.Array) -> jax.Array:
-            assert wide is not None
-            slot, chain = schedule.chain_holders[row]
-
-            def trying(v: jax.Array) -> jax.Array:
-                return jnp.where(v == variables[slot], clipped[:, slot, None], states[v])
-
-            return logs.at[:, slot].add(log_chance(wide, log_entries, chain, trying))
-
-        if wide is not None:
-            logs = lax.fori_loop(span[0], span[1], add_chain, logs)
-        return _choose(logs, gather(numbers, jnp.minimum(variables, len(numbers) - 1)), old)
-
-    new = lax.switch(kind, [partial(redraw, padded) for padded in schedule.kinds])
-
-    def move_table(row: jax.Array, entries: jax.Array) -> jax.Array:
-        tables, strides = gather(schedule.holders, row)
-        return entries.at[tables].add((new - old) * strides[:, None], mode="promise_in_bounds")
-
-    return states.at[variables].set(new, mode="promise_in_bounds"), lax.fori_loop(first, last, move_table, entries)
+    blank = jnp.zeros((capacity, len(state), size), state.dtype)
+    carry, kept = lax.fori_loop(np.int32(0), sweeps, record, varying((start, blank)))
+    columns = len(domain.continuous)
+    none = jnp.zeros((size, domain.offsets[-1] + 4 * columns), np.int32), jnp.zeros((size, 3, columns), quartiles.dtype)
+    visits, powers = lax.fori_loop(np.int32(0), jnp.maximum(phase + sweeps, 0) // thin, add, varying(none))
+    draws = jax.tree.map(lambda x: x.transpose(2, 0, 1), kernel.split(kept)) if keep else None
+    return state_of(carry).T, visits, powers, draws
 
 
-def _choose(logs: jax.Array, numbers: jax.Array, old: jax.Array) -> jax.Array:
-    """Draw along the first axis. Only a state of positive weight can win, whatever the rounding."""
-    weights = jnp.exp(logs - logs.max(0))
-    target = weights.sum(0) * (numbers.astype(weights.dtype) / float(RANGE))
+def _unit(quartiles: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """An origin and a positive scale for the powers of each continuous variable."""
+    low, median, high = quartiles
+    xp = namespace(quartiles)
+    return median, xp.where(high > low, high - low, xp.where(median == 0, 1, abs(median)))
 
-    def consider(state: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        chosen, before = carry
-        return jnp.where((weights[state] > 0) & (before <= target), state, chosen), before + weights[state]
 
-    start = old, jnp.zeros_like(target)
-    chosen: jax.Array = lax.fori_loop(np.int32(0), np.int32(len(logs)), consider, start, unroll=min(len(logs), 4))[0]
-    return chosen
+def _stored(slot: AnyArray, kept: AnyArray, new: AnyArray) -> AnyArray:
+    if is_traced(kept):
+        return lax.dynamic_update_slice_in_dim(kept, new, slot, 1)
+    kept[:, slot : slot + new.shape[1]] = new
+    return kept
+
+
+def _on_host(tree: Tree) -> Tree:
+    return tree if has_tracers(tree) else jax.tree.map(np.asarray, tree)

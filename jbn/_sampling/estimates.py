@@ -8,9 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbn._arrays import AnyArray, namespace
 from jbn._display import is_printable, table_text
-from jbn._model.data import flattened, register_cases
+from jbn._model.data import Cases, flattened, register_cases
 from jbn._model.results import Factor, Marginals, Moments, by_case
+from jbn._runtime import to_device
+from jbn._sampling.diagnostics import Diagnostics
+from jbn._sampling.sums import Averages
 
 
 @register_cases
@@ -52,6 +56,30 @@ class Estimate(Marginals):
         )
 
 
+def make_estimate(
+    data: Cases, positions: tuple[int, ...], averages: Averages, errors: AnyArray, report: Diagnostics, count: AnyArray
+) -> Estimate:
+    """The estimate for the variables at `positions`, with the variables and the kind of frame that `data` has."""
+    asked, places = data.domain.select(positions), {name: i for i, name in enumerate(data.domain.names)}
+    columns = np.array([places[name] for name in asked.names])
+    r_hat = None if report.r_hat is None else to_device(namespace(report.r_hat).asarray(report.r_hat)[..., columns])
+    return Estimate(
+        _probabilities=averages.probabilities,
+        log_evidence=report.log_evidence,
+        _domain=asked,
+        _frame_kind=data.frame_kind,
+        _continuous=averages.moments,
+        _errors=errors,
+        log_evidence_error=report.log_evidence_error,
+        ess=report.ess,
+        ok=report.ok,
+        num_samples=count,
+        acceptance_rate=report.acceptance_rate,
+        r_hat=r_hat,
+        _spread=averages.moment_errors,
+    )
+
+
 @jax.tree_util.register_pytree_node_class
 class JointEstimate(Factor):
     """A `Factor` from samples. `standard_errors` is a factor of the same shape. Arithmetic gives plain factors."""
@@ -82,7 +110,7 @@ class JointEstimate(Factor):
         )
 
 
-def _with_errors(header: Sequence[str], labels: Iterable[Sequence[str]], values: Any, errors: Any) -> str:
+def _with_errors(header: Sequence[str], labels: Iterable[Sequence[str]], values: AnyArray, errors: AnyArray) -> str:
     cells = zip(labels, np.ravel(values), np.ravel(errors), strict=True)
     rows = ((*label, float(value), f"{error:.2g}") for label, value, error in cells)
     return table_text((*header, "standard error"), rows, values.size)

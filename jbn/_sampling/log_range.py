@@ -8,7 +8,6 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._errors import AccuracyWarning, listing, warn
 from jbn._model.data import Cases
-from jbn._runtime import to_device
 
 _LARGEST_PEAK = 100
 """A variable's log-weights are used as given if the largest of them is this close to zero."""
@@ -28,42 +27,22 @@ def without_offsets(data: Cases) -> tuple[Cases, AnyArray]:
     return replace(data, likelihoods=weights), total
 
 
-def with_offset(log_evidence: AnyArray, offset: AnyArray) -> AnyArray:
-    if offset is None:
-        return log_evidence
-    return to_device(namespace(log_evidence, offset).add(log_evidence, offset).astype(log_evidence.dtype))
+def beyond_precision(
+    method: str, data: Cases, log_size: AnyArray, dtype: np.dtype[Any], limit: float | None
+) -> AnyArray:
+    """The cases whose answer rests on a state whose log-weight trails the largest by over `limit`, with a warning.
 
-
-def least_drawn(data: Cases, codes: AnyArray) -> AnyArray:
-    """For each case, the least log-weight of any state in `codes[..., draws, variables]`."""
-    xp = namespace(codes, *data.likelihoods.values())
-    least: AnyArray = xp.zeros(data.shape)
-    for v in data.in_log_space:
-        drawn = xp.asarray(codes)[..., v].astype(np.int32)
-        logs = xp.take_along_axis(xp.asarray(data.log_likelihood(v)), xp.maximum(drawn, 0), -1)
-        least = xp.minimum(least, xp.where(drawn < 0, 0, logs).min(-1))
-    return least
-
-
-def resolved(
-    ok: AnyArray, method: str, data: Cases, log_size: AnyArray, dtype: np.dtype[Any], limit: float | None = None
-) -> tuple[AnyArray, bool]:
-    """Clear `ok` where the answer rests on a state that trails by more than `limit`. Also return whether that warned.
-
-    `log_size` is that of the evidence. A trailing state is harmless unless it is needed, which makes that size as low.
+    `log_size` is about the log-probability of the evidence. It is that low only if a trailing state is needed.
     """
-    if not data.in_log_space:
-        return ok, False
     limit = limit or _LOG_TOLERANCE / float(np.finfo(dtype).eps)
-    xp, needed = namespace(ok, log_size, *data.likelihoods.values()), {}
+    xp, needed = namespace(log_size, *data.likelihoods.values()), {}
     log_size = xp.asarray(log_size)
     for v in data.in_log_space:
         logs = data.log_likelihood(v)
         trailing = (logs > -np.inf) & (logs < logs.max(-1, keepdims=True) - limit)
         needed[v] = (trailing & (log_size[..., None] < logs / 2)).any(-1) & (log_size > -np.inf)
     lost = xp.stack(list(needed.values())).any(0)
-    warned = not is_traced(lost) and bool(lost.any())
-    if warned:
+    if not is_traced(lost) and lost.any():
         names = [data.domain.variables[v] for v, cases in needed.items() if cases.any()]
         warn(
             f"The answers of {method} cannot be trusted: the evidence needs a state whose log-weight trails by over "
@@ -71,4 +50,4 @@ def resolved(
             "states that the other evidence rules out, or use exact inference.",
             AccuracyWarning,
         )
-    return to_device(xp.asarray(ok) & ~lost), warned
+    return lost

@@ -1,38 +1,26 @@
-"""The samplers whose draws are independent."""
+"""The public samplers that keep their draws."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jbn._arguments import MAX_COUNT, check_key, whole_number
 from jbn._arrays import is_traced
-from jbn._budget import MEMORY_BUDGET, budget_bytes
-from jbn._errors import AccuracyWarning, warn
-from jbn._exact import log_total
-from jbn._model import (
-    Model,
-    Network,
-    checked_domain_of,
-    directed_domain_of,
-    domain_of,
-    dtype_of,
-    expansion_of,
-    is_hybrid,
-    parts_of,
-)
-from jbn._model.data import Cases, Data, Evidence, as_data, cases_of, encode
+from jbn._budget import MEMORY_BUDGET
+from jbn._errors import AccuracyWarning, ArgumentError, warn
+from jbn._model import Model, Network, directed_domain_of, is_hybrid, parts_of
+from jbn._model.data import Data, Evidence, as_data
 from jbn._runtime import to_device
-from jbn._sampling.advice import MIN_DRAWS_TO_WARN, Call
-from jbn._sampling.hybrid import require_draws, require_hybrid_method, weighted_samples
-from jbn._sampling.independent import posterior_draws, prior_draws
-from jbn._sampling.layout import layout_of
-from jbn._sampling.log_range import resolved, with_offset, without_offsets
-from jbn._sampling.proposals import WEIGHTED, Independent, ingredients
-from jbn._sampling.request import case_by_case
-from jbn._sampling.samples import Samples, complete_cases, with_rows_of
+from jbn._sampling.call import MIN_DRAWS_TO_WARN, Call
+from jbn._sampling.chains import NUM_CHAINS, Settings, chain_samples
+from jbn._sampling.diagnostics import Diagnostics
+from jbn._sampling.discrete.layout import layout_of
+from jbn._sampling.discrete.proposals import prior_proposal
+from jbn._sampling.independent import blanked, independent_samples, keep_all
+from jbn._sampling.kernel import Case, Draws, Kernel, Sampler
+from jbn._sampling.samples import Samples, complete_cases
 
 
 def sample(key: jax.Array, net: Network, num_samples: int, *, memory_budget: float = MEMORY_BUDGET) -> Data:
@@ -47,22 +35,17 @@ def sample(key: jax.Array, net: Network, num_samples: int, *, memory_budget: flo
     (100000, 4) 0.65
     """
     check_key(key)
-    domain = directed_domain_of(net, continuous=True)
-    nothing = encode(domain, None)
-    count = Call("likelihood_weighting", net, nothing, memory_budget).count_to_keep(num_samples)
+    domain, call = directed_domain_of(net, continuous=True), Call.of("likelihood_weighting", net, None, memory_budget)
+    count = call.count_to_keep(num_samples)
     if is_hybrid(net):
-        samples = weighted_samples(key, parts_of(net), nothing, count)
-        if not parts_of(net).is_traced:
-            return samples.data
-        valid = samples.ess > 0
-        codes, values = jnp.where(valid, samples.data.codes, -2), jnp.where(valid, samples.data.values, np.inf)
-        return as_data(replace(cases_of(samples.data), codes=codes, values=values))
-    model = expansion_of(net)
-    entries, layout = to_device(model.entries.astype(model.dtype)), layout_of(model.structure, model.num_visible)
-    codes = prior_draws(key, layout, entries, count, model.structure.domain.code_dtype)
-    # Traced tables cannot be checked, and a code of -2 gives NaN wherever it is used.
-    codes = jnp.where((entries >= 0).all(), codes, -2) if is_traced(entries) else codes
-    return as_data(complete_cases(domain, codes))
+        kernel, case = call.kernel(call.data)
+        proposal = kernel.proposal("likelihood_weighting", case)
+    else:
+        tables = call.tables
+        proposal = prior_proposal(layout_of(tables.structure, tables.num_visible), tables.entries.astype(tables.dtype))
+    draws = keep_all(key, proposal, count)
+    call.check_resolution(draws.values)
+    return as_data(complete_cases(domain, blanked(parts_of(net).is_invalid, draws, code=-2, value=np.inf)))
 
 
 def rejection_sampling(
@@ -85,12 +68,11 @@ def rejection_sampling(
     0.30
     """
     cap = proposal_cap(whole_number("num_samples", num_samples, most=2**62), max_proposals, MAX_COUNT)
-    samples = _draw("rejection_sampling", key, net, evidence, num_samples, memory_budget, cap)
-    if not is_traced(samples.ok) and not np.all(samples.log_weights[..., -1] == 0):
-        others = Call("rejection_sampling", net, encode(domain_of(net), evidence), memory_budget).alternatives()
+    call, samples = _independent("rejection_sampling", key, net, evidence, num_samples, memory_budget, cap)
+    if not is_traced(samples.ok) and not np.all(np.asarray(samples.log_weights)[..., -1] == 0):
         warn(
-            f"rejection_sampling accepted only {int(np.min(samples.ess)):,} of {int(num_samples):,} samples in {cap:,} "
-            f"proposals. Raise max_proposals, or use {others}.",
+            f"rejection_sampling accepted only {int(np.asarray(samples.ess).min()):,} of {int(num_samples):,} samples "
+            f"in {cap:,} proposals. Raise max_proposals, or use {call.alternatives()}.",
             AccuracyWarning,
         )
     return samples
@@ -109,7 +91,7 @@ def likelihood_weighting(
     >>> print(np.exp(samples.log_weights).round(3))
     [0.4 0.4 0.4]
     """
-    return _draw("likelihood_weighting", key, net, evidence, num_samples, memory_budget)
+    return _independent("likelihood_weighting", key, net, evidence, num_samples, memory_budget)[1]
 
 
 def importance_sampling(
@@ -125,7 +107,7 @@ def importance_sampling(
     >>> print(f"{samples.query('Burglary').values[1]:.2f}")
     0.28
     """
-    return _draw("importance_sampling", key, net, evidence, num_samples, memory_budget)
+    return _independent("importance_sampling", key, net, evidence, num_samples, memory_budget)[1]
 
 
 def posterior_sampling(
@@ -141,7 +123,40 @@ def posterior_sampling(
     >>> print(f"{samples.data['Burglary'].mean():.2f}")
     0.28
     """
-    return _draw("posterior_sampling", key, net, evidence, num_samples, memory_budget)
+    return _independent("posterior_sampling", key, net, evidence, num_samples, memory_budget)[1]
+
+
+def gibbs(
+    key: jax.Array,
+    net: Model,
+    evidence: Evidence,
+    num_samples: int,
+    *,
+    num_chains: int = NUM_CHAINS,
+    warmup: int | None = None,
+    thin: int = 1,
+    memory_budget: float = MEMORY_BUDGET,
+) -> Samples:
+    """Run chains that redraw each variable given its Markov blanket, and return their draws end to end.
+
+    A sweep updates every variable once. Each chain discards `warmup` sweeps, by default half as many as it goes on
+    to make and at least 200, and then keeps every `thin`-th. Zeros in the tables can trap a chain. If the chains
+    disagree, `r_hat` is above 1.1, `ok` is false, and there is an `AccuracyWarning`.
+
+    >>> import jbn
+    >>> samples = gibbs(jax.random.key(0), jbn.examples.sprinkler(), {"Sprinkler": 1, "Wet": 1}, 400_000)
+    >>> print(f"{samples.marginals()['Rain'][1]:.2f}", samples.ok)
+    0.32 True
+    """
+    check_key(key)
+    call = Call.of("gibbs", net, evidence, memory_budget)
+    count = call.count_to_keep(num_samples)
+    settings = Settings.checked(count, num_chains, warmup, thin)
+    if settings.warmup + settings.thin * settings.length > MAX_COUNT:
+        raise ArgumentError(f"A chain can make at most {MAX_COUNT:,} sweeps. Lower thin or warmup.")
+    return _samples(
+        call, partial(chain_samples, call.data.domain, count, settings), key, -(-count // settings.num_chains)
+    )
 
 
 def proposal_cap(count: int, max_proposals: int | None, most: int) -> int:
@@ -150,44 +165,34 @@ def proposal_cap(count: int, max_proposals: int | None, most: int) -> int:
     return whole_number("max_proposals", max_proposals, most=most)
 
 
-def _draw(
-    method: Independent, key: jax.Array, net: Model, evidence: Evidence, num_samples: int, budget: float, cap: int = 0
-) -> Samples:
+def _independent(
+    method: Sampler, key: jax.Array, net: Model, evidence: Evidence, num_samples: int, budget: float, cap: int = 0
+) -> tuple[Call, Samples]:
     check_key(key)
-    data, offset = without_offsets(encode(checked_domain_of(net), evidence))
-    call = Call(method, net, data, budget)
-    if is_hybrid(net):
-        require_hybrid_method(method, "likelihood_weighting or gibbs")
-    else:
-        call.require_direction()
-    count = call.count_to_keep(num_samples)
-    if is_hybrid(net):
-        samples = weighted_samples(key, parts_of(net), data, count)
-        require_draws(method, data, samples.ess)
-    else:
-        samples = with_rows_of(
-            data, case_by_case(partial(_discrete_samples, method, net, count, budget, cap), key, data)
-        )
-        if not is_traced(samples.ess) and not data.shape and not samples.ess > 0:
-            raise call.no_sample()
-    ok = samples.ok
-    if method in WEIGHTED:
-        ok, warned = resolved(ok, method, data, samples.log_evidence, dtype_of(net))
-        if count >= MIN_DRAWS_TO_WARN and not warned:
-            call.warn_of_weights(samples.ok, samples.ess, count)
-    return replace(samples, ok=ok, log_evidence=with_offset(samples.log_evidence, offset))
+    call = Call.of(method, net, evidence, budget)
+    return call, _samples(call, partial(independent_samples, method, call.count_to_keep(num_samples), cap), key)
 
 
-def _discrete_samples(
-    method: Independent, net: Model, count: int, budget: float, cap: int, key: jax.Array, data: Cases
+def _samples(
+    call: Call,
+    driver: Callable[[jax.Array, Kernel, Case], tuple[Draws, Diagnostics]],
+    key: jax.Array,
+    chain_length: int = 0,
 ) -> Samples:
-    tables, domain = expansion_of(net), domain_of(net)
-    model, cases = ingredients(method, tables, data, budget)
-    codes, *fields, rate = posterior_draws(key, method, model, cases, count, tables.structure.domain.code_dtype, cap)
-    log_weights, ess, ok, log_evidence, error = fields
-    if is_traced(cases.log_likelihoods):  # they are NaN where the tables or the evidence are invalid
-        codes = jnp.where(jnp.isnan(cases.log_likelihoods).any(-1)[..., None, None], -1, codes)
-    drawn, allowed = complete_cases(domain, codes), to_device(cases.log_likelihoods > -np.inf)
-    if tables.log_scale is not None:
-        log_evidence = log_evidence - log_total(tables, domain, budget_bytes(budget))
-    return Samples(as_data(drawn), log_weights, ess, ok, log_evidence, error, allowed, rate)
+    (draws, report), allowed = call.run(driver, key)
+    report, warned = call.concluded(report._replace(values=draws.values))
+    if not warned and (count := draws.log_weights.shape[-1]) >= MIN_DRAWS_TO_WARN:
+        call.warn_of_weights(report.ok, report.ess, count)
+    report = call.placed(report)
+    return Samples(
+        data=as_data(complete_cases(call.data.domain, draws, call.data.frame_kind)),
+        log_weights=to_device(draws.log_weights),
+        ess=report.ess,
+        ok=report.ok,
+        log_evidence=report.log_evidence,
+        log_evidence_error=report.log_evidence_error,
+        _allowed=to_device(allowed),
+        acceptance_rate=report.acceptance_rate,
+        r_hat=report.r_hat,
+        _chain_length=chain_length,
+    )

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,20 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._cpd import strides_of
+from jbn._arrays import AnyArray, Host, matmul, namespace
 from jbn._display import is_printable
-from jbn._engine.plan import Scope
 from jbn._errors import IntractableError
 from jbn._model import domain_of, joint_positions, target_positions
-from jbn._model.data import Cases, Data, FrameKind, as_data, cases_of
+from jbn._model.data import Cases, Data, FrameKind, cases_of
 from jbn._model.results import JointMoments
 from jbn._model.variables import Domain
-from jbn._runtime import cached_jit, to_device
-from jbn._sampling import tally
-from jbn._sampling.estimates import Estimate, JointEstimate
-from jbn._sampling.moments import joint_moments, moments_of
-from jbn._sampling.request import for_each_case
-from jbn._sampling.spreading import varying
+from jbn._runtime import aligned_zeros, cached_jit, to_device
+from jbn._sampling.diagnostics import Diagnostics
+from jbn._sampling.estimates import Estimate, JointEstimate, make_estimate
+from jbn._sampling.kernel import Draws
+from jbn._sampling.spreading import Job, over_cases, varying, workers_for
+from jbn._sampling.sums import Averages, Powers, Sums, Targets, centred, chain_averages
 
 MAX_JOINT_CELLS = 2**20
 
@@ -40,8 +39,8 @@ class Samples:
     >>> samples = jbn.likelihood_weighting(jax.random.key(0), jbn.examples.sprinkler(), {"Wet": 1}, 100_000)
     >>> samples.data.codes.shape
     (100000, 4)
-    >>> found = samples.marginals()
-    >>> print(f"{found['Rain'][1]:.2f} +- {found.standard_errors['Rain'][1]:.3f}")
+    >>> posterior = samples.marginals()
+    >>> print(f"{posterior['Rain'][1]:.2f} +- {posterior.standard_errors['Rain'][1]:.3f}")
     0.71 +- 0.002
     """
 
@@ -67,39 +66,50 @@ class Samples:
 
     def marginals(self, *, targets: str | Iterable[str] | None = None) -> Estimate:
         """Estimate the posterior of each target, or of every variable, with standard errors."""
-        domain = domain_of(self.data)
-        chosen = target_positions(domain, targets, continuous=True)
-        positions, columns = domain.split(chosen)
-        nothing = to_device(np.zeros((*self.ok.shape, 0), self.log_weights.dtype))
-        probabilities, errors = _estimate(self, positions, False) if positions else (nothing, nothing)
-        moments = spread = None
-        if columns:
-            moments, spread = moments_of(self.data.values[..., np.array(columns)], self.log_weights, self._chain_length)
-        count = to_device(np.full(self.ok.shape, self.log_weights.shape[-1], np.int32))
+        positions = target_positions(domain_of(self.data), targets, continuous=True)
+        averages, errors = self._averages(Targets.of(domain_of(self.data), positions))
+        count = np.full(self.ok.shape, self.log_weights.shape[-1], np.int32)
         if self.acceptance_rate is not None:
-            count = (self.log_weights == 0).sum(-1)
-        asked, places = domain.select(chosen), {name: i for i, name in enumerate(domain.names)}
-        r_hat = None if self.r_hat is None else self.r_hat[..., np.array([places[name] for name in asked.names])]
-        diagnostics = self.log_evidence_error, self.ess, self.ok, count, self.acceptance_rate, r_hat, spread
-        kind = cases_of(self.data).frame_kind
-        return Estimate(probabilities, self.log_evidence, asked, kind, errors, *diagnostics, _continuous=moments)
+            count = namespace(self.log_weights).equal(self.log_weights, 0).sum(-1, dtype=np.int32)
+        fields = self.ess, self.ok, self.log_evidence, self.log_evidence_error
+        report = Diagnostics(*fields, has_draws=None, acceptance_rate=self.acceptance_rate, r_hat=self.r_hat)
+        return make_estimate(cases_of(self.data), positions, averages, errors, report, to_device(count))
 
     def query(self, targets: str | Iterable[str]) -> Any:
         """Estimate a joint posterior: a table with standard errors, or for continuous targets a mean and covariance."""
-        positions, columns = joint_positions(domain_of(self.data), targets)
+        positions, columns = joint_positions(domain := domain_of(self.data), targets)
         if columns:
-            names = tuple(domain_of(self.data).continuous[column] for column in columns)
-            return JointMoments(
-                *joint_moments(self.data.values[..., np.array(columns)], self.log_weights), variables=names
-            )
-        asked = domain_of(self.data).select(positions)
+            moments = self._each_case(Job(_joint_moments), np.array(columns), Draws(None, self.data.values))
+            return JointMoments(*moments, variables=tuple(domain.continuous[column] for column in columns))
+        asked = domain.select(positions)
         if math.prod(asked.sizes) > MAX_JOINT_CELLS or len(positions) > 32:
             raise IntractableError(
                 f"The joint of these {len(positions)} variables has {math.prod(asked.sizes):,} entries, and the limits "
                 f"are {MAX_JOINT_CELLS:,} entries and 32 variables. For each variable's own posterior, use marginals."
             )
-        leaves = [x.reshape(self.ok.shape + asked.sizes) for x in _estimate(self, positions, True)]
-        return JointEstimate.tree_unflatten((asked, cases_of(self.data).frame_kind), leaves)
+        averages, errors = self._averages(Targets.of(domain, positions, is_joint=True))
+        leaves = [
+            namespace(x).asarray(x).reshape(self.ok.shape + asked.sizes) for x in (averages.probabilities, errors)
+        ]
+        return JointEstimate.tree_unflatten((asked, cases_of(self.data).frame_kind), [*map(to_device, leaves)])
+
+    def _averages(self, targets: Targets) -> tuple[Averages, jax.Array]:
+        """The estimates, and the standard errors of the probabilities."""
+        count, dtype = self.log_weights.shape[-1], self.log_weights.dtype
+        lengths = np.diff([*range(0, count, self._chain_length), count]) if self._chain_length else None
+        draws = Draws(self.data.codes, self.data.values if len(targets.columns) else None)
+        averages: Averages = self._each_case(Job(_averages), (targets, np.int32(count), lengths), draws)
+        errors = averages.standard_errors(self.ess, targets.uncertain(domain_of(self.data), self._allowed))
+        return averages, to_device(errors.astype(dtype))
+
+    def _each_case(self, job: Job, shared: object, draws: Draws) -> Any:
+        """Call `job(shared, draws)` on each case's draws, which are padded with some of weight 0."""
+        draws, count = draws._replace(log_weights=self.log_weights), self.log_weights.shape[-1]
+        if extra := workers_for(draws).padded(count) - count:
+            draws = jax.tree.map(partial(_padded, len(self.ok.shape), extra), draws)
+            draws.log_weights[..., count:] = -np.inf
+        work = count * len(domain_of(self.data).names)
+        return jax.tree.map(to_device, over_cases(job, shared, draws, self.ok.shape, work))
 
     def __repr__(self) -> str:
         if not is_printable(self.data.codes, self.ok):
@@ -109,65 +119,60 @@ class Samples:
         return f"Samples of shape {self.data.shape}: {summary}\n{self.marginals()!r}"
 
 
-@partial(cached_jit, static_argnums=(1, 2))
-def _estimate(samples: Samples, positions: Scope, joint: bool) -> tuple[jax.Array, jax.Array]:
-    one_case = partial(_estimate_case, domain_of(samples.data), positions, joint, samples._chain_length)
-    by_case = samples.data.codes, samples.log_weights, samples.ess, samples._allowed
-    found: tuple[jax.Array, jax.Array] = for_each_case(one_case, samples.ok.shape, *by_case)
-    return found
+def _padded(axis: int, extra: int, array: AnyArray) -> Host:
+    padded = aligned_zeros((*array.shape[:axis], array.shape[axis] + extra, *array.shape[axis + 1 :]), array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
 
 
-def _estimate_case(
-    domain: Domain, positions: Scope, joint: bool, chain_length: int, *arrays: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    codes, log_weights, ess, allowed = arrays
-    sizes = tuple(domain.sizes[v] for v in positions)
-    spans = [np.arange(domain.offsets[v], domain.offsets[v + 1]) for v in positions]
-    if joint:
-        allowed = reduce(lambda a, b: (a[:, None] & b).ravel(), (allowed[span] for span in spans))
-    else:
-        allowed = allowed[np.concatenate(spans)]
-    count, size = len(codes), min(_TILE, len(codes))
+@cached_jit
+def _averages(shared: tuple[Targets, jax.Array, jax.Array | None], draws: Draws) -> Averages:
+    """For Gibbs sampling, `lengths` are those of the chains."""
+    (targets, count, lengths), slots, dtype = shared, len(draws.log_weights), draws.log_weights.dtype
+    size = min(_TILE, slots)
 
-    def tile(index: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The cells of some draws, their places, and their log weights. The last tile overlaps the one before."""
-        start = jnp.minimum(index * size, count - size)
-        states = jnp.maximum(lax.dynamic_slice_in_dim(codes, start, size)[:, np.array(positions)].T, 0).astype(np.int32)
-        if joint:
-            cells = (states * np.array(strides_of(sizes), np.int32)[:, None]).sum(0, keepdims=True)
-        else:
-            cells = states + (np.cumsum(sizes) - sizes).astype(np.int32)[:, None]
+    def tile_at(index: jax.Array) -> tuple[Draws, jax.Array]:
+        """Some draws, and their places. The last tile may overlap the one before."""
+        start = jnp.minimum(index * size, slots - size)
+        codes, values, log_weights, _ = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size).T, draws)
         places = start + jnp.arange(size)
-        return cells, places, jnp.where(places < index * size, -jnp.inf, log_weights[places])
+        return Draws(jnp.maximum(codes, 0), values, jnp.where(places < index * size, -jnp.inf, log_weights)), places
 
-    def add_weights(index: jax.Array, sums: tally.Weights) -> tally.Weights:
-        cells, _, logs = tile(index)
-        return sums.plus(tally.Weights.of(cells, logs, len(allowed)))
+    if lengths is None:
+        none = varying(Sums.none(targets, dtype))
+        sums: Sums = lax.fori_loop(0, -(-count // size), lambda i, x: x.plus(Sums.of(tile_at(i)[0], targets)), none)
+        return sums.averages()
 
-    def add_visits(index: jax.Array, visits: jax.Array) -> jax.Array:
-        cells, places, logs = tile(index)
-        return visits + tally.count_visits(cells, places // chain_length, logs == 0, (len(visits), len(allowed)))
+    def add_by_chain(index: jax.Array, sums: tuple[jax.Array, Powers | None]) -> tuple[jax.Array, Powers | None]:
+        (visits, powers), (tile, places) = sums, tile_at(index)
+        chains, counted = jnp.minimum(places // lengths[0], len(lengths) - 1), tile.log_weights == 0
+        if targets.num_cells:
+            visits = visits.at[chains, targets.cells(tile.codes)].add(
+                counted.astype(np.int32), mode="promise_in_bounds"
+            )
 
-    tiles, dtype = -(-count // size), log_weights.dtype
-    if chain_length:
-        lengths = np.diff([*range(0, count, chain_length), count]).astype(dtype)
-        visits = lax.fori_loop(0, tiles, add_visits, varying(jnp.zeros((len(lengths), len(allowed)), np.int32)))
-        p, variances = tally.chain_estimate(jnp.where(visits.any(), visits.astype(dtype), jnp.nan), lengths)
-        variances *= tally.student_factor(len(lengths)) ** 2
-    else:
-        p, variances = lax.fori_loop(0, tiles, add_weights, varying(tally.Weights.none(len(allowed), dtype))).estimate()
-    uncertain = tally.uncertain_cells(allowed, (len(allowed),) if joint else sizes)
-    return p.astype(dtype), tally.standard_errors(variances, ess, uncertain).astype(dtype)
+        def add_up(terms: jax.Array) -> jax.Array:
+            return jax.ops.segment_sum((terms * counted).T, chains, len(lengths)).T
 
+        return visits, powers and powers.plus(Powers.of(tile.values[targets.columns], tile.log_weights, 3, add_up))
 
-def with_rows_of(evidence: Cases, samples: Samples) -> Samples:
-    """Give samples from compiled code the kind of frame, and the index, of their evidence."""
-    return replace(samples, data=as_data(replace(cases_of(samples.data), frame_kind=evidence.frame_kind)))
+    shape = len(lengths), targets.num_cells
+    start = jnp.zeros(shape, np.int32), Powers.none((3, len(targets.columns), len(lengths)), dtype)
+    visits, powers = lax.fori_loop(0, -(-count // size), add_by_chain, varying(start))
+    return chain_averages(jnp.where(visits.any(), visits.astype(dtype), jnp.nan), lengths.astype(dtype), powers)
 
 
-def complete_cases(domain: Domain, codes: jax.Array, frame_kind: FrameKind = "pandas") -> Cases:
-    narrow = codes if codes.dtype == domain.code_dtype else codes.astype(domain.code_dtype)
-    return Cases(narrow, {}, domain, tuple(range(len(domain.variables))), frame_kind)
+@cached_jit
+def _joint_moments(columns: jax.Array, draws: Draws) -> tuple[jax.Array, jax.Array]:
+    weights, mean, deviations = centred(draws.values[:, columns], draws.log_weights)
+    return mean, matmul(deviations.T, weights * deviations)
+
+
+def complete_cases(domain: Domain, draws: Draws, frame_kind: FrameKind = "pandas") -> Cases:
+    codes = draws.codes if draws.codes.dtype == domain.code_dtype else draws.codes.astype(domain.code_dtype)
+    codes, values = jax.tree.map(to_device, (codes, draws.values))
+    observed, measured = tuple(range(len(domain.variables))), tuple(range(len(domain.continuous)))
+    return Cases(codes, {}, domain, observed, frame_kind, values=values, maybe_measured=measured)
 
 
 def chain_length_of(samples: Samples) -> int:

@@ -1,38 +1,47 @@
-"""Sharing independent pieces of a run among cores or devices.
+"""Sharing independent pieces of a run (tiles, groups of chains, or cases) among cores or devices.
 
 A piece takes its randomness from its index, so the draws are the same wherever and in whatever order it runs.
 """
 
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, is_traced
+from jbn._arrays import AnyArray, has_tracers, is_traced, namespace
 from jbn._runtime import (
     ONE_CORE,
+    AnyMesh,
     aligned_zeros,
     backend_is_cpu,
+    bucket,
     cached_jit,
     map_chunks,
     mesh_for,
     num_threads,
     over_rows,
-    to_device,
 )
+from jbn._sampling.kernel import Tree
 
-CHUNK_DRAWS = 2**22
-"""Samples times variables that a thread takes at a time, which is about ten milliseconds of work."""
+CHUNK_WORK = 2**22
+"""How many draws from tables a thread makes at a time. They take about ten milliseconds."""
+LONGEST_WORK = 2**26
+"""The most that one compiled call should do, so that Ctrl-C stops a run within a second."""
+
+Show: TypeAlias = Callable[[int, int], None]
+"""Shows the progress of a run: how much is done, out of how much."""
 
 
 class Job:
     """A function with its first, static arguments. Unlike two `partial`s, two equal jobs share their compiled code."""
 
-    def __init__(self, function: Callable[..., Any], *statics: Any) -> None:
+    def __init__(self, function: Callable[..., Any], *statics: object) -> None:
         self._parts = function, statics
 
     def __call__(self, *arguments: Any) -> Any:
@@ -49,50 +58,119 @@ class Workers(NamedTuple):
     """The devices of a mesh, or threads, or just the one program that is being traced or run."""
 
     number: int = 1
-    mesh: Any = None
+    mesh: AnyMesh | None = None
     are_threads: bool = False
 
+    def padded(self, size: int) -> int:
+        """The size to compile for. Only the results of threads are NumPy arrays, which can be cut at no cost."""
+        return bucket(size, slack=64) if self.are_threads else size
 
-def workers_for(arrays: Any, draws: float = math.inf) -> Workers:
-    """Who can share the work of so many draws from a pytree of arrays."""
+
+def workers_for(arrays: object, work: float = math.inf) -> Workers:
+    """Who can share so much work on a pytree of arrays."""
     # Under a caller's jit the probe is traced, even if the arrays are not, and the work belongs in that program.
     leaves = [*jax.tree.leaves(arrays), jax.device_put(np.int32(0))]
     if (mesh := mesh_for(*leaves)) is not None:
         return Workers(mesh.size, mesh)
-    if is_traced(*leaves) or not backend_is_cpu() or draws < CHUNK_DRAWS:
+    if is_traced(*leaves) or not backend_is_cpu():
         return Workers()
     # Even one thread pays: a chunk stays in the cache, and NumPy gets a large result's memory faster than XLA does.
-    return Workers(int(min(num_threads(), 2 * draws / CHUNK_DRAWS)), are_threads=True)
+    return Workers(int(min(num_threads(), 2 * work / CHUNK_WORK)) if work >= CHUNK_WORK else 1, are_threads=True)
 
 
-def spread(job: Job, shared: Any, pieces: Any, draws: int, shape: tuple[int, ...], axes: int = 1) -> Any:
-    """Call `job(shared, piece)` along the first axis of the pytree `pieces`. Each call makes about `draws` draws.
+def tile_size(num_variables: int) -> int:
+    """How many samples are drawn at once.
+
+    On a CPU, rows whose length is a power of two would compete for the same lines of the cache when a tile is
+    transposed. The figure for accelerators is a guess.
+    """
+    return 1088 if backend_is_cpu() else 2 ** min(20, 27 - num_variables.bit_length())
+
+
+def spread(
+    job: Job,
+    shared: object,
+    pieces: object,
+    work: int,
+    shape: tuple[int, ...],
+    *,
+    axes: int = 1,
+    show: Show | None = None,
+) -> Any:
+    """Call `job(shared, piece)`, which takes `work`, along the first axis of the pytree `pieces`.
 
     The results are stacked, and their first `axes` axes are laid end to end and cut to `shape`.
     """
     count = len(jax.tree.leaves(pieces)[0])
-    workers = workers_for((shared, pieces), count * draws)
-    if not workers.are_threads or count < 2:
-        return _mapped(job, workers.mesh if count > 1 else None, shape, axes, shared, pieces)
-    found = _in_threads(job, shared, jax.tree.map(np.asarray, pieces), draws, workers.number)
-    return jax.tree.map(lambda x: to_device(_arranged(x, shape, axes)), found)
+    workers = workers_for((shared, pieces), count * work)
+    if not (workers.are_threads and count):
+        return _on_devices(job, workers.mesh if count > 1 else None, shape, axes, shared, pieces)
+    return _arranged(_in_threads(job, shared, pieces, work, workers.number, show), shape, axes)
 
 
-def over_tiles(job: Job, shared: Any, count: int, size: int, draws: int) -> Any:
-    """The first `count` rows that `job(shared, index)` gives, `size` at a time. A row takes `draws` draws."""
-    return spread(job, shared, np.arange(-(-count // size), dtype=np.int32), size * draws, (count,), 2)
+def over_tiles(job: Job, shared: object, count: int, size: int, work: int) -> Any:
+    """The first `count` rows that `job(shared, index)` gives, `size` at a time. `work` is that of a row."""
+    return spread(job, shared, np.arange(-(-count // size), dtype=np.int32), size * work, (count,), axes=2)
 
 
-def over_cases(job: Job, key: jax.Array, shared: Any, cases: Any, shape: tuple[int, ...], draws: int) -> Any:
-    """Call `job(key, shared, case)` for each case of a batch, with a key for each. One case is called as it is."""
+def over_cases(
+    job: Job,
+    shared: object,
+    cases: object,
+    shape: tuple[int, ...],
+    work: int,
+    *,
+    key: jax.Array | None = None,
+    show: Show | None = None,
+) -> Any:
+    """Call `job(shared, case)` along the batch axes. With a `key`, each case first gets a key of its own.
+
+    One case is called as it is, so that it can spread its own pieces. So is each concrete case that takes long.
+    """
     if not shape:
-        return job(key, shared, cases)
-    count = math.prod(shape)
-    flat = jax.tree.map(lambda x: x.reshape(count, *x.shape[len(shape) :]), cases)
-    return spread(Job(_with_own_key, job), (key, shared), (np.arange(count, dtype=np.int32), flat), draws, shape)
+        return job(shared, cases) if key is None else job(key, shared, cases)
+    count, are_threads = math.prod(shape), workers_for((key, shared, cases)).are_threads
+    cases = jax.tree.map(lambda x: (np.asarray(x) if are_threads else x).reshape(count, *x.shape[len(shape) :]), cases)
+    if key is not None:
+        job, shared, cases = Job(_with_own_key, job), (key, shared), (np.arange(count, dtype=np.int32), cases)
+    if are_threads and count and work > LONGEST_WORK:
+        return stacked([job(shared, jax.tree.map(operator.itemgetter(i), cases)) for i in range(count)], shape)
+    return spread(job, shared, cases, work, shape, show=show)
 
 
-def varying(start: Any) -> Any:
+def for_each_case(function: Callable[..., Tree], shape: tuple[int, ...], *by_case: object) -> Tree:
+    """Under a trace, map along the batch axes, a case at a time so that the workspace is not multiplied."""
+    if not shape:
+        return function(*by_case)
+    flat = jax.tree.map(lambda x: x.reshape(math.prod(shape), *x.shape[len(shape) :]), by_case)
+    results: Tree = _arranged(lax.map(lambda case: function(*case), flat), shape, 1)
+    return results
+
+
+def stacked(results: list[Tree], shape: tuple[int, ...]) -> Tree:
+    """Join the results of the cases of a batch."""
+    joined: Tree = jax.tree.map(lambda *x: namespace(*x).stack(x).reshape(shape + np.shape(x[0])), *results)
+    return joined
+
+
+def while_loop(condition: Callable[[Tree], AnyArray], body: Callable[[Tree], Tree], state: Tree, traced: bool) -> Tree:
+    """`lax.while_loop` if `traced`, and else a Python loop, which can be interrupted and can count in 64 bits."""
+    if traced:
+        return lax.while_loop(condition, lambda state: varying(body(state)), varying(state))
+    while condition(state):
+        state = body(state)
+    return state
+
+
+def widened(tree: Tree) -> Tree:
+    """Concrete sums as NumPy arrays of 64 bits, so that a long run does not drift. Traced ones stay as they are."""
+    if has_tracers(tree):
+        return tree
+    wide: Tree = jax.tree.map(lambda x: np.asarray(x, float if np.asarray(x).dtype.kind == "f" else np.int64), tree)
+    return wide
+
+
+def varying(start: Tree) -> Tree:
     """Mark the start of a loop as differing between the devices of a caller's `shard_map`, as its end will."""
 
     def mark(x: AnyArray) -> AnyArray:
@@ -103,45 +181,71 @@ def varying(start: Any) -> Any:
     return jax.tree.map(mark, start) if axes else start
 
 
-def _with_own_key(job: Job, shared: Any, piece: Any) -> Any:
+def _with_own_key(job: Job, shared: tuple[jax.Array, object], piece: tuple[jax.Array, object]) -> Any:
     return job(jax.random.fold_in(shared[0], piece[0]), shared[1], piece[1])
 
 
-def _arranged(x: AnyArray, shape: tuple[int, ...], axes: int) -> AnyArray:
-    rest = x.shape[axes:]
-    return x.reshape(math.prod(x.shape[:axes]), *rest)[: math.prod(shape)].reshape(*shape, *rest)
+def _arranged(results: Any, shape: tuple[int, ...], axes: int) -> Any:
+    def arrange(x: AnyArray) -> AnyArray:
+        rest = x.shape[axes:]
+        return x.reshape(math.prod(x.shape[:axes]), *rest)[: math.prod(shape)].reshape(*shape, *rest)
+
+    return jax.tree.map(arrange, results)
 
 
 @partial(cached_jit, static_argnums=(0, 1, 2, 3))
-def _mapped(job: Job, mesh: Any, shape: tuple[int, ...], axes: int, shared: Any, pieces: Any) -> Any:
+def _on_devices(job: Job, mesh: AnyMesh | None, shape: tuple[int, ...], axes: int, shared: Any, pieces: Any) -> Any:
     """A piece at a time on each device, so that the workspace is not multiplied."""
 
     def in_turn(pieces: Any, shared: Any, *_: jax.Array) -> tuple[Any, Any]:
         return lax.map(partial(job, shared), pieces), ()
 
-    found = (in_turn(pieces, shared) if mesh is None else over_rows(mesh, in_turn, pieces, shared))[0]
-    return jax.tree.map(lambda x: _arranged(x, shape, axes), found)
+    results = (in_turn(pieces, shared) if mesh is None else over_rows(mesh, in_turn, pieces, shared))[0]
+    return _arranged(results, shape, axes)
 
 
-_on_one_core = cached_jit(_mapped, static_argnums=(0, 1, 2, 3), compiler_options=ONE_CORE)
+_one_piece = cached_jit(Job.__call__, static_argnums=0)
 
 
-def _in_threads(job: Job, shared: Any, pieces: Any, draws: int, threads: int) -> Any:
-    count = len(jax.tree.leaves(pieces)[0])
-    rounds = -(-count // (threads * max(1, CHUNK_DRAWS // draws)))
-    length = -(-count // (threads * rounds))
+@partial(cached_jit, static_argnums=0, compiler_options=ONE_CORE)
+def _one_chunk(job: Job, shared: Any, pieces: Any, count: jax.Array) -> Any:
+    """Run the first `count` pieces. The others are padding, which takes no time."""
 
-    def chunk(start: int) -> Any:
-        return jax.tree.map(lambda x: x.take(np.arange(start, start + length), 0, mode="clip"), pieces)
+    def arguments(index: AnyArray) -> tuple[Job, Any, Any]:
+        return job, shared, jax.tree.map(operator.itemgetter(index), pieces)
 
-    # The caller's settings, such as x64, hold only in the caller's thread. So that is the one that compiles.
-    compiled = _on_one_core.lower(job, None, (length,), 1, shared, chunk(0)).compile()
-    found = jax.tree.map(lambda x: aligned_zeros((count, *x.shape[1:]), x.dtype), compiled.out_info)
+    def add(index: jax.Array, results: Any) -> Any:
+        store = partial(lax.dynamic_update_index_in_dim, index=index, axis=0)
+        return jax.tree.map(store, results, _one_piece(*arguments(index)))
+
+    length, shapes = len(jax.tree.leaves(pieces)[0]), _one_piece.eval_shape(*arguments(0))
+    return lax.fori_loop(0, count, add, jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), shapes))
+
+
+def _in_threads(job: Job, shared: object, pieces: object, work: int, threads: int, show: Show | None) -> Any:
+    """The stacked results as NumPy arrays, which may end with padding."""
+    count, most = len(jax.tree.leaves(pieces)[0]), max(1, CHUNK_WORK // max(work, 1))
+    step = -(-count // (threads * -(-count // (threads * most))))
+    places = np.arange(bucket(step, slack=most))
+
+    def arguments(start: int) -> tuple[object, object, np.int32]:
+        chunk = jax.tree.map(lambda x: np.asarray(x).take(start + places, 0, mode="clip"), pieces)
+        return shared, chunk, np.int32(min(step, count - start))
+
+    if step == count:
+        return jax.tree.map(np.asarray, _one_chunk(job, *arguments(0)))
+    # The caller's settings hold only in the caller's thread. So that is the one that compiles.
+    compiled = _one_chunk.lower(job, *arguments(0)).compile()
+    results = jax.tree.map(lambda x: aligned_zeros((count, *x.shape[1:]), x.dtype), compiled.out_info)
 
     def run(start: int) -> None:
-        made = compiled(shared, chunk(start))
-        for whole, part in zip(jax.tree.leaves(found), jax.tree.leaves(made), strict=True):
-            whole[start : start + length] = np.asarray(part)[: count - start]
+        for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(compiled(*arguments(start))), strict=True):
+            whole[start : start + step] = np.asarray(part)[: min(step, count - start)]
 
-    map_chunks(run, range(0, count, length), threads)
-    return found
+    def wait(chunks: Iterator[None]) -> None:
+        for number, _ in enumerate(chunks):
+            if show:
+                show(number * step, count)
+
+    map_chunks(run, range(0, count, step), threads, fold=wait)
+    return results

@@ -1,6 +1,7 @@
 """Drawing sequences, and the particle filter."""
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,51 +16,68 @@ from jbn._arrays import is_traced, nan_if
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import AccuracyWarning, SamplingError, warn
 from jbn._model import target_positions
-from jbn._model.data import Cases, Data, as_data, encode, register_cases
+from jbn._model.data import Data, as_data, encode, register_cases
 from jbn._model.results import Marginals, Moments
 from jbn._model.variables import Domain
-from jbn._runtime import cached_jit
+from jbn._runtime import cached_jit, to_device
 from jbn._sampling import (
-    Seen,
-    Weighed,
-    Weights,
-    as_cases,
-    case_keys,
+    STEP_WORK,
+    Case,
+    Draws,
+    Job,
+    Sums,
+    Targets,
+    WeightedStates,
+    blanked,
     centred,
+    complete_cases,
     count_that_fits,
-    for_each_case,
-    ranked,
-    run,
-    seen_of,
-    walk_of,
+    hybrid_case,
+    hybrid_layout,
+    over_cases,
+    varying,
+    weighted_draws,
+    with_most_masses,
+    workers_for,
 )
 from jbn.dynamic._network import DynamicNetwork, earlier, require_dynamic
 from jbn.dynamic._passes import total
-from jbn.dynamic._sequences import SequenceBatch, encode_sequences
+from jbn.dynamic._sequences import SequenceBatch, encode_sequences, padded
 from jbn.dynamic._slices import lagged, with_previous
 
 _FEW_PARTICLES = 10
 
 
-class _Mover:
-    """Takes particles through the slices. What they carry is `[carried variables, particles]`."""
+class _TimeSlice:
+    """The first time slice or a later one. What particles carry between them is `[carried variables, particles]`."""
 
-    def __init__(self, dbn: DynamicNetwork) -> None:
-        self._template, self.nets = dbn._template, dbn._slices
-        self.walks = [walk_of(net, lagged(dbn._template, net.regressions)) for net in self.nets]
+    def __init__(self, dbn: DynamicNetwork, *, is_later: bool) -> None:
+        self.net, carried = dbn._slices[is_later], dbn._template.carried
+        self.layout = hybrid_layout(self.net, lagged(dbn._template, self.net.regressions))
+        self._inputs, self._outputs = self.rows(map(earlier, carried) if is_later else ()), self.rows(carried)
 
-    def rows(self, which: int, names: Iterable[str]) -> Any:
-        known, walk = self.nets[which].domain, self.walks[which]
-        spare = walk.first_value - len(known.variables)
-        return np.array([v + spare * (v >= len(known.variables)) for v in known.positions(names, continuous=True)], int)
+    def rows(self, names: Iterable[str]) -> Any:
+        """Where some variables lie in a state."""
+        positions = np.array(self.net.domain.positions(names, continuous=True), int)
+        visible = self.layout.num_visible
+        return np.where(positions < visible, positions, positions - visible + self.layout.first_value)
 
-    def move(self, which: int, key: jax.Array, seen: Seen, carried: jax.Array) -> tuple[Weighed, jax.Array]:
-        noise = self.walks[which].noise(key, carried.shape[1])
-        state = jnp.zeros_like(noise)
-        if which:
-            state = state.at[self.rows(which, map(earlier, self._template.carried))].set(carried)
-        found = run(self.walks[which], seen, noise, state)
-        return found, found.state[self.rows(which, self._template.carried)]
+    def draw(self, key: jax.Array, case: Case, carried: jax.Array) -> tuple[WeightedStates, jax.Array]:
+        noise = self.layout.noise(key, carried.shape[1])
+        drawn = weighted_draws(self.layout, case, noise, jnp.zeros_like(noise).at[self._inputs].set(carried))
+        return drawn, drawn.state[self._outputs]
+
+
+def _over_time(first: Any, step: Callable[[Any, Any], Any], inputs: Any, active: jax.Array) -> Any:
+    """Go on from the `first` carry and results, and stack all results. A step that is not active takes no time."""
+    carry, results = varying(first)
+    blank = jax.tree.map(jnp.zeros_like, results)
+
+    def if_active(carry: Any, given: tuple[Any, jax.Array]) -> Any:
+        return lax.cond(given[1], lambda: varying(step(carry, given[0])), lambda: varying((carry, blank)))
+
+    later = lax.scan(if_active, carry, (inputs, active[1:]))[1]
+    return jax.tree.map(lambda x, y: jnp.concatenate([x[None], y]), results, later)
 
 
 def sample(
@@ -77,38 +95,28 @@ def sample(
     (100, 7, 2)
     """
     check_key(key)
-    require_dynamic(dbn)
-    count, steps = (
-        1 if num_sequences is None else whole_number("num_sequences", num_sequences),
-        whole_number("num_steps", num_steps),
-    )
+    domain, workers = require_dynamic(dbn), workers_for((key, dbn))
+    count = 1 if num_sequences is None else whole_number("num_sequences", num_sequences)
+    steps = whole_number("num_steps", num_steps)
     count_that_fits(dbn.initial, (steps,), count, memory_budget)
-    drawn: Cases = _sequences(key, dbn, steps, count)
-    return as_data(drawn.rows(0) if num_sequences is None else drawn)
+    draws = _sequences(key, dbn, np.arange(workers.padded(steps)) < steps, workers.padded(count))
+    wanted = operator.itemgetter(np.s_[0 if num_sequences is None else slice(count), :steps])
+    return as_data(
+        complete_cases(domain, jax.tree.map(lambda x: wanted(np.asarray(x) if workers.are_threads else x), draws))
+    )
 
 
-@partial(cached_jit, static_argnums=(2, 3))
-def _sequences(key: jax.Array, dbn: DynamicNetwork, steps: int, count: int) -> Any:
-    mover, known, invalid = _Mover(dbn), dbn._domain, dbn._is_invalid
+@partial(cached_jit, static_argnums=3)
+def _sequences(key: jax.Array, dbn: DynamicNetwork, active: jax.Array, count: int) -> Draws:
+    def step(now: _TimeSlice, carried: jax.Array, key: jax.Array) -> tuple[jax.Array, Draws]:
+        drawn, carried = now.draw(key, hybrid_case(now.net, encode(now.net.domain, None)), carried)
+        codes, values = (drawn.state[now.rows(names)].T for names in (dbn._domain.variables, dbn._domain.continuous))
+        return carried, Draws(codes.astype(dbn._domain.code_dtype), values if dbn._domain.continuous else None)
 
-    def step(which: int, carried: jax.Array, key: jax.Array) -> tuple[jax.Array, Cases]:
-        net = mover.nets[which]
-        (state, logs, _), carried = mover.move(which, key, seen_of(net, encode(net.domain, None)), carried)
-        state = jnp.where(
-            jnp.isnan(logs) | invalid,
-            jnp.where(jnp.arange(len(state)) < mover.walks[which].first_value, -2, np.inf)[:, None],
-            state,
-        )
-        return carried, as_cases(
-            known,
-            mover.walks[which],
-            state[: mover.walks[which].first_value + len(known.continuous)].T.astype(logs.dtype),
-        )
-
-    keys = jax.random.split(key, steps)
-    carried, first = step(0, jnp.zeros((0, count)), keys[0])
-    later = lax.scan(partial(step, 1), carried, keys[1:])[1]
-    return jax.tree.map(lambda x, y: jnp.concatenate([x[None], y]).swapaxes(0, 1), first, later)
+    keys = jax.random.split(key, len(active))
+    first = step(_TimeSlice(dbn, is_later=False), jnp.zeros((0, count), dbn._dtype), keys[0])
+    by_step = _over_time(first, partial(step, _TimeSlice(dbn, is_later=True)), keys[1:], active)
+    return blanked(dbn._is_invalid, jax.tree.map(lambda x: x.swapaxes(0, 1), by_step), code=-2, value=np.inf)
 
 
 @register_cases
@@ -134,17 +142,22 @@ def particle_filter(
     Each step is likelihood weighting. The particles are resampled, systematically, when fewer than half are effective.
 
     >>> import jbn
-    >>> found = particle_filter(jax.random.key(0), jbn.examples.umbrella(), {"Umbrella": [1, 1]}, 100_000)
-    >>> print(np.array(found["Rain"][:, 1]).round(2))
+    >>> belief = particle_filter(jax.random.key(0), jbn.examples.umbrella(), {"Umbrella": [1, 1]}, 100_000)
+    >>> print(np.array(belief["Rain"][:, 1]).round(2))
     [0.82 0.88]
     """
     check_key(key)
-    given = encode_sequences(known := require_dynamic(dbn), sequence)
+    given = encode_sequences(domain := require_dynamic(dbn), sequence)
     count = count_that_fits(dbn.transition, (4,), whole_number("num_particles", num_particles), memory_budget)
     dbn._check_data(given.data)
-    asked = known.select(target_positions(known, targets, continuous=True))
-    found = _filtered(key, dbn, given._flat(), asked, count)
-    increments, probabilities, moments, ess = jax.tree.map(lambda x: x.reshape(given.shape + x.shape[1:]), found)
+    asked = domain.select(target_positions(domain, targets, continuous=True))
+    flat, workers = given._flat(), workers_for((key, dbn, given))
+    longer = SequenceBatch(padded(flat.data, workers.padded(flat._steps)), flat.lengths)
+    job, work = Job(_filtered, asked, workers.padded(count)), STEP_WORK * len(domain.names) * count * flat._steps
+    by_step = over_cases(job, (dbn, np.int32(count)), longer, flat.shape, work, key=key)
+    increments, probabilities, moments, ess = jax.tree.map(
+        lambda x: x[:, : flat._steps].reshape(given.data.shape + x.shape[2:]), by_step
+    )
     if not is_traced(ess):
         if not given.shape and (lost := increments == -np.inf).any():
             raise SamplingError(
@@ -157,42 +170,43 @@ def particle_filter(
                 "so do not trust the estimates from there on. Raise num_particles.",
                 AccuracyWarning,
             )
-    log_evidence = jnp.asarray(total(increments))
+    probabilities, log_evidence, ess, moments = jax.tree.map(
+        to_device, (probabilities, total(increments), ess, moments)
+    )
     return ParticleEstimate(probabilities, log_evidence, asked, given.data.frame_kind, ess, _continuous=moments)
 
 
-@partial(cached_jit, static_argnums=(3, 4))
-def _filtered(key: jax.Array, dbn: DynamicNetwork, batch: SequenceBatch, asked: Domain, count: int) -> Any:
-    mover, starts = _Mover(dbn), np.array(asked.offsets[:-1], np.int32)[:, None]
+@partial(cached_jit, static_argnums=(0, 1))
+def _filtered(
+    asked: Domain, slots: int, key: jax.Array, shared: tuple[DynamicNetwork, jax.Array], sequence: SequenceBatch
+) -> Any:
+    """For each step: log P(its evidence | the earlier evidence), the probabilities, the moments, and `ess`.
 
-    def step(which: int, carry: Any, inputs: Any) -> Any:
-        (carried, logs), (key, seen, active) = carry, inputs
-        moving, resampling = jax.random.split(key)
-        drawn, carried = mover.move(which, moving, seen, carried)
-        logs = ranked(drawn.log_weights + logs, drawn.masses)[0]
+    The slots after the first `count` are padding, and have weight 0.
+    """
+    (dbn, count), targets = shared, Targets.of(asked, tuple(range(len(asked.variables))))
+    even = jnp.where(jnp.arange(slots) < count, -jnp.log(count.astype(dbn._dtype)), -jnp.inf)
+
+    def step(now: _TimeSlice, carry: tuple[jax.Array, jax.Array], inputs: tuple[jax.Array, Case]) -> Any:
+        (carried, logs), (moving, resampling) = carry, jax.random.split(inputs[0])
+        drawn, carried = now.draw(moving, inputs[1], carried)
+        logs = with_most_masses(drawn.log_weights + logs, drawn.masses)[0]
         increment = jax.nn.logsumexp(logs)
-        weights, means, deviations = centred(drawn.state[mover.rows(which, asked.continuous)].T, logs)
-        cells = drawn.state[mover.rows(which, asked.variables)].astype(np.int32) + starts
-        shares = Weights.of(cells, logs, max(asked.offsets[-1], 1))
-        ess = shares.ess
+        weights, means, deviations = centred(drawn.state[now.rows(asked.continuous)].T, logs)
+        sums = Sums.of(Draws(drawn.state[now.rows(asked.variables)], log_weights=logs), targets)
         moments = Moments(means, (weights * deviations**2).sum(0)) if asked.continuous else None
-        results = jax.tree.map(
-            lambda x: jnp.where(active, x, np.nan), (shares.estimate()[0][: asked.offsets[-1]], moments, ess)
-        )
         ends = jnp.cumsum(weights[:, 0])
-        marks = (jnp.arange(count) + jax.random.uniform(resampling, dtype=logs.dtype)) / count * ends[-1]
+        marks = (jnp.arange(slots) + jax.random.uniform(resampling, dtype=logs.dtype)) / count * ends[-1]
         chosen = jnp.minimum(jnp.searchsorted(ends, marks, "right"), (ends < ends[-1]).sum())
-        thin = (ess > 0) & (ess < count / 2)
-        logs = jnp.where(thin, -np.log(count).item(), logs - jnp.where(increment == -np.inf, 0, increment))
-        return (jnp.where(thin, carried[:, chosen], carried), logs), (jnp.where(active, increment, 0), *results)
+        resamples = (sums.ess > 0) & (sums.ess < count / 2)
+        logs = jnp.where(resamples, even, logs - jnp.where(increment == -np.inf, 0, increment))
+        results = increment, sums.averages().probabilities, moments, sums.ess
+        return (jnp.where(resamples, carried[:, chosen], carried), logs), results
 
-    def one_sequence(key: jax.Array, one: SequenceBatch) -> Any:
-        keys, data, active = jax.random.split(key, one._steps), one.data, one._active
-        start = jnp.zeros((0, count)), jnp.full(count, -np.log(count), dbn._dtype)
-        carry, first = step(0, start, (keys[0], seen_of(mover.nets[0], data.rows(0)), active[0]))
-        rest = with_previous(dbn._template, mover.nets[1].domain, data.rows(np.s_[1:]), data.rows(np.s_[:-1]))
-        later = lax.scan(partial(step, 1), carry, (keys[1:], seen_of(mover.nets[1], rest), active[1:]))[1]
-        return jax.tree.map(lambda x, y: jnp.concatenate([x[None], y]), first, later)
-
-    found = for_each_case(one_sequence, batch.shape, case_keys(key, batch.shape), batch)
-    return jax.tree.map(partial(nan_if, dbn._is_invalid), found)
+    initial, later = _TimeSlice(dbn, is_later=False), _TimeSlice(dbn, is_later=True)
+    keys, data, active = jax.random.split(key, sequence._steps), sequence.data, sequence._active
+    first = step(initial, (jnp.zeros((0, slots), even.dtype), even), (keys[0], hybrid_case(initial.net, data.rows(0))))
+    rest = with_previous(dbn._template, later.net.domain, data.rows(np.s_[1:]), data.rows(np.s_[:-1]))
+    increments, *others = _over_time(first, partial(step, later), (keys[1:], hybrid_case(later.net, rest)), active)
+    others = jax.tree.map(lambda x: jnp.where(active, x.T, np.nan).T, others)
+    return jax.tree.map(partial(nan_if, dbn._is_invalid), (increments, *others))

@@ -16,7 +16,7 @@ import jbn
 from jbn._budget import MEMORY_BUDGET
 from jbn._cli import options
 from jbn._cli.app import app
-from jbn._sampling.streaming import Sampler
+from jbn._sampling.kernel import Sampler
 
 NAMES = "info", "query", "infer", "sample", "fit", "learn", "convert", "plot"
 HELP = f"""

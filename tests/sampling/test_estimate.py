@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 from sampling import KEY, assert_marginals_near, assert_near, each_sampler, name_of
 
 import jbn
-from jbn._sampling import rejection, streams
+from jbn._sampling import independent
+from jbn._sampling.sums import Sums
 
 pytestmark = pytest.mark.draws
 
@@ -36,13 +37,14 @@ def test_counts_go_past_the_reach_of_float32():
 
 
 def test_counts_go_past_32_bits(monkeypatch):
-    def chunk(rejects, num_cells, dtype, shared, stretch):
+    def stretch_sums(rejects, num_values, shared, stretch):
         count = stretch.allowed
-        sums = jax.numpy.full(2, count, "f")
-        return streams.tally.Weights(np.float32(0), sums, sums * np.array([[0.25], [0.75]], "f")), count, count
+        totals = jax.numpy.full(3, count, "f")
+        sums = Sums(np.float32(0), totals, totals[:2] * np.array([[0.25], [0.75]], "f"))
+        return (sums, np.zeros(0, "f")), count, count
 
-    monkeypatch.setattr(streams, "_chunk", chunk)
-    monkeypatch.setattr(rejection, "stretch_length", lambda proposal: 2**24)
+    monkeypatch.setattr(independent, "_sum_stretch", stretch_sums)
+    monkeypatch.setattr(independent, "_stretch_length", lambda proposal: 2**24)
     found = jbn.estimate(KEY, NET, None, 10**10, method="likelihood_weighting", targets="SAT")
     assert found.num_samples == 10**10
     assert_allclose(found.standard_errors["SAT"], np.sqrt(0.25 * 0.75 / 1e10), rtol=1e-5)

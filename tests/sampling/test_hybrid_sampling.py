@@ -88,7 +88,7 @@ def test_zero_scales_uniforms_and_compact_cpds(sampler):
 
 
 def test_estimate_pools_its_chunks(monkeypatch):
-    monkeypatch.setattr(jbn._sampling.hybrid_stream, "CHUNK_DRAWS", 2**17)
+    monkeypatch.setattr(jbn._sampling.independent, "CHUNK_WORK", 2**17)
     evidence = {"Cost": 4.5}
     found = jbn.estimate(KEY, HARVEST, evidence, 100 * 1024, method="likelihood_weighting")
     assert_within_errors(found, jbn.marginals(HARVEST, evidence))

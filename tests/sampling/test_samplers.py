@@ -14,8 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sampling import INDEPENDENT, KEY, SAMPLERS, all_pairs, assert_marginals_near, assert_near, each_sampler, name_of
 
 import jbn
-from jbn._sampling import ancestral, bits
-from jbn._sampling.layout import lay_out
+from jbn._sampling import bits
+from jbn._sampling.discrete import ancestral
+from jbn._sampling.discrete.layout import lay_out
 
 N = 40_000
 STUDENT = jbn.examples.student()
@@ -145,8 +146,10 @@ def test_the_extreme_random_numbers_draw_no_impossible_state(monkeypatch, number
     step = bits.Generators.next
     monkeypatch.setattr(bits.Generators, "next", lambda self: (self, step(self)[1] * 0 + np.uint32(number)))
     layout = lay_out([(0,)], [6], [0], 1)
-    proposal = ancestral.Proposal(layout, ancestral.thresholds_of(layout, jnp.array([0, 0.3, 0, 0.7, 0, 0])), None, 0)
-    assert (ancestral.draw(KEY, proposal, 8, np.int8)[0] == state).all()
+    proposal = ancestral.TableProposal(
+        layout, ancestral.thresholds_of(layout, jnp.array([0, 0.3, 0, 0.7, 0, 0])), None, 0
+    )
+    assert (proposal.draw(KEY, 8).codes == state).all()
 
 
 def test_many_states_widen_the_codes():

@@ -21,7 +21,7 @@ QUICK = [
 RUNS = ["weighting", "importance", "posterior", "rejection", "gibbs", "batch", "hybrid", "hybrid-gibbs"]
 RUNS += "estimate", "estimate-rejection", "estimate-gibbs", "estimate-hybrid"
 SLOW = [f"{run}:{way}" for run in RUNS for way in ("cores", "auto-jit", "explicit", "shard_map")]
-SLOW = [name for name in SLOW if name not in ("estimate-hybrid:auto-jit", "estimate-hybrid:shard_map", *QUICK)]
+SLOW = [name for name in SLOW if name not in QUICK]
 
 
 def outcomes(*names):

@@ -14,7 +14,7 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jbn
-from jbn._sampling import hybrid_stream, rejection, spreading
+from jbn._sampling import independent, spreading
 
 NET, HYBRID = jbn.examples.student(), jbn.examples.harvest()
 COUNT = 5_001
@@ -113,7 +113,7 @@ def outcome(name):
 
 
 if __name__ == "__main__":
-    for module in hybrid_stream, rejection, spreading:
-        module.CHUNK_DRAWS = 2**14  # so that a short run has many chunks
+    for module in independent, spreading:
+        module.CHUNK_WORK = 2**14  # so that a short run has many chunks
     for name in sys.argv[1:]:
         print(json.dumps([name, outcome(name)]), flush=True)

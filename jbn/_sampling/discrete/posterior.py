@@ -18,14 +18,14 @@ from jbn._graph import ancestral_set
 from jbn._model.data import Cases
 from jbn._model.layout import Expansion, Structure
 from jbn._runtime import cached
-from jbn._sampling.layout import Layout, lay_out
+from jbn._sampling.discrete.layout import Layout, lay_out
 
 _BYTES_PER_ENTRY = 100
 """For the layout and the thresholds, with their padding and temporaries."""
 _CASES_TRIED = 4
 
 
-class _Reversed(NamedTuple):
+class _PosteriorNetwork(NamedTuple):
     clusters: tuple[Scope, ...]
     layout: Layout
     unchanged: Host
@@ -37,16 +37,16 @@ def posterior_tables(model: Expansion, data: Cases, memory_budget: float) -> tup
 
     The rows of the tables are not normalised.
     """
-    found = plan_or_refuse(model, data, memory_budget)
-    question = make_question(model.structure.domain, Need.PROBABILITY, None, memory_budget, targets=found.clusters)
+    plan = plan_or_refuse(model, data, memory_budget)
+    question = make_question(model.structure.domain, Need.PROBABILITY, None, memory_budget, targets=plan.clusters)
     log_evidence, joints = answer_unnormalized(model, data, question, "elimination")
     xp = namespace(joints, model.entries)
-    padding = np.zeros(len(found.layout.row_of) - joints.shape[-1] - len(found.unchanged))
-    shared = xp.concatenate([model.entries[found.unchanged], padding]).astype(model.dtype)
-    return found.layout, xp.concatenate([joints, xp.broadcast_to(shared, (*data.shape, len(shared)))], -1), log_evidence
+    padding = np.zeros(len(plan.layout.row_of) - joints.shape[-1] - len(plan.unchanged))
+    shared = xp.concatenate([model.entries[plan.unchanged], padding]).astype(model.dtype)
+    return plan.layout, xp.concatenate([joints, xp.broadcast_to(shared, (*data.shape, len(shared)))], -1), log_evidence
 
 
-def plan_or_refuse(model: Expansion, data: Cases, memory_budget: float) -> _Reversed:
+def plan_or_refuse(model: Expansion, data: Cases, memory_budget: float) -> _PosteriorNetwork:
     if isinstance(planned := _plan(model, data, memory_budget), Shortfall):
         refusal, others = planned.refusal(budget_bytes(memory_budget)), " or ".join(approximate_methods(model))
         raise IntractableError(f"{refusal} For an approximate answer, use {others}.")
@@ -70,31 +70,31 @@ def approximate_methods(model: Expansion) -> list[str]:
     return [name for name in suits if suits[name]]
 
 
-def _plan(model: Expansion, data: Cases, memory_budget: float) -> _Reversed | Shortfall:
+def _plan(model: Expansion, data: Cases, memory_budget: float) -> _PosteriorNetwork | Shortfall:
     structure, cases = model.structure, math.prod(data.shape)
-    coded, certain = data.maybe_observed, [v for v, size in enumerate(structure.domain.sizes) if size == 1]
+    maybe_observed, known = data.maybe_observed, [v for v, size in enumerate(structure.domain.sizes) if size == 1]
     if not is_traced(data.codes):
         seen = np.asarray(data.codes).reshape(cases, model.num_visible) >= 0
-        coded = tuple(np.flatnonzero(seen.any(0)).tolist())
-        certain += np.flatnonzero(seen.all(0)).tolist()
+        maybe_observed = tuple(np.flatnonzero(seen.any(0)).tolist())
+        known += np.flatnonzero(seen.all(0)).tolist()
         if cases == 1 and not is_traced(model.entries, *data.likelihoods.values()):
-            certain += implied_codes(model, {v: int(np.ravel(data.codes)[v]) for v in coded})
-    relevant = frozenset(ancestral_set(structure.families, [*coded, *data.likelihoods, *model.pinned]))
+            known += implied_codes(model, {v: int(np.ravel(data.codes)[v]) for v in maybe_observed})
+    relevant = frozenset(ancestral_set(structure.families, [*maybe_observed, *data.likelihoods, *model.pinned]))
     budget = budget_bytes(memory_budget)
-    return _reverse(structure, relevant, relevant.intersection(certain), cases, budget, model.num_visible)
+    return _reverse(structure, relevant, relevant.intersection(known), cases, budget, model.num_visible)
 
 
 @cached
 def _reverse(
-    structure: Structure, relevant: frozenset[int], certain: frozenset[int], cases: int, budget: int, visible: int
-) -> _Reversed | Shortfall:
+    structure: Structure, relevant: frozenset[int], known: frozenset[int], cases: int, budget: int, visible: int
+) -> _PosteriorNetwork | Shortfall:
     sizes = structure.domain.sizes
-    scopes = [tuple(u for u in structure.families[v] if u not in certain) for v in sorted(relevant)]
+    scopes = [tuple(u for u in structure.families[v] if u not in known) for v in sorted(relevant)]
     order = search_order(scopes, sizes)
     if order.shortfall:
         return order.shortfall
     graph = moral_graph(scopes)
-    clusters = [(*sorted(eliminate(graph, v)), v) for v in order.variables] + [(v,) for v in sorted(certain)]
+    clusters = [(*sorted(eliminate(graph, v)), v) for v in order.variables] + [(v,) for v in sorted(known)]
     entries = sum(size_of(cluster, sizes) for cluster in clusters)
     if shortfall := shortfall_of(Cost(entries, 4 * entries, entries * (_BYTES_PER_ENTRY + 24 * cases)), budget):
         return shortfall
@@ -103,4 +103,4 @@ def _reverse(
     families = [*clusters, *(structure.families[v] for v in below)]
     layout = lay_out(families, sizes, [*(cluster[-1] for cluster in reversed(clusters)), *below], visible, padded=True)
     spans = [np.arange(structure.offsets[v], structure.offsets[v + 1]) for v in below]
-    return _Reversed(tuple(clusters), layout, np.concatenate([np.empty(0, int), *spans]))
+    return _PosteriorNetwork(tuple(clusters), layout, np.concatenate([np.empty(0, int), *spans]))

@@ -1,7 +1,7 @@
 """Loopy belief propagation on the factor graph, in log space, with all messages updated at once."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,13 @@ from jax import lax
 
 from jbn._model.layout import Structure
 from jbn._runtime import cached, to_device
-from jbn._sampling.layout import segment_log_sums, segment_peaks
+from jbn._sampling.kernel import Carry
 from jbn._sampling.spreading import varying
 
 LOWEST = -1_000.0
-"""A loop of hard constraints can square a message at every step. It must not end as a zero, which is a proof."""
+"""The floor of a log-message. A loop can square a message at every step, and only an impossible state may get zero."""
+ENTRY_WORK = 200
+"""About the work of a whole propagation, for each entry of the tables."""
 
 
 class FactorGraph(NamedTuple):
@@ -93,7 +95,7 @@ def propagate(
     def at_tables(to_tables: jax.Array) -> tuple[jax.Array, jax.Array]:
         return _products(to_tables[graph.slot_of_pair], graph.entry_of_pair, log_entries)
 
-    def step(carry: Any) -> Any:
+    def step(carry: Carry) -> Carry:
         old, old_beliefs, count, _ = carry
         log_beliefs, to_tables, _ = at_variables(old)
         new = scaled(segment_log_sums(at_tables(to_tables)[1], graph.slot_of_pair, len(old)))
@@ -104,7 +106,7 @@ def propagate(
         return damped.astype(old.dtype), beliefs, count + 1, change
 
     silent = jnp.zeros(len(graph.state_of_slot), entries.dtype)
-    start = silent, jnp.zeros_like(log_likelihoods), jnp.int32(0), jnp.array(jnp.inf, entries.dtype)
+    start: Carry = silent, jnp.zeros_like(log_likelihoods), jnp.int32(0), jnp.array(jnp.inf, entries.dtype)
     to_variables, _, count, change = lax.while_loop(
         lambda c: (c[2] < max_steps) & (c[3] > tolerance), step, varying(start)
     )
@@ -116,6 +118,18 @@ def propagate(
     log_evidence = jnp.where(impossible, -jnp.inf, of_tables.sum() + of_variables.sum() - of_edges.sum())
     log_beliefs = jnp.where(jnp.isfinite(log_evidence), log_beliefs, jnp.nan)
     return Propagation(log_beliefs, to_tables[graph.own_slot_of_state], log_evidence, count, change)
+
+
+def segment_peaks(logs: jax.Array, segments: jax.Array, count: int) -> jax.Array:
+    """The largest log in each segment, made safe to subtract: 0 where all are -inf."""
+    peaks = jax.ops.segment_max(logs, segments, count)
+    return jnp.where(peaks == -jnp.inf, 0, peaks)
+
+
+def segment_log_sums(logs: jax.Array, segments: jax.Array, count: int) -> jax.Array:
+    """The log of the sum of the exponentials in each segment."""
+    peaks = segment_peaks(logs, segments, count)
+    return peaks + jnp.log(jax.ops.segment_sum(jnp.exp(logs - peaks[segments]), segments, count))
 
 
 def _products(logs: jax.Array, segments: jax.Array, base: jax.Array) -> tuple[jax.Array, jax.Array]:

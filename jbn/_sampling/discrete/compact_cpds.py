@@ -1,4 +1,4 @@
-"""The probability that a compact CPD gives its child, with the auxiliary variables of its chain summed out.
+"""The probability that a compact CPD gives its child, with the auxiliary variables of its links summed out.
 
 A Gibbs chain that drew those variables would be trapped by their zeros, and a weight that did would be noisy.
 """
@@ -16,45 +16,47 @@ from jbn._runtime import cached, to_device
 from jbn._sampling.spreading import varying
 
 
-class Wide(NamedTuple):
+class Links(NamedTuple):
+    """The links of all compact CPDs. Each is a table P(output | output of the link before, one parent)."""
+
     links: jax.Array
-    """`[links, 5]`: the first entry, the states before, the parent, its states, and the states after."""
+    """`[links, 5]`: the first entry, the size of the input, the parent, its size, and the size of the output."""
     spans: jax.Array
-    """`[chains, 3]`: the first and last link, and the child."""
-    decomposition_of: jax.Array
-    """For each variable, the chain that its table is a link of, or -1."""
+    """`[CPDs, 3]`: the first and last link, and the child."""
+    cpd_of: jax.Array
+    """For each variable, the CPD that its table is a link of, or -1."""
     levels: jax.Array
     """The numbers up to the most states of any link."""
 
 
 @cached
-def wide_of(structure: Structure, chains: Decompositions) -> Wide | None:
+def links_of(structure: Structure, decompositions: Decompositions) -> Links | None:
     sizes, links, spans = structure.domain.sizes, list[tuple[int, ...]](), []
-    decomposition_of = np.full(len(sizes), -1)
-    for number, chain in enumerate(chains):
-        spans.append((len(links), len(links) + len(chain), chain[-1]))
-        decomposition_of[list(chain)] = number
-        for i, v in enumerate(chain):
+    cpd_of = np.full(len(sizes), -1)
+    for number, outputs in enumerate(decompositions):
+        spans.append((len(links), len(links) + len(outputs), outputs[-1]))
+        cpd_of[list(outputs)] = number
+        for i, v in enumerate(outputs):
             parent = structure.families[v][bool(i) : -1]
-            before = sizes[chain[i - 1]] if i else 1
+            before = sizes[outputs[i - 1]] if i else 1
             links.append((structure.offsets[v], before, *((*parent, sizes[parent[0]]) if parent else (0, 1)), sizes[v]))
     if not links:
         return None
-    arrays = links, spans, decomposition_of, range(max(link[-1] for link in links))
-    return Wide(*(to_device(np.array(array, np.int32)) for array in arrays))
+    arrays = links, spans, cpd_of, range(max(link[-1] for link in links))
+    return Links(*(to_device(np.array(array, np.int32)) for array in arrays))
 
 
-def log_chance(
-    wide: Wide, log_entries: jax.Array, chain: jax.Array, states: Callable[[jax.Array], jax.Array]
+def child_log_prob(
+    compact: Links, log_entries: jax.Array, cpd: jax.Array, states: Callable[[jax.Array], jax.Array]
 ) -> jax.Array:
     """log P(child | parents), for the states of any shape that `states(variable)` gives."""
-    first, last, child = wide.spans[chain]
+    first, last, child = compact.spans[cpd]
     own = states(child)
-    after = wide.levels.reshape(-1, *[1] * own.ndim)
+    after = compact.levels.reshape(-1, *[1] * own.ndim)
     before = after[:, None]
 
     def follow(link: jax.Array, logs: jax.Array) -> jax.Array:
-        start, inputs, parent, size, outputs = wide.links[link]
+        start, inputs, parent, size, outputs = compact.links[link]
         entries = start + (before * size + jnp.minimum(states(parent), size - 1)) * outputs + after
         steps = jnp.where((before < inputs) & (after < outputs), log_entries.at[entries].get(mode="clip"), -jnp.inf)
         return jax.nn.logsumexp(logs[:, None] + steps, 0)

@@ -13,15 +13,16 @@ from jax.custom_batching import custom_vmap
 from jbn._arrays import gather
 from jbn._runtime import as_one_function, backend_is_cpu
 from jbn._sampling.bits import RANGE, Generators, seed_of
-from jbn._sampling.layout import Layout
-from jbn._sampling.spreading import varying
-from jbn._sampling.wide import Wide, log_chance
+from jbn._sampling.discrete.compact_cpds import Links, child_log_prob
+from jbn._sampling.discrete.layout import Layout
+from jbn._sampling.kernel import Draws
+from jbn._sampling.spreading import tile_size, varying
 
-SCOUTS = 0.25
-"""The share of the samples that are scouts, where a proposal has any."""
+DEFENSIVE_SHARE = 0.25
+"""In a defensive mixture, the share of the samples that are drawn from its flatter component."""
 
 
-class Proposal(NamedTuple):
+class TableProposal(NamedTuple):
     """Tables to draw from, and what each draw adds to a sample's log weight."""
 
     layout: Layout
@@ -29,13 +30,42 @@ class Proposal(NamedTuple):
     """For each entry, the least random number that gives this state or a later one."""
     log_ratios: jax.Array | None
     log_scale: jax.Array
-    """What to add to the log of the mean weight to get the log-probability of the evidence."""
     log_odds: jax.Array | None = None
-    """If scouts draw from a second half of `thresholds`: for each entry, their probability over the others'."""
-    summed: tuple[Wide, jax.Array, jax.Array] | None = None
+    """For a defensive mixture: log(defensive / main) for each entry. Its `thresholds` follow the main ones."""
+    summed: tuple[Links, jax.Array, jax.Array] | None = None
     """Compact CPDs, the logs of all entries, and which of the CPDs add their child's own probability to a weight."""
     log_bound: jax.Array | None = None
-    """For likelihood weighting, a bound on the log weights."""
+
+    @property
+    def work(self) -> int:
+        return len(self.layout.steps)
+
+    @property
+    def tile_size(self) -> int:
+        return tile_size(self.work)
+
+    def draw(self, key: jax.Array, size: int) -> Draws:
+        layout, thresholds, log_ratios, _, log_odds, summed, _ = self
+        generators, half = Generators.seeded(seed_of(key), size), None
+        if log_odds is not None:
+            generators, numbers = generators.next()
+            half = (numbers < round(DEFENSIVE_SHARE * RANGE)).astype(np.int32) * len(log_odds)
+        sums = jax.tree.map(lambda logs: jnp.zeros(size, logs.dtype), (log_ratios, log_odds))
+        start = varying((jnp.zeros((len(layout.steps), size), layout.code_dtype), sums, generators))
+        loop = _draw_natively if backend_is_cpu() else _draw_variables
+        tables = layout.steps, layout.parents, thresholds, (log_ratios, log_odds)
+        codes, (log_weights, odds) = loop(np.int32(len(layout.steps)), tables, half, start)
+        if odds is not None:  # whichever component drew a sample, it is weighed against the mixture
+            log_weights -= jnp.logaddexp(math.log(1 - DEFENSIVE_SHARE), math.log(DEFENSIVE_SHARE) + odds)
+        if summed is not None:
+            compact, log_entries, flags = summed
+
+            def add_child(cpd: jax.Array, logs: jax.Array) -> Any:
+                term = partial(child_log_prob, compact, log_entries, cpd, lambda v: codes[v].astype(np.int32))
+                return lax.cond(flags[cpd], lambda: logs + term(), lambda: logs)
+
+            log_weights = lax.fori_loop(0, len(flags), add_child, varying(log_weights))
+        return Draws(codes[: len(layout.first_states)], log_weights=log_weights)
 
 
 def thresholds_of(layout: Layout, probabilities: jax.Array) -> jax.Array:
@@ -52,44 +82,19 @@ def thresholds_of(layout: Layout, probabilities: jax.Array) -> jax.Array:
     return jnp.cumsum(shares, dtype=np.uint32) - shares - layout.row_of.astype(np.uint32) * np.uint32(RANGE)
 
 
-def draw(key: jax.Array, proposal: Proposal, size: int, dtype: np.dtype[Any]) -> tuple[jax.Array, jax.Array | None]:
-    """Return `[visible variables, size]` codes, and their log weights if the proposal has any."""
-    layout, thresholds, log_ratios, _, log_odds, summed, _ = proposal
-    generators, half = Generators.seeded(seed_of(key), size), None
-    if log_odds is not None:
-        generators, numbers = generators.next()
-        half = (numbers < round(SCOUTS * RANGE)).astype(np.int32) * len(log_odds)
-    sums = jax.tree.map(lambda logs: jnp.zeros(size, logs.dtype), (log_ratios, log_odds))
-    start = varying((jnp.zeros((len(layout.steps), size), dtype), sums, generators))
-    loop = _draw_natively if backend_is_cpu() else _draw_variables
-    tables = layout.steps, layout.links, thresholds, (log_ratios, log_odds)
-    codes, (log_weights, odds) = loop(np.int32(len(layout.steps)), tables, half, start)
-    if odds is not None:  # whoever drew a sample, it is weighed against the mixture
-        log_weights -= jnp.logaddexp(math.log(1 - SCOUTS), math.log(SCOUTS) + odds)
-    if summed is not None:
-        wide, log_entries, flags = summed
-
-        def add_chance(chain: jax.Array, logs: jax.Array) -> Any:
-            chance = partial(log_chance, wide, log_entries, chain, lambda v: codes[v].astype(np.int32))
-            return lax.cond(flags[chain], lambda: logs + chance(), lambda: logs)
-
-        log_weights = lax.fori_loop(0, len(flags), add_chance, varying(log_weights))
-    return codes[: len(layout.first_states)], log_weights
-
-
 def _draw_variables(count: Any, tables: Any, half: jax.Array | None, start: Any) -> Any:
     """Fill the codes, and add up the terms of the drawn entries. `half` is where each sample's thresholds start."""
-    steps, links, thresholds, terms = tables
+    steps, parents, thresholds, terms = tables
 
     def one_variable(index: jax.Array, carry: tuple[jax.Array, Any, Generators]) -> Any:
         codes, sums, generators = carry
-        variable, states, first_entry, first_link, last_link, depth = gather(steps, index)
+        variable, states, first_entry, first_parent, last_parent, depth = gather(steps, index)
 
-        def add_parent(link: jax.Array, row: jax.Array) -> jax.Array:
-            parent, stride = gather(links, link)
+        def add_parent(edge: jax.Array, row: jax.Array) -> jax.Array:
+            parent, stride = gather(parents, edge)
             return row + gather(codes, parent).astype(np.int32) * stride  # type: ignore[no-any-return]
 
-        row = lax.fori_loop(first_link, last_link, add_parent, varying(jnp.full(codes.shape[1], first_entry)))
+        row = lax.fori_loop(first_parent, last_parent, add_parent, varying(jnp.full(codes.shape[1], first_entry)))
         generators, numbers = generators.next()
 
         def halve(level: jax.Array, entry: jax.Array) -> jax.Array:
@@ -121,12 +126,3 @@ def _draw_batch(size: int, batched: Any, *arguments: Any) -> Any:
     axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
     drawn = jax.vmap(_draw_variables, axes, axis_size=size)(*arguments)
     return drawn, jax.tree.map(lambda _: True, drawn)
-
-
-def tile_size(num_variables: int) -> int:
-    """How many samples are drawn at once.
-
-    On a CPU, rows whose length is a power of two would compete for the same lines of the cache when a tile is
-    transposed. The figure for accelerators is a guess.
-    """
-    return 1088 if backend_is_cpu() else 2 ** min(20, 27 - num_variables.bit_length())

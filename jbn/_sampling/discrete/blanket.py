@@ -42,10 +42,11 @@ def blanket_posterior(net: Network | MarkovNetwork, variable: str, evidence: Evi
     local = replace(
         local, likelihoods=own.likelihoods, in_log_space=own.in_log_space, always_observed=local.maybe_observed
     )
-    found = query(net, variable, local, check_evidence=False)
-    assert isinstance(found, Factor)
+    posterior = query(net, variable, local, check_evidence=False)
+    assert isinstance(posterior, Factor)
     unusable = (codes < 0).any(-1) | invalid_cases(data)
-    xp = namespace(found.values, unusable)
+    xp = namespace(posterior.values, unusable)
     return Factor.tree_unflatten(
-        (domain_of(found), frame_kind_of(found)), [to_device(xp.where(unusable[..., None], np.nan, found.values))]
+        (domain_of(posterior), frame_kind_of(posterior)),
+        [to_device(xp.where(unusable[..., None], np.nan, posterior.values))],
     )

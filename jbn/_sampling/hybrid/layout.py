@@ -8,20 +8,20 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import is_traced
+from jbn._arrays import AnyArray, is_traced
 from jbn._cpd import Kind, normal_log_density, rounding, state_log_probs, strides_of, uniform_log_density
 from jbn._model import NetworkParts
 from jbn._model.layout import Regressions, Structure
 from jbn._runtime import cached, to_device
 from jbn._sampling.bits import random_bits, seed_of
-from jbn._sampling.proposals import without_derivative
+from jbn._sampling.kernel import Carry, Case, Draws, Tree, without_derivative
 from jbn._sampling.spreading import varying
 
 TABLE = -1
@@ -31,32 +31,46 @@ Read = Callable[[jax.Array], jax.Array]
 
 
 class Step(NamedTuple):
-    kind: Any
-    size: Any
+    """One variable. Its last four fields bound its discrete parents, continuous parents and children in `edges`."""
+
+    kind: jax.Array
+    size: jax.Array
     """The number of states, or 0."""
-    start: Any
+    start: jax.Array
     """Its first entry among the numbers."""
-    first_state: Any
-    first_link: Any
-    first_input: Any
-    first_child: Any
-    end: Any
+    first_state: jax.Array
+    first_parent: jax.Array
+    first_input: jax.Array
+    first_child: jax.Array
+    end: jax.Array
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Walk:
+class HybridLayout:
     steps: jax.Array
-    links: jax.Array
-    """`[links, 2]`. For each variable: its discrete parents with their strides, its continuous parents, and then itself
+    edges: jax.Array
+    """`[edges, 2]`. For each variable: its discrete parents with their strides, its continuous parents, and then itself
     and its children, each with the place of this variable among its continuous parents."""
     order: jax.Array
     numbers: jax.Array
     """The logs of the tables, and then the coefficients."""
     kinds: tuple[int, ...] = field(metadata={"static": True})
     """Those of the discrete variables."""
-    widest: int = field(metadata={"static": True})
+    max_states: int = field(metadata={"static": True})
+    num_visible: int = field(metadata={"static": True})
+    """How many discrete variables are not auxiliary."""
     first_value: int = field(metadata={"static": True})
+    code_dtype: np.dtype[np.signedinteger] = field(metadata={"static": True})
+
+    def split(self, state: AnyArray) -> Draws:
+        values = state[..., self.first_value :, :] if self.first_value < len(self.steps) else None
+        return Draws(state[..., : self.num_visible, :].astype(self.code_dtype), values)
+
+    def evidence(self, step: Step, case: Case) -> jax.Array:
+        """The log-likelihoods of a discrete variable's states, `[max_states, 1]`."""
+        logs = case.log_likelihoods.at[step.first_state + self.states(1)].get(mode="clip")
+        return jnp.where(self.states(1) < step.size, logs, -jnp.inf)
 
     def step(self, v: jax.Array) -> Step:
         return Step(*self.steps[v])
@@ -64,25 +78,28 @@ class Walk:
     def at(self, places: jax.Array) -> jax.Array:
         return self.numbers.at[places].get(mode="clip", wrap_negative_indices=False)
 
-    def by_type(self, step: Step, discrete: Callable[[], Any], continuous: Callable[[], Any]) -> Any:
+    def by_type(self, step: Step, discrete: Callable[[], Tree], continuous: Callable[[], Tree]) -> Tree:
         if not self.kinds or self.first_value == len(self.steps):
             return discrete() if self.kinds else continuous()
-        return lax.cond(step.size > 0, lambda: varying(discrete()), lambda: varying(continuous()))
+        result: Tree = lax.cond(step.size > 0, lambda: varying(discrete()), lambda: varying(continuous()))
+        return result
 
     def row(self, step: Step, read: Read) -> jax.Array:
-        def add(link: jax.Array, row: jax.Array) -> jax.Array:
-            return row + read(self.links[link, 0]).astype(np.int32) * self.links[link, 1]
+        """Where the numbers start that the discrete parents select."""
+
+        def add(edge: jax.Array, row: jax.Array) -> jax.Array:
+            return row + read(self.edges[edge, 0]).astype(np.int32) * self.edges[edge, 1]
 
         row: jax.Array = lax.fori_loop(
-            step.first_link, step.first_input, add, varying(jnp.full(read(self.order[0]).shape, step.start))
+            step.first_parent, step.first_input, add, varying(jnp.full(read(self.order[0]).shape, step.start))
         )
         return row
 
     def linear(self, step: Step, read: Read, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The predictors whose weights start at `rows`, and the sums of the sizes of their terms."""
 
-        def add(k: jax.Array, sums: Any) -> Any:
-            term = self.at(rows + k) * read(self.links[step.first_input + k, 0])
+        def add(k: jax.Array, sums: Carry) -> Carry:
+            term = self.at(rows + k) * read(self.edges[step.first_input + k, 0])
             return sums[0] + term, sums[1] + abs(term)
 
         bias = self.at(rows + (count := step.first_child - step.first_input))
@@ -90,7 +107,7 @@ class Walk:
         return sums
 
     def log_probs(self, step: Step, read: Read) -> jax.Array:
-        """A discrete variable's, `[widest, ...]`."""
+        """A discrete variable's, `[max_states, ...]`."""
         row = self.row(step, read)
         states = self.states(row.ndim)
 
@@ -107,23 +124,24 @@ class Walk:
         return jnp.where(states < step.size, lax.switch(branch, [partial(of_kind, k) for k in self.kinds]), -jnp.inf)
 
     def states(self, axes: int) -> jax.Array:
-        return jnp.arange(self.widest, dtype=np.int32).reshape(-1, *[1] * axes)
+        return jnp.arange(self.max_states, dtype=np.int32).reshape(-1, *[1] * axes)
 
-    def shape(self, step: Step, read: Read) -> "Shape":
+    def continuous(self, step: Step, read: Read) -> "Continuous":
         row = self.row(step, read)
         mean, terms = self.linear(step, read, row)
-        return Shape(mean, self.at(row + step.first_child - step.first_input + 1), terms, step.kind == Kind.UNIFORM)
+        return Continuous(
+            mean, self.at(row + step.first_child - step.first_input + 1), terms, step.kind == Kind.UNIFORM
+        )
 
     def density(self, v: jax.Array, read: Read) -> tuple[jax.Array, jax.Array]:
         """The log of a variable's own factor, and whether it is a point mass."""
         step, x = self.step(v), read(v)
 
-        def discrete() -> Any:
+        def discrete() -> tuple[jax.Array, jax.Array]:
             logs = jnp.where(self.states(x.ndim) == x, self.log_probs(step, read), 0).sum(0)
             return logs, jnp.zeros(x.shape, np.int32)
 
-        found: tuple[jax.Array, jax.Array] = self.by_type(step, discrete, lambda: self.shape(step, read).density(x))
-        return found
+        return self.by_type(step, discrete, lambda: self.continuous(step, read).density(x))
 
     def noise(self, key: jax.Array, size: int) -> jax.Array:
         """`[variables, size]`: standard normal for a Gaussian variable, and else uniform."""
@@ -133,12 +151,13 @@ class Walk:
         return jnp.where(self.steps[:, :1] == Kind.GAUSSIAN, math.sqrt(2) * lax.erf_inv(2 * uniform - 1), uniform)
 
 
-class Shape(NamedTuple):
+class Continuous(NamedTuple):
     """A continuous variable's distribution: its mean and scale, or its two ends."""
 
     first: jax.Array
     second: jax.Array
     terms: jax.Array
+    """The sum of the absolute terms of the mean, which bounds its rounding error."""
     is_uniform: jax.Array
 
     @property
@@ -146,14 +165,13 @@ class Shape(NamedTuple):
         return jnp.where(self.is_uniform, self.second - self.first, self.second)
 
     def density(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        sharp, on_it = self.width == 0, abs(x - self.first) <= rounding(x.dtype) * (abs(x) + self.terms)
-        normal = jnp.where(sharp, jnp.where(on_it, 0, -jnp.inf), normal_log_density(x - self.first, self.second))
-        return jnp.where(self.is_uniform, uniform_log_density(x, self.first, self.second), normal), sharp.astype(
-            np.int32
-        )
+        degenerate, on_it = self.width == 0, abs(x - self.first) <= rounding(x.dtype) * (abs(x) + self.terms)
+        normal = jnp.where(degenerate, jnp.where(on_it, 0, -jnp.inf), normal_log_density(x - self.first, self.second))
+        logs = jnp.where(self.is_uniform, uniform_log_density(x, self.first, self.second), normal)
+        return logs, degenerate.astype(np.int32)
 
 
-def walk_of(net: NetworkParts, given: tuple[int, ...] = ()) -> Walk:
+def hybrid_layout(net: NetworkParts, given: tuple[int, ...] = ()) -> HybridLayout:
     """The `given` positions are left out of the order."""
     tables = net.expansion
     with np.errstate(divide="ignore"):
@@ -164,36 +182,46 @@ def walk_of(net: NetworkParts, given: tuple[int, ...] = ()) -> Walk:
 
 
 @cached
-def _lay_out(tables: Structure, layout: Regressions, given: tuple[int, ...]) -> Walk:
-    visible, first = len(layout.domain.variables), len(tables.families)
-    sizes = [*tables.domain.sizes, *[0] * len(layout.domain.continuous)]
-    kinds, starts = [TABLE] * len(sizes), [*tables.offsets[:-1], *[0] * len(layout.domain.continuous)]
-    links = [
+def _lay_out(tables: Structure, regressions: Regressions, given: tuple[int, ...]) -> HybridLayout:
+    visible, first = len(regressions.domain.variables), len(tables.families)
+    sizes = [*tables.domain.sizes, *[0] * len(regressions.domain.continuous)]
+    kinds, starts = [TABLE] * len(sizes), [*tables.offsets[:-1], *[0] * len(regressions.domain.continuous)]
+    edges = [
         list(zip(family[:-1], strides_of(shape), strict=False))
         for family, shape in zip(tables.families, tables.shapes, strict=True)
     ]
-    links += [[] for _ in layout.domain.continuous]
+    edges += [[] for _ in regressions.domain.continuous]
     inputs: list[list[tuple[int, int]]] = [[] for _ in sizes]
 
     def row_of(position: int) -> int:
         return position if position < visible else position - visible + first
 
-    for one in layout:
+    for one in regressions:
         v = row_of(one.child)
         kinds[v], starts[v] = one.kind, tables.offsets[-1] + one.start
-        links[v] = list(zip(one.given, strides_of((*one.shape, one.width)), strict=False))
+        edges[v] = list(zip(one.given, strides_of((*one.shape, one.width)), strict=False))
         inputs[v] = [(first + column, k) for k, column in enumerate(one.inputs)]
     children = [[(v, 0)] for v in range(len(sizes))]
     for v in range(len(sizes)):
-        for parent, k in links[v] + inputs[v]:
+        for parent, k in edges[v] + inputs[v]:
             children[parent].append((v, k))
     steps, flat = [], list[tuple[int, int]]()
     for v, size in enumerate(sizes):
-        ends = len(flat) + np.cumsum([0, len(links[v]), len(inputs[v]), len(children[v])])
+        ends = len(flat) + np.cumsum([0, len(edges[v]), len(inputs[v]), len(children[v])])
         steps.append((kinds[v], size, starts[v], tables.domain.offsets[min(v, first)], *ends))
-        flat += links[v] + inputs[v] + children[v]
-    order = graphlib.TopologicalSorter({v: [p for p, _ in links[v] + inputs[v]] for v in range(len(sizes))})
+        flat += edges[v] + inputs[v] + children[v]
+    order = graphlib.TopologicalSorter({v: [p for p, _ in edges[v] + inputs[v]] for v in range(len(sizes))})
     skipped = set(map(row_of, given))
     visited = [v for v in order.static_order() if v not in skipped]
     a, b, c = (to_device(np.array(array, np.int32)) for array in (steps, flat, visited))
-    return Walk(a, b, c, c, tuple(sorted(set(map(int, kinds[:first])))), max(2, *sizes), first)
+    return HybridLayout(
+        steps=a,
+        edges=b,
+        order=c,
+        numbers=c,  # a placeholder, since only the structure is cached
+        kinds=tuple(sorted(set(map(int, kinds[:first])))),
+        max_states=max(2, *sizes),
+        num_visible=visible,
+        first_value=first,
+        code_dtype=regressions.domain.code_dtype,
+    )

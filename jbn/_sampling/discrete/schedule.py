@@ -28,13 +28,13 @@ class Schedule:
     blocks: jax.Array
     """`[blocks, 3, width]`: the variables, their sizes, and their first states among those of all variables."""
     headers: jax.Array
-    """`[blocks, 5]`: the place of the block's size among `kinds`, and its spans of `holders` and `chain_holders`."""
+    """`[blocks, 5]`: the place of the block's size among `kinds`, and its spans of `holders` and `compact_holders`."""
     holders: jax.Array
     """`[rows, 2, width]`: a table, and the stride."""
     members: jax.Array
     """`[3, members of all families]`: a table, a variable of it, and the stride."""
     first_entries: jax.Array
-    chain_holders: jax.Array
+    compact_holders: jax.Array
     """`[rows, 2]`: a place in a block, and a compact CPD that holds the variable there."""
 
 
@@ -43,27 +43,27 @@ def schedule_of(model: Expansion) -> Schedule:
 
 
 @cached
-def _schedule(structure: Structure, visible: int, chains: Decompositions) -> Schedule:
+def _schedule(structure: Structure, visible: int, decompositions: Decompositions) -> Schedule:
     import networkx
 
     sizes, offsets, spare = structure.domain.sizes, structure.domain.offsets, len(structure.families)
     holders: list[list[tuple[int, int]]] = [[] for _ in range(spare + 1)]
-    links = {link for chain in chains for link in chain}
+    links = {link for cpd in decompositions for link in cpd}
     scopes = [family for table, family in enumerate(structure.families) if table not in links]
     for family in scopes:
         for v, stride in zip(family, strides_of(structure.shapes[family[-1]]), strict=True):
             holders[v].append((family[-1], stride))
-    in_chains: list[list[int]] = [[] for _ in range(spare + 1)]
-    for number, chain in enumerate(chains):
-        scopes.append(tuple({v for link in chain for v in structure.families[link] if v < visible}))
+    in_compact: list[list[int]] = [[] for _ in range(spare + 1)]
+    for number, cpd in enumerate(decompositions):
+        scopes.append(tuple({v for link in cpd for v in structure.families[link] if v < visible}))
         for v in scopes[-1]:
-            in_chains[v].append(number)
+            in_compact[v].append(number)
     graph = moral_graph(tuple(v for v in scope if v < visible) for scope in scopes)
     colours = networkx.greedy_color(networkx.Graph(graph))
 
     # Variables that are alike share a block, which keeps the padding small.
     order = sorted(range(visible), key=lambda v: (colours[v], _padded(sizes[v]), len(holders[v])))
-    chain_rows = [(0, 0)]
+    compact_rows = [(0, 0)]
     blocks, headers = [], []
     rows: list[tuple[tuple[int, int], ...]] = []
     for _, group in itertools.groupby(order, colours.get):
@@ -71,11 +71,11 @@ def _schedule(structure: Structure, visible: int, chains: Decompositions) -> Sch
         for start in range(0, len(alike), _WIDTH):
             block = [*alike[start : start + _WIDTH], *[spare] * _WIDTH][:_WIDTH]
             blocks.append([(v, 1, offsets[-1]) if v == spare else (v, sizes[v], offsets[v]) for v in block])
-            first, first_chain = len(rows), len(chain_rows)
-            chain_rows += [(slot, chain) for slot, v in enumerate(block) for chain in in_chains[v]]
+            first, first_compact = len(rows), len(compact_rows)
+            compact_rows += [(slot, cpd) for slot, v in enumerate(block) for cpd in in_compact[v]]
             rows += itertools.zip_longest(*(holders[v] for v in block), fillvalue=(spare, 0))
             headers.append(
-                [_padded(max(size for _, size, _ in blocks[-1])), first, len(rows), first_chain, len(chain_rows)]
+                [_padded(max(size for _, size, _ in blocks[-1])), first, len(rows), first_compact, len(compact_rows)]
             )
     kinds = sorted({kind for kind, *_ in headers})
     arrays = (
@@ -84,7 +84,7 @@ def _schedule(structure: Structure, visible: int, chains: Decompositions) -> Sch
         np.swapaxes(rows, 1, 2),
         np.transpose([(table, v, stride) for v, held in enumerate(holders) for table, stride in held]),
         structure.offsets,
-        chain_rows,
+        compact_rows,
     )
     return Schedule(tuple(kinds), *(to_device(np.array(array, np.int32)) for array in arrays))
 

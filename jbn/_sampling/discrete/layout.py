@@ -3,25 +3,27 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import Host
 from jbn._cpd import Rows, strides_of
 from jbn._model.layout import Structure
 from jbn._runtime import cached, to_device
+from jbn._sampling.loopy.messages import segment_log_sums
 
 
-class Layout(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Layout:
     """How to walk tables that lie end to end in a flat buffer, parents before children."""
 
     steps: jax.Array
-    """`[variables, 6]`: the variable, its size, its first entry, its first and last link, and its search depth."""
-    links: jax.Array
-    """`[links, 2]`: a parent, and its stride in the child's table."""
+    """`[variables, 6]`: the variable, its size, its first entry, its span of `parents`, and its search depth."""
+    parents: jax.Array
+    """`[edges, 2]`: a parent, and its stride in the child's table."""
     row_of: jax.Array
     """For each entry, its row."""
     row_starts: jax.Array
@@ -33,6 +35,7 @@ class Layout(NamedTuple):
     """For each variable that users see, its first state."""
     owners: jax.Array
     """`variable_of`, for the states of those variables."""
+    code_dtype: np.dtype[np.signedinteger] = field(metadata={"static": True})
 
     def row_sums(self, entries: jax.Array) -> jax.Array:
         """For every entry, the sum of its row."""
@@ -43,18 +46,6 @@ class Layout(NamedTuple):
 
     def row_log_sums(self, logs: jax.Array) -> jax.Array:
         return segment_log_sums(logs, self.row_of, len(self.row_starts))[self.row_of]
-
-
-def segment_peaks(logs: jax.Array, segments: jax.Array, count: int) -> jax.Array:
-    """The largest log in each segment, made safe to subtract: 0 where all are -inf."""
-    peaks = jax.ops.segment_max(logs, segments, count)
-    return jnp.where(peaks == -jnp.inf, 0, peaks)
-
-
-def segment_log_sums(logs: jax.Array, segments: jax.Array, count: int) -> jax.Array:
-    """The log of the sum of the exponentials in each segment."""
-    peaks = segment_peaks(logs, segments, count)
-    return peaks + jnp.log(jax.ops.segment_sum(jnp.exp(logs - peaks[segments]), segments, count))
 
 
 def lay_out(
@@ -68,11 +59,11 @@ def lay_out(
     shapes = [tuple(sizes[v] for v in family) for family in families]
     offsets = [0, *itertools.accumulate(map(math.prod, shapes))]
     place = {family[-1]: i for i, family in enumerate(families)}
-    steps, links = [], [(0, 0)]
+    steps, parents = [], [(0, 0)]
     for v in order:
-        first = len(links)
-        links += zip(families[place[v]][:-1], strides_of(shapes[place[v]]), strict=False)
-        steps.append((v, sizes[v], offsets[place[v]], first, len(links), (sizes[v] - 1).bit_length()))
+        first = len(parents)
+        parents += zip(families[place[v]][:-1], strides_of(shapes[place[v]]), strict=False)
+        steps.append((v, sizes[v], offsets[place[v]], first, len(parents), (sizes[v] - 1).bit_length()))
     rows, first_states = Rows(shapes), np.cumsum([0, *sizes])[[family[-1] for family in families]]
     state_of = np.repeat(first_states, np.diff(offsets)) + np.arange(offsets[-1]) - rows.starts[rows.row_of]
 
@@ -80,10 +71,11 @@ def lay_out(
         length = 4 ** -(-len(array).bit_length() // 2) if padded else len(array)
         return np.concatenate([array, np.full((length - len(array), *array.shape[1:]), value)])
 
-    arrays = pad(np.array(links), 0), pad(rows.row_of, len(rows.starts)), pad(rows.starts, offsets[-1])
+    arrays = pad(np.array(parents), 0), pad(rows.row_of, len(rows.starts)), pad(rows.starts, offsets[-1])
     variable_of = np.repeat(np.arange(len(sizes)), sizes)
     states = pad(state_of, 0), variable_of, np.cumsum([0, *sizes])[:visible], variable_of[variable_of < visible]
-    return Layout(*(to_device(x.astype(np.int32)) for x in (np.array(steps), *arrays, *states)))
+    indices = (to_device(x.astype(np.int32)) for x in (np.array(steps), *arrays, *states))
+    return Layout(*indices, np.min_scalar_type(-max(sizes)))  # type: ignore[call-arg, arg-type]
 
 
 @cached

@@ -1,0 +1,74 @@
+"""A discrete model as the drivers see it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._model.data import Cases
+from jbn._model.layout import Expansion
+from jbn._runtime import to_device
+from jbn._sampling.discrete.ancestral import TableProposal
+from jbn._sampling.discrete.compact_cpds import links_of
+from jbn._sampling.discrete.layout import layout_of
+from jbn._sampling.discrete.posterior import posterior_tables
+from jbn._sampling.discrete.proposals import TableArrays, proposal_for
+from jbn._sampling.discrete.schedule import Schedule, schedule_of
+from jbn._sampling.discrete.starts import search_for_starts, start_chains
+from jbn._sampling.discrete.sweeps import table_sweeper
+from jbn._sampling.kernel import Carry, Case, Draws, Sampler, Start, log_likelihoods, without_derivative
+from jbn._sampling.loopy.messages import ENTRY_WORK, factor_graph
+
+_UPDATE_WORK = 16
+"""That of redrawing one variable given its Markov blanket."""
+
+
+class DiscreteKernel(NamedTuple):
+    model: TableArrays
+    schedule: Schedule | None = None
+
+    @property
+    def smallest_group(self) -> int:
+        return 16
+
+    def work(self, method: Sampler, count: int) -> int:
+        layout = self.model.layout
+        if method == "gibbs":
+            return _UPDATE_WORK * len(layout.first_states) * count
+        return len(layout.steps) * count + len(layout.row_of) * (ENTRY_WORK if method == "importance_sampling" else 8)
+
+    def proposal(self, method: Sampler, case: Case) -> TableProposal:
+        return proposal_for(method, self.model, case)
+
+    def start(self, key: jax.Array, case: Case, num_chains: int, search: bool) -> Start:
+        start = start_chains(key, self.model, case, num_chains)
+        if search or (not is_traced(start.scarce) and start.scarce):
+            return search_for_starts(key, self.schedule, self.model, case, start)
+        return start
+
+    def sweeper(
+        self, key: jax.Array, case: Case, state: jax.Array, group: jax.Array
+    ) -> tuple[Callable[[jax.Array, Carry], Carry], Carry]:
+        assert self.schedule is not None
+        return table_sweeper(key, self.schedule, self.model, case.log_likelihoods, state, group)
+
+    def split(self, state: AnyArray) -> Draws:
+        return Draws(state)
+
+
+def discrete_kernel(method: str, tables: Expansion, data: Cases, memory_budget: float) -> tuple[DiscreteKernel, Case]:
+    """Gather only what the method needs."""
+    entries, logs = to_device(tables.entries.astype(tables.dtype)), log_likelihoods(tables, data)
+    if is_traced(entries, logs):
+        entries, logs = without_derivative((entries, jnp.where((entries >= 0).all(), logs, np.nan)))
+    structure, cases = tables.structure, Case(logs, invalid=namespace(logs).isnan(logs).any(-1))
+    if method == "posterior_sampling":
+        layout, posterior, log_evidence = posterior_tables(tables, data, memory_budget)
+        return DiscreteKernel(TableArrays(layout, entries)), cases._replace(posterior=(posterior, log_evidence))
+    graph = None if method == "rejection_sampling" else factor_graph(structure)
+    layout, compact = layout_of(structure, tables.num_visible), links_of(structure, tables.decompositions)
+    schedule = schedule_of(tables) if method == "gibbs" else None
+    return DiscreteKernel(TableArrays(layout, entries, graph, compact), schedule), cases

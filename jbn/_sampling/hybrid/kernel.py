@@ -1,0 +1,91 @@
+"""A network with continuous variables as the drivers see it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, has_tracers, namespace
+from jbn._model import NetworkParts
+from jbn._model.data import Cases
+from jbn._runtime import cached_jit
+from jbn._sampling.hybrid.layout import HybridLayout, Step
+from jbn._sampling.hybrid.sweeps import start_chains, sweep
+from jbn._sampling.hybrid.weighting import weighted_draws
+from jbn._sampling.kernel import Carry, Case, Draws, Sampler, Start, log_likelihoods, without_derivative
+from jbn._sampling.spreading import tile_size
+
+STEP_WORK = 8
+"""That of drawing or weighing one variable."""
+_UPDATE_WORK = 100
+"""That of one variable's part in a sweep."""
+
+
+class HybridProposal(NamedTuple):
+    """Likelihood weighting, with each weight divided by exp(`log_scale`)."""
+
+    layout: HybridLayout
+    case: Case
+    log_scale: jax.Array
+    log_bound: None = None
+
+    @property
+    def work(self) -> int:
+        return STEP_WORK * len(self.layout.steps)
+
+    @property
+    def tile_size(self) -> int:
+        return tile_size(len(self.layout.steps))
+
+    def draw(self, key: jax.Array, size: int) -> Draws:
+        state, log_weights, masses = weighted_draws(self.layout, self.case, self.layout.noise(key, size))
+        return self.layout.split(state)._replace(log_weights=log_weights - self.log_scale, masses=masses)
+
+
+class HybridKernel(NamedTuple):
+    layout: HybridLayout
+
+    @property
+    def smallest_group(self) -> int:
+        """The chains stay together, since they share their random numbers."""
+        return 2**31
+
+    def work(self, method: Sampler, count: int) -> int:
+        return (_UPDATE_WORK if method == "gibbs" else STEP_WORK) * len(self.layout.steps) * count
+
+    def proposal(self, method: Sampler, case: Case) -> HybridProposal:
+        if method != "rejection_sampling":
+            return HybridProposal(self.layout, case, np.zeros((), self.layout.numbers.dtype))
+        return HybridProposal(self.layout, case, _log_envelope(self.layout, case))
+
+    def start(self, key: jax.Array, case: Case, num_chains: int, search: bool) -> Start:
+        return start_chains(key, self.layout, case, num_chains)
+
+    def sweeper(
+        self, key: jax.Array, case: Case, state: jax.Array, group: jax.Array
+    ) -> tuple[Callable[[jax.Array, Carry], Carry], Carry]:
+        return partial(sweep, key, self.layout, case), (state,)
+
+    def split(self, state: AnyArray) -> Draws:
+        return self.layout.split(state)
+
+
+def hybrid_case(net: NetworkParts, data: Cases) -> Case:
+    values = np.zeros((*data.shape, 0)) if data.values is None else data.values
+    logs, values = log_likelihoods(net.expansion, data), namespace(values).asarray(values).astype(net.dtype)
+    if has_tracers(data):
+        logs, values = without_derivative((logs, values))
+    xp = namespace(logs, values)
+    return Case(logs, xp.isnan(logs).any(-1) | xp.isinf(values).any(-1) | net.is_invalid, values)
+
+
+@cached_jit
+def _log_envelope(layout: HybridLayout, case: Case) -> jax.Array:
+    """With discrete evidence, no weight exceeds the product of each variable's largest likelihood."""
+    if not layout.first_value:
+        return jnp.zeros((), layout.numbers.dtype)
+    peaks = jax.vmap(lambda step: layout.evidence(Step(*step), case).max())(layout.steps[: layout.first_value])
+    return jnp.where(peaks == -jnp.inf, 0, peaks).sum()

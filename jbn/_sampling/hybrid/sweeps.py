@@ -1,0 +1,140 @@
+"""A Gibbs sweep over a hybrid network, for many chains side by side.
+
+A sweep redraws each variable given its Markov blanket, with a Metropolis-Hastings test for the continuous ones. Then
+one joint move changes the noise behind some variables, and lets their descendants follow. That crosses what single
+changes cannot: scales of zero, strong correlations, and mixture components that lie far apart.
+"""
+
+import math
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jbn._cpd import Kind
+from jbn._runtime import cached_jit
+from jbn._sampling.hybrid.layout import HybridLayout, Step
+from jbn._sampling.hybrid.weighting import choose, shares, weighted_draws
+from jbn._sampling.kernel import Carry, Case, Start
+from jbn._sampling.spreading import varying
+from jbn._sampling.sums import with_most_masses
+
+_POOL = 64
+"""The weighted draws that each chain's start is chosen from."""
+_SMALLEST_STEP = 1e-2
+
+
+@partial(cached_jit, static_argnums=3)
+def start_chains(key: jax.Array, layout: HybridLayout, case: Case, chains: int) -> Start:
+    """Each chain has a small pool of its own, so the starts are more spread out than the posterior."""
+    drawing, choosing = jax.random.split(key)
+    pool = weighted_draws(layout, case, layout.noise(drawing, chains * _POOL))
+    logs = with_most_masses(pool.log_weights, pool.masses)[0]
+    by_chain = logs.reshape(chains, _POOL)
+    own = jax.random.categorical(choosing, by_chain) + _POOL * jnp.arange(chains)
+    return Start(pool.state[:, jnp.where(by_chain.max(1) > -jnp.inf, own, logs.argmax())], logs.max() > -jnp.inf)
+
+
+def sweep(key: jax.Array, layout: HybridLayout, case: Case, index: jax.Array, carry: Carry) -> Carry:
+    single, joint = jax.random.split(jax.random.fold_in(key, index))
+    return (_joint_move(joint, layout, case, _single_moves(single, layout, case, carry[0])),)
+
+
+def _single_moves(key: jax.Array, layout: HybridLayout, case: Case, state: jax.Array) -> jax.Array:
+    shape, (normal, uniform) = (len(layout.order), state.shape[1]), jax.random.split(key)
+    randoms = jax.random.normal(normal, shape, state.dtype), *jax.random.uniform(uniform, (2, *shape), state.dtype)
+
+    def update(state: jax.Array, drawn: Carry) -> tuple[jax.Array, None]:
+        v, normal, uniform, spare = drawn
+        step, states = layout.step(v), layout.states(1).astype(state.dtype)
+
+        def discrete() -> Carry:
+            return jnp.broadcast_to(jnp.minimum(states, step.size - 1), (len(states), len(normal))), 0 * normal
+
+        def continuous() -> Carry:
+            new, correction = _propose(layout, step, state, v, normal, spare)
+            return jnp.where((states == 1) & jnp.isnan(case.values[v - layout.first_value]), new, state[v]), correction
+
+        candidates, correction = layout.by_type(step, discrete, continuous)
+
+        def add(edge: jax.Array, sums: Carry) -> Carry:
+            terms = layout.density(layout.edges[edge, 0], lambda u: jnp.where(u == v, candidates, state[u]))
+            return sums[0] + terms[0], sums[1] + terms[1]
+
+        blank = jnp.zeros_like(candidates), jnp.zeros(candidates.shape, np.int32)
+        logs, masses = lax.fori_loop(step.first_child, step.end, add, varying(blank))
+
+        def redraw() -> jax.Array:
+            # A state with another number of point masses has, at these very values, probability zero or all of it.
+            same = masses == jnp.where(states == state[v], masses, 0).sum(0)
+            weights = shares(jnp.where(same, logs + layout.evidence(step, case), -jnp.inf))[0]
+            return jnp.where(weights.any(0), choose(weights, uniform), state[v]).astype(state.dtype)
+
+        def test() -> jax.Array:
+            return jnp.where(jnp.log(uniform) < logs[1] - logs[0] + correction, candidates[1], candidates[0])
+
+        return state.at[v].set(layout.by_type(step, redraw, test)), None
+
+    return lax.scan(update, state, (layout.order, *randoms))[0]
+
+
+def _propose(
+    layout: HybridLayout, step: Step, state: jax.Array, v: jax.Array, normal: jax.Array, uniform: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Propose from the product of the Gaussian factors, or a quarter of the time by a random walk.
+
+    Also return the Hastings correction, log q(old) - log q(new).
+    """
+    read, x = state.__getitem__, state[v]
+    own = layout.continuous(step, read)
+    precision = jnp.where(own.is_uniform, 4, 1) / own.width**2
+    slope = (own.first + own.is_uniform * own.width / 2 - x) * precision
+
+    def add(edge: jax.Array, sums: Carry) -> Carry:
+        child, place = layout.edges[edge]
+        below = layout.step(child)
+        cpd, weight = layout.continuous(below, read), layout.at(layout.row(below, read) + place)
+        pull = jnp.where((below.kind == Kind.GAUSSIAN) & (weight != 0), weight / cpd.second**2, 0)
+        return sums[0] + pull * weight, sums[1] + pull * (state[child] - cpd.first)
+
+    precision, slope = lax.fori_loop(step.first_child + 1, step.end, add, varying((precision, slope)))
+    scale, walks = lax.rsqrt(precision), uniform < 0.25
+    new = x + jnp.where(walks, _SMALLEST_STEP ** (4 * uniform) * 2 * scale * normal, slope / precision + scale * normal)
+    correction = jnp.where(walks, 0, (normal**2 - (slope * scale) ** 2) / 2)
+    return jnp.where(jnp.isfinite(precision), new, x), correction
+
+
+def _joint_move(key: jax.Array, layout: HybridLayout, case: Case, state: jax.Array) -> jax.Array:
+    """The proposal leaves the prior of the noise invariant, so only the likelihood weights enter the test."""
+    chains, (spreading, drawing, choosing, sizing) = state.shape[1], jax.random.split(key, 4)
+    old, fresh = _noise_behind(layout, case, state, layout.noise(spreading, chains)), layout.noise(drawing, chains)
+    share, angle, uniform = jax.random.uniform(sizing, (3, chains), state.dtype)
+    chosen = jax.random.uniform(choosing, state.shape) < len(state) ** -share
+    angle = math.pi / 2 * _SMALLEST_STEP ** jnp.maximum(1.25 * angle - 0.25, 0)
+    moved = jnp.where(layout.steps[:, :1] == Kind.GAUSSIAN, jnp.cos(angle) * old + jnp.sin(angle) * fresh, fresh)
+    both = weighted_draws(layout, case, jnp.concatenate([old, jnp.where(chosen, moved, old)], 1))
+    (before, after), (had, has) = both.log_weights.reshape(2, -1), both.masses.reshape(2, -1)
+    accepted = jnp.where(has == had, jnp.log(uniform) < after - before, (has > had) & (after > -jnp.inf))
+    return jnp.where(accepted, both.state[:, chains:], state)
+
+
+def _noise_behind(layout: HybridLayout, case: Case, state: jax.Array, fresh: jax.Array) -> jax.Array:
+    """Draw noise that `weighted_draws` turns into this state."""
+
+    def one(v: jax.Array) -> jax.Array:
+        step, read = layout.step(v), state.__getitem__
+
+        def discrete() -> jax.Array:
+            weights, states = shares(layout.log_probs(step, read) + layout.evidence(step, case))[0], layout.states(1)
+            return (weights * jnp.where(states == state[v], fresh[v], states < state[v])).sum(0) / weights.sum(0)
+
+        def continuous() -> jax.Array:
+            cpd = layout.continuous(step, read)
+            return jnp.where(cpd.width > 0, (state[v] - cpd.first) / cpd.width, fresh[v])
+
+        return layout.by_type(step, discrete, continuous)
+
+    noise: jax.Array = lax.map(one, jnp.arange(len(state)))
+    return noise

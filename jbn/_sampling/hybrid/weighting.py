@@ -1,0 +1,60 @@
+"""Likelihood weighting: the loop that turns noise into weighted draws."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jbn._sampling.hybrid.layout import HybridLayout
+from jbn._sampling.kernel import Carry, Case
+from jbn._sampling.spreading import varying
+
+
+class WeightedStates(NamedTuple):
+    state: jax.Array
+    log_weights: jax.Array
+    masses: jax.Array
+    """How many observed values lie on point masses."""
+
+
+def shares(logs: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Weights along the first axis, as multiples of the largest, and the log of that."""
+    peak = logs.max(0)
+    return jnp.exp(logs - jnp.where(peak == -jnp.inf, 0, peak)), peak
+
+
+def choose(weights: jax.Array, uniform: jax.Array) -> jax.Array:
+    """Invert the distribution along the first axis. No rounding reaches a weight of zero."""
+    ends = jnp.cumsum(weights, 0)
+    return ((ends <= uniform * ends[-1]) & (ends < ends[-1])).sum(0)
+
+
+def weighted_draws(
+    layout: HybridLayout, case: Case, noise: jax.Array, state: jax.Array | None = None
+) -> WeightedStates:
+    """The variables that are not in the walk's order keep their rows of `state`."""
+
+    def visit(done: WeightedStates, v: jax.Array) -> tuple[WeightedStates, None]:
+        step, read = layout.step(v), done.state.__getitem__
+
+        def discrete() -> Carry:
+            evidence = layout.evidence(step, case)
+            weights, peak = shares(layout.log_probs(step, read) + evidence)
+            untouched = ((evidence == 0) | (layout.states(1) >= step.size)).all()
+            logs = jnp.where(untouched, 0, peak + jnp.log(weights.sum(0)))
+            return choose(weights, noise[v]).astype(noise.dtype), logs, jnp.zeros_like(done.masses)
+
+        def continuous() -> Carry:
+            cpd, x = layout.continuous(step, read), case.values[v - layout.first_value]
+            terms = (jnp.where(jnp.isnan(x), 0, term) for term in cpd.density(x))
+            return jnp.where(jnp.isnan(x), cpd.first + cpd.width * noise[v], x), *terms
+
+        row, logs, masses = layout.by_type(step, discrete, continuous)
+        return WeightedStates(done.state.at[v].set(row), done.log_weights + logs, done.masses + masses), None
+
+    logs = jnp.full(noise.shape[1], jnp.where(case.invalid, jnp.nan, 0), noise.dtype)
+    start = WeightedStates(jnp.zeros_like(noise) if state is None else state, logs, jnp.zeros(len(logs), np.int32))
+    done: WeightedStates = lax.scan(visit, varying(start), layout.order)[0]
+    return done

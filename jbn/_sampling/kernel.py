@@ -1,0 +1,140 @@
+"""What the drivers ask of a model. `discrete/` and `hybrid/` each have a kernel that provides it.
+
+Kernels, proposals and cases are pytrees of arrays, so compiled code takes them as data.
+"""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+
+import jax
+import numpy as np
+
+from jbn._arrays import AnyArray, namespace
+from jbn._derivatives import refusing_derivative
+from jbn._model.data import Cases, check_log_weights, invalid_cases
+from jbn._model.layout import Expansion
+
+Tree = TypeVar("Tree")
+Sampler: TypeAlias = Literal[
+    "rejection_sampling", "likelihood_weighting", "importance_sampling", "gibbs", "posterior_sampling"
+]
+WEIGHTED = "likelihood_weighting", "importance_sampling"
+
+Carry: TypeAlias = tuple[jax.Array, ...]
+"""The arrays that a loop updates."""
+
+
+class Case(NamedTuple):
+    """The evidence of one case, or with batch axes in front, of several."""
+
+    log_likelihoods: AnyArray
+    """For each state of each discrete variable."""
+    invalid: AnyArray
+    """Whether the evidence or the parameters are invalid. Only traced ones can be."""
+    values: AnyArray = None
+    """Those of the continuous variables, with NaN for unobserved."""
+    posterior: tuple[AnyArray, AnyArray] | None = None
+    """For exact draws: the tables of the posterior network, and the log-probability of the evidence."""
+
+
+class Draws(NamedTuple):
+    """Samples. A kernel gives `[variables, samples]`, and a driver returns `[..., samples, variables]`."""
+
+    codes: AnyArray
+    values: AnyArray = None
+    log_weights: AnyArray = None
+    """None if the draws are exact. For rejection sampling, each one's log-probability of being accepted."""
+    masses: AnyArray = None
+    """For each sample, how many observed values lie on point masses. One more outweighs any density."""
+
+
+class Start(NamedTuple):
+    """Where Gibbs chains start."""
+
+    state: AnyArray
+    """`[rows, chains]`."""
+    possible: AnyArray
+    """Whether the state has positive probability."""
+    lower_bounds: AnyArray = 0.0
+    """On the posterior of each discrete state, estimated without the chains."""
+    scarce: AnyArray = np.False_
+    """Whether too few starts were found, or none, although the evidence may be possible."""
+
+
+class Proposal(Protocol):
+    """The distribution that independent samples are drawn from, for one case."""
+
+    @property
+    def log_scale(self) -> AnyArray:
+        """What to add to the log of the mean weight to get the log-probability of the evidence."""
+
+    @property
+    def log_bound(self) -> AnyArray:
+        """An upper bound on the log weights, or None."""
+
+    @property
+    def tile_size(self) -> int:
+        """How many samples to draw at once."""
+
+    @property
+    def work(self) -> int:
+        """That of one sample. The unit of work is one draw from a table."""
+
+    def draw(self, key: jax.Array, size: int, /) -> Draws: ...
+
+
+class Kernel(Protocol):
+    """A model, prepared for one sampler."""
+
+    @property
+    def smallest_group(self) -> int:
+        """The fewest Gibbs chains that may be run apart from the others."""
+
+    def work(self, method: Sampler, count: int, /) -> int:
+        """That of `count` samples of one case, or of so many Gibbs sweeps of one chain."""
+
+    def proposal(self, method: Sampler, case: Case, /) -> Proposal: ...
+
+    def start(self, key: jax.Array, case: Case, num_chains: int, search: bool, /) -> Start:
+        """`search` allows a slow search for starts even under a trace."""
+
+    def sweeper(
+        self, key: jax.Array, case: Case, state: jax.Array, group: jax.Array, /
+    ) -> tuple[Callable[[jax.Array, Carry], Carry], Carry]:
+        """For the chains whose indices are in `group`: the function `sweep(index, carry)`, and the first carry.
+
+        The first array of a carry starts with the rows of the chains' state.
+        """
+
+    def split(self, state: AnyArray, /) -> Draws:
+        """The codes and the values in `state[..., rows, chains]`."""
+
+
+def log_likelihoods(model: Expansion, data: Cases) -> AnyArray:
+    """Evidence of every kind as `[..., states of all variables]`, so that no change of it compiles anything."""
+    domain, xp = data.domain, namespace(data.codes, *data.likelihoods.values())
+    owners = np.repeat(np.arange(len(domain.sizes)), np.array(domain.sizes, int))
+    codes = xp.asarray(data.codes)[..., owners]
+    allowed = (codes < 0) | (codes == np.arange(len(owners)) - np.take(domain.offsets, owners))
+    check_log_weights(data, model.dtype)
+    pieces: list[AnyArray] = []
+    done = 0
+    with np.errstate(divide="ignore"):
+        for v, weights in sorted(data.likelihoods.items()):
+            own = weights if v in data.in_log_space else namespace(weights).log(weights)
+            pieces += np.zeros((*data.shape, domain.offsets[v] - done)), own
+            done = domain.offsets[v + 1]
+    logs = xp.concatenate([*pieces, np.zeros((*data.shape, len(owners) - done))], axis=-1)
+    auxiliary = np.zeros((*data.shape, model.structure.domain.offsets[-1] - len(owners)))
+    logs = xp.concatenate([xp.where(allowed, logs, -np.inf), auxiliary], axis=-1)
+    invalid = invalid_cases(data)
+    return namespace(invalid, logs).where(invalid[..., None], np.nan, logs).astype(model.dtype)
+
+
+def without_derivative(arrays: Tree) -> Tree:
+    refusing: Tree = refusing_derivative(
+        "Samples have no derivative, since draws are discrete. Differentiate log_prob, marginals or query, "
+        "or give the sampler jax.lax.stop_gradient(net).",
+        arrays,
+    )
+    return refusing

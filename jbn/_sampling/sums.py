@@ -1,0 +1,262 @@
+"""From draws to probabilities, means and variances, with their standard errors.
+
+A cell is what has a probability: a state of a variable, or an entry of a joint. Sums of tiles need JAX. All else also
+works on NumPy arrays, which keeps long runs in float64.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, Host, namespace
+from jbn._cpd import strides_of
+from jbn._model.results import Moments
+from jbn._model.variables import Domain
+from jbn._sampling.kernel import Draws
+
+_GRID = 2.0**12
+"""Multiples of 1 / `_GRID` add exactly in float32, in a run of at most `_RUN` draws."""
+_RUN = 2**12
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """What to estimate. Positions are data, so other targets of the same sizes compile nothing."""
+
+    variables: Host
+    """The positions of the discrete targets."""
+    offsets: Host
+    """For marginals, each one's first cell. For a joint, its stride."""
+    columns: Host
+    """Those of the continuous targets."""
+    num_cells: int = field(metadata={"static": True})
+    is_joint: bool = field(metadata={"static": True})
+
+    @staticmethod
+    def of(domain: Domain, positions: tuple[int, ...], *, is_joint: bool = False) -> "Targets":
+        variables, columns = domain.split(positions)
+        sizes = tuple(domain.sizes[v] for v in variables)
+        offsets = strides_of(sizes) if is_joint else np.cumsum([0, *sizes])[:-1]
+        arrays = (np.array(x, np.int32) for x in (variables, offsets, columns))
+        return Targets(*arrays, math.prod(sizes) if is_joint else sum(sizes), is_joint)  # type: ignore[call-arg]
+
+    def cells(self, codes: jax.Array) -> jax.Array:
+        """For `codes[variables, draws]`: `[targets, draws]`, or for a joint `[1, draws]`."""
+        states, offsets = codes[self.variables].astype(np.int32), self.offsets[:, None]
+        return (states * offsets).sum(0, keepdims=True) if self.is_joint else states + offsets
+
+    def uncertain(self, domain: Domain, allowed: AnyArray) -> AnyArray:
+        """Which cells the evidence does not settle by itself, given `allowed[..., states of all variables]`."""
+        xp, batch = namespace(allowed), allowed.shape[:-1]
+        if self.is_joint:
+            each = (xp.asarray(allowed)[..., domain.offsets[v] : domain.offsets[v + 1]] for v in self.variables)
+            outer = reduce(lambda a, b: xp.repeat(a, b.shape[-1], -1) & xp.tile(b, a.shape[-1]), each)
+            return outer & (outer.sum(-1, keepdims=True) > 1)
+        allowed = xp.asarray(allowed)[..., domain.state_positions(self.variables)]
+        before = xp.cumsum(xp.concatenate([np.zeros((*batch, 1), bool), allowed], -1), -1)
+        edges = np.append(self.offsets, self.num_cells)
+        return allowed & xp.repeat(xp.diff(before[..., edges]) > 1, np.diff(edges), -1)
+
+
+class Averages(NamedTuple):
+    """The estimates for some targets."""
+
+    probabilities: AnyArray
+    variances: AnyArray
+    """The sampling variance of each probability."""
+    moments: Moments | None = None
+    moment_errors: Moments | None = None
+
+    def standard_errors(self, ess: AnyArray, uncertain: AnyArray) -> AnyArray:
+        """A cell that no draw fell in is not thereby known to be empty, so no error is less than one effective draw."""
+        xp = namespace(self.variances, ess, uncertain)
+        errors = xp.minimum(xp.maximum(xp.sqrt(self.variances), 1 / (xp.asarray(ess)[..., None] + 2)), 0.5)
+        return xp.where(uncertain | xp.isnan(errors), errors, 0)
+
+
+class Powers(NamedTuple):
+    """Sums of the powers of d = (x - origin) / scale, for each continuous variable x.
+
+    The origin stays near the mean, so that the powers do not cancel. The scale keeps them within the range of a float.
+    """
+
+    origin: AnyArray
+    scale: AnyArray
+    sums: AnyArray
+    """`[powers, variables, 2]`: the sums of w d^k and w^2 d^k. For chains, `[powers, variables, chains]`: of d^k."""
+
+    @staticmethod
+    def of(values: jax.Array, log_weights: jax.Array, count: int, add_up: Callable[[jax.Array], jax.Array]) -> "Powers":
+        """`add_up` takes the first `count` powers of `values[variables, draws]` to their sums."""
+        weights, origin, _ = centred(values.T, log_weights)
+        origin = jnp.where(log_weights.max() == -jnp.inf, 0, origin)
+        deviations = jnp.where(weights.T > 0, values - origin[:, None], 0)
+        scale = abs(deviations).max(1)
+        deviations /= jnp.where(scale > 0, scale, 1)[:, None]
+        return Powers(origin, scale, add_up(jnp.stack([deviations**k for k in range(count)])))
+
+    @staticmethod
+    def none(shape: tuple[int, int, int], dtype: np.dtype[np.floating]) -> "Powers | None":
+        return (
+            Powers(np.zeros(shape[1], dtype), np.zeros(shape[1], dtype), np.zeros(shape, dtype)) if shape[1] else None
+        )
+
+    def plus(self, other: "Powers") -> "Powers":
+        xp, parts = namespace(*self, *other), (self, other)
+        weights = [part.sums[0].sum(-1) for part in parts]
+        origin = xp.where(weights[0] >= weights[1], self.origin, other.origin)
+        moves = [
+            xp.where(w > 0, xp.stack([x.origin - origin, x.scale]), 0) for x, w in zip(parts, weights, strict=True)
+        ]
+        scale = abs(xp.concatenate(moves)).max(0)
+        a, b = (x._moved(*(move / xp.where(scale > 0, scale, 1))) for x, move in zip(parts, moves, strict=True))
+        return Powers(origin, scale, a + b)
+
+    def moments(self, *, of_chains: bool = False) -> tuple[Moments, Moments]:
+        """The moments and their standard errors: by the delta method, or from the differences between chains."""
+        xp = namespace(*self)
+        total, first, second = self.sums[:3].sum(-1) if of_chains else self.sums[:3, :, 0]
+        mean, variance = first / total, xp.maximum(second / total - (first / total) ** 2, 0)
+        central = self._moved(-mean, xp.ones_like(mean))
+        if of_chains:
+            terms = xp.stack([central[1], central[2] - variance[:, None] * central[0]])
+            squares = (terms**2).sum(-1) * chain_factor(terms.shape[-1])
+        else:
+            s = central[..., 1]
+            squares = xp.stack([s[2], s[4] - 2 * variance * s[2] + variance**2 * s[0]])
+        errors, scale = xp.sqrt(xp.maximum(squares, 0)) / total, self.scale
+        moments = Moments(self.origin + mean * scale, variance * scale * scale)
+        return moments, Moments(errors[0] * scale, errors[1] * scale * scale)
+
+    def _moved(self, shift: AnyArray, ratio: AnyArray) -> AnyArray:
+        """The sums for shift + ratio d in place of d, by the binomial theorem."""
+        old, shift = [x * ratio[:, None] ** k for k, x in enumerate(self.sums)], shift[:, None]
+        new = [sum(math.comb(n, k) * old[k] * shift ** (n - k) for k in range(n + 1)) for n in range(len(old))]
+        return namespace(*new).stack(new)
+
+
+class Sums(NamedTuple):
+    """Sums over independent draws with weights w, in units of the largest weight."""
+
+    log_unit: AnyArray
+    totals: AnyArray
+    """`[..., 3]`: the sums of w, w^2 and w^4."""
+    by_cell: AnyArray = None
+    """`[cells, 2]`: the sums of w and w^2 over the draws in each cell."""
+    powers: Powers | None = None
+    masses: AnyArray = np.int32(0)
+    """The number of point masses of each draw that was counted. Draws with fewer have no weight."""
+
+    @staticmethod
+    def none(targets: Targets, dtype: np.dtype[np.floating]) -> "Sums":
+        by_cell, powers = np.zeros((targets.num_cells, 2), dtype), Powers.none((5, len(targets.columns), 2), dtype)
+        return Sums(np.array(-np.inf, dtype), np.zeros(3, dtype), by_cell, powers)
+
+    @staticmethod
+    def of_weights(log_weights: AnyArray) -> "Sums":
+        """Only the totals, over the last axis."""
+        xp, log_unit = namespace(log_weights), log_weights.max(-1)
+        weights = xp.exp(log_weights - xp.where(log_unit == -np.inf, 0, log_unit)[..., None])
+        return Sums(log_unit, xp.stack([weights.sum(-1), (weights := weights**2).sum(-1), (weights**2).sum(-1)], -1))
+
+    @staticmethod
+    def of(draws: Draws, targets: Targets) -> "Sums":
+        """Sum a tile."""
+        log_weights, masses = with_most_masses(draws.log_weights, draws.masses)
+        log_unit = log_weights.max()
+        weights = jnp.exp(log_weights - jnp.where(log_unit == -jnp.inf, 0, log_unit))
+        # A running sum in float32 drifts by 1e-5 over a tile. So each weight is split into a multiple of the grid and
+        # a small remainder.
+        coarse = jnp.floor(weights * _GRID) / _GRID
+        parts = jnp.stack([coarse, weights - coarse, weights**2], 1)
+        by_run = jnp.zeros((-(-len(weights) // _RUN), targets.num_cells, 3), parts.dtype)
+        if targets.num_cells:
+            places = jnp.arange(len(weights)) // _RUN, targets.cells(draws.codes)
+            by_run = by_run.at[places].add(parts, mode="promise_in_bounds")
+        totals, by_cell = (jnp.stack([x[..., 0] + x[..., 1], x[..., 2]], -1) for x in (parts.sum(0), by_run.sum(0)))
+
+        def add_up(terms: jax.Array) -> jax.Array:
+            return jnp.stack([(terms * weights).sum(-1), (terms * weights**2).sum(-1)], -1)
+
+        powers = Powers.of(draws.values[targets.columns], log_weights, 5, add_up) if len(targets.columns) else None
+        return Sums(log_unit, jnp.append(totals, (weights**4).sum()), by_cell, powers, masses)
+
+    def plus(self, other: "Sums") -> "Sums":
+        xp = namespace(self.log_unit, other.log_unit)
+        masses = xp.maximum(self.masses, other.masses)
+        units = xp.stack([xp.where(part.masses < masses, -np.inf, part.log_unit) for part in (self, other)])
+        log_unit, exponents = units.max(), np.array([1, 2, 4], units.dtype)
+        a, b = xp.exp(exponents * (units - xp.where(log_unit == -np.inf, 0, log_unit))[:, None])
+        totals, by_cell = a * self.totals + b * other.totals, a[:2] * self.by_cell + b[:2] * other.by_cell
+        if not (self.powers and other.powers):
+            return Sums(log_unit, totals, by_cell, None, masses)
+        mine, theirs = (x._replace(sums=factors[:2] * x.sums) for x, factors in ((self.powers, a), (other.powers, b)))
+        return Sums(log_unit, totals, by_cell, mine.plus(theirs), masses)
+
+    @property
+    def ess(self) -> AnyArray:
+        """Kish's effective sample size."""
+        return _kish(self.totals[..., 0], self.totals[..., 1])
+
+    @property
+    def variance_ess(self) -> AnyArray:
+        """Kish's formula on the squared weights. It is small when their tail is heavy, even if `ess` is large."""
+        return _kish(self.totals[..., 1], self.totals[..., 2])
+
+    def averages(self) -> Averages:
+        """The self-normalised estimates, with variances by the delta method.
+
+        The next draw could fall in any cell and be as heavy as the heaviest so far, which sets a floor.
+        """
+        (total, squares, _), (inside, inside_squares), xp = self.totals, self.by_cell.T, namespace(self.totals)
+        p = xp.minimum(inside / total, 1)
+        variances = (inside_squares * (1 - p) ** 2 + xp.maximum(squares - inside_squares, 0) * p**2) / total / total
+        return Averages(p, xp.maximum(variances, (total + 2) ** -2.0), *(self.powers.moments() if self.powers else ()))
+
+
+def chain_averages(visits: AnyArray, lengths: AnyArray, powers: Powers | None = None) -> Averages:
+    """The estimates from `visits[chains, cells]`, with variances from the differences between the chains.
+
+    The chains are independent, so that needs no model of the correlation within one.
+    """
+    total = lengths.sum()
+    p = visits.sum(0) / total
+    variances = (((visits - lengths[:, None] * p) / total) ** 2).sum(0) * chain_factor(len(lengths))
+    return Averages(p, variances, *(powers.moments(of_chains=True) if powers else ()))
+
+
+def chain_factor(chains: int) -> float:
+    """Bessel's correction of a variance from so many chains, widened so that 1.96 errors are Student's 95% interval."""
+    from scipy import special
+
+    freedom = max(chains - 1, 1)
+    return chains / freedom * float(special.stdtrit(freedom, 0.975) / special.ndtri(0.975)) ** 2
+
+
+def centred(values: jax.Array, log_weights: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """For `values[draws, variables]`: the normalised weights `[draws, 1]`, the means, and the deviations from them."""
+    weights = jax.nn.softmax(log_weights)[:, None]
+    origin = values[log_weights.argmax()]
+    shifted = jnp.where(weights == 0, 0, values - origin)
+    mean = (weights * shifted).sum(0)
+    return weights, origin + mean, shifted - mean
+
+
+def with_most_masses(log_weights: AnyArray, masses: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Give weight 0 to all draws but those with the most point masses, along the last axis. Also return that number."""
+    if masses is None:
+        return log_weights, np.int32(0)
+    xp = namespace(log_weights, masses)
+    most = xp.where(log_weights > -np.inf, masses, 0).max(-1)
+    return xp.where(masses < most[..., None], -np.inf, log_weights), most
+
+
+def _kish(total: AnyArray, squares: AnyArray) -> AnyArray:
+    return total * (total / namespace(squares).where(squares == 0, 1, squares))
