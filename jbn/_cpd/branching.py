@@ -41,7 +41,7 @@ class Branching(Form):
 
     @cached_property
     def _steps(self) -> list[tuple[int, list[int]]]:
-        """The order of tests, from the root. Each step is a parent's axis, and the splits reached so far that test it."""
+        """The tests in order from the root. Each is a parent's axis, and the splits reached so far that test it."""
         waiting, steps = {len(self.splits) - 1} - {-1}, []
         while waiting:
             axis = self.splits[max(waiting)][0]
