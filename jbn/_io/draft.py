@@ -7,13 +7,14 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from jbn._arrays import Host
+from jbn._cpd import Table
 from jbn._errors import Error, FormatError, ModelError
 from jbn._io.aliases import restored
 from jbn._io.limits import MAX_ENTRIES, MAX_PARENTS
 from jbn._io.nodes import AnyNode, SomeNode
 from jbn._model import Network, Node, network
 from jbn._model.variables import state_names
-from jbn.decision import Decision, InfluenceDiagram, influence_diagram
+from jbn.decision import Decision, InfluenceDiagram, Utility, influence_diagram
 from jbn.dynamic import Previous
 
 Kind: TypeAlias = Literal["chance", "continuous", "decision", "utility"]
@@ -98,20 +99,25 @@ class Draft:
         except ValueError as error:
             raise self.error(f"the definition of {name!r} needs numbers here ({str(error)[:80]}).", place) from None
 
-    def decision(self, name: str, parents: Sequence[str], table: Host, place: int) -> Decision:
-        """A decision for which the file gives a table. Its rows must be uniform, since any other row is a policy."""
+    def node(self, name: str, parents: Sequence[str], table: Host, place: int) -> AnyNode:
+        """The node of this table. A decision's rows must be uniform, since any other row is a policy."""
+        kind, states, _ = self.declared[name]
+        if kind == "chance":
+            return Node(name, Table(table), parents=parents, states=states)
+        if kind == "utility":
+            return Utility(name, table, parents=parents)
         if (table != table[..., :1]).any():
             raise self.error(f"the decision {name!r} has a policy, and jbn finds its own. Reset it to be even.", place)
-        return Decision(name, self.states(name), parents=parents)
+        return Decision(name, states, parents=parents)
 
-    def undefined(self) -> list[str]:
+    def undefined(self) -> list[Decision]:
         """Return the decisions that have no definition, and so no parents. Any other undefined variable is refused."""
         names = [name for name in self.declared if name not in self._defined]
         for name in names:
             if self.declared[name].kind != "decision":
                 message = f"{name!r} is declared, but its numbers are not given. The file may be cut short."
                 raise self.error(message, self.declared[name].place)
-        return names
+        return [Decision(name, self.states(name)) for name in names]
 
     def build(
         self,

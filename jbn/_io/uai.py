@@ -17,9 +17,9 @@ from jbn._model import MarkovNetwork, Network, Node, Scopes, domain_of, from_tab
 from jbn._model.variables import MISSING, Domain, intern_domain
 
 _ROUNDING = 5e-5
-"""The error of each entry. A BAYES file whose rows are further from summing to 1 is read as a Markov network."""
+"""The rounding allowed for each entry. A BAYES file with a row further from 1 is read as a Markov network."""
 _MAX_STATES = 2**20
-"""The states of all variables together."""
+"""The limit on the states of all variables together."""
 
 
 class _Tokens:
@@ -182,7 +182,7 @@ def _is_case(words: Sequence[str]) -> bool:
 
 
 def _has_case_on_each_line(text: str) -> bool:
-    """Several cases can have as many words as one case, above all in a file that is cut short. Their lines show it."""
+    """Whether the lines show several cases. The number of words alone can mislead, as in a file that is cut short."""
     first, *others = filter(None, map(str.split, text.splitlines()))
     return len(first) == 1 and 0 < len(others) <= int(first[0]) and _is_case(others[0])
 

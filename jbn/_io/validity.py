@@ -28,9 +28,8 @@ def check_exportable(model: object) -> None:
                 f"This is a stack of networks of shape {shape}. Take one: jax.tree.map(lambda x: x[i], model)."
             )
         check_parameters(net)
-    for name, values in model.utilities.items() if isinstance(model, InfluenceDiagram) else ():
-        if not np.isfinite(values).all():
-            raise ModelError(f"The values of {name!r} must be finite.", variable=name)
+    if isinstance(model, InfluenceDiagram):  # for its utilities
+        check_parameters(model)
 
 
 def check_writable(model: object) -> None:

@@ -6,7 +6,6 @@ from xml.sax.saxutils import escape
 
 import numpy as np
 
-from jbn._cpd import Table
 from jbn._io.aliases import NOTE, Spelling
 from jbn._io.conventions import Conventions
 from jbn._io.draft import Draft, Kind, static_model
@@ -15,7 +14,7 @@ from jbn._io.nodes import AnyNode, nodes_of, numbers_of, positions_of, rows_text
 from jbn._io.scanner import at_line
 from jbn._io.xml_tree import Element, parse_xml
 from jbn._model import Network, Node
-from jbn.decision import Decision, InfluenceDiagram, Utility
+from jbn.decision import Decision, InfluenceDiagram
 
 _KINDS: dict[str, Kind] = {"decision": "decision", "utility": "utility"}
 _KINDS |= dict.fromkeys(("nature", "chance", "discrete"), "chance")
@@ -46,10 +45,8 @@ def parse_xmlbif(content: bytes, source: str, conventions: Conventions) -> Netwo
         (e.tag, *((c.tag, "".join(c.pieces)) for c in e.children)): e for e in body.all("definition", "probability")
     }
     nodes = [_node(draft, element, versioned) for element in distinct.values()]
-    model = draft.build([*nodes, *(Decision(name, draft.states(name)) for name in draft.undefined())], static_model)
-    notes = [
-        properties[REMEMBERED] for properties in map(_properties, body.all("variable")) if REMEMBERED in properties
-    ]
+    model = draft.build([*nodes, *draft.undefined()], static_model)
+    notes = [x[REMEMBERED] for x in map(_properties, body.all("variable")) if REMEMBERED in x]
     return from_limid(model, notes, source, conventions.no_forgetting or bool(_IMPLIED_MEMORY.search(content)))
 
 
@@ -78,17 +75,13 @@ def _node(draft: Draft, element: Element, versioned: bool) -> AnyNode:
         return Decision(name, states, parents=parents)
     table, shape = element.one("table", repr(name)), draft.shape(name, [*parents, name], element.line)
     values = draft.numbers(name, table.text, shape, table.line)
-    if kind == "utility":
-        return Utility(name, values, parents=parents)
-    if kind == "decision":
-        return draft.decision(name, parents, values, table.line)
-    if element.tag == "probability":  # as version 0.2 has it, where the child varies slowest
+    if kind == "chance" and element.tag == "probability":  # as in version 0.2, where the child varies slowest
         if versioned and parents:
             raise element.error(
                 f"{name!r} has a <PROBABILITY>, as in version 0.2, so the order of its table is unknown."
             )
         values = np.moveaxis(values.reshape(shape[-1], *shape[:-1]), 0, -1)
-    return Node(name, Table(values), parents=parents, states=states)
+    return draft.node(name, parents, values, table.line)
 
 
 def format_xmlbif(model: object, portable: bool = False) -> Iterator[str]:

@@ -32,19 +32,18 @@ def from_pgmpy(model: Any) -> Network | MarkovNetwork | dynamic.DynamicNetwork |
     >>> from_pgmpy(model).table("Wet").tolist()
     [[0.75, 0.25], [0.0, 1.0]]
     """
-    models, base = library("pgmpy.models"), library("pgmpy.base")
+    models, base, factors = library("pgmpy.models"), library("pgmpy.base"), library("pgmpy.factors.discrete")
     converted: Network | MarkovNetwork | dynamic.DynamicNetwork | DAG | PDAG | Graph
     if isinstance(model, models.DynamicBayesianNetwork):
-        converted = _dynamic(model)
+        converted = _dynamic(model, _cpds(model, factors.TabularCPD))
     elif isinstance(model, models.DiscreteBayesianNetwork):
-        converted = _discrete(model)
+        converted = _discrete(model, _cpds(model, factors.TabularCPD))
     elif isinstance(model, models.LinearGaussianBayesianNetwork):
-        converted = _gaussian(model)
+        converted = _gaussian(model, _cpds(model, library("pgmpy.factors.continuous").LinearGaussianCPD))
     elif isinstance(model, models.DiscreteMarkovNetwork):
         converted = _markov(model.factors, list(model))
     elif isinstance(model, models.FactorGraph):
-        factor = library("pgmpy.factors.discrete").DiscreteFactor
-        converted = _markov(model.factors, [v for v in model if not isinstance(v, factor)])
+        converted = _markov(model.factors, [v for v in model if not isinstance(v, factors.DiscreteFactor)])
     elif isinstance(model, models.ClusterGraph):
         converted = _markov(model.factors, [v for cluster in model for v in cluster])
     elif isinstance(model, base.DAG | base.PDAG | base.UndirectedGraph):
@@ -59,15 +58,15 @@ def from_pgmpy(model: Any) -> Network | MarkovNetwork | dynamic.DynamicNetwork |
     return converted
 
 
-def _discrete(model: Any) -> Network:
-    names, cpds = variable_names(model), _cpds(model, _tabular())
+def _discrete(model: Any, cpds: dict[Any, Any]) -> Network:
+    names = variable_names(model)
     _require_all(names, cpds)
     states = {names[v]: _labels(cpd, v, names[v]) for v, cpd in cpds.items()}
     return network(_node(cpds[v], names, states) for v in model)
 
 
-def _gaussian(model: Any) -> Network:
-    names, cpds = variable_names(model), _cpds(model, library("pgmpy.factors.continuous").LinearGaussianCPD)
+def _gaussian(model: Any, cpds: dict[Any, Any]) -> Network:
+    names = variable_names(model)
     _require_all(names, cpds)
     nodes = []
     for v, name in names.items():
@@ -91,9 +90,9 @@ def _markov(factors: Sequence[Any], variables: Sequence[Any]) -> MarkovNetwork:
     return from_tables(domain, scopes, [_aligned(f, names, states, f"Factor {i}") for i, f in enumerate(factors)])
 
 
-def _dynamic(model: Any) -> dynamic.DynamicNetwork:
+def _dynamic(model: Any, cpds: dict[Any, Any]) -> dynamic.DynamicNetwork:
     """pgmpy's nodes are (name, 0) and (name, 1). With no parent in the past, one CPD may serve both time slices."""
-    names, cpds = variable_names(node[0] for node in model), _cpds(model, _tabular())
+    names = variable_names(node[0] for node in model)
     looks_back = {child[0] for parent, child in model.edges if parent[1] != child[1]}
     for v in names.keys() - looks_back:
         for t in (0, 1):
@@ -109,10 +108,6 @@ def _dynamic(model: Any) -> dynamic.DynamicNetwork:
         return _node(cpd, family, states)
 
     return dynamic.network([node(cpds[v, 0]) for v in names], [node(cpds[v, 1]) for v in names])
-
-
-def _tabular() -> Any:
-    return library("pgmpy.factors.discrete").TabularCPD
 
 
 def _cpds(model: Any, kind: type[Any]) -> dict[Any, Any]:

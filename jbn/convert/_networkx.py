@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import networkx
+
 from jbn._errors import ArgumentError, ModelError
 from jbn._graph import DAG, PDAG, Graph
 from jbn._model import MarkovNetwork, Network
@@ -16,12 +18,9 @@ def from_networkx(graph: Any, *, partial: bool = False) -> DAG | PDAG | Graph:
     With `partial` the result is a `PDAG`, in which two opposite arcs are one undirected edge. Nodes become strings.
     Attributes, such as weights, are not read.
 
-    >>> import networkx
     >>> from_networkx(networkx.DiGraph([(1, 2), (3, 2)]))
     DAG({'1': (), '2': ('1', '3'), '3': ()})
     """
-    import networkx
-
     if not isinstance(graph, networkx.Graph):
         raise not_convertible("from_networkx", "a networkx graph", graph)
     names = variable_names(graph)
@@ -52,8 +51,6 @@ def to_networkx(model: DAG | PDAG | Graph | Network | MarkovNetwork | InfluenceD
     >>> list(to_networkx(jbn.examples.student()).predecessors("Grade"))
     ['Intelligence', 'Difficulty']
     """
-    import networkx
-
     if isinstance(model, DynamicNetwork):
         raise ArgumentError("A DynamicNetwork has two graphs. Convert its `initial` or its `transition`, or unroll it.")
     graph = model.dag if isinstance(model, Network | InfluenceDiagram) else model

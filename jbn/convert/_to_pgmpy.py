@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import networkx
 import numpy as np
 
 from jbn._cpd import LinearGaussian
@@ -83,8 +84,6 @@ def _gaussians(net: Network) -> Iterator[Any]:
 
 
 def _dynamic(dbn: DynamicNetwork, models: Any) -> Any:
-    import networkx
-
     first, later, result = dbn.initial, dbn.transition, models.DynamicBayesianNetwork()
     node = library("pgmpy.models.DynamicBayesianNetwork").DynamicNode
     names = [{v: node(v, t) for v in dbn.variables} for t in (0, 1)]

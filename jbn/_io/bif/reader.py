@@ -10,11 +10,12 @@ from jbn._arrays import Host
 from jbn._cpd import Table
 from jbn._errors import listing
 from jbn._io.aliases import NOTE
-from jbn._io.bif.scanner import BifScanner, without_comments
+from jbn._io.bif.scanner import BifScanner
 from jbn._io.draft import Draft
 from jbn._model import Network, Node, network
 
 _NOTE = re.compile(rf'\s*{NOTE} = "([^"]*)"\s*')
+_COMMENT = re.compile(r"//[^\n]*+|/\*[\s\S]*?(?:\*/|\Z)")
 _SWALLOWED_ROW = re.compile(r"(?:\)|\btable|\bdefault)\s*+[\d.][\d.eE+\-,\s]*+\Z")
 _FUNCTION = re.compile(r'\s*+"?\s*+function[\s=]++(\w+)\s*+"?\s*+')
 
@@ -35,7 +36,6 @@ class _Block:
 
 
 def parse_bif(text: str, source: str) -> Network:
-    """Build the network that BIF text describes. `source` names the file in errors."""
     return _Parser(BifScanner(text, source)).model()
 
 
@@ -129,7 +129,7 @@ class _Parser:
             start = scanner.position
             scanner.position += len(token)
             if token == "property":
-                text = without_comments(scanner.property_text())
+                text = _COMMENT.sub(" ", scanner.property_text())
                 if _SWALLOWED_ROW.search(text):
                     raise scanner.error(f"a property lacks its ';' {context}, and runs on into a row.", start)
                 # Such a block lists only some rows, and the file does not say how they combine.

@@ -9,11 +9,6 @@ _BARE_WORDS = re.compile(r'(?:[^;(){}"/]++|/(?![/*]))*+')
 _COMMENT = r"//[^\n]*|/\*[\s\S]*?\*/"
 # After a quote that is not closed, the rest of the line is plain text.
 _PROPERTY = re.compile(rf'((?:{QUOTED}|"[^;\n]*+|[^;"]++)*+);')
-_REMARK = re.compile(r"//[^\n]*+|/\*[\s\S]*?(?:\*/|\Z)")
-
-
-def without_comments(text: str) -> str:
-    return _REMARK.sub(" ", text)
 
 
 class BifScanner(Scanner):

@@ -56,7 +56,7 @@ def with_saved_rows(net: Network, nodes: Mapping[str, Node], dtype: np.dtype[Any
 
 
 def unused_numbers(model: object) -> dict[str, Host]:
-    """The parameters that only fill a place in a model's buffers. Fitting and rounding can still change them."""
+    """The parameters that no result depends on. They are saved too, since fitting and rounding can change them."""
     net = network_of(model)
     return {} if net is None else _Buffers(net).unused(_placeholders(model))
 

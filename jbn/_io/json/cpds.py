@@ -33,6 +33,8 @@ Object = dict[str, Any]
 States = Mapping[str, Mapping[str, int]]
 """For each variable, the position of each state. A continuous variable has none."""
 
+_DISCRETE = "table", "noisy_or", "noisy_max", "tree", "gate", "deterministic"
+
 
 def describe_variable(net: Network, name: str) -> Object:
     states = {"states": net.states(name)} if net.states(name) else {}
@@ -136,7 +138,7 @@ class Context(NamedTuple):
 def read_node(
     variable: Value, states: States, dtype: np.dtype[Any], read: Callable[[Value, Context], CPD] | None = None
 ) -> Node:
-    """Read a node whose CPD is checked and still holds the file's numbers, which `network` will renormalize."""
+    """Read a node whose CPD has been checked but still holds the file's numbers, which `network` will renormalize."""
     fields = variable.fields("name", "parents", "cpd", optional=["states"])
     name, parents = fields["name"].text(), fields["parents"].names(states)
     given, inputs = (tuple(p for p in parents if bool(states[p]) == side) for side in (True, False))
@@ -147,7 +149,7 @@ def read_node(
 def read_cpd(value: Value, at: Context) -> CPD:
     kind = value.member("kind").choice(kinds_for(at))
     if kind in _DISCRETE:
-        return bind(_DISCRETE[kind](value, at), at.family)
+        return bind(_discrete(kind, value, at), at.family)
     regression = regress(_regression(kind, value, at), at.family, at.inputs)
     return Regressed(Kind.SIGMOID, regression.rows) if kind == "sigmoid" else regression
 
@@ -173,13 +175,24 @@ def _regression(kind: str, value: Value, at: Context) -> LinearGaussian | Unifor
     return Softmax(weights, bias) if tail else Probit(weights, bias)
 
 
-def _table(value: Value, at: Context) -> CPD:
-    return Table(at.array(value.fields("kind", "probabilities")["probabilities"], at.size))
-
-
-def _noisy_or(value: Value, at: Context) -> CPD:
-    fields = value.fields("kind", "strengths", "leak")
-    return NoisyOr(fields["strengths"].numbers((len(at.given),)), fields["leak"].numbers(()))
+def _discrete(kind: str, value: Value, at: Context) -> CPD:
+    if kind == "table":
+        return Table(at.array(value.fields("kind", "probabilities")["probabilities"], at.size))
+    if kind == "noisy_or":
+        fields = value.fields("kind", "strengths", "leak")
+        return NoisyOr(fields["strengths"].numbers((len(at.given),)), fields["leak"].numbers(()))
+    if kind == "noisy_max":
+        return _noisy_max(value, at)
+    if kind == "tree":
+        fields = value.fields("kind", "tests", "leaves")
+        leaves = fields["leaves"].numbers((len(fields["leaves"].items()), at.size), at.dtype)
+        return read_tree(fields["tests"], at, leaves)
+    if kind == "gate":
+        return Deterministic(value.fields("kind", "gate")["gate"].text())
+    outcomes, states = value.fields("kind", "outcomes")["outcomes"], at.states[at.child]
+    shape = at.axes(outcomes)
+    codes = [states[Value(cell, outcomes.path).choice(states)] for cell in outcomes.cells(shape)]
+    return Deterministic(np.reshape(codes, shape))
 
 
 def _noisy_max(value: Value, at: Context) -> CPD:
@@ -196,12 +209,6 @@ def _noisy_max(value: Value, at: Context) -> CPD:
         off=[states[label.choice(states)] for label, states in by_parent("off")],
         descending=fields["order"].choice(["ascending", "descending"]) == "descending",
     )
-
-
-def _tree(value: Value, at: Context) -> CPD:
-    fields = value.fields("kind", "tests", "leaves")
-    leaves = fields["leaves"].numbers((len(fields["leaves"].items()), at.size), at.dtype)
-    return read_tree(fields["tests"], at, leaves)
 
 
 def read_tree(tests: Value, at: Context, leaves: Host) -> Tree:
@@ -223,24 +230,3 @@ def read_tree(tests: Value, at: Context, leaves: Host) -> Tree:
     if not splits and len(leaves) != 1:
         raise tests.fault("is empty, so there must be just one leaf")
     return Tree.tree_unflatten((splits, len(leaves), at.given), [leaves])
-
-
-def _gate(value: Value, at: Context) -> CPD:
-    return Deterministic(value.fields("kind", "gate")["gate"].text())
-
-
-def _deterministic(value: Value, at: Context) -> CPD:
-    outcomes, states = value.fields("kind", "outcomes")["outcomes"], at.states[at.child]
-    shape = at.axes(outcomes)
-    codes = [states[Value(cell, outcomes.path).choice(states)] for cell in outcomes.cells(shape)]
-    return Deterministic(np.reshape(codes, shape))
-
-
-_DISCRETE: dict[str, Callable[[Value, Context], CPD]] = {
-    "table": _table,
-    "noisy_or": _noisy_or,
-    "noisy_max": _noisy_max,
-    "tree": _tree,
-    "gate": _gate,
-    "deterministic": _deterministic,
-}

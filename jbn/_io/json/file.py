@@ -115,7 +115,7 @@ def format_json(model: AnyModel) -> list[str]:
 
 
 def advice_on_saving(model: object) -> str:
-    """How to keep what another format cannot hold."""
+    """Say how else to save a model that some format cannot hold."""
     if not isinstance(model, AnyModel):
         return ""
     if any(isinstance(net, Network) and parts_of(net).custom_cpds for net in networks_in(model)):

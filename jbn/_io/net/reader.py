@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._cpd import Table
 from jbn._errors import FormatWarning, warn
 from jbn._io.aliases import NOTE
 from jbn._io.conventions import Conventions
@@ -17,7 +16,7 @@ from jbn._io.forgetting import REMEMBERED, from_limid
 from jbn._io.nodes import AnyNode, first_parent_slowest
 from jbn._io.scanner import QUOTED, Scanner, unquoted
 from jbn._model import Network, Node
-from jbn.decision import Decision, InfluenceDiagram, Utility
+from jbn.decision import Decision, InfluenceDiagram
 
 _NAME = re.compile(r'[^\s%"(){}|;=,]++')
 _VALUE = re.compile(rf'(?:[^;{{}}="%]++|{QUOTED}|%[^\n]*+)*+')
@@ -90,12 +89,12 @@ class _Parser(Scanner):
         implied, bare = bool(_IMPLIED_MEMORY.match(self._text)), self.draft.undefined()
         if bare:
             by_hugin = any(key.startswith(("HR_", "HRUNTIME_")) for key in self.header)
-            self.report_bare_decision(bare[0], is_cut=implied or by_hugin or self.software == "jbn")
-        model = self.draft.build([*nodes, *(Decision(v, self.draft.states(v)) for v in bare)], static_model)
+            self.report_bare_decision(bare[0].name, is_cut=implied or by_hugin or self.software == "jbn")
+        model = self.draft.build([*nodes, *bare], static_model)
         return from_limid(model, self.remembered, self._source, self.conventions.no_forgetting or implied)
 
     def report_bare_decision(self, name: str, *, is_cut: bool) -> None:
-        """Hugin and jbn give every node a potential. A person may leave out that of a decision with no parents."""
+        """Refuse a decision that has no potential if Hugin or jbn wrote the file, since they write all. Else warn."""
         fault = self.error(
             f"the decision {name!r} has no potential to list its parents, so the file may be cut short. If it is whole "
             f"and {name!r} has no parents, add: potential ({name}) {{ }}",
@@ -166,14 +165,11 @@ class _Parser(Scanner):
             cpd = Equation(name, formula, family, lambda message: self.error(message, data.place)).normals()
             return Node(name, cpd, parents=parents)
         values = draft.numbers(name, data.numbers, draft.shape(name, [*parents, name], place), data.place)
-        if kind == "utility":
-            return Utility(name, values, parents=parents)
-        if kind == "decision":
-            return draft.decision(name, parents, values, data.place)
-        self.check_rows(name, data, len(states))
-        if self.first_parent_is_fastest(potential, values.shape):
-            values = first_parent_slowest(values)
-        return Node(name, Table(_normalized(values)), parents=parents, states=states)
+        if kind == "chance":
+            self.check_rows(name, data, len(states))
+            is_reversed = self.first_parent_is_fastest(potential, values.shape)
+            values = _normalized(first_parent_slowest(values) if is_reversed else values)
+        return draft.node(name, parents, values, data.place)
 
     def check_rows(self, name: str, data: _Value, size: int) -> None:
         """Rows need not sum to 1, so only the brackets can show that a table does not have its family's shape."""

@@ -153,7 +153,7 @@ class _Reader:
         return NoisyMax(effects, rows[-1], off=off, descending=True)
 
     def weighted(self, nodes: Sequence[AnyNode]) -> list[AnyNode]:
-        """jbn adds utilities with no weights, so multiply each by its weight in the sums (<mau>) that it is part of."""
+        """Multiply each utility by its weight in the sums (<mau>) that contain it, since jbn just adds utilities."""
         weights: dict[str, float] = {}
         before = {name for name, declaration in self.draft.declared.items() if declaration.kind == "utility"}
         for element in reversed(self.elements):
