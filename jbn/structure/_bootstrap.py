@@ -19,7 +19,7 @@ from jbn._model.data import Evidence, frames
 from jbn._progress import progress_bar
 from jbn.structure._comparison import partly_directed
 from jbn.structure._independence_tests.choice import DISCRETE_TESTS
-from jbn.structure._knowledge import edge_matrix, with_listed_knowledge
+from jbn.structure._knowledge import TABLE_OPTIONS, edge_matrix, with_listed_knowledge
 from jbn.structure._scores.search_problem import is_discrete_score
 from jbn.structure._search.hill_climbing import generator, hill_climb
 from jbn.structure._table import CaseTable, read_table
@@ -137,7 +137,7 @@ def read_table_for(data: Evidence, method: Method, options: dict[str, Any]) -> C
     settings = {**(method.keywords if isinstance(method, partial) else {}), **options}
     return read_table(
         data,
-        *(options.pop(name, None) for name in ("variables", "weights", "states", "interventions")),
+        **{name: options.pop(name, None) for name in TABLE_OPTIONS},
         discrete_only=is_discrete_score(settings.get("score")) or settings.get("test") in DISCRETE_TESTS,
         discrete=[settings.get("target", "")],
         scored_edges=options.get("required", ()),

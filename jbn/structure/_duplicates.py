@@ -4,6 +4,7 @@ Given its copy, a variable is independent of everything. So independence tests r
 choose between the two. Of the columns in such a relation, the last in alphabetical order is called the duplicate.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -73,9 +74,7 @@ def _linear_functions(correlations: Host, num_rows: int) -> Duplicates:
             explained = solve_triangular(factor[:size, :size], with_others[basis], lower=True) if size else np.zeros(0)
             if (unexplained := 1 - explained @ explained) < _UNEXPLAINED:
                 coefficients = solve_triangular(factor[:size, :size], explained, lower=True, trans="T")
-                duplicates[v] = tuple(
-                    u for u, x in zip(basis, coefficients, strict=True) if abs(x) > _LEAST_COEFFICIENT
-                )
+                duplicates[v] = tuple(itertools.compress(basis, abs(coefficients) > _LEAST_COEFFICIENT))
                 continue
             factor[size, : size + 1] = *explained, np.sqrt(unexplained)
             basis.append(v)

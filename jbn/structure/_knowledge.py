@@ -14,6 +14,8 @@ from jbn._learning.data import States, Weights
 from jbn._learning.priors import EdgePenalty
 from jbn.structure._table import Interventions
 
+TABLE_OPTIONS = "variables", "weights", "states", "interventions"
+
 
 class Options(TypedDict, total=False):
     """The keyword arguments that every method takes."""
@@ -38,9 +40,7 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
         raise ArgumentError(
             f"There is no option {unknown[0]!r}. The shared ones are {', '.join(Options.__annotations__)}."
         )
-    table_options = {
-        name: options[name] for name in ("variables", "states", "weights", "interventions") if name in options
-    }
+    table_options = {name: options[name] for name in TABLE_OPTIONS if name in options}
     knowledge = {name: x for name, x in options.items() if name not in (*table_options, "progress") and x is not None}
     return table_options, with_listed_knowledge(knowledge)
 

@@ -142,9 +142,8 @@ def read_table(
     for name, size in zip(rows.domain.variables, rows.domain.sizes, strict=True):
         if size > _MANY_STATES and name not in (states or {}):
             advice = f"{leave_out}, or if it is a measurement pass states={{{name!r}: None}}."
-            refuse_identifier(
-                name, int((np.unique(rows.column(name)) >= 0).sum()), len(rows), row_weights.sum(), advice
-            )
+            num_labels = int((np.unique(rows.column(name)) >= 0).sum())
+            refuse_identifier(name, num_labels, len(rows), row_weights.sum(), advice)
     if isinstance(interventions, str):
         interventions = _flags_from_column(rows.domain, interventions, named[used["the interventions"]][1])
     table = CaseTable(rows, row_weights, _checked_flags(rows.domain, interventions or {}, len(rows)))

@@ -12,7 +12,7 @@ from jbn._graph import Edge
 from jbn._learning.data import binning_advice
 from jbn.structure._duplicates import Duplicates, duplicates_in
 from jbn.structure._knowledge import knowledge_of
-from jbn.structure._search.masking import Masking
+from jbn.structure._search.masking import Maskings
 from jbn.structure._table import CaseTable
 
 _SHOWN = 12
@@ -77,20 +77,18 @@ def warn_of_duplicates(table: CaseTable, options: Mapping[str, Any], duplicates:
     _advise_leaving_out(DuplicateWarning, finding, redundant, table, options)
 
 
-def warn_of_maskings(table: CaseTable, options: Mapping[str, Any], maskings: Sequence[Masking]) -> None:
+def warn_of_maskings(table: CaseTable, options: Mapping[str, Any], maskings: Maskings) -> None:
     if _is_given(MaskingWarning) or not maskings:
         return
-    names, redundant = table.names, list[str]()
-    dependents: dict[tuple[int, tuple[int, ...]], list[str]] = {}
-    for x, determined, sources in maskings:
-        dependents.setdefault((determined, sources), []).append(names[x])
-        if not any(names[u] in redundant for u in (determined, *sources)):
-            redundant.append(names[determined])
-    relations = [
-        f"{names[v]!r} is nearly determined by {listing([names[u] for u in sources])}, and {listing(dependent)} "
-        f"{'depends' if len(dependent) == 1 else 'depend'} on them"
-        for (v, sources), dependent in dependents.items()
-    ]
+    names, redundant, relations = table.names, list[str](), []
+    for (v, sources), dependents in maskings.items():
+        if not any(names[u] in redundant for u in (v, *sources)):
+            redundant.append(names[v])
+        verb = "depends" if len(dependents) == 1 else "depend"
+        relations.append(
+            f"{names[v]!r} is nearly determined by {listing([names[u] for u in sources])}, and "
+            f"{listing([names[x] for x in sorted(dependents)])} {verb} on them"
+        )
     finding = f"Edges may be lost, since each was removed given the other columns: {_joined(relations, '; ')}."
     _advise_leaving_out(MaskingWarning, finding, redundant, table, options)
 

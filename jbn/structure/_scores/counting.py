@@ -96,9 +96,8 @@ class Counts:
         total = np.zeros((count, self._ends[-1]), np.int64 if self.has_whole_weights else np.float64)
         for rows in self._chunks:
             starts = np.arange(rows.stop - rows.start + 1, dtype=np.int32)
-            total += (
-                csc_array((multiplicities[rows], cells[rows], starts), (count, len(starts) - 1)) @ self._one_hot[rows]
-            )
+            row_cells = csc_array((multiplicities[rows], cells[rows], starts), (count, len(starts) - 1))
+            total += row_cells @ self._one_hot[rows]
         return total
 
     @cached_property
@@ -110,12 +109,11 @@ class Counts:
         """Ranges of rows so short that their counts fit in int16, or that their copy in floats stays in the cache."""
         sums, chunks, start = np.append(0, np.cumsum(self._table.weights)), [], 0
         while start < self._rows:
-            end = (
-                np.searchsorted(sums, sums[start] + _MAX_INT16, "right") - 1
-                if self.has_whole_weights
-                else start + _FLOAT_ROWS
-            )
-            chunks.append(slice(start, start := min(int(end), self._rows)))
+            if self.has_whole_weights:
+                end = int(np.searchsorted(sums, sums[start] + _MAX_INT16, "right")) - 1
+            else:
+                end = start + _FLOAT_ROWS
+            chunks.append(slice(start, start := min(end, self._rows)))
         return chunks
 
     @cached_property

@@ -72,8 +72,8 @@ class DiscreteScores:
             counts = self._counts.tally(cells, count, weights)
             yield bits, float(self._terms(counts[counts > 0], self._criterion.strength / num_cells).sum())
             for i in range(bits.bit_length(), len(members)) if bits.bit_count() < max_size else ():
-                refine_cells = self._counts.refine_cells(cells, count, members[i], len(weights))
-                yield from visit(bits | 1 << i, *refine_cells, num_cells * self._table.sizes[members[i]])
+                refined = self._counts.refine_cells(cells, count, members[i], len(weights))
+                yield from visit(bits | 1 << i, *refined, num_cells * self._table.sizes[members[i]])
 
         return visit(0, *self._counts.cells(()), 1.0)
 
@@ -81,9 +81,8 @@ class DiscreteScores:
         return math.prod(map(float, self._table.sizes[list(parents)]))
 
     def _penalty(self, child: int, parents: Sequence[int], weights: Host) -> float:
-        return (
-            self._criterion.penalty(weights.sum()) * self._configurations(parents) * (int(self._table.sizes[child]) - 1)
-        )
+        free_states = int(self._table.sizes[child]) - 1
+        return self._criterion.penalty(weights.sum()) * self._configurations(parents) * free_states
 
     def _by_column(self, counts: Host, configurations: Host) -> Host:
         """Each column's part of the score before any penalty, from `counts[configurations, states, columns]`."""

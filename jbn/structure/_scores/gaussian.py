@@ -136,6 +136,5 @@ class GaussianScores:
         fitted = np.maximum(residuals / counts[:, None], _FLOOR * overall)
         variances = np.where(counts[:, None] <= size + 1, overall, fitted)
         parameters = math.prod(map(float, self._table.sizes[list(discrete)])) * (size + 2)
-        return np.asarray(
-            -(counts @ (np.log(2 * math.pi * variances) + 1)) / 2 - self._criterion.penalty(rows) * parameters
-        )
+        log_likelihood = -(counts @ (np.log(2 * math.pi * variances) + 1)) / 2
+        return np.asarray(log_likelihood - self._criterion.penalty(rows) * parameters)

@@ -28,6 +28,7 @@ Score: TypeAlias = str | BDeu | Dirichlet
 GraphPrior: TypeAlias = float | Mapping[Edge, float] | EdgePenalty | None
 
 _SCORES = ("log_likelihood", "bic", "aic", "k2", "bdeu", "bge")
+_UNSCORED = "leads from a continuous variable to a discrete one, which no score covers. Use jbn.discretize, or pc"
 _MAX_CACHED_ENTRIES = 2**26
 
 
@@ -68,16 +69,9 @@ def is_discrete_score(score: object) -> bool:
 
 
 def unlearnable_edges(table: CaseTable) -> dict[str, Host]:
-    """The edges that no method can learn, in the form of `impossible` in `knowledge_of`."""
+    """The edges that no method can learn, keyed by the reason, as `knowledge_of` takes them."""
     single = table.constant & (table.sizes <= 1)
     return {"has a constant column at one end": single[:, None] | single}
-
-
-def unscored_edges(table: CaseTable) -> dict[str, Host]:
-    """The edges that no score covers, in the same form."""
-    continuous = table.sizes == 0
-    reason = "leads from a continuous variable to a discrete one, which no score covers. Use jbn.discretize, or pc"
-    return {reason: continuous[:, None] & ~continuous}
 
 
 class SearchProblem:
@@ -103,12 +97,10 @@ class SearchProblem:
             scored_edges=knowledge.get("required", ()) if graph is None else graph.edges,
         )
         self.table = table = table.require_complete() if graph is None else table.require_complete(DROP_INCOMPLETE)
-        self.criterion, self.size, self.progress = (
-            _criterion_of(score, table),
-            len(table.names),
-            options.get("progress", True),
-        )
-        impossible = unlearnable_edges(table) | unscored_edges(table)
+        self.criterion, self.size = _criterion_of(score, table), len(table.names)
+        self.progress = options.get("progress", True)
+        self.unscored = (table.sizes[:, None] == 0) & (table.sizes > 0)
+        impossible = unlearnable_edges(table) | {_UNSCORED: self.unscored}
         constraints = knowledge_of(table.names, table.constant, impossible, **knowledge)
         self.allowed, self.required, self.max_parents = constraints
         self.log_odds, self.offset = edge_prior_of(table.names, edge_prior)
@@ -201,9 +193,9 @@ def score(
         states = {name: dag.states(name) or None for name in dag.variables}
     options = {"variables": graph.variables, "weights": weights, "states": states, "interventions": interventions}
     problem = SearchProblem(data, score, edge_prior, options, graph=graph)
-    names, sizes = problem.table.names, problem.table.sizes
+    names = problem.table.names
     spelled = dict(zip(graph.variables, problem.table.data.variables, strict=True))
     edges = edge_matrix(names, [(spelled[a], spelled[b]) for a, b in graph.edges])
-    for u, v in np.argwhere(edges & (sizes[:, None] == 0) & (sizes > 0))[:1]:
+    for u, v in np.argwhere(edges & problem.unscored)[:1]:
         raise ArgumentError(f"No score covers the edge from the continuous {names[u]!r} to the discrete {names[v]!r}.")
     return problem.total(parent_sets(edges))

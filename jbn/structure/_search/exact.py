@@ -81,7 +81,7 @@ def _subset_sums(terms: Host) -> Host:
 
 
 def _parent_limit(problem: SearchProblem, v: int) -> int:
-    """Bound the number of parents: no family is best if its penalty alone loses to the required parents' score."""
+    """Bound the number of parents. A family cannot be best if its penalty alone puts it below the required family."""
     table, free = problem.table, problem.allowed[:, v] & ~problem.required[:, v]
     most, required = min(problem.max_parents, int(problem.allowed[:, v].sum())), [*members(problem.required_parents[v])]
     if not table.sizes[v] or not (penalty := problem.criterion.penalty(table.weights_for(v).sum())):
@@ -108,19 +108,17 @@ def _family_scores(problem: SearchProblem, report: Callable[[int, int], None]) -
     for v, (allowed, required) in enumerate(zip(parent_sets(problem.allowed), problem.required_parents, strict=True)):
         if by_sets is None:
             report(sum(batches[:v]), sum(batches))
-        scores = (
-            _by_child(problem, v, limits[v]) if by_sets is None else by_sets(v) + _subset_sums(problem.log_odds[:, v])
-        )
+            scores = _by_child(problem, v, limits[v])
+        else:
+            scores = by_sets(v) + _subset_sums(problem.log_odds[:, v])
         legal = (sets & ~allowed == 0) & (sets & required == required) & (np.bitwise_count(sets) <= limits[v])
         yield np.where(legal, scores, -np.inf)
 
 
 def _by_child(problem: SearchProblem, v: int, most: int) -> Host:
     scores, required = np.full(2**problem.size, -np.inf), problem.required_parents[v]
-    scores[required], free = (
-        problem.family(v, required),
-        np.flatnonzero(problem.allowed[:, v] & ~problem.required[:, v]),
-    )
+    scores[required] = problem.family(v, required)
+    free = np.flatnonzero(problem.allowed[:, v] & ~problem.required[:, v])
     for count in range(most - required.bit_count()):
         for chosen in itertools.combinations(free[:-1], count):
             parents, later = required | bits_of(chosen), free[free > max(chosen, default=-1)]

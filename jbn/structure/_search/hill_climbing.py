@@ -113,7 +113,7 @@ class _Graph:
 
 
 def climb(problem: SearchProblem, start: list[int], tabu: int, advance: Callable[[], None]) -> list[int]:
-    """Return the best graph met. `deficit` is how far the score is below that graph's, after `idle_steps` steps."""
+    """Return the best graph visited. It was found `idle_steps` ago, and its score is `deficit` above the current."""
     graph, recent = _Graph(problem, start), deque[tuple[int, int]](maxlen=tabu)
     best, deficit, idle_steps = list(start), 0.0, 0
     while True:

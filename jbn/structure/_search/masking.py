@@ -8,7 +8,6 @@ information about X, and it is wrong to remove both edges (Lemeire and others, 2
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,13 +20,8 @@ _UNEXPLAINED = 0.05
 _JOINTLY_UNEXPLAINED = 0.002
 """The same bound for several columns. It is lower, since a few ordinary effects together predict their cause well."""
 
-
-class Masking(NamedTuple):
-    """`variable` depends on `determined` and on the `sources` that determine it, but is adjacent to none of them."""
-
-    variable: int
-    determined: int
-    sources: tuple[int, ...]
+Maskings = dict[tuple[int, tuple[int, ...]], set[int]]
+"""For a column and those that nearly determine it, the variables that depend on them but are adjacent to none."""
 
 
 def maskings(
@@ -37,7 +31,7 @@ def maskings(
     separations: Mapping[tuple[int, int], Mapping[tuple[int, ...], float]],
     adjacent: Host,
     allowed: Host,
-) -> list[Masking]:
+) -> Maskings:
     """`separations` and `adjacent` are the result of PC's skeleton phase. `allowed` flags the permitted edges."""
 
     def separating_sets(x: int, y: int) -> list[set[int]]:
@@ -60,24 +54,20 @@ def maskings(
         """Whether x depends on the group, also given the remaining neighbours of x, and given those of the group."""
         # A neighbour that the group separates from x may be another near-duplicate, so it is left out.
         near = np.flatnonzero(adjacent[list(group)].any(0)).tolist()
-        near = [
-            u
-            for u in near
-            if not separating_sets(x, u) or any(other.isdisjoint(group) for other in separating_sets(x, u))
-        ]
+        near = [u for u in near if not (sets := separating_sets(x, u)) or any(one.isdisjoint(group) for one in sets)]
         return all(
             tester(x, sorted({*given, *neighbours} - {x, *group}), np.array(group)).min() <= alpha
             for neighbours in ([], np.flatnonzero(adjacent[x]).tolist(), near)
         )
 
-    detected: list[Masking] = []
+    detected: Maskings = {}
     for x, a in sorted([*separations, *((y, x) for x, y in separations)]):
         for given in separations[min(x, a), max(x, a)] if allowed[x, a] or allowed[a, x] else ():
             group = tuple(sorted((a, *masks_among(given, x, a))))
             if len(group) > 1 and (relation := determination(group)) and is_dependent(x, group, given):
-                detected.append(Masking(x, *relation))
+                detected.setdefault(relation, set()).add(x)
                 break
-    return list(dict.fromkeys(detected))
+    return detected
 
 
 def _unexplained_share(table: CaseTable, v: int, sources: Sequence[int]) -> float:

@@ -51,15 +51,14 @@ def pc(
         raise ArgumentError(f"alpha must lie between 0 and 1, such as 0.01, not {alpha!r}.")
     table_options, constraints = split_options(options)
     impossible: dict[str, Host] = {}
-    constant: Host | None = None
     duplicates: Duplicates = {}
     if callable(test) and isinstance(data, list | tuple):
         if table_options or len(set(data)) < len(data) or not data or not all(isinstance(name, str) for name in data):
             raise ArgumentError("In place of a table, pc takes distinct names, and no option about the table.")
-        listed, names = tuple(data), tuple(sorted(data))
+        listed, names, constant = tuple(data), tuple(sorted(data)), np.zeros(len(data), bool)
     else:
         table = read_table(data, **table_options, discrete_only=test in DISCRETE_TESTS)
-        listed, names = table.data.variables, table.names
+        listed, names, constant = table.data.variables, table.names, np.zeros(len(table.names), bool)
         if not callable(test):
             table = table.require_complete()
             if (intervened := np.any([*table.intervened.values()], 0)).all():
@@ -67,7 +66,6 @@ def pc(
             table = table.rows(~intervened) if intervened.any() else table
             constant, impossible, duplicates = table.constant, unlearnable_edges(table), duplicates_in(table)
             warn_of_duplicates(table, constraints, duplicates)
-    constant = np.zeros(len(names), bool) if constant is None else constant
     knowledge = knowledge_of(names, constant, impossible, **constraints)
     tester = _custom_tester(test, names) if callable(test) else tester_of(table, test, alpha / 10)
     adjacent, separations = _skeleton(tester, knowledge, constant, duplicates, alpha, options.get("progress", True))
@@ -137,7 +135,7 @@ def _descendants(arrows: Host, v: int) -> Host:
 
 
 def _known_arrows(adjacent: Host, knowledge: Knowledge) -> tuple[Host, Host]:
-    """Return the edges that the constraints orient, and the pairs for which they, or a cycle, ban both directions."""
+    """Return the edges that the constraints orient, and the pairs whose edge is ruled out in both directions."""
     arrows, banned = knowledge.required.copy(), ~(knowledge.allowed | knowledge.allowed.T)
     for u, v in np.argwhere(adjacent & knowledge.allowed & ~knowledge.allowed.T & ~arrows):
         banned[u, v] = banned[v, u] = _descendants(arrows, v)[u]

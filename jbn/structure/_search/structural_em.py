@@ -106,9 +106,8 @@ def _imputed(key: jax.Array, net: Network, table: CaseTable, draws: int) -> Case
     size = min(_CHUNK_ROWS, bucket(len(incomplete), slack=_CHUNK_ROWS))
     for start in range(0, len(incomplete), size):
         rows = incomplete[start : start + size]
-        drawn = _posterior_draws(
-            jax.random.fold_in(key, start), rng, net, table.data.rows(np.resize(rows, size)), draws
-        )
+        padded = table.data.rows(np.resize(rows, size))
+        drawn = _posterior_draws(jax.random.fold_in(key, start), rng, net, padded, draws)
         pieces.append(_completed(table.data.rows(rows.repeat(draws)), drawn.rows(np.s_[: len(rows)]).flat()))
     weights = np.concatenate([table.weights[complete], table.weights[incomplete].repeat(draws) / draws])
     return CaseTable(jax.tree.map(lambda *x: np.concatenate(x), *pieces), weights, {})
