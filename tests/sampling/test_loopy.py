@@ -23,6 +23,7 @@ def polytree(rng, size=8):
     )
 
 
+@pytest.mark.core
 @pytest.mark.parametrize(("seed", "damping"), [(0, 0), (1, 0.25), (2, 0.7)])
 def test_exact_on_polytrees(seed, damping):
     rng = np.random.default_rng(seed)

@@ -64,7 +64,7 @@ def factor_graph(structure: Structure) -> FactorGraph:
 
 class Propagation(NamedTuple):
     log_beliefs: jax.Array
-    """Normalised. It is -inf only at states that are truly impossible, and NaN if the evidence is."""
+    """Normalised, if `log_evidence` is finite. It is -inf only at states that are truly impossible."""
     log_support: jax.Array
     """For each state, the likelihood of the evidence on and below its variable, up to a factor."""
     log_evidence: jax.Array
@@ -116,7 +116,6 @@ def propagate(
     of_edges = segment_log_sums(to_variables + to_tables, graph.edge_of_slot, len(graph.variable_of_edge))
     impossible = jnp.isneginf(of_variables).any() | jnp.isneginf(of_tables).any()
     log_evidence = jnp.where(impossible, -jnp.inf, of_tables.sum() + of_variables.sum() - of_edges.sum())
-    log_beliefs = jnp.where(jnp.isfinite(log_evidence), log_beliefs, jnp.nan)
     return Propagation(log_beliefs, to_tables[graph.own_slot_of_state], log_evidence, count, change)
 
 
@@ -141,6 +140,5 @@ def _products(logs: jax.Array, segments: jax.Array, base: jax.Array) -> tuple[ja
     finite = jnp.where(zero, 0, logs)
     totals = jnp.where(zero_base, 0, base).at[segments].add(finite)
     zeros = zero_base.astype(np.int32).at[segments].add(zero.astype(np.int32))
-    return jnp.where(zeros > 0, -jnp.inf, totals), jnp.where(
-        zeros[segments] > zero, -jnp.inf, totals[segments] - finite
-    )
+    others = jnp.where(zeros[segments] > zero, -jnp.inf, totals[segments] - finite)
+    return jnp.where(zeros > 0, -jnp.inf, totals), others

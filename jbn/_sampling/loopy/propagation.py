@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arguments import whole_number
-from jbn._arrays import AnyArray, is_traced, stop_gradients
+from jbn._arrays import AnyArray, as_array, is_traced, stop_gradients
 from jbn._budget import MEMORY_BUDGET
 from jbn._derivatives import refusing_derivative
 from jbn._errors import AccuracyWarning, ArgumentError, warn
@@ -57,14 +57,15 @@ def loopy_propagation(
     if is_traced(*inputs):
         inputs = refusing_derivative(_NO_DERIVATIVE, inputs)
     settings = damping, whole_number("max_steps", max_steps), tol
-    beliefs, _, log_evidence, steps, change = _propagated(model, *inputs, domain.state_positions(positions), *settings)
-    converged = change <= tol
+    results = _propagated(model, *inputs, domain.state_positions(positions), *settings)
+    beliefs, _, log_evidence, steps, change = map(as_array, results)
+    converged = change <= as_array(tol)
     if not is_traced(log_evidence):
         if not call.data.shape and log_evidence == -np.inf:
             raise impossible_evidence(call.data)
         if (~np.asarray(converged) & np.isfinite(log_evidence)).any():
             others = call.alternatives()
-            advice = f"Raise damping or max_steps{others and ', or use '}{others}."
+            advice = f"Raise damping or max_steps, or use {others}." if others else "Raise damping or max_steps."
             warn(f"loopy_propagation did not converge in {max_steps:,} steps. {advice}", AccuracyWarning)
     converged, log_evidence, _ = call.with_log_range(converged, log_evidence, limit=-LOWEST)
     log_partition = log_evidence
@@ -89,4 +90,6 @@ def _propagated(model: Expansion, entries: AnyArray, logs: AnyArray, states: Any
 def _one_case(shared: tuple[FactorGraph, jax.Array, jax.Array, Carry], log_likelihoods: jax.Array) -> Carry:
     graph, entries, states, settings = shared
     log_beliefs, _, log_evidence, steps, change = propagate(graph, entries, log_likelihoods, *settings)
-    return jnp.exp(log_beliefs[states]), log_beliefs[states] > -jnp.inf, log_evidence, steps, change
+    # The NaN comes last, since optimised CPU code turns the exponential of a constant NaN into 0.
+    beliefs = jnp.where(jnp.isfinite(log_evidence), jnp.exp(log_beliefs[states]), jnp.nan)
+    return beliefs, log_beliefs[states] > -jnp.inf, log_evidence, steps, change
