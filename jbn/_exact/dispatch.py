@@ -7,7 +7,6 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from jbn._arrays import Host, is_traced
-from jbn._budget import Shortfall
 from jbn._errors import ArgumentError
 from jbn._exact.question import Question
 from jbn._exact.routes.batch import Batch
@@ -65,7 +64,7 @@ class CaseByCase:
         for row, route in enumerate(self._routes()):
             if shortfall := route.shortfall:
                 where = first_row(np.arange(math.prod(self._data.shape)).reshape(self._data.shape) == row)
-                raise Shortfall(shortfall.needs + where, shortfall.more_memory_helps).refusal(self._question.budget)
+                raise shortfall._replace(needs=shortfall.needs + where).refusal(self._question.budget)
             answers.append(route.run())
         log_evidence, result = map(np.concatenate, zip(*answers, strict=True))
         return log_evidence, result

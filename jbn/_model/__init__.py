@@ -1,6 +1,6 @@
 """Networks, factors and data: the layer that knows names and labels."""
 
-from jbn._model.base import BaseModel, check_parameters, domain_of, dtype_of, expansion_of, is_invalid
+from jbn._model.base import BaseModel, check_parameters, domain_of, dtype_of, is_invalid
 from jbn._model.bayesian import (
     Network,
     as_network,
@@ -12,7 +12,7 @@ from jbn._model.bayesian import (
     with_nodes,
     with_regressions,
 )
-from jbn._model.building import structure_of
+from jbn._model.building import outline
 from jbn._model.layout.structure import check_rows, splice
 from jbn._model.markov import MarkovNetwork, Scopes, from_tables, markov_network
 from jbn._model.nodes import Node, fresh_name, is_continuous
@@ -23,6 +23,7 @@ from jbn._model.targets import (
     checked_domain_of,
     directed_domain_of,
     discrete_domain_of,
+    expansion_of,
     joint_positions,
     target_positions,
 )

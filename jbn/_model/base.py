@@ -12,7 +12,6 @@ from jbn._graph import spelled
 from jbn._model.data.cases import Cases
 from jbn._model.data.data import Data, Evidence, cases_of, data_on_device
 from jbn._model.data.encoding import encode, from_codes
-from jbn._model.layout.expansion import Expansion
 from jbn._model.parts import unstacked
 from jbn._model.variables.domain import Domain
 
@@ -89,11 +88,6 @@ class _HasParameters(Protocol):
     def _is_invalid(self) -> AnyArray: ...
 
 
-class _HasExpansion(Protocol):
-    @property
-    def _expansion(self) -> Expansion: ...
-
-
 def domain_of(holder: _HasDomain) -> Domain:
     """The variables and states of a model, of data or of a result."""
     return holder._domain
@@ -113,8 +107,3 @@ def check_parameters(model: _HasParameters) -> None:
     """Refuse a concrete model whose parameters are invalid, before a compiled function can turn that into NaN."""
     if not has_tracers(model):
         is_invalid(model)
-
-
-def expansion_of(model: _HasExpansion) -> Expansion:
-    """A discrete model as inference sees it. A hybrid network is refused."""
-    return model._expansion

@@ -49,11 +49,6 @@ def outline(nodes: Sequence[Node], base: NetworkParts | None = None) -> tuple[Do
     return mixed_domain(dict(zip(dag.variables, states.values(), strict=True))), dag
 
 
-def structure_of(nodes: Sequence[Node]) -> Structure:
-    """The structure of discrete nodes. Their CPDs are not read."""
-    return intern_structure(*outline(nodes))
-
-
 def build(domain: Domain, dag: DAG, cpds: Mapping[str, CPD], base: NetworkParts | None = None) -> NetworkParts:
     """Check some variables' CPDs against their families, and take the other CPDs from `base`.
 

@@ -7,6 +7,7 @@ from jbn._engine.plan import Scope
 from jbn._errors import NEEDS_DIRECTION, ArgumentError, wrong_kind
 from jbn._graph import spelled_names
 from jbn._model.bayesian import Network, tables_of
+from jbn._model.layout.expansion import Expansion
 from jbn._model.markov import MarkovNetwork
 from jbn._model.results.factor import Factor
 from jbn._model.variables.domain import Domain
@@ -33,6 +34,11 @@ def checked_domain_of(model: Model) -> Domain:
 def discrete_domain_of(model: Model) -> Domain:
     """For the functions that take any distribution with no continuous variable."""
     return directed_domain_of(model) if isinstance(model, Network) else checked_domain_of(model)
+
+
+def expansion_of(model: Model) -> Expansion:
+    """A discrete model as inference sees it. A hybrid network is refused."""
+    return model._expansion
 
 
 def target_positions(domain: Domain, targets: str | Iterable[str] | None, *, continuous: bool = False) -> Scope:

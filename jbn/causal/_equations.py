@@ -22,8 +22,8 @@ from jbn._model import (
     domain_of,
     fresh_name,
     network,
+    outline,
     parts_of,
-    structure_of,
     target_positions,
     with_nodes,
 )
@@ -91,7 +91,7 @@ def structural_model(equations: Iterable[Equation]) -> StructuralModel:
     listed = list(equations) if isinstance(equations, Iterable) else [equations]
     if odd := [equation for equation in listed if not isinstance(equation, Equation)]:
         raise ArgumentError(f"A structural model is built from Equation objects, not from {odd[0]!r}.")
-    domain = structure_of([Node(e.name, Table(None), parents=e.parents, states=e.states) for e in listed]).domain
+    domain = outline([Node(e.name, Table(None), parents=e.parents, states=e.states) for e in listed])[0]
     labels = {equation.name: list(equation.states) for equation in listed}
     nodes, noises = [], []
     for equation in listed:

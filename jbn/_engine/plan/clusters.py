@@ -1,19 +1,15 @@
 """The junction tree of an elimination order."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from jbn._engine.plan.ordering import Scope, eliminate, moral_graph
 
 
-class JunctionTree(NamedTuple):
-    clusters: list[Scope]
-    edges: list[tuple[int, int]]
-    """Pairs of clusters, the one nearer the root second. Unconnected parts of a network have no edge between them."""
+def junction_tree(scopes: Iterable[Scope], order: Sequence[int]) -> tuple[list[Scope], list[tuple[int, int]]]:
+    """The maximal clusters that eliminating in `order` makes of some factors, and the edges between them.
 
-
-def junction_tree(scopes: Iterable[Scope], order: Sequence[int]) -> JunctionTree:
-    """The maximal clusters that eliminating in `order` makes of some factors."""
+    An edge has the cluster nearer the root second. Unconnected parts of a network have no edge between them.
+    """
     rank = {v: i for i, v in enumerate(order)}
     graph = moral_graph(scopes)
     clusters: list[Scope] = []
@@ -29,4 +25,4 @@ def junction_tree(scopes: Iterable[Scope], order: Sequence[int]) -> JunctionTree
         edges += [(i, home) for i, _ in senders[v] if i != home]
         if separator:
             senders[min(separator, key=rank.__getitem__)].append((home, len(separator)))
-    return JunctionTree(clusters, edges)
+    return clusters, edges

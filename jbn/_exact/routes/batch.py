@@ -58,12 +58,7 @@ class Batch:
     def __init__(self, model: Expansion, data: Cases, question: Question) -> None:
         cases = flatten(data)
         if question.need is Need.POSSIBILITY:
-            evidence = [
-                *cases.maybe_observed,
-                *cases.likelihoods,
-                *itertools.chain(*cases.log_potentials),
-                *model.pinned,
-            ]
+            evidence = [*cases.with_evidence, *itertools.chain(*cases.log_potentials), *model.pinned]
             if is_traced(model.entries) or model.with_zeros & prune(model.structure, Need.PROBABILITY, (), evidence):
                 question = question._replace(need=Need.PROBABILITY)
         self._model, self._data, self._cases, self._question = model, data, cases, question
@@ -95,13 +90,9 @@ class Batch:
         model, wrt = self._model, Source.INDICATORS if self._question.targets else None
         traced = is_traced(model.entries) or self._cases.is_traced
         check_range(self._data, model.dtype if traced else np.dtype(np.float64))
-        return self._evaluate(wrt, model.dtype, model.entries, np.ones(len(self._cases), model.dtype))
+        return self.evaluate(wrt, model.dtype, model.entries, np.ones(len(self._cases), model.dtype))
 
-    def table_gradient(self, entries: AnyArray, scale: AnyArray) -> tuple[AnyArray, AnyArray]:
-        traced = is_traced(entries, scale) or self._cases.is_traced
-        return self._evaluate(Source.TABLES, self._model.dtype if traced else np.dtype(np.float64), entries, scale)
-
-    def _evaluate(
+    def evaluate(
         self, wrt: Source | None, dtype: np.dtype[Any], entries: AnyArray, scale: AnyArray
     ) -> tuple[AnyArray, AnyArray]:
         cases, kept = self._cases, {leaf.scope for leaf in self._leaves[Source.WEIGHTS]}
@@ -125,7 +116,8 @@ def table_gradient(
             f"Summing out the unobserved cells needs {shortfall.needs}, and the budget is {bytes_text(budget)}. "
             f"Fit a sparser graph{', or raise memory_budget' if shortfall.more_memory_helps else ''}."
         )
-    return batch.table_gradient(entries, scale)
+    dtype = model.dtype if is_traced(entries, scale) or data.is_traced else np.dtype(np.float64)
+    return batch.evaluate(Source.TABLES, dtype, entries, scale)
 
 
 def _choose_pattern(model: Expansion, cases: Cases, question: Question) -> Pattern:

@@ -5,7 +5,7 @@ It prunes nothing and shares no code with the engine, which makes it a check on 
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import jax
@@ -85,28 +85,25 @@ def _enumerate(
     return results
 
 
+@dataclass
 class _Joint:
     """The joint distribution times one case's evidence. An assignment is `int[..., variables]`."""
 
-    def __init__(
-        self,
-        structure: Structure,
-        entries: jax.Array,
-        codes: jax.Array,
-        weights: dict[int, jax.Array],
-        logs: dict[Scope, jax.Array],
-    ) -> None:
-        self.structure, self.entries, self.codes, self.weights, self.logs = structure, entries, codes, weights, logs
-        self.sizes = structure.domain.sizes
+    structure: Structure
+    entries: jax.Array
+    codes: jax.Array
+    weights: dict[int, jax.Array]
+    logs: dict[Scope, jax.Array]
 
     def count(self, variables: Scope) -> int:
-        return math.prod(self.sizes[v] for v in variables)
+        return math.prod(self.structure.domain.sizes[v] for v in variables)
 
     def assign(self, assignment: jax.Array, variables: Scope, numbers: jax.Array) -> jax.Array:
         """Set some variables to the digits of `numbers`."""
-        places = np.zeros(len(self.sizes), np.int32)
+        sizes = np.array(self.structure.domain.sizes, np.int32)
+        places = np.zeros_like(sizes)
         places[list(variables)] = [self.count(variables[i + 1 :]) for i in range(len(variables))]
-        digits = numbers[..., None] // np.maximum(places, 1) % np.array(self.sizes, np.int32)
+        digits = numbers[..., None] // np.maximum(places, 1) % sizes
         return jnp.where(places > 0, digits, assignment)
 
     def cells(self, assignment: jax.Array, scopes: tuple[Scope, ...]) -> jax.Array:

@@ -85,7 +85,7 @@ class Expansion:
 
     @cached_property
     def support(self) -> bytes | None:
-        """Which entries are not zero, as a key for caches. None when no entry is domain to be zero."""
+        """Which entries are not zero, as a key for caches. None when no entry is known to be zero."""
         if is_traced(self.entries):
             return self.fixed_support
         possible = np.asarray(self.entries) != 0
