@@ -136,7 +136,7 @@ class MarkovNetwork(BaseModel):
         xp = namespace(params, self._parameters)
         with np.errstate(over="ignore"):
             potentials = nan_if(self._is_invalid, xp.where(as_array(self._parameters) > 0, xp.exp(params), 0))
-        return MarkovNetwork(to_device(potentials), self._variables, self._scopes)
+            return MarkovNetwork(to_device(potentials), self._variables, self._scopes)
 
     @property
     def _domain(self) -> Domain:

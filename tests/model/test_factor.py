@@ -111,3 +111,23 @@ def test_printing_frames_and_pickling():
 def test_bad_arguments(call, message):
     with pytest.raises(jbn.Error, match=message):
         call(small())
+
+
+def test_large_products_and_sums_agree_with_numpy_and_stay_concrete_under_jit():
+    rng = np.random.default_rng(0)
+    a, b = rng.uniform(size=(2, *[2] * 9)).astype(np.float32)
+    left, right = (jbn.Factor({f"{name}{i}": [0, 1] for i in range(9)}, x) for name, x in (("a", a), ("b", b)))
+    expected = np.multiply.outer(a.sum(0), b.sum(-1))
+
+    def check():
+        assert_allclose(np.asarray((left * right).sum_out("a0", "b8").values), expected, rtol=1e-5)
+
+    check()
+    jax.jit(check)()
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+def test_a_factor_that_was_cast_to_half_precision_can_be_summed(dtype):
+    factor = jax.tree.map(lambda x: x.astype(dtype), jbn.Factor({"A": [0, 1], "B": [0, 1]}, [[1, 3], [2, 2]]))
+    assert factor.sum_out("A").values.tolist() == [3, 5]
+    assert factor.normalize().values.dtype == dtype

@@ -107,7 +107,7 @@ class Data:
             raise ArgumentError("Index Data with a variable's name, or along its first batch axis.")
         if nw.dependencies.is_pandas_series(key) and key.dtype.kind == "b":
             key = aligned_with_cases(key, self._frame_kind, "the mask", axis=0)
-        chosen = jax.tree.map(lambda leaf: to_device(namespace(leaf, key).asarray(leaf)[key]), self)
+        chosen: Data = jax.tree.map(lambda leaf: to_device(namespace(leaf, key).asarray(leaf)[key]), self)
         return replace(chosen, _frame_kind=row_index.selected(self._frame_kind, self.shape, key))
 
     def observe(self, evidence: Mapping[str, object]) -> "Data":

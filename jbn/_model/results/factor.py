@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import narwhals as nw
 import numpy as np
 from jax.typing import ArrayLike
@@ -34,13 +35,18 @@ from jbn._model.data.row_index import FrameKind, RowIndex
 from jbn._model.layout.expansion import Expansion, with_auxiliaries
 from jbn._model.variables.domain import Domain, intern_domain
 from jbn._model.variables.labels import MISSING, scalar, state_names
-from jbn._runtime import to_device, to_device_quickly
+from jbn._runtime import cached_jit, to_device, to_device_quickly
 
 _SMALL = 2**13
 """Below this many entries, making the JAX array is most of the time of an operation."""
 
+_LARGE = 2**17
+"""From this many entries, products and sums are compiled. Along short axes NumPy would take up to 30 times as long."""
+
 _SHORT = 32
-"""A longer axis is summed in float64, so that rounding errors do not add up."""
+"""A longer axis, or one in half precision, is summed in float64, so that rounding errors do not add up."""
+
+_compiled_product, _compiled_sum = cached_jit(jnp.multiply), cached_jit(jnp.sum, static_argnums=1)
 
 
 @jax.tree_util.register_pytree_node_class
@@ -109,7 +115,10 @@ class Factor:
     def __mul__(self, other: "Factor | ArrayLike") -> "Factor":
         """The product, over this factor's variables and then the other's. States and cases are matched by label."""
         joint, kind, left, right = self._join(other)
-        return _factor(joint, kind, left * right)
+        if is_traced(left, right) or math.prod(np.broadcast_shapes(left.shape, right.shape)) < _LARGE:
+            return _factor(joint, kind, left * right)
+        with jax.core.eval_context():
+            return _factor(joint, kind, _compiled_product(left, right))
 
     __rmul__ = __mul__
 
@@ -126,7 +135,11 @@ class Factor:
         """Sum over some variables."""
         dropped = self._domain.positions([name for names in variables for name in as_names(names)])
         kept = self._domain.select(p for p in range(len(self.variables)) if p not in dropped)
-        return self._with(kept, _summed(self._values, [p - len(self.variables) for p in dropped]))
+        values, axes = self._values, tuple(p - len(self.variables) for p in dropped)
+        if is_traced(values) or values.size < _LARGE or any(values.shape[axis] > _SHORT for axis in axes):
+            return self._with(kept, _summed(values, axes))
+        with jax.core.eval_context():
+            return self._with(kept, _compiled_sum(values, axes))
 
     def condition(self, evidence: Mapping[str, object]) -> "Factor":
         """Fix some variables at the given labels, and drop their axes. The result is not normalised."""
@@ -284,7 +297,8 @@ def _summed(values: AnyArray, axes: Sequence[int]) -> AnyArray:
     for axis in sorted(axes):
         before, (size, *after) = total.shape[:axis], total.shape[axis:]
         blocks = total.reshape(math.prod(before), size, math.prod(after))
-        total = np.einsum("ijk->ik", blocks, dtype=np.float64 if size > _SHORT else None).reshape((*before, *after))
+        dtype = np.float64 if size > _SHORT or total.itemsize < 4 else None
+        total = np.einsum("ijk->ik", blocks, dtype=dtype).reshape((*before, *after))
     return total.astype(values.dtype, copy=False)
 
 
