@@ -93,7 +93,7 @@ def _call(function: Callable[..., Any], family: Family) -> Host:
                 raise family.fault(f"has a function that cannot take the positions {parents}: {error}") from error
             error.add_note(f"This is in the function of {family.names[-1]!r}, called with {parents}.")
             raise
-        if not isinstance(last := outcomes[-1], numbers.Real | np.bool_ | jax.Array) or getattr(last, "ndim", 0):
+        if not isinstance(last := outcomes[-1], numbers.Real | np.bool_ | jax.Array) or getattr(last, "ndim", 0) != 0:
             raise family.fault(f"must give a position, and gives {last!r} for {parents}")
     return np.reshape(outcomes, family.sizes[:-1])
 

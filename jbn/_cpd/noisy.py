@@ -76,7 +76,7 @@ class NoisyMax(CPD):
         for name, states, position in zip(family.names, parents, off.tolist(), strict=False):
             if position not in range(states):
                 raise family.fault(f"has {position} as the off state of {name!r}, whose positions end at {states - 1}")
-        is_list = isinstance(self.effects, Sized) and getattr(self.effects, "ndim", 1)
+        is_list = isinstance(self.effects, Sized) and getattr(self.effects, "ndim", 1) != 0
         if not is_list or len(self.effects) != len(parents):
             raise family.fault(f"needs a list of {len(parents)} effects, one for each parent")
         blocks = []
