@@ -62,9 +62,7 @@ def comparison(
         check_size(len(plain.boxes), len(plain.links))
     ours, theirs = (partly_directed(one, equivalence) for one in (graph, reference))
     differences = compare(ours, theirs)
-    faults = {
-        pair: verdict for verdict in ("misdirected", "extra", "missing") for pair in getattr(differences, verdict)
-    }
+    faults = {pair: kind for kind in ("misdirected", "extra", "missing") for pair in getattr(differences, kind)}
 
     def verdict_on(link: Link) -> str:
         return faults.get((min(link.tail, link.head), max(link.tail, link.head)), "right")

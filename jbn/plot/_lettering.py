@@ -26,7 +26,7 @@ class Lettering:
     raster: bool
 
     def spelled(self, text: str) -> str:
-        """The text, with Python's escape for each character that could not be seen."""
+        """The text, with each character that cannot be shown replaced by its Python escape."""
         return "".join(c if self._shows(c) else c.encode("unicode_escape").decode() for c in text)
 
     def line(self, text: str, columns: int = 32) -> str:
@@ -53,9 +53,8 @@ def width(text: str, size: float = FONT_SIZE, bold: bool = False) -> float:
 @lru_cache(2**14)
 def _advance(character: str, bold: bool) -> float | None:
     """A character's width in ems, or None if the font lacks it."""
-    font = get_font(
-        Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf")
-    )
+    name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
+    font = get_font(Path(matplotlib.get_data_path(), "fonts", "ttf", name))
     if not font.get_char_index(ord(character)):
         return None
     font.set_size(100, 72)

@@ -145,7 +145,7 @@ def _bars(states: tuple[str, ...], posterior: ArrayLike, errors: ArrayLike | Non
 
 
 def _percent(p: Host, states: Host | list[int]) -> str:
-    """Only what is impossible reads 0%, and only what is certain 100%."""
+    """The probability of some states. It is never rounded to 0% or 100%."""
     share, others = p[states].sum(), np.delete(p, states).sum()
     if not share or not others:
         return "100%" if share else "0%"

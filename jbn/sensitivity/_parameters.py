@@ -168,16 +168,6 @@ def sum_of_others(rows: Rows, entries: AnyArray, terms: AnyArray) -> AnyArray:
     return xp.where(dominant, rows.sums(xp.where(dominant, 0, terms)), rows.sums(terms) - terms)
 
 
-def with_entry_moved(rows: Rows, entries: AnyArray, rests: AnyArray, entry: AnyArray, step: AnyArray) -> AnyArray:
-    """Add `step` to one entry, and co-vary the rest of its row. `rests` is the `sum_of_others` of the entries."""
-    xp = namespace(entries, entry, step)
-    entries, rest, row_of = xp.asarray(entries), xp.asarray(rests)[entry], xp.asarray(rows.row_of)
-    in_row = row_of == row_of[entry]
-    shares = xp.where(rest > 0, entries / xp.where(rest > 0, rest, 1), 1 / xp.maximum(in_row.sum() - 1, 1))
-    others = xp.where(in_row, shares * (rest - step), entries)
-    return xp.where(np.arange(len(entries)) == entry, entries + step, others)
-
-
 @cached
 def parameters_of(structure: Structure) -> tuple[Parameter, ...]:
     """The name of each entry, in the order of the flat buffer of tables."""
@@ -192,8 +182,3 @@ def parameters_of(structure: Structure) -> tuple[Parameter, ...]:
         )
         for state in states[v]
     )
-
-
-def slopes_of(sensitivity: Sensitivity) -> Network:
-    """The derivatives, in the form of a network."""
-    return sensitivity._slopes

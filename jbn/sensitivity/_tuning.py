@@ -1,32 +1,31 @@
-"""Changing one parameter so that a posterior takes a wanted value."""
+"""One-way sensitivity: the change in one parameter that gives a wanted posterior, and the range that each spans."""
 
 import numbers
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 
-from jbn._arrays import is_traced, namespace
+from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._budget import MEMORY_BUDGET
+from jbn._cpd import Rows
 from jbn._display import is_printable
-from jbn._errors import ArgumentError
+from jbn._errors import ArgumentError, ImpossibleEvidenceError
+from jbn._exact import probability
 from jbn._graph import Names
 from jbn._model import Network, Proposition, directed_domain_of, dtype_of, tables_of, tabulated, target_positions
-from jbn._model.data import Evidence, encode
+from jbn._model.data import Cases, Evidence, encode
 from jbn._model.variables import scalar
 from jbn._runtime import to_device
-from jbn.sensitivity._parameters import (
-    Parameter,
-    derivatives,
-    evidence_slopes,
-    parameters_of,
-    sum_of_others,
-    with_entry_moved,
-)
+from jbn.sensitivity._parameters import Parameter, derivatives, evidence_slopes, parameters_of, sum_of_others
 
 _SLACK = 1e-5
 """A change that overshoots 0 or 1 by no more than this share is put down to rounding, and is clipped."""
+_CANCELLED = 1e-6
+"""If a step leaves less than this share of P(evidence), cancellation spoils the closed form, and inference is rerun."""
+NEGLIGIBLE = 1e-12
+"""A change in a posterior by less than this share of it is rounding error."""
 
 
 @jax.tree_util.register_dataclass
@@ -112,6 +111,69 @@ def smallest_change(
     old, divisor = xp.asarray(old), slopes[entry] - gap * growth[entry]
     step = xp.clip(gap / xp.where(divisor == 0, 1, divisor), -old[entry], xp.asarray(rest)[entry])
     step = xp.where(feasible.any(), step, np.nan)
-    moved = with_entry_moved(rows, old, rest, entry, step)
+    moved = _with_entry_moved(rows, old, rest, entry, step)
     before, after, entries = (to_device(xp.asarray(x, dtype_of(net))) for x in (old[entry], moved[entry], moved))
     return Change(before, after, Network(entries, structure), to_device(xp.asarray(entry, np.int32)))
+
+
+class Swing(NamedTuple):
+    """A parameter's value, the two `ends` of the interval that it moves over, and the posterior at each end."""
+
+    parameter: Parameter
+    value: float
+    ends: Host
+    posteriors: Host
+
+
+def swings(
+    net: Network,
+    proposition: Proposition,
+    evidence: Evidence,
+    spread: float,
+    count: int,
+    variables: Names | None,
+    memory_budget: float,
+) -> tuple[float, list[Swing]]:
+    """The posterior of one case, and the `count` parameters that move it most if each changes by up to `spread`."""
+    domain = directed_domain_of(net)
+    data, allowed = encode(domain, evidence), target_positions(domain, variables)
+    net = tabulated(net, keep_compact=True)
+    structure, old = tables_of(net).structure, tables_of(net).entries
+    rest, lengths = sum_of_others(structure.rows, old, old), np.repeat(structure.rows.lengths, structure.rows.lengths)
+    # In a row of two entries, moving either has the same effect, so only the smaller is shown.
+    first = np.diff(structure.rows.row_of, prepend=-1) > 0
+    shown = (lengths > 2) | ((lengths == 2) & ((old < rest) | ((old == rest) & first)))
+    shown &= np.repeat(np.isin(range(len(domain.variables)), allowed), np.diff(structure.offsets))
+    steps = np.stack([-np.minimum(old, spread), np.minimum(rest, spread)])
+    with jax.enable_x64(True):  # a long step magnifies the rounding of a derivative
+        net = Network(to_device(old), structure)
+        gradient = derivatives(net, proposition, data, memory_budget=memory_budget)
+        posterior, slopes = float(gradient.probability), np.asarray(tables_of(gradient._slopes).parameters)
+        # P(proposition, evidence) and P(evidence) are both linear in an entry, so their ratio is monotonic in it.
+        kept = 1 + np.asarray(evidence_slopes(net, data, memory_budget)) * steps
+        ends = np.clip(posterior + slopes * steps / np.maximum(kept, _CANCELLED), 0, 1)
+        for side, entry in np.argwhere((kept < _CANCELLED) & shown):
+            entries = _with_entry_moved(structure.rows, old, rest, entry, steps[side, entry])
+            moved = Network(to_device(entries.astype(dtype_of(net))), structure)
+            ends[side, entry] = _recomputed(moved, proposition, data, posterior, memory_budget)
+    ranges = np.where(shown, abs(ends[1] - ends[0]), 0)
+    widest = [i for i in np.argsort(-ranges, kind="stable")[:count] if ranges[i] > NEGLIGIBLE * posterior]
+    parameters = parameters_of(structure)
+    return posterior, [Swing(parameters[i], old[i], old[i] + steps[:, i], ends[:, i]) for i in widest]
+
+
+def _recomputed(net: Network, proposition: Proposition, data: Cases, posterior: float, memory_budget: float) -> float:
+    try:
+        return float(probability(net, proposition, data, memory_budget=memory_budget))
+    except ImpossibleEvidenceError:  # both linear terms vanish here, so their ratio is the same all the way
+        return posterior
+
+
+def _with_entry_moved(rows: Rows, entries: AnyArray, rests: AnyArray, entry: AnyArray, step: AnyArray) -> AnyArray:
+    """Add `step` to one entry, and co-vary the rest of its row. `rests` is the `sum_of_others` of the entries."""
+    xp = namespace(entries, entry, step)
+    entries, rest, row_of = xp.asarray(entries), xp.asarray(rests)[entry], xp.asarray(rows.row_of)
+    in_row = row_of == row_of[entry]
+    shares = xp.where(rest > 0, entries / xp.where(rest > 0, rest, 1), 1 / xp.maximum(in_row.sum() - 1, 1))
+    others = xp.where(in_row, shares * (rest - step), entries)
+    return xp.where(np.arange(len(entries)) == entry, entries + step, others)

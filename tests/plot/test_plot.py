@@ -27,7 +27,7 @@ from jbn.plot._graphs import diagram_of
 from jbn.plot._layout import lay_out, layers_of
 from jbn.plot._lettering import Lettering
 from jbn.plot._picture import _STYLE
-from jbn.plot._tornado import swings
+from jbn.sensitivity._tuning import swings
 
 ROOT, KEY = Path(__file__).parents[2], jax.random.key(0)
 AWKWARD = [
