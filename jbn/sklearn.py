@@ -157,10 +157,8 @@ def _by_column(cells: Host) -> Host:
     if cells.flags.f_contiguous:
         return cells.T
     fits_int8 = cells.dtype.kind in "iu"
-    columns, size = (
-        np.empty(cells.shape[::-1], np.int8 if fits_int8 else cells.dtype),
-        _CHUNK_CELLS // cells.shape[1] + 1,
-    )
+    columns = np.empty(cells.shape[::-1], np.int8 if fits_int8 else cells.dtype)
+    size = _CHUNK_CELLS // cells.shape[1] + 1
     for start in range(0, len(cells), size):
         chunk = cells[start : start + size]
         if fits_int8 and not -128 <= chunk.min() <= chunk.max() < 128:

@@ -65,7 +65,7 @@ def flags(flag: str, names: Iterable[str]) -> str:
 
 
 def _with_columns(problem: object) -> str:
-    """The text of a problem. Two warnings of structure learning get a remedy that names their columns in flags."""
+    """The text of a problem. For two warnings of structure learning, the remedy is rebuilt as flags."""
     if not isinstance(problem, FitWarning):
         return str(problem)
     from jbn.structure._interface import DirectionWarning, DuplicateWarning
@@ -80,7 +80,7 @@ def _with_columns(problem: object) -> str:
 
 
 def _method_flags(names: str, command: str) -> str:
-    """Only `query` has every method, and `sample` has the samplers."""
+    """Turn names of inference methods into flags. `query` takes every method, and `sample` takes the samplers."""
     methods = names.replace("jbn.", "").split(" or ")
     samplers = [method for method in methods if method != "loopy_propagation"]
     if command == "query" or (command == "sample" and samplers):

@@ -1,7 +1,6 @@
 """What the commands print: results, notes and progress. Control characters in users' text are escaped."""
 
 import json
-import math
 import os
 import re
 import sys
@@ -48,16 +47,9 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 
 def show_json(value: object) -> None:
-    emit(f"{json.dumps(_finite(value), allow_nan=False)}\n".encode())
-
-
-def _finite(value: object) -> object:
     """JSON has no NaN or infinity, so they become null."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+    emit(f"{json.dumps(finite)}\n".encode())
 
 
 def report(to: Destination, **facts: object) -> None:

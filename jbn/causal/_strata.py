@@ -58,7 +58,7 @@ def normalized_rows(table: AnyArray) -> AnyArray:
 
 
 def _prior_share(method: str, counts: AnyArray, prior: AnyArray) -> AnyArray:
-    """Each cell's estimate mixes its frequencies with the prior mean. Average the prior's weight as for an effect."""
+    """For each treatment, the prior's weight alpha / (alpha + n) in each stratum, averaged over the strata."""
     xp = namespace(counts, prior)
     parts = xp.stack([prior.sum(-1), counts.sum(-1)], -1)
     share = adjusted_mean(method, parts, normalized_rows(parts))[:, 0]

@@ -141,7 +141,7 @@ def value_of_information(
 def expectations(
     net: Network, groups: Sequence[Scope], payoffs: Sequence[Payoff], data: Cases, budget: float
 ) -> tuple[Joints, list[AnyArray]]:
-    """Return the posteriors, and for each group of variables the table P(group) E[U | group]. It takes one pass."""
+    """Return the posteriors, and for each group of variables the table P(group) E[U | group], from one pass."""
     scopes = [tuple(dict.fromkeys((*group, *parents))) for group in groups for parents, _ in payoffs]
     # With no variable among the targets, impossible evidence would not be refused.
     posteriors = joints(expansion_of(net), scopes if any(scopes) else [*scopes, (0,)], data, budget)

@@ -75,7 +75,7 @@ def _posterior(
         beliefs = jbn.loopy_propagation(net, evidence, targets=names or None)
         return beliefs, {"converged": bool(beliefs.converged)}
     arguments = jax.random.key(how.seed), net, evidence, how.num_samples
-    # On a hybrid network, `estimate` has only likelihood weighting.
+    # A joint needs the draws themselves. On a hybrid network, only likelihood weighting is streamed.
     if is_joint or (domain_of(net).continuous and method != "likelihood_weighting"):
         run = getattr(jbn, method)(*arguments, memory_budget=budget)
         posterior = run.query(names) if is_joint else run.marginals(targets=names or None)

@@ -18,7 +18,7 @@ class Merger(NamedTuple):
 
 
 def merged_rows(cells: pa.RecordBatch, width: int, delimiter: str) -> Iterator[Merger]:
-    """Yield the rows in which most lines of some cell, with the cells before and after it, have `width` fields."""
+    """Yield the rows with a cell of several lines, most of which would be rows of `width` cells without its quotes."""
     columns = cells.columns[:width]
     for column, texts in enumerate(columns):
         data = texts.buffers()[2]

@@ -16,7 +16,7 @@ _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
 class ParquetSource(TableSource):
-    """Its `top` is one row of names, which is not among its rows."""
+    """`top` holds only the names of the columns, which `batches` does not yield."""
 
     def __init__(self, file: InputFile) -> None:
         self.file = file

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import TypeAlias
 
@@ -45,18 +45,16 @@ def result_file(to: Destination, headers: Sequence[str], *, inputs: Sequence[Pat
     protect_inputs(to.path, inputs)
     if repeated := [header for header, count in Counter(headers).items() if count > 1]:
         raise ArgumentError(f"Two columns of the output would be named {repeated[0]!r}.")
-    with ExitStack() as stack:
-        stream = stack.enter_context(replacing(to.path)) if to.path else None
+    with replacing(to.path) if to.path else nullcontext() as stream:
         write = stream.write if stream else emit
         if suffix == ".parquet":
-            yield stack.enter_context(_parquet(stream, headers))
+            yield from _parquet(stream, headers)
         elif suffix == ".json":
-            yield stack.enter_context(_json(write, headers))
+            yield from _json(write, headers)
         else:
-            yield stack.enter_context(_delimited(write, headers, "\t" if suffix == ".tsv" else ","))
+            yield from _delimited(write, headers, "\t" if suffix == ".tsv" else ",")
 
 
-@contextmanager
 def _delimited(write: _Write, headers: Sequence[str], delimiter: str) -> Iterator[Append]:
     def lines(columns: Sequence[pa.Array]) -> bytes:
         sink, options = pa.BufferOutputStream(), csv.WriteOptions(include_header=False, delimiter=delimiter)
@@ -75,7 +73,6 @@ def _delimited(write: _Write, headers: Sequence[str], delimiter: str) -> Iterato
     write(opening)
 
 
-@contextmanager
 def _json(write: _Write, headers: Sequence[str]) -> Iterator[Append]:
     opening = f'{{"columns": {json.dumps(headers)}, "rows": ['
 
@@ -96,7 +93,6 @@ def _json_cells(column: pa.Array) -> pa.Array:
     return pa.array(map(json.dumps, labels.dictionary.to_pylist()), pa.string()).take(labels.indices).fill_null("null")
 
 
-@contextmanager
 def _parquet(stream: object, headers: Sequence[str]) -> Iterator[Append]:
     waiting: list[pa.Table] = []
     writer: parquet.ParquetWriter | None = None

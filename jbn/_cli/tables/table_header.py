@@ -45,7 +45,7 @@ def extent(row: list[str]) -> int:
 
 
 def guess_header(source: TableSource, top: list[list[str]]) -> tuple[int, Domain]:
-    """With no known variables, find the first row that is over half filled and is no title, and the names in it."""
+    """Without known variables, the header is the first row that is over half filled and is not a title."""
     filled = list(map(_filled, top))
     # One overlong row must not turn the rows above it into titles.
     usual = statistics.median_low([len(row) for row in top if len(row) > 1] or [1])
@@ -75,7 +75,7 @@ def guess_header(source: TableSource, top: list[list[str]]) -> tuple[int, Domain
 
 
 def find_header(source: TableSource, top: list[list[str]], domain: Domain) -> int:
-    """Find the first row that names a variable. It is a title instead if a better header follows before any case."""
+    """The header is the first row that names a variable, unless a row before the first case is a better header."""
     counts = [sum(bool(domain.headers.matches(cell)) for cell in row) for row in top]
     if not any(counts):
         advice = " If its columns are split wrongly, pass --delimiter; if its letters are wrong, --encoding."
