@@ -27,6 +27,11 @@ def has_tracers(*trees: object) -> bool:
     return is_traced(*jax.tree.leaves(trees))
 
 
+def is_tracing() -> bool:
+    """Whether a caller's function is being traced for compilation, whatever the arrays at hand are."""
+    return is_traced(jax.device_put(np.int32(0)))
+
+
 def namespace(*arrays: object) -> Any:
     """Return `jax.numpy` if any of the arrays is traced, and `numpy` otherwise."""
     return jnp if is_traced(*arrays) else np

@@ -7,7 +7,7 @@ from pathlib import Path
 import jbn
 
 ROOT = Path(jbn.__file__).parent
-OF_NAMED_TUPLES = {"_asdict", "_fields", "_make", "_replace"}
+PUBLIC_IN_PYTHON = {"_asdict", "_fields", "_make", "_replace", "_exit"}
 
 
 def is_own(node):
@@ -30,5 +30,5 @@ def test_no_package_reaches_into_another():
             defined[package].update(defined_names(node))
             if isinstance(node, ast.Attribute) and node.attr[0] == "_" != node.attr[1] and not is_own(node):
                 used.append((package, node.attr, f"{path.relative_to(ROOT)}:{node.lineno}: {ast.unparse(node)}"))
-    strays = [place for package, name, place in used if name not in defined[package] | OF_NAMED_TUPLES]
+    strays = [place for package, name, place in used if name not in defined[package] | PUBLIC_IN_PYTHON]
     assert not strays, "\n".join(strays)

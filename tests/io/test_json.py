@@ -297,7 +297,7 @@ def test_what_cannot_be_saved_is_refused_by_name(tmp_path):
     (path := tmp_path / "old.json").write_text("old")
     net, hybrid = jbn.network([RAIN]), MODELS["hybrid"]()
     refused = [
-        ("'Y' is a Logistic, a kind of your own", kinds.pair("own")[0]),
+        ("'Y' is a Logistic, a custom CPD", kinds.pair("own")[0]),
         ("a gradient.*'Rain'", jax.grad(jbn.log_prob)(net, {"Rain": "no"})),
         ("holds nan.*must be finite", jax.tree.map(lambda x: x * np.float32("nan"), hybrid)),
         ("are float16", jax.tree.map(np.float16, net)),

@@ -113,6 +113,11 @@ def test_bad_arguments(call, message):
         call(small())
 
 
+def test_a_concrete_factor_of_zeros_normalises_to_nan_under_jit():
+    zeros = small() * 0
+    assert np.isnan(jax.jit(lambda: zeros.normalize().values)()).all()
+
+
 def test_large_products_and_sums_agree_with_numpy_and_stay_concrete_under_jit():
     rng = np.random.default_rng(0)
     a, b = rng.uniform(size=(2, *[2] * 9)).astype(np.float32)

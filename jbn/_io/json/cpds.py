@@ -77,7 +77,7 @@ def _describe_cpd(net: Network, name: str) -> Object:
             by_state = cpd.bias.ndim > sum(bool(net.states(parent)) for parent in net.parents(name))
             return numbers("softmax" if by_state else "sigmoid", weights=cpd.weights, bias=cpd.bias)
     raise FormatError(
-        f"The CPD of {name!r} is {class_text(cpd)}, a kind of your own, which only code could load. Pickle the "
+        f"The CPD of {name!r} is {class_text(cpd)}, a custom CPD, which only code could load. Pickle the "
         f"model, or build it with jbn.Table(net.table({name!r})) in that CPD's place, where net is the Network that "
         "holds it."
     )

@@ -18,6 +18,7 @@ from jbn._arrays import (
     as_array,
     float_dtype,
     is_traced,
+    is_tracing,
     may_be_set,
     namespace,
     nan_if,
@@ -160,7 +161,7 @@ class Factor:
         """Scale to sum to 1. A total of zero is an error, or NaN in a batch or under a trace."""
         values, count = as_array(self._values), len(self.variables)
         total = _summed(values, range(-count, 0))[..., *[None] * count]
-        if not self._batch_shape and not is_traced(total) and total.sum() == 0:
+        if not self._batch_shape and not is_traced(total) and total.sum() == 0 and not is_tracing():
             raise EvidenceError(f"The factor over {listing(self.variables)} sums to 0, so it cannot be normalised.")
         if not may_be_set(empty := total == 0):
             return self._with(self._domain, values / total)
