@@ -1,13 +1,4 @@
-"""Approximate inference: samplers, loopy propagation, and estimates that say how far to trust them.
-
-- `samplers` and `streaming` are the public functions, and `call` checks their arguments and gives their warnings.
-- `independent` and `chains` are the drivers. They know a model only by the protocol in `kernel`.
-- `discrete/` and `hybrid/` are the kernels. They see a network as index arrays, so the code is the same for every
-  network, and so is the time that it takes to compile.
-- `spreading` shares tiles, chains and cases among cores or devices.
-- `sums` turns draws into estimates, which `samples` and `estimates` hand to the user.
-- `diagnostics` decides whether their standard errors hold, and `accuracy` when a stream may stop.
-"""
+"""Samplers, loopy propagation, and estimates that say how far to trust them. docs/architecture.md has a map."""
 
 from jbn._sampling.call import count_that_fits
 from jbn._sampling.diagnostics import MAX_R_HAT

@@ -6,7 +6,7 @@ Each message advises only the methods that the model at hand allows.
 import contextlib
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -19,7 +19,6 @@ from jbn._exact import Need, answer_unnormalized, impossible_evidence, log_total
 from jbn._model import Model, checked_domain_of, domain_of, dtype_of, expansion_of, is_hybrid, parts_of
 from jbn._model.data import Cases, Evidence, check_range, encode
 from jbn._model.layout import Expansion, check_values
-from jbn._runtime import to_device
 from jbn._sampling.diagnostics import MAX_R_HAT, Diagnostics, shortfall
 from jbn._sampling.discrete.kernel import discrete_kernel
 from jbn._sampling.discrete.posterior import approximate_methods, exact_draws_fit, plan_or_refuse
@@ -127,15 +126,6 @@ class Call(NamedTuple):
         xp = namespace(ok, lost, log_evidence, self.offset)
         return xp.asarray(ok) & ~lost, xp.add(log_evidence, self.offset), not is_traced(lost) and bool(lost.any())
 
-    def placed(self, results: Tree) -> Tree:
-        """As JAX arrays, with floats in the model's dtype."""
-        dtype = dtype_of(self.net)
-
-        def place(x: AnyArray) -> jax.Array:
-            return to_device(x.astype(dtype) if x.dtype.kind == "f" and x.dtype != dtype else x)
-
-        return cast(Tree, jax.tree.map(place, results))
-
     def check_resolution(self, values: AnyArray) -> None:
         """Warn if the dtype is too coarse for `values[..., draws, variables]`, or if they are traced, the evidence."""
         if not is_hybrid(self.net):
@@ -175,7 +165,7 @@ class Call(NamedTuple):
         if not (short := ~np.asarray(ok) & (np.asarray(ess) > 0)).any():
             return
         sizes, counts = np.asarray(ess)[short], np.broadcast_to(count, short.shape)[short]
-        cases = f" in {short.sum():,} of {short.size:,} cases" * (short.size > 1)
+        cases = f" in {short.sum():,} of {short.size:,} cases" if short.size > 1 else ""
         warn(
             f"The standard errors of {self.method} cannot be trusted{cases}: "
             f"{shortfall(float(sizes.min()), int(counts[sizes.argmin()]))}. "
@@ -244,7 +234,7 @@ def count_that_fits(
         raise IntractableError(
             f"Keeping {count:,} samples needs about {bytes_text(needed)}, and the limits are "
             f"{bytes_text(budget)} (memory_budget) and {MAX_COUNT:,} samples. "
-            f"Draw fewer{', or raise memory_budget' * (count <= MAX_COUNT)}."
+            f"Draw fewer{', or raise memory_budget' if count <= MAX_COUNT else ''}."
         )
     if needed * cases > (limit := max(budget, MEMORY_BUDGET)):
         raise IntractableError(

@@ -1,7 +1,8 @@
 """The driver of Gibbs sampling. It runs the chains in short segments, and keeps their sums and, if asked, their draws.
 
 The diagnostics count visits to cells: the states of the discrete variables, and for each continuous variable the four
-intervals between the quartiles that it has over the chains at the end of the warm-up.
+intervals between the quartiles that it has over the chains at the end of the warm-up. The chains may leave those
+behind after a short warm-up, so R-hat is also taken of the values themselves.
 """
 
 from functools import partial
@@ -16,7 +17,7 @@ from jbn._arguments import whole_number
 from jbn._arrays import AnyArray, has_tracers, is_traced, namespace, nan_if
 from jbn._model.variables import Domain
 from jbn._runtime import bucket
-from jbn._sampling.diagnostics import MAX_R_HAT, MIN_EVEN_ESS, Diagnostics, chain_diagnostics
+from jbn._sampling.diagnostics import MAX_R_HAT, MIN_EVEN_ESS, Diagnostics, chain_diagnostics, split_r_hat
 from jbn._sampling.independent import blanked
 from jbn._sampling.kernel import Carry, Case, Draws, Kernel, Tree
 from jbn._sampling.spreading import LONGEST_WORK, Job, over_cases, over_tiles, varying, while_loop, workers_for
@@ -57,7 +58,7 @@ class _Progress(NamedTuple):
     quartiles: AnyArray
     """`[3, continuous variables]`."""
     powers: AnyArray
-    """`[chains, 3, continuous variables]`: the sums of `Powers`, with the median as the origin."""
+    """`[2, chains, 3, continuous variables]`: the sums of `Powers`, with the median as the origin."""
     kept: Draws | None
     """`[chains, slots, variables]`."""
 
@@ -108,14 +109,15 @@ class ChainStream:
         if self._slots:
             kept = jax.tree.map(lambda x: xp.zeros((*shape, len(x)), x.dtype), self._kernel.split(state))
         visits = xp.zeros((2, chains, self._sizes.sum()), int)
-        powers = np.zeros((chains, 3, len(self._domain.continuous)), dtype if self.is_traced else float)
+        powers = np.zeros((2, chains, 3, len(self._domain.continuous)), dtype if self.is_traced else float)
         zero, lengths, phase = xp.zeros((), int), xp.zeros(2, int), -xp.asarray(warmup, int)
         return _Progress(zero, ~possible, state, phase, zero, lengths, visits, self._quartiles(state), powers, kept)
 
     def new_round(self, progress: _Progress) -> _Progress:
         """Make the draws so far the first half of each chain."""
-        lengths, visits = (namespace(x).stack([x[0] + x[1], 0 * x[1]]) for x in (progress.lengths, progress.visits))
-        return progress._replace(lengths=lengths, visits=visits)
+        halves = progress.lengths, progress.visits, progress.powers
+        lengths, visits, powers = (namespace(x).stack([x[0] + x[1], 0 * x[1]]) for x in halves)
+        return progress._replace(lengths=lengths, visits=visits, powers=powers)
 
     def step(self, progress: _Progress, goal: AnyArray, half: AnyArray = 1) -> _Progress:
         """Run one segment, towards `goal` draws of all chains together, and count its draws in this half."""
@@ -142,7 +144,7 @@ class ChainStream:
             lengths=progress.lengths + chosen * draws,
             visits=progress.visits + chosen[:, None, None] * visits,
             quartiles=xp.where(phase < 0, self._quartiles(state.T), progress.quartiles),
-            powers=progress.powers + powers,
+            powers=progress.powers + chosen[:, None, None, None] * powers,
             kept=jax.tree.map(partial(_stored, done), progress.kept, new),
         )
 
@@ -150,9 +152,14 @@ class ChainStream:
         """If only a `share` of the draws is used, the effective sample size is as much smaller."""
         (_, possible, lower_bounds, scarce), domain, sizes = self.start, self._domain, self._sizes
         xp, real, states = jnp if self.is_traced else np, progress.powers.dtype, domain.offsets[-1]
-        by_cell, ess = chain_diagnostics(progress.visits.astype(real), progress.lengths.astype(real), lower_bounds)
+        lengths = progress.lengths.astype(real)
+        by_cell, ess = chain_diagnostics(progress.visits.astype(real), lengths, lower_bounds)
+        if domain.continuous:
+            means, squares = (progress.powers[:, :, k] / lengths[:, None, None] for k in (1, 2))
+            of_values = split_r_hat(means, xp.maximum(squares - means**2, 0), lengths)
+            by_cell = xp.maximum(by_cell, xp.concatenate([np.zeros(states, real), of_values.repeat(4)]))
         if self.is_traced:
-            r_hat = jax.ops.segment_max(by_cell, np.repeat(np.arange(len(sizes)), sizes), len(sizes))
+            r_hat: AnyArray = jax.ops.segment_max(by_cell, np.repeat(np.arange(len(sizes)), sizes), len(sizes))
         else:
             r_hat = np.maximum.reduceat(by_cell, np.cumsum(sizes) - sizes)
         r_hat = xp.where(possible, r_hat[np.array(domain.positions(domain.names, continuous=True))], np.nan)
@@ -176,13 +183,13 @@ class ChainStream:
         (variables, columns), real = (self._targets.variables, self._targets.columns), progress.powers.dtype
         visits = progress.visits.sum(0)[:, self._domain.state_positions(variables)].astype(real)
         lengths = np.ones(len(visits), real) * progress.lengths.sum().astype(real)
-        powers = Powers(*_unit(progress.quartiles[:, columns]), progress.powers.transpose(1, 2, 0)[:, columns])
+        powers = Powers(*_unit(progress.quartiles[:, columns]), progress.powers.sum(0).transpose(1, 2, 0)[:, columns])
         return chain_averages(visits, lengths, powers if len(columns) else None), self.diagnostics(progress)
 
     def _quartiles(self, state: AnyArray) -> AnyArray:
         if (values := self._kernel.split(state).values) is None:
             return np.zeros((3, 0), self._case.log_likelihoods.dtype)
-        return namespace(values).quantile(values, np.array([0.25, 0.5, 0.75], values.dtype), 1).astype(values.dtype)
+        return namespace(values).sort(values, 1).T[np.arange(1, 4) * values.shape[1] // 4]
 
 
 def chain_samples(
@@ -206,9 +213,8 @@ def chain_samples(
 
     xp = namespace(diagnostics.has_draws)
     log_weights = xp.where(diagnostics.has_draws[..., None], xp.zeros(count, cases.log_likelihoods.dtype), -np.inf)
-    return blanked(~diagnostics.has_draws, jax.tree.map(end_to_end, kept))._replace(
-        log_weights=log_weights
-    ), diagnostics
+    draws = blanked(~diagnostics.has_draws, jax.tree.map(end_to_end, kept))
+    return draws._replace(log_weights=log_weights), diagnostics
 
 
 def _one_case(
@@ -221,9 +227,8 @@ def _one_case(
     case: Case,
 ) -> tuple[Draws | None, Diagnostics, AnyArray]:
     kernel, (length, warmup, thin), share = shared
-    stream = ChainStream(
-        key, kernel, case, None, domain, Settings(chains, length, warmup, thin), slots=slots, search=search
-    )
+    settings = Settings(chains, length, warmup, thin)
+    stream = ChainStream(key, kernel, case, None, domain, settings, slots=slots, search=search)
 
     def step(progress: _Progress) -> _Progress:
         half = progress.lengths[0] >= length // 2

@@ -14,6 +14,8 @@ MAX_R_HAT = 1.1
 """Above this, chains count as disagreeing."""
 MIN_EXACT_DRAWS = 10
 """The fewest independent draws from the posterior itself."""
+MIN_STARTS = 8
+"""With fewer independent starts, chains could agree only because they began together."""
 MIN_EVEN_ESS = 50
 """The least effective sample size of Gibbs chains, and of draws whose weights are nearly even."""
 MIN_ESS = 150
@@ -66,6 +68,12 @@ def weights_suffice(sums: Sums, count: AnyArray, log_bound: AnyArray = None) -> 
     return enough & (bounded | (sums.ess >= MIN_UNBOUNDED_ESS)) & ~(matters & (sums.ess >= _CONSTANT * count))
 
 
+def split_r_hat(means: AnyArray, variances: AnyArray, lengths: AnyArray) -> AnyArray:
+    """From the moments `[2, chains, quantities]` of each half of each chain. It is 1 for a constant."""
+    xp, between, within = namespace(means, lengths), means.var((0, 1), ddof=1), variances.mean((0, 1))
+    return xp.where(between + within > 0, xp.sqrt((1 - 1 / lengths.mean()) * (1 + between / within)), 1)
+
+
 def chain_diagnostics(halves: AnyArray, lengths: AnyArray, lower_bounds: AnyArray) -> tuple[AnyArray, AnyArray]:
     """Return each cell's split R-hat, and the smallest effective sample size of any cell.
 
@@ -73,17 +81,14 @@ def chain_diagnostics(halves: AnyArray, lengths: AnyArray, lower_bounds: AnyArra
     A cell that no chain visits, although by the lower bound on its probability they should have, has an infinite
     R-hat: the chains are all trapped on the same side.
     """
-    xp, (_, chains, cells) = namespace(halves, lengths, lower_bounds), halves.shape
+    xp, chains = namespace(halves, lengths, lower_bounds), halves.shape[1]
     unvisited, misses = ~halves.any((0, 1)), lengths[:, None, None] - halves
     # A cell and its complement have the same diagnostics, and the rarer of them is the one that rounding spares.
     rarer = xp.where(halves.sum((0, 1)) < misses.sum((0, 1)), halves, misses)
-    varies, squares = rarer.any((0, 1)), lengths[:, None, None] ** 2
-    between = (rarer / lengths[:, None, None]).reshape(2 * chains, cells).var(0, ddof=1)
-    within = (halves * misses / squares).mean((0, 1))
-    r_hat = xp.where(varies, xp.sqrt((1 - 1 / lengths.mean()) * (1 + between / within)), 1)
+    r_hat = split_r_hat(rarer / lengths[:, None, None], halves * misses / lengths[:, None, None] ** 2, lengths)
     by_chain, draws = rarer.sum(0) / lengths.sum(), chains * lengths.sum()
     p, variance = by_chain.mean(0), by_chain.var(0, ddof=1) / chains
-    ess = xp.minimum(xp.where(varies, p * (1 - p) / variance, draws).min(), draws)
+    ess = xp.minimum(xp.where(p > 0, p * (1 - p) / variance, draws).min(), draws)
     r_hat = xp.where(unvisited & (lower_bounds * ess > _EXPECTED_VISITS), np.inf, r_hat)
     return r_hat, xp.where(xp.isinf(r_hat).any(), 0, ess)
 

@@ -22,6 +22,8 @@ WEIGHTED = "likelihood_weighting", "importance_sampling"
 
 Carry: TypeAlias = tuple[jax.Array, ...]
 """The arrays that a loop updates."""
+Sweeper: TypeAlias = tuple[Callable[[jax.Array, Carry], Carry], Carry]
+"""The function `sweep(index, carry)`, and the first carry, whose first array starts with the rows of the state."""
 
 
 class Case(NamedTuple):
@@ -98,13 +100,8 @@ class Kernel(Protocol):
     def start(self, key: jax.Array, case: Case, num_chains: int, search: bool, /) -> Start:
         """`search` allows a slow search for starts even under a trace."""
 
-    def sweeper(
-        self, key: jax.Array, case: Case, state: jax.Array, group: jax.Array, /
-    ) -> tuple[Callable[[jax.Array, Carry], Carry], Carry]:
-        """For the chains whose indices are in `group`: the function `sweep(index, carry)`, and the first carry.
-
-        The first array of a carry starts with the rows of the chains' state.
-        """
+    def sweeper(self, key: jax.Array, case: Case, state: jax.Array, group: jax.Array, /) -> Sweeper:
+        """For the chains whose indices are in `group`."""
 
     def split(self, state: AnyArray, /) -> Draws:
         """The codes and the values in `state[..., rows, chains]`."""

@@ -10,7 +10,7 @@ from jbn._arguments import MAX_COUNT, check_key, whole_number
 from jbn._arrays import is_traced
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import AccuracyWarning, ArgumentError, warn
-from jbn._model import Model, Network, directed_domain_of, is_hybrid, parts_of
+from jbn._model import Model, Network, directed_domain_of, dtype_of, is_hybrid, parts_of
 from jbn._model.data import Data, Evidence, as_data
 from jbn._runtime import to_device
 from jbn._sampling.call import MIN_DRAWS_TO_WARN, Call
@@ -21,6 +21,7 @@ from jbn._sampling.discrete.proposals import prior_proposal
 from jbn._sampling.independent import blanked, independent_samples, keep_all
 from jbn._sampling.kernel import Case, Draws, Kernel, Sampler
 from jbn._sampling.samples import Samples, complete_cases
+from jbn._sampling.spreading import placed
 
 
 def sample(key: jax.Array, net: Network, num_samples: int, *, memory_budget: float = MEMORY_BUDGET) -> Data:
@@ -183,7 +184,7 @@ def _samples(
     report, warned = call.concluded(report._replace(values=draws.values))
     if not warned and (count := draws.log_weights.shape[-1]) >= MIN_DRAWS_TO_WARN:
         call.warn_of_weights(report.ok, report.ess, count)
-    report = call.placed(report)
+    report, allowed = placed((report, allowed), dtype_of(call.net))
     return Samples(
         data=as_data(complete_cases(call.data.domain, draws, call.data.frame_kind)),
         log_weights=to_device(draws.log_weights),
@@ -191,7 +192,7 @@ def _samples(
         ok=report.ok,
         log_evidence=report.log_evidence,
         log_evidence_error=report.log_evidence_error,
-        _allowed=to_device(allowed),
+        _allowed=allowed,
         acceptance_rate=report.acceptance_rate,
         r_hat=report.r_hat,
         _chain_length=chain_length,

@@ -22,7 +22,7 @@ from jbn._runtime import aligned_zeros, cached_jit, to_device
 from jbn._sampling.diagnostics import Diagnostics
 from jbn._sampling.estimates import Estimate, JointEstimate, make_estimate
 from jbn._sampling.kernel import Draws
-from jbn._sampling.spreading import Job, over_cases, varying, workers_for
+from jbn._sampling.spreading import Job, over_cases, placed, varying, workers_for
 from jbn._sampling.sums import Averages, Powers, Sums, Targets, centred, chain_averages
 
 MAX_JOINT_CELLS = 2**20
@@ -73,14 +73,14 @@ class Samples:
             count = namespace(self.log_weights).equal(self.log_weights, 0).sum(-1, dtype=np.int32)
         fields = self.ess, self.ok, self.log_evidence, self.log_evidence_error
         report = Diagnostics(*fields, has_draws=None, acceptance_rate=self.acceptance_rate, r_hat=self.r_hat)
-        return make_estimate(cases_of(self.data), positions, averages, errors, report, to_device(count))
+        return make_estimate(cases_of(self.data), positions, averages, errors, report, placed(count, errors.dtype))
 
     def query(self, targets: str | Iterable[str]) -> Any:
         """Estimate a joint posterior: a table with standard errors, or for continuous targets a mean and covariance."""
         positions, columns = joint_positions(domain := domain_of(self.data), targets)
         if columns:
-            moments = self._each_case(Job(_joint_moments), np.array(columns), Draws(None, self.data.values))
-            return JointMoments(*moments, variables=tuple(domain.continuous[column] for column in columns))
+            mean, covariance = self._each_case(Job(_joint_moments), np.array(columns), Draws(None, self.data.values))
+            return JointMoments(mean, covariance, variables=tuple(domain.continuous[column] for column in columns))
         asked = domain.select(positions)
         if math.prod(asked.sizes) > MAX_JOINT_CELLS or len(positions) > 32:
             raise IntractableError(
@@ -100,7 +100,7 @@ class Samples:
         draws = Draws(self.data.codes, self.data.values if len(targets.columns) else None)
         averages: Averages = self._each_case(Job(_averages), (targets, np.int32(count), lengths), draws)
         errors = averages.standard_errors(self.ess, targets.uncertain(domain_of(self.data), self._allowed))
-        return averages, to_device(errors.astype(dtype))
+        return averages, placed(errors, dtype)
 
     def _each_case(self, job: Job, shared: object, draws: Draws) -> Any:
         """Call `job(shared, draws)` on each case's draws, which are padded with some of weight 0."""
@@ -145,11 +145,9 @@ def _averages(shared: tuple[Targets, jax.Array, jax.Array | None], draws: Draws)
 
     def add_by_chain(index: jax.Array, sums: tuple[jax.Array, Powers | None]) -> tuple[jax.Array, Powers | None]:
         (visits, powers), (tile, places) = sums, tile_at(index)
-        chains, counted = jnp.minimum(places // lengths[0], len(lengths) - 1), tile.log_weights == 0
+        chains, counted = jnp.minimum(places // lengths[0], len(lengths) - 1), (tile.log_weights == 0).astype(np.int32)
         if targets.num_cells:
-            visits = visits.at[chains, targets.cells(tile.codes)].add(
-                counted.astype(np.int32), mode="promise_in_bounds"
-            )
+            visits = visits.at[chains, targets.cells(tile.codes)].add(counted, mode="promise_in_bounds")
 
         def add_up(terms: jax.Array) -> jax.Array:
             return jax.ops.segment_sum((terms * counted).T, chains, len(lengths)).T

@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,8 @@ from jbn._runtime import (
     mesh_for,
     num_threads,
     over_rows,
+    to_device,
+    to_device_quickly,
 )
 from jbn._sampling.kernel import Tree
 
@@ -33,6 +35,7 @@ CHUNK_WORK = 2**22
 """How many draws from tables a thread makes at a time. They take about ten milliseconds."""
 LONGEST_WORK = 2**26
 """The most that one compiled call should do, so that Ctrl-C stops a run within a second."""
+_SMALL = 2**12
 
 Show: TypeAlias = Callable[[int, int], None]
 """Shows the progress of a run: how much is done, out of how much."""
@@ -168,6 +171,16 @@ def widened(tree: Tree) -> Tree:
         return tree
     wide: Tree = jax.tree.map(lambda x: np.asarray(x, float if np.asarray(x).dtype.kind == "f" else np.int64), tree)
     return wide
+
+
+def placed(results: Tree, dtype: np.dtype[np.floating]) -> Tree:
+    """As JAX arrays, with floats in `dtype`."""
+
+    def place(x: AnyArray) -> jax.Array:
+        x = x.astype(dtype) if x.dtype.kind == "f" and x.dtype != dtype else x
+        return to_device_quickly(x) if x.size < _SMALL else to_device(x)
+
+    return cast(Tree, jax.tree.map(place, results))
 
 
 def varying(start: Tree) -> Tree:

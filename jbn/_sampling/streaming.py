@@ -15,7 +15,7 @@ from jbn._arguments import MAX_COUNT, check_key
 from jbn._arrays import AnyArray, has_tracers
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import AccuracyWarning, ArgumentError, listing, warn
-from jbn._model import Model, target_positions
+from jbn._model import Model, dtype_of, target_positions
 from jbn._model.data import Evidence
 from jbn._model.variables import Domain
 from jbn._progress import progress_bar
@@ -28,11 +28,13 @@ from jbn._sampling.independent import IndependentStream
 from jbn._sampling.kernel import Case, Kernel, Sampler
 from jbn._sampling.loopy.propagation import possible_states
 from jbn._sampling.samplers import proposal_cap
-from jbn._sampling.spreading import LONGEST_WORK, Job, Show, for_each_case, over_cases, stacked, while_loop
+from jbn._sampling.spreading import LONGEST_WORK, Job, Show, for_each_case, over_cases, placed, stacked, while_loop
 from jbn._sampling.sums import Averages, Targets
 
 _PATIENCE = 10**6
 """After so many samples with an effective size of 0, a run for an accuracy gives up."""
+_MANY_CASES = 256
+"""From so many short cases on, compiling a loop over them pays within one call on a discrete network."""
 
 
 class _Outcome(NamedTuple):
@@ -116,14 +118,15 @@ def estimate(
             def show(done: int, total: int) -> None:
                 bar.update(task, completed=done, total=total)
 
-            if shape and goal.is_count and work < LONGEST_WORK // 4 and name not in ("gibbs", "rejection_sampling"):
+            are_short = goal.is_count and work < LONGEST_WORK // 4 and name not in ("gibbs", "rejection_sampling")
+            if shape and are_short and (domain.continuous or math.prod(shape) >= _MANY_CASES):
                 job, shared = Job(_short_case, name), (kernel, asked, np.int32(goal.cap))
                 return cast(_Outcome, over_cases(job, shared, by_case, shape, work, key=key, show=show))
             outcomes = []
             for i, index in enumerate(np.ndindex(shape)):
                 bar.reset(task, description=f"Samples, case {i + 1:,} of {math.prod(shape):,}" if shape else "Samples")
-                own = jax.tree.map(operator.itemgetter(index), by_case)
-                outcomes.append(one_case(jax.random.fold_in(key, i) if shape else key, *own, show))
+                case, uncertain = jax.tree.map(operator.itemgetter(index), by_case)
+                outcomes.append(one_case(jax.random.fold_in(key, i) if shape else key, case, uncertain, show))
             return stacked(outcomes, shape)
 
     with contextlib.nullcontext() if traced else jax.core.eval_context():
@@ -138,10 +141,9 @@ def estimate(
             )
         elif not warned:
             call.warn_of_weights(report.ok, report.ess, count)
-    averages, errors, report = call.placed((averages, errors, report))
-    return make_estimate(
-        call.data, positions, averages, errors, report, count if traced else np.asarray(count, np.int64)
-    )
+    averages, errors, report = placed((averages, errors, report), dtype_of(net))
+    count = count if traced else np.asarray(count, np.int64)
+    return make_estimate(call.data, positions, averages, errors, report, count)
 
 
 def _unreached(asked: Domain, goal: Goal, averages: Averages) -> str:

@@ -32,7 +32,7 @@ class Targets:
 
     variables: Host
     """The positions of the discrete targets."""
-    offsets: Host
+    offsets: AnyArray
     """For marginals, each one's first cell. For a joint, its stride."""
     columns: Host
     """Those of the continuous targets."""
@@ -44,8 +44,8 @@ class Targets:
         variables, columns = domain.split(positions)
         sizes = tuple(domain.sizes[v] for v in variables)
         offsets = strides_of(sizes) if is_joint else np.cumsum([0, *sizes])[:-1]
-        arrays = (np.array(x, np.int32) for x in (variables, offsets, columns))
-        return Targets(*arrays, math.prod(sizes) if is_joint else sum(sizes), is_joint)  # type: ignore[call-arg]
+        a, b, c = (np.array(x, np.int32) for x in (variables, offsets, columns))
+        return Targets(a, b, c, math.prod(sizes) if is_joint else sum(sizes), is_joint)
 
     def cells(self, codes: jax.Array) -> jax.Array:
         """For `codes[variables, draws]`: `[targets, draws]`, or for a joint `[1, draws]`."""
@@ -104,9 +104,8 @@ class Powers(NamedTuple):
 
     @staticmethod
     def none(shape: tuple[int, int, int], dtype: np.dtype[np.floating]) -> "Powers | None":
-        return (
-            Powers(np.zeros(shape[1], dtype), np.zeros(shape[1], dtype), np.zeros(shape, dtype)) if shape[1] else None
-        )
+        zeros = np.zeros(shape[1], dtype)
+        return Powers(zeros, zeros, np.zeros(shape, dtype)) if shape[1] else None
 
     def plus(self, other: "Powers") -> "Powers":
         xp, parts = namespace(*self, *other), (self, other)
@@ -162,16 +161,15 @@ class Sums(NamedTuple):
     @staticmethod
     def of_weights(log_weights: AnyArray) -> "Sums":
         """Only the totals, over the last axis."""
-        xp, log_unit = namespace(log_weights), log_weights.max(-1)
-        weights = xp.exp(log_weights - xp.where(log_unit == -np.inf, 0, log_unit)[..., None])
-        return Sums(log_unit, xp.stack([weights.sum(-1), (weights := weights**2).sum(-1), (weights**2).sum(-1)], -1))
+        weights, log_unit = shares(log_weights, -1)
+        totals = [weights.sum(-1), (weights := weights**2).sum(-1), (weights**2).sum(-1)]
+        return Sums(log_unit, namespace(log_unit).stack(totals, -1))
 
     @staticmethod
     def of(draws: Draws, targets: Targets) -> "Sums":
         """Sum a tile."""
         log_weights, masses = with_most_masses(draws.log_weights, draws.masses)
-        log_unit = log_weights.max()
-        weights = jnp.exp(log_weights - jnp.where(log_unit == -jnp.inf, 0, log_unit))
+        weights, log_unit = shares(log_weights)
         # A running sum in float32 drifts by 1e-5 over a tile. So each weight is split into a multiple of the grid and
         # a small remainder.
         coarse = jnp.floor(weights * _GRID) / _GRID
@@ -238,6 +236,12 @@ def chain_factor(chains: int) -> float:
 
     freedom = max(chains - 1, 1)
     return chains / freedom * float(special.stdtrit(freedom, 0.975) / special.ndtri(0.975)) ** 2
+
+
+def shares(logs: AnyArray, axis: int = 0) -> tuple[AnyArray, AnyArray]:
+    """Weights as multiples of the largest along an axis, and the log of that."""
+    xp, peak = namespace(logs), logs.max(axis)
+    return xp.exp(logs - xp.expand_dims(xp.where(peak == -np.inf, 0, peak), axis)), peak
 
 
 def centred(values: jax.Array, log_weights: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:

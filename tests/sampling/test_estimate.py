@@ -1,5 +1,7 @@
 """The streaming form, and whether standard errors and promises of accuracy cover the truth."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -162,3 +164,9 @@ def test_progress_shows_on_a_terminal_unless_turned_off(monkeypatch, capsys):
 def test_bad_arguments(options, message):
     with pytest.raises(jbn.ArgumentError, match=message):
         jbn.estimate(KEY, NET, **{"method": "likelihood_weighting"} | options)
+
+
+def test_many_short_cases_equal_a_few():
+    run = partial(jbn.estimate, KEY, jbn.examples.sprinkler(), num_samples=3_000, method="likelihood_weighting")
+    many, few = run({"Wet": [0, 1] * 150}), run({"Wet": [0, 1]})
+    assert_allclose([many["Rain"][:2, 1], many.ess[:2]], [few["Rain"][:, 1], few.ess], rtol=1e-4)

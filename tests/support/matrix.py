@@ -107,7 +107,12 @@ def _gradient_step(model, given):
 
 
 def _sampler(sampler, **options):
-    return lambda m, g: sampler(g.key, m, g.case, 8, **options)
+    def call(model, given):
+        rejects = sampler is jbn.rejection_sampling or options.get("method") == "rejection_sampling"
+        has_x = isinstance(model, jbn.Network) and "X" in model.variables
+        return sampler(given.key, model, {"C": 1} if rejects and has_x else given.case, 8, **options)
+
+    return call
 
 
 def _roles(given):

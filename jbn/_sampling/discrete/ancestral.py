@@ -104,11 +104,8 @@ def _draw_variables(count: Any, tables: Any, half: jax.Array | None, start: Any)
         entry = lax.fori_loop(np.int32(0), depth, halve, row)
         sums = jax.tree.map(lambda held, logs: held + gather(logs, entry), sums, terms)
         drawn = (entry - row).astype(codes.dtype)
-        return (
-            lax.dynamic_update_index_in_dim(codes, drawn, variable, 0, allow_negative_indices=False),
-            sums,
-            generators,
-        )
+        codes = lax.dynamic_update_index_in_dim(codes, drawn, variable, 0, allow_negative_indices=False)
+        return codes, sums, generators
 
     # `as_one_function` needs every array read, even if the caller drops the codes or the sums. No count is negative.
     reading = sum(x.ravel()[0].astype(np.int32) for x in jax.tree.leaves((tables, half, start)))

@@ -1,6 +1,5 @@
 """A discrete model as the drivers see it."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -19,7 +18,7 @@ from jbn._sampling.discrete.proposals import TableArrays, proposal_for
 from jbn._sampling.discrete.schedule import Schedule, schedule_of
 from jbn._sampling.discrete.starts import search_for_starts, start_chains
 from jbn._sampling.discrete.sweeps import table_sweeper
-from jbn._sampling.kernel import Carry, Case, Draws, Sampler, Start, log_likelihoods, without_derivative
+from jbn._sampling.kernel import Case, Draws, Sampler, Start, Sweeper, log_likelihoods, without_derivative
 from jbn._sampling.loopy.messages import ENTRY_WORK, factor_graph
 
 _UPDATE_WORK = 16
@@ -49,11 +48,9 @@ class DiscreteKernel(NamedTuple):
             return search_for_starts(key, self.schedule, self.model, case, start)
         return start
 
-    def sweeper(
-        self, key: jax.Array, case: Case, state: jax.Array, group: jax.Array
-    ) -> tuple[Callable[[jax.Array, Carry], Carry], Carry]:
+    def sweeper(self, key: jax.Array, case: Case, state: jax.Array, group: jax.Array) -> Sweeper:
         assert self.schedule is not None
-        return table_sweeper(key, self.schedule, self.model, case.log_likelihoods, state, group)
+        return table_sweeper(key, self.schedule, self.model, case, state, group)
 
     def split(self, state: AnyArray) -> Draws:
         return Draws(state)
@@ -70,5 +67,5 @@ def discrete_kernel(method: str, tables: Expansion, data: Cases, memory_budget: 
         return DiscreteKernel(TableArrays(layout, entries)), cases._replace(posterior=(posterior, log_evidence))
     graph = None if method == "rejection_sampling" else factor_graph(structure)
     layout, compact = layout_of(structure, tables.num_visible), links_of(structure, tables.decompositions)
-    schedule = schedule_of(tables) if method == "gibbs" else None
+    schedule = schedule_of(structure, tables.num_visible, tables.decompositions) if method == "gibbs" else None
     return DiscreteKernel(TableArrays(layout, entries, graph, compact), schedule), cases

@@ -92,9 +92,8 @@ def _defensive_mixture(model: TableArrays, case: Case, guided: jax.Array) -> Tab
     flat = jnp.where(guided > 0, guided + _tilted(model, case.log_likelihoods)[0], 0) ** _FLATTENING
     defensive = flat / layout.row_sums(flat)
     log_odds = jnp.where(guided > 0, jnp.log(defensive) - jnp.log(guided), 0)
-    return proposal._replace(
-        thresholds=jnp.append(proposal.thresholds, thresholds_of(layout, defensive)), log_odds=log_odds
-    )
+    thresholds = jnp.append(proposal.thresholds, thresholds_of(layout, defensive))
+    return proposal._replace(thresholds=thresholds, log_odds=log_odds)
 
 
 def guided_rows(model: TableArrays, case: Case, support: jax.Array) -> jax.Array:
@@ -110,9 +109,8 @@ def weighted_proposal(model: TableArrays, case: Case, probabilities: jax.Array) 
     """Draw from any rows that cover the posterior, and correct for them."""
     log_targets = jnp.log(model.entries) + case.log_likelihoods[model.layout.state_of]
     log_ratios = jnp.where(log_targets == -jnp.inf, log_targets, log_targets - jnp.log(probabilities))
-    return TableProposal(
-        model.layout, thresholds_of(model.layout, probabilities), log_ratios, jnp.zeros((), log_ratios.dtype)
-    )
+    thresholds = thresholds_of(model.layout, probabilities)
+    return TableProposal(model.layout, thresholds, log_ratios, jnp.zeros((), log_ratios.dtype))
 
 
 def _tilted(model: TableArrays, log_weights: jax.Array) -> tuple[jax.Array, jax.Array]:

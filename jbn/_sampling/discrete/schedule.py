@@ -8,7 +8,7 @@ import numpy as np
 
 from jbn._cpd import strides_of
 from jbn._engine.plan import moral_graph
-from jbn._model.layout import Decompositions, Expansion, Structure
+from jbn._model.layout import Decompositions, Structure
 from jbn._runtime import cached, to_device
 
 _WIDTH = 4
@@ -38,12 +38,8 @@ class Schedule:
     """`[rows, 2]`: a place in a block, and a compact CPD that holds the variable there."""
 
 
-def schedule_of(model: Expansion) -> Schedule:
-    return _schedule(model.structure, model.num_visible, model.decompositions)
-
-
 @cached
-def _schedule(structure: Structure, visible: int, decompositions: Decompositions) -> Schedule:
+def schedule_of(structure: Structure, visible: int, decompositions: Decompositions) -> Schedule:
     import networkx
 
     sizes, offsets, spare = structure.domain.sizes, structure.domain.offsets, len(structure.families)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from jbn._runtime import cached_jit
+from jbn._sampling.diagnostics import MIN_STARTS
 from jbn._sampling.discrete.compact_cpds import child_log_prob
 from jbn._sampling.discrete.proposals import TableArrays, guided_rows, weighted_proposal, with_links_summed
 from jbn._sampling.discrete.schedule import Schedule
@@ -19,8 +20,6 @@ from jbn._sampling.spreading import varying
 from jbn._sampling.sums import Sums, Targets
 
 _POOL = 4096
-_MIN_STARTS = 8
-"""With fewer independent starts, the chains could agree only because they began together."""
 _SEARCHERS = 32
 _ROUND_SWEEPS = 50
 _ZERO_WEIGHTS = np.geomspace(0.05, 1e-4, 40)
@@ -60,7 +59,7 @@ def start_chains(key: jax.Array, model: TableArrays, case: Case, chains: int) ->
     sums = Sums.of(Draws(codes[0], log_weights=log_weights[0]), every_state)
     averages, count = sums.averages(), (log_weights > -jnp.inf).sum()
     lower_bounds = averages.probabilities - 4 * averages.standard_errors(sums.ess, True)
-    scarce = ~case.invalid & (count < _MIN_STARTS) & (messages.log_evidence > -jnp.inf)
+    scarce = ~case.invalid & (count < MIN_STARTS) & (messages.log_evidence > -jnp.inf)
     return Start(jnp.concatenate(codes, 1)[:, chosen], ~case.invalid & (count > 0), lower_bounds, scarce)
 
 
@@ -86,12 +85,12 @@ def search_for_starts(key: jax.Array, schedule: Schedule, model: TableArrays, ca
     def unfinished(carry: Carry) -> Any:
         return start.scarce & (carry[0] < len(_ZERO_WEIGHTS)) & (carry[3].mean() < 0.75)
 
-    allowed = jnp.where(case.log_likelihoods > -jnp.inf, 0, case.log_likelihoods)
+    allowed = case._replace(log_likelihoods=jnp.where(case.log_likelihoods > -jnp.inf, 0, case.log_likelihoods))
     begin: Carry = jnp.int32(0), scattered, scattered, jnp.zeros(_SEARCHERS, bool)
     *_, kept, done = lax.while_loop(unfinished, one_round, begin)
     chosen = jnp.flatnonzero(done, size=_SEARCHERS)[jnp.arange(chains) % jnp.maximum(done.sum(), 1)]
     codes = jnp.where(done.any(), kept[:, chosen], start.state)
-    return Start(codes, start.possible | done.any(), start.lower_bounds, start.scarce & (done.sum() < _MIN_STARTS))
+    return Start(codes, start.possible | done.any(), start.lower_bounds, start.scarce & (done.sum() < MIN_STARTS))
 
 
 def _is_possible(schedule: Schedule, model: TableArrays, codes: jax.Array) -> jax.Array:

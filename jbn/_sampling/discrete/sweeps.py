@@ -1,6 +1,5 @@
 """A Gibbs sweep over tables, for many chains side by side."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,7 @@ from jbn._sampling.bits import RANGE, random_bits, seed_of
 from jbn._sampling.discrete.compact_cpds import Links, child_log_prob
 from jbn._sampling.discrete.proposals import TableArrays
 from jbn._sampling.discrete.schedule import Schedule
-from jbn._sampling.kernel import Carry
+from jbn._sampling.kernel import Carry, Case, Sweeper
 from jbn._sampling.spreading import varying
 
 
@@ -27,19 +26,14 @@ def current_entries(schedule: Schedule, codes: jax.Array) -> tuple[jax.Array, ja
 
 
 def table_sweeper(
-    key: jax.Array,
-    schedule: Schedule,
-    model: TableArrays,
-    log_likelihoods: jax.Array,
-    codes: jax.Array,
-    group: jax.Array,
-) -> tuple[Callable[[jax.Array, Carry], Carry], Carry]:
+    key: jax.Array, schedule: Schedule, model: TableArrays, case: Case, codes: jax.Array, group: jax.Array
+) -> Sweeper:
     """A chain's random numbers follow from its place among all chains.
 
     Each table's current entry is carried beside the codes, so an update needs no loop over anyone's parents.
     """
     places, seed = jnp.arange(len(codes) + 1, dtype=np.int32)[:, None] * codes.shape[1] + group, seed_of(key)
-    logs = jnp.append(jnp.log(model.entries), 0), jnp.append(log_likelihoods, 0)
+    logs = jnp.append(jnp.log(model.entries), 0), jnp.append(case.log_likelihoods, 0)
 
     def sweep(index: jax.Array, carry: Carry) -> Carry:
         update = partial(_update_block, schedule, model.compact, *logs, random_bits(seed, index, places))

@@ -1,6 +1,5 @@
 """A network with continuous variables as the drivers see it."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from jbn._runtime import cached_jit
 from jbn._sampling.hybrid.layout import HybridLayout, Step
 from jbn._sampling.hybrid.sweeps import start_chains, sweep
 from jbn._sampling.hybrid.weighting import weighted_draws
-from jbn._sampling.kernel import Carry, Case, Draws, Sampler, Start, log_likelihoods, without_derivative
+from jbn._sampling.kernel import Case, Draws, Sampler, Start, Sweeper, log_likelihoods, without_derivative
 from jbn._sampling.spreading import tile_size
 
 STEP_WORK = 8
@@ -29,7 +28,7 @@ class HybridProposal(NamedTuple):
 
     layout: HybridLayout
     case: Case
-    log_scale: jax.Array
+    log_scale: AnyArray
     log_bound: None = None
 
     @property
@@ -64,9 +63,7 @@ class HybridKernel(NamedTuple):
     def start(self, key: jax.Array, case: Case, num_chains: int, search: bool) -> Start:
         return start_chains(key, self.layout, case, num_chains)
 
-    def sweeper(
-        self, key: jax.Array, case: Case, state: jax.Array, group: jax.Array
-    ) -> tuple[Callable[[jax.Array, Carry], Carry], Carry]:
+    def sweeper(self, key: jax.Array, case: Case, state: jax.Array, group: jax.Array) -> Sweeper:
         return partial(sweep, key, self.layout, case), (state,)
 
     def split(self, state: AnyArray) -> Draws:

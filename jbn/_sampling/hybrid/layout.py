@@ -90,9 +90,8 @@ class HybridLayout:
         def add(edge: jax.Array, row: jax.Array) -> jax.Array:
             return row + read(self.edges[edge, 0]).astype(np.int32) * self.edges[edge, 1]
 
-        row: jax.Array = lax.fori_loop(
-            step.first_parent, step.first_input, add, varying(jnp.full(read(self.order[0]).shape, step.start))
-        )
+        start = varying(jnp.full(read(self.order[0]).shape, step.start))
+        row: jax.Array = lax.fori_loop(step.first_parent, step.first_input, add, start)
         return row
 
     def linear(self, step: Step, read: Read, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -129,9 +128,8 @@ class HybridLayout:
     def continuous(self, step: Step, read: Read) -> "Continuous":
         row = self.row(step, read)
         mean, terms = self.linear(step, read, row)
-        return Continuous(
-            mean, self.at(row + step.first_child - step.first_input + 1), terms, step.kind == Kind.UNIFORM
-        )
+        scale = self.at(row + step.first_child - step.first_input + 1)
+        return Continuous(mean, scale, terms, step.kind == Kind.UNIFORM)
 
     def density(self, v: jax.Array, read: Read) -> tuple[jax.Array, jax.Array]:
         """The log of a variable's own factor, and whether it is a point mass."""

@@ -13,13 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jbn._arrays import AnyArray
 from jbn._cpd import Kind
 from jbn._runtime import cached_jit
+from jbn._sampling.diagnostics import MIN_STARTS
 from jbn._sampling.hybrid.layout import HybridLayout, Step
-from jbn._sampling.hybrid.weighting import choose, shares, weighted_draws
+from jbn._sampling.hybrid.weighting import choose, weighted_draws
 from jbn._sampling.kernel import Carry, Case, Start
 from jbn._sampling.spreading import varying
-from jbn._sampling.sums import with_most_masses
+from jbn._sampling.sums import shares, with_most_masses
 
 _POOL = 64
 """The weighted draws that each chain's start is chosen from."""
@@ -34,7 +36,8 @@ def start_chains(key: jax.Array, layout: HybridLayout, case: Case, chains: int) 
     logs = with_most_masses(pool.log_weights, pool.masses)[0]
     by_chain = logs.reshape(chains, _POOL)
     own = jax.random.categorical(choosing, by_chain) + _POOL * jnp.arange(chains)
-    return Start(pool.state[:, jnp.where(by_chain.max(1) > -jnp.inf, own, logs.argmax())], logs.max() > -jnp.inf)
+    state, count = pool.state[:, jnp.where(by_chain.max(1) > -jnp.inf, own, logs.argmax())], (logs > -jnp.inf).sum()
+    return Start(state, count > 0, scarce=(count > 0) & (count < min(MIN_STARTS, chains)))
 
 
 def sweep(key: jax.Array, layout: HybridLayout, case: Case, index: jax.Array, carry: Carry) -> Carry:
@@ -126,7 +129,7 @@ def _noise_behind(layout: HybridLayout, case: Case, state: jax.Array, fresh: jax
     def one(v: jax.Array) -> jax.Array:
         step, read = layout.step(v), state.__getitem__
 
-        def discrete() -> jax.Array:
+        def discrete() -> AnyArray:
             weights, states = shares(layout.log_probs(step, read) + layout.evidence(step, case))[0], layout.states(1)
             return (weights * jnp.where(states == state[v], fresh[v], states < state[v])).sum(0) / weights.sum(0)
 

@@ -10,6 +10,7 @@ from jax import lax
 from jbn._sampling.hybrid.layout import HybridLayout
 from jbn._sampling.kernel import Carry, Case
 from jbn._sampling.spreading import varying
+from jbn._sampling.sums import shares
 
 
 class WeightedStates(NamedTuple):
@@ -17,12 +18,6 @@ class WeightedStates(NamedTuple):
     log_weights: jax.Array
     masses: jax.Array
     """How many observed values lie on point masses."""
-
-
-def shares(logs: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Weights along the first axis, as multiples of the largest, and the log of that."""
-    peak = logs.max(0)
-    return jnp.exp(logs - jnp.where(peak == -jnp.inf, 0, peak)), peak
 
 
 def choose(weights: jax.Array, uniform: jax.Array) -> jax.Array:
@@ -34,7 +29,7 @@ def choose(weights: jax.Array, uniform: jax.Array) -> jax.Array:
 def weighted_draws(
     layout: HybridLayout, case: Case, noise: jax.Array, state: jax.Array | None = None
 ) -> WeightedStates:
-    """The variables that are not in the walk's order keep their rows of `state`."""
+    """The variables that are not in the layout's order keep their rows of `state`."""
 
     def visit(done: WeightedStates, v: jax.Array) -> tuple[WeightedStates, None]:
         step, read = layout.step(v), done.state.__getitem__

@@ -21,7 +21,7 @@ from jbn._sampling.call import Call
 from jbn._sampling.kernel import Carry, log_likelihoods
 from jbn._sampling.loopy.beliefs import Beliefs
 from jbn._sampling.loopy.messages import ENTRY_WORK, LOWEST, FactorGraph, factor_graph, propagate
-from jbn._sampling.spreading import Job, over_cases
+from jbn._sampling.spreading import Job, over_cases, placed
 
 _NO_DERIVATIVE = (
     "loopy_propagation has no derivative, since it stops when the messages settle. Differentiate marginals, or give "
@@ -71,7 +71,7 @@ def loopy_propagation(
     log_partition = log_evidence
     if model.log_scale is not None:
         log_partition, log_evidence = log_evidence + model.log_scale, log_evidence * np.nan
-    beliefs, log_evidence, *rest = call.placed((beliefs, log_evidence, converged, steps, change, log_partition))
+    beliefs, log_evidence, *rest = placed((beliefs, log_evidence, converged, steps, change, log_partition), model.dtype)
     return Beliefs(beliefs, log_evidence, domain.select(positions), call.data.frame_kind, *rest)
 
 
