@@ -1,4 +1,4 @@
-"""Dynamic networks: one slice of variables that repeats over time.
+"""Dynamic networks: one time slice of variables that repeats over time.
 
 >>> import jbn
 >>> filter(jbn.examples.umbrella(), {"Umbrella": [1, 1]}, targets="Rain")

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jbn._arguments import whole_number
 from jbn._arrays import is_traced, nan_if, real_array
@@ -47,7 +48,7 @@ def tied_network(initial: Iterable[Node], transition: Iterable[Node], apart: Con
     used = {parent for node in later.values() for parent in as_names(node.parents)}
     carried = tuple(name for name in names if earlier(name) in used)
     start = static_network(first.values())
-    step = static_network([*later.values(), *(_stand_in(start, name) for name in carried)])
+    step = static_network([*later.values(), *(_previous_root(start, name) for name in carried)])
     for name in names:
         if start.states(name) != step.states(name):
             shown = (listing(net.states(name)) or "none" for net in (start, step))
@@ -66,14 +67,14 @@ def tied_network(initial: Iterable[Node], transition: Iterable[Node], apart: Con
 
 
 def _by_name(given: Iterable[Node], which: str) -> dict[str, Node]:
-    found: dict[str, Node] = {}
+    nodes: dict[str, Node] = {}
     for node in given if isinstance(given, Iterable) else [None]:
         if not isinstance(node, Node) or not isinstance(node.name, str):
             raise ArgumentError(f"`{which}` must be a list of Node objects with names, not {given!r}.")
-        if node.name in found:
+        if node.name in nodes:
             raise ModelError(f"Two nodes of `{which}` are named {node.name!r}.", variable=node.name)
-        found[node.name] = node
-    return found
+        nodes[node.name] = node
+    return nodes
 
 
 def _check_listing(name: str, first: Node | None, later: Node | None, lagged: Mapping[str, str]) -> None:
@@ -93,14 +94,12 @@ def _check_listing(name: str, first: Node | None, later: Node | None, lagged: Ma
         raise ModelError(f"{name!r} {problem}.", variable=name)
 
 
-def _stand_in(start: Network, name: str) -> Node:
+def _previous_root(start: Network, name: str) -> Node:
+    """The root that stands for a `Previous` variable in the transition. Its CPD is never used."""
     zero, states = np.zeros((), dtype_of(start)), start.states(name)
-    cpd = (
-        Table(np.full(len(states), 1 / len(states), dtype_of(start)))
-        if states
-        else LinearGaussian(zero[None][:0], zero, zero + 1)
-    )
-    return Node(earlier(name), cpd, states=states or None)
+    if states:
+        return Node(earlier(name), Table(np.full(len(states), 1 / len(states), zero.dtype)), states=states)
+    return Node(earlier(name), LinearGaussian(np.zeros(0, zero.dtype), zero, zero + 1))
 
 
 def _same(first: Node, later: Node, start: Network, step: Network) -> bool:
@@ -118,9 +117,9 @@ def _renamed(node: Node, names: Mapping[str, str]) -> Node:
 
 
 def hidden_markov(
-    initial: Any,
-    transition: Any,
-    emission: Any,
+    initial: ArrayLike | CPD,
+    transition: ArrayLike | CPD,
+    emission: ArrayLike | CPD | Mapping[str, ArrayLike | CPD],
     *,
     states: Sequence[object] | None = None,
     symbols: Sequence[object] | None = None,
@@ -144,7 +143,7 @@ def hidden_markov(
         shape = getattr(real_array(getattr(cpd, "probs", None)), "shape", ())
         return state_names(name, range(shape[-1]) if given is None and shape else given)
 
-    def as_cpd(value: Any) -> CPD:
+    def as_cpd(value: ArrayLike | CPD) -> CPD:
         return value if isinstance(value, CPD) else Table(value)
 
     states = labels("State", as_cpd(initial), states)
@@ -162,11 +161,8 @@ def unroll(dbn: DynamicNetwork, num_steps: int) -> Network:
     ('Rain[0]',)
     """
     variables = require_dynamic(dbn).names
-    first, later, unrolled = (
-        parts_of(dbn.initial).nodes(),
-        parts_of(dbn.transition).nodes()[: len(variables)],
-        list[Node](),
-    )
+    first, later = parts_of(dbn.initial).nodes(), parts_of(dbn.transition).nodes()[: len(variables)]
+    unrolled: list[Node] = []
     for t in range(whole_number("num_steps", num_steps)):
         names = {v: f"{v}[{t}]" for v in variables} | {earlier(v): f"{v}[{t - 1}]" for v in variables}
         unrolled += [_renamed(node, names) for node in (later if t else first)]

@@ -28,7 +28,7 @@ from jbn._model.layout import Expansion, Regression, Regressions, Structure, exp
 from jbn._model.results import Mixtures
 from jbn._runtime import cached, varying_with
 from jbn.dynamic._network import DynamicNetwork, Template
-from jbn.dynamic._scan import Slice, Stage
+from jbn.dynamic._scan import Stage, TimeSlice
 from jbn.dynamic._slices import Request, Steps, lagged, needed
 
 _MODERATE = 1e4
@@ -38,11 +38,11 @@ COST = "The cost is exponential in the discrete variables that are carried over.
 
 
 class SlicePlan(NamedTuple):
-    slice: Slice
+    slice: TimeSlice
     blocks: list[Block]
     logistic_cpds: list[Regression]
     tables: list[int]
-    """The variables whose tables are factors of the slice."""
+    """The variables whose tables are factors of the time slice."""
     leaves: list[int]
     """The childless variables that are left out of it. The evidence on one becomes a factor over its parents."""
     observed: list[int]
@@ -55,7 +55,7 @@ def plan_of(dbn: DynamicNetwork, steps: Steps, request: Request) -> SlicePlan:
     view, cases, count = dbn._views[steps.which], steps.cases, len(dbn._domain.variables)
     evidence = tuple(v for v in cases.maybe_observed if v < count), tuple(cases.likelihoods), cases.maybe_measured
     complete = request.complete if request.task == "maximize" else None
-    return _plan(dbn._template, view.structure, view.layout, request.targets, request.budget, complete, evidence)
+    return _plan(dbn._template, view.structure, view.regressions, request.targets, request.budget, complete, evidence)
 
 
 @cached
@@ -90,7 +90,7 @@ def _plan(
     factors = *(structure.families[v] for v in own), *map(scope_of, observed), *logs
     wanted = tuple(dict.fromkeys([*map(scope_of, targets), *groups])) if complete is None else ()
     maximized = () if complete is None else tuple(sorted({*before, *after, *targets}.difference(leaves)))
-    plan = Slice(structure.domain.sizes, before, after, factors, wanted, maximized)
+    plan = TimeSlice(structure.domain.sizes, before, after, factors, wanted, maximized)
     if shortfall := plan.contraction.order.shortfall:
         raise IntractableError(f"{shortfall.refusal(budget)} {COST}")
     return SlicePlan(plan, blocks, logistic_cpds, own, leaves, list(observed), logs)

@@ -12,7 +12,7 @@ import numpy as np
 from jbn._arrays import has_tracers, is_traced, nan_if
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._graph import as_names
-from jbn._learning.data import Batch, empty_data, pooled, pooled_maximum
+from jbn._learning.data import Batch, empty_data, fit_bucket, pooled, pooled_maximum
 from jbn._learning.em import Expectation, GroupMoments, Point, em_settings, expected_statistics, run_em
 from jbn._learning.gradient import Descent, descend, make_objective
 from jbn._learning.iterative import DataSummary, Fit, Location, Survey, fixed_positions
@@ -20,7 +20,7 @@ from jbn._learning.priors import Prior, check_prior
 from jbn._learning.statistics import Statistics, added
 from jbn._model import Network, NetworkParts, domain_of
 from jbn._model.layout import Expansion
-from jbn._runtime import across_devices, bucket, in_float64, map_chunks
+from jbn._runtime import across_devices, in_float64, map_chunks
 from jbn.dynamic import _kalman
 from jbn.dynamic._discrete import prepare
 from jbn.dynamic._inference import log_prob
@@ -115,11 +115,12 @@ def fit_gradient(
     check_prior(prior)
     batch, survey = _survey(dbn, sequences)
     if not batch._is_traced:
-        batch = SequenceBatch(padded(batch.data, bucket(batch._steps)), batch.lengths)
+        batch = SequenceBatch(padded(batch.data, fit_bucket(batch._steps, batch)), batch.lengths)
     bytes_each = as_group(dbn, batch, Request((), budget := budget_bytes(memory_budget), "fit")).bytes_each
     dbn._check_data(batch.data)
     loss: Any = _SequenceLoss(dbn._template, budget, budget // bytes_each)
-    objective = make_objective(dbn._store, survey.summary, loss, prior, _with_previous(dbn, fixed), checkpoint)
+    summary, fixed = survey.summary, _with_previous(dbn, fixed)
+    objective = make_objective(dbn._store, summary.total_weight, summary.sizes, loss, prior, fixed, checkpoint)
     settings = Descent(optimizer, num_steps, key, batch_size, tol, progress, checkpoint, budget)
     fit = descend(objective, survey._replace(batch=Batch(cast(Any, batch), None, 0)), settings)
     store = jax.tree.map(partial(nan_if, dbn._is_invalid), fit.network)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jbn._arguments import whole_number
-from jbn._arrays import AnyArray, has_tracers, is_traced, namespace, stop_gradients
+from jbn._arrays import AnyArray, as_array, has_tracers, is_traced, namespace, stop_gradients
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._derivatives import with_derivative_of
 from jbn._errors import ArgumentError, EvidenceError, ImpossibleEvidenceError, listing
@@ -95,7 +95,7 @@ def predict(
     steps = (given.lengths[..., None] + np.arange(num_steps))[..., None]
 
     def future(x: AnyArray) -> jax.Array:
-        return to_device(namespace(x, steps).take_along_axis(namespace(x).asarray(x), steps, -2))
+        return to_device(namespace(x, steps).take_along_axis(as_array(x), steps, -2))
 
     library = library_of(frame_kind_of(filtered))  # the future steps are not the caller's rows
     return replace(map_posteriors(future, filtered), _frame_kind=library)
@@ -200,10 +200,8 @@ def filter_step(
     >>> print(f"{belief['Rain'][1]:.3f} {belief.log_evidence:.4f}")
     0.883 -1.0455
     """
-    data, (asked, request) = (
-        encode(domain := require_dynamic(dbn), observation),
-        _request(domain, targets, memory_budget),
-    )
+    data = encode(domain := require_dynamic(dbn), observation)
+    asked, request = _request(domain, targets, memory_budget)
     if belief is not None and not (isinstance(belief, Belief) and domain_of(belief._carry.last) is domain):
         raise ArgumentError("`belief` must be what filter_step last returned for this network, or None to begin.")
     shape = data.shape if belief is None else belief.log_evidence.shape
@@ -218,7 +216,7 @@ def filter_step(
     cases = jax.tree.map(lambda x: namespace(x).broadcast_to(x, (*shape, x.shape[-1])), cases).flat()
     batch = SequenceBatch(jax.tree.map(lambda x: x[:, None], cases), np.ones(len(cases), np.int32))
     before: Any = None if belief is None else (belief.log_evidence, belief._carry)
-    before = jax.tree.map(lambda x: namespace(x).asarray(x).reshape(len(cases), *x.shape[len(shape) :]), before)
+    before = jax.tree.map(lambda x: as_array(x).reshape(len(cases), *x.shape[len(shape) :]), before)
     kind = broadcast(data.frame_kind, data.shape, shape)
     if belief is not None and shape:
         kind = shared_kind(kind if data.shape else library_of(kind), frame_kind_of(belief))
@@ -228,7 +226,7 @@ def filter_step(
     rows = batch, group.invalid, before
     rows = rows if has_tracers(dbn, rows) else with_copies(rows, bucket(len(cases)))
     stepped = compiled(_passes.one_step, group.request, dbn._tabulated(), *rows)
-    passed, message, residuals = jax.tree.map(lambda x: namespace(x).asarray(x)[: len(cases)], stepped)
+    passed, message, residuals = jax.tree.map(lambda x: as_array(x)[: len(cases)], stepped)
     carry = Carry(message, as_data(replace(cases.with_likelihoods_of(()), frame_kind="pandas")), residuals)
     results = jax.tree.map(lambda x: x[:, 0], (passed.result, passed.continuous))
     (probabilities, continuous), so_far, kept = jax.tree.map(

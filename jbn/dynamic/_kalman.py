@@ -6,7 +6,7 @@ regression of all the others on them, which the Rauch-Tung-Striebel smoother fol
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -88,7 +88,7 @@ def _kept(active: jax.Array, new: Normal, old: Normal) -> Normal:
     )
 
 
-def _filter_step(model: _Model, measured: list[int], tolerance: float) -> Callable[[Normal, Any], Any]:
+def _filter_step(model: _Model, measured: list[int], tolerance: float) -> Callable[..., tuple[Normal, object]]:
     size, past = len(model.columns), model.past
     effects = total_effects(model.weights[:, past:])
     offset = jnp.pad((effects * model.bias).sum(1), (past, 0))
@@ -97,17 +97,12 @@ def _filter_step(model: _Model, measured: list[int], tolerance: float) -> Callab
     carried, observed, dtype = np.array(model.carried, int), np.array(measured, int), effects.dtype
     selector = np.eye(size, dtype=dtype)[:, carried]
 
-    def step(belief: Normal, inputs: Any) -> Any:
+    def step(belief: Normal, inputs: Sequence[jax.Array]) -> tuple[Normal, object]:
         values, active = inputs
         seen = ~jnp.isnan(values) & np.isin(np.arange(size), observed)
         values, prior = jnp.where(seen, values, 0), offset + (transition * belief.mean[:, None]).sum(-1)
-        root = jnp.concatenate(
-            [
-                (transition[..., None] * belief.spread[:, None]).sum(2),
-                jnp.broadcast_to(noise, (len(prior), *noise.shape)),
-            ],
-            2,
-        )
+        propagated = (transition[..., None] * belief.spread[:, None]).sum(2)
+        root = jnp.concatenate([propagated, jnp.broadcast_to(noise, (len(prior), *noise.shape))], 2)
         floors = floors_of(root)
         given = sweep(
             root, seen, jnp.where(degenerate, floors, 0), jnp.where(seen, values - prior, 0)[..., None], measured
@@ -126,10 +121,10 @@ def _filter_step(model: _Model, measured: list[int], tolerance: float) -> Callab
     return step
 
 
-def _smoother_step(model: _Model) -> Callable[[Normal, Any], Any]:
+def _smoother_step(model: _Model) -> Callable[..., tuple[Normal, object]]:
     past, carried = model.past, np.array(model.carried, int)
 
-    def step(later: Normal, inputs: Any) -> Any:
+    def step(later: Normal, inputs: Sequence[jax.Array]) -> tuple[Normal, object]:
         means, gains, unexplained, active = inputs
         means = means + (gains * (later.mean - means[:, carried])[:, None]).sum(-1)
         covariances = unexplained + matmul(matmul(gains, later.spread), gains.swapaxes(1, 2))

@@ -95,9 +95,9 @@ def _product(left: jax.Array, right: jax.Array, maximize: bool) -> jax.Array:
     # A product of matrices is several times faster, and is right unless a sum is so small that terms were lost.
     peaks = peak_of(left, 2), peak_of(right, 2)
     a, b = jnp.exp(left - peaks[0]), jnp.exp(right - peaks[1])
-    formula = f"sri{'t' * (a.shape[-1] > 1)},sci{'t' * (b.shape[-1] > 1)}->src"
-    operands = (x if x.shape[-1] > 1 else x[..., 0] for x in (a, b))
-    sums = jnp.einsum(formula + "t" * ("t" in formula), *operands, precision=lax.Precision.HIGHEST)
+    left_cases, right_cases = ("t" if x.shape[-1] > 1 else "" for x in (a, b))
+    formula = f"sri{left_cases},sci{right_cases}->src{left_cases or right_cases}"
+    sums = jnp.einsum(formula, *(x if x.shape[-1] > 1 else x[..., 0] for x in (a, b)), precision=lax.Precision.HIGHEST)
     sums, limits = sums.reshape(*terms.shape[:3], -1), np.finfo(sums.dtype)
     logs: jax.Array = lax.cond(
         (sums > terms.shape[3] * float(limits.tiny) / float(limits.eps)).all(),

@@ -1,4 +1,4 @@
-"""The dynamic network. Every CPD is held once, in one ordinary network, and the two slices are views of that."""
+"""The dynamic network. One ordinary network, the store, holds each CPD once. The two time slices are views of it."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, has_tracers, is_traced, namespace
+from jbn._arrays import AnyArray, Host, as_array, has_tracers, is_traced
 from jbn._cpd import CPD
 from jbn._display import table_text
 from jbn._errors import ArgumentError, wrong_kind
@@ -50,51 +50,48 @@ def earlier(variable: str) -> str:
 class Template(NamedTuple):
     variables: tuple[str, ...]
     carried: tuple[str, ...]
-    """Those that the next step depends on."""
+    """The interface variables: those that the next step depends on."""
     first_names: tuple[str, ...]
-    """What each one's CPD for the first step is stored as."""
+    """For each variable, the name in the store of its CPD for the first step."""
     first_parents: tuple[tuple[str, ...], ...]
 
 
 class View(NamedTuple):
-    """A slice. The step's own variables come first, among the discrete ones and among the continuous."""
+    """A time slice. The step's own variables come first, among the discrete ones and among the continuous."""
 
     structure: Structure
-    layout: Regressions
+    regressions: Regressions
     stored: tuple[int, ...]
-    """For each position, that in the store."""
+    """Each variable's position in the store."""
     entries: Host
     coefficients: Host
-    """Where the slice's numbers are in the store's buffers."""
+    """Where its parameters are in the store's buffers."""
 
     def of(self, entries: AnyArray, flat: AnyArray, custom_cpds: dict[int, CPD] | None = None) -> NetworkParts:
         own = {v: custom_cpds[u] for v, u in enumerate(self.stored) if custom_cpds and u in custom_cpds}
-        tables, rows = (
-            to_device(namespace(x).asarray(x)[..., at])
-            for x, at in ((entries, self.entries), (flat, self.coefficients))
-        )
-        return NetworkParts(tables, self.structure, own, rows, self.layout)
+        tables, rows = as_array(entries)[..., self.entries], as_array(flat)[..., self.coefficients]
+        return NetworkParts(to_device(tables), self.structure, own, to_device(rows), self.regressions)
 
 
 @cached
-def views(template: Template, tables: Structure, layout: Regressions) -> tuple[View, View]:
+def views(template: Template, tables: Structure, regressions: Regressions) -> tuple[View, View]:
     def view(names: tuple[str, ...], stored_as: tuple[str, ...], parents: tuple[tuple[str, ...], ...]) -> View:
         source, dag = dict(zip(names, stored_as, strict=True)), DAG(dict(zip(names, parents, strict=True)))
-        known = mixed_domain({name: layout.domain.states_of(source[name]) or None for name in names})
-        stored = layout.domain.positions([source[name] for name in known.by_position], continuous=True)
+        domain = mixed_domain({name: regressions.domain.states_of(source[name]) or None for name in names})
+        stored = regressions.domain.positions([source[name] for name in domain.by_position], continuous=True)
         forms = tuple((v, tables.forms[u]) for v, u in enumerate(stored) if u in tables.forms)
-        kinds = tuple((v, layout.of[u].kind) for v, u in enumerate(stored) if u in layout.of)
+        kinds = tuple((v, regressions.of[u].kind) for v, u in enumerate(stored) if u in regressions.of)
         spans = (
-            [*map(tables.span, stored[: len(known.variables)])],
-            [layout.of[u].span for u in stored if u in layout.of],
+            [*map(tables.span, stored[: len(domain.variables)])],
+            [regressions.of[u].span for u in stored if u in regressions.of],
         )
         entries, coefficients = (np.r_[0:0, *group].astype(np.int32) for group in spans)
-        discrete = intern_structure(known.discrete, discrete_part(known, dag), forms)
-        return View(discrete, intern_regressions(known, dag, kinds), stored, entries, coefficients)
+        discrete = intern_structure(domain.discrete, discrete_part(domain, dag), forms)
+        return View(discrete, intern_regressions(domain, dag, kinds), stored, entries, coefficients)
 
     later = (*template.variables, *map(earlier, template.carried))
     first = view(template.variables, template.first_names, template.first_parents)
-    return first, view(later, later, tuple(map(layout.dag.parents, later)))
+    return first, view(later, later, tuple(map(regressions.dag.parents, later)))
 
 
 @jax.tree_util.register_dataclass
@@ -119,7 +116,7 @@ class DynamicNetwork(BaseModel):
 
     @property
     def num_parameters(self) -> int:
-        """The number of free parameters. A CPD that both slices share counts once."""
+        """The number of free parameters. A CPD that both time slices share counts once."""
         return self._store.num_parameters - sum(
             len(states) - 1 if states else 2 for states in map(self.states, self._template.carried)
         )
@@ -141,9 +138,9 @@ class DynamicNetwork(BaseModel):
         """Turn a sequence into `Data`, or a list of sequences of any lengths into `Sequences`. Both can cross `jit`."""
         if not isinstance(labels, list | tuple):
             return super().encode(labels)
-        found = encode_sequences(self._domain, labels)
-        self._check_data(found.data)
-        return Sequences(data_on_device(found.data), to_device(found.lengths))
+        batch = encode_sequences(self._domain, labels)
+        self._check_data(batch.data)
+        return Sequences(data_on_device(batch.data), to_device(batch.lengths))
 
     def unconstrain(self) -> jax.Array:
         """Return finite free parameters for an optimiser. Their layout is private; `constrain` reads them."""
@@ -165,7 +162,7 @@ class DynamicNetwork(BaseModel):
 
     @property
     def _domain(self) -> Domain:
-        return self._views[0].layout.domain
+        return self._views[0].regressions.domain
 
     @property
     def _dtype(self) -> np.dtype[Any]:
@@ -185,7 +182,7 @@ class DynamicNetwork(BaseModel):
         if data.maybe_measured and not is_traced(data.values) and not self._is_traced:
             store = parts_of(self._store)
             limits = store.value_limits[[*map(store.domain.continuous.index, self._domain.continuous)]]
-            check_values(self._views[0].layout, limits, np.asarray(data.values), self._dtype)
+            check_values(self._views[0].regressions, limits, np.asarray(data.values), self._dtype)
 
     def _tabulated(self) -> "DynamicNetwork":
         """This network with a table for each custom CPD, whose code need not work in another dtype."""

@@ -1,7 +1,7 @@
 """Forward and backward passes over time, as scans over the contraction tree of one time slice.
 
 A time slice sits between two messages, both logarithms: the forward one over `before`, the previous step's carried
-variables, and the backward one over `after`, its own. The derivative of the slice's total in either message is the
+variables, and the backward one over `after`, its own. The derivative of its total in either message is the
 other message, one step further on.
 
 The tables and logs must be float64. A process that does not mix adds up the rounding errors of all its steps.
@@ -10,12 +10,13 @@ The tables and logs must be float64. A process that does not mix adds up the rou
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 
 from jbn._arrays import log_of
 from jbn._engine.plan import ContractionPlan, Program, Scope, maximizing_steps, plan_contraction
@@ -24,10 +25,13 @@ from jbn.dynamic._log_space import arranged, largest, log_sum, peak_of, run_prog
 
 _BEFORE, _AFTER, _FIRST_FACTOR = 1, 2, 3
 
+Codes: TypeAlias = Sequence[jax.Array]
+"""For each look-up, the code that each case has in one step."""
+
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class Slice:
+class TimeSlice:
     sizes: tuple[int, ...]
     before: Scope
     after: Scope
@@ -60,7 +64,7 @@ class Slice:
 class Stage(NamedTuple):
     """Steps that share a time slice: the first step, or all the later ones."""
 
-    slice: Slice
+    slice: TimeSlice
     tables: list[jax.Array]
     lookups: list[jax.Array]
     """`[*scope, symbols]`, of which each step and case takes the one that `codes` names."""
@@ -79,7 +83,7 @@ class Stage(NamedTuple):
 class _Contraction:
     """One step's tensors."""
 
-    def __init__(self, stage: Stage, logs: Any, codes: Any, before: jax.Array, after: jax.Array | None) -> None:
+    def __init__(self, stage: Stage, logs: Any, codes: Codes, before: jax.Array, after: jax.Array | None) -> None:
         plan = self.plan = stage.slice
         self.cases = before.shape[-1]
         self.constant: Any
@@ -98,7 +102,7 @@ class _Contraction:
         logs = arranged(self.tensors[tensor], program.scopes[tensor], program.scopes[leaf], self.plan.sizes)
         return jnp.broadcast_to(logs, (*logs.shape[:-1], self.cases))
 
-    def posteriors(self, after: jax.Array, dtype: Any) -> list[jax.Array]:
+    def posteriors(self, after: jax.Array, dtype: DTypeLike) -> list[jax.Array]:
         """`[cases, entries]` for each wanted scope, given the log posterior of `after`, up to a constant."""
         plan, posteriors = self.plan, []
         for scope in plan.wanted:
@@ -146,11 +150,11 @@ class Forward(NamedTuple):
 
 
 def forward(
-    stages: Sequence[Stage], message: jax.Array | None = None, dtype: Any = np.float64
+    stages: Sequence[Stage], message: jax.Array | None = None, dtype: DTypeLike = np.float64
 ) -> tuple[jax.Array, list[Forward]]:
     """Return the last message too. `message` is `[*before, cases]`, or None at step 0. The posteriors have `dtype`."""
 
-    def step(stage: Stage, before: jax.Array, logs: Any, codes: Any, active: jax.Array) -> Any:
+    def step(stage: Stage, before: jax.Array, logs: Any, codes: Codes, active: jax.Array) -> Any:
         contraction = _Contraction(stage, logs, codes, before, None)
         joint = contraction.adjoint(_AFTER)
         peak = largest(joint, _states(joint))
@@ -169,10 +173,10 @@ def forward(
     return message, passes
 
 
-def smooth(stages: Sequence[Stage], message: jax.Array | None, dtype: Any) -> tuple[jax.Array, list[Forward]]:
+def smooth(stages: Sequence[Stage], message: jax.Array | None, dtype: DTypeLike) -> tuple[jax.Array, list[Forward]]:
     """The same as the forward pass, with the posteriors given all the steps."""
 
-    def step(stage: Stage, carry: Any, logs: Any, codes: Any, active: jax.Array, before: jax.Array) -> Any:
+    def step(stage: Stage, carry: Any, logs: Any, codes: Codes, active: jax.Array, before: jax.Array) -> Any:
         contraction = _Contraction(stage, logs, codes, before, future := carry[0])
         earlier = _backward_message(stage, contraction, active, future)
         return (earlier, before), contraction.posteriors(future + carry[1], dtype)
@@ -198,7 +202,7 @@ def log_totals(stages: list[Stage]) -> jax.Array:
 
 @log_totals.defjvp
 def _derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    def step(stage: Stage, carry: Any, logs: Any, codes: Any, active: jax.Array, before: jax.Array) -> Any:
+    def step(stage: Stage, carry: Any, logs: Any, codes: Codes, active: jax.Array, before: jax.Array) -> Any:
         contraction, (future, sums) = _Contraction(stage, logs, codes, before, carry[0]), carry
         root, count = contraction.tensors[stage.slice.program.root], len(sums) + len(codes)
         counted, ceiling = active & (root != -jnp.inf), 0.8 * np.log(np.finfo(root.dtype).max).item()
@@ -228,7 +232,7 @@ def _derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
 def best_paths(stages: Sequence[Stage]) -> list[tuple[jax.Array, dict[int, jax.Array]]]:
     """For each stage, the increments of the best path's log-probability and each maximised variable's states."""
 
-    def step(stage: Stage, future: jax.Array, logs: Any, codes: Any, active: jax.Array, before: jax.Array) -> Any:
+    def step(stage: Stage, future: jax.Array, logs: Any, codes: Codes, active: jax.Array, before: jax.Array) -> Any:
         plan, tensors = stage.slice, _Contraction(stage, logs, codes, before, future).tensors
         chosen: dict[int, jax.Array] = {}
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, real_array
+from jbn._arrays import AnyArray, as_array, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, Error, EvidenceError
 from jbn._model.data import Cases, Data, Evidence, encode, stacked_sequences
 from jbn._model.variables import MISSING, Domain
@@ -62,14 +62,14 @@ class SequenceBatch:
     @property
     def _active(self) -> AnyArray:
         """`bool[..., steps]`."""
-        lengths = namespace(self.lengths).asarray(self.lengths)
+        lengths = as_array(self.lengths)
         return np.arange(self._steps, dtype=np.result_type(lengths.dtype, np.int32)) < lengths[..., None]
 
     def _flat(self) -> "SequenceBatch":
         """Along one batch axis, with nothing observed past the ends."""
         count, active = math.prod(self.shape), self._active
         data = self.data if not is_traced(active) and active.all() else blanked(self.data, active)
-        data = jax.tree.map(lambda x: namespace(x).asarray(x).reshape(count, *x.shape[-2:]), data.without_index())
+        data = jax.tree.map(lambda x: as_array(x).reshape(count, *x.shape[-2:]), data.without_index())
         return SequenceBatch(data, namespace(self.lengths).reshape(self.lengths, count))
 
     def _alone(self, row: int) -> "SequenceBatch":
@@ -86,7 +86,7 @@ AnySequences: TypeAlias = Evidence | Sequence[Evidence] | Sequences | SequenceBa
 """Evidence whose last batch axis is time, or a list of sequences of any lengths, or `Sequences`."""
 
 
-def _filled(data: Cases, fill: Callable[[AnyArray, Any], AnyArray]) -> Cases:
+def _filled(data: Cases, fill: Callable[[AnyArray, float], AnyArray]) -> Cases:
     """Replace each array by `fill(array, blank)`, where `blank` is the value that means unobserved in it."""
     values = None if data.values is None else fill(data.values, np.nan)
     weights = {v: fill(w, data.neutral_likelihood(v)) for v, w in data.likelihoods.items()}

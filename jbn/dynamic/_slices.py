@@ -79,7 +79,7 @@ class Steps(NamedTuple):
 def split_steps(dbn: DynamicNetwork, batch: SequenceBatch, last: Cases | None = None) -> list[Steps]:
     """`last` is the step before, if the batch is one step that continues a sequence."""
     data, active = jax.tree.map(lambda x: x.swapaxes(0, 1), (batch.data, batch._active))
-    domain = dbn._views[1].layout.domain
+    domain = dbn._views[1].regressions.domain
     if last is not None:
         return [Steps(1, with_previous(dbn._template, domain, data.rows(0), last), active)]
     later = with_previous(dbn._template, domain, data.rows(np.s_[1:]), data.rows(np.s_[:-1]))
@@ -102,20 +102,17 @@ def unanswered(
     dbn: DynamicNetwork, batch: SequenceBatch, targets: Sequence[str], last: Cases | None = None
 ) -> AnyArray:
     """`bool[sequences, steps]`: where traced input is invalid, or has no exact answer. Concrete input is refused."""
-    invalid = (
-        invalid_cases(batch.data) | ((batch.lengths < 1) | (batch.lengths > batch._steps))[:, None] | dbn._is_invalid
-    )
+    bad_length = (batch.lengths < 1) | (batch.lengths > batch._steps)
+    invalid = invalid_cases(batch.data) | bad_length[:, None] | dbn._is_invalid
     carried = [name for name in dbn._template.carried if not dbn.states(name)]
     if is_linear_gaussian(dbn) or (not carried and _all_gaussian(dbn)):
         return invalid
     marks = []
     for which, cases, active in split_steps(dbn, batch, last):
-        regressions, inexact = dbn._views[which].layout, np.zeros(active.size, bool)
-        for name in carried * which:
-            gaps = (
-                namespace(cases.values).isnan(cases.values[:, regressions.domain.column(earlier(name))])
-                & active.ravel()
-            )
+        regressions, inexact = dbn._views[which].regressions, np.zeros(active.size, bool)
+        for name in carried if which else ():
+            values = cases.values[:, regressions.domain.column(earlier(name))]
+            gaps = namespace(values).isnan(values) & active.ravel()
             if earlier(name) not in cases.observed if is_traced(gaps) else gaps.any():
                 where = "" if is_traced(gaps) or last else f" in step {gaps.argmax() // len(batch)}"
                 raise IntractableError(

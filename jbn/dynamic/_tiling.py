@@ -10,6 +10,7 @@ import numpy as np
 from jbn._arrays import AnyArray, Host
 from jbn._budget import Shortfall, bytes_text
 from jbn._errors import IntractableError
+from jbn._learning.data import fit_bucket
 from jbn._model import parts_of
 from jbn._model.data import Cases
 from jbn._runtime import (
@@ -84,7 +85,8 @@ class Tiles:
         self._mesh = local_part(mesh_for()) if count > 1 else None
         self.threads, devices = (1, self._mesh.size) if self._mesh else (group.threads, 1)
         parts = max(-(-count // group.tile_size), devices, self.threads if count * steps > _STEPS_PER_THREAD else 1)
-        self._shape = devices * min(bucket(-(-count // parts)), group.tile_size), bucket(steps, least=least_steps)
+        rounded = partial(fit_bucket, rows=group.batch) if group.request.task == "fit" else bucket
+        self._shape = devices * min(rounded(-(-count // parts)), group.tile_size), max(rounded(steps), least_steps)
         self.spans = [slice(start, min(start + self._shape[0], count)) for start in range(0, count, self._shape[0])]
 
     def at(self, span: slice) -> SequenceBatch:
@@ -96,7 +98,7 @@ class Tiles:
         """A function's results for one tile, in NumPy."""
         with jax.enable_x64(True):
             results = self.program(function, self._group.request, dbn, split_among(self._mesh, tile), *more)
-        return jax.tree.map(np.asarray, results)
+        return jax.tree.map(np.asarray, jax.block_until_ready(results))  # Ctrl-C ends this wait, but not NumPy's
 
     @property
     def program(self) -> "cached_jit[Any]":

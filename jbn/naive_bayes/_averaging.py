@@ -78,14 +78,10 @@ def averaged(counter: Counter, prior: Prior, edge_prior: EdgePrior) -> tuple[Net
     disconnected = intern_structure(connected.domain, DAG(dict.fromkeys(connected.domain.variables, ())))
     variable_of = np.repeat(np.arange(len(connected.shapes)), np.diff(connected.offsets))
     # For each entry of the tables with edges, the entry for the same state in the tables without.
-    state_of = (
-        np.take(disconnected.offsets, variable_of)
-        + np.arange(len(counts))
-        - connected.rows.starts[connected.rows.row_of]
-    )
-    without_edge, log_marginal_without = _integrate(
-        disconnected, prior, sums_by(state_of, counts, disconnected.offsets[-1])
-    )
+    states = np.arange(len(counts)) - connected.rows.starts[connected.rows.row_of]
+    state_of = np.take(disconnected.offsets, variable_of) + states
+    marginal_counts = sums_by(state_of, counts, disconnected.offsets[-1])
+    without_edge, log_marginal_without = _integrate(disconnected, prior, marginal_counts)
     with_edge, log_marginal_with = _integrate(connected, prior, counts, without_edge[state_of])
 
     log_odds = edge_log_odds(edge_prior, target, features) + (log_marginal_with - log_marginal_without)[1:]

@@ -149,7 +149,8 @@ def fit_gradient(
     check_informed(survey, ())
     assert survey.batch is not None
     check_range(survey.batch.data, dtype_of(survey.start))
-    objective = make_objective(survey.start, survey.summary, _RowLoss(bool(discriminative)), prior)
+    summary, loss = survey.summary, _RowLoss(bool(discriminative))
+    objective = make_objective(survey.start, summary.total_weight, summary.sizes, loss, prior)
     return descend(objective, survey, Descent(optimizer, num_steps, key, batch_size, tol, progress))
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced, log_of, may_be_set, namespace, stop_gradients
+from jbn._arrays import AnyArray, Host, as_array, is_traced, log_of, may_be_set, namespace, stop_gradients
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, ModelError, listing
 from jbn._exact import case_chunks, impossible_evidence
@@ -203,8 +203,7 @@ def _log_table(parts: NetworkParts) -> tuple[AnyArray, Host]:
 
 def _hard_codes(data: Cases) -> AnyArray:
     """The codes, with -1 for each variable that has virtual evidence."""
-    codes = data.without(tuple(data.likelihoods)).codes if data.likelihoods else data.codes
-    return namespace(codes).asarray(codes)
+    return as_array(data.without(tuple(data.likelihoods)).codes if data.likelihoods else data.codes)
 
 
 def _virtual_terms(parts: NetworkParts, data: Cases) -> Iterator[tuple[int, AnyArray]]:

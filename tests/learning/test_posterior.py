@@ -104,3 +104,16 @@ def test_known_tables_are_hypotheses():
 def test_bad_input(call, message):
     with pytest.raises(jbn.Error, match=message):
         call()
+
+
+def test_concrete_results_compile_nothing(compilations):
+    net, counts = jbn.examples.sprinkler(), np.arange(1.0, 24)
+    rows = net.encode({"Wet": [0, 1] * 23})
+    weighed = jbn.model_posterior([net, net.constrain(net.unconstrain() * 0.5)], rows)
+    jbn.marginals(net, jax.tree.map(lambda x: np.asarray(x)[None], rows)), jbn.marginals(net, rows)
+    compilations.clear()
+    beta = jbn.Beta(counts, 2)
+    results = beta.mean(), beta.mode(), *beta.interval(), weighed.log_prob(rows), weighed.marginals(rows)["Rain"]
+    assert not compilations
+    assert all(isinstance(x, jax.Array) and x.dtype == np.float32 for x in results)
+    assert_allclose(results[-1], jax.jit(lambda x: x.marginals(rows)["Rain"])(weighed), rtol=1e-5)

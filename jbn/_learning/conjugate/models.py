@@ -1,14 +1,15 @@
 """Weighing candidate models by the data, and averaging their predictions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jbn._arrays import AnyArray, is_traced, namespace, real_array
+from jbn._arrays import AnyArray, as_array, is_traced, namespace, real_array, widened
 from jbn._display import table_text
 from jbn._errors import ArgumentError, ImpossibleEvidenceError, ModelError, listing, wrong_kind
 from jbn._exact import impossible_evidence, log_prob, marginals, query
@@ -21,13 +22,15 @@ from jbn._model.data import Cases, Evidence, encode
 from jbn._model.results import Factor, Marginals, frame_kind_of, probabilities_of
 from jbn._runtime import to_device
 
+Answer = TypeVar("Answer", Factor, Marginals)
+
 
 def model_posterior(
     models: Sequence[DAG | Network | Posterior],
     data: Observations,
     *,
     prior: Prior | None = None,
-    model_prior: Any = None,
+    model_prior: ArrayLike | None = None,
     weights: Weights = None,
     states: States | None = None,
 ) -> "ModelPosterior":
@@ -35,7 +38,7 @@ def model_posterior(
 
     With a `prior`, the tables of each `DAG` or `Network` are integrated out. Without one, a `Network` is a hypothesis
     whose tables are known, and cells may be missing. A `Posterior` brings its own belief about its tables.
-    `model_prior` is in proportion to each candidate's probability, and is even by default.
+    `model_prior` is in proportion to each candidate's probability, and is uniform by default.
 
     >>> import jbn
     >>> rows = {"A": [0] * 4 + [1] * 4, "B": [0, 0, 0, 0, 1, 1, 1, 0]}
@@ -48,11 +51,11 @@ def model_posterior(
         raise ArgumentError("The models must be a list of at least one DAG, Network or Posterior.")
     log_priors = _log_priors(model_prior, len(models))
     require_repeatable(data, "model_posterior")
-    known = next((m._structure.domain for m in models if isinstance(m, Network | Posterior)), None)
-    if states is None and known is not None:
-        states = dict(zip(known.variables, known.states, strict=True))
+    domain = next((m._structure.domain for m in models if isinstance(m, Network | Posterior)), None)
+    if states is None and domain is not None:
+        states = dict(zip(domain.variables, domain.states, strict=True))
 
-    def judge(model: DAG | Network | Posterior) -> tuple[Network | Posterior, AnyArray]:
+    def updated(model: DAG | Network | Posterior) -> tuple[Network | Posterior, AnyArray]:
         nonlocal states
         if isinstance(model, Posterior):
             return model.update(data, weights=weights), model.log_predictive(data, weights=weights)
@@ -61,16 +64,15 @@ def model_posterior(
                 model, data, prior=prior, weights=weights, states=None if isinstance(model, Network) else states
             )
             # Later graphs get the states that this one found, so that a doubtful column is reported once.
-            found = belief._layout.domain
-            states = {name: found.states_of(name) or None for name in found.names}
+            states = {name: belief._domain.states_of(name) or None for name in belief._domain.names}
             return belief, belief.log_marginal_likelihood
         if not isinstance(model, Network):
             raise ArgumentError(f"A {type(model).__name__} has no tables. Give a DAG a prior, such as jbn.BDeu(1.0).")
         return model, _log_likelihood(model, data, weights)
 
     _check_comparable(models)
-    judged, scores = zip(*map(judge, models), strict=True)
-    if any(isinstance(model, Posterior) and model._beliefs for model in judged):
+    posteriors, scores = zip(*map(updated, models), strict=True)
+    if any(isinstance(model, Posterior) and model._beliefs for model in posteriors):
         raise ArgumentError(
             "Predictions are averaged over discrete models only. To compare hybrid ones, use the "
             "log_marginal_likelihood of each one's jbn.posterior."
@@ -80,17 +82,17 @@ def model_posterior(
     if not is_traced(joint) and joint.max() == -np.inf:
         raise ImpossibleEvidenceError("The data has probability zero in every model that has a prior probability.")
     joint -= joint.max()
-    return ModelPosterior(judged, xp.stack(scores), joint - xp.log(xp.exp(joint).sum()))
+    return ModelPosterior(posteriors, xp.stack(scores), joint - xp.log(xp.exp(joint).sum()))
 
 
-def _log_priors(model_prior: Any, count: int) -> AnyArray:
-    chances = np.ones(count) if model_prior is None else real_array(model_prior)
-    if chances is None or chances.shape != (count,):
+def _log_priors(model_prior: ArrayLike | None, count: int) -> AnyArray:
+    probs = np.ones(count) if model_prior is None else real_array(model_prior)
+    if probs is None or probs.shape != (count,):
         raise ArgumentError(f"model_prior needs one number for each of the {count} models.")
-    if not is_traced(chances) and not ((np.isfinite(chances) & (chances >= 0)).all() and chances.any()):
-        raise ArgumentError(f"model_prior must be finite, not negative and not all zero, not {chances.tolist()}.")
+    if not is_traced(probs) and not ((np.isfinite(probs) & (probs >= 0)).all() and probs.any()):
+        raise ArgumentError(f"model_prior must be finite, not negative and not all zero, not {probs.tolist()}.")
     with np.errstate(divide="ignore"):
-        return jnp.log(chances) if is_traced(chances) else np.log(chances.astype(np.float64))
+        return namespace(probs).log(widened(probs))
 
 
 def _check_comparable(models: Sequence[object]) -> None:
@@ -100,12 +102,12 @@ def _check_comparable(models: Sequence[object]) -> None:
     for number, model in enumerate(models):
         if not isinstance(model, DAG | Network | Posterior):
             raise wrong_kind(f"Model {number} must be a DAG, a Network or a Posterior", model)
-        known = None if isinstance(model, DAG) else model._structure.domain
+        domain = None if isinstance(model, DAG) else model._structure.domain
         names = model.variables if isinstance(model, DAG) else model._structure.domain.variables
         if variables and (odd := sorted(variables ^ set(names))):
             raise ModelError(f"Models 0 and {number} must have the same variables, but only one has {listing(odd)}.")
         variables = set(names)
-        for name, labels in zip(names, known.states if known else (), strict=False):
+        for name, labels in zip(names, domain.states if domain else (), strict=False):
             if states.setdefault(name, labels) != labels:
                 raise ModelError(
                     f"{name!r} has the states {listing(labels)} in model {number}, but {listing(states[name])} in an "
@@ -150,17 +152,17 @@ class ModelPosterior:
 
     def log_prob(self, evidence: Evidence) -> jax.Array:
         """The predictive log-probability of each case."""
-        return self._weigh(self._encode(evidence))[1]
+        return to_device(self._weigh(self._encode(evidence))[1])
 
     def query(self, targets: str | Iterable[str], evidence: Evidence = None) -> Factor:
         """The predictive joint of the targets. The evidence changes the weights of the candidates too."""
         names = targets if isinstance(targets, str | set | frozenset) else list(targets)
-        return self._average(self._encode(evidence), lambda net, data: query(net, names, data))[0]  # type: ignore[no-any-return]
+        return self._average(self._encode(evidence), lambda net, data: cast(Factor, query(net, names, data)))[0]
 
     def marginals(self, evidence: Evidence = None, *, targets: str | Iterable[str] | None = None) -> Marginals:
         """The predictive posterior of each target, or of every variable."""
-        known = self.models[0]._structure.domain
-        names = known.variables if targets is None else known.select(known.positions(targets)).variables
+        domain = self.models[0]._structure.domain
+        names = domain.variables if targets is None else domain.select(domain.positions(targets)).variables
         mixed, total = self._average(self._encode(evidence), lambda net, data: marginals(net, data, targets=names))
         return Marginals(probabilities_of(mixed), total, domain_of(mixed), frame_kind_of(mixed))
 
@@ -178,25 +180,31 @@ class ModelPosterior:
     def _networks(self) -> list[Network]:
         return [model if isinstance(model, Network) else model.mean() for model in self.models]
 
-    def _weigh(self, data: Cases) -> tuple[jax.Array, jax.Array]:
-        """Each candidate's share `[..., models]` given a case, and the log-probability of that case."""
-        joint = jnp.stack([log_prob(net, data) for net in self._networks()], -1) + to_device(self.log_probabilities)
-        total = jax.nn.logsumexp(joint, -1)
-        return jnp.exp(joint - total[..., None]), total
+    def _weigh(self, data: Cases) -> tuple[AnyArray, AnyArray]:
+        """P(candidate | data, case) as `[..., models]`, and the predictive log-probability of each case."""
+        logs = [log_prob(net, data) for net in self._networks()]
+        xp = namespace(*logs, self.log_probabilities)
+        joint = xp.stack(logs, -1) + as_array(self.log_probabilities)
+        with np.errstate(invalid="ignore"):
+            total = jax.nn.logsumexp(joint, -1) if xp is jnp else np.logaddexp.reduce(joint, -1)
+            return xp.exp(joint - total[..., None]), total
 
-    def _average(self, data: Cases, ask: Any) -> tuple[Any, jax.Array]:
+    def _average(self, data: Cases, ask: Callable[[Network, Cases], Answer]) -> tuple[Answer, jax.Array]:
         shares, total = self._weigh(data)
         if not data.shape and not is_traced(total) and total == -np.inf:
             raise impossible_evidence(data)
         # As a batch of one, a case that only some candidates rule out is no error.
-        answers = [ask(net, jax.tree.map(lambda x: x[None], data)) for net in self._networks()]
+        answers = [ask(net, jax.tree.map(lambda x: as_array(x)[None], data)) for net in self._networks()]
 
         def mix(*leaves: jax.Array) -> jax.Array:
-            stacked = jnp.stack(leaves, -1)[0]
-            share = jnp.expand_dims(shares, range(shares.ndim - 1, stacked.ndim - 1))
-            return (jnp.where(share == 0, 0, stacked) * share).sum(-1)
+            xp = namespace(shares, *leaves)
+            stacked = xp.stack(leaves, -1)[0]
+            share = xp.expand_dims(shares, tuple(range(shares.ndim - 1, stacked.ndim - 1)))
+            return to_device((xp.where(share == 0, 0, stacked) * share).sum(-1))
 
         mixed = jax.tree.map(mix, *answers)
         if isinstance(mixed, Factor):
-            return Factor.tree_unflatten((domain_of(mixed), data.frame_kind), [mixed.values]), total
-        return replace(mixed, _frame_kind=data.frame_kind), total
+            mixed = Factor.tree_unflatten((domain_of(mixed), data.frame_kind), [mixed.values])
+        else:
+            mixed = replace(mixed, _frame_kind=data.frame_kind)
+        return mixed, to_device(total)

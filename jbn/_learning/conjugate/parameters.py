@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jbn._arguments import check_key
-from jbn._arrays import AnyArray, has_tracers, is_traced, namespace
+from jbn._arrays import AnyArray, has_tracers, namespace, widened
 from jbn._cpd import Kind, cpd_of
 from jbn._errors import ArgumentError, ImpossibleEvidenceError, listing
 from jbn._graph import DAG
@@ -54,8 +54,8 @@ def posterior(
     check_prior(prior, required=True)
     counter = Counter(model, states)
     uncounted = [v for v, form in counter.structure.forms.items() if not form.countable]
-    own = parts_of(model).custom_cpds if isinstance(model, Network) else ()
-    _require_conjugate([counter.structure.domain.variables[v] for v in (*uncounted, *own)])
+    custom_cpds = parts_of(model).custom_cpds if isinstance(model, Network) else ()
+    _require_conjugate([counter.structure.domain.variables[v] for v in (*uncounted, *custom_cpds)])
     if data is not None:
         read = counter.add(data, weights, progress).layout
         _require_possible(counter.finish(read.parents_of_discrete() if covers_gaussians(prior) else read.domain.names))
@@ -118,9 +118,9 @@ class Posterior:
 
     def interval(self, variable: str, level: float = 0.95) -> tuple[Any, Any]:
         """The ends of the central credible interval of each entry of a table, or as two `LinearGaussian`."""
-        if (v := self._layout.domain.position(variable, continuous=True)) not in self._beliefs:
+        if (v := self._domain.position(variable, continuous=True)) not in self._beliefs:
             return self[variable].interval(level)
-        if not 0 <= level <= 1 or is_traced(*jax.tree.leaves(self._beliefs[v])):
+        if not 0 <= level <= 1 or has_tracers(self._beliefs[v]):
             raise ArgumentError(f"The interval of {variable!r} needs a concrete posterior, and a level from 0 to 1.")
         self._flat(map(Belief.mode, self._gaussians.values()))  # the ends are as coarse as the mode
         ends = (rows.reshape(*self._layout.of[v].shape, -1) for rows in self._gaussians[v].interval(level))
@@ -134,12 +134,12 @@ class Posterior:
         return replace(self, _counts=self._parts[1] + counter.counts, _beliefs=_after(self._unscaled, counter))
 
     @property
-    def log_marginal_likelihood(self) -> Any:
+    def log_marginal_likelihood(self) -> AnyArray:
         """The log-probability of all rows so far, with the parameters integrated out. It is float64 unless traced."""
         return dirichlet.log_marginal_likelihoods(self._structure.rows, *self._parts).sum() + _evidence(self._gaussians)
 
     @across_devices
-    def log_predictive(self, data: Observations, *, weights: Weights = None) -> Any:
+    def log_predictive(self, data: Observations, *, weights: Weights = None) -> AnyArray:
         """The log-probability of more complete rows, all together, with the parameters integrated out."""
         counter = self._count(data, weights, False)
         gained = _evidence(_after(self._gaussians, counter)) - _evidence(self._gaussians)
@@ -147,7 +147,7 @@ class Posterior:
 
     def __getitem__(self, variable: str) -> Dirichlet:
         """The belief about one variable's table."""
-        position = self._layout.domain.position(variable)
+        position = self._domain.position(variable)
         table = self._alpha[self._structure.span(position)].reshape(self._structure.shapes[position])
         return Dirichlet.tree_unflatten(None, [table])
 
@@ -166,8 +166,8 @@ class Posterior:
     def _parts(self) -> tuple[AnyArray, AnyArray]:
         if self._counts.ndim != 1:
             raise ArgumentError("This is a stack of posteriors. Map over it with jax.vmap.")
-        prior, counts = (x if is_traced(x) else np.asarray(x, np.float64) for x in (self._prior, self._counts))
-        return checked_counts(prior, "posterior"), checked_counts(counts, "posterior")
+        prior, counts = (checked_counts(widened(x), "posterior") for x in (self._prior, self._counts))
+        return prior, counts
 
     @property
     def _alpha(self) -> AnyArray:
@@ -180,10 +180,7 @@ class Posterior:
 
     @property
     def _unscaled(self) -> dict[int, Belief]:
-        wide: dict[int, Belief] = jax.tree.map(
-            lambda x: x if is_traced(x) else np.asarray(x, np.float64), self._beliefs
-        )
-        return {v: _checked(belief) for v, belief in wide.items()}
+        return {v: _checked(jax.tree.map(widened, belief)) for v, belief in self._beliefs.items()}
 
     @property
     def _domain(self) -> Domain:

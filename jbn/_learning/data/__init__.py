@@ -11,6 +11,7 @@ from jbn._learning.data.reading import (
     batches,
     empty_data,
     find_header,
+    fit_bucket,
     is_stream,
     named_columns,
     require_repeatable,

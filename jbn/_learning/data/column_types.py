@@ -27,11 +27,6 @@ def may_be_measurement(num_values: int) -> bool:
     return num_values > MANY_VALUES
 
 
-def may_be_labels(num_values: int, num_rows: float) -> bool:
-    """Whether a column of so many distinct numbers, some of them fractional, is ambiguous."""
-    return 2 <= num_values <= FEW_VALUES and num_rows >= _REPEATS * num_values
-
-
 @dataclass(frozen=True)
 class AmbiguousColumns:
     """It is false if there are none."""
@@ -105,6 +100,6 @@ class FewValues:
 
     def states(self) -> tuple[str, ...]:
         """The values in rising order if they may be labels, and otherwise none."""
-        if self._values is None or not may_be_labels(len(self._values), self._rows):
+        if self._values is None or not 2 <= len(self._values) <= self._rows / _REPEATS:
             return ()
         return tuple(sorted(self._values, key=self._values.__getitem__))

@@ -1,7 +1,7 @@
 """Data to learn from: one table or a stream of them, with a weight for each row."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -27,6 +27,7 @@ from jbn._model.data import (
 )
 from jbn._model.variables import Domain, Matcher, spellings
 from jbn._progress import progress_bar
+from jbn._runtime import bucket
 
 Observations: TypeAlias = Any
 """A mapping, a data frame or a `Data`; or an iterable of those; or a function that returns such an iterable."""
@@ -35,6 +36,9 @@ Weights: TypeAlias = Any
 """A number for each row, or the name of the column that holds them, or None."""
 
 Rows = TypeVar("Rows")
+
+_LARGE = 2**12
+"""From this size up, `bucket` adds at most a sixteenth, and not a quarter."""
 
 
 class Batch(NamedTuple):
@@ -47,11 +51,20 @@ class Batch(NamedTuple):
         return np.ones(len(self.data)) if self.weights is None else self.weights
 
 
+def fit_bucket(size: int, rows: object) -> int:
+    """The size to compile a fit for, along one axis of a pytree of arrays.
+
+    A fit pays for its padding in every step. So unless the arrays are small, the buckets are those of large sizes.
+    """
+    scale = _LARGE if sum(x.size for x in jax.tree.leaves(rows)) >= _LARGE else 1
+    return bucket(size * scale) // scale
+
+
 def with_copies(rows: Rows, size: int) -> Rows:
-    """A pytree of concrete arrays in NumPy, with its last row repeated until it has `size` rows."""
-    count = len(jax.tree.leaves(rows)[0])
-    places = slice(None) if size == count else np.minimum(np.arange(size), count - 1)
-    padded: Rows = jax.tree.map(lambda x: np.asarray(x)[places], rows)
+    """A pytree of concrete arrays, with its last row repeated until it has `size` rows."""
+    if size == len(jax.tree.leaves(rows)[0]):
+        return rows
+    padded: Rows = jax.tree.map(lambda x: np.asarray(x).take(np.arange(size), 0, mode="clip"), rows)
     return padded
 
 
@@ -99,18 +112,18 @@ def select(table: Evidence, variables: Iterable[str], weights: Weights) -> Evide
     """A frame may have columns to spare, but in a mapping they would be errors."""
     if not isinstance(table, Mapping):
         return table
-    wanted = Matcher((*variables, *[weights] * isinstance(weights, str)))
+    wanted = Matcher((*variables, weights) if isinstance(weights, str) else tuple(variables))
     return {header: column for header, column in table.items() if wanted.matches(header)}
 
 
-def find_header(headers: list[Any], name: object, role: str) -> int:
+def find_header(headers: Sequence[object], name: object, role: str) -> int:
     """The place of the one header that `name` stands for."""
     names = tuple(spellings(header)[0] for header in headers)
-    found = Matcher(names).matches(name)
-    if len(found) != 1 or names.count(names[found[0]]) > 1:
-        problem = "more than one column" if found else "no column"
+    places = Matcher(names).matches(name)
+    if len(places) != 1 or names.count(names[places[0]]) > 1:
+        problem = "more than one column" if places else "no column"
         raise EvidenceError(f"The data has {problem} {name!r} for {role}. Its columns are {listing(headers)}.")
-    return found[0]
+    return places[0]
 
 
 class Reading:

@@ -119,17 +119,17 @@ class StructureFinder:
         return {parent for child in children for parent in self.regressions.dag.parents(child)}
 
     def stateless(self) -> list[str]:
-        known = self.structure.domain
-        return [name for name, size in zip(known.variables, known.sizes, strict=True) if not size]
+        domain = self.structure.domain
+        return [name for name, size in zip(domain.variables, domain.sizes, strict=True) if not size]
 
     def _lay_out(self, dag: DAG, states: dict[str, tuple[str, ...] | None]) -> None:
-        known = mixed_domain(states)
-        kinds = dict.fromkeys(range(len(known.variables), len(known.names)), Kind.GAUSSIAN)
-        for v, name in enumerate(known.variables if known.continuous else ()):
+        domain = mixed_domain(states)
+        kinds = dict.fromkeys(range(len(domain.variables), len(domain.names)), Kind.GAUSSIAN)
+        for v, name in enumerate(domain.variables if domain.continuous else ()):
             if any(states[parent] is None for parent in dag.parents(name)):
-                kinds[v] = Kind.SIGMOID if known.sizes[v] == 2 else Kind.SOFTMAX
-        self._states, self.regressions = states, intern_regressions(known, dag, tuple(sorted(kinds.items())))
-        self.structure = _checked(discrete_part(known, dag) if kinds else dag, known.states)
+                kinds[v] = Kind.SIGMOID if domain.sizes[v] == 2 else Kind.SOFTMAX
+        self._states, self.regressions = states, intern_regressions(domain, dag, tuple(sorted(kinds.items())))
+        self.structure = _checked(discrete_part(domain, dag) if kinds else dag, domain.states)
         if self.regressions.length > MAX_CELLS:
             worst = max(self.regressions, key=lambda one: one.span.stop - one.start)
             raise IntractableError(
@@ -138,18 +138,18 @@ class StructureFinder:
             )
 
     def _learn_states(self, table: Evidence) -> Evidence:
-        """Returns the table, with the columns that have been taken apart left so for the encoder."""
-        known, states = self.domain, dict(self._states)
+        """Return the table with its columns factorised into `Labels`, so that the encoder need not do it again."""
+        domain, states = self.domain, dict(self._states)
         if isinstance(table, Encoded):
             table = cases_of(table)
             for name in (name for name in self._finders if name in table.domain and states[name] is not None):
                 self._finders[name].declare(table.states(name))
                 states[name] = None if self._is_first and not table.states(name) else self._finders[name].states
-            table = table.only(known)
+            table = table.only(domain)
         else:
             is_mapping = isinstance(table, Mapping)
-            found = match_headers(known, table.items(), strict=True) if is_mapping else match_columns(known, table)
-            table = {known.by_position[v]: column for v, column in found.items()}
+            matched = match_headers(domain, table.items(), strict=True) if is_mapping else match_columns(domain, table)
+            table = {domain.by_position[v]: column for v, column in matched.items()}
             self._find_states(table, states, is_mapping)
         self._is_first = False
         if states != self._states:
@@ -184,18 +184,18 @@ class StructureFinder:
 
 
 def _checked(dag: DAG, states: Sequence[tuple[str, ...]]) -> Structure:
-    found = intern_structure(intern_domain(dag.variables, tuple(states)), dag)
-    if found.offsets[-1] > MAX_CELLS or any(len(shape) > 64 for shape in found.shapes):
-        largest = max(range(len(states)), key=lambda v: (math.prod(found.shapes[v]), len(found.shapes[v])))
-        family, cells = found.families[largest], math.prod(found.shapes[largest])
-        widest = max(family, key=found.domain.sizes.__getitem__)
+    structure = intern_structure(intern_domain(dag.variables, tuple(states)), dag)
+    if structure.offsets[-1] > MAX_CELLS or any(len(shape) > 64 for shape in structure.shapes):
+        largest = max(range(len(states)), key=lambda v: (math.prod(structure.shapes[v]), len(structure.shapes[v])))
+        family, cells = structure.families[largest], math.prod(structure.shapes[largest])
+        widest = max(family, key=structure.domain.sizes.__getitem__)
         size = f"2^{math.log2(cells):.3g} = {cells:,}" if 0 < cells < 10**30 else "too many"
         raise IntractableError(
             f"The table of {dag.variables[largest]!r} would have {size} cells, and the limit for all tables together "
             f"is {MAX_CELLS:,}. It has {len(family) - 1} parents, and {dag.variables[widest]!r} has "
-            f"{found.domain.sizes[widest]:,} states. Use fewer parents or fewer states."
+            f"{structure.domain.sizes[widest]:,} states. Use fewer parents or fewer states."
         )
-    return found
+    return structure
 
 
 def unobserved_columns(absent: Sequence[str], empty: Sequence[str], advice: str) -> EvidenceError:

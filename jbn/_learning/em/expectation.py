@@ -51,7 +51,8 @@ class Expectation(NamedTuple):
         return Expectation(counts, statistics, objective, impossible, len(weights))
 
     def plus(self, later: "Expectation") -> "Expectation":
-        impossible = self.impossible_rows, self.rows + later.impossible_rows
+        """The rows of `later` are numbered after these. Padding stays -1."""
+        impossible = self.impossible_rows, later.impossible_rows + self.rows * (later.impossible_rows >= 0)
         return Expectation(
             counts=self.counts + later.counts,
             statistics=added(self.statistics, later.statistics),

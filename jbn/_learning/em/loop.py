@@ -66,9 +66,8 @@ def run_em(survey: Survey, e_step: EStep, fixed: tuple[int, ...], prior: Prior |
     pairs = starts(key, restarts, net, drawn, net.regressions.entries_of(fixed), survey.summary.sizes)
     if has_tracers(net, survey.batch, em.prior, survey.summary, key):
         refuse_tracing(path)
-        best = em.best_traced(
-            [Point(jnp.asarray(x, net.dtype), custom_cpds, jnp.asarray(y, net.dtype)) for x, y in pairs]
-        )
+        dtype = net.dtype
+        best = em.best_traced([Point(jnp.asarray(x, dtype), custom_cpds, jnp.asarray(y, dtype)) for x, y in pairs])
     else:
         with jax.core.eval_context():
             facts = agreed_facts(survey, "fit_em", em.prior, key, (max_steps, tol, restarts, fixed), path)
@@ -156,9 +155,8 @@ class _EM:
             )
         with shared_progress(progress) as bar:
             task = bar.add_task("EM", total=(1 + restarts) * max_steps)
-            for number, run in enumerate(
-                itertools.chain([current], itertools.islice(runs, int(first), None)), int(first)
-            ):
+            remaining = itertools.chain([current], itertools.islice(runs, int(first), None))
+            for number, run in enumerate(remaining, int(first)):
                 try:
                     for run in self.continued(run):  # noqa: B020
                         bar.update(task, completed=number * max_steps + len(run.history))

@@ -2,33 +2,35 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, has_tracers, is_traced, nan_if
+from jbn._arrays import AnyArray, has_tracers, is_traced, nan_if, widened
 from jbn._cpd import CPD, Form, Kind, log_table, state_log_probs
 from jbn._derivatives import refusing_derivative
 from jbn._learning.statistics import Choices
 from jbn._model.layout import Regression
 from jbn._runtime import cached_jit, to_device
 
+Params = TypeVar("Params")
+
 MAX_STEPS = 500
 _TOLERANCE = 1e-9
 """For the largest derivative of the mean log-likelihood."""
 _NO_DERIVATIVE = (
-    "This fit has no derivative, since a CPD with no closed form is climbed until it settles. Differentiate "
+    "This fit has no derivative, since a CPD with no closed form is fitted by L-BFGS. Differentiate "
     "fit_gradient or gradient_step."
 )
 
 
-def fit_custom_cpd(cpd: CPD, amounts: AnyArray, max_steps: int = MAX_STEPS) -> CPD:
-    """Climb from `cpd` to the parameters that best explain a table of counts. The result is never worse."""
-    start = jax.tree.map(lambda x: np.asarray(x, np.float64) if not is_traced(x) else x, cpd)
-    found = _in_float64(_fit_custom_cpd, start, amounts, max_steps)
-    fitted: CPD = jax.tree.map(lambda new, old: to_device(new.astype(old.dtype)), found, cpd)
+def fit_custom_cpd(cpd: CPD, counts: AnyArray, max_steps: int = MAX_STEPS) -> CPD:
+    """Maximise the likelihood of a table of counts, starting from `cpd`. The result is never worse."""
+    start = jax.tree.map(widened, cpd)
+    best = _in_float64(_fit_custom_cpd, start, counts, max_steps)
+    fitted: CPD = jax.tree.map(lambda new, old: to_device(new.astype(old.dtype)), best, cpd)
     return fitted
 
 
@@ -37,10 +39,10 @@ def fit_rows(form: Form, alpha: AnyArray, cases: AnyArray, weights: AnyArray) ->
     return _in_float64(partial(_fit_rows, form), alpha, *_padded(cases, weights))
 
 
-def fit_threshold(one: Regression, rows: AnyArray, choices: Choices, max_steps: int) -> AnyArray:
-    """Climb from `rows` to those that best explain some choices."""
+def fit_logistic(one: Regression, rows: AnyArray, choices: Choices, max_steps: int) -> AnyArray:
+    """Maximise the likelihood of a logistic, softmax or probit CPD, starting from the coefficients `rows`."""
     start = rows.reshape(len(rows), one.predictors, -1)
-    return _in_float64(partial(_fit_threshold, one.kind), start, *_padded(*choices), max_steps).reshape(rows.shape)
+    return _in_float64(partial(_fit_logistic, one.kind), start, *_padded(*choices), max_steps).reshape(rows.shape)
 
 
 def _padded(*arrays: AnyArray) -> tuple[AnyArray, ...]:
@@ -55,20 +57,20 @@ def _in_float64(function: Callable[..., Any], *arguments: Any) -> Any:
     if has_tracers(arguments):
         return function(*refusing_derivative(_NO_DERIVATIVE, arguments))
     with jax.core.eval_context(), jax.enable_x64(True):
-        return jax.tree.map(np.asarray, function(*arguments))
+        return jax.tree.map(np.asarray, jax.block_until_ready(function(*arguments)))
 
 
 @cached_jit
-def _fit_custom_cpd(cpd: CPD, amounts: jax.Array, max_steps: int) -> CPD:
+def _fit_custom_cpd(cpd: CPD, counts: jax.Array, max_steps: int) -> CPD:
     def loss(params: Any) -> jax.Array:
-        logs = log_table(cpd.constrain(params), amounts.shape)
-        # What the kind rules out whatever its parameters is left out, as an impossible row is elsewhere.
-        return -(amounts * jnp.where(ruled_out | (amounts == 0), 0, logs)).sum() / jnp.maximum(amounts.sum(), 1e-30)
+        logs = log_table(cpd.constrain(params), counts.shape)
+        # Entries that are zero for all parameters are left out, as an impossible row is elsewhere.
+        return -(counts * jnp.where(ruled_out | (counts == 0), 0, logs)).sum() / jnp.maximum(counts.sum(), 1e-30)
 
-    ruled_out = log_table(cpd, amounts.shape) == -np.inf
+    ruled_out = log_table(cpd, counts.shape) == -np.inf
     fitted = cpd.constrain(_minimize(loss, cpd.unconstrain(), max_steps))
-    # The climb never leaves its start if the counts are NaN.
-    marked: CPD = jax.tree.map(partial(nan_if, jnp.isnan(amounts).any()), fitted)
+    # L-BFGS never leaves its start if the counts are NaN.
+    marked: CPD = jax.tree.map(partial(nan_if, jnp.isnan(counts).any()), fitted)
     return marked
 
 
@@ -83,17 +85,17 @@ def _fit_rows(form: Form, alpha: jax.Array, cases: jax.Array, weights: jax.Array
 
 
 @partial(cached_jit, static_argnums=0)
-def _fit_threshold(
+def _fit_logistic(
     kind: Kind, start: jax.Array, inputs: jax.Array, cells: jax.Array, weights: jax.Array, max_steps: int
 ) -> jax.Array:
-    """The climb is on standardised inputs, so that their units do not matter."""
+    """The inputs are standardised, so that their units do not matter."""
     shares, states = weights / jnp.maximum(weights.sum(), 1e-30), start.shape[1] if kind is Kind.SOFTMAX else 2
     mean = (shares[:, None] * inputs).sum(0)
     spread = jnp.sqrt((shares[:, None] * (inputs - mean) ** 2).sum(0))
     spread = jnp.where(spread > 64 * jnp.finfo(spread.dtype).eps * abs(mean), spread, 1)
     standard = jnp.where(shares[:, None] > 0, (inputs - mean) / spread, 0)[:, None]
 
-    def loss(params: Any) -> jax.Array:
+    def loss(params: tuple[jax.Array, jax.Array]) -> jax.Array:
         slopes, bias = (x[cells // states] for x in params)
         logs = state_log_probs(kind, ((slopes * standard).sum(-1) + bias).T)
         return -(shares * jnp.take_along_axis(logs, cells[None] % states, 0)[0]).sum()
@@ -103,12 +105,12 @@ def _fit_threshold(
     return jnp.concatenate([slopes / spread, (bias - (slopes / spread * mean).sum(-1))[..., None]], -1)
 
 
-def _minimize(loss: Callable[[Any], jax.Array], start: Any, max_steps: int) -> Any:
+def _minimize(loss: Callable[[Params], jax.Array], start: Params, max_steps: int) -> Params:
     import optax
 
     optimizer = optax.lbfgs()
 
-    def step(carry: Any) -> Any:
+    def step(carry: tuple[Params, Any, int, AnyArray]) -> tuple[Params, Any, int, AnyArray]:
         params, state, count, _ = carry
         value, gradient = jax.value_and_grad(loss)(params)
         updates, state = optimizer.update(gradient, state, params, value=value, grad=gradient, value_fn=loss)

@@ -67,7 +67,7 @@ def estimate(
     layout = counter.layout.regressions
     coefficients = estimated(layout, counter.statistics, gaussian_priors(layout, prior), smoothing)
     warn_of_rounding(layout, counter.statistics, coefficients, counter.layout.dtype)
-    structure, own = counter.structure, dict(custom_cpds or {})
+    structure, custom_cpds = counter.structure, custom_cpds or {}
     alpha = prior_counts(structure, prior)
     amounts, dtype = counter.counts + alpha, counter.layout.dtype
 
@@ -75,21 +75,21 @@ def estimate(
         return flat[structure.span(v)].reshape(structure.shapes[v])
 
     if not is_traced(amounts):
-        _warn_of_unseen_rows(structure, amounts + ~free_entries(structure, own))
+        _warn_of_unseen_rows(structure, amounts + ~free_entries(structure, custom_cpds))
     if counter.impossible:
         warn(f"These rows contradict a Deterministic CPD: {listing(sorted(set(counter.impossible)))}.", FitWarning)
     entries = dirichlet.shares(structure.rows, amounts)
     if rows := {v: fit_rows(structure.forms[v], part(alpha, v), *cases) for v, cases in counter.cases.items()}:
-        # Unsound traced data has made the counts NaN.
+        # Invalid traced data has made the counts NaN.
         entries = splice(structure, entries, rows, dtype) + 0 * amounts
-    own = {v: fit_custom_cpd(cpd, part(amounts, v)) for v, cpd in own.items()}
-    return with_regressions(network_of(structure, entries, dtype, own), coefficients.astype(dtype), layout)
+    fitted = {v: fit_custom_cpd(cpd, part(amounts, v)) for v, cpd in custom_cpds.items()}
+    return with_regressions(network_of(structure, entries, dtype, fitted), coefficients.astype(dtype), layout)
 
 
 def network_of(
-    structure: Structure, entries: AnyArray, dtype: np.dtype[Any], own: dict[int, CPD] | None = None
+    structure: Structure, entries: AnyArray, dtype: np.dtype[Any], custom_cpds: dict[int, CPD] | None = None
 ) -> Network:
-    return Network(to_device(entries.astype(dtype)), structure, own or {})
+    return Network(to_device(entries.astype(dtype)), structure, custom_cpds or {})
 
 
 def free_entries(structure: Structure, fixed: Iterable[int]) -> Host:

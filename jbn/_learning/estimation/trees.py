@@ -51,18 +51,18 @@ def fit_tree(
     apart = DAG(dict.fromkeys(names, ()))
     counter = Counter(apart, states, keep=True).add(select(data, names, weights), weights)
     counter.finish(discrete=names).discrete("fit_tree")
-    [batch], known = counter.kept, counter.structure.domain
+    [batch], domain = counter.kept, counter.structure.domain
     if is_traced(batch.data.codes, batch.weights):
         raise ArgumentError("The shape of a tree depends on the data, so the data must be concrete.")
     alpha = prior_counts(counter.structure, {variable: prior or Dirichlet(1.0)})[counter.structure.span(len(names) - 1)]
     amounts = batch.weights_or_ones()
-    grower = _Grower(known, np.asarray(batch.data.codes)[amounts > 0], amounts[amounts > 0], alpha, lookahead)
+    grower = _Grower(domain, np.asarray(batch.data.codes)[amounts > 0], amounts[amounts > 0], alpha, lookahead)
     tree = grower.grow(np.arange(len(grower.codes)), lookahead, 0)[1]
-    return Node(variable, tree, parents=names[:-1], states=known.states[-1])
+    return Node(variable, tree, parents=names[:-1], states=domain.states[-1])
 
 
 class _Grower(NamedTuple):
-    known: Domain
+    domain: Domain
     codes: Host
     weights: Host
     alpha: Host
@@ -83,21 +83,19 @@ class _Grower(NamedTuple):
         (first, yes), (second, no) = (self.grow(part, patience, depth + 1) for part in (rows[chosen], rows[~chosen]))
         if first + second - cost <= leaf[0]:
             return leaf
-        label, *others = (
-            self.known.states[axis][state],
-            *(s for i, s in enumerate(self.known.states[axis]) if i != state),
-        )
-        return first + second - cost, Tree(self.known.variables[axis], {label: yes, tuple(others): no})
+        others = list(self.domain.states[axis])
+        label = others.pop(state)
+        return first + second - cost, Tree(self.domain.variables[axis], {label: yes, tuple(others): no})
 
     def _tests(self, rows: Host, counts: Host) -> Sequence[tuple[float, int, int]]:
-        found, children, amounts = [], self.codes[rows, -1], self.weights[rows]
-        for axis, size in enumerate(self.known.sizes[:-1]):
+        tests, children, amounts = [], self.codes[rows, -1], self.weights[rows]
+        for axis, size in enumerate(self.domain.sizes[:-1]):
             cells = self.codes[rows, axis].astype(np.int64) * len(counts) + children
             table = np.bincount(cells, amounts, size * len(counts)).reshape(size, -1)
             present = np.flatnonzero(table.any(1))
             scores = self._score(table) + self._score(np.maximum(counts - table, 0))
-            found += [(scores[s], axis, s) for s in present[: len(present) - (len(present) <= 2)].tolist()]
-        return found
+            tests += [(scores[s], axis, s) for s in present[: len(present) - (len(present) <= 2)].tolist()]
+        return tests
 
     def _score(self, counts: Host) -> Host:
         total = self.alpha.sum()

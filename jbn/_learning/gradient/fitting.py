@@ -15,11 +15,12 @@ from jbn._learning.gradient.loop import Descent, descend
 from jbn._learning.gradient.objective import RowLoss, check_optimizer, choose_loss, make_objective, take_step
 from jbn._learning.gradient.rows import Loss, weighted_rows
 from jbn._learning.iterative import (
-    DataSummary,
     Fit,
     Location,
     check_informed,
     check_resolution,
+    column_scatter,
+    column_sizes,
     survey_data,
     warn_of_symmetry,
 )
@@ -88,7 +89,9 @@ def fit_gradient(
     assert survey.batch is not None
     start, cases = survey.start, survey.batch.data
     row_loss = choose_loss(cases, targets, loss, memory_budget)
-    objective = make_objective(start, survey.summary, row_loss, prior, fixed, checkpoint)
+    objective = make_objective(
+        start, survey.summary.total_weight, survey.summary.sizes, row_loss, prior, fixed, checkpoint
+    )
     if isinstance(row_loss, RowLoss) and isinstance(start, Network):
         check_informed(survey, objective.fixed)
         # Inside the compiled loop, a row with no closed form would only be NaN.
@@ -139,14 +142,14 @@ def gradient_step(
     if is_stream(batch):
         raise ArgumentError("gradient_step takes one batch. Call it for each batch of the stream.")
     [rows] = batches(domain, batch, weights)
-    summary = DataSummary.of(rows.data, rows.weights_or_ones())
-    if not is_traced(total := summary.total_weight) and not total:
-        raise empty_data(summary.rows)
+    if not is_traced(total := rows.weights_or_ones().sum()) and not total:
+        raise empty_data(len(rows.data))
     if isinstance(num_rows, int | float) and not num_rows > 0:
         raise ArgumentError(f"num_rows must be positive, not {num_rows!r}.")
     check_resolution(net, rows.data)
-    summary = summary if num_rows is None else summary._replace(total_weight=num_rows * 1.0)
-    objective = make_objective(net, summary, choose_loss(rows.data, targets, loss, memory_budget), prior, fixed)
+    sizes = column_sizes(column_scatter(rows.data, rows.weights_or_ones()))
+    row_loss = choose_loss(rows.data, targets, loss, memory_budget)
+    objective = make_objective(net, total if num_rows is None else num_rows * 1.0, sizes, row_loss, prior, fixed)
     weighted = weighted_rows(rows, total, custom_loss=loss is not None)
     (params, state), value = _one_step(optimizer, objective, weighted, (params, state))
     return params, state, value

@@ -92,7 +92,8 @@ def descend(objective: Objective, survey: Survey, settings: Descent, *, custom_l
         )
         rows = sharded(rows, len(data), objective.loss, objective.net)
         rows = replace(rows, data=jax.tree.map(to_device, rows.data), shares=jax.tree.map(to_device, rows.shares))
-        first, impossible, _ = _evaluate(objective, params, rows)
+        # Ctrl-C ends this wait, but not the one in a conversion to NumPy.
+        first, impossible, _ = jax.block_until_ready(_evaluate(objective, params, rows))
     if traced or is_traced(first):  # as it is inside jit, whatever the arguments
         refuse_tracing(path)
         (params, _), values = _compiled_steps(optimizer, num_steps, objective, rows, carry, 0, None)
@@ -113,7 +114,7 @@ def descend(objective: Objective, survey: Survey, settings: Descent, *, custom_l
     if not all(_agree(probe, other) for other in processes.gathered("the optimiser", probe)):
         raise ArgumentError("The processes differ in the optimiser. Only the data may differ.")
     params, history = _remaining_steps(steps, carry, num_steps, progress, path, facts, probe)
-    last, impossible, slope = _evaluate(objective, params, rows)
+    last, impossible, slope = jax.block_until_ready(_evaluate(objective, params, rows))
     if len(rows.numbers_of(impossible)) > len(left_out) or not np.isfinite(last):
         raise _diverged(num_steps)
     network = _network(objective, as_host(params))
@@ -136,7 +137,7 @@ def _remaining_steps(
         task, pace = bar.add_task("Steps", total=num_steps, completed=len(history)), Pace(_STEPS_PER_CALL)
         while (done := len(history)) < num_steps:
             count = pooled_maximum("the next steps", min(pace.next(), num_steps - done))
-            carry, values = steps(carry, done, count)
+            carry, values = jax.block_until_ready(steps(carry, done, count))
             history += np.asarray(values)[:count].tolist()
             if not np.isfinite(history[-1]):
                 raise _diverged(int(np.isfinite(history).argmin()))

@@ -14,8 +14,8 @@ from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._exact import log_prob
 from jbn._learning.estimation import free_entries
 from jbn._learning.gradient.rows import Loss, WeightedRows
-from jbn._learning.iterative import DataSummary, Location, LogPrior, checked_path, fixed_positions, log_prior
-from jbn._learning.priors import Prior, prior_counts
+from jbn._learning.iterative import Location, LogPrior, checked_path, fixed_positions, log_prior
+from jbn._learning.priors import ColumnSizes, Prior, prior_counts
 from jbn._model import MarkovNetwork, Network, as_network, parts_of, target_positions
 from jbn._model.data import Cases, Data, cases_of
 
@@ -97,7 +97,8 @@ class Objective:
 
 def make_objective(
     net: Network | MarkovNetwork,
-    summary: DataSummary,
+    total_weight: AnyArray,
+    sizes: ColumnSizes,
     loss: Loss,
     prior: Prior | None,
     fixed: str | Iterable[str] = (),
@@ -108,12 +109,12 @@ def make_objective(
             raise ArgumentError(
                 "`prior` and `fixed` are for the tables of a Bayesian network. Put a penalty in `loss`."
             )
-        return Objective(net, None, summary.total_weight, loss, ())
+        return Objective(net, None, total_weight, loss, ())
     positions, parts, term = fixed_positions(net, fixed), parts_of(net), None
     if prior is not None:
         alpha = prior_counts(parts.structure, prior)
-        term = log_prior(parts, prior, alpha, positions, summary.sizes, checked_path(checkpoint))
-    return Objective(net, term, summary.total_weight, loss, positions)
+        term = log_prior(parts, prior, alpha, positions, sizes, checked_path(checkpoint))
+    return Objective(net, term, total_weight, loss, positions)
 
 
 def check_optimizer(optimizer: object) -> None:

@@ -37,7 +37,7 @@ def threaded_steps(objective: Objective, optimizer: Optimizer, rows: WeightedRow
             results = map_chunks(partial(one_chunk, carry[0], step), range(chunks), threads)
             carry, value = _move(optimizer, objective, rows, carry, step, results)
             values.append(value)
-        return carry, np.array(values)
+        return carry, np.array(jax.block_until_ready(values))
 
     return steps
 

@@ -11,14 +11,14 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jbn._arrays import Host
+from jbn._arrays import AnyArray, Host
 from jbn._errors import ArgumentError
-from jbn._learning.data import with_copies
+from jbn._learning.data import fit_bucket, with_copies
 from jbn._learning.gradient.rows import Loss, WeightedRows
 from jbn._learning.iterative import columns_in
 from jbn._model import Network, dtype_of
 from jbn._model.data import Cases
-from jbn._runtime import bucket, mesh_for, over_rows, processes
+from jbn._runtime import mesh_for, over_rows, processes
 
 
 @jax.tree_util.register_dataclass
@@ -49,9 +49,9 @@ class ShardedRows(WeightedRows):
                 return rows.mean_loss(loss, net)[::-1]
             return jnp.zeros(len(shares), bool), self._minibatch_loss(loss, net, rows, numbers, chosen)
 
-        return over_rows(self.mesh, on_device, (self.data, self.shares, self.numbers), (net, self.count, self.chosen))[
-            ::-1
-        ]
+        rows, shared = (self.data, self.shares, self.numbers), (net, self.count, self.chosen)
+        impossible, value = over_rows(self.mesh, on_device, rows, shared)
+        return value, impossible
 
     def _minibatch_loss(
         self, loss: Loss, net: Network, rows: WeightedRows, numbers: jax.Array, chosen: jax.Array
@@ -81,15 +81,15 @@ def sharded(rows: WeightedRows, count: int, loss: Loss, net: Network) -> Weighte
     devices = given.devices.flat if processes.are_several() else given.local_devices
     mesh = Mesh(np.array(sorted(devices, key=lambda device: device.process_index)), ("cases",))
     local = len(mesh.local_devices)
-    counts, sizes = np.array(processes.gathered("row counts", (count, bucket(-(-count // local))))).T
+    counts, sizes = np.array(processes.gathered("row counts", (count, fit_bucket(-(-count // local), rows.data)))).T
     places = np.arange(local * (size := int(sizes.max())))
     shares = 1 / rows.count if rows.shares is None else with_copies(rows.shares, len(places))
     shares = np.where(places < count, shares, 0).astype(dtype_of(net))
     numbers = np.where(places < count, places + counts[: processes.rank()].sum(), -1).astype(np.int32)
     data = with_copies(jax.tree.map(_common, rows.data, is_leaf=lambda x: isinstance(x, Cases)), len(places))
 
-    def on_mesh(x: Host) -> Any:
-        x, shape = x.astype(jax.dtypes.canonicalize_dtype(x.dtype)), (mesh.size * size, *x.shape[1:])
+    def on_mesh(x: Host) -> AnyArray:
+        x, shape = np.asarray(x, jax.dtypes.canonicalize_dtype(x.dtype)), (mesh.size * size, *x.shape[1:])
         return jax.make_array_from_process_local_data(NamedSharding(mesh, P("cases")), x, shape)
 
     data, shares, numbers = jax.tree.map(on_mesh, (data, shares, numbers))

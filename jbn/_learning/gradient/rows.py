@@ -10,10 +10,9 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, has_tracers
 from jbn._errors import ArgumentError
-from jbn._learning.data import Batch, with_copies
+from jbn._learning.data import Batch, fit_bucket, with_copies
 from jbn._model import Network
 from jbn._model.data import Cases, Data, as_data
-from jbn._runtime import bucket
 
 Loss: TypeAlias = Callable[[Network, Data], jax.Array]
 """A loss for each row, or their mean."""
@@ -73,4 +72,5 @@ def weighted_rows(batch: Batch, total_weight: AnyArray, *, custom_loss: bool) ->
         return WeightedRows(data, None if batch.weights is None else shares, count)
     if has_tracers(data, shares):
         return WeightedRows(data, shares, count)
-    return WeightedRows(with_copies(data, size := bucket(count)), np.pad(shares, (0, size - count)), count)
+    size = fit_bucket(count, data)
+    return WeightedRows(with_copies(data, size), np.append(shares, np.zeros(size - count)), count)

@@ -74,9 +74,10 @@ def require_possible_row(impossible: Host, summary: DataSummary) -> None:
 
 def warn_of_impossible_rows(rows: Host) -> None:
     if rows.size:
+        others = " and others" if len(rows) > 12 else ""
         warn(
             f"The network gives probability zero to {len(rows):,} of the rows, which are left out: "
-            f"{listing(rows[:12].tolist())}{' and others' * (len(rows) > 12)}. Check them against its zeros.",
+            f"{listing(rows[:12].tolist())}{others}. Check them against its zeros.",
             FitWarning,
         )
 
@@ -86,11 +87,8 @@ def warn_of_symmetry(fitted: Network, summary: DataSummary, fixed: Iterable[int]
     net, fixed = parts_of(fitted), set(fixed)
     for v in () if has_tracers(fitted) else np.flatnonzero(~summary.observed).tolist():
         children = net.regressions.children[v]
-        if (
-            not fixed.issuperset(children)
-            and net.structure.forms.keys().isdisjoint(children)
-            and (fault := _symmetry(net, v))
-        ):
+        has_free_children = not fixed.issuperset(children)
+        if has_free_children and net.structure.forms.keys().isdisjoint(children) and (fault := _symmetry(net, v)):
             warn(f"{fault} {advice}", FitWarning)
             return
 

@@ -1,4 +1,4 @@
-"""The arithmetic of Dirichlet rows that lie end to end: float64 on the host, unless something is traced."""
+"""The arithmetic of Dirichlet rows in one flat array: float64 on the host, unless something is traced."""
 
 import numbers
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import special
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace, safe_log
 from jbn._cpd import Rows
@@ -20,7 +21,7 @@ def shares(rows: Rows, amounts: AnyArray, otherwise: AnyArray = 1.0) -> AnyArray
 
 
 def mode(rows: Rows, alpha: AnyArray) -> AnyArray:
-    """The densest point. A flat row is dense everywhere, and gives the middle."""
+    """The mode of each row. A row of ones, whose density is flat, gives its mean."""
     if not is_traced(alpha) and ((alpha < 1) & (rows.lengths > 1)[rows.row_of]).any():
         warn(
             "A count below 1 makes the density infinite where its probability is 0, so there is no single mode. "
@@ -33,8 +34,8 @@ def mode(rows: Rows, alpha: AnyArray) -> AnyArray:
 def log_marginal_likelihoods(rows: Rows, alpha: AnyArray, counts: AnyArray, against: AnyArray = None) -> AnyArray:
     """For each row: the log-probability of one sequence with these counts, with the parameters integrated out.
 
-    With `against`, it is less the sequence's log-probability under those probabilities. Log-gamma functions of large
-    counts would cancel, which float32 cannot bear, so their leading terms are combined by hand.
+    With `against`, the sequence's log-likelihood under those probabilities is subtracted. Log-gamma functions of large
+    counts would cancel in float32, so their leading terms are combined analytically.
     """
     xp, weight, seen = namespace(alpha, counts, against), rows.sums(alpha), rows.sums(counts)
     before, after = alpha / weight, (alpha + counts) / (weight + seen)
@@ -48,7 +49,7 @@ def log_marginal_likelihoods(rows: Rows, alpha: AnyArray, counts: AnyArray, agai
     return rows.totals(by_entry) - (_gamma_rest(rows.totals(alpha + counts)) - _gamma_rest(rows.totals(alpha)))
 
 
-def log_chances_of_counts(rows: Rows, alpha: AnyArray, counts: AnyArray) -> AnyArray:
+def log_dirichlet_multinomial(rows: Rows, alpha: AnyArray, counts: AnyArray) -> AnyArray:
     """For each row: the log-probability of these counts in any order."""
     xp = namespace(counts)
 
@@ -69,8 +70,6 @@ def _deviance(counts: AnyArray, expected: AnyArray) -> AnyArray:
 
 def _gamma_rest(x: AnyArray) -> AnyArray:
     """log gamma(x) - (x log x - x), by Stirling's series where x is large."""
-    from scipy import special
-
     xp = namespace(x)
     small, y = xp.minimum(x, 21.0), 1 / xp.maximum(x, 19.0)
     series = xp.log(2 * np.pi * y) / 2 + y * (1 / 12 - y**2 * (1 / 360 - y**2 * (1 / 1260 - y**2 / 1680)))
@@ -80,8 +79,6 @@ def _gamma_rest(x: AnyArray) -> AnyArray:
 
 def interval(rows: Rows, alpha: AnyArray, level: float) -> tuple[Host, Host]:
     """The central credible interval of each entry, which alone has a beta distribution."""
-    from scipy import special
-
     if is_traced(alpha):
         raise ArgumentError("JAX has no quantiles of a beta distribution. Take intervals outside jit and vmap.")
     if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:

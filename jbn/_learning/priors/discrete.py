@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jbn._arguments import check_key
-from jbn._arrays import AnyArray, float_dtype, is_traced, namespace, nan_if, real_array
+from jbn._arrays import AnyArray, as_array, float_dtype, is_traced, namespace, nan_if, real_array, widened
 from jbn._cpd import Rows
 from jbn._errors import ArgumentError, ModelError
 from jbn._learning.priors import dirichlet
@@ -63,7 +64,7 @@ class _Counts:
 
     @property
     def _array(self) -> AnyArray:
-        return self._counts if is_traced(self._counts) else np.asarray(self._counts, np.float64)
+        return widened(self._counts)
 
     @property
     def _checked(self) -> AnyArray:
@@ -73,7 +74,7 @@ class _Counts:
         """The count in each cell of a table. A ValueError if they do not fit it."""
         return namespace(self._counts).broadcast_to(self._checked, shape)
 
-    def _shown(self, array: Any) -> str:
+    def _shown(self, array: object) -> str:
         return repr(array.tolist() if isinstance(array, np.ndarray | np.generic) and array.size <= 100 else array)
 
 
@@ -88,7 +89,7 @@ class Dirichlet(_Counts):
     Dirichlet([5.0, 3.0, 1.0]) [5. 3. 1.]
     """
 
-    def __init__(self, alpha: Any) -> None:
+    def __init__(self, alpha: ArrayLike) -> None:
         self._counts = _amounts("The prior counts of a Dirichlet", alpha, positive=True)
 
     @property
@@ -96,9 +97,9 @@ class Dirichlet(_Counts):
         """The counts."""
         return _result(self._array)
 
-    def update(self, counts: Any) -> "Dirichlet":
+    def update(self, counts: ArrayLike) -> "Dirichlet":
         """The posterior, after seeing each state `counts[..., state]` times."""
-        alpha, seen = self._beside(counts)
+        alpha, seen = self._broadcast_with(counts)
         return Dirichlet.tree_unflatten(None, [alpha + seen])
 
     def mean(self) -> jax.Array:
@@ -121,25 +122,22 @@ class Dirichlet(_Counts):
         rows, alpha = self._flat()
         return self._shaped(dirichlet.draw(key, rows, alpha, float_dtype(alpha.dtype)))
 
-    def log_marginal_likelihood(self, counts: Any) -> jax.Array:
+    def log_marginal_likelihood(self, counts: ArrayLike) -> jax.Array:
         """The log-probability that the next draws are one particular sequence with these counts."""
-        return _result(self._log_sequence(*self._beside(counts)))
+        alpha, seen = self._broadcast_with(counts)
+        logs = dirichlet.log_marginal_likelihoods(_rows(alpha.shape), alpha.ravel(), seen.ravel())
+        return _result(logs.reshape(alpha.shape[:-1]))
 
-    def predictive(self, counts: Any) -> jax.Array:
+    def predictive(self, counts: ArrayLike) -> jax.Array:
         """The probability that the next draws have these counts, in any order (the Dirichlet-multinomial)."""
-        alpha, seen = self._beside(counts)
-        logs = dirichlet.log_chances_of_counts(_rows(alpha.shape), alpha.ravel(), seen.ravel())
+        alpha, seen = self._broadcast_with(counts)
+        logs = dirichlet.log_dirichlet_multinomial(_rows(alpha.shape), alpha.ravel(), seen.ravel())
         return _result(namespace(logs).exp(logs).reshape(alpha.shape[:-1]))
 
     def __repr__(self) -> str:
         return f"Dirichlet({self._shown(self._counts)})"
 
-    @staticmethod
-    def _log_sequence(alpha: AnyArray, seen: AnyArray) -> AnyArray:
-        logs = dirichlet.log_marginal_likelihoods(_rows(alpha.shape), alpha.ravel(), seen.ravel())
-        return logs.reshape(alpha.shape[:-1])
-
-    def _beside(self, counts: Any) -> tuple[AnyArray, AnyArray]:
+    def _broadcast_with(self, counts: ArrayLike) -> tuple[AnyArray, AnyArray]:
         seen = _amounts("Counts", counts, positive=False)
         try:
             shape = np.broadcast_shapes(self._array.shape, seen.shape)
@@ -173,45 +171,45 @@ class Beta(_Counts):
     Beta(9.0, 5.0) 0.6429 0.6667
     """
 
-    def __init__(self, a: Any, b: Any) -> None:
+    def __init__(self, a: ArrayLike, b: ArrayLike) -> None:
         self._counts = _pair("The prior counts of a Beta", a, b, positive=True)
 
     @property
     def a(self) -> jax.Array:
         """The count of successes."""
-        return _result(self._array[..., 1])
+        return _of_success(self._array)
 
     @property
     def b(self) -> jax.Array:
         """The count of failures."""
         return _result(self._array[..., 0])
 
-    def update(self, successes: Any, failures: Any) -> "Beta":
+    def update(self, successes: ArrayLike, failures: ArrayLike) -> "Beta":
         """The posterior, after these outcomes."""
         return Beta.tree_unflatten(None, [self._both.update(_pair("Counts", successes, failures))._counts])
 
     def mean(self) -> jax.Array:
         """The expected probability, which is also the chance that the next trial succeeds."""
-        return self._both.mean()[..., 1]
+        return _of_success(self._both.mean())
 
     def mode(self) -> jax.Array:
         """The most probable probability."""
-        return self._both.mode()[..., 1]
+        return _of_success(self._both.mode())
 
     def interval(self, level: float = 0.95) -> tuple[jax.Array, jax.Array]:
         """The ends of the central credible interval."""
         low, high = self._both.interval(level)
-        return low[..., 1], high[..., 1]
+        return _of_success(low), _of_success(high)
 
     def sample(self, key: jax.Array) -> jax.Array:
         """Draw the probability. For many draws, map over keys."""
-        return self._both.sample(key)[..., 1]
+        return _of_success(self._both.sample(key))
 
-    def log_marginal_likelihood(self, successes: Any, failures: Any) -> jax.Array:
+    def log_marginal_likelihood(self, successes: ArrayLike, failures: ArrayLike) -> jax.Array:
         """The log-probability that the next trials are one particular sequence with these outcomes."""
         return self._both.log_marginal_likelihood(_pair("Counts", successes, failures))
 
-    def predictive(self, successes: Any, failures: Any) -> jax.Array:
+    def predictive(self, successes: ArrayLike, failures: ArrayLike) -> jax.Array:
         """The probability that the next trials have these outcomes, in any order (the beta-binomial)."""
         return self._both.predictive(_pair("Counts", successes, failures))
 
@@ -225,7 +223,11 @@ class Beta(_Counts):
         return Dirichlet.tree_unflatten(None, [self._counts])
 
 
-def _pair(what: str, successes: Any, failures: Any, *, positive: bool = False) -> AnyArray:
+def _of_success(pairs: AnyArray) -> jax.Array:
+    return _result(as_array(pairs)[..., 1])
+
+
+def _pair(what: str, successes: ArrayLike, failures: ArrayLike, *, positive: bool = False) -> AnyArray:
     pair = [_amounts(what, amount, positive=positive) for amount in (failures, successes)]
     try:
         return namespace(*pair).stack(namespace(*pair).broadcast_arrays(*pair), -1)
@@ -241,7 +243,7 @@ class BDeu(_Counts):
     BDeu(10.0)
     """
 
-    def __init__(self, size: Any) -> None:
+    def __init__(self, size: ArrayLike) -> None:
         self._counts = _amounts("The size of a BDeu prior", size, positive=True)
         if self._counts.ndim:
             raise ArgumentError(f"The size of a BDeu prior must be one number, not {size!r}.")

@@ -49,14 +49,14 @@ def edge_log_odds(edge_prior: EdgePrior, parent: str, children: Sequence[str]) -
         if absent := [child for child in children if child not in edge_prior]:
             raise ArgumentError(f"edge_prior has no probability for {listing(absent)}.")
         given = [edge_prior[child] for child in children]
-    chances = real_array(given)
-    if chances is None or chances.ndim != 1 or not (is_traced(chances) or ((chances >= 0) & (chances <= 1)).all()):
+    probs = real_array(given)
+    if probs is None or probs.ndim != 1 or not (is_traced(probs) or ((probs >= 0) & (probs <= 1)).all()):
         raise ArgumentError(
             f"edge_prior must be a probability, a mapping from features to those or an EdgePenalty, not {edge_prior!r}."
         )
-    xp = namespace(chances)
+    xp = namespace(probs)
     with np.errstate(divide="ignore"):
-        return xp.log(chances * 1.0) - xp.log1p(chances * -1.0)
+        return xp.log(probs * 1.0) - xp.log1p(probs * -1.0)
 
 
 def _check_names(names: Sequence[str], children: Sequence[str]) -> None:

@@ -23,11 +23,9 @@ def check_prior(prior: object, *, required: bool = False) -> None:
     """Refuse what is no prior, before any data is read."""
     if prior is None and not required:
         return
-    if isinstance(prior, tuple | list) and sorted(isinstance(one, NormalInverseGamma) for one in prior) == [
-        False,
-        True,
-    ]:
-        prior = dict(enumerate(prior))
+    pair = prior if isinstance(prior, tuple | list) else ()
+    if sorted(isinstance(one, NormalInverseGamma) for one in pair) == [False, True]:
+        prior = dict(enumerate(pair))
     for one in prior.values() if isinstance(prior, Mapping) else [prior]:
         if not isinstance(one, Single):
             raise ArgumentError(
@@ -53,12 +51,12 @@ def covers_gaussians(prior: Prior | None) -> bool:
 
 
 def gaussian_priors(
-    layout: Regressions, prior: Prior | None, *, required: bool = False
+    regressions: Regressions, prior: Prior | None, *, required: bool = False
 ) -> dict[int, NormalInverseGamma]:
     """By position, the priors of the Gaussian variables that have one."""
-    gaussians = {layout.name(one): one for one in layout if one.kind is Kind.GAUSSIAN}
+    gaussians = {regressions.name(one): one for one in regressions if one.kind is Kind.GAUSSIAN}
     for name, one in prior.items() if isinstance(prior, Mapping) else ():
-        has_table = layout.domain.position(name, continuous=True) not in layout.of
+        has_table = regressions.domain.position(name, continuous=True) not in regressions.of
         if not (name in gaussians if isinstance(one, NormalInverseGamma) else has_table):
             raise ArgumentError(f"A {type(one).__name__} is no prior for the kind of CPD that {name!r} has.")
     given = _of_sort(prior, NormalInverseGamma)
@@ -78,33 +76,29 @@ def gaussian_priors(
 def prior_counts(structure: Structure, prior: Prior | None, *, required: bool = False) -> AnyArray:
     """The prior's count for each entry of the flat buffer. It is zero for a variable that has no prior."""
     check_prior(prior, required=required)
-    return _cells(structure, _of_sort(prior, _Counts), required)
-
-
-def _cells(structure: Structure, prior: Any, required: bool) -> AnyArray:
-    names = structure.domain.variables
-    if not names or (prior is None and not required):
+    names, given = structure.domain.variables, _of_sort(prior, _Counts)
+    if not names or (given is None and not required):
         return np.zeros(structure.offsets[-1])
-    prior = {} if prior is None else prior
-    advice = "" if isinstance(prior, Mapping) else " To give each variable its own, pass a mapping."
-    if not isinstance(prior, Mapping):
-        if not prior._array.ndim:  # one operation for all tables, which matters under a trace
+    given = {} if given is None else given
+    advice = "" if isinstance(given, Mapping) else " To give each variable its own, pass a mapping."
+    if not isinstance(given, Mapping):
+        if not given._array.ndim:  # one operation for all tables, which matters under a trace
             cells = np.diff(structure.offsets)
-            return prior._checked / np.repeat(cells if isinstance(prior, BDeu) else np.ones(len(cells)), cells)
-        prior = dict.fromkeys(names, prior)
-    structure.domain.positions(prior)
-    if required and (absent := [name for name in names if name not in prior]):
+            return given._checked / np.repeat(cells if isinstance(given, BDeu) else np.ones(len(cells)), cells)
+        given = dict.fromkeys(names, given)
+    structure.domain.positions(given)
+    if required and (absent := [name for name in names if name not in given]):
         raise ArgumentError(f"A posterior needs a prior for every variable, and there is none for {listing(absent)}.")
     tables = []
     for name, family, shape in zip(names, structure.families, structure.shapes, strict=True):
         try:
-            tables.append(prior[name]._cells(shape).ravel() if name in prior else np.zeros(math.prod(shape)))
+            tables.append(given[name]._cells(shape).ravel() if name in given else np.zeros(math.prod(shape)))
         except ModelError:
             raise
         except ValueError:
             axes = ["rows", name] if family[-1] in structure.forms else [names[v] for v in family]
             raise ArgumentError(
-                f"The prior {prior[name]!r} does not fit the table of {name!r}, which has shape {shape} and axes "
+                f"The prior {given[name]!r} does not fit the table of {name!r}, which has shape {shape} and axes "
                 f"{listing(axes)}.{advice}"
             ) from None
     return namespace(*tables).concatenate(tables)

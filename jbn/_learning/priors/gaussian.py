@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -9,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
-from jbn._arrays import AnyArray, is_traced, matmul, may_be_set, namespace, nan_if, real_array
+from jbn._arrays import AnyArray, as_array, is_traced, matmul, may_be_set, namespace, nan_if, real_array
 from jbn._errors import ArgumentError
 from jbn._learning.statistics import Scatter
+from jbn._runtime import cached_jit
 
 ColumnSizes: TypeAlias = tuple[AnyArray, AnyArray]
 """The mean and the standard deviation of some columns."""
@@ -68,10 +70,10 @@ class NormalInverseGamma:
             value = defaults.get(name) if getattr(self, name) is None else getattr(self, name)
             if value is None and name != "count":
                 continue
-            tail, array = (inputs,) * (name == "weights"), real_array(value)
+            tail, array = (inputs,) if name == "weights" else (), real_array(value)
             what = f"In the prior of {variable!r}, `{name}` must"
             if array is None or not (is_traced(array) or ((array > least) & (array < np.inf)).all()):
-                raise ArgumentError(f"{what} be finite{' and positive' * (not least)}, not {value!r}.")
+                raise ArgumentError(f"{what} be {'finite' if least else 'finite and positive'}, not {value!r}.")
             try:
                 spread = namespace(array).broadcast_to(nan_if((array <= least).any(), array * 1.0), given + tail)
             except ValueError:
@@ -270,15 +272,17 @@ class Belief(NamedTuple):
         line, shape, rate = self.parameters()
         return line.rows(rate / (shape + 1 + (line.weights.shape[1] + 1) / 2))
 
-    def draw(self, key: jax.Array) -> jax.Array:
+    def draw(self, key: jax.Array) -> AnyArray:
         (line, shape, rate), (count, mean, squares) = self.parameters(), self.pooled
-        first, second = jax.random.split(key)
-        variance = rate / jax.random.gamma(first, shape)
-        noise = jnp.sqrt(variance)[:, None] * jax.random.normal(second, mean.shape)
-        xp = namespace(squares)
-        moved = (xp.linalg.inv(xp.linalg.cholesky(squares[:, :-1, :-1])) * noise[:, :-1, None]).sum(1)
-        bias = line.bias + noise[:, -1] / jnp.sqrt(count) - (moved * mean[:, :-1]).sum(1)
-        return jnp.concatenate([line.weights + moved, bias[:, None], jnp.sqrt(variance)[:, None]], 1)
+        gammas, normals = map(as_array, _gammas_and_normals(key, shape, mean.shape))
+        xp = namespace(gammas, rate, squares)
+        with np.errstate(divide="ignore"):
+            variance = rate / gammas
+        noise = xp.sqrt(variance)[:, None] * normals
+        linalg = namespace(squares).linalg  # in float64, even if the key is traced
+        moved = (linalg.inv(linalg.cholesky(squares[:, :-1, :-1])) * noise[:, :-1, None]).sum(1)
+        bias = line.bias + noise[:, -1] / xp.sqrt(count) - (moved * mean[:, :-1]).sum(1)
+        return line._replace(weights=line.weights + moved, bias=bias).rows(variance)
 
     def interval(self, level: float) -> list[AnyArray]:
         """The lower and the upper ends, as rows. The coefficients have Student's distribution."""
@@ -304,6 +308,12 @@ class Belief(NamedTuple):
         )
         variance = prior.shape * xp.log(prior.rate) - shape * xp.log(rate) + gammaln(shape) - gammaln(prior.shape)
         return ((volume - self.data.count * math.log(2 * math.pi)) / 2 + variance).sum()
+
+
+@partial(cached_jit, static_argnums=2)
+def _gammas_and_normals(key: jax.Array, shapes: AnyArray, size: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
+    first, second = jax.random.split(key)
+    return jax.random.gamma(first, shapes), jax.random.normal(second, size)
 
 
 def log_penalty(prior: NormalInverseGamma, rows: AnyArray) -> AnyArray:

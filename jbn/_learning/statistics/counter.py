@@ -76,7 +76,8 @@ class Counter:
                 self._check(batch)
                 self._tally(batch)
                 self.rows += len(batch.data)
-                self.kept += [batch] * self._keep
+                if self._keep:
+                    self.kept.append(batch)
         if processes.are_several():
             self._pool()
         return self
@@ -131,10 +132,10 @@ class Counter:
         self._weighed |= traced or bool(weights.any())
         if traced:
             missing = self._missing(batch.data)[1].any(1) & (weights != 0)
-            sound = ~(missing | invalid_cases(batch.data) | ~((weights >= 0) & (weights < np.inf))).any()
-            weights = jnp.where(sound, weights, jnp.nan).astype(self.layout.dtype)
+            valid = ~(missing | invalid_cases(batch.data) | ~((weights >= 0) & (weights < np.inf))).any()
+            weights = jnp.where(valid, weights, jnp.nan).astype(self.layout.dtype)
         if self.structure.families:
-            counts = jnp.where(sound, self._count_traced(batch), jnp.nan) if traced else self._count(batch)
+            counts = jnp.where(valid, self._count_traced(batch), jnp.nan) if traced else self._count(batch)
             self.counts = self.counts + counts
         self.statistics = added(self.statistics, statistics_of(self.layout.regressions, batch.data, weights))
 

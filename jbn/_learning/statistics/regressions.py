@@ -1,4 +1,4 @@
-"""What rows of data say about each regression."""
+"""The sufficient statistics of regressions."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -78,10 +78,10 @@ class Extent(NamedTuple):
     def of(cells: AnyArray, low: AnyArray, high: AnyArray, count: int) -> "Extent":
         if is_traced(cells, low, high):
             return Extent(jax.ops.segment_min(low, cells, count), jax.ops.segment_max(high, cells, count))
-        found = Extent(np.full(count, np.inf), np.full(count, -np.inf))
-        np.minimum.at(found.low, cells, low)
-        np.maximum.at(found.high, cells, high)
-        return found
+        extent = Extent(np.full(count, np.inf), np.full(count, -np.inf))
+        np.minimum.at(extent.low, cells, low)
+        np.maximum.at(extent.high, cells, high)
+        return extent
 
     def plus(self, other: "Extent") -> "Extent":
         xp = namespace(*self, *other)
@@ -92,7 +92,7 @@ class Extent(NamedTuple):
 
 
 class Choices(NamedTuple):
-    """A threshold has no summary, so it keeps its rows. A cell is a configuration and then the child's state."""
+    """The rows of a logistic CPD, which has no sufficient statistics. A cell is a (configuration, state) pair."""
 
     inputs: AnyArray
     cells: AnyArray
@@ -113,34 +113,34 @@ def added(first: Mapping[int, AnyArray], second: Mapping[int, AnyArray]) -> Stat
     return {**first, **{v: first[v].plus(more) if v in first else more for v, more in second.items()}}
 
 
-def statistics_of(layout: Regressions, data: Cases, weights: AnyArray) -> Statistics:
+def statistics_of(regressions: Regressions, data: Cases, weights: AnyArray) -> Statistics:
     """Of rows in which only a leaf may be missing."""
-    xp, found = namespace(data.codes, data.values, weights), Statistics()
-    for one in layout:
+    xp, statistics = namespace(data.codes, data.values, weights), Statistics()
+    for one in regressions:
         scope = _scope(one)
-        codes, sizes = xp.asarray(data.codes)[:, np.array(scope, int)], [layout.domain.sizes[v] for v in scope]
-        columns = one.inputs if one.kind.has_discrete_child else (*one.inputs, layout.column(one))
+        codes, sizes = xp.asarray(data.codes)[:, np.array(scope, int)], [regressions.domain.sizes[v] for v in scope]
+        columns = one.inputs if one.kind.has_discrete_child else (*one.inputs, regressions.column(one))
         points = xp.asarray(data.values)[:, np.array(columns)]
         cells = (xp.maximum(codes, 0) * np.array(strides_of(sizes), np.int32)).sum(1)
         amounts = xp.where(xp.isnan(points).any(1) | (codes < 0).any(1), 0, weights)
         if one.kind is Kind.GAUSSIAN:
-            found[one.child] = Scatter.of(cells, amounts, points, math.prod(sizes))
+            statistics[one.child] = Scatter.of(cells, amounts, points, math.prod(sizes))
         elif one.kind is Kind.UNIFORM:
             low, high = (xp.where(amounts == 0, far, points[:, 0] + 0 * amounts) for far in (np.inf, -np.inf))
-            found[one.child] = Extent.of(cells, low, high, math.prod(sizes))
+            statistics[one.child] = Extent.of(cells, low, high, math.prod(sizes))
         else:
-            found[one.child] = Choices(xp.where(amounts[:, None] == 0, 0, points), cells, amounts)
-    return found
+            statistics[one.child] = Choices(xp.where(amounts[:, None] == 0, 0, points), cells, amounts)
+    return statistics
 
 
 def widened(statistics: Statistics, old: Regressions, new: Regressions, places: Sequence[Host]) -> Statistics:
     """Move to a layout that has more states. `places` has each old state's new position."""
     moved = {}
-    for v, held in statistics.items():
+    for v, summary in statistics.items():
         scope = _scope(old.of[v])
         sizes = [new.domain.sizes[u] for u in scope]
         cells = np.arange(math.prod(sizes)).reshape(sizes)[np.ix_(*(places[u] for u in scope))].ravel()
-        moved[v] = held.moved(cells, math.prod(sizes))
+        moved[v] = summary.moved(cells, math.prod(sizes))
     return moved
 
 

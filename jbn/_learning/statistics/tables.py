@@ -3,13 +3,12 @@
 import math
 from functools import partial, reduce
 from operator import iadd
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host
+from jbn._arrays import AnyArray, Host, namespace
 from jbn._cpd import strides_of
 from jbn._model.layout import Structure
 from jbn._runtime import (
@@ -39,7 +38,7 @@ def count_tables(structure: Structure, codes: AnyArray, weights: Host | None) ->
         amounts = np.ones(len(codes), np.int64) if weights is None else weights
         with from_host(mesh), jax.enable_x64(True):
             for start in range(0, len(codes), size):
-                chunk = (_padded(x[start : start + size], size, np) for x in (codes, amounts))
+                chunk = (_padded(x[start : start + size], size) for x in (codes, amounts))
                 counts += np.asarray(_scatter_on(mesh, structure, *chunk))
         return counts
 
@@ -77,8 +76,8 @@ def count_traced(structure: Structure, codes: jax.Array, weights: jax.Array) -> 
 
 
 @partial(cached_jit, static_argnums=(0, 1))
-def _scatter_on(mesh: AnyMesh, structure: Structure, codes: jax.Array, weights: jax.Array) -> Any:
-    def one_part(rows: Any, _: Any, real: jax.Array) -> Any:
+def _scatter_on(mesh: AnyMesh, structure: Structure, codes: jax.Array, weights: jax.Array) -> AnyArray:
+    def one_part(rows: tuple[jax.Array, jax.Array], _: object, real: jax.Array) -> tuple[object, jax.Array]:
         return (), _scatter(structure, rows[0], jnp.where(real, rows[1], 0))
 
     return over_rows(mesh, one_part, (codes, weights))[1]
@@ -103,9 +102,9 @@ def _scatter(structure: Structure, codes: jax.Array, weights: jax.Array) -> jax.
         cells = jnp.where((states < 0).any(-1), total, cells)
         return counts + jnp.zeros_like(counts).at[cells].add(chunk[1][:, None], mode="drop"), None
 
-    cut, amounts = (_padded(x, size, jnp).reshape(-1, size, *x.shape[1:]) for x in (codes, weights))
+    cut, amounts = (_padded(x, size).reshape(-1, size, *x.shape[1:]) for x in (codes, weights))
     return jax.lax.scan(add_chunk, varying_with(jnp.zeros(total, weights.dtype), (cut, amounts)), (cut, amounts))[0]
 
 
-def _padded(array: Any, multiple: int, xp: Any) -> Any:
-    return xp.pad(array, [(0, -len(array) % multiple)] + [(0, 0)] * (array.ndim - 1))
+def _padded(array: AnyArray, multiple: int) -> AnyArray:
+    return namespace(array).pad(array, [(0, -len(array) % multiple)] + [(0, 0)] * (array.ndim - 1))
