@@ -127,7 +127,7 @@ def gradient_step(
     It is pure, for loops of your own. The loss is the mean over the batch. A prior is weighed against `num_rows`, the
     size of all the data, which is by default the batch's. Impossible rows add nothing.
 
-    >>> import jbn, optax
+    >>> import jbn, numpy as np, optax
     >>> net, optimizer = jbn.examples.sprinkler(), optax.adam(0.1)
     >>> batch, params = net.encode({"Cloudy": [0, 1, 1, 1]}), net.unconstrain()
     >>> state = optimizer.init(params)
