@@ -20,6 +20,6 @@ from jbn._sampling.samplers import (
     sample,
 )
 from jbn._sampling.samples import Samples, chain_length_of, complete_cases
-from jbn._sampling.spreading import Job, over_cases, varying, workers_for
+from jbn._sampling.spreading import Job, awaited, over_cases, placed, varying, workers_for
 from jbn._sampling.streaming import estimate
 from jbn._sampling.sums import Sums, Targets, centred, with_most_masses

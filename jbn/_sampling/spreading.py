@@ -131,13 +131,14 @@ def over_cases(
     One case is called as it is, so that it can spread its own pieces. So is each concrete case that takes long.
     """
     if not shape:
-        return job(shared, cases) if key is None else job(key, shared, cases)
+        return awaited(job(shared, cases) if key is None else job(key, shared, cases))
     count, are_threads = math.prod(shape), workers_for((key, shared, cases)).are_threads
     cases = jax.tree.map(lambda x: (np.asarray(x) if are_threads else x).reshape(count, *x.shape[len(shape) :]), cases)
     if key is not None:
         job, shared, cases = Job(_with_own_key, job), (key, shared), (np.arange(count, dtype=np.int32), cases)
     if are_threads and count and work > LONGEST_WORK:
-        return stacked([job(shared, jax.tree.map(operator.itemgetter(i), cases)) for i in range(count)], shape)
+        each = (jax.tree.map(operator.itemgetter(i), cases) for i in range(count))
+        return stacked([awaited(job(shared, case)) for case in each], shape)
     return spread(job, shared, cases, work, shape, show=show)
 
 
@@ -163,6 +164,14 @@ def while_loop(condition: Callable[[Tree], AnyArray], body: Callable[[Tree], Tre
     while condition(state):
         state = body(state)
     return state
+
+
+def awaited(results: Tree) -> Tree:
+    """Wait for concrete results in a way that Ctrl-C interrupts, as it does not their conversion to NumPy."""
+    for leaf in jax.tree.leaves(results):
+        if isinstance(leaf, jax.Array) and not is_traced(leaf):
+            leaf.block_until_ready()
+    return results
 
 
 def widened(tree: Tree) -> Tree:
@@ -246,7 +255,7 @@ def _in_threads(job: Job, shared: object, pieces: object, work: int, threads: in
         return shared, chunk, np.int32(min(step, count - start))
 
     if step == count:
-        return jax.tree.map(np.asarray, _one_chunk(job, *arguments(0)))
+        return jax.tree.map(np.asarray, awaited(_one_chunk(job, *arguments(0))))
     # The caller's settings hold only in the caller's thread. So that is the one that compiles.
     compiled = _one_chunk.lower(job, *arguments(0)).compile()
     results = jax.tree.map(lambda x: aligned_zeros((count, *x.shape[1:]), x.dtype), compiled.out_info)

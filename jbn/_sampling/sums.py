@@ -47,7 +47,7 @@ class Targets:
         a, b, c = (np.array(x, np.int32) for x in (variables, offsets, columns))
         return Targets(a, b, c, math.prod(sizes) if is_joint else sum(sizes), is_joint)
 
-    def cells(self, codes: jax.Array) -> jax.Array:
+    def cells(self, codes: jax.Array) -> AnyArray:
         """For `codes[variables, draws]`: `[targets, draws]`, or for a joint `[1, draws]`."""
         states, offsets = codes[self.variables].astype(np.int32), self.offsets[:, None]
         return (states * offsets).sum(0, keepdims=True) if self.is_joint else states + offsets

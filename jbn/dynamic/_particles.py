@@ -19,7 +19,7 @@ from jbn._model import target_positions
 from jbn._model.data import Data, as_data, encode, register_cases
 from jbn._model.results import Marginals, Moments
 from jbn._model.variables import Domain
-from jbn._runtime import cached_jit, to_device
+from jbn._runtime import cached_jit
 from jbn._sampling import (
     STEP_WORK,
     Case,
@@ -28,6 +28,7 @@ from jbn._sampling import (
     Sums,
     Targets,
     WeightedStates,
+    awaited,
     blanked,
     centred,
     complete_cases,
@@ -35,6 +36,7 @@ from jbn._sampling import (
     hybrid_case,
     hybrid_layout,
     over_cases,
+    placed,
     varying,
     weighted_draws,
     with_most_masses,
@@ -99,11 +101,10 @@ def sample(
     count = 1 if num_sequences is None else whole_number("num_sequences", num_sequences)
     steps = whole_number("num_steps", num_steps)
     count_that_fits(dbn.initial, (steps,), count, memory_budget)
-    draws = _sequences(key, dbn, np.arange(workers.padded(steps)) < steps, workers.padded(count))
+    draws = awaited(_sequences(key, dbn, np.arange(workers.padded(steps)) < steps, workers.padded(count)))
     wanted = operator.itemgetter(np.s_[0 if num_sequences is None else slice(count), :steps])
-    return as_data(
-        complete_cases(domain, jax.tree.map(lambda x: wanted(np.asarray(x) if workers.are_threads else x), draws))
-    )
+    draws = jax.tree.map(lambda x: wanted(np.asarray(x) if workers.are_threads else x), draws)
+    return as_data(complete_cases(domain, draws))
 
 
 @partial(cached_jit, static_argnums=3)
@@ -170,9 +171,8 @@ def particle_filter(
                 "so do not trust the estimates from there on. Raise num_particles.",
                 AccuracyWarning,
             )
-    probabilities, log_evidence, ess, moments = jax.tree.map(
-        to_device, (probabilities, total(increments), ess, moments)
-    )
+    results = probabilities, total(increments), ess, moments
+    probabilities, log_evidence, ess, moments = placed(results, dbn._dtype)
     return ParticleEstimate(probabilities, log_evidence, asked, given.data.frame_kind, ess, _continuous=moments)
 
 

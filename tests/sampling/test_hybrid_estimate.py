@@ -23,7 +23,7 @@ NET = jbn.network(
         jbn.Node("C", jbn.Softmax([1.5], -0.5), parents=["X"], states=(0, 1)),
     ]
 )
-METHODS = "rejection_sampling", "likelihood_weighting", "gibbs"
+METHODS = "rejection_sampling", "likelihood_weighting", pytest.param("gibbs", marks=pytest.mark.slow)
 COUNT = 32_000
 each_method = pytest.mark.parametrize("method", METHODS)
 
@@ -97,7 +97,7 @@ def test_an_accuracy_holds_for_probabilities_and_means(method, goal):
         assert (gaps < allowed)[of_means].all()
 
 
-@pytest.mark.parametrize("method", ["likelihood_weighting", pytest.param("gibbs", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("method", METHODS[1:])
 def test_an_accuracy_on_a_gaussian_network_far_from_zero(method):
     net = jbn.network([normal("A", [], 5_000, 2), normal("B", [1], 0, 2, "A")])
     posterior = jbn.estimate(KEY, net, {"B": 5_002.0}, method=method, absolute_error=0.02)
@@ -151,12 +151,13 @@ def test_chains_that_have_not_mixed_are_not_ok():
 @pytest.mark.slow
 def test_chains_that_leave_their_first_quartiles_behind_are_still_compared():
     """One sweep takes B far from every start, and then it hardly moves."""
-    net = jbn.network([normal("B", [], 0, 10), normal("A", [], 0, 10), normal("Sum", [1, 1], 0, 1e-2, "A", "B")])
+    net = jbn.network([normal("B", [], 0, 10), normal("A", [], 0, 10), normal("Sum", [1, 1], 0, 0.05, "A", "B")])
     with pytest.warns(jbn.AccuracyWarning, match="not mixed on"):
-        posterior = jbn.estimate(KEY, net, {"Sum": 500.0}, 6_400, method="gibbs", warmup=0)
+        posterior = jbn.estimate(KEY, net, {"Sum": 200.0}, 6_400, method="gibbs", warmup=0)
     assert (posterior.r_hat[:2] > 1.1).all()
 
 
+@pytest.mark.slow
 def test_chains_that_share_a_few_starts_are_not_ok():
     """With a chance of 1 in 2,000 for Sign, the pool of 4,096 draws has about two that agree with it."""
     causes = [binary(name, 2.5e-4) for name in "AB"]
