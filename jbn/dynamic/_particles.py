@@ -110,7 +110,8 @@ def sample(
 @partial(cached_jit, static_argnums=3)
 def _sequences(key: jax.Array, dbn: DynamicNetwork, active: jax.Array, count: int) -> Draws:
     def step(now: _TimeSlice, carried: jax.Array, key: jax.Array) -> tuple[jax.Array, Draws]:
-        drawn, carried = now.draw(key, hybrid_case(now.net, encode(now.net.domain, None)), carried)
+        no_evidence = jax.tree.map(jnp.asarray, hybrid_case(now.net, encode(now.net.domain, None)))
+        drawn, carried = now.draw(key, no_evidence, carried)
         codes, values = (drawn.state[now.rows(names)].T for names in (dbn._domain.variables, dbn._domain.continuous))
         return carried, Draws(codes.astype(dbn._domain.code_dtype), values if dbn._domain.continuous else None)
 
