@@ -114,9 +114,9 @@ def fit_gradient(
     """
     check_prior(prior)
     batch, survey = _survey(dbn, sequences)
+    bytes_each = as_group(dbn, batch, Request((), budget := budget_bytes(memory_budget), "fit")).bytes_each
     if not batch._is_traced:
         batch = SequenceBatch(padded(batch.data, fit_bucket(batch._steps, batch)), batch.lengths)
-    bytes_each = as_group(dbn, batch, Request((), budget := budget_bytes(memory_budget), "fit")).bytes_each
     dbn._check_data(batch.data)
     loss: Any = _SequenceLoss(dbn._template, budget, budget // bytes_each)
     summary, fixed = survey.summary, _with_previous(dbn, fixed)
@@ -210,7 +210,7 @@ def _discrete_e_step(
     def tables(steps: Steps, entries: jax.Array) -> Expansion:
         return nets[steps.which].expanded(entries[dbn._views[steps.which].entries])
 
-    def objective(entries: jax.Array, logs: list[Any]) -> tuple[jax.Array, jax.Array]:
+    def objective(entries: jax.Array, logs: list[list[jax.Array]]) -> tuple[jax.Array, jax.Array]:
         moved = [x._replace(tables=tables(x.steps, entries), logs=own) for x, own in zip(prepared, logs, strict=True)]
         log_probs = discrete_log_probs(moved)
         return jnp.where(log_probs == -np.inf, 0, log_probs).sum(), log_probs

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._model.data import Data, cases_of
 from jbn._model.results import Mixture, Mixtures
 from jbn._runtime import as_written, in_float64, join_float64, split_float64
@@ -43,10 +43,14 @@ class _StageResults(NamedTuple):
     continuous: Mixtures | None
 
 
+_Results = TypeVar("_Results", Passed, _StageResults)
+
+
 class Carry(NamedTuple):
     """What `filter_step` needs of the past: the forward message, and the last step's evidence."""
 
-    message: Any
+    message: AnyArray
+    """The logarithms of a discrete belief about the carried variables, or a `_kalman.Normal`."""
     last: Data
     residuals: Any = None
     """What rounding to the network's dtype took from the log-evidence and the message, as `split_float64` gives it."""
@@ -56,8 +60,8 @@ def _widened(function: Callable[..., Result]) -> Callable[..., Result]:
     """Make a pass run in float64, with the parameters as their author wrote them."""
 
     @wraps(function)
-    def call(request: Request, *arguments: Any) -> Result:
-        def run(dbn: DynamicNetwork, *others: Any) -> Result:
+    def call(request: Request, *arguments: object) -> Result:
+        def run(dbn: DynamicNetwork, *others: object) -> Result:
             return function(request, as_written(dbn, request.result_dtype), *others)
 
         result: Result = in_float64(run, arguments, request.result_dtype)
@@ -78,7 +82,7 @@ def one_step(
     batch: SequenceBatch,
     invalid: AnyArray,
     before: tuple[AnyArray, Carry] | None,
-) -> tuple[Passed, Any, Any]:
+) -> tuple[Passed, AnyArray, object]:
     """Go on from a log-evidence and its carry. Return the next message and residuals too."""
     so_far, carry = before or (0, None)
     if carry:
@@ -123,7 +127,7 @@ def _prepared(request: Request, dbn: DynamicNetwork, stages: list[Steps], lazy: 
 
 def _filter_or_smooth(
     request: Request, dbn: DynamicNetwork, batch: SequenceBatch, carry: Carry | None = None
-) -> tuple[list[_StageResults], Any]:
+) -> tuple[list[_StageResults], AnyArray]:
     """Each stage's results, and the last forward message."""
     stages, results = split_steps(dbn, batch, cases_of(carry.last) if carry else None), []
     if is_linear_gaussian(dbn):
@@ -154,13 +158,12 @@ def _joined(stages: list[_StageResults], batch: SequenceBatch, invalid: AnyArray
     return Passed(total(increments), finite.argmin(1), *results)
 
 
-def with_equal_mixtures(parts: list[Any]) -> list[Any]:
+def with_equal_mixtures(parts: list[_Results]) -> list[_Results]:
     """Give each variable as many components in all of these results as it has in any. The added ones have weight 0."""
-    if parts[0].continuous is None:
+    if not (counts := [np.diff(part.continuous.offsets) for part in parts if part.continuous is not None]):
         return parts
-    counts = [np.diff(part.continuous.offsets) for part in parts]
-    most, padded = np.max(counts, 0), []
-    within = np.concatenate([np.zeros(0, int), *map(np.arange, most)])
+    most: Host = np.max(counts, 0)
+    within, padded = np.concatenate([np.zeros(0, int), *map(np.arange, most)]), []
     for part, own in zip(parts, counts, strict=True):
         real = within < own.repeat(most)
         places = (np.cumsum(own) - own).repeat(most) + within * real

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
@@ -34,6 +34,8 @@ from jbn.dynamic._passes import Passed, no_answer, with_equal_mixtures
 from jbn.dynamic._sequences import SequenceBatch, padded
 from jbn.dynamic._slices import Request, is_linear_gaussian, split_steps, unanswered
 
+Result = TypeVar("Result")
+
 _TILE = {True: 128, False: 2**14}
 """The most sequences at once, by whether the backend is a CPU. The figure for accelerators is a guess."""
 
@@ -50,7 +52,7 @@ _STEPS_PER_THREAD = 2**14
 """A smaller batch, counting the steps of all its sequences, runs in one thread."""
 
 
-def _call(function: Callable[..., Any], request: Request, *arguments: Any) -> Any:
+def _call(function: Callable[..., Result], request: Request, *arguments: object) -> Result:
     return function(request, *arguments)
 
 
@@ -94,11 +96,12 @@ class Tiles:
         data, lengths = self._group.batch.data.rows(span), self._group.batch.lengths[span]
         return SequenceBatch(padded(data, *self._shape), np.pad(lengths, (0, self._shape[0] - len(lengths))))
 
-    def run(self, function: Callable[..., Any], dbn: DynamicNetwork, tile: SequenceBatch, *more: Any) -> Any:
+    def run(self, function: Callable[..., Result], dbn: DynamicNetwork, tile: SequenceBatch, *more: object) -> Result:
         """A function's results for one tile, in NumPy."""
         with jax.enable_x64(True):
             results = self.program(function, self._group.request, dbn, split_among(self._mesh, tile), *more)
-        return jax.tree.map(np.asarray, jax.block_until_ready(results))  # Ctrl-C ends this wait, but not NumPy's
+        # Ctrl-C ends this wait, but not the one in a conversion to NumPy.
+        return cast(Result, jax.tree.map(np.asarray, jax.block_until_ready(results)))
 
     @property
     def program(self) -> "cached_jit[Any]":
@@ -162,21 +165,23 @@ def as_group(dbn: DynamicNetwork, batch: SequenceBatch, request: Request, last: 
 
 
 def _bytes_per_sequence(dbn: DynamicNetwork, batch: SequenceBatch, request: Request) -> int:
+    """At the length that it is padded to, so that all the lengths of a bucket get one tile size."""
+    lengths = batch._steps, bucket(batch._steps)
     if is_linear_gaussian(dbn):
-        size = 24 * batch._steps * (len(dbn.variables) + len(dbn._template.carried)) ** 2
+        size, when_padded = (24 * n * (len(dbn.variables) + len(dbn._template.carried)) ** 2 for n in lengths)
         cost = "The cost is linear in the steps, and quadratic in the variables."
     else:
         like = jax.tree.map(lambda x: np.zeros((1, 2, x.shape[-1]), x.dtype), batch.data)
-        stages = split_steps(dbn, SequenceBatch(like, np.array([2])))
-        size = max(_discrete.bytes_per_sequence(_discrete.plan_of(dbn, x, request), batch._steps) for x in stages)
+        plans = [_discrete.plan_of(dbn, x, request) for x in split_steps(dbn, SequenceBatch(like, np.array([2])))]
+        size, when_padded = (max(_discrete.bytes_per_sequence(plan, n) for plan in plans) for n in lengths)
         cost = _discrete.COST
     if size > request.budget:
         needs = Shortfall(f"about {bytes_text(size)} for one sequence", more_memory_helps=size < _BEYOND_ANY_MACHINE)
         raise IntractableError(f"{needs.refusal(request.budget)} {cost}")
-    return size
+    return min(when_padded, request.budget)
 
 
-def _in_tiles(function: Callable[..., Any], dbn: DynamicNetwork, group: Group) -> Passed:
+def _in_tiles(function: Callable[..., Passed], dbn: DynamicNetwork, group: Group) -> Passed:
     tiles, count, steps = Tiles(group, least_steps=16), len(group.batch), group.batch._steps
     with jax.enable_x64(True):
         shapes = tiles.program.eval_shape(function, group.request, dbn, tiles.at(slice(0, 0)), None)

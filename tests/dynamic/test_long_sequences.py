@@ -151,3 +151,11 @@ def test_an_outlier_leaves_the_states_that_it_cannot_tell_apart():
     found = dynamic.smooth(dbn, {"Observation": [0.0, 1e12, 1.0]})
     assert_allclose(found["State"], [[0.25, 0.75, 0]] * 3, atol=1e-7)
     assert found.log_evidence == pytest.approx(-1e24 / 8, rel=1e-6)
+
+
+def test_the_lengths_of_a_bucket_share_a_program_under_a_tight_budget(compilations):
+    dbn, days = jbn.examples.umbrella(), np.zeros((40, 1024), int)
+    dynamic.log_prob(dbn, {"Umbrella": days}, memory_budget=2**20)
+    compilations.clear()
+    dynamic.log_prob(dbn, {"Umbrella": days[:, :900]}, memory_budget=2**20)
+    assert not compilations

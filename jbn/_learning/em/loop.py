@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,9 @@ from jbn._runtime import to_device
 
 EStep: TypeAlias = Callable[[Expansion, Point], Iterable[Expectation]]
 """It gives a result for each batch of this process's rows. The expansion is zero only where every step's tables are."""
+
+_Step: TypeAlias = tuple[Point, Expectation, AnyArray]
+"""The parameters, their E step, and whether EM has converged."""
 
 _INNER_STEPS = 20
 """Of L-BFGS in each M step, for a CPD with no closed form."""
@@ -128,8 +131,8 @@ class _EM:
             coefficients = jnp.where(jnp.isnan(expected.objective), jnp.nan, coefficients)
         return Point(entries, custom_cpds, coefficients)
 
-    def step(self, point: Point, before: Expectation) -> tuple[Point, Expectation, AnyArray]:
-        """An M step, the next E step, and whether EM has converged."""
+    def step(self, point: Point, before: Expectation) -> _Step:
+        """An M step, and the next E step."""
         after = self.expect(point := self.maximize(point, before))
         return point, after, after.objective - before.objective <= self.least_gain
 
@@ -176,7 +179,7 @@ class _EM:
     def best_traced(self, points: list[Point]) -> _Run:
         """The history has `max_steps` values, and repeats its last one after convergence."""
 
-        def step(carry: tuple[Point, Expectation, jax.Array], _: None) -> tuple[Any, jax.Array]:
+        def step(carry: _Step, _: None) -> tuple[_Step, jax.Array]:
             carry = lax.cond(carry[2], lambda: carry, lambda: self.step(*carry[:2]))
             return carry, carry[1].objective
 

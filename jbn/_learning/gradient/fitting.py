@@ -1,7 +1,7 @@
 """Fitting by gradient, with any optax optimiser."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 
@@ -39,7 +39,7 @@ from jbn._model.data import Evidence, check_range
 from jbn._runtime import across_devices, cached_jit
 
 if TYPE_CHECKING:
-    from optax import GradientTransformation
+    from optax import GradientTransformation, OptState
 
 _one_step = cached_jit(take_step, static_argnums=0)
 
@@ -111,7 +111,7 @@ def gradient_step(
     net: Network | MarkovNetwork,
     optimizer: "GradientTransformation",
     params: jax.Array,
-    state: Any,
+    state: "OptState",
     batch: Evidence,
     *,
     prior: Prior | None = None,
@@ -121,7 +121,7 @@ def gradient_step(
     fixed: str | Iterable[str] = (),
     weights: Weights = None,
     memory_budget: float = MEMORY_BUDGET,
-) -> tuple[jax.Array, Any, jax.Array]:
+) -> tuple[jax.Array, "OptState", jax.Array]:
     """Take one step of `fit_gradient`, and return the new parameters, the optimiser's state, and the loss before it.
 
     It is pure, for loops of your own. The loss is the mean over the batch. A prior is weighed against `num_rows`, the

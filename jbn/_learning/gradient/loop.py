@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,7 @@ from jbn._learning.gradient.on_mesh import sharded
 from jbn._learning.gradient.rows import WeightedRows, weighted_rows
 from jbn._learning.iterative import (
     Checkpoint,
+    Facts,
     Fit,
     Location,
     Survey,
@@ -122,7 +123,7 @@ def descend(objective: Objective, survey: Survey, settings: Descent, *, custom_l
 
 
 def _remaining_steps(
-    steps: Steps, carry: Carry, num_steps: int, progress: bool, path: Path | None, facts: dict[str, Any], probe: Host
+    steps: Steps, carry: Carry, num_steps: int, progress: bool, path: Path | None, facts: Facts, probe: Host
 ) -> tuple[jax.Array, list[float]]:
     """Go on from the checkpoint, if there is one. Return the last parameters, and the objective before each step."""
     history, file = list[float](), None
@@ -153,7 +154,7 @@ def _agree(probe: Host, other: Host) -> bool:
     return np.allclose(probe, other, rtol=1e-5, atol=0, equal_nan=True)
 
 
-def _restored(saved: Host, like: jax.Array) -> Any:
+def _restored(saved: Host, like: jax.Array) -> AnyArray:
     """A saved leaf with the type of another. NumPy's format knows no keys, narrow floats or weak types."""
     if is_key(like):
         return jax.random.wrap_key_data(jnp.asarray(saved), impl=jax.random.key_impl(like))

@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,9 @@ from jbn._arrays import Host
 from jbn._learning.gradient.objective import Carry, Objective, Optimizer, Steps, update
 from jbn._learning.gradient.rows import WeightedRows
 from jbn._runtime import ONE_CORE, cached_jit, map_chunks, num_threads
+
+_Result = tuple[jax.Array, jax.Array]
+"""A chunk's value and gradient."""
 
 _CELLS_PER_THREAD = 2**16
 """A chunk of this size takes some milliseconds, beside which a step in Python costs little."""
@@ -27,8 +29,8 @@ def threaded_steps(objective: Objective, optimizer: Optimizer, rows: WeightedRow
     compiled = _one_chunk.lower(chunks, objective, rows, objective.net.unconstrain(), 0, 0).compile()
     threads = num_threads(budget, compiled.memory_analysis().temp_size_in_bytes)
 
-    def one_chunk(params: jax.Array, step: int, chunk: int) -> tuple[jax.Array, jax.Array]:
-        result: tuple[jax.Array, jax.Array] = jax.block_until_ready(compiled(objective, rows, params, step, chunk))
+    def one_chunk(params: jax.Array, step: int, chunk: int) -> _Result:
+        result: _Result = jax.block_until_ready(compiled(objective, rows, params, step, chunk))
         return result
 
     def steps(carry: Carry, done: int, count: int) -> tuple[Carry, Host]:
@@ -45,7 +47,7 @@ def threaded_steps(objective: Objective, optimizer: Optimizer, rows: WeightedRow
 @partial(cached_jit, static_argnums=0, compiler_options=ONE_CORE)
 def _one_chunk(
     chunks: int, objective: Objective, rows: WeightedRows, params: jax.Array, step: int, chunk: int
-) -> tuple[jax.Array, jax.Array]:
+) -> _Result:
     """The value and the gradient, scaled so that their mean over the chunks is that of the step."""
     rows = rows.at_step(step)
     count, size = len(rows.data), -(-len(rows.data) // chunks)
@@ -56,7 +58,7 @@ def _one_chunk(
 
 @partial(cached_jit, static_argnums=0)
 def _move(
-    optimizer: Optimizer, objective: Objective, rows: WeightedRows, carry: Carry, step: int, results: list[Any]
+    optimizer: Optimizer, objective: Objective, rows: WeightedRows, carry: Carry, step: int, results: list[_Result]
 ) -> tuple[Carry, jax.Array]:
     mean = jax.tree.map(lambda *each: sum(each) / len(each), *results)
     return update(optimizer, lambda params: objective.value(params, rows.at_step(step)), carry, mean)

@@ -10,7 +10,7 @@ from jbn._learning.iterative.diagnostics import (
     warn_of_impossible_rows,
     warn_of_symmetry,
 )
-from jbn._learning.iterative.fingerprints import agreed_facts, columns_in
+from jbn._learning.iterative.fingerprints import Facts, agreed_facts, columns_in
 from jbn._learning.iterative.priors import LogPrior, log_prior
 from jbn._learning.iterative.starts import starts
 from jbn._learning.iterative.survey import (

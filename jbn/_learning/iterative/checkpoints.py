@@ -11,7 +11,7 @@ import time
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import numpy as np
@@ -46,7 +46,7 @@ def refuse_tracing(path: Path | None) -> None:
 class Checkpoint:
     """The file of the fit that `facts` describe. Of several processes, only the first reads and writes it."""
 
-    def __init__(self, path: Path, facts: Mapping[str, Any]) -> None:
+    def __init__(self, path: Path, facts: Mapping[str, object]) -> None:
         self._path, self._facts = path, {name: digest(fact) for name, fact in facts.items()}
         self._saved_at = -np.inf
 
@@ -67,7 +67,7 @@ class Checkpoint:
         content = processes.from_first("the checkpoint", b"" if processes.rank() else self._read())
         return bool(content) and self._facts.items() <= dict(unpacked(content)[0].tolist()).items()
 
-    def save(self, state: Any, *, now: bool = False) -> None:
+    def save(self, state: object, *, now: bool = False) -> None:
         """Write a pytree, if it is time to. It is at first, so a path that cannot be written fails early."""
         if processes.rank() or not (now or time.monotonic() - self._saved_at >= SECONDS):
             return

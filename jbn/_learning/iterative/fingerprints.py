@@ -1,7 +1,6 @@
 """What tells one fit from another, for the digests that checkpoints and processes compare."""
 
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,14 +11,17 @@ from jbn._model import MarkovNetwork, Network, domain_of, expansion_of, parts_of
 from jbn._model.data import Cases
 from jbn._runtime import digest, processes
 
+Facts = dict[str, object]
+"""Pytrees, by the words that an error uses for each."""
+
 
 def agreed_facts(
     survey: Survey, function: str, prior: LogPrior | None, key: jax.Array | None, settings: object, path: Path | None
-) -> dict[str, Any]:
+) -> Facts:
     """The facts that identify a fit in the checkpoint at `path`. Several processes must agree on all but the data."""
     if path is None and not processes.are_several():
         return {}
-    facts: dict[str, Any] = {"the function": function, "the network": _of_model(survey.start), "the prior": prior}
+    facts: Facts = {"the function": function, "the network": _of_model(survey.start), "the prior": prior}
     facts |= {"the key": key, "the settings": settings}
     processes.require_same(facts | {"whether there is a checkpoint": path is None})
     if path is not None:
@@ -28,14 +30,14 @@ def agreed_facts(
     return facts
 
 
-def columns_in(rows: Any) -> str:
+def columns_in(rows: object) -> str:
     """What the arrays stand for, in some cases or in a pytree that holds them, such as a batch of sequences."""
     data: Cases = jax.tree.leaves(rows, lambda x: isinstance(x, Cases))[0]
     dtypes = [x.dtype.name for x in jax.tree.leaves(data)]
     return repr((data.maybe_observed, data.maybe_measured, sorted(data.likelihoods), dtypes, *data.in_log_space))
 
 
-def _of_model(model: Network | MarkovNetwork) -> tuple[Any, ...]:
+def _of_model(model: Network | MarkovNetwork) -> tuple[object, ...]:
     """The forms of compact CPDs show in the tables that they expand to."""
     net = parts_of(model) if isinstance(model, Network) else None
     tables = expansion_of(model) if net is None else net.expansion
