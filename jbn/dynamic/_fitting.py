@@ -116,7 +116,8 @@ def fit_gradient(
     batch, survey = _survey(dbn, sequences)
     bytes_each = as_group(dbn, batch, Request((), budget := budget_bytes(memory_budget), "fit")).bytes_each
     if not batch._is_traced:
-        batch = SequenceBatch(padded(batch.data, fit_bucket(batch._steps, batch)), batch.lengths)
+        steps = pooled_maximum("padded lengths", fit_bucket(batch._steps, batch))
+        batch = SequenceBatch(padded(batch.data, steps), batch.lengths)
     dbn._check_data(batch.data)
     loss: Any = _SequenceLoss(dbn._template, budget, budget // bytes_each)
     summary, fixed = survey.summary, _with_previous(dbn, fixed)
