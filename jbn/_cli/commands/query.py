@@ -75,10 +75,9 @@ def _posterior(
         beliefs = jbn.loopy_propagation(net, evidence, targets=names or None)
         return beliefs, {"converged": bool(beliefs.converged)}
     arguments = jax.random.key(how.seed), net, evidence, how.num_samples
-    # A joint needs the draws themselves. On a hybrid network, only likelihood weighting is streamed.
-    if is_joint or (domain_of(net).continuous and method != "likelihood_weighting"):
+    if is_joint:  # which needs the draws themselves
         run = getattr(jbn, method)(*arguments, memory_budget=budget)
-        posterior = run.query(names) if is_joint else run.marginals(targets=names or None)
+        posterior = run.query(names)
     else:
         posterior = run = jbn.estimate(*arguments, method=method, targets=names or None, memory_budget=budget)
     return posterior, {"ess": round(float(run.ess)), "ok": bool(run.ok)}
