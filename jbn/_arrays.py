@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 from numpy.typing import NDArray
 
 Host: TypeAlias = NDArray[Any]
@@ -16,6 +17,9 @@ AnyArray: TypeAlias = Any
 """A NumPy array, a JAX array or a tracer."""
 
 Tree = TypeVar("Tree")
+
+with jax.core.eval_context():
+    _NO_TRACE = get_opaque_trace_state()
 
 
 def is_traced(*arrays: object) -> bool:
@@ -29,7 +33,7 @@ def has_tracers(*trees: object) -> bool:
 
 def is_tracing() -> bool:
     """Whether a caller's function is being traced for compilation, whatever the arrays at hand are."""
-    return is_traced(jax.device_put(np.int32(0)))
+    return get_opaque_trace_state() != _NO_TRACE and is_traced(jax.device_put(np.int32(0)))
 
 
 def namespace(*arrays: object) -> Any:

@@ -10,7 +10,7 @@ from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._engine.plan import Scope, size_of
 from jbn._exact.answers import answer, precise_unless_traced
 from jbn._exact.dispatch import Method
-from jbn._exact.factors import prune
+from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
 from jbn._gaussian import (
     Block,

@@ -15,7 +15,7 @@ from jbn._arrays import AnyArray, Host, namespace, nan_if
 from jbn._exact.answers import impossible_evidence
 from jbn._exact.continuous import ContinuousQuestion, case_chunks, discrete_question, infer_discrete, prune_continuous
 from jbn._exact.dispatch import CaseByCase, Method, choose_route
-from jbn._exact.factors import prune
+from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
 from jbn._gaussian import (
     Spread,

@@ -1,4 +1,4 @@
-"""The entry of every exact verb, for a model of any kind."""
+"""The entry of every exact query, for a model of any kind."""
 
 from functools import partial
 
@@ -17,7 +17,7 @@ from jbn._runtime import explicit_spec, from_host, is_alone, mesh_for, without_e
 
 
 def infer(net: Model, data: Cases, question: Question, method: Method) -> Inferred:
-    """For cases that lie on a mesh, the engine shares out its own work, and this covers what surrounds it."""
+    """For cases on a mesh, the engine shards its own work. The arithmetic before and after it is sharded here."""
     if data.shape and not is_alone():
         cases = jax.tree.leaves(data)
         if spec := explicit_spec(*cases):

@@ -57,7 +57,7 @@ class Plan:
     num_slices: int = 1
     """The number of those configurations. It counts the states of auxiliary variables too."""
     fits: bool = True
-    """Whether the plan is within the budget, whole or in slices. If not, the call raises `IntractableError`."""
+    """Whether the plan is within the budget, whole or in slices. If not, running it raises `IntractableError`."""
 
     def __repr__(self) -> str:
         links = {i: (j, ", ".join(shared)) for (i, j), shared in zip(self.edges, self.separators, strict=True)}
@@ -94,7 +94,8 @@ def plan(
 
     Given `evidence`, it is the plan of that very call, or of the costliest case if a batch is answered case by case.
     Given only the names of the `observed` variables, it is the plan that is compiled for a batch in which every case
-    observes them. Names leave no evidence to check, so `check_evidence` is then False by default.
+    observes them. Given neither, it is that of a batch that observes nothing; `evidence={}` is one such case.
+    Without `evidence` there is nothing to check, so `check_evidence` is then False by default.
     No large table is allocated, and a plan is returned however large it is.
 
     >>> import jbn
@@ -127,7 +128,7 @@ def plan(
         model = expansion_of(net)
     if not domain.variables:
         outline = Outline([], [], None)
-    elif by_name or peak_bytes(groups) > budget:
+    elif seen or peak_bytes(groups) > budget:
         outline = Batch(model, data, question).outline()
     else:
         outline = choose_route(model, data.centered()[0], question, "elimination").outline()

@@ -23,7 +23,7 @@ from jbn._model.data.cases import Cases
 from jbn._model.layout.expansion import Expansion
 from jbn._model.layout.regressions import Regressions
 from jbn._model.layout.structure import Structure
-from jbn._model.nodes import Node
+from jbn._model.node import Node
 from jbn._model.parts import NetworkParts
 from jbn._model.variables.domain import Domain
 from jbn._runtime import to_device

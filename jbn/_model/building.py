@@ -13,7 +13,7 @@ from jbn._graph import DAG
 from jbn._model.layout import resolution
 from jbn._model.layout.regressions import Regressions, discrete_part, intern_regressions
 from jbn._model.layout.structure import Structure, check_rows, family_of, intern_structure, splice
-from jbn._model.nodes import Node, is_continuous
+from jbn._model.node import Node, is_continuous
 from jbn._model.parts import NetworkParts, unstacked
 from jbn._model.variables.domain import Domain, mixed_domain
 from jbn._model.variables.labels import state_names

@@ -18,7 +18,7 @@ from jbn._model.layout.decomposition import expand
 from jbn._model.layout.expansion import Expansion
 from jbn._model.layout.regressions import Regressions
 from jbn._model.layout.structure import Structure, check_rows, splice
-from jbn._model.nodes import Node
+from jbn._model.node import Node
 from jbn._model.variables.domain import Domain
 
 T = TypeVar("T")

@@ -13,6 +13,8 @@ from jbn._runtime import forks
 _COPIED_AT_ONCE = 2**16
 """The bytes up to which XLA surely copies an array in the calling thread. It hands larger ones to its own threads."""
 
+_SMALL = 2**13
+
 
 def to_device(array: AnyArray) -> jax.Array:
     """Make a JAX array that stays concrete even while a caller's function is being traced."""
@@ -33,11 +35,13 @@ def _aligned(array: Host) -> Host:
 
 
 def to_device_quickly(array: AnyArray) -> jax.Array:
-    """`to_device` in a third of the time, for a result of a call that itself takes microseconds.
+    """`to_device` in a third of the time if the array is small, for the results of calls that take microseconds.
 
     The quick way commits the array to its device, so it is taken only where there is no other.
     """
-    if isinstance(array, jax.Array) or forks.is_stranded or not (sharding := _only_device(os.getpid())):
+    if isinstance(array, jax.Array) or array.size >= _SMALL:
+        return to_device(array)
+    if forks.is_stranded or not (sharding := _only_device(os.getpid())):
         return to_device(array)
     placed: jax.Array = jax.make_array_from_callback(array.shape, sharding, lambda _: array)
     return placed

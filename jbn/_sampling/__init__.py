@@ -11,6 +11,7 @@ from jbn._sampling.independent import blanked
 from jbn._sampling.kernel import Case, Draws
 from jbn._sampling.loopy.beliefs import Beliefs
 from jbn._sampling.loopy.propagation import loopy_propagation
+from jbn._sampling.parallel import Job, awaited, over_cases, placed, varying, workers_for
 from jbn._sampling.samplers import (
     gibbs,
     importance_sampling,
@@ -20,6 +21,5 @@ from jbn._sampling.samplers import (
     sample,
 )
 from jbn._sampling.samples import Samples, chain_length_of, complete_cases
-from jbn._sampling.spreading import Job, awaited, over_cases, placed, varying, workers_for
 from jbn._sampling.streaming import estimate
 from jbn._sampling.sums import Sums, Targets, centred, with_most_masses

@@ -20,7 +20,7 @@ from jbn._runtime import bucket
 from jbn._sampling.diagnostics import MAX_R_HAT, MIN_EVEN_ESS, Diagnostics, chain_diagnostics, split_r_hat
 from jbn._sampling.independent import blanked
 from jbn._sampling.kernel import Carry, Case, Draws, Kernel, Tree
-from jbn._sampling.spreading import LONGEST_WORK, Job, over_cases, over_tiles, varying, while_loop, workers_for
+from jbn._sampling.parallel import LONGEST_WORK, Job, over_cases, over_tiles, varying, while_loop, workers_for
 from jbn._sampling.sums import Averages, Powers, Targets, chain_averages
 
 NUM_CHAINS = 64

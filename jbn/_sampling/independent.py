@@ -20,7 +20,7 @@ from jbn._runtime import aligned_zeros, cached_jit
 from jbn._sampling.bits import RANGE, random_bits, seed_of
 from jbn._sampling.diagnostics import MIN_EXACT_DRAWS, Diagnostics, weights_suffice
 from jbn._sampling.kernel import WEIGHTED, Case, Draws, Kernel, Proposal, Sampler, Tree
-from jbn._sampling.spreading import (
+from jbn._sampling.parallel import (
     CHUNK_WORK,
     Job,
     Workers,

@@ -20,8 +20,8 @@ from jbn._sampling.discrete.layout import layout_of
 from jbn._sampling.discrete.proposals import prior_proposal
 from jbn._sampling.independent import blanked, independent_samples, keep_all
 from jbn._sampling.kernel import Case, Draws, Kernel, Sampler
+from jbn._sampling.parallel import placed
 from jbn._sampling.samples import Samples, complete_cases
-from jbn._sampling.spreading import placed
 
 
 def sample(key: jax.Array, net: Network, num_samples: int, *, memory_budget: float = MEMORY_BUDGET) -> Data:

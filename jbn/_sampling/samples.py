@@ -18,11 +18,11 @@ from jbn._model import domain_of, joint_positions, target_positions
 from jbn._model.data import Cases, Data, FrameKind, cases_of
 from jbn._model.results import JointMoments
 from jbn._model.variables import Domain
-from jbn._runtime import aligned_zeros, cached_jit, to_device
+from jbn._runtime import aligned_zeros, cached_jit, to_device, to_device_quickly
 from jbn._sampling.diagnostics import Diagnostics
 from jbn._sampling.estimates import Estimate, JointEstimate, make_estimate
 from jbn._sampling.kernel import Draws
-from jbn._sampling.spreading import Job, over_cases, placed, varying, workers_for
+from jbn._sampling.parallel import Job, over_cases, placed, varying, workers_for
 from jbn._sampling.sums import Averages, Powers, Sums, Targets, centred, chain_averages
 
 MAX_JOINT_CELLS = 2**20
@@ -168,7 +168,7 @@ def _joint_moments(columns: jax.Array, draws: Draws) -> tuple[jax.Array, jax.Arr
 
 def complete_cases(domain: Domain, draws: Draws, frame_kind: FrameKind = "pandas") -> Cases:
     codes = draws.codes if draws.codes.dtype == domain.code_dtype else draws.codes.astype(domain.code_dtype)
-    codes, values = jax.tree.map(to_device, (codes, draws.values))
+    codes, values = jax.tree.map(to_device_quickly, (codes, draws.values))
     observed, measured = tuple(range(len(domain.variables))), tuple(range(len(domain.continuous)))
     return Cases(codes, {}, domain, observed, frame_kind, values=values, maybe_measured=measured)
 

@@ -27,14 +27,14 @@ from jbn._sampling.estimates import Estimate, make_estimate
 from jbn._sampling.independent import IndependentStream
 from jbn._sampling.kernel import Case, Kernel, Sampler
 from jbn._sampling.loopy.propagation import possible_states
+from jbn._sampling.parallel import LONGEST_WORK, Job, Show, for_each_case, over_cases, placed, stacked, while_loop
 from jbn._sampling.samplers import proposal_cap
-from jbn._sampling.spreading import LONGEST_WORK, Job, Show, for_each_case, over_cases, placed, stacked, while_loop
 from jbn._sampling.sums import Averages, Targets
 
 _PATIENCE = 10**6
 """After so many samples with an effective size of 0, a run for an accuracy gives up."""
 _MANY_CASES = 256
-"""From so many short cases on, compiling a loop over them pays within one call on a discrete network."""
+"""With at least this many cases of few samples each, a compiled loop over them repays its compilation in one call."""
 
 
 class _Outcome(NamedTuple):

@@ -135,7 +135,7 @@ class _SequenceLoss:
     template: Template
     budget: int
     most_at_once: int
-    """So many sequences fit the budget."""
+    """The most sequences that fit the budget at once."""
 
     def __call__(self, store: Network, batch: SequenceBatch) -> jax.Array:
         of = partial(log_prob, DynamicNetwork(store, self.template), memory_budget=self.budget)
@@ -150,7 +150,7 @@ def _with_previous(dbn: DynamicNetwork, fixed: str | Iterable[str]) -> list[str]
 
 
 def _survey(dbn: DynamicNetwork, sequences: AnySequences) -> tuple[SequenceBatch, Survey]:
-    """The store is the model. A sequence is a row of weight 1, and the total weight is the number of steps."""
+    """Summarise the data for a fit. A sequence is a row of weight 1, and the total weight is the number of steps."""
     batch = encode_sequences(domain := require_dynamic(dbn), sequences)._flat()
     if not len(batch):
         raise empty_data(0)

@@ -43,9 +43,9 @@ def test_no_name_parameter_or_flag_is_lost(release):
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
-def test_a_pickle_finds_every_public_class_where_it_was_defined(release):
+def test_a_pickle_finds_every_public_class_and_function_where_it_was_defined(release):
     pytest.importorskip("sklearn")
-    for path in recorded(release, "classes.json"):
+    for path in recorded(release, "classes.json") + recorded(release, "functions.json"):
         module, name = path.rsplit(".", 1)
         assert pickle.loads(f"c{module}\n{name}\n.".encode()).__name__ == name
 

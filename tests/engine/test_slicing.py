@@ -8,7 +8,7 @@ from models import binary, grid
 from numpy.testing import assert_allclose
 
 import jbn
-from jbn._engine.executors import casewise
+from jbn._engine.executors import numpy_batch
 from jbn._engine.plan import slicing
 
 pytestmark = pytest.mark.core
@@ -118,13 +118,13 @@ def test_slices_far_below_the_range_of_a_float(transform, sliced):
 
 
 def test_too_many_operations_are_refused():
-    with pytest.raises(jbn.IntractableError, match=r"or in slices over 2\^36 operations"):
+    with pytest.raises(jbn.IntractableError, match=r"no slicing fits in 2\^36 operations"):
         jbn.marginals(grid(16), memory_budget=200_000)
 
 
 def test_a_heavy_plan_runs_case_by_case(monkeypatch, compilations):
     for name, value in (("_HEAVY", 0), ("_STEP", 0), ("_ENTRY", 0), ("_OPERATION", 0)):
-        monkeypatch.setattr(casewise, name, value)
+        monkeypatch.setattr(numpy_batch, name, value)
     data = cases(net := web(8))
     compilations.clear()
     found = jbn.marginals(net, data)

@@ -56,6 +56,14 @@ def test_slices(evidence, ran):
     assert_same(net, plan, ran[-1])
 
 
+def test_without_evidence_a_plan_fits_if_the_call_runs(ran):
+    net, budget = jbn.examples.sprinkler(), 100
+    assert not jbn.plan(net, observed="Wet", memory_budget=budget).fits
+    jbn.marginals(net, memory_budget=budget)
+    assert_same(net, plan := jbn.plan(net, memory_budget=budget), ran[-1])
+    assert plan.fits
+
+
 def test_names_give_the_plan_of_a_batch_that_observes_them(ran):
     net = grid(4)
     jbn.marginals(net, {"1_1": [0, 1, 1], "0_2": [1, 0, 0]}, targets="2_2", check_evidence=False)

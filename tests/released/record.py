@@ -5,6 +5,7 @@
 Add what the release brings to `objects` and `FITS` first. A folder is never written again.
 """
 
+import inspect
 import json
 import pickle
 import sys
@@ -136,17 +137,18 @@ def write_lines(path, record):
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
 
 
-def public_classes():
+def public_definitions(is_wanted):
     """Where each was defined, which is what a pickle names."""
     modules = [module for name, module in sys.modules.items() if name.split(".")[0] == "jbn" and "._" not in name]
     values = (getattr(module, name) for module in modules for name in getattr(module, "__all__", ()))
-    return sorted({f"{value.__module__}.{value.__name__}" for value in values if isinstance(value, type)})
+    return sorted({f"{value.__module__}.{value.__name__}" for value in values if is_wanted(value)})
 
 
 def record(folder):
     (files := folder / "files").mkdir(parents=True)
     write_lines(folder / "interface.json", interface())
-    (folder / "classes.json").write_text(json.dumps(public_classes(), indent=0) + "\n", "utf-8")
+    for name, is_wanted in ("classes", inspect.isclass), ("functions", inspect.isfunction):
+        (folder / f"{name}.json").write_text(json.dumps(public_definitions(is_wanted), indent=0) + "\n", "utf-8")
     write_files(files)
     expected = {
         path.name: answers(FITS[path.stem](None) if path.suffix == ".checkpoint" else opened(path))

@@ -14,7 +14,7 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jbn
-from jbn._sampling import independent, spreading
+from jbn._sampling import independent, parallel
 
 NET, HYBRID = jbn.examples.student(), jbn.examples.harvest()
 COUNT = 5_001
@@ -113,7 +113,7 @@ def outcome(name):
 
 
 if __name__ == "__main__":
-    for module in independent, spreading:
+    for module in independent, parallel:
         module.CHUNK_WORK = 2**14  # so that a short run has many chunks
     for name in sys.argv[1:]:
         print(json.dumps([name, outcome(name)]), flush=True)

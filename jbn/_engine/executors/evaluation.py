@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, has_tracers
-from jbn._engine.executors import casewise
+from jbn._engine.executors import numpy_batch
 from jbn._engine.executors.kernel import Inputs, Task
 from jbn._engine.executors.primitive import run_primitive
 from jbn._engine.executors.tiling import run_concrete
@@ -16,4 +16,4 @@ def evaluate(task: Task, inputs: Inputs) -> tuple[AnyArray, AnyArray]:
     if has_tracers(inputs):
         return run_primitive(task, inputs)
     inputs = jax.tree.map(np.asarray, inputs)
-    return (casewise.run if mesh_for() is None and casewise.pays(task, inputs) else run_concrete)(task, inputs)
+    return (numpy_batch.run if mesh_for() is None and numpy_batch.pays(task, inputs) else run_concrete)(task, inputs)

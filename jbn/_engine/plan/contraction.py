@@ -91,7 +91,8 @@ class ContractionPlan:
             return None
         if self.order.shortfall or not self.may_slice:
             return whole
-        return whole._replace(needs=f"{whole.needs}, or in slices over 2^{MAX_OPERATIONS.bit_length() - 1} operations")
+        limit = f"2^{MAX_OPERATIONS.bit_length() - 1} operations"
+        return whole._replace(needs=f"{whole.needs} (no slicing fits in {limit} or fewer)")
 
 
 def plan_contraction(

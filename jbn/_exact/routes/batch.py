@@ -17,7 +17,7 @@ from jbn._budget import Shortfall, bytes_text
 from jbn._engine import Inputs, Leaf, Problem, Source, Task, evaluate
 from jbn._engine.plan import MANY_RUNS, ContractionPlan, Scope, plan_contraction, size_of
 from jbn._errors import IntractableError
-from jbn._exact.factors import prune
+from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.route import Outline
 from jbn._model.data import Cases, check_range

@@ -11,7 +11,7 @@ from jbn._arrays import Host
 from jbn._budget import Shortfall
 from jbn._engine import NumpyExecutor, Result, Term, fold, product
 from jbn._engine.plan import ContractionPlan, Order, Scope, plan_contraction, search_order, size_of
-from jbn._exact.factors import prune
+from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.route import Outline
 from jbn._model.data import Cases

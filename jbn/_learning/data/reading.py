@@ -54,7 +54,7 @@ class Batch(NamedTuple):
 def fit_bucket(size: int, rows: object) -> int:
     """The size to compile a fit for, along one axis of a pytree of arrays.
 
-    A fit pays for its padding in every step. So unless the arrays are small, the buckets are those of large sizes.
+    A fit pays for its padding in every step. So unless the arrays are small, the size is rounded up by at most 6%.
     """
     scale = _LARGE if sum(x.size for x in jax.tree.leaves(rows)) >= _LARGE else 1
     return bucket(size * scale) // scale

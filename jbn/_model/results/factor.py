@@ -38,9 +38,6 @@ from jbn._model.variables.domain import Domain, intern_domain
 from jbn._model.variables.labels import MISSING, scalar, state_names
 from jbn._runtime import cached_jit, to_device, to_device_quickly
 
-_SMALL = 2**13
-"""Below this many entries, making the JAX array is most of the time of an operation."""
-
 _LARGE = 2**17
 """From this many entries, products and sums are compiled. Along short axes NumPy would take up to 30 times as long."""
 
@@ -285,8 +282,7 @@ class Factor:
 
 def _factor(domain: Domain, kind: FrameKind, values: AnyArray) -> Factor:
     """A factor of values that need no check."""
-    place = to_device_quickly if values.size < _SMALL else to_device
-    return Factor.tree_unflatten((domain, kind), (place(values),))
+    return Factor.tree_unflatten((domain, kind), (to_device_quickly(values),))
 
 
 @np.errstate(all="ignore")

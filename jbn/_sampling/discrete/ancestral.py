@@ -16,7 +16,7 @@ from jbn._sampling.bits import RANGE, Generators, seed_of
 from jbn._sampling.discrete.compact_cpds import Links, child_log_prob
 from jbn._sampling.discrete.layout import Layout
 from jbn._sampling.kernel import Draws
-from jbn._sampling.spreading import tile_size, varying
+from jbn._sampling.parallel import tile_size, varying
 
 DEFENSIVE_SHARE = 0.25
 """In a defensive mixture, the share of the samples that are drawn from its flatter component."""

@@ -13,7 +13,7 @@ from jax import lax
 
 from jbn._model.layout import Decompositions, Structure
 from jbn._runtime import cached, to_device
-from jbn._sampling.spreading import varying
+from jbn._sampling.parallel import varying
 
 
 class Links(NamedTuple):

@@ -14,7 +14,7 @@ from jbn._sampling.discrete.layout import Layout
 from jbn._sampling.kernel import Case, Sampler
 from jbn._sampling.loopy.messages import FactorGraph, propagate, segment_peaks
 
-_CAUTION = 0.05
+_PRIOR_SHARE = 0.05
 """The share of each row that ignores loopy propagation. It bounds the harm that a wrong message can do to a weight."""
 _FLATTENING = 0.6
 """The power to which the defensive component raises its rows."""
@@ -102,7 +102,7 @@ def guided_rows(model: TableArrays, case: Case, support: jax.Array) -> jax.Array
     hopeless = jax.ops.segment_max(support, model.layout.variable_of, len(model.layout.steps)) == -jnp.inf
     support = jnp.where(hopeless[model.layout.variable_of], case.log_likelihoods, support)
     cautious = jnp.where(support == -jnp.inf, support, case.log_likelihoods)
-    return (1 - _CAUTION) * _tilted(model, support)[0] + _CAUTION * _tilted(model, cautious)[0]
+    return (1 - _PRIOR_SHARE) * _tilted(model, support)[0] + _PRIOR_SHARE * _tilted(model, cautious)[0]
 
 
 def weighted_proposal(model: TableArrays, case: Case, probabilities: jax.Array) -> TableProposal:

@@ -16,7 +16,7 @@ from jbn._sampling.discrete.schedule import Schedule
 from jbn._sampling.discrete.sweeps import current_entries, table_sweeper
 from jbn._sampling.kernel import Carry, Case, Draws, Start
 from jbn._sampling.loopy.messages import propagate
-from jbn._sampling.spreading import varying
+from jbn._sampling.parallel import varying
 from jbn._sampling.sums import Sums, Targets
 
 _POOL = 4096

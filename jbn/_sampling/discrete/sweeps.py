@@ -14,7 +14,7 @@ from jbn._sampling.discrete.compact_cpds import Links, child_log_prob
 from jbn._sampling.discrete.proposals import TableArrays
 from jbn._sampling.discrete.schedule import Schedule
 from jbn._sampling.kernel import Carry, Case, Sweeper
-from jbn._sampling.spreading import varying
+from jbn._sampling.parallel import varying
 
 
 def current_entries(schedule: Schedule, codes: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -15,7 +15,7 @@ from jbn._sampling.hybrid.layout import HybridLayout, Step
 from jbn._sampling.hybrid.sweeps import start_chains, sweep
 from jbn._sampling.hybrid.weighting import weighted_draws
 from jbn._sampling.kernel import Case, Draws, Sampler, Start, Sweeper, log_likelihoods, without_derivative
-from jbn._sampling.spreading import tile_size
+from jbn._sampling.parallel import tile_size
 
 STEP_WORK = 8
 """That of drawing or weighing one variable."""

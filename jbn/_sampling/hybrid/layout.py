@@ -22,7 +22,7 @@ from jbn._model.layout import Regressions, Structure
 from jbn._runtime import cached, to_device
 from jbn._sampling.bits import random_bits, seed_of
 from jbn._sampling.kernel import Carry, Case, Draws, Tree, without_derivative
-from jbn._sampling.spreading import varying
+from jbn._sampling.parallel import varying
 
 TABLE = -1
 

@@ -20,7 +20,7 @@ from jbn._sampling.diagnostics import MIN_STARTS
 from jbn._sampling.hybrid.layout import HybridLayout, Step
 from jbn._sampling.hybrid.weighting import choose, weighted_draws
 from jbn._sampling.kernel import Carry, Case, Start
-from jbn._sampling.spreading import varying
+from jbn._sampling.parallel import varying
 from jbn._sampling.sums import shares, with_most_masses
 
 _POOL = 64

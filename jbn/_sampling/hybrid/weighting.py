@@ -9,7 +9,7 @@ from jax import lax
 
 from jbn._sampling.hybrid.layout import HybridLayout
 from jbn._sampling.kernel import Carry, Case
-from jbn._sampling.spreading import varying
+from jbn._sampling.parallel import varying
 from jbn._sampling.sums import shares
 
 

@@ -11,7 +11,7 @@ from jax import lax
 from jbn._model.layout import Structure
 from jbn._runtime import cached, to_device
 from jbn._sampling.kernel import Carry
-from jbn._sampling.spreading import varying
+from jbn._sampling.parallel import varying
 
 LOWEST = -1_000.0
 """The floor of a log-message. A loop can square a message at every step, and only an impossible state may get zero."""

@@ -21,7 +21,7 @@ from jbn._sampling.call import Call
 from jbn._sampling.kernel import Carry, log_likelihoods
 from jbn._sampling.loopy.beliefs import Beliefs
 from jbn._sampling.loopy.messages import ENTRY_WORK, LOWEST, FactorGraph, factor_graph, propagate
-from jbn._sampling.spreading import Job, over_cases, placed
+from jbn._sampling.parallel import Job, over_cases, placed
 
 _NO_DERIVATIVE = (
     "loopy_propagation has no derivative, since it stops when the messages settle. Differentiate marginals, or give "

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, has_tracers, is_traced, namespace
+from jbn._arrays import AnyArray, has_tracers, is_traced, is_tracing, namespace
 from jbn._runtime import (
     ONE_CORE,
     AnyMesh,
@@ -26,7 +26,6 @@ from jbn._runtime import (
     mesh_for,
     num_threads,
     over_rows,
-    to_device,
     to_device_quickly,
 )
 from jbn._sampling.kernel import Tree
@@ -35,7 +34,6 @@ CHUNK_WORK = 2**22
 """How many draws from tables a thread makes at a time. They take about ten milliseconds."""
 LONGEST_WORK = 2**26
 """The most that one compiled call should do, so that Ctrl-C stops a run within a second."""
-_SMALL = 2**12
 
 Show: TypeAlias = Callable[[int, int], None]
 """Shows the progress of a run: how much is done, out of how much."""
@@ -71,8 +69,9 @@ class Workers(NamedTuple):
 
 def workers_for(arrays: object, work: float = math.inf) -> Workers:
     """Who can share so much work on a pytree of arrays."""
-    # Under a caller's jit the probe is traced, even if the arrays are not, and the work belongs in that program.
-    leaves = [*jax.tree.leaves(arrays), jax.device_put(np.int32(0))]
+    leaves = jax.tree.leaves(arrays)
+    if is_tracing():  # the work belongs in the caller's program, even if the arrays are concrete
+        leaves.append(jax.device_put(np.int32(0)))
     if (mesh := mesh_for(*leaves)) is not None:
         return Workers(mesh.size, mesh)
     if is_traced(*leaves) or not backend_is_cpu():
@@ -186,8 +185,7 @@ def placed(results: Tree, dtype: np.dtype[np.floating]) -> Tree:
     """As JAX arrays, with floats in `dtype`."""
 
     def place(x: AnyArray) -> jax.Array:
-        x = x.astype(dtype) if x.dtype.kind == "f" and x.dtype != dtype else x
-        return to_device_quickly(x) if x.size < _SMALL else to_device(x)
+        return to_device_quickly(x.astype(dtype) if x.dtype.kind == "f" and x.dtype != dtype else x)
 
     return cast(Tree, jax.tree.map(place, results))
 
