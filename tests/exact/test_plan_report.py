@@ -57,7 +57,7 @@ def test_slices(evidence, ran):
 
 
 def test_without_evidence_a_plan_fits_if_the_call_runs(ran):
-    net, budget = jbn.examples.sprinkler(), 100
+    net, budget = jbn.examples.sprinkler(), 1500
     assert not jbn.plan(net, observed="Wet", memory_budget=budget).fits
     jbn.marginals(net, memory_budget=budget)
     assert_same(net, plan := jbn.plan(net, memory_budget=budget), ran[-1])
