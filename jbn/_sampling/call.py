@@ -54,7 +54,7 @@ class Call(NamedTuple):
                 )
         elif method in ("importance_sampling", "posterior_sampling"):
             raise ArgumentError(
-                f"{method} needs a discrete network. With continuous variables, use {call.alternatives()}."
+                f"{method} needs a network of discrete variables. With continuous ones, use {call.alternatives()}."
             )
         elif method == "rejection_sampling" and (measured := _measured(call.data)):
             raise ArgumentError(
