@@ -209,8 +209,7 @@ for name, model, saved in pickle.load(sys.stdin.buffer):
 def test_pickles_and_float64_in_another_process(tmp_path):
     models = {name: make() for name, make in MODELS.items()}
     jbn.marginals(models["discrete"]), jbn.marginals(models["markov"]), models["dynamic"].initial  # these fill caches
-    paths = os.pathsep.join([str(SAVED.with_name("support")), str(Path(jbn.__file__).parents[1])])
-    environment = os.environ | {"JAX_ENABLE_X64": "1", "PYTHONPATH": paths}
+    environment = os.environ | {"JAX_ENABLE_X64": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-W", "error", "-c", OTHER_PROCESS, str(tmp_path)]
     saved = {name: jbn.read(SAVED / f"{name}.json") for name in models}
     for name in models.keys() - {"posterior"}:  # the last bit of its sums of squares depends on the processor
