@@ -172,18 +172,20 @@ SLOW_SAMPLING = {
         lambda: jbn.posterior_sampling(KEY, GRID, None, COUNT, memory_budget=10**5),
         lambda: weighted(GRID, method="posterior_sampling", memory_budget=10**5),
     ),
-    "jbn.estimate with method='likelihood_weighting' gives": (
+    "jbn.estimate with method='gibbs' gives marginals": (
         lambda: jbn.gibbs(KEY, HARVEST, None, COUNT, memory_budget=1_000),
-        lambda: weighted(HARVEST, memory_budget=1_000),
+        lambda: weighted(HARVEST, method="gibbs", memory_budget=1_000),
     ),
-    "use method='likelihood_weighting'": (lambda: weighted(HARVEST, method="gibbs"), lambda: weighted(HARVEST)),
-    "On a hybrid network, give num_samples": (
-        lambda: weighted(HARVEST, count=None, absolute_error=0.1),
-        lambda: weighted(HARVEST),
+    "With continuous ones, use likelihood_weighting or gibbs": (
+        lambda: weighted(HARVEST, method="importance_sampling"),
+        lambda: (weighted(HARVEST), weighted(HARVEST, method="gibbs")),
     ),
-    "Use likelihood_weighting(...).marginals()": (
-        lambda: jax.jit(weighted)(HARVEST),
-        lambda: jax.jit(lambda net: kept(jbn.likelihood_weighting, net, None, 64))(HARVEST),
+    "the value of 'Y'. Use likelihood_weighting or gibbs": (
+        lambda: weighted(TAIL, {"Y": 0.5}, method="rejection_sampling"),
+        lambda: [
+            jbn.estimate(KEY, TAIL, {"Y": 0.5}, COUNT, method=method)["X"].mean
+            for method in ("likelihood_weighting", "gibbs")
+        ],
     ),
     "Raise max_proposals, or use": (
         lambda: kept(jbn.rejection_sampling, RARE, SIGN, 200),
