@@ -111,6 +111,12 @@ def _sampler(sampler: Callable[..., jbn.Samples], **options: Any) -> Callable[[W
     return lambda w: sampler(w.key, w.net, w.case(), 10 * w.size(), **options).marginals(targets=w.target())
 
 
+def _smallest_change(w: Workload) -> object:
+    """The goal is near the present probability, since a far one may take more than one entry and be refused."""
+    event, case = w.event(), w.case()
+    return sensitivity.smallest_change(w.net, event, 0.9 * float(jbn.probability(w.net, event, case)), case)
+
+
 def _roles(w: Workload) -> decision.Roles:
     return decision.Roles(evidence=w.case(), testable=["C", "D"], operable="B")
 
@@ -176,7 +182,7 @@ CALLS: dict[str, Callable[[Workload], object]] = {
     "naive_bayes.contributions": lambda w: naive_bayes.contributions(w.star, w.rows()),
     "sensitivity.derivatives": lambda w: sensitivity.derivatives(w.net, w.event(), w.rows()),
     "sensitivity.rank_observations": lambda w: sensitivity.rank_observations(w.net, w.event(), w.case()),
-    "sensitivity.smallest_change": lambda w: sensitivity.smallest_change(w.net, w.event(), 0.5, w.case()),
+    "sensitivity.smallest_change": _smallest_change,
     "structure.hill_climb": lambda w: structure.hill_climb(w.table()),
     "structure.order_search": lambda w: structure.order_search(w.table()),
     "structure.pc": lambda w: structure.pc(w.table()),
