@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace, real_array, stop_gradients
+from jbn._arrays import AnyArray, Host, is_traced, namespace, nan_if, real_array, stop_gradients
 from jbn._cpd.base import CPD, Bound, Family
 from jbn._errors import ModelError, listing
 from jbn._runtime import to_device
@@ -41,6 +41,14 @@ class Table(CPD):
         )
 
 
+def distributions_of(table: jax.Array) -> jax.Array:
+    """`Rows.distributions` for one traced table, except that only the invalid rows are NaN."""
+    totals = table.sum(-1, keepdims=True)
+    is_valid = (table >= 0).all(-1, keepdims=True) & (totals > 0) & (totals < np.inf)
+    normalized: jax.Array = nan_if(~is_valid, table / totals)
+    return normalized
+
+
 def strides_of(shape: Sequence[int]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
@@ -53,6 +61,8 @@ class Rows:
 
     def __init__(self, shapes: Sequence[tuple[int, ...]]) -> None:
         counts = np.array([math.prod(shape[:-1]) for shape in shapes], np.int64)
+        self.runs = tuple(zip(counts.tolist(), [shape[-1] for shape in shapes], strict=True))
+        """For each table, the number of its rows and their length."""
         self.lengths = np.repeat(np.array([shape[-1] for shape in shapes], np.int64), counts)
         self.starts = np.cumsum(self.lengths) - self.lengths
         self.row_of = np.repeat(np.arange(len(self.lengths), dtype=np.int32), self.lengths)
@@ -70,6 +80,11 @@ class Rows:
 
     def normalize(self, entries: AnyArray) -> AnyArray:
         return entries / self.sums(entries)
+
+    def distributions(self, entries: jax.Array) -> jax.Array:
+        """Normalise traced entries. If one is invalid, all are NaN, so that no pruning can hide it."""
+        normalized: jax.Array = nan_if(self.has_fault(entries), self.normalize(entries))
+        return normalized
 
     def maxima(self, entries: AnyArray) -> AnyArray:
         """The largest entry of each row. It has no derivative, since it is only for rescaling."""

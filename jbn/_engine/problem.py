@@ -46,13 +46,19 @@ class Problem:
     maximized: Sequence[int]
     """Variables that are maximised over, after all others are summed."""
     support: Host | None
-    """Which entries of the tables can be other than zero. None when they may be differentiated."""
+    """Which entries of the tables can be other than zero, or None for all."""
     budget: int
     """The bytes that tiles may take."""
     num_logs: int = 0
     """So many of the last entries of the weights are given as logarithms, and are differentiated as such."""
     sliced: Scope = ()
     """Variables whose states are gone through one configuration at a time, to save memory."""
+    likely_support: Host | None = None
+    """A guess at a narrower support. The CPU kernel checks it at each call, and runs in full if it is wrong."""
+    skips_zeros: bool = False
+    """Whether the derivative in an entry outside the support may be left at zero, since the caller will discard it."""
+    is_for_few_cases: bool = False
+    """Whether being lowered soon matters more than running fast."""
 
     def numbers(self, source: Source) -> range:
         """Where the leaves of one source stand in the tree."""
@@ -65,9 +71,9 @@ class Problem:
             return range(0)
         return self.numbers(source)[: self.num_targets if source is Source.INDICATORS else None]
 
-    def program(self, source: Source | None) -> Program:
+    def program(self, source: Source | None, *, rescale: bool = True) -> Program:
         """The program for the total, and for its derivative with respect to `source`."""
-        return build_program(self.tree, self.sizes, self.wanted(source), frozenset(self.maximized))
+        return build_program(self.tree, self.sizes, self.wanted(source), frozenset(self.maximized), rescale=rescale)
 
     def lengths(self, source: Source) -> Host:
         return np.array([size_of(leaf.scope, self.sizes) for leaf in self.leaves[source]], np.int64)

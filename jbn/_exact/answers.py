@@ -6,11 +6,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, may_be_set, namespace, nan_if
+from jbn._arrays import AnyArray, is_traced, may_be_set, namespace
 from jbn._errors import ImpossibleEvidenceError, IntractableError, listing
 from jbn._exact.dispatch import Method, choose_route
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.single_case import SingleCase
+from jbn._exact.routes.whole_network import WholeNetwork
 from jbn._model.data import Cases, encode, invalid_cases
 from jbn._model.layout import Expansion
 from jbn._model.variables import Domain
@@ -70,8 +71,8 @@ def answer_unnormalized(model: Expansion, data: Cases, question: Question, metho
     if shortfall := route.shortfall:
         raise shortfall.refusal(question.budget)
     log_evidence, result = route.run()
-    if not isinstance(route, SingleCase):  # which marks its own result, in fewer microseconds
-        log_evidence, result = _marked(model, centered, question, log_evidence, result)
+    if not isinstance(route, SingleCase | WholeNetwork):  # which mark their own results, in fewer microseconds
+        log_evidence, result = _marked(centered, question, log_evidence, result)
     log_evidence = log_evidence.reshape(data.shape)
     if shift is not None and question.need is Need.PROBABILITY:
         log_evidence = namespace(log_evidence).asarray(log_evidence + shift, log_evidence.dtype)
@@ -91,10 +92,8 @@ def impossible_evidence(data: Cases) -> ImpossibleEvidenceError:
     )
 
 
-def _marked(model: Expansion, data: Cases, question: Question, log_evidence: AnyArray, result: AnyArray) -> Answer:
+def _marked(data: Cases, question: Question, log_evidence: AnyArray, result: AnyArray) -> Answer:
     """Give NaN to the cases that are invalid, and no answer to those and to the impossible ones."""
-    if is_traced(model.entries):  # the question may have pruned every table
-        log_evidence = nan_if(jnp.isnan(model.entries).any(), log_evidence)
     if may_be_set(invalid := invalid_cases(data)):
         log_evidence = jnp.where(invalid.ravel(), jnp.nan, log_evidence)
     if is_traced(log_evidence):

@@ -13,10 +13,16 @@ from jbn._exact.routes.batch import Batch
 from jbn._exact.routes.enumeration import Enumeration
 from jbn._exact.routes.route import Outline, Route
 from jbn._exact.routes.single_case import SingleCase, as_case, is_moderate
+from jbn._exact.routes.whole_network import whole_network
 from jbn._model.data import Cases, check_range, first_row
-from jbn._model.layout import Expansion
+from jbn._model.layout import Expansion, Structure
+from jbn._runtime import backend_is_cpu, cached
 
 Method: TypeAlias = Literal["elimination", "enumeration"]
+
+_SMALL_NETWORK = 16
+"""Up to this many variables, a plan is made in a few milliseconds."""
+_CASES_PER_PLAN, _CASES_PER_PLAN_OF_A_MAXIMUM = 64, 8
 
 
 def choose_route(model: Expansion, data: Cases, question: Question, method: Method) -> Route:
@@ -24,17 +30,22 @@ def choose_route(model: Expansion, data: Cases, question: Question, method: Meth
 
     | Evidence | Route |
     |---|---|
-    | One concrete case | `SingleCase`, in NumPy |
+    | One concrete case, or some hundreds, on a light network | `WholeNetwork`, with one program for every question |
+    | Any other concrete case | `SingleCase`, in NumPy |
+    | Too few concrete cases to repay a plan | `FewCases` |
     | A batch, or anything traced | `Batch`, with one plan for all cases; or `Enumeration`, if that is the method |
     | A concrete batch that is too wide for those | `CaseByCase` |
     """
     if method not in ("elimination", "enumeration"):
         raise ArgumentError(f"method must be 'elimination' or 'enumeration', not {method!r}.")
     concrete, count = not (is_traced(model.entries) or data.is_traced), math.prod(data.shape)
-    if method == "elimination" and concrete and count == 1:
-        case = as_case(data, question)
-        if all(map(is_moderate, case.logs.values())):
+    if method == "elimination" and concrete and count:
+        if whole := whole_network(model, data, question, count):
+            return whole
+        if count == 1 and all(map(is_moderate, (case := as_case(data, question)).logs.values())):
             return SingleCase(model, case, question)
+        if FewCases.suits(model, question, count):
+            return FewCases(model, data, question, method)
     shared = Batch(model, data, question) if method == "elimination" else Enumeration(model, data, question)
     if concrete and count > 1 and shared.is_better_case_by_case:
         return CaseByCase(model, data, question, method)
@@ -72,3 +83,30 @@ class CaseByCase:
     def _routes(self) -> Iterator[Route]:
         flat = self._data.flat()
         return (choose_route(self._model, flat.rows(row), self._question, self._method) for row in range(len(flat)))
+
+
+class FewCases(CaseByCase):
+    """Planning and lowering a batch takes as long as some tens of single cases, so fewer are answered one by one.
+
+    Their number adds up over the calls that ask one question, so that a loop over small batches soon gets its plan.
+    Both ways compute in float64 at this size. Only a tie could tell them apart, so maxima keep no count.
+    """
+
+    @staticmethod
+    def suits(model: Expansion, question: Question, count: int) -> bool:
+        if count < 2 or len(model.structure.families) <= _SMALL_NETWORK or not backend_is_cpu():
+            return False
+        if question.maximized:
+            return count < _CASES_PER_PLAN_OF_A_MAXIMUM
+        return count + sum(_answered(model.structure, question)) < _CASES_PER_PLAN
+
+    def run(self) -> tuple[Host, Host]:
+        if not self._question.maximized:
+            _answered(self._model.structure, self._question).append(math.prod(self._data.shape))
+        return super().run()
+
+
+@cached
+def _answered(structure: Structure, question: Question) -> list[int]:
+    """The sizes of the batches that `FewCases` has answered."""
+    return []

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -24,6 +25,7 @@ from jbn._model.layout.expansion import Expansion
 from jbn._model.layout.regressions import Regressions
 from jbn._model.layout.structure import Structure
 from jbn._model.node import Node
+from jbn._model.origins import NO_HINT, Origin, ZerosHint
 from jbn._model.parts import NetworkParts
 from jbn._model.variables.domain import Domain
 from jbn._runtime import to_device
@@ -49,7 +51,12 @@ class Network(BaseModel):
     _custom_cpds: dict[int, CPD] = field(default_factory=dict)
     _coefficients: jax.Array | None = None
     _regressions: Regressions | None = field(default=None, metadata={"static": True})
-    """The fields are those of `NetworkParts`, but the last two are None if there are no regressions."""
+    """The fields are those of `NetworkParts`, but these two are None if there are no regressions."""
+    _zeros_hint: ZerosHint = field(default=NO_HINT, metadata={"static": True})
+
+    def __post_init__(self) -> None:
+        if isinstance(self._parameters, jax.Array | np.ndarray) and not is_traced(self._parameters):
+            vars(self)["_zeros_hint"] = ZerosHint(weakref.ref(self._parameters))
 
     @property
     def dag(self) -> DAG:
@@ -132,8 +139,11 @@ class Network(BaseModel):
             with np.errstate(over="ignore"):
                 new = xp.where(is_scale, xp.exp(xp.where(is_scale, free, 0)), free)
             coefficients = to_device(nan_if(invalid, xp.where(is_fixed, old, new)))
-        entries = self._structure.rows.softmax(logits, self._structure.completed(self._parameters) > 0)
-        return Network(nan_if(invalid, entries), self._structure, custom_cpds, coefficients, regressions)
+        support = self._structure.completed(self._parameters) > 0
+        entries = nan_if(invalid, self._structure.rows.softmax(logits, support))
+        net = Network(entries, self._structure, custom_cpds, coefficients, regressions, self._zeros_hint)
+        origin = Origin(None if is_traced(support) else support, zeros_are_constant=True)
+        return as_network(net._parts.with_origin(origin)) if is_traced(entries) else net
 
     def _custom_parameters(self) -> tuple[list[AnyArray], jax.tree_util.PyTreeDef]:
         """The free parameters of the custom CPDs, as the leaves and the structure of a dict by position."""
@@ -144,7 +154,8 @@ class Network(BaseModel):
     def _parts(self) -> NetworkParts:
         coefficients = self._coefficients if self._regressions else np.zeros(0, self._parameters.dtype)
         regressions = self._regressions or self._structure.no_regressions
-        return NetworkParts(self._parameters, self._structure, self._custom_cpds, coefficients, regressions)
+        tables = self._parameters, self._structure, self._custom_cpds
+        return NetworkParts(*tables, coefficients, regressions, self._zeros_hint)
 
     @property
     def _domain(self) -> Domain:
@@ -231,7 +242,7 @@ def tables_of(net: Network) -> NetworkParts:
 
 def as_network(parts: NetworkParts) -> Network:
     regressions = (parts.coefficients, parts.regressions) if parts.regressions.of else (None, None)
-    net = Network(parts.parameters, parts.structure, parts.custom_cpds, *regressions)
+    net = Network(parts.parameters, parts.structure, parts.custom_cpds, *regressions, parts.zeros_hint)
     vars(net)["_parts"] = parts  # with what it has cached, and has warned of
     return net
 

@@ -1,6 +1,7 @@
 """From a user's nodes to the parts of a network: checking each CPD, and laying its numbers into a flat buffer."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -12,8 +13,9 @@ from jbn._errors import ArgumentError, ModelError
 from jbn._graph import DAG
 from jbn._model.layout import resolution
 from jbn._model.layout.regressions import Regressions, discrete_part, intern_regressions
-from jbn._model.layout.structure import Structure, check_rows, family_of, intern_structure, splice
+from jbn._model.layout.structure import check_rows, family_of, intern_structure, splice
 from jbn._model.node import Node, is_continuous
+from jbn._model.origins import NO_HINT, Origin
 from jbn._model.parts import NetworkParts, unstacked
 from jbn._model.variables.domain import Domain, mixed_domain
 from jbn._model.variables.labels import state_names
@@ -70,8 +72,7 @@ def build(domain: Domain, dag: DAG, cpds: Mapping[str, CPD], base: NetworkParts 
     dtypes = [array.dtype for array in arrays if array.size]
     if not domain.continuous:
         dtype = base.parameters.dtype if base else float_dtype(*dtypes)
-        parameters, structure, custom_cpds = _lay_out_tables(domain, dag, tables, base, dtype)
-        return NetworkParts(parameters, structure, custom_cpds, np.zeros(0, dtype), structure.no_regressions)
+        return _lay_out_tables(domain, dag, tables, base, dtype)
 
     if base:
         dtypes.append(base.dtype)
@@ -82,15 +83,16 @@ def build(domain: Domain, dag: DAG, cpds: Mapping[str, CPD], base: NetworkParts 
     dtype = float_dtype(*dtypes)
     discrete = _lay_out_tables(domain.discrete, discrete_part(domain, dag), tables, base, dtype)
     layout = intern_regressions(domain, dag, tuple((v, regressions[v].kind) for v in sorted(regressions)))
-    parts = NetworkParts(*discrete, _lay_out_coefficients(layout, regressions, dtype), layout)
+    coefficients = _lay_out_coefficients(layout, regressions, dtype)
+    parts = replace(discrete, coefficients=coefficients, regressions=layout).with_origin(discrete.origin)
     parts.check_resolution()
     return parts
 
 
 def _lay_out_tables(
     domain: Domain, dag: DAG, cpds: Mapping[int, Bound], base: NetworkParts | None, dtype: np.dtype[Any]
-) -> tuple[jax.Array, Structure, dict[int, CPD]]:
-    """The first three fields of `NetworkParts`."""
+) -> NetworkParts:
+    """The parts of a network that has only tables."""
     forms = {v: form for v, form in (base.structure.forms if base else {}).items() if v not in cpds}
     custom = {v: cpd for v, cpd in (base.custom_cpds if base else {}).items() if v not in cpds}
     distinct: dict[Form, Form] = {}  # equal forms share what they cache
@@ -122,9 +124,14 @@ def _lay_out_tables(
                 sources[structure.span(v)] = np.arange(*base.structure.offsets[v : v + 2])
             kept = kept[sources]
         flat = namespace(kept).where(is_new, flat, kept)
-    if traced:
-        flat = splice(structure, flat, traced, dtype)
-    return to_device(flat), structure, dict(sorted(custom.items()))
+    parameters = to_device(splice(structure, flat, traced, dtype) if traced else flat)
+    hint = base.zeros_hint.without(cpds) if base and structure.offsets == base.structure.offsets else NO_HINT
+    parts = NetworkParts(
+        parameters, structure, dict(sorted(custom.items())), np.zeros(0, dtype), structure.no_regressions, hint
+    )
+    if not traced:
+        return parts
+    return parts.with_origin(Origin(None if is_traced(flat) else flat != 0, not is_traced(flat), flat, traced))
 
 
 def _lay_out_coefficients(layout: Regressions, cpds: Mapping[int, Regressed], dtype: np.dtype[Any]) -> jax.Array:

@@ -1,6 +1,7 @@
 """The working form of a network: its tables and its regressions, checked and ready for inference."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -15,10 +16,11 @@ from jbn._graph import spelled
 from jbn._model.data.cases import Cases
 from jbn._model.layout import resolution
 from jbn._model.layout.decomposition import expand
-from jbn._model.layout.expansion import Expansion
+from jbn._model.layout.expansion import Expansion, Unnormalized
 from jbn._model.layout.regressions import Regressions
 from jbn._model.layout.structure import Structure, check_rows, splice
 from jbn._model.node import Node
+from jbn._model.origins import NO_HINT, Origin, ZerosHint
 from jbn._model.variables.domain import Domain
 
 T = TypeVar("T")
@@ -60,6 +62,16 @@ class NetworkParts:
     coefficients: AnyArray
     """Those of the regressions, end to end, as `regressions` lays them out."""
     regressions: Regressions = field(metadata={"static": True})
+    zeros_hint: ZerosHint = field(default=NO_HINT, metadata={"static": True})
+
+    @cached_property
+    def origin(self) -> Origin:
+        return Origin()
+
+    def with_origin(self, origin: Origin) -> "NetworkParts":
+        parts = replace(self)
+        vars(parts)["origin"] = origin
+        return parts
 
     @property
     def domain(self) -> Domain:
@@ -91,7 +103,7 @@ class NetworkParts:
         if tables := {v: tabulate(cpd, structure.shapes[v]) for v, cpd in self.custom_cpds.items()}:
             flat = splice(structure, flat, tables, self.dtype if is_traced(flat, *tables.values()) else flat.dtype)
         if is_traced(flat):
-            return nan_if(structure.rows.has_fault(flat), structure.rows.normalize(flat))
+            return structure.rows.distributions(flat)
         check_rows(structure, flat, updated=True)
         return structure.rows.normalize(flat)
 
@@ -107,7 +119,27 @@ class NetworkParts:
     @cached_if_concrete
     def expansion(self) -> Expansion:
         """The tables as inference sees them. A discrete variable with a continuous parent is uniform there."""
-        return self.expanded(self.entries)
+        expansion = self.expanded(self.entries)
+        if not is_traced(self.entries):
+            return expansion
+        structure, origin = self.structure, self.origin
+        is_plain = not (structure.forms or self.custom_cpds or self.regressions.logistic_cpds)
+        return replace(
+            expansion,
+            fixed_support=self._expanded_support(origin.support, ()) or expansion.fixed_support,
+            likely_support=self._expanded_support(self.zeros_hint.support(len(self.entries)), self.zeros_hint.replaced),
+            zeros_are_constant=origin.zeros_are_constant,
+            unnormalized=Unnormalized(self.parameters, origin.kept, origin.replaced) if is_plain else None,
+        )
+
+    def _expanded_support(self, support: Host | None, unknown: Iterable[int]) -> bytes | None:
+        """From the support of the parameters. Only that of plain tables says which entries are zero."""
+        if support is None:
+            return None
+        structure, possible = self.structure, support.astype(np.float64)
+        for v in {*unknown, *structure.forms, *self.custom_cpds, *self.regressions.logistic_cpds}:
+            possible[structure.span(v)] = 1
+        return expand(structure, possible, self.dtype).support
 
     def expanded(self, entries: AnyArray) -> Expansion:
         """The expansion of a network of this structure that has other `entries`."""

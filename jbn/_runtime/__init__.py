@@ -2,7 +2,7 @@
 
 from jbn._runtime import processes
 from jbn._runtime.buckets import bucket
-from jbn._runtime.caches import cached, cached_jit, clear_caches
+from jbn._runtime.caches import cached, cached_jit, clear_caches, on_clearing
 from jbn._runtime.float64 import as_written, in_float64, join_float64, split_float64
 from jbn._runtime.mesh import (
     AnyMesh,

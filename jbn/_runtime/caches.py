@@ -73,6 +73,7 @@ class _Cache:
 
 
 _values, _programs = _Cache(), _Cache()
+_others: list[Callable[[], None]] = []
 
 
 def clear_caches() -> None:
@@ -85,6 +86,13 @@ def clear_caches() -> None:
     """
     _values.tables.clear()
     _programs.tables.clear()
+    for clear in _others:
+        clear()
+
+
+def on_clearing(clear: Callable[[], None]) -> None:
+    """Have `clear_caches` empty another cache too."""
+    _others.append(clear)
 
 
 def cached(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

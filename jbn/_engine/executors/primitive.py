@@ -7,6 +7,7 @@ that holds for every derivative too.
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -21,16 +22,19 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jbn._arrays import AnyArray
-from jbn._engine.executors.kernel import Inputs, Task
+from jbn._engine.executors import native
 from jbn._engine.executors.tiling import run_concrete, run_on_mesh, run_traced
 from jbn._engine.problem import Source
-from jbn._runtime import cached_jit, leading_axes, mesh_for, to_device, varying_with
+from jbn._engine.task import Inputs, Task, distributions
+from jbn._runtime import backend_is_cpu, cached_jit, leading_axes, mesh_for, to_device, varying_with
 
 _engine = Primitive("jbn_contract")
 _engine.multiple_results = True
 
 # The operands are the fields of `Inputs`, with the directions spread out at the end.
 _SCALE, _DIRECTIONS = 3, 4
+
+_MAX_CASES_IN_A_GROUP = 128
 
 
 def run_primitive(task: Task, inputs: Inputs) -> tuple[jax.Array, jax.Array]:
@@ -58,9 +62,11 @@ def _inputs(operands: Sequence[Any]) -> Inputs:
 
 
 def _run(*operands: AnyArray, task: Task) -> list[jax.Array]:
-    if mesh_for(*operands) is not None:
+    is_native = backend_is_cpu() and native.covers(task)
+    if mesh_for(*operands) is not None or (_inputs(operands).is_grouped and not is_native):
         return list(_staged(task, operands))
-    return [to_device(x) for x in run_concrete(task, _inputs([np.asarray(x) for x in operands]))]
+    task, inputs = (task, _inputs(operands)) if is_native else task.normalized(_inputs(operands))
+    return [to_device(x) for x in (native.run if is_native else run_concrete)(task, jax.tree.map(np.asarray, inputs))]
 
 
 @partial(cached_jit, static_argnums=0)
@@ -82,11 +88,15 @@ def _result_types(*operands: Any, task: Task) -> list[Any]:
 
 
 def _lower(on_cpu: bool, context: Any, *operands: Any, task: Task) -> Any:
+    # An exported program has to run where jbn is not installed.
+    is_native = on_cpu and not context.module_context.lowering_parameters.for_export and native.covers(task)
+    executor = native.run_traced if is_native else partial(run_traced, on_cpu=on_cpu)
+
     def run(*arrays: jax.Array) -> tuple[jax.Array, jax.Array]:
         inputs, mesh = _inputs(arrays), mesh_for(*arrays)
-        if mesh is None or len(inputs.codes) < 2:
-            return run_traced(task, inputs, on_cpu)
-        return run_on_mesh(task, inputs, on_cpu, mesh)
+        if mesh is None or len(inputs.codes) < 2 or inputs.is_grouped:
+            return executor(task, inputs)
+        return run_on_mesh(task, inputs, executor, mesh)
 
     # In the caller's shard_map all is local by now, and the loops need not say which of their arrays vary.
     local = [x.update(manual_axis_type=jax.sharding.ManualAxisType()) for x in context.avals_in]
@@ -97,6 +107,9 @@ def _lower(on_cpu: bool, context: Any, *operands: Any, task: Task) -> Any:
 
 def _differentiate(primals: Sequence[Any], tangents: Sequence[Any], *, task: Task) -> tuple[Any, Any]:
     inputs, moved = _inputs(primals), _inputs([None if type(t) is ad.Zero else t for t in tangents])
+    if task.rows is not None and moved.tables is not None:
+        tables, tangent = jax.jvp(partial(distributions, task.rows), [inputs.tables], [moved.tables])
+        task, inputs, moved = replace(task, rows=None), inputs._replace(tables=tables), moved._replace(tables=tangent)
     parts: list[tuple[Any, Any]] = []
     for source, tangent in ((Source.TABLES, moved.tables), (Source.WEIGHTS, moved.weights)):
         if tangent is not None:
@@ -146,17 +159,27 @@ def _batch(_: Any, operands: Sequence[Any], axes: Sequence[int | None], *, task:
         return _engine.bind(*operands, task=task), (None, None)
     operands = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(operands, axes, strict=True)]
     by_case = jax.tree.leaves(task.by_case())
-    if task.wrt is Source.TABLES or any(m and not c for m, c in zip(mapped, by_case, strict=True)):
+    size, cases = len(operands[mapped.index(True)]), operands[_SCALE].shape[-1]
+    groups = operands[0].shape[mapped[0] : -1]
+    varies = task.wrt is Source.TABLES or any(m and not c for m, c in zip(mapped, by_case, strict=True))
+    if (varies or groups) and not _suits_groups(task, size, cases // math.prod(groups), operands):
         return _one_by_one(task, mapped, operands), (0, 0)
 
-    size, cases = len(operands[mapped.index(True)]), operands[_SCALE].shape[-1]
-
-    def fold(x: jax.Array, is_mapped: bool) -> jax.Array:
+    def fold(x: jax.Array, is_mapped: bool, is_by_case: bool) -> jax.Array:
+        if not (is_by_case or varies or groups):
+            return x
         stacked = x if is_mapped else jnp.broadcast_to(x, (size, *x.shape))
-        return stacked.reshape(size * cases, *stacked.shape[2:])
+        return stacked.reshape(size * stacked.shape[1], *stacked.shape[2:]) if is_by_case or groups else stacked
 
-    folded = [fold(x, m) if c else x for x, m, c in zip(operands, mapped, by_case, strict=True)]
-    return [x.reshape(size, cases, *x.shape[1:]) for x in _bind(task, _inputs(folded))], (0, 0)
+    value, gradient = _bind(task, _inputs([*map(fold, operands, mapped, by_case)]))
+    leading = groups if task.wrt is Source.TABLES else (cases,)
+    return [value.reshape(size, cases), gradient.reshape(size, *leading, gradient.shape[-1])], (0, 0)
+
+
+def _suits_groups(task: Task, size: int, cases: int, operands: list[jax.Array]) -> bool:
+    """Whether the cases of several sets of tables should share tiles, in which the tables then vary by lane."""
+    is_native = backend_is_cpu() and native.covers(task) and mesh_for(*operands) is None
+    return is_native and size > 0 and 0 < cases <= _MAX_CASES_IN_A_GROUP
 
 
 @partial(cached_jit, static_argnums=(0, 1))

@@ -1,7 +1,8 @@
 """How wide blocks are and how many cases make a tile, which follows the backend."""
 
-from jbn._engine.executors.kernel import Kernel, Task
+from jbn._engine.executors.sweep import Sweep
 from jbn._engine.lowering.lower import lower
+from jbn._engine.task import Task
 from jbn._runtime import cached
 
 # By whether the backend is a CPU. The figures for accelerators are guesses, and unmeasured.
@@ -15,13 +16,13 @@ _FEW_CASES = 6
 _lower = cached(lower)
 
 
-def kernel_for(task: Task, cases: int, on_cpu: bool, *, workspaces: int = 1) -> Kernel:
-    """Choose the largest tile of which this many workspaces fit the budget."""
+def sweep_for(task: Task, cases: int, on_cpu: bool) -> Sweep:
+    """Choose the largest tile whose workspace fits the budget."""
     lowered = _lower(task.compiled, task.wrt, _BLOCK_WIDTH[on_cpu])
     # 8 bytes a slot in plain arithmetic and 12 in wide, which may both be in use, and temporaries beside them.
     per_case = 8 * lowered.num_slots * 2 ** len(task.along)
-    limit = min(_WORKSPACE_BYTES[on_cpu], task.problem.budget // (4 * workspaces))
+    limit = min(_WORKSPACE_BYTES[on_cpu], task.problem.budget // 4)
     tile = _TILE[on_cpu] if cases > _FEW_CASES else 1
     while tile > 1 and tile * per_case > limit:
         tile //= 2
-    return Kernel(task, lowered, False, tile, on_cpu)
+    return Sweep(task, lowered, False, tile, on_cpu)

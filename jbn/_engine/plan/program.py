@@ -55,7 +55,12 @@ class Program(NamedTuple):
 
 
 def build_program(
-    tree: Tree, sizes: Sequence[int], wanted: Sequence[int] = (), maximized: Collection[int] = ()
+    tree: Tree,
+    sizes: Sequence[int],
+    wanted: Sequence[int] = (),
+    maximized: Collection[int] = (),
+    *,
+    rescale: bool = True,
 ) -> Program:
     """Write out the upward pass, and as much of the downward pass as leads to the `wanted` leaves."""
     num_leaves = tree.num_leaves
@@ -73,9 +78,8 @@ def build_program(
         maximizes = maximized and any(v in maximized for v in summed_variables(tree, node - num_leaves))
         scope, count = tree.scopes[node], unscaled[a] + unscaled[b]
         tensor = emit(Op.MAX if maximizes else Op.SUM, value[a], value[b], scope)
-        if count >= _LEAVES_BEFORE_RESCALING_SMALL and (
-            count >= _LEAVES_BEFORE_RESCALING_ANY or size_of(scope, sizes) <= _SMALL_TENSOR
-        ):
+        is_due = rescale and count >= _LEAVES_BEFORE_RESCALING_SMALL
+        if is_due and (count >= _LEAVES_BEFORE_RESCALING_ANY or size_of(scope, sizes) <= _SMALL_TENSOR):
             rescalers[node] = emit(Op.RESCALER, emit(Op.SUM, tensor, ONE, ()), ONE, ())
             tensor, count = emit(Op.SUM, tensor, rescalers[node], scope), 0
         value.append(tensor)

@@ -1,32 +1,38 @@
-"""Batches, and anything traced: state the question as a problem for the compiled engine.
+"""Batches, and anything traced: one plan for all the cases.
 
-Evidence enters as indicators, so which cells are observed is data, and changing it compiles nothing. A plan that
-is specialised to the observed columns is used where it saves more time than compiling it takes.
+Evidence enters as indicators, so which cells are observed is data, and changing it needs no new plan. A plan that
+is specialised to the observed columns is used where it saves more time than making it takes.
 """
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._arrays import AnyArray, is_traced, namespace, nan_if
 from jbn._budget import Shortfall, bytes_text
-from jbn._engine import Inputs, Leaf, Problem, Source, Task, evaluate
-from jbn._engine.plan import MANY_RUNS, ContractionPlan, Scope, plan_contraction, size_of
+from jbn._cpd import distributions_of
+from jbn._engine import Inputs, Source, Task, evaluate
+from jbn._engine.plan import MANY_RUNS, Scope
 from jbn._errors import IntractableError
 from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
+from jbn._exact.routes.problems import Pattern, Zeros, outline_of, planned, problem_of
 from jbn._exact.routes.route import Outline
 from jbn._model.data import Cases, check_range
-from jbn._model.layout import Expansion, Structure
-from jbn._runtime import cached
+from jbn._model.layout import Expansion
 
 _OPERATIONS_PER_COMPILATION = 3 * 10**9
 _OPERATIONS_PER_CASE_ALONE = 10**6
 """About what the engine does in the time that it takes to plan one case by itself."""
+
+_MAX_TABLES_BY_CASE, _MAX_ENTRIES_BY_CASE = 16, 1024
+"""`vmap` over cases alone copies such tables for each case."""
 
 
 def flatten(data: Cases) -> Cases:
@@ -36,16 +42,6 @@ def flatten(data: Cases) -> Cases:
     for v in data.in_log_space:
         logs[v,] = logs.get((v,), 0) + likelihoods.pop(v)
     return replace(flat, likelihoods=likelihoods, log_potentials=logs, in_log_space=())
-
-
-class Pattern(NamedTuple):
-    """What a plan assumes of the evidence."""
-
-    maybe_observed: Scope
-    always_observed: Scope
-    with_likelihoods: Scope
-    log_potentials: tuple[Scope, ...]
-    pinned: Scope
 
 
 class Batch:
@@ -63,7 +59,7 @@ class Batch:
                 question = question._replace(need=Need.PROBABILITY)
         self._model, self._data, self._cases, self._question = model, data, cases, question
         self._pattern = _choose_pattern(model, cases, question)
-        self._leaves, self.plan = _planned(model.structure, question, self._pattern)
+        self._leaves, self._by_case, self.plan = planned(model.structure, question, self._pattern)
 
     @property
     def shortfall(self) -> Shortfall | None:
@@ -80,27 +76,36 @@ class Batch:
         return (has_gaps and self.plan.whole_cost.operations > _OPERATIONS_PER_CASE_ALONE) or bool(self.shortfall)
 
     def outline(self) -> Outline:
-        model, sizes = self._model, self.plan.sizes
-        observed = {*self._pattern.always_observed, *range(len(model.structure.families), len(sizes))}
-        observed.update(v for v in model.pinned if v >= model.num_visible)
-        scopes = [tuple(v for v in scope if v not in observed) for scope in self.plan.leaves]
-        return Outline(scopes, [v for v in self.plan.elimination_order if v not in observed], self.plan)
+        return outline_of(self._model, self.plan, self._pattern.always_observed)
 
     def run(self) -> tuple[AnyArray, AnyArray]:
         model, wrt = self._model, Source.INDICATORS if self._question.targets else None
         traced = is_traced(model.entries) or self._cases.is_traced
         check_range(self._data, model.dtype if traced else np.dtype(np.float64))
-        return self.evaluate(wrt, model.dtype, model.entries, np.ones(len(self._cases), model.dtype))
+        task, ones = self.task(wrt, model.dtype), np.ones(len(self._cases), model.dtype)
+        if not (given := model.unnormalized) or not self._leaves[Source.TABLES]:
+            log_evidence, result = evaluate(task, self.inputs(model.entries, ones))
+            return model.nan_if_invalid(log_evidence), result
+        flat, tables = given.kept if self._pattern.by_case else given.whole, dict[int, jax.Array]()
+        for v in self._pattern.by_case:
+            tables[v] = distributions_of(given.replaced[v].astype(model.dtype))
+        inputs = self.inputs(flat, ones, [tables[v].reshape(1, -1) for v in self._by_case])
+        log_evidence, result = evaluate(replace(task, rows=model.structure.rows), inputs)
+        for table in tables.values():  # the question may have pruned it
+            log_evidence = nan_if(jnp.isnan(table).any(), log_evidence)
+        return log_evidence, result
 
-    def evaluate(
-        self, wrt: Source | None, dtype: np.dtype[Any], entries: AnyArray, scale: AnyArray
-    ) -> tuple[AnyArray, AnyArray]:
-        cases, kept = self._cases, {leaf.scope for leaf in self._leaves[Source.WEIGHTS]}
-        problem = _problem(self._model.structure, self._question, self._pattern, self._model.support)
+    def task(self, wrt: Source | None, dtype: np.dtype[Any]) -> Task:
+        model = self._model
+        zeros = Zeros(model.support, model.likely_support, model.zeros_are_constant)
+        return Task(problem_of(model.structure, self._question, self._pattern, zeros), (), wrt, dtype)
+
+    def inputs(self, entries: AnyArray, scale: AnyArray, tables: Sequence[jax.Array] = ()) -> Inputs:
+        cases, kept = self._cases, {leaf.scope for leaf in self._leaves[Source.WEIGHTS][len(tables) :]}
         given = (*(((v,), w) for v, w in cases.likelihoods.items()), *cases.log_potentials.items())
-        pieces = [x for scope, x in given if scope in kept]
+        pieces = [*tables, *(x for scope, x in given if scope in kept)]
         weights = namespace(*pieces).concatenate([np.empty((len(cases), 0), np.float32), *pieces], axis=1)
-        return evaluate(Task(problem, (), wrt, dtype), Inputs(entries, weights, cases.codes, scale))
+        return Inputs(entries, weights, cases.codes, scale)
 
 
 def table_gradient(
@@ -117,7 +122,7 @@ def table_gradient(
             f"Fit a sparser graph{', or raise memory_budget' if shortfall.more_memory_helps else ''}."
         )
     dtype = model.dtype if is_traced(entries, scale) or data.is_traced else np.dtype(np.float64)
-    return batch.evaluate(Source.TABLES, dtype, entries, scale)
+    return evaluate(batch.task(Source.TABLES, dtype), batch.inputs(entries, scale))
 
 
 def _choose_pattern(model: Expansion, cases: Cases, question: Question) -> Pattern:
@@ -126,7 +131,7 @@ def _choose_pattern(model: Expansion, cases: Cases, question: Question) -> Patte
     runs = MANY_RUNS if traced else len(cases)
     best, narrowest, operations = None, None, math.inf
     for pattern in _patterns(model, cases, question, traced):
-        plan = _planned(model.structure, question, pattern).plan
+        plan = planned(model.structure, question, pattern).plan
         narrowest = narrowest if plan.order.shortfall else pattern
         if not plan.whole_shortfall and 2 * plan.whole_cost.operations < operations:
             best, operations = pattern, plan.whole_cost.operations
@@ -139,7 +144,8 @@ def _patterns(model: Expansion, cases: Cases, question: Question, traced: bool) 
     """Yield the patterns that fit the cases, from the one that most other batches fit to the one that prunes most."""
 
     def pattern(maybe_observed: Scope, always_observed: Scope = ()) -> Pattern:
-        return Pattern(maybe_observed, always_observed, (*cases.likelihoods,), (*cases.log_potentials,), model.pinned)
+        soft = (*cases.likelihoods,), (*cases.log_potentials,)
+        return Pattern(maybe_observed, always_observed, *soft, model.pinned, _tables_by_case(model, cases))
 
     prune_fully = question.need is Need.NOTHING
     if not traced and not prune_fully:
@@ -157,70 +163,8 @@ def _patterns(model: Expansion, cases: Cases, question: Question, traced: bool) 
         yield pattern(sometimes, always)
 
 
-class _Planned(NamedTuple):
-    leaves: dict[Source, list[Leaf]]
-    plan: ContractionPlan
-
-
-@cached
-def _planned(structure: Structure, question: Question, pattern: Pattern) -> _Planned:
-    sizes, leaves = _leaves(structure, question, pattern)
-    plan = plan_contraction(
-        [(), *(leaf.scope for source in Source for leaf in leaves[source])],
-        sizes,
-        range(1, 1 + len(question.targets)),
-        maximized=question.maximized,
-        given_order=question.order,
-        free_first=range(len(structure.families), len(sizes)),
-        budget=question.budget,
-        may_slice=question.may_slice,
-    )
-    _ = plan.whole_shortfall  # so that the cache weighs the plan with its program
-    return _Planned(leaves, plan)
-
-
-def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple[list[int], dict[Source, list[Leaf]]]:
-    """The sizes of the engine's variables, and the factors that the question needs."""
-    sizes, observed, always = list(structure.domain.sizes), set(pattern.maybe_observed), set(pattern.always_observed)
-    indicators = [
-        Leaf(scope, scope[0] if len(scope) == 1 and scope[0] in observed else -1) for scope in question.targets
-    ]
-    indicators += [Leaf((v,), v) for v in sorted(observed - {leaf.start for leaf in indicators})]
-    scopes = [*((v,) for v in pattern.with_likelihoods), *pattern.log_potentials]
-
-    def copy(v: int) -> int:
-        """A variable that is always observed links nothing, so each child can have a private copy of it."""
-        sizes.append(sizes[v])
-        indicators.append(Leaf((len(sizes) - 1,), v))
-        return len(sizes) - 1
-
-    soft = list(itertools.chain(*scopes))
-    # Possibility is only asked of evidence with positive tables behind it, so only likelihoods can rule it out.
-    targets = [*question.variables, *(soft if question.need is Need.POSSIBILITY else ())]
-    relevant = prune(structure, question.need, targets, [*observed, *soft, *pattern.pinned], always)
-    tables = [
-        Leaf((*(copy(p) if p in always else p for p in structure.families[v][:-1]), v), structure.offsets[v])
-        for v in sorted(relevant)
-    ]
-    kept = {v for leaf in tables for v in leaf.scope}
-    indicators = [leaf for leaf in indicators if kept.issuperset(leaf.scope)]
-    scopes = list(filter(kept.issuperset, scopes))
-    starts = itertools.accumulate((size_of(scope, sizes) for scope in scopes), initial=0)
-    return sizes, {Source.INDICATORS: indicators, Source.WEIGHTS: [*map(Leaf, scopes, starts)], Source.TABLES: tables}
-
-
-@cached
-def _problem(structure: Structure, question: Question, pattern: Pattern, support: bytes | None) -> Problem:
-    leaves, plan = _planned(structure, question, pattern)
-    kept = {leaf.scope for leaf in leaves[Source.WEIGHTS]}
-    return Problem(
-        plan.sizes,
-        leaves,
-        plan.tree,
-        num_targets=len(question.targets),
-        maximized=question.maximized,
-        support=None if support is None else np.frombuffer(support, bool),
-        budget=question.budget,
-        num_logs=sum(size_of(scope, plan.sizes) for scope in kept.intersection(pattern.log_potentials)),
-        sliced=plan.sliced,
-    )
+def _tables_by_case(model: Expansion, cases: Cases) -> Scope:
+    """The tables that were replaced for one traced case. Under `vmap`, the other tables then stay shared."""
+    replaced = model.unnormalized.replaced if model.unnormalized and len(cases) == 1 else {}
+    is_few = len(replaced) <= _MAX_TABLES_BY_CASE and len(replaced) < len(model.structure.families)
+    return tuple(replaced) if is_few and sum(x.size for x in replaced.values()) <= _MAX_ENTRIES_BY_CASE else ()

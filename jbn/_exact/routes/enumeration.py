@@ -61,7 +61,8 @@ class Enumeration:
         weights = jax.tree.map(lambda x: x.astype(model.dtype), (cases.likelihoods, cases.log_potentials))
         run = partial(_enumerate, model.structure, self._question, self._free, model.entries.astype(model.dtype))
         if is_traced(model.entries) or cases.is_traced:
-            return run(cases.codes, weights)
+            value, result = run(cases.codes, weights)
+            return model.nan_if_invalid(value), result
         rows = np.resize(np.arange(len(cases)), bucket(len(cases), least=0))
         with jax.core.eval_context():
             value, result = run(*jax.tree.map(lambda x: x[rows], (cases.codes, weights)))

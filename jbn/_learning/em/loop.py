@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -97,7 +98,7 @@ class _EM:
         alpha = prior_counts(net.structure, prior) * self.free
         self.prior = log_prior(net, prior, alpha, fixed, self.summary.sizes, settings.checkpoint)
         support = (net.entries > 0) | (alpha > 0) | ~free_entries(net.structure, net.custom_cpds)
-        self.support = expand(net.structure, support * 0.5, net.dtype)
+        self.support = replace(expand(net.structure, support * 0.5, net.dtype), zeros_are_constant=True)
         self.least_gain = settings.tol * self.summary.total_weight
         # A restart has to win clearly, since it may have permuted the states of a hidden variable.
         self.margin = 10 * self.least_gain

@@ -75,7 +75,8 @@ class Objective:
         custom = {v: old.custom_cpds[v] if v in self.fixed else cpd for v, cpd in new.custom_cpds.items()}
         parameters = jnp.where(self._free, new.parameters, old.parameters)
         coefficients = jnp.where(old.regressions.entries_of(self.fixed), old.coefficients, new.coefficients)
-        return as_network(replace(new, parameters=parameters, custom_cpds=custom, coefficients=coefficients))
+        mixed = replace(new, parameters=parameters, custom_cpds=custom, coefficients=coefficients)
+        return as_network(mixed.with_origin(new.origin))
 
     def __call__(self, params: jax.Array, rows: WeightedRows) -> tuple[jax.Array, jax.Array]:
         """The value, and a mask of the impossible rows."""

@@ -1,13 +1,14 @@
 """What inference sees of a model of any kind: a directed graph of tables, in one flat buffer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._arrays import AnyArray, Host, is_traced, namespace, nan_if
 from jbn._graph import DAG
 from jbn._model.layout.structure import Structure, intern_structure
 from jbn._model.variables.domain import Domain, intern_domain
@@ -16,6 +17,15 @@ Decompositions = tuple[tuple[int, ...], ...]
 
 Potential = tuple[tuple[int, ...], AnyArray]
 """A scope, and numbers between 0 and 1 over it."""
+
+
+class Unnormalized(NamedTuple):
+    """Traced tables as the network holds them. Where they vary by case, reading these saves most of the work."""
+
+    whole: AnyArray
+    kept: AnyArray
+    """If some tables were replaced: the flat array with uniform ones in their places."""
+    replaced: Mapping[int, AnyArray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +51,11 @@ class Expansion:
     """A byte for each entry, which is 0 if the entry is zero whatever the parameters."""
     log_scale: AnyArray | None = None
     """For a model whose product need not sum to 1, the log of what its entries have been divided by."""
+    likely_support: bytes | None = None
+    """Like `fixed_support`, but a guess that has to be checked at run time."""
+    zeros_are_constant: bool = False
+    """Whether a derivative in an entry outside those supports has no effect."""
+    unnormalized: Unnormalized | None = None
 
     def extended(self, sizes: Sequence[int], potentials: Sequence[Potential]) -> "Expansion":
         """Add auxiliary variables of these sizes, at the next positions, and multiply by potentials."""
@@ -52,8 +67,20 @@ class Expansion:
         pieces = [self.entries, np.ones(sum(sizes)), *(values.ravel() for _, values in potentials)]
         entries = namespace(*pieces).concatenate(pieces, dtype=self.dtype if is_traced(*pieces) else np.float64)
         pinned = range(len(old.families) + len(sizes), len(wider.families))
-        support = self.fixed_support and self.fixed_support.ljust(len(entries), b"\1")
-        return replace(self, structure=wider, entries=entries, pinned=(*self.pinned, *pinned), fixed_support=support)
+        fixed, likely = (x and x.ljust(len(entries), b"\1") for x in (self.fixed_support, self.likely_support))
+        return replace(
+            self,
+            structure=wider,
+            entries=entries,
+            pinned=(*self.pinned, *pinned),
+            fixed_support=fixed,
+            likely_support=likely,
+            unnormalized=None,
+        )
+
+    def nan_if_invalid(self, x: AnyArray) -> AnyArray:
+        """Traced entries that are invalid are NaN, but a question may have pruned every table."""
+        return nan_if(jnp.isnan(self.entries).any(), x) if is_traced(self.entries) else x
 
     @cached_property
     def precise(self) -> "Expansion":

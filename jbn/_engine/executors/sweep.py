@@ -1,4 +1,4 @@
-"""One pass over a batch, a tile at a time: loading the leaves, running the machine and reading the results."""
+"""The JAX executor's pass over a batch, a tile at a time: loading leaves, running the machine, reading results."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -15,53 +15,9 @@ from jbn._engine.executors.arithmetic import Jet, Number, Plain, Wide, at
 from jbn._engine.executors.machine import store
 from jbn._engine.lowering.backtracking import backtrack
 from jbn._engine.lowering.lower import Lowered, Tables
-from jbn._engine.lowering.slices import one_slice
 from jbn._engine.lowering.terms import ONE_SLOT
-from jbn._engine.problem import Problem, Source
-
-
-@dataclass(frozen=True)
-class Task:
-    """What to compute. Let F be a case's log total, and D its mixed derivative along the directions, or F if none:
-
-    - the value is D, for each case;
-    - the gradient is that of `scale * D` in the source `wrt`. For tables it is summed over the cases.
-
-    A case whose total is zero has F = -inf, and 0 for every derivative. A problem that maximises has the best
-    assignment in place of the gradient.
-    """
-
-    problem: Problem
-    along: tuple[Source, ...]
-    """The source that each direction lies in."""
-    wrt: Source | None
-    dtype: np.dtype[Any]
-
-    @property
-    def compiled(self) -> Problem:
-        """What the machine runs: the problem, or one slice of it."""
-        return one_slice(self.problem) if self.problem.sliced else self.problem
-
-    def gradient_type(self, inputs: "Inputs") -> jax.ShapeDtypeStruct:
-        cases = inputs.codes.shape[0]
-        if self.problem.maximized:
-            return jax.ShapeDtypeStruct((cases, len(self.problem.maximized)), np.int32)
-        if self.wrt is Source.INDICATORS:
-            return jax.ShapeDtypeStruct((cases, self.problem.num_target_entries), self.dtype)
-        shapes = {None: (cases, 0), Source.WEIGHTS: inputs.weights.shape, Source.TABLES: inputs.tables.shape}
-        return jax.ShapeDtypeStruct(shapes[self.wrt], self.dtype)
-
-    def by_case(self) -> "Inputs":
-        """Which inputs have a first axis that runs over the cases."""
-        return Inputs(False, True, True, True, tuple(source is not Source.TABLES for source in self.along))
-
-
-class Inputs(NamedTuple):
-    tables: AnyArray
-    weights: AnyArray
-    codes: AnyArray
-    scale: AnyArray
-    directions: tuple[AnyArray, ...] = ()
+from jbn._engine.problem import Source
+from jbn._engine.task import Inputs, Task
 
 
 class Outputs(NamedTuple):
@@ -81,7 +37,7 @@ class TileResult(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Kernel:
+class Sweep:
     """A task in one arithmetic, at one tile size. Its methods must be traced with x64 on."""
 
     task: Task
@@ -110,7 +66,7 @@ class Kernel:
         held = gather(self._parameters(inputs), tables.parameters)
         return store(workspace, jax.tree.map(lambda x: jnp.repeat(x[:, None], self.tile, 1), held), first)
 
-    def sweep(self, tables: Tables, inputs: Inputs, workspace: Number, outputs: Outputs) -> tuple[Number, Outputs]:
+    def run(self, tables: Tables, inputs: Inputs, workspace: Number, outputs: Outputs) -> tuple[Number, Outputs]:
         """Compute every tile that has a pending case. There must be at least one tile's worth of cases."""
         cases, parameters = len(inputs.codes), self._parameters(inputs)
         busy = jnp.pad(outputs.pending, (0, -cases % self.tile)).reshape(-1, self.tile).any(1)

@@ -1,0 +1,109 @@
+"""The CPU kernel as an executor: called directly on concrete arrays, and through `jax.ffi` under a trace.
+
+Its source is in `kernel/`. An install that had no compiler lacks it, and the JAX executor then does its work.
+"""
+
+import os
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbn._arrays import AnyArray, Host
+from jbn._engine.lowering.bytecode import bytecode, source_number
+from jbn._engine.problem import Problem, Source
+from jbn._engine.task import Inputs, Task
+from jbn._errors import warn
+from jbn._runtime import aligned_zeros, cached, num_threads, on_clearing
+
+_TARGET = "jbn_contract"
+_CODE_TYPES = frozenset(map(np.dtype, (np.int8, np.int16, np.int32)))
+_NO_DIRECTION, _NO_WEIGHTS, _ONE = np.zeros(0, np.float32), np.zeros((1, 0)), np.ones(1)
+
+
+@cache
+def kernel() -> ModuleType | None:
+    if os.environ.get("JBN_CPU_KERNEL") == "0":
+        return None
+    try:
+        from jbn._engine.executors import _kernel
+    except ImportError as error:
+        warn(
+            f"jbn's CPU kernel is missing ({error}), so exact inference is slower. Install g++ or clang++ and Python's "
+            "headers, and then jbn again, with pip's --no-cache-dir. Set JBN_CPU_KERNEL=0 to do without it quietly."
+        )
+        return None
+    jax.ffi.register_ffi_target(_TARGET, _kernel.xla_handler(), platform="cpu")
+    on_clearing(_kernel.forget_programs)
+    return _kernel
+
+
+def has_kernel() -> bool:
+    return kernel() is not None
+
+
+def covers(task: Task) -> bool:
+    """Whether there is a kernel, and it can do this task. It carries at most one direction."""
+    return len(task.along) <= 1 and has_kernel()
+
+
+def program_of(task: Task) -> Host:
+    return _program(task.problem, task.wrt, task.rows and task.rows.runs)
+
+
+_program = cached(bytecode)
+
+
+def run(task: Task, inputs: Inputs) -> tuple[Host, Host]:
+    """Compute a batch of NumPy inputs now."""
+    shape = task.gradient_type(inputs)
+    value, gradient = aligned_zeros((len(inputs.codes),), task.dtype), aligned_zeros(shape.shape, shape.dtype)
+    tables, weights, scale, direction = map(_floats, (inputs.tables, inputs.weights, inputs.scale, _direction(inputs)))
+    arrays = tables, weights, _codes(inputs.codes), scale, direction, value, gradient
+    kernel().contract(program_of(task), *arrays, _along(task), num_threads())
+    return value, gradient
+
+
+class Prepared:
+    """`run` with less ado, for calls of microseconds: no direction or scale, and weights and tables in float64."""
+
+    def __init__(self, problem: Problem, wrt: Source | None) -> None:
+        self._program, self._contract = bytecode(problem, wrt), kernel().contract
+        self._width = len(problem.maximized) or (problem.num_target_entries if wrt else 0)
+        self._maximizes = bool(problem.maximized)
+
+    def run(self, tables: Host, weights: Host | None, codes: Host, dtype: np.dtype[Any]) -> tuple[Host, Host]:
+        cases = len(codes)
+        value, gradient = np.empty(cases, dtype), np.empty((cases, self._width), np.int32 if self._maximizes else dtype)
+        blank, scale, threads = (
+            (_NO_WEIGHTS, _ONE, 1) if cases == 1 else (np.empty((cases, 0)), np.ones(cases), num_threads())
+        )
+        weights = blank if weights is None else weights
+        self._contract(self._program, tables, weights, _codes(codes), scale, _NO_DIRECTION, value, gradient, 0, threads)
+        return value, gradient
+
+
+def run_traced(task: Task, inputs: Inputs) -> tuple[jax.Array, jax.Array]:
+    """Stage the batch as one custom call. The program is a constant in it, so a compiled function can be saved."""
+    results = jax.ShapeDtypeStruct(inputs.scale.shape, task.dtype), task.gradient_type(inputs)
+    arrays = inputs.tables, inputs.weights, _codes(inputs.codes), inputs.scale, _direction(inputs)
+    value, gradient = jax.ffi.ffi_call(_TARGET, results)(program_of(task), *arrays, along=np.int32(_along(task)))
+    return value, gradient
+
+
+def _along(task: Task) -> int:
+    return source_number(task.along[0] if task.along else None)
+
+
+def _codes(codes: AnyArray) -> AnyArray:
+    return codes if codes.dtype in _CODE_TYPES else codes.astype(np.int32)
+
+
+def _direction(inputs: Inputs) -> Any:
+    return inputs.directions[0] if inputs.directions else _NO_DIRECTION
+
+
+def _floats(array: Host) -> Host:
+    return np.require(array, np.float32 if array.dtype == np.float32 else np.float64, "CA")

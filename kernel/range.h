@@ -1,0 +1,95 @@
+// Keeping plain floats within their range.
+//
+// In each lane a tensor has one exponent for all its entries, and is stored with its largest near 2^kTop. Its smallest
+// entry other than zero is tracked, so a step knows beforehand whether any product could underflow. If one could, that
+// lane is doubtful, and its case runs again in a wider arithmetic. Every other result has full relative precision, and
+// a zero is a true zero. Scaling by powers of two rounds nothing.
+
+#pragma once
+
+#include "numbers.h"
+
+namespace jbn {
+namespace {
+
+// A sum of products of such numbers is still far from overflow.
+template <class V>
+constexpr int kTop = sizeof(Real<V>) == 4 ? 46 : 400;
+
+template <class V>
+struct Range {
+  V low, high, exponent;
+
+  JBN_INLINE static Range empty(int top) { return {power_of_two(splat<V>(top)), V{}, V{}}; }
+
+  // One less than the bits of zero is NaN, which `smaller` passes over.
+  JBN_INLINE void include(V x) {
+    low = smaller(bit_cast<V>(bit_cast<Bits<V>>(x) - 1), low);
+    high = larger(x, high);
+  }
+
+  JBN_INLINE void include(Dual<V> x) {
+    include(x.value);
+    include(magnitude(x.tangent));
+  }
+};
+
+// The power of two that brings `high` to 2^kTop of the lanes `Stored`.
+template <class Stored, class V>
+JBN_INLINE V shift_for(V high) {
+  return clamped(splat<V>(kTop<Stored>) - exponent_of(high), 1 - kBias<V>, kBias<V>);
+}
+
+// A lane is doubtful once the smallest magnitude that it has met is below the normal numbers.
+template <class V>
+struct Doubt {
+  V least;
+
+  JBN_INLINE Doubt() : least(splat<V>(1)) {}
+  JBN_INLINE void include(V low) { least = smaller(low, least); }
+  JBN_INLINE bool holds_in(std::size_t lane) const { return lane_of(least, lane) < Limits<V>::min(); }
+};
+
+// Turns the sums of a step into the entries that it stores.
+template <class S, bool = S::kIsWide>
+class Rescaler {
+  using V = typename S::Lanes;
+
+ public:
+  // A doubtful lane goes on with zeros, since subnormal numbers are slow.
+  JBN_INLINE Rescaler(const Range<V>& a, const Range<V>& b, Doubt<V>& doubt) {
+    const V shift = shift_for<V>(a.high * b.high);
+    doubt.include(a.low * b.low);
+    factor_ = doubt.least < Limits<V>::min() ? V{} : power_of_two(shift);
+    sums_ = Range<V>::empty(2 * kTop<V>);
+    sums_.exponent = a.exponent + b.exponent - shift;
+  }
+
+  JBN_INLINE typename S::Number operator()(typename S::Number sum) {
+    sums_.include(sum);
+    return each_part(sum, [factor = factor_](V part) { return part * factor; });
+  }
+
+  JBN_INLINE void finish(Range<V>& out, Doubt<V>& doubt) const {
+    const V high = sums_.high * factor_;
+    out = {high > 0 ? sums_.low * factor_ : power_of_two(splat<V>(kTop<V>)), high, sums_.exponent};
+    doubt.include(sums_.low * factor_);
+  }
+
+ private:
+  V factor_;
+  Range<V> sums_;
+};
+
+template <class S>
+class Rescaler<S, true> {
+  using V = typename S::Lanes;
+
+ public:
+  JBN_INLINE Rescaler(const Range<V>& /*a*/, const Range<V>& /*b*/, Doubt<V>& /*doubt*/) {}
+  JBN_INLINE typename S::Number operator()(typename S::Number sum) const { return normalized(sum); }
+  JBN_INLINE void finish(Range<V>& /*out*/, Doubt<V>& /*doubt*/) const {}
+};
+
+}  // namespace
+}  // namespace jbn

@@ -1,0 +1,168 @@
+// From a filled workspace to values and gradients. This is in float64, whatever the lanes of the program were.
+
+#pragma once
+
+#include "tile.h"
+#include "transposing.h"
+
+namespace jbn {
+namespace {
+
+template <class V>
+JBN_INLINE double log_of(Wide<V> x, std::size_t lane) {
+  constexpr double kNatsPerBit = 0.6931471805599453;
+  return std::log(lane_of(x.mantissa, lane)) + lane_of(x.exponent, lane) * kNatsPerBit;
+}
+
+// Divides by a total.
+template <class D>
+class Divider {
+ public:
+  JBN_INLINE explicit Divider(Wide<D> total) : inverse_(1 / total.mantissa), exponent_(total.exponent) {}
+  JBN_INLINE explicit Divider(Dual<Wide<D>> total) : Divider(total.value) { slope_ = (*this)(total.tangent); }
+
+  JBN_INLINE D operator()(Wide<D> x) const {
+    const D shift = x.exponent - exponent_, first = clamped(shift, -1022, 1023);
+    return x.mantissa * inverse_ * power_of_two(first) * power_of_two(clamped(shift - first, -1023, 1023));
+  }
+
+  // The derivative of the quotient.
+  JBN_INLINE D operator()(Dual<Wide<D>> x) const { return (*this)(x.tangent) - (*this)(x.value) * slope_; }
+
+  // The derivative of the log of the total.
+  JBN_INLINE D slope() const { return slope_; }
+
+ private:
+  D inverse_, exponent_, slope_{};
+};
+
+template <class S>
+class Results {
+  using V = typename S::Lanes;
+  using D = Vector<double, std::max<std::size_t>(1, sizeof(V) / sizeof(double))>;
+  using Total = typename S::template WithTangent<Wide<D>>;
+  static constexpr std::size_t kHeld = 64;
+
+ public:
+  explicit Results(const Tile<S>& tile) : tile_(tile) {}
+
+  // Totals are added before they are divided, so a slice whose own total is zero still gives its derivatives.
+  void add_slice(bool is_first) {
+    Total* sum = slice_sums_.as<Total>();
+    const auto add = [&](Total x) {
+      *sum = is_first ? normalized(x) : normalized(*sum + normalized(x));
+      ++sum;
+    };
+    add(entries_of(program_.root, 0)(0));
+    for (const Output& output : program_.outputs) {
+      const auto adjoint = entries_of(output.adjoint, 0);
+      for (const Word entry : output.entries) add(adjoint(entry));
+    }
+  }
+
+  void write(double* sums) {
+    sums_ = sums;
+    for (first_ = 0; first_ < tile_.count; first_ += kLanes<D>) write_lanes();
+  }
+
+ private:
+  JBN_INLINE auto entries_of(Word tensor, std::size_t first) const {
+    const D exponent = Tile<S>::template some_lanes<D>(tile_.ranges[tensor].exponent, first);
+    return [&tile = tile_, entries = tile_.entries(tensor), exponent, first](Word entry) {
+      const auto zero = S::zero();
+      return tile.widened(entry == kNone ? zero : entries[entry], exponent, first);
+    };
+  }
+
+  void write_lanes() {
+    const bool is_sliced = program_.num_slices > 1;
+    const Total* sums = slice_sums_.as<Total>();
+    const Total root = is_sliced ? *sums++ : normalized(entries_of(program_.root, first_)(0));
+    const Divider<D> divide(root);
+    for (std::size_t lane = 0; lane < kLanes<D>; ++lane) {
+      const bool is_sound = first_ + lane < tile_.count && !tile_.doubt.holds_in(first_ + lane);
+      rows_[lane] = is_sound ? tile_.cases[first_ + lane] : job_.num_cases();
+      if (!is_sound) continue;
+      const double log_total = log_of(value_of(root), lane) + tile_.log_factors[first_ + lane];
+      const double slope = lane_of(value_of(root).mantissa, lane) == 0 ? 0 : lane_of(divide.slope(), lane);
+      set_number(job_.value, 0, rows_[lane], S::kIsDual ? slope : log_total);
+    }
+    const D is_sound = by_lane<D>([&](std::size_t lane) { return rows_[lane] < job_.num_cases(); });
+    counts_ = is_sound == 0 ? D{} : value_of(root).mantissa;
+    scale_ = by_lane<D>([&](std::size_t lane) { return number_at(job_.scale, 0, tile_.cases[first_ + lane]); });
+
+    num_written_ = 0;
+    for (const Output& output : program_.outputs) {
+      if (is_sliced) {
+        write_output(output, divide, [&](Word i) { return sums[i]; });
+        sums += output.entries.size;
+      } else {
+        const auto adjoint = entries_of(output.adjoint, first_);
+        write_output(output, divide, [&](Word i) { return adjoint(output.entries[i]); });
+      }
+    }
+    flush();
+  }
+
+  template <class Adjoint>
+  JBN_INLINE void write_output(const Output& output, Divider<D> divide, Adjoint adjoint) {
+    const auto length = static_cast<Word>(output.entries.size);
+    if (program_.wrt != Source::kIndicators && !output.is_log) {
+      for (Word i = 0; i < length; ++i) put(divide(adjoint(i)));
+      return;
+    }
+    const auto leaf = entries_of(output.leaf, first_);
+    if (output.is_log) {
+      for (Word i = 0; i < length; ++i) put(divide(normalized(adjoint(i)) * normalized(leaf(i))));
+      return;
+    }
+    const auto posterior = [&](Word i) { return value_of(leaf(i)).mantissa == 0 ? D{} : divide(adjoint(i)); };
+    // The sum is 1 but for rounding. Dividing by it makes a certain state exactly 1, and keeps the others below that.
+    D total = splat<D>(S::kIsDual ? 1 : 0);
+    for (Word i = 0; i < length && !S::kIsDual; ++i) total += posterior(i);
+    for (Word i = 0; i < length; ++i) put(posterior(i) / total);
+  }
+
+  JBN_INLINE void put(D derivative) {
+    held_[num_held_] = counts_ == 0 ? D{} : derivative * scale_;
+    if (++num_held_ == kHeld) flush();
+  }
+
+  void flush() {
+    if (program_.wrt != Source::kTables) {
+      write_rows(job_.gradient, rows_, num_written_, held_, num_held_);
+    } else if (tile_.shares_tables) {
+      add_lanes(held_, num_held_, sums_ + num_written_);
+    } else {
+      add_to_groups();
+    }
+    num_written_ += std::exchange(num_held_, 0);
+  }
+
+  void add_to_groups() {
+    for (std::size_t lane = 0; lane < kLanes<D>; ++lane) {
+      if (rows_[lane] == job_.num_cases()) continue;
+      const std::size_t group = job_.group_of(rows_[lane]);
+      for (std::size_t i = 0; i < num_held_; ++i) {
+        const Word place = program_.positions[num_written_ + i];
+        set_number(job_.gradient, group, place, number_at(job_.gradient, group, place) + lane_of(held_[i], lane));
+      }
+    }
+  }
+
+  const Tile<S>& tile_;
+  const Job& job_ = tile_.job;
+  const Program& program_ = tile_.program;
+  Memory slice_sums_{program_.num_slices > 1 ? (1 + program_.num_outputs) * sizeof(Total) : 0};
+  double* sums_ = nullptr;
+
+  // For the lanes from `first_` on: their rows, and zero in `counts_` for those whose derivatives are all to be zero.
+  std::size_t first_ = 0, rows_[kLanes<D>] = {};
+  D counts_{}, scale_{};
+
+  D held_[kHeld] = {};
+  std::size_t num_held_ = 0, num_written_ = 0;
+};
+
+}  // namespace
+}  // namespace jbn

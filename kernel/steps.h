@@ -1,0 +1,147 @@
+// Running one step: a term table, or a dense product in blocks that stay in registers.
+
+#pragma once
+
+#include "range.h"
+
+namespace jbn {
+namespace {
+
+// `A` is the type of the first operand's entries: S::Number, or S::Shared.
+template <class S, class A, bool kMaximizes>
+class StepRunner {
+  using V = typename S::Lanes;
+  using Number = typename S::Number;
+
+  // Other arithmetics have too many parts to keep a block in registers. AVX-512 has twice the registers of the rest.
+  static constexpr bool kIsPlainSum = !S::kIsWide && !S::kIsDual && !kMaximizes;
+  static constexpr std::size_t kBlockRows = kIsPlainSum ? 4 : S::kIsWide ? 1 : 2;
+  static constexpr std::size_t kBlockColumns = kIsPlainSum && sizeof(V) < 64 ? 3 : kBlockRows;
+
+ public:
+  static void run(const Step& step, const A* a, const Number* b, Number* out, Range<V>* ranges, Doubt<V>& doubt) {
+    StepRunner runner(a, b, out, Rescaler<S>(ranges[step.a], ranges[step.b], doubt));
+    if (step.is_dense) {
+      runner.dense(step.indices.data);
+    } else {
+      runner.terms(step.indices);
+    }
+    runner.rescale_.finish(ranges[step.out], doubt);
+  }
+
+ private:
+  JBN_INLINE StepRunner(const A* a, const Number* b, Number* out, Rescaler<S> rescale)
+      : a_(a), b_(b), out_(out), rescale_(rescale) {}
+
+  JBN_INLINE static Number with_term(Number sum, A a, Number b) {
+    if constexpr (kMaximizes) {
+      return maximum(sum, a * b);
+    } else {
+      return sum + a * b;
+    }
+  }
+
+  JBN_INLINE void terms(Words runs) {
+    for (const Word* at = runs.begin(); at != runs.end();) {
+      const std::size_t fan = at[0], count = at[1];
+      at += 2;
+      if (kIsPlainSum && fan == 1) {
+        at = sums<1>(at, 1, count);
+      } else if (kIsPlainSum && fan == 2) {
+        at = sums<1>(at, 2, count);
+      } else if (kIsPlainSum && fan == 3) {
+        at = sums<1>(at, 3, count);
+      } else if (kIsPlainSum && fan == 4) {
+        at = sums<1>(at, 4, count);
+      } else if constexpr (kIsPlainSum) {
+        at = sums<1>(sums<3>(at, fan, count / 3), fan, count % 3);
+      } else {
+        at = sums<1>(at, fan, count);
+      }
+    }
+  }
+
+  // Each addition waits for the one before, so long sums run `kAbreast` at a time.
+  template <std::size_t kAbreast>
+  JBN_INLINE const Word* sums(const Word* at, std::size_t fan, std::size_t count) {
+    const std::size_t width = 1 + 2 * fan;
+    for (; count > 0; --count, at += kAbreast * width) {
+      Number totals[kAbreast];
+      for (auto& total : totals) total = S::zero();
+      for (const Word* term = at + 1; term != at + width; term += 2) {
+        JBN_UNROLL for (std::size_t i = 0; i < kAbreast; ++i) {
+          totals[i] = with_term(totals[i], a_[term[i * width]], b_[term[i * width + 1]]);
+        }
+      }
+      JBN_UNROLL for (std::size_t i = 0; i < kAbreast; ++i) out_[at[i * width]] = rescale_(totals[i]);
+    }
+    return at;
+  }
+
+  struct Offsets {
+    Word a, b, out;
+  };
+
+  struct Axis {
+    const Offsets* at;
+    std::size_t size;
+
+    JBN_INLINE Axis next(std::size_t next_size) const { return {at + size, next_size}; }
+    JBN_INLINE Axis from(std::size_t start) const { return {at + start, size - start}; }
+  };
+
+  // The longer of the two outer axes is gone through once, so that only the smaller operand is read again and again.
+  JBN_INLINE void dense(const Word* words) {
+    const Axis stack{reinterpret_cast<const Offsets*>(words + 4), words[0]};
+    const Axis rows = stack.next(words[1]), columns = rows.next(words[2]), inner = columns.next(words[3]);
+    const std::size_t columns_at_once = rows.size < columns.size ? kBlockColumns : columns.size;
+    for (const Offsets* s = stack.at; s != rows.at; ++s) {
+      for (std::size_t first = 0; first < columns.size; first += columns_at_once) {
+        const Axis some{columns.at + first, std::min(columns_at_once, columns.size - first)};
+        for (std::size_t r = 0; r < rows.size; r += kBlockRows) {
+          for (std::size_t c = 0; c < some.size; c += kBlockColumns) {
+            block<kBlockRows, kBlockColumns>(*s, rows.from(r), some.from(c), inner);
+          }
+        }
+      }
+    }
+  }
+
+  // The first kRows by kColumns results, or as many as there are.
+  template <std::size_t kRows, std::size_t kColumns>
+  JBN_INLINE void block(Offsets s, Axis rows, Axis columns, Axis inner) {
+    if constexpr (kRows > 1 && kColumns == kBlockColumns) {
+      if (rows.size < kRows) return block<kRows - 1, kColumns>(s, rows, columns, inner);
+    }
+    if constexpr (kColumns > 1) {
+      if (columns.size < kColumns) return block<kRows, kColumns - 1>(s, rows, columns, inner);
+    }
+    const A* a[kRows];
+    const Number* b[kColumns];
+    Number totals[kRows][kColumns];
+    JBN_UNROLL for (std::size_t c = 0; c < kColumns; ++c) b[c] = b_ + s.b + columns.at[c].b;
+    JBN_UNROLL for (std::size_t r = 0; r < kRows; ++r) {
+      a[r] = a_ + s.a + rows.at[r].a;
+      JBN_UNROLL for (std::size_t c = 0; c < kColumns; ++c) totals[r][c] = S::zero();
+    }
+    for (const Offsets* i = inner.at; i != inner.at + inner.size; ++i) {
+      JBN_UNROLL for (std::size_t r = 0; r < kRows; ++r) {
+        JBN_UNROLL for (std::size_t c = 0; c < kColumns; ++c) {
+          totals[r][c] = with_term(totals[r][c], a[r][i->a], b[c][i->b]);
+        }
+      }
+    }
+    JBN_UNROLL for (std::size_t r = 0; r < kRows; ++r) {
+      Number* const row = out_ + s.out + rows.at[r].out;
+      JBN_UNROLL for (std::size_t c = 0; c < kColumns; ++c) row[columns.at[c].out] = rescale_(totals[r][c]);
+    }
+  }
+
+  const A* a_;
+  const Number* b_;
+  Number* out_;
+  Rescaler<S> rescale_;
+};
+
+}  // namespace
+}  // namespace jbn
