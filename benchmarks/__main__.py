@@ -18,6 +18,7 @@ from benchmarks import (
     scaling,
     structure,
     temporal,
+    traced,
 )
 from benchmarks.measuring import Report, machine
 
@@ -25,7 +26,12 @@ SECTIONS = {
     "accuracy": accuracy.errors,
     "repetition": accuracy.repetition,
     "batches": batches.measure,
+    "gradients": traced.gradients,
+    "vmap": traced.varying_tables,
     "queries": latency.single_queries,
+    "case": latency.single_cases,
+    "first-batch": latency.first_batch,
+    "small-batches": latency.small_batches,
     "start": latency.first_answers,
     "reading": latency.reading,
     "scaling": scaling.measure,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 import jbn
@@ -20,6 +21,7 @@ _MAX_BATCH = 100_000
 
 class Run(NamedTuple):
     cases_per_second: float
+    jitted: float
     from_labels: float
     batch: int
     setup_seconds: float
@@ -28,7 +30,7 @@ class Run(NamedTuple):
 
 
 def measure(report: Report, only: Sequence[str] | None) -> None:
-    header = "Network", "jbn", "jbn, from labels", "pyAgrum", "pgmpy", "jbn / pyAgrum", "Batch", "Plan and compile, s"
+    header = "Network", "jbn", "Jitted", "From labels", "pyAgrum", "pgmpy", "jbn / pyAgrum", "Batch", "Planning, s"
     report.table("All marginals, cases per second", *header)
     ratios = []
     for name in chosen(NETWORKS.split(), only):
@@ -39,12 +41,19 @@ def measure(report: Report, only: Sequence[str] | None) -> None:
             pyagrum, _, checked = in_new_process(peers.fastest, peers.pyagrum_engines, *given)
             pgmpy = in_new_process(peers.fastest, peers.pgmpy_engines, *given, checked).cases_per_second
         ratios.append(run.cases_per_second / pyagrum)
-        report.row(name, *run[:2], pyagrum, pgmpy, ratios[-1], run.batch, run.setup_seconds)
+        report.row(name, *run[:3], pyagrum, pgmpy, ratios[-1], run.batch, run.setup_seconds)
         if name == "munin" and report.with_peers:
-            report.at_most("Planning and compiling munin, in pyAgrum's cases", run.setup_seconds * pyagrum, 50)
+            report.at_most("Planning munin, in pyAgrum's cases", run.setup_seconds * pyagrum, 50)
     if ratios and report.with_peers:
-        report.at_least("All marginals over pyAgrum, geometric mean", statistics.geometric_mean(ratios), 120)
-        report.at_least("All marginals over pyAgrum, lowest", min(ratios), 5)
+        report.at_least("All marginals over pyAgrum, geometric mean", statistics.geometric_mean(ratios), 500)
+        report.at_least("All marginals over pyAgrum, lowest", min(ratios), 10)
+
+
+def batch_size(net: jbn.Network, rng: np.random.Generator, seconds: float) -> int:
+    """About as many cases as take this long."""
+    batches = (net.from_codes(draw_cases(rng, net, _FIRST_BATCH)) for _ in range(3))
+    warm = median_seconds(partial(jbn.marginals, net), batches)
+    return min(_FIRST_BATCH * max(1, round(seconds / warm)), _MAX_BATCH)
 
 
 def _run_jbn(name: str) -> Run:
@@ -55,10 +64,13 @@ def _run_jbn(name: str) -> Run:
     def from_codes(codes: np.ndarray) -> jbn.Marginals:
         return jbn.marginals(net, net.from_codes(codes))
 
-    cold, _ = timed(from_codes, fresh(_FIRST_BATCH))
-    warm = median_seconds(from_codes, (fresh(_FIRST_BATCH) for _ in range(3)))
-    batch = min(_FIRST_BATCH * max(1, round(2 / warm)), _MAX_BATCH)
+    batch = batch_size(net, rng, seconds=2)
+    jbn.clear_caches()
+    cold, _ = timed(from_codes, fresh(batch))
     seconds = median_seconds(from_codes, (fresh(batch) for _ in range(3)))
+    compiled = jax.jit(jbn.marginals)
+    timed(compiled, net, net.from_codes(fresh(batch)))
+    jitted = median_seconds(lambda codes: compiled(net, net.from_codes(codes)), (fresh(batch) for _ in range(3)))
     frames = (net.from_codes(fresh(batch)).to_frame() for _ in range(3))
     labelled = median_seconds(partial(jbn.marginals, net), frames)
 
@@ -67,4 +79,4 @@ def _run_jbn(name: str) -> Run:
     given = [labels_of(net, row) for row in codes]
     cases = [([v for v in net.variables if v not in evidence], evidence) for evidence in given]
     answers = [[found[v][row] for v in targets] for row, (targets, _) in enumerate(cases)]
-    return Run(batch / seconds, batch / labelled, batch, cold - warm, cases, answers)
+    return Run(batch / seconds, batch / jitted, batch / labelled, batch, max(cold - seconds, 0.0), cases, answers)

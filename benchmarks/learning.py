@@ -38,7 +38,7 @@ def em_step(report: Report, only: Sequence[str] | None) -> None:
         theirs, expected = in_new_process(_pyagrum_em)
         _require_agreement("the tables after one EM step", found, expected)
     report.row("alarm", ours, theirs, theirs / ours)
-    report.over_peer("One EM step on alarm, speed over pyAgrum", theirs / ours, 200)
+    report.over_peer("One EM step on alarm, speed over pyAgrum", theirs / ours, 2_000)
 
 
 def naive_bayes(report: Report, only: Sequence[str] | None) -> None:

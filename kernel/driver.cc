@@ -19,7 +19,7 @@ namespace jbn {
 namespace {
 
 // Rounding errors grow with the length of sums and of programs. A small batch gains little from float32.
-constexpr std::size_t kMaxSumInFloat32 = 1024, kMaxStepsInFloat32 = 8192, kMinCasesInFloat32 = 64;
+constexpr std::size_t kMaxSumInFloat32 = 16384, kMaxStepsInFloat32 = 8192, kMinCasesInFloat32 = 64;
 constexpr std::size_t kMinCasesInLanes = 3;
 constexpr std::size_t kTermsPerChunk = std::size_t{1} << 18;  // A few tenths of a millisecond.
 constexpr auto kPatience = std::chrono::milliseconds(20);
@@ -110,9 +110,8 @@ class Pass : public std::enable_shared_from_this<Pass> {
     const std::size_t parts = (arithmetic == Arithmetic::kWide ? 2 : 1) * (job.along == Source::kNothing ? 1 : 2);
     const std::size_t slots = program.num_slots + (job.is_grouped() ? 2 * job.tables.columns : 0) +
                               (program.num_slices > 1 ? 2 * program.num_outputs : 0);
-    has_lanes_ = slots * parts * set_.vector_bytes <= program.budget &&
-                 (cases_.size() >= kMinCasesInLanes || arithmetic == Arithmetic::kFloat32);
-    bytes_each_ = slots * parts * (has_lanes_ ? set_.vector_bytes : sizeof(double));
+    if (cases_.size() < kMinCasesInLanes || slots * parts * set_->vector_bytes > program.budget) set_ = &kScalar;
+    bytes_each_ = slots * parts * set_->vector_bytes;
     cut_into_chunks();
   }
 
@@ -138,7 +137,7 @@ class Pass : public std::enable_shared_from_this<Pass> {
  private:
   void cut_into_chunks() {
     const Program& program = *job_.program;
-    const std::size_t lanes = has_lanes_ ? set_.vector_bytes / (arithmetic_ == Arithmetic::kFloat32 ? 4 : 8) : 1;
+    const std::size_t lanes = set_->vector_bytes / (arithmetic_ == Arithmetic::kFloat32 && set_ != &kScalar ? 4 : 8);
     const std::size_t terms = program.num_terms + 16 * program.steps.size() + job_.is_grouped() * job_.tables.columns;
     const std::size_t length = lanes * std::max<std::size_t>(1, kTermsPerChunk / (terms + 1) / program.num_slices);
     const bool by_group = job_.is_grouped() && program.wrt == Source::kTables;
@@ -178,7 +177,7 @@ class Pass : public std::enable_shared_from_this<Pass> {
     while (!is_stopped_ && num_taken_ < ends_.size()) {
       const std::size_t chunk = num_taken_++, start = chunk > 0 ? ends_[chunk - 1] : 0;
       lock.unlock();
-      if (!worker) worker = set_.make_worker(job_, arithmetic_, has_lanes_, [&] { return should_stop(is_interrupted); });
+      if (!worker) worker = set_->make_worker(job_, arithmetic_, [&] { return should_stop(is_interrupted); });
       std::vector<double> sums(sums_.size());
       worker->run(&cases_[start], ends_[chunk] - start, &is_doubtful_[start], sums.data());
       should_stop(is_interrupted);
@@ -198,13 +197,12 @@ class Pass : public std::enable_shared_from_this<Pass> {
     changed_.notify_all();
   }
 
-  const InstructionSet& set_ = *chosen;
+  const InstructionSet* set_ = chosen;
   const Job& job_;
   Arithmetic arithmetic_;
   std::vector<std::size_t> cases_, ends_;
   std::vector<std::uint8_t> is_doubtful_;
   std::vector<double>& sums_;
-  bool has_lanes_;
   std::size_t bytes_each_, ahead_ = 1;
 
   std::mutex mutex_;
@@ -264,7 +262,9 @@ void run(Words program, Job job, const Threads& threads) {
   std::iota(cases.begin(), cases.end(), 0);
   for (const auto arithmetic : {Arithmetic::kFloat32, Arithmetic::kFloat64, Arithmetic::kWide}) {
     if (cases.empty() || (arithmetic == Arithmetic::kFloat32 && !suits_float32(job))) continue;
+    auto t0=std::chrono::steady_clock::now(); size_t n0=cases.size(); // DEBUG
     cases = std::make_shared<Pass>(job, arithmetic, std::move(cases), sums)->run(threads);
+    if (getenv("KD")) { size_t d=0; for (auto& s: job.program->steps) d+=s.is_dense*s.num_terms; double ms=std::chrono::duration<double,std::milli>(std::chrono::steady_clock::now()-t0).count(); printf("  arith %d n %zu left %zu ms %.2f | terms %zu dense %zu slots %zu longest %zu words %zu ns/term/16 %.2f\n",(int)arithmetic,n0,cases.size(),ms,job.program->num_terms,d,job.program->num_slots,job.program->longest_sum,loaded->words.size(),ms*1e6/n0*16/job.program->num_terms); fflush(stdout);} // DEBUG
   }
   if (is_narrow) {
     scatter(sums, job.program->positions, job.gradient.row<float>(0));

@@ -58,11 +58,14 @@ class Worker {
 struct InstructionSet {
   const char* name;
   std::size_t vector_bytes;
-  // The worker gives up once `should_stop`. Without `has_lanes` it takes one case at a time, and less memory.
-  std::unique_ptr<Worker> (*make_worker)(const Job& job, Arithmetic arithmetic, bool has_lanes, Flag should_stop);
+  // The worker gives up once `should_stop`.
+  std::unique_ptr<Worker> (*make_worker)(const Job& job, Arithmetic arithmetic, Flag should_stop);
 };
 
 extern const InstructionSet kBaseline, kAvx2, kAvx512;
+
+// One case at a time in float64, which takes the least memory.
+extern const InstructionSet kScalar;
 
 // Those that this processor has, the widest first.
 std::vector<const InstructionSet*> instruction_sets();

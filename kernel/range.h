@@ -1,9 +1,9 @@
 // Keeping plain floats within their range.
 //
 // In each lane a tensor has one exponent for all its entries, and is stored with its largest near 2^kTop. Its smallest
-// entry other than zero is tracked, so a step knows beforehand whether any product could underflow. If one could, that
-// lane is doubtful, and its case runs again in a wider arithmetic. Every other result has full relative precision, and
-// a zero is a true zero. Scaling by powers of two rounds nothing.
+// entry other than zero is tracked, so a step knows beforehand whether any product could underflow. If one could, or a
+// sum overflows, that lane is doubtful, and its case runs again in a wider arithmetic. Every other result has full
+// relative precision, and a zero is a true zero. Scaling by powers of two rounds nothing.
 
 #pragma once
 
@@ -12,7 +12,7 @@
 namespace jbn {
 namespace {
 
-// A sum of products of such numbers is still far from overflow.
+// It leaves room for the products of two tensors, and for long sums of those.
 template <class V>
 constexpr int kTop = sizeof(Real<V>) == 4 ? 46 : 400;
 
@@ -73,7 +73,7 @@ class Rescaler {
   JBN_INLINE void finish(Range<V>& out, Doubt<V>& doubt) const {
     const V high = sums_.high * factor_;
     out = {high > 0 ? sums_.low * factor_ : power_of_two(splat<V>(kTop<V>)), high, sums_.exponent};
-    doubt.include(sums_.low * factor_);
+    doubt.include(sums_.high > Limits<V>::max() ? V{} : sums_.low * factor_);
   }
 
  private:

@@ -18,6 +18,9 @@ class StepRunner {
   static constexpr std::size_t kBlockRows = kIsPlainSum ? 4 : S::kIsWide ? 1 : 2;
   static constexpr std::size_t kBlockColumns = kIsPlainSum && sizeof(V) < 64 ? 3 : kBlockRows;
 
+  // Long sums are added in pieces, which bounds their rounding error, and keeps a dense step's operands in cache.
+  static constexpr std::size_t kPiece = 128;
+
  public:
   static void run(const Step& step, const A* a, const Number* b, Number* out, Range<V>* ranges, Doubt<V>& doubt) {
     StepRunner runner(a, b, out, Rescaler<S>(ranges[step.a], ranges[step.b], doubt));
@@ -41,6 +44,14 @@ class StepRunner {
     }
   }
 
+  JBN_INLINE static Number joined(Number first, Number second) {
+    if constexpr (kMaximizes) {
+      return maximum(first, second);
+    } else {
+      return first + second;
+    }
+  }
+
   JBN_INLINE void terms(Words runs) {
     for (const Word* at = runs.begin(); at != runs.end();) {
       const std::size_t fan = at[0], count = at[1];
@@ -53,6 +64,8 @@ class StepRunner {
         at = sums<1>(at, 3, count);
       } else if (kIsPlainSum && fan == 4) {
         at = sums<1>(at, 4, count);
+      } else if (kIsPlainSum && fan > kPiece) {
+        at = long_sums(at, fan, count);
       } else if constexpr (kIsPlainSum) {
         at = sums<1>(sums<3>(at, fan, count / 3), fan, count % 3);
       } else {
@@ -78,6 +91,23 @@ class StepRunner {
     return at;
   }
 
+  JBN_INLINE const Word* long_sums(const Word* at, std::size_t fan, std::size_t count) {
+    for (; count > 0; --count, at += 1 + 2 * fan) {
+      Number total = S::zero();
+      for (std::size_t first = 0; first < fan; first += kPiece) {
+        const Word *term = at + 1 + 2 * first, *end = term + 2 * std::min(kPiece, fan - first);
+        Number even = S::zero(), odd = S::zero();
+        for (; end - term >= 4; term += 4) {
+          even = with_term(even, a_[term[0]], b_[term[1]]);
+          odd = with_term(odd, a_[term[2]], b_[term[3]]);
+        }
+        total = joined(total, joined(term == end ? even : with_term(even, a_[term[0]], b_[term[1]]), odd));
+      }
+      out_[at[0]] = rescale_(total);
+    }
+    return at;
+  }
+
   struct Offsets {
     Word a, b, out;
   };
@@ -88,20 +118,32 @@ class StepRunner {
 
     JBN_INLINE Axis next(std::size_t next_size) const { return {at + size, next_size}; }
     JBN_INLINE Axis from(std::size_t start) const { return {at + start, size - start}; }
+    JBN_INLINE Axis first(std::size_t most) const { return {at, std::min(size, most)}; }
   };
 
-  // The longer of the two outer axes is gone through once, so that only the smaller operand is read again and again.
+  struct Piece {
+    Axis inner;
+    bool is_first, is_last;
+  };
+
   JBN_INLINE void dense(const Word* words) {
     const Axis stack{reinterpret_cast<const Offsets*>(words + 4), words[0]};
     const Axis rows = stack.next(words[1]), columns = rows.next(words[2]), inner = columns.next(words[3]);
-    const std::size_t columns_at_once = rows.size < columns.size ? kBlockColumns : columns.size;
     for (const Offsets* s = stack.at; s != rows.at; ++s) {
-      for (std::size_t first = 0; first < columns.size; first += columns_at_once) {
-        const Axis some{columns.at + first, std::min(columns_at_once, columns.size - first)};
-        for (std::size_t r = 0; r < rows.size; r += kBlockRows) {
-          for (std::size_t c = 0; c < some.size; c += kBlockColumns) {
-            block<kBlockRows, kBlockColumns>(*s, rows.from(r), some.from(c), inner);
-          }
+      for (std::size_t i = 0; i < inner.size; i += kPiece) {
+        product(*s, rows, columns, {inner.from(i).first(kPiece), i == 0, i + kPiece >= inner.size});
+      }
+    }
+  }
+
+  // The longer of the two axes is gone through once, so that only the smaller operand is read again and again.
+  JBN_INLINE void product(Offsets s, Axis rows, Axis columns, Piece piece) {
+    const std::size_t columns_at_once = rows.size < columns.size ? kBlockColumns : columns.size;
+    for (std::size_t first = 0; first < columns.size; first += columns_at_once) {
+      const Axis some = columns.from(first).first(columns_at_once);
+      for (std::size_t r = 0; r < rows.size; r += kBlockRows) {
+        for (std::size_t c = 0; c < some.size; c += kBlockColumns) {
+          block<kBlockRows, kBlockColumns>(s, rows.from(r), some.from(c), piece);
         }
       }
     }
@@ -109,12 +151,12 @@ class StepRunner {
 
   // The first kRows by kColumns results, or as many as there are.
   template <std::size_t kRows, std::size_t kColumns>
-  JBN_INLINE void block(Offsets s, Axis rows, Axis columns, Axis inner) {
+  JBN_INLINE void block(Offsets s, Axis rows, Axis columns, Piece piece) {
     if constexpr (kRows > 1 && kColumns == kBlockColumns) {
-      if (rows.size < kRows) return block<kRows - 1, kColumns>(s, rows, columns, inner);
+      if (rows.size < kRows) return block<kRows - 1, kColumns>(s, rows, columns, piece);
     }
     if constexpr (kColumns > 1) {
-      if (columns.size < kColumns) return block<kRows, kColumns - 1>(s, rows, columns, inner);
+      if (columns.size < kColumns) return block<kRows, kColumns - 1>(s, rows, columns, piece);
     }
     const A* a[kRows];
     const Number* b[kColumns];
@@ -124,17 +166,35 @@ class StepRunner {
       a[r] = a_ + s.a + rows.at[r].a;
       JBN_UNROLL for (std::size_t c = 0; c < kColumns; ++c) totals[r][c] = S::zero();
     }
-    for (const Offsets* i = inner.at; i != inner.at + inner.size; ++i) {
+    for (const Offsets* i = piece.inner.at; i != piece.inner.at + piece.inner.size; ++i) {
       JBN_UNROLL for (std::size_t r = 0; r < kRows; ++r) {
         JBN_UNROLL for (std::size_t c = 0; c < kColumns; ++c) {
           totals[r][c] = with_term(totals[r][c], a[r][i->a], b[c][i->b]);
         }
       }
     }
-    JBN_UNROLL for (std::size_t r = 0; r < kRows; ++r) {
-      Number* const row = out_ + s.out + rows.at[r].out;
-      JBN_UNROLL for (std::size_t c = 0; c < kColumns; ++c) row[columns.at[c].out] = rescale_(totals[r][c]);
+    if (piece.is_first && piece.is_last) {
+      JBN_UNROLL for (std::size_t r = 0; r < kRows; ++r) {
+        Number* const row = out_ + s.out + rows.at[r].out;
+        JBN_UNROLL for (std::size_t c = 0; c < kColumns; ++c) row[columns.at[c].out] = rescale_(totals[r][c]);
+      }
+      return;
     }
+    Number held[kRows * kColumns];
+    JBN_UNROLL for (std::size_t i = 0; i < kRows * kColumns; ++i) held[i] = totals[i / kColumns][i % kColumns];
+    rescale_ = add_piece(held, out_ + s.out, rows.first(kRows), columns.first(kColumns), piece, rescale_);
+  }
+
+  __attribute__((noinline)) static Rescaler<S> add_piece(const Number* totals, Number* out, Axis rows, Axis columns,
+                                                         Piece piece, Rescaler<S> rescale) {
+    for (const Offsets* r = rows.at; r != rows.at + rows.size; ++r) {
+      for (const Offsets* c = columns.at; c != columns.at + columns.size; ++c, ++totals) {
+        Number& entry = out[std::size_t{r->out} + c->out];
+        const Number total = piece.is_first ? *totals : joined(entry, *totals);
+        entry = piece.is_last ? rescale(total) : total;
+      }
+    }
+    return rescale;
   }
 
   const A* a_;

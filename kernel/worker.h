@@ -66,9 +66,8 @@ Worker* float64_worker(const Job& job, bool is_wide, Flag should_stop) {
 }
 
 template <std::size_t kBytes>
-std::unique_ptr<Worker> make_worker(const Job& job, Arithmetic arithmetic, bool has_lanes, Flag should_stop) {
+std::unique_ptr<Worker> make_worker(const Job& job, Arithmetic arithmetic, Flag should_stop) {
   const bool is_wide = arithmetic == Arithmetic::kWide;
-  if (!has_lanes) return std::unique_ptr<Worker>(float64_worker<double>(job, is_wide, std::move(should_stop)));
   if (arithmetic != Arithmetic::kFloat32) {
     return std::unique_ptr<Worker>(float64_worker<Vector<double, kBytes / 8>>(job, is_wide, std::move(should_stop)));
   }

@@ -8,7 +8,6 @@ from models import binary, grid
 from numpy.testing import assert_allclose
 
 import jbn
-from jbn._engine.executors import numpy_batch
 from jbn._engine.plan import slicing
 
 pytestmark = pytest.mark.core
