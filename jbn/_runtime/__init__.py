@@ -1,4 +1,4 @@
-"""Where and how work runs: threads, meshes, processes, caches, and what jbn tells XLA."""
+"""Where and how work runs: threads, meshes, processes, caches, random bits, and what jbn tells XLA."""
 
 from jbn._runtime import processes
 from jbn._runtime.buckets import bucket
@@ -19,6 +19,7 @@ from jbn._runtime.mesh import (
 )
 from jbn._runtime.placement import aligned_zeros, to_device, to_device_quickly
 from jbn._runtime.processes import across_devices
+from jbn._runtime.random_bits import rotate_left, threefry
 from jbn._runtime.serialization import as_host, digest, is_key, packed, unpacked
 from jbn._runtime.threads import check_cancelled, map_chunks, num_threads
 from jbn._runtime.xla import ONE_CORE, WIDE_VECTORS, as_one_function, backend_is_cpu, barrier

@@ -6,29 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._runtime import barrier
+from jbn._runtime import barrier, rotate_left, threefry
 
 RANGE = 2**31
 """Random numbers are integers below this."""
-
-_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
-_PARITY = np.uint32(0x1BD11BDA)
-
-
-def threefry(seed: jax.Array, x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Threefry-2x32 with 20 rounds (Salmon and others, 2011), which is also the generator of `jax.random`.
-
-    On a CPU, JAX runs the rounds as a loop over whole arrays. Written out, they fuse into one pass, which makes
-    sampling several times faster.
-    """
-    words = seed[0], seed[1], seed[0] ^ seed[1] ^ _PARITY
-    x, y = x + words[0], y + words[1]
-    for group in range(1, 6):
-        for bits in _ROTATIONS[(group - 1) % 2]:
-            x += y
-            y = x ^ _rotate(y, bits)
-        x, y = x + words[group % 3], y + words[(group + 1) % 3] + group
-    return x, y
 
 
 def seed_of(key: jax.Array) -> jax.Array:
@@ -63,8 +44,4 @@ class Generators(NamedTuple):
         """Step, and give each sample a number below `RANGE`."""
         a, b, c, d = self
         c, d = c ^ a, d ^ b
-        return Generators(a ^ d, b ^ c, c ^ (b << 9), _rotate(d, 11)), (_rotate(a + self.d, 7) + a) >> 1
-
-
-def _rotate(x: jax.Array, bits: int) -> jax.Array:
-    return (x << bits) | (x >> (32 - bits))
+        return Generators(a ^ d, b ^ c, c ^ (b << 9), rotate_left(d, 11)), (rotate_left(a + self.d, 7) + a) >> 1
