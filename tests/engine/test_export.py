@@ -70,6 +70,7 @@ CALLS = {
     "gibbs": (draws(jbn.gibbs), KEY, NET, CASE),
     "estimate": (draws(jbn.estimate, method=jbn.likelihood_weighting), KEY, NET, CASE),
     "fit": (partial(jbn.fit, prior=jbn.Dirichlet(1.0)), NET, ROWS),
+    "posterior draw": (lambda key, belief: belief.sample(key), KEY, jbn.posterior(NET, ROWS, prior=jbn.Dirichlet(1.0))),
     "fit_em": (partial(jbn.fit_em, max_steps=3), NET, CASES),
     "fit_gradient": (lambda net, data: jbn.fit_gradient(net, data, ADAM, num_steps=3), NET, CASES),
     "gradient_step": (one_step, NET, CASES),

@@ -12,6 +12,7 @@ from scipy import special
 from jbn._arrays import AnyArray, Host, is_traced, namespace, safe_log
 from jbn._cpd import Rows
 from jbn._errors import ArgumentError, FitWarning, warn
+from jbn._learning.priors.gamma import log_gamma_variates
 from jbn._runtime import cached_jit
 
 
@@ -91,4 +92,4 @@ def interval(rows: Rows, alpha: AnyArray, level: float) -> tuple[Host, Host]:
 @partial(cached_jit, static_argnums=(1, 3))
 def draw(key: jax.Array, rows: Rows, alpha: AnyArray, dtype: np.dtype[Any]) -> jax.Array:
     """Draw every row. Small counts give gamma variates that underflow, so the draws are logarithms."""
-    return rows.softmax(jax.random.loggamma(key, jnp.asarray(alpha, dtype), dtype=dtype), True)
+    return rows.softmax(log_gamma_variates(key, jnp.asarray(alpha, dtype)), True)

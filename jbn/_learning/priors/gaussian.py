@@ -12,6 +12,7 @@ import scipy.special
 
 from jbn._arrays import AnyArray, as_array, is_traced, matmul, may_be_set, namespace, nan_if, real_array
 from jbn._errors import ArgumentError
+from jbn._learning.priors.gamma import gamma_variates
 from jbn._learning.statistics import Scatter
 from jbn._runtime import cached_jit
 
@@ -313,7 +314,7 @@ class Belief(NamedTuple):
 @partial(cached_jit, static_argnums=2)
 def _gammas_and_normals(key: jax.Array, shapes: AnyArray, size: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
     first, second = jax.random.split(key)
-    return jax.random.gamma(first, shapes), jax.random.normal(second, size)
+    return gamma_variates(first, jnp.asarray(shapes, float)), jax.random.normal(second, size)
 
 
 def log_penalty(prior: NormalInverseGamma, rows: AnyArray) -> AnyArray:
