@@ -1,4 +1,4 @@
-"""Fitting tables, one step of EM, and naive Bayes, each beside its peers on the same data."""
+"""Fitting tables, one step of EM, and naive Bayes, each beside its peers on the same data; and posterior draws."""
 
 import importlib.util
 import warnings
@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 
 import jbn
 from benchmarks import peers
-from benchmarks.measuring import Report, chosen, in_new_process, median_seconds, timed
+from benchmarks.measuring import Report, chosen, in_new_process, median_seconds, on_cores, timed
 from benchmarks.networks import draw_cases, network_file
 
 Tables = list[np.ndarray]
@@ -53,6 +54,19 @@ def naive_bayes(report: Report, only: Sequence[str] | None) -> None:
         ours, theirs = in_new_process(_time_classifiers, classes, report.with_peers)
         report.row(classes, ours, theirs, theirs / ours)
         report.over_peer(f"Naive Bayes with {classes} classes, speed over scikit-learn", theirs / ours, 3)
+
+
+def posterior_draws(report: Report, only: Sequence[str] | None) -> None:
+    if not chosen(["alarm"], only):
+        return
+    header = "Prior count", "Rows", "jbn", "NumPy's gamma variates", "jbn / NumPy"
+    report.table("Seconds to draw 1,000 alarm networks from a posterior, on two cores", *header)
+    ratios = []
+    for count, rows in ((0.001, 0), (1.0, 0), (1.0, 1_000), (1e6, 0)):
+        ours, theirs = on_cores(2, _time_draws, count, rows)
+        ratios.append(ours / theirs)
+        report.row(count, rows, ours, theirs, ratios[-1])
+    report.at_most("Posterior draws of alarm, time over NumPy's gamma variates, at worst", max(ratios), 3)
 
 
 def _require_agreement(what: str, ours: Tables, theirs: Tables) -> None:
@@ -134,6 +148,18 @@ def _pyagrum_em() -> tuple[float, Tables]:
         seconds, fitted = timed(learner.learnParameters, model, False)
         runs.append((seconds / learner.EMnbrIterations(), _pyagrum_tables(fitted, net)))
     return min(runs, key=lambda run: run[0])
+
+
+def _time_draws(count: float, rows: int) -> tuple[float, float]:
+    """NumPy only draws the variates, while jbn also normalises the rows."""
+    net, rng = jbn.read(network_file("alarm")), np.random.default_rng(0)
+    data = net.from_codes(draw_cases(rng, net, rows, 1)) if rows else None
+    belief = jbn.posterior(net, data, prior=jbn.Dirichlet(count))
+    alpha = np.concatenate([np.ravel(belief[v].alpha) for v in net.variables], dtype=float)
+    sample = jax.jit(jax.vmap(belief.sample))
+    first, *keys = (jax.random.split(jax.random.key(seed), 1_000) for seed in range(10))
+    timed(sample, first)
+    return median_seconds(sample, keys), median_seconds(lambda _: rng.gamma(alpha, size=(1_000, len(alpha))), keys)
 
 
 def _time_classifiers(classes: int, with_peers: bool) -> tuple[float, float]:
