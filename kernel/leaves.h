@@ -82,12 +82,12 @@ class Leaves {
     } else {
       auto range = Range<U>::empty(kBias<U>);
       for (std::size_t i = 0; i < length; ++i) range.include(get(i));
-      const U shift = shift_for<V>(range.high), factor = power_of_two(shift);
+      const U factor = factor_for(range.high, kTop<V>);
       for (std::size_t i = 0; i < length; ++i) {
         entries[i] = each_part(get(i), [&](U x) { return convert<Vector<Real<V>, kLanes<U>>>(x * factor); });
       }
       const U low = smaller(range.low * factor, power_of_two(splat<U>(kTop<V>)));
-      tile_.ranges[tensor] = {convert<V>(low), convert<V>(range.high * factor), convert<V>(-shift)};
+      tile_.ranges[tensor] = {convert<V>(low), convert<V>(range.high * factor), convert<V>(-exponent_of(factor))};
       tile_.doubt.include(tile_.ranges[tensor].low);
     }
   }

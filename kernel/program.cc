@@ -124,9 +124,9 @@ class Parser {
 
   void read_step() {
     const std::size_t count = program_.tensors.size();
-    Step step{in_workspace(), in_.below(count), in_workspace(), in_.word() != 0, in_.word() != 0, pooled(), 0};
+    Step step{in_workspace(), in_.below(count), in_workspace(), static_cast<Form>(in_.below(3)), in_.word() != 0, pooled(), 0};
     require(!step.maximizes || (program_.maximized.size > 0 && !program_.tensors[step.a].is_table), "a stray maximum");
-    step.num_terms = step.is_dense ? check_dense(step) : check_terms(step);
+    step.num_terms = step.form == Form::kDense ? check_dense(step) : check_terms(step);
     program_.num_terms += step.num_terms;
     program_.steps.push_back(step);
   }
@@ -138,9 +138,13 @@ class Parser {
       const std::size_t fan = runs.word();
       for (Word left = runs.word(); left > 0; --left, count += fan) {
         runs.below(in_out);
-        const Words terms = runs.take(2 * fan);
         bool is_inside = true;
-        for (std::size_t i = 0; i < terms.size; i += 2) is_inside &= terms[i] < in_a && terms[i + 1] < in_b;
+        if (step.form == Form::kPackedTerms) {
+          for (const Word term : runs.take(fan)) is_inside &= (term & 0xFFFF) < in_a && term >> 16 < in_b;
+        } else {
+          const Words terms = runs.take(2 * fan);
+          for (std::size_t i = 0; i < terms.size; i += 2) is_inside &= terms[i] < in_a && terms[i + 1] < in_b;
+        }
         require(is_inside, "a term is out of bounds");
       }
       program_.longest_sum = std::max(program_.longest_sum, fan);

@@ -50,16 +50,19 @@ struct Weight {
   bool is_log;
 };
 
+enum class Form : std::uint8_t { kPackedTerms, kTerms, kDense };
+
 // out = a * b, summed or maximised. Only `a` can be a table, and only in a sum.
 //
 // A term table is a list of runs: the number of terms to a sum, the number of sums, and then for each sum its entry of
-// `out` and each term's entries of `a` and `b`.
+// `out` and each term's entries of `a` and `b`. Those are two words, or if packed the low and high halves of one.
 //
 // A dense step is out[s, r, c] = a[s, r, :] * b[s, c, :]. It has the sizes of those four axes, and then for each place
 // along each axis what that adds to the entries of `a`, `b` and `out`.
 struct Step {
   Word out, a, b;
-  bool is_dense, maximizes;
+  Form form;
+  bool maximizes;
   Words indices;
   std::size_t num_terms;
 };

@@ -34,10 +34,12 @@ struct Range {
   }
 };
 
-// The power of two that brings `high` to 2^kTop of the lanes `Stored`.
-template <class Stored, class V>
-JBN_INLINE V shift_for(V high) {
-  return clamped(splat<V>(kTop<Stored>) - exponent_of(high), 1 - kBias<V>, kBias<V>);
+// The power of two that brings `high` to 2^top, or the largest that there is.
+template <class V>
+JBN_INLINE V factor_for(V high, int top) {
+  const auto bits_of = [](int exponent) { return static_cast<Real<Bits<V>>>(exponent + kBias<V>) << kFractionBits<V>; };
+  const V bounded = larger(high, bit_cast<V>(splat<Bits<V>>(bits_of(top - kBias<V>))));
+  return bit_cast<V>(bits_of(top) + bits_of(0) - (bit_cast<Bits<V>>(bounded) & bits_of(kBias<V> + 1)));
 }
 
 // A lane is doubtful once the smallest magnitude that it has met is below the normal numbers.
@@ -58,11 +60,11 @@ class Rescaler {
  public:
   // A doubtful lane goes on with zeros, since subnormal numbers are slow.
   JBN_INLINE Rescaler(const Range<V>& a, const Range<V>& b, Doubt<V>& doubt) {
-    const V shift = shift_for<V>(a.high * b.high);
-    doubt.include(a.low * b.low);
-    factor_ = doubt.least < Limits<V>::min() ? V{} : power_of_two(shift);
+    const V low = a.low * b.low, factor = factor_for(a.high * b.high, kTop<V>);
+    doubt.include(low);
+    factor_ = low < Limits<V>::min() ? V{} : factor;
     sums_ = Range<V>::empty(2 * kTop<V>);
-    sums_.exponent = a.exponent + b.exponent - shift;
+    sums_.exponent = a.exponent + b.exponent - exponent_of(factor);
   }
 
   JBN_INLINE typename S::Number operator()(typename S::Number sum) {

@@ -21,10 +21,14 @@ class Divider {
   JBN_INLINE explicit Divider(Wide<D> total) : inverse_(1 / total.mantissa), exponent_(total.exponent) {}
   JBN_INLINE explicit Divider(Dual<Wide<D>> total) : Divider(total.value) { slope_ = (*this)(total.tangent); }
 
-  JBN_INLINE D operator()(Wide<D> x) const {
-    const D shift = x.exponent - exponent_, first = clamped(shift, -1022, 1023);
-    return x.mantissa * inverse_ * power_of_two(first) * power_of_two(clamped(shift - first, -1023, 1023));
+  // For numbers that all have this exponent. The shift takes two factors, since it may be beyond the range of one.
+  JBN_INLINE auto at(D exponent) const {
+    const D shift = exponent - exponent_, part = clamped(shift, -1021, 1023);
+    const D first = inverse_ * power_of_two(part), second = power_of_two(clamped(shift - part, -1023, 1023));
+    return [first, second](Wide<D> x) { return x.mantissa * first * second; };
   }
+
+  JBN_INLINE D operator()(Wide<D> x) const { return at(x.exponent)(x); }
 
   // The derivative of the quotient.
   JBN_INLINE D operator()(Dual<Wide<D>> x) const { return (*this)(x.tangent) - (*this)(x.value) * slope_; }
@@ -68,9 +72,8 @@ class Results {
  private:
   JBN_INLINE auto entries_of(Word tensor, std::size_t first) const {
     const D exponent = Tile<S>::template some_lanes<D>(tile_.ranges[tensor].exponent, first);
-    return [&tile = tile_, entries = tile_.entries(tensor), exponent, first](Word entry) {
-      const auto zero = S::zero();
-      return tile.widened(entry == kNone ? zero : entries[entry], exponent, first);
+    return [&tile = tile_, entries = tile_.entries(tensor), zero = &zero_, exponent, first](Word entry) {
+      return tile.widened(entry == kNone ? *zero : entries[entry], exponent, first);
     };
   }
 
@@ -93,12 +96,19 @@ class Results {
 
     num_written_ = 0;
     for (const Output& output : program_.outputs) {
+      const auto adjoint = entries_of(output.adjoint, first_);
+      const auto stored = [&](Word i) { return adjoint(output.entries[i]); };
       if (is_sliced) {
         write_output(output, divide, [&](Word i) { return sums[i]; });
         sums += output.entries.size;
-      } else {
-        const auto adjoint = entries_of(output.adjoint, first_);
-        write_output(output, divide, [&](Word i) { return adjoint(output.entries[i]); });
+      } else if (S::kIsWide || S::kIsDual || output.is_log) {
+        write_output(output, divide, stored);
+      } else if constexpr (!S::kIsWide && !S::kIsDual) {
+        if (program_.wrt == Source::kIndicators) {
+          write_posteriors(output, [&](Wide<D> x) { return x.mantissa; }, stored);
+        } else {
+          write_ratios(output, divide.at(adjoint(kNone).exponent), stored);
+        }
       }
     }
     flush();
@@ -106,26 +116,36 @@ class Results {
 
   template <class Adjoint>
   JBN_INLINE void write_output(const Output& output, Divider<D> divide, Adjoint adjoint) {
-    const auto length = static_cast<Word>(output.entries.size);
-    if (program_.wrt != Source::kIndicators && !output.is_log) {
-      for (Word i = 0; i < length; ++i) put(divide(adjoint(i)));
-      return;
-    }
+    if (program_.wrt == Source::kIndicators) return write_posteriors(output, divide, adjoint);
+    if (!output.is_log) return write_ratios(output, divide, adjoint);
     const auto leaf = entries_of(output.leaf, first_);
-    if (output.is_log) {
-      for (Word i = 0; i < length; ++i) put(divide(normalized(adjoint(i)) * normalized(leaf(i))));
-      return;
-    }
-    const auto posterior = [&](Word i) { return value_of(leaf(i)).mantissa == 0 ? D{} : divide(adjoint(i)); };
-    // The sum is 1 but for rounding. Dividing by it makes a certain state exactly 1, and keeps the others below that.
-    D total = splat<D>(S::kIsDual ? 1 : 0);
-    for (Word i = 0; i < length && !S::kIsDual; ++i) total += posterior(i);
-    for (Word i = 0; i < length; ++i) put(posterior(i) / total);
+    write_ratios(output, divide, [&](Word i) { return normalized(adjoint(i)) * normalized(leaf(i)); });
   }
 
-  JBN_INLINE void put(D derivative) {
-    held_[num_held_] = counts_ == 0 ? D{} : derivative * scale_;
-    if (++num_held_ == kHeld) flush();
+  template <class Divide, class Adjoint>
+  JBN_INLINE void write_ratios(const Output& output, Divide divide, Adjoint adjoint) {
+    put(output.entries.size, [&](Word i) { return divide(adjoint(i)); });
+  }
+
+  // Dividing by their own sum, and not the total, makes a certain state exactly 1 and keeps the others below that.
+  template <class Divide, class Adjoint>
+  JBN_INLINE void write_posteriors(const Output& output, Divide divide, Adjoint adjoint) {
+    const auto leaf = entries_of(output.leaf, first_);
+    const auto posterior = [&](Word i) { return value_of(leaf(i)).mantissa == 0 ? D{} : divide(adjoint(i)); };
+    D total = splat<D>(S::kIsDual ? 1 : 0);
+    for (Word i = 0; i < output.entries.size && !S::kIsDual; ++i) total += posterior(i);
+    put(output.entries.size, [&](Word i) { return posterior(i) / total; });
+  }
+
+  template <class Derivative>
+  JBN_INLINE void put(std::size_t count, Derivative derivative) {
+    for (Word i = 0; i < count;) {
+      const D counts = counts_, scale = scale_;
+      const std::size_t end = std::min(kHeld, num_held_ + count - i);
+      for (std::size_t k = num_held_; k < end; ++k, ++i) held_[k] = counts == 0 ? D{} : derivative(i) * scale;
+      num_held_ = end;
+      if (end == kHeld) flush();
+    }
   }
 
   void flush() {
@@ -155,6 +175,7 @@ class Results {
   const Program& program_ = tile_.program;
   Memory slice_sums_{program_.num_slices > 1 ? (1 + program_.num_outputs) * sizeof(Total) : 0};
   double* sums_ = nullptr;
+  const typename S::Number zero_ = S::zero();
 
   // For the lanes from `first_` on: their rows, and zero in `counts_` for those whose derivatives are all to be zero.
   std::size_t first_ = 0, rows_[kLanes<D>] = {};

@@ -24,10 +24,12 @@ class StepRunner {
  public:
   static void run(const Step& step, const A* a, const Number* b, Number* out, Range<V>* ranges, Doubt<V>& doubt) {
     StepRunner runner(a, b, out, Rescaler<S>(ranges[step.a], ranges[step.b], doubt));
-    if (step.is_dense) {
-      runner.dense(step.indices.data);
+    if (step.form == Form::kPackedTerms) {
+      runner.terms<1>(step.indices);
+    } else if (step.form == Form::kTerms) {
+      runner.terms<2>(step.indices);
     } else {
-      runner.terms(step.indices);
+      runner.dense(step.indices.data);
     }
     runner.rescale_.finish(ranges[step.out], doubt);
   }
@@ -52,58 +54,63 @@ class StepRunner {
     }
   }
 
+  // A term takes `kWords`: one if its two entries are packed, or else two.
+  template <std::size_t kWords>
+  JBN_INLINE Number with_term_at(Number sum, const Word* term) const {
+    if constexpr (kWords == 1) {
+      return with_term(sum, a_[*term & 0xFFFF], b_[*term >> 16]);
+    } else {
+      return with_term(sum, a_[term[0]], b_[term[1]]);
+    }
+  }
+
+  template <std::size_t kWords>
   JBN_INLINE void terms(Words runs) {
     for (const Word* at = runs.begin(); at != runs.end();) {
       const std::size_t fan = at[0], count = at[1];
       at += 2;
       if (kIsPlainSum && fan == 1) {
-        at = sums<1>(at, 1, count);
+        at = short_sums<kWords, 1>(at, count);
       } else if (kIsPlainSum && fan == 2) {
-        at = sums<1>(at, 2, count);
+        at = short_sums<kWords, 2>(at, count);
       } else if (kIsPlainSum && fan == 3) {
-        at = sums<1>(at, 3, count);
+        at = short_sums<kWords, 3>(at, count);
       } else if (kIsPlainSum && fan == 4) {
-        at = sums<1>(at, 4, count);
-      } else if (kIsPlainSum && fan > kPiece) {
-        at = long_sums(at, fan, count);
-      } else if constexpr (kIsPlainSum) {
-        at = sums<1>(sums<3>(at, fan, count / 3), fan, count % 3);
+        at = short_sums<kWords, 4>(at, count);
       } else {
-        at = sums<1>(at, fan, count);
+        at = sums<kWords>(at, fan, count);
       }
     }
   }
 
-  // Each addition waits for the one before, so long sums run `kAbreast` at a time.
-  template <std::size_t kAbreast>
-  JBN_INLINE const Word* sums(const Word* at, std::size_t fan, std::size_t count) {
-    const std::size_t width = 1 + 2 * fan;
-    for (; count > 0; --count, at += kAbreast * width) {
-      Number totals[kAbreast];
-      for (auto& total : totals) total = S::zero();
-      for (const Word* term = at + 1; term != at + width; term += 2) {
-        JBN_UNROLL for (std::size_t i = 0; i < kAbreast; ++i) {
-          totals[i] = with_term(totals[i], a_[term[i * width]], b_[term[i * width + 1]]);
-        }
-      }
-      JBN_UNROLL for (std::size_t i = 0; i < kAbreast; ++i) out_[at[i * width]] = rescale_(totals[i]);
+  template <std::size_t kWords, std::size_t kFan>
+  JBN_INLINE const Word* short_sums(const Word* at, std::size_t count) {
+    for (; count > 0; --count, at += 1 + kFan * kWords) {
+      Number total = S::zero();
+      JBN_UNROLL for (std::size_t i = 0; i < kFan; ++i) total = with_term_at<kWords>(total, at + 1 + i * kWords);
+      out_[*at] = rescale_(total);
     }
     return at;
   }
 
-  JBN_INLINE const Word* long_sums(const Word* at, std::size_t fan, std::size_t count) {
-    for (; count > 0; --count, at += 1 + 2 * fan) {
+  // Each addition waits for the one before, so two run abreast.
+  template <std::size_t kWords>
+  JBN_INLINE const Word* sums(const Word* at, std::size_t fan, std::size_t count) {
+    for (; count > 0; --count) {
+      Number& entry = out_[*at++];
       Number total = S::zero();
-      for (std::size_t first = 0; first < fan; first += kPiece) {
-        const Word *term = at + 1 + 2 * first, *end = term + 2 * std::min(kPiece, fan - first);
+      for (std::size_t left = fan; left > 0;) {
+        std::size_t length = std::min(left, kPiece);
+        left -= length;
         Number even = S::zero(), odd = S::zero();
-        for (; end - term >= 4; term += 4) {
-          even = with_term(even, a_[term[0]], b_[term[1]]);
-          odd = with_term(odd, a_[term[2]], b_[term[3]]);
+        for (; kIsPlainSum && length >= 2; length -= 2, at += 2 * kWords) {
+          even = with_term_at<kWords>(even, at);
+          odd = with_term_at<kWords>(odd, at + kWords);
         }
-        total = joined(total, joined(term == end ? even : with_term(even, a_[term[0]], b_[term[1]]), odd));
+        for (; length > 0; --length, at += kWords) even = with_term_at<kWords>(even, at);
+        total = joined(total, kIsPlainSum ? joined(even, odd) : even);
       }
-      out_[at[0]] = rescale_(total);
+      entry = rescale_(total);
     }
     return at;
   }

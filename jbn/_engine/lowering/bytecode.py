@@ -17,11 +17,13 @@ from jbn._engine.lowering import patterns
 from jbn._engine.lowering.patterns import NONE, Mask, Pattern, as_mask, flags_of, stored_indices
 from jbn._engine.lowering.slices import one_slice
 from jbn._engine.lowering.slots import assign_slots
-from jbn._engine.plan.program import ONE, Op, Program, Step, maximizing_steps
+from jbn._engine.plan.program import ONE, Op, Program, Step, matrix_axes, maximizing_steps
 from jbn._engine.plan.tree import size_of
 from jbn._engine.problem import Problem, Source
 
 Runs = Sequence[tuple[int, int]]
+
+_PACKED_TERMS, _TERMS, _DENSE = range(3)
 
 _MIN_LIKELY_ZEROS = 0.05
 """A smaller share of the entries does not repay checking them at each call."""
@@ -70,12 +72,24 @@ def _tables_first(program: Program, tables: range, sizes: Sequence[int]) -> Prog
     return Program(scopes, steps, number[program.root], [], [*map(in_workspace, program.adjoints)])
 
 
+def _in_reading_order(program: Program) -> Program:
+    """Order the axes of each result as the first step that reads it goes through them."""
+    scopes = program.scopes.copy()
+    for out, (_, a, b) in reversed(list(enumerate(program.steps, program.num_leaves))):
+        stack, rows, inner, columns = matrix_axes(scopes[a], scopes[b], scopes[out])
+        for t, own in ((a, rows), (b, columns)):
+            if t >= program.num_leaves:
+                scopes[t] = tuple([v for v in (*stack, *own, *inner) if v in scopes[t]])
+    return program._replace(scopes=scopes)
+
+
 class _Lowering:
     def __init__(self, whole: Problem, wrt: Source | None, support: Host | None, is_compact: bool) -> None:
         self._whole, self._wrt = whole, wrt
         self._problem = problem = one_slice(whole) if whole.sliced else whole
         self._tables = problem.numbers(Source.TABLES)
-        self._program = program = _tables_first(problem.program(wrt, rescale=False), self._tables, problem.sizes)
+        program = _tables_first(problem.program(wrt, rescale=False), self._tables, problem.sizes)
+        self._program = program = _in_reading_order(program)
         self._sizes = [size_of(scope, problem.sizes) for scope in program.scopes]
         self._strides = [patterns.strides_of(scope, problem.sizes) for scope in program.scopes]
         self._starts = [0, *(leaf.start for source in Source for leaf in problem.leaves[source])]
@@ -155,7 +169,7 @@ class _Lowering:
             [(slot, length, t in tables) for t, (slot, length) in enumerate(zip(slots, lengths, strict=True))],
             [(t, starts[t]) for t in problem.numbers(Source.INDICATORS)],
             [(t, starts[t], t in logs) for t in weights],
-            list(self._step_records()),
+            list(self._step_records(lengths)),
             [(t, of, t in logs, *self._pooled(self._indices(of)[sources])) for t, of, _, sources in self._outputs],
             [(place[v], *self._operand(a, place), *self._operand(b, place)) for v, a, b in choices],
         ]
@@ -173,13 +187,14 @@ class _Lowering:
             [self._program.root],
         ]
 
-    def _step_records(self) -> Iterable[tuple[int, ...]]:
+    def _step_records(self, lengths: list[int]) -> Iterable[tuple[int, ...]]:
         dense = cache(lambda pattern: self._pooled(pattern.dense()))
-        terms = cache(lambda pattern, stored, computed: self._pooled(pattern.terms(stored, computed)))
+        terms = cache(lambda pattern, *arguments: self._pooled(pattern.terms(*arguments)))
         for (out, a, b, pattern), step in zip(self._steps, self._program.steps, strict=True):
             masks = ((each[a], each[b], each[out]) for each in (self._stored, self._computed))
-            indices = dense(pattern) if out in self._dense else terms(pattern, *masks)
-            yield out, a, b, out in self._dense, step.op is Op.MAX, *indices
+            form = _DENSE if out in self._dense else _PACKED_TERMS if max(lengths[a], lengths[b]) <= 2**16 else _TERMS
+            indices = dense(pattern) if form == _DENSE else terms(pattern, *masks, form == _PACKED_TERMS)
+            yield out, a, b, form, step.op is Op.MAX, *indices
 
     def _operand(self, tensor: int, place: dict[int, int]) -> tuple[int, ...]:
         axes = [number for v, stride in self._strides[tensor].items() for number in (place[v], stride)]

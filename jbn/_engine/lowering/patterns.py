@@ -22,7 +22,7 @@ Axis: TypeAlias = tuple[int, int, int, int]
 NONE = -1
 """The index of an entry that is not stored."""
 
-_SUMS_SORTED_TOGETHER = 512
+_SUMS_SORTED_TOGETHER = 128
 """Sums of one length make a run. Sorting more of them at once would lose their operands from the cache."""
 
 # Rough cycles of the kernel.
@@ -132,7 +132,7 @@ class Pattern:
         """The indices of a dense step, as `Step` in kernel/program.h describes them."""
         return np.concatenate([np.array(self._shape, np.int32), *self._offsets], axis=None)
 
-    def terms(self, stored: tuple[Mask, ...], computed: tuple[Mask, ...]) -> Host:
+    def terms(self, stored: tuple[Mask, ...], computed: tuple[Mask, ...], is_packed: bool) -> Host:
         """Those of a term table. An entry that is stored but not computed is zero, so it is a sum of no terms."""
         _, rows, columns, inner = self._shape
         a, b, out = (
@@ -147,9 +147,13 @@ class Pattern:
             is_term &= flags_of(computed[2], self._sizes[2])[self._entries(2).ravel()[sums], None]
         fans = np.count_nonzero(is_term, axis=1)
 
-        table, is_kept = np.empty((len(sums), 3 + 2 * inner), np.int32), np.zeros((len(sums), 3 + 2 * inner), bool)
-        table[:, 0], table[:, 2], table[:, 3::2], table[:, 4::2] = fans, out.ravel()[sums], a, b
-        is_kept[:, 2], is_kept[:, 3::2], is_kept[:, 4::2] = True, is_term, is_term
+        # A row is the header of a run, which only its first row keeps, and then a sum.
+        words = [a | b << 16] if is_packed else [a, b]
+        table = np.empty((len(sums), 3 + len(words) * inner), np.int32)
+        is_kept = np.zeros(table.shape, bool)
+        table[:, 0], table[:, 2], is_kept[:, 2] = fans, out.ravel()[sums], True
+        for first, word in enumerate(words, 3):
+            table[:, first :: len(words)], is_kept[:, first :: len(words)] = word, is_term
         if is_term.all():
             table[:1, 1], is_kept[:1, :2] = len(sums), True
         else:
