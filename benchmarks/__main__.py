@@ -43,6 +43,7 @@ SECTIONS = {
     "coverage": coverage.intervals,
     "fit": learning.counting,
     "em": learning.em_step,
+    "posterior": learning.posterior_draws,
     "naive-bayes": learning.naive_bayes,
     "reasoning": reasoning.measure,
     "noisy-or": compact.noisy_or,

@@ -19,5 +19,5 @@ from jbn._cpd.continuous import (
 )
 from jbn._cpd.deterministic import MAX_CALLS, Deterministic
 from jbn._cpd.noisy import NoisyMax, NoisyOr
-from jbn._cpd.table import ROW_TOLERANCE, Rows, Table, distributions_of, strides_of
+from jbn._cpd.table import ROW_TOLERANCE, Rows, Table, normalized_table, strides_of
 from jbn._cpd.tree import Tree

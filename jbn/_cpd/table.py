@@ -3,18 +3,24 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace, nan_if, real_array, stop_gradients
 from jbn._cpd.base import CPD, Bound, Family
 from jbn._errors import ModelError, listing
-from jbn._runtime import to_device
+from jbn._runtime import barrier, to_device
 
 ROW_TOLERANCE = 0.01
 """How far from 1 a row may sum and still count as rounded."""
+
+_MAX_FOLDED = 2**13
+_MAX_UNROLLED = 8
+"""XLA adds the columns of short rows twice as fast as it reduces each row."""
 
 
 @jax.tree_util.register_dataclass
@@ -41,12 +47,14 @@ class Table(CPD):
         )
 
 
-def distributions_of(table: jax.Array) -> jax.Array:
-    """`Rows.distributions` for one traced table, except that only the invalid rows are NaN."""
-    totals = table.sum(-1, keepdims=True)
-    is_valid = (table >= 0).all(-1, keepdims=True) & (totals > 0) & (totals < np.inf)
-    normalized: jax.Array = nan_if(~is_valid, table / totals)
-    return normalized
+def normalized_table(table: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A traced table with each row divided by its sum, and whether some row is not proportional to a distribution."""
+    if table.shape[-1] > _MAX_UNROLLED:
+        totals, least = table.sum(-1), table.min(-1)
+    else:
+        columns = jnp.unstack(table, axis=-1)
+        totals, least = reduce(jnp.add, columns), reduce(jnp.minimum, columns)
+    return table / totals[..., None], ~((least >= 0) & (totals > 0) & (totals < np.inf)).all()
 
 
 def strides_of(shape: Sequence[int]) -> list[int]:
@@ -67,6 +75,10 @@ class Rows:
         self.starts = np.cumsum(self.lengths) - self.lengths
         self.row_of = np.repeat(np.arange(len(self.lengths), dtype=np.int32), self.lengths)
 
+    def _segments(self) -> AnyArray:
+        """XLA would take seconds to fold a sum over many constant entries, which takes a millisecond to run."""
+        return barrier(self.row_of) if len(self.row_of) > _MAX_FOLDED else self.row_of
+
     def sums(self, entries: AnyArray) -> AnyArray:
         """For every entry, the sum of its row."""
         totals = self.totals(entries)
@@ -75,7 +87,7 @@ class Rows:
     def totals(self, entries: AnyArray) -> AnyArray:
         """The sum of each row."""
         if is_traced(entries):
-            return jax.ops.segment_sum(entries, self.row_of, len(self.starts), indices_are_sorted=True)
+            return jax.ops.segment_sum(entries, self._segments(), len(self.starts), indices_are_sorted=True)
         return np.add.reduceat(entries, self.starts)
 
     def normalize(self, entries: AnyArray) -> AnyArray:
@@ -89,7 +101,8 @@ class Rows:
     def maxima(self, entries: AnyArray) -> AnyArray:
         """The largest entry of each row. It has no derivative, since it is only for rescaling."""
         if is_traced(entries):
-            return jax.ops.segment_max(stop_gradients(entries), self.row_of, len(self.starts), indices_are_sorted=True)
+            constant = stop_gradients(entries)
+            return jax.ops.segment_max(constant, self._segments(), len(self.starts), indices_are_sorted=True)
         return np.maximum.reduceat(entries, self.starts)
 
     @np.errstate(all="ignore")

@@ -6,8 +6,10 @@ is specialised to the observed columns is used where it saves more time than mak
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import jax
@@ -16,7 +18,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace, nan_if
 from jbn._budget import Shortfall, bytes_text
-from jbn._cpd import distributions_of
+from jbn._cpd import normalized_table
 from jbn._engine import Inputs, Source, Task, evaluate
 from jbn._engine.plan import MANY_RUNS, Scope
 from jbn._errors import IntractableError
@@ -86,14 +88,12 @@ class Batch:
         if not (given := model.unnormalized) or not self._leaves[Source.TABLES]:
             log_evidence, result = evaluate(task, self.inputs(model.entries, ones))
             return model.nan_if_invalid(log_evidence), result
-        flat, tables = given.kept if self._pattern.by_case else given.whole, dict[int, jax.Array]()
-        for v in self._pattern.by_case:
-            tables[v] = distributions_of(given.replaced[v].astype(model.dtype))
-        inputs = self.inputs(flat, ones, [tables[v].reshape(1, -1) for v in self._by_case])
+        replaced = {v: normalized_table(given.replaced[v].astype(model.dtype)) for v in self._pattern.by_case}
+        is_invalid = reduce(operator.or_, (fault for _, fault in replaced.values()), False)
+        weights = [nan_if(is_invalid, replaced[v][0]).reshape(1, -1) for v in self._by_case]
+        inputs = self.inputs(given.kept if replaced else given.whole, ones, weights)
         log_evidence, result = evaluate(replace(task, rows=model.structure.rows), inputs)
-        for table in tables.values():  # the question may have pruned it
-            log_evidence = nan_if(jnp.isnan(table).any(), log_evidence)
-        return log_evidence, result
+        return nan_if(is_invalid, log_evidence), result
 
     def task(self, wrt: Source | None, dtype: np.dtype[Any]) -> Task:
         model = self._model

@@ -192,6 +192,8 @@ class Cases:
 
 def _batch_shape(domain: Domain, columns: Columns, base: tuple[int, ...] = ()) -> tuple[int, ...]:
     shapes = {v: codes.shape for v, codes in columns.codes.items() if not isinstance(codes, int)}
+    if not (shapes or columns.weights or columns.values):
+        return base
     shapes |= {v: weights.shape[:-1] for v, weights in columns.weights.items()}
     shapes |= {len(domain.variables) + column: values.shape for column, values in columns.values.items()}
     for position, shape in shapes.items():
@@ -225,7 +227,8 @@ def assemble(domain: Domain, columns: Columns) -> Cases:
     """Broadcast each variable's evidence to one batch shape, and stack it."""
     shape = _batch_shape(domain, columns)
     # Each variable's codes lie together in memory, which is several times faster to fill, and to count.
-    codes: AnyArray = np.full((len(domain.variables), *shape), MISSING, domain.code_dtype)
+    codes: AnyArray = np.empty((len(domain.variables), *shape), domain.code_dtype)
+    codes.fill(MISSING)
     for position, column in columns.codes.items():
         codes[position] = column
     if shape:

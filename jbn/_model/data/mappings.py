@@ -63,6 +63,8 @@ def mapping_columns(
     domain: Domain, mapping: Mapping[Any, object], lenient: Container[int] = (), beside: FrameKind = "pandas"
 ) -> Columns:
     """Encode a mapping, every key of which must name a variable. `beside` is the kind of the cases that it adds to."""
+    if codes := domain.exact_codes(mapping):
+        return Columns({**codes})
     encoded = Columns()
     if not _WITHOUT_INDEX.issuperset(map(type, mapping.values())):
         mapping, encoded.index = aligned_columns(mapping, beside)
