@@ -37,7 +37,8 @@ def columns(frame: Any) -> Iterator[tuple[object, Any]]:
 
 
 def is_series(value: object) -> bool:
-    return nw.dependencies.is_into_series(value) or _is_arrow(value, "Array")
+    is_pandas = nw.dependencies.is_pandas_series(value)  # the general test takes fifty times as long
+    return is_pandas or nw.dependencies.is_into_series(value) or _is_arrow(value, "Array")
 
 
 def is_mixed(column: Any) -> bool:
