@@ -3,8 +3,10 @@ CONDA ?= micromamba
 VENV = .venv
 BIN = $(VENV)/bin
 PYTEST = $(BIN)/pytest -n 2 --dist loadfile
+KERNEL = $(wildcard kernel/*.cc kernel/*.h)
+HEADERS = import jax, sysconfig; print("-isystem", jax.ffi.include_dir(), "-isystem", sysconfig.get_path("include"))
 
-.PHONY: run test test-slow test-big test-newest lint wheel wheel-lowest docs bench soak accelerator
+.PHONY: run test test-slow test-big test-newest sanitize lint lint-python lint-kernel wheel wheel-lowest docs bench soak accelerator
 
 run: $(VENV)/has-jbn
 	$(BIN)/jbn infer examples/espresso.bif examples/espresso_cases.csv --keep ticket --target Scale --target Pump
@@ -25,13 +27,24 @@ test-big: $(VENV)/has-test
 test-newest:
 	$(MAKE) test test-slow VENV=.venv-newest
 
-lint: $(VENV)/has-dev
+sanitize: $(VENV)/has-test
+	.ci/sanitize $$($(BIN)/python -c '$(HEADERS)')
+
+lint: lint-python lint-kernel
+
+# The files for instruction sets hold the same templates as scalar.cc, which is the quickest to read.
+lint-kernel: $(VENV)/has-dev
+	$(BIN)/clang-format --dry-run --Werror $(KERNEL)
+	$(BIN)/clang-tidy --quiet $(filter-out kernel/avx% kernel/baseline.cc %.h,$(KERNEL)) \
+		-- -std=c++17 -Wall -Wextra $$($(BIN)/python -c '$(HEADERS)')
+
+lint-python: $(VENV)/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-wheel: $(BIN)/python
+wheel: $(VENV)/has-dev
 	.ci/wheel
 
 # The lower bounds in pyproject.toml are versions that have passed this.
@@ -58,10 +71,11 @@ accelerator:
 .venv-newest/bin/python:
 	$(CONDA) create --quiet --yes --prefix $(CURDIR)/.venv-newest --override-channels --channel conda-forge python=3.14 pip
 
-$(VENV)/has-jbn: pyproject.toml | $(BIN)/python
+# Installing builds the kernel, so a change to that installs again.
+$(VENV)/has-jbn: pyproject.toml setup.py $(KERNEL) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/has-%: pyproject.toml | $(BIN)/python
+$(VENV)/has-%: pyproject.toml setup.py $(KERNEL) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
-	touch $@
+	touch $@ $(VENV)/has-jbn $(if $(filter dev,$*),$(VENV)/has-test)

@@ -39,6 +39,9 @@ def main() -> None:
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     environment = {"XLA_FLAGS": "", **os.environ, "PYTHONPATH": path}
 
+    if not importlib.util.find_spec("jbn._engine.executors._kernel"):  # a checkout that was never installed
+        environment["JBN_CPU_KERNEL"] = "0"
+
     def run(step: str) -> int:
         print(f"\n## {step}\n", flush=True)
         words = command(step, arguments.network, arguments.test)

@@ -262,9 +262,7 @@ void run(Words program, Job job, const Threads& threads) {
   std::iota(cases.begin(), cases.end(), 0);
   for (const auto arithmetic : {Arithmetic::kFloat32, Arithmetic::kFloat64, Arithmetic::kWide}) {
     if (cases.empty() || (arithmetic == Arithmetic::kFloat32 && !suits_float32(job))) continue;
-    auto t0=std::chrono::steady_clock::now(); size_t n0=cases.size(); // DEBUG
     cases = std::make_shared<Pass>(job, arithmetic, std::move(cases), sums)->run(threads);
-    if (getenv("KD")) { size_t d=0; for (auto& s: job.program->steps) d+=(s.form==Form::kDense)*s.num_terms; double ms=std::chrono::duration<double,std::milli>(std::chrono::steady_clock::now()-t0).count(); printf("  arith %d n %zu left %zu ms %.2f | terms %zu dense %zu slots %zu longest %zu words %zu ns/term/16 %.2f\n",(int)arithmetic,n0,cases.size(),ms,job.program->num_terms,d,job.program->num_slots,job.program->longest_sum,loaded->words.size(),ms*1e6/n0*16/job.program->num_terms); fflush(stdout);} // DEBUG
   }
   if (is_narrow) {
     scatter(sums, job.program->positions, job.gradient.row<float>(0));

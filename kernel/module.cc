@@ -118,7 +118,9 @@ PyObject* contract(PyObject* /*module*/, PyObject* arguments) {
   });
 }
 
-PyObject* handler(PyObject* /*module*/, PyObject* /*nothing*/) { return PyCapsule_New(xla_handler(), nullptr, nullptr); }
+PyObject* handler(PyObject* /*module*/, PyObject* /*nothing*/) {
+  return PyCapsule_New(xla_handler(), nullptr, nullptr);
+}
 
 PyObject* forget(PyObject* /*module*/, PyObject* /*nothing*/) { return guarded(forget_programs); }
 

@@ -124,7 +124,13 @@ class Parser {
 
   void read_step() {
     const std::size_t count = program_.tensors.size();
-    Step step{in_workspace(), in_.below(count), in_workspace(), static_cast<Form>(in_.below(3)), in_.word() != 0, pooled(), 0};
+    Step step{in_workspace(),
+              in_.below(count),
+              in_workspace(),
+              static_cast<Form>(in_.below(3)),
+              in_.word() != 0,
+              pooled(),
+              0};
     require(!step.maximizes || (program_.maximized.size > 0 && !program_.tensors[step.a].is_table), "a stray maximum");
     step.num_terms = step.form == Form::kDense ? check_dense(step) : check_terms(step);
     program_.num_terms += step.num_terms;

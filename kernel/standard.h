@@ -14,8 +14,8 @@
 #include <utility>
 #include <vector>
 
-#include "job.h"
 #include "allocation.h"
+#include "job.h"
 
 #define JBN_INLINE inline __attribute__((always_inline))
 #define JBN_UNROLL _Pragma("GCC unroll 16")

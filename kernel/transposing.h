@@ -72,7 +72,8 @@ inline void set_number(const Array& array, std::size_t row, std::size_t column, 
 }
 
 template <class T, class V>
-void write_rows_as(const Array& array, const std::size_t* rows, std::size_t start, const V* columns, std::size_t width) {
+void write_rows_as(const Array& array, const std::size_t* rows, std::size_t start, const V* columns,
+                   std::size_t width) {
   constexpr std::size_t kSide = kLanes<V>;
   for (std::size_t column = 0; column < width; column += kSide) {
     V square[kSide];

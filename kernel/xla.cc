@@ -2,8 +2,8 @@
 
 #include <exception>
 
-#include "job.h"
 #include "allocation.h"
+#include "job.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace jbn {
@@ -44,7 +44,8 @@ ffi::Error contract(ffi::ThreadPool pool, ffi::Buffer<ffi::U32> program, ffi::An
     const Job job{nullptr,         source_of(along),    array_of(tables), array_of(weights),  array_of(codes),
                   array_of(scale), array_of(direction), array_of(*value), array_of(*gradient)};
     const auto start = [&](std::function<void()> task) { pool.Schedule(std::move(task)); };
-    run({program.typed_data(), program.element_count()}, job, {static_cast<std::size_t>(pool.num_threads()), start, {}});
+    run({program.typed_data(), program.element_count()}, job,
+        {static_cast<std::size_t>(pool.num_threads()), start, {}});
   } catch (const std::bad_alloc&) {
     return {ffi::ErrorCode::kResourceExhausted, "jbn's CPU kernel is out of memory. Lower memory_budget."};
   } catch (const std::exception& error) {

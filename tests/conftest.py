@@ -4,9 +4,11 @@ import sys
 
 import jax
 import pytest
+from executors import batches_on, uses_kernel
 
 from benchmarks.reference_data import reference_files
 from jbn._cli.app import main
+from jbn._engine.executors import native
 
 # Shared models and oracles, and scripts that tests run in processes of their own.
 collect_ignore = ["support"]
@@ -62,3 +64,27 @@ def run(monkeypatch, capsys, tmp_path, request):
         return end.value.code, output, messages
 
     return call
+
+
+@pytest.fixture(scope="module", params=["kernel", "jax"])
+def executor(request):
+    """Run a file's tests on each executor in turn."""
+    if request.param == "kernel" and not uses_kernel():
+        pytest.skip("the CPU kernel is not in use")
+    with batches_on(request.param) as name:
+        yield name
+
+
+@pytest.fixture
+def jax_executor():
+    with batches_on("jax"):
+        yield
+
+
+@pytest.fixture(scope="module")
+def kernel():
+    """The kernel's module, which every batch of a file's tests then goes to."""
+    if not uses_kernel():
+        pytest.skip("the CPU kernel is not in use")
+    with batches_on("kernel"):
+        yield native.kernel()

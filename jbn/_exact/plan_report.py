@@ -93,7 +93,8 @@ def plan(
     """Return the plan that `marginals` would run, or with `joint` the one that `query` would.
 
     Given `evidence`, it is the plan of that very call, or of the costliest case if a batch is answered case by case.
-    Given only the names of the `observed` variables, it is the plan that is compiled for a batch in which every case
+    A few cases on a light network run all of it, whatever the targets, since that is faster than pruning.
+    Given only the names of the `observed` variables, it is the plan for a batch in which every case
     observes them. Given neither, it is that of a batch that observes nothing; `evidence={}` is one such case.
     Without `evidence` there is nothing to check, so `check_evidence` is then False by default.
     No large table is allocated, and a plan is returned however large it is.
@@ -103,8 +104,8 @@ def plan(
     ('Cloudy', 'Sprinkler', 'Rain') ('Sprinkler', 'Rain', 'Wet')
     >>> plan(jbn.examples.burglary(), "JohnCalls", observed="Alarm").order
     ('JohnCalls',)
-    >>> sorted(plan(jbn.examples.burglary(), "JohnCalls", evidence={"Alarm": 1}).order)
-    ['Burglary', 'Earthquake', 'JohnCalls']
+    >>> sorted(plan(jbn.examples.burglary(), ["JohnCalls", "MaryCalls"], joint=True, evidence={"Alarm": 1}).order)
+    ['JohnCalls', 'MaryCalls']
     """
     domain, budget, by_name = checked_domain_of(net), budget_bytes(memory_budget), evidence is None
     seen, chosen = domain.positions(observed, continuous=True), target_positions(domain, targets, continuous=True)

@@ -9,13 +9,13 @@ from numpy.testing import assert_allclose
 
 import jbn
 from jbn._engine.executors import sizing
-from jbn._engine.lowering import dense
+from jbn._engine.lowering import dense, patterns
 from jbn._engine.plan import program
 from jbn._exact.joint_posteriors import joints
 from jbn._exact.routes import batch as batches
 from jbn._model.data.data import cases_of
 
-pytestmark = pytest.mark.core
+pytestmark = [pytest.mark.core, pytest.mark.usefixtures("executor")]
 
 
 def check_posteriors(net, data, targets, found, joint_found):
@@ -90,9 +90,10 @@ def test_enumeration(seed):
 
 
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.big)])
-def test_dense_steps_and_rescaling(seed, monkeypatch):
+def test_dense_steps_and_rescaling(seed, monkeypatch, executor):
     """Small networks never earn either, so both thresholds are lowered."""
     monkeypatch.setattr(dense, "MAX_TERMS", 12)
+    monkeypatch.setattr(patterns, "MAX_TERMS", 12)
     monkeypatch.setattr(dense, "_PANEL_ENTRIES", 16)
     monkeypatch.setattr(program, "_LEAVES_BEFORE_RESCALING_SMALL", 3)
     lowerings = []
@@ -101,6 +102,7 @@ def test_dense_steps_and_rescaling(seed, monkeypatch):
     net = random_network(rng, 8, zeros=0.1)
     data = random_data(rng, net, 12)
     check_everything(rng, net, data, lambda function: function(net, data))
+    assert bool(lowerings) == (executor == "jax")
     assert all(lowered.shapes and lowered.kinds and lowered.tables.rescalers.size for lowered in lowerings)
 
 
@@ -118,6 +120,7 @@ def test_plans_specialised_to_fully_observed_columns(seed, monkeypatch):
 def test_dense_steps_with_long_sums(monkeypatch):
     """Sums of 11 and 13 terms are cut into padded pieces."""
     monkeypatch.setattr(dense, "MAX_TERMS", 100)
+    monkeypatch.setattr(patterns, "MAX_TERMS", 100)
     rng = np.random.default_rng(600)
     sizes, parents = {"A": 11, "B": 13, "C": 3, "D": 11}, {"A": "", "B": "A", "C": "A", "D": "BC"}
     tables = {v: rng.dirichlet(np.ones(sizes[v]), [sizes[p] for p in parents[v]]) for v in sizes}

@@ -9,10 +9,10 @@ from models import binary, chain
 from numpy.testing import assert_allclose
 
 import jbn
-from jbn._engine.executors import sizing, tiling
-from jbn._engine.lowering import dense
+from jbn._engine.executors import tiling
+from jbn._engine.lowering import dense, patterns
 
-pytestmark = pytest.mark.core
+pytestmark = [pytest.mark.core, pytest.mark.usefixtures("executor")]
 
 
 def swinging(stay=1.0):
@@ -41,7 +41,8 @@ def test_one_case():
 @pytest.mark.parametrize("max_terms", [dense.MAX_TERMS, 3])
 def test_a_batch_in_which_only_some_cases_are_extreme(wrap, max_terms, monkeypatch):
     monkeypatch.setattr(dense, "MAX_TERMS", max_terms)
-    monkeypatch.setattr(sizing, "_lower", sizing.lower)
+    monkeypatch.setattr(patterns, "MAX_TERMS", max_terms)
+    jbn.clear_caches()
     net, findings, log_evidence = swinging()
     extreme = np.isin(np.arange(70), [3, 69])
     data = net.encode(dict.fromkeys(findings[:-1], np.where(extreme, 1, np.nan)) | {findings[-1]: 1})
@@ -69,16 +70,16 @@ def test_derivatives():
     assert_allclose(slope(0.0), 2, rtol=1e-4)
 
 
-def test_a_long_chain_stays_in_plain_arithmetic(monkeypatch):
+def test_a_long_chain_stays_in_plain_arithmetic(monkeypatch, executor):
     wide = []
-    sweep = tiling._Worker._sweep
-    monkeypatch.setattr(tiling._Worker, "_sweep", lambda self, k, *rest: wide.append(k.wide) or sweep(self, k, *rest))
+    sweep = tiling._Worker._run
+    monkeypatch.setattr(tiling._Worker, "_run", lambda self, k, *rest: wide.append(k.wide) or sweep(self, k, *rest))
     net = chain(1500, flip=0.25)
     codes = np.tile(np.where(np.arange(1500) % 2, -1, np.arange(1500) // 2 % 2), (8, 1))
     found = jbn.marginals(net, net.from_codes(codes))
     assert_allclose(found.log_evidence, math.log(0.5) + 749 * math.log(0.375), rtol=1e-6)
     assert_allclose(found["X750"], 0.5, rtol=1e-6)
-    assert wide
+    assert bool(wide) == (executor == "jax")
     assert not any(wide)
 
 

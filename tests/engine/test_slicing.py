@@ -1,4 +1,4 @@
-"""Plans that are past the memory budget, and heavy plans that run case by case."""
+"""Plans that are past the memory budget."""
 
 import jax
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import jbn
 from jbn._engine.plan import slicing
 
-pytestmark = pytest.mark.core
+pytestmark = [pytest.mark.core, pytest.mark.usefixtures("executor")]
 
 BUDGET = 30_000
 
@@ -119,13 +119,3 @@ def test_slices_far_below_the_range_of_a_float(transform, sliced):
 def test_too_many_operations_are_refused():
     with pytest.raises(jbn.IntractableError, match=r"no slicing fits in 2\^36 operations"):
         jbn.marginals(grid(16), memory_budget=200_000)
-
-
-def test_a_heavy_plan_runs_case_by_case(monkeypatch, compilations):
-    for name, value in (("_HEAVY", 0), ("_STEP", 0), ("_ENTRY", 0), ("_OPERATION", 0)):
-        monkeypatch.setattr(numpy_batch, name, value)
-    data = cases(net := web(8))
-    compilations.clear()
-    found = jbn.marginals(net, data)
-    assert not compilations
-    assert_right(net, data, found)

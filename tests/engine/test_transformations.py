@@ -14,6 +14,8 @@ from jbn._engine.lowering import dense
 
 METHODS = ["elimination", "enumeration"]
 
+pytestmark = pytest.mark.usefixtures("executor")
+
 
 @pytest.fixture(scope="module")
 def setting():

@@ -43,7 +43,7 @@ def test_one_case(seed, check, ran):
 
 
 @pytest.mark.parametrize("evidence", [{"0_0": 1}, {"0_0": [0, 1]}])
-def test_slices(evidence, ran):
+def test_slices(evidence, ran, jax_executor):
     net = grid(7)
     whole = jbn.plan(net, evidence=evidence, memory_budget=math.inf)
     assert not jbn.plan(net, evidence=evidence, memory_budget=10 * whole.peak_bytes).sliced

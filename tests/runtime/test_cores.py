@@ -38,6 +38,7 @@ def test_gradient_steps(options, monkeypatch, tmp_path):
     options = options | {"weights": weights, "prior": jbn.Dirichlet(1.0), "num_steps": 5}
     expected, moves, move = descent(NET, data, **options), [], threads._move
     monkeypatch.setattr(threads, "_CELLS_PER_THREAD", 1)
+    monkeypatch.setattr(threads, "has_kernel", lambda: False)
     monkeypatch.setattr("jbn._runtime.threads.num_cores", lambda: 3)
     monkeypatch.setattr(threads, "_move", lambda *given: moves.append(len(given[-1])) or move(*given))
     assert_close(found := descent(NET, data, **options), expected)

@@ -132,7 +132,7 @@ def test_old_programs_are_freed(small_caches):
     assert len(client.live_executables()) <= before + 8
 
 
-def test_clearing_compiles_anew_and_spares_the_callers_functions(small_caches, compilations):
+def test_clearing_compiles_anew_and_spares_the_callers_functions(jax_executor, small_caches, compilations):
     net, own, x = jbn.examples.sprinkler(), jax.jit(jnp.sin), np.ones(3)
     first, _ = jbn.log_prob(net, {"Wet": [0, 1]}), own(x)
     jbn.clear_caches()

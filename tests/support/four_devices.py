@@ -37,7 +37,7 @@ def score(net, data):
     return jax.grad(lambda net: jnp.nan_to_num(jbn.log_prob(net, data), neginf=0).sum())(net)
 
 
-def test_a_concrete_batch_is_shared_out(monkeypatch):
+def test_a_concrete_batch_is_shared_out_unless_the_kernel_has_all_the_cores(monkeypatch, jax_executor):
     data, meshes, compiled = cases(NET, 10), [], tiling._compiled_on_mesh
     expected = jbn.marginals(NET, data), jbn.most_probable(NET, data).log_prob
     monkeypatch.setattr(tiling, "_compiled_on_mesh", lambda *given: meshes.append(given[-1]) or compiled(*given))
@@ -45,6 +45,13 @@ def test_a_concrete_batch_is_shared_out(monkeypatch):
         assert_close((jbn.marginals(NET, data), jbn.most_probable(NET, data).log_prob), expected)
     assert_close(jbn.marginals(NET, jax.device_put(data, NamedSharding(EXPLICIT, P("x")))), expected[0])
     assert [mesh.size for mesh in meshes] == [4, 4, 4]
+
+
+def test_a_concrete_batch_on_a_mesh():
+    expected = jbn.marginals(NET, data := cases(NET, 2_000))
+    with jax.set_mesh(EXPLICIT):
+        assert_close(jbn.marginals(NET, data), expected)
+    assert_close(jbn.marginals(NET, jax.device_put(data, NamedSharding(EXPLICIT, P("x")))), expected)
 
 
 @both_meshes

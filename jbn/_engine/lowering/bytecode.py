@@ -24,6 +24,7 @@ from jbn._engine.problem import Problem, Source
 Runs = Sequence[tuple[int, int]]
 
 _PACKED_TERMS, _TERMS, _DENSE = range(3)
+_MAX_PACKED = 2**16
 
 _MIN_LIKELY_ZEROS = 0.05
 """A smaller share of the entries does not repay checking them at each call."""
@@ -192,7 +193,8 @@ class _Lowering:
         terms = cache(lambda pattern, *arguments: self._pooled(pattern.terms(*arguments)))
         for (out, a, b, pattern), step in zip(self._steps, self._program.steps, strict=True):
             masks = ((each[a], each[b], each[out]) for each in (self._stored, self._computed))
-            form = _DENSE if out in self._dense else _PACKED_TERMS if max(lengths[a], lengths[b]) <= 2**16 else _TERMS
+            is_short = max(lengths[a], lengths[b]) <= _MAX_PACKED
+            form = _DENSE if out in self._dense else _PACKED_TERMS if is_short else _TERMS
             indices = dense(pattern) if form == _DENSE else terms(pattern, *masks, form == _PACKED_TERMS)
             yield out, a, b, form, step.op is Op.MAX, *indices
 

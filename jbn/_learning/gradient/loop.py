@@ -108,7 +108,7 @@ def descend(objective: Objective, survey: Survey, settings: Descent, *, custom_l
         raise _no_start(objective.net if custom_loss and not processes.are_several() else None, data, first)
     steps: Steps = partial(_compiled_steps, optimizer, _STEPS_PER_CALL, objective, rows)
     # A custom loss may be a mean, or may not bear being called on part of a batch.
-    if not custom_loss and mesh_for() is None and (chunks := num_chunks(rows)) > 1:
+    if not custom_loss and mesh_for() is None and (chunks := num_chunks(objective, rows)) > 1:
         steps = threaded_steps(objective, optimizer, rows, chunks, budget_bytes(budget))
     # Functions cannot be compared, so the loss and the optimiser are identified by what they do.
     probe = np.array([first, _step_lengths(optimizer, params)]) if facts else np.zeros(2)

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import Host
+from jbn._engine import has_kernel
 from jbn._learning.gradient.objective import Carry, Objective, Optimizer, Steps, update
 from jbn._learning.gradient.rows import WeightedRows
+from jbn._model import is_hybrid
 from jbn._runtime import ONE_CORE, cached_jit, map_chunks, num_threads
 
 _Result = tuple[jax.Array, jax.Array]
@@ -19,10 +21,12 @@ _CELLS_PER_THREAD = 2**16
 """A chunk of this size takes some milliseconds, beside which a step in Python costs little."""
 
 
-def num_chunks(rows: WeightedRows) -> int:
+def num_chunks(objective: Objective, rows: WeightedRows) -> int:
+    """The CPU kernel has threads of its own, and does nearly all the work of a discrete model."""
     size = rows.batch_size or len(rows.data)
     cells = sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(rows.data)) * size
-    return min(num_threads(), size, cells // _CELLS_PER_THREAD)
+    chunks = min(num_threads(), size, cells // _CELLS_PER_THREAD)
+    return 1 if chunks > 1 and not is_hybrid(objective.net) and has_kernel() else chunks
 
 
 def threaded_steps(objective: Objective, optimizer: Optimizer, rows: WeightedRows, chunks: int, budget: int) -> Steps:
