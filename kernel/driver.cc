@@ -107,7 +107,7 @@ class Pass : public std::enable_shared_from_this<Pass> {
   Pass(const Job& job, Arithmetic arithmetic, std::vector<std::size_t> cases, std::vector<double>& sums)
       : job_(job), arithmetic_(arithmetic), cases_(std::move(cases)), is_doubtful_(cases_.size()), sums_(sums) {
     const Program& program = *job.program;
-    const std::size_t parts = (arithmetic == Arithmetic::kWide ? 2 : 1) * (job.along == Source::kNothing ? 1 : 2);
+    const std::size_t parts = (arithmetic == Arithmetic::kWide ? 2UL : 1UL) * (job.along == Source::kNothing ? 1 : 2);
     const std::size_t slots = program.num_slots + (job.is_grouped() ? 2 * job.tables.columns : 0) +
                               (program.num_slices > 1 ? 2 * program.num_outputs : 0);
     if (cases_.size() < kMinCasesInLanes || slots * parts * set_->vector_bytes > program.budget) set_ = &kScalar;

@@ -14,7 +14,7 @@ namespace jbn {
 namespace {
 
 // Python's error is set already.
-struct PythonError {};
+struct PythonError : std::exception {};
 
 class Buffer {
  public:

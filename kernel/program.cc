@@ -258,12 +258,20 @@ std::shared_ptr<const Program> parsed(Words words) {
   return program;
 }
 
-// The programs that were used last come first. Both are never destroyed, since XLA's threads may outlive statics.
-std::list<std::shared_ptr<const Program>>& kept = *new std::list<std::shared_ptr<const Program>>;
-std::mutex& keeping = *new std::mutex;
+struct Cache {
+  std::mutex mutex;
+  std::list<std::shared_ptr<const Program>> programs;  // Those that were used last come first.
+};
+
+// It is never destroyed, since XLA's threads may outlive statics.
+Cache& cache() {
+  static Cache& only = *new Cache;
+  return only;
+}
 
 std::shared_ptr<const Program> find(Words words) {
-  const std::lock_guard<std::mutex> lock(keeping);
+  const std::scoped_lock lock(cache().mutex);
+  auto& kept = cache().programs;
   const auto place = std::find_if(kept.begin(), kept.end(), [&](const auto& program) {
     return program->words.size() == words.size && std::equal(words.data, words.data + kDigestWords, &program->words[0]);
   });
@@ -273,7 +281,8 @@ std::shared_ptr<const Program> find(Words words) {
 }
 
 void keep(const std::shared_ptr<const Program>& program) {
-  const std::lock_guard<std::mutex> lock(keeping);
+  const std::scoped_lock lock(cache().mutex);
+  auto& kept = cache().programs;
   kept.push_front(program);
   std::size_t count = 0, size = 0;
   for (const auto& other : kept) {
@@ -294,8 +303,8 @@ std::shared_ptr<const Program> load(Words words) {
 }
 
 void forget_programs() {
-  const std::lock_guard<std::mutex> lock(keeping);
-  kept.clear();
+  const std::scoped_lock lock(cache().mutex);
+  cache().programs.clear();
 }
 
 }  // namespace jbn

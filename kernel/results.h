@@ -52,7 +52,7 @@ class Results {
 
   // Totals are added before they are divided, so a slice whose own total is zero still gives its derivatives.
   void add_slice(bool is_first) {
-    Total* sum = slice_sums_.as<Total>();
+    auto* sum = slice_sums_.as<Total>();
     const auto add = [&](Total x) {
       *sum = is_first ? normalized(x) : normalized(*sum + normalized(x));
       ++sum;

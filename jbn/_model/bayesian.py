@@ -241,8 +241,8 @@ def tables_of(net: Network) -> NetworkParts:
 
 
 def as_network(parts: NetworkParts) -> Network:
-    regressions = (parts.coefficients, parts.regressions) if parts.regressions.of else (None, None)
-    net = Network(parts.parameters, parts.structure, parts.custom_cpds, *regressions, parts.zeros_hint)
+    coefficients, regressions = (parts.coefficients, parts.regressions) if parts.regressions.of else (None, None)
+    net = Network(parts.parameters, parts.structure, parts.custom_cpds, coefficients, regressions, parts.zeros_hint)
     vars(net)["_parts"] = parts  # with what it has cached, and has warned of
     return net
 

@@ -41,7 +41,7 @@ class ZerosHint:
 
     def support(self, length: int) -> Host | None:
         """Which parameters were not zero, in any network of a stack. None if they are gone."""
-        flat = self.parameters and self.parameters()
+        flat = None if self.parameters is None else self.parameters()
         if flat is None or flat.shape[-1:] != (length,) or not jnp.issubdtype(flat.dtype, jnp.floating):
             return None
         if isinstance(flat, jax.Array) and (flat.is_deleted() or not flat.is_fully_addressable):

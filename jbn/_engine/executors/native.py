@@ -5,7 +5,6 @@ Its source is in `kernel/`. An install that had no compiler lacks it, and the JA
 
 import os
 from functools import cache
-from types import ModuleType
 from typing import Any
 
 import jax
@@ -24,7 +23,8 @@ _NO_DIRECTION, _NO_WEIGHTS, _ONE = np.zeros(0, np.float32), np.zeros((1, 0)), np
 
 
 @cache
-def kernel() -> ModuleType | None:
+def kernel() -> Any:
+    """The module that `_kernel.pyi` describes, or None."""
     if os.environ.get("JBN_CPU_KERNEL") == "0":
         return None
     try:
@@ -50,7 +50,7 @@ def covers(task: Task) -> bool:
 
 
 def program_of(task: Task) -> Host:
-    return _program(task.problem, task.wrt, task.rows and task.rows.runs)
+    return _program(task.problem, task.wrt, task.rows.runs if task.rows else None)
 
 
 _program = cached(bytecode)
@@ -106,4 +106,4 @@ def _direction(inputs: Inputs) -> Any:
 
 
 def _floats(array: Host) -> Host:
-    return np.require(array, np.float32 if array.dtype == np.float32 else np.float64, "CA")
+    return np.require(array, np.float32 if array.dtype == np.float32 else np.float64, ["C", "A"])

@@ -99,8 +99,9 @@ class _Lowering:
         self._pool_size = 0
 
         self._live: list[Mask] = [None] * program.num_leaves
-        for t in self._tables if support is not None else ():
-            self._live[t] = as_mask(support[self._starts[t] : self._starts[t] + self._sizes[t]])
+        if support is not None:
+            for t in self._tables:
+                self._live[t] = as_mask(support[self._starts[t] : self._starts[t] + self._sizes[t]])
         live_in = cache(Pattern.live)
         for _, a, b, pattern in self._steps:
             self._live.append(live_in(pattern, self._live[a], self._live[b]))
@@ -166,7 +167,7 @@ class _Lowering:
         logs = {t for t in weights if starts[t] >= first_log}
         place = {v: i for i, v in enumerate(problem.maximized)}
 
-        records = [
+        records: list[Sequence[tuple[int, ...]]] = [
             [(slot, length, t in tables) for t, (slot, length) in enumerate(zip(slots, lengths, strict=True))],
             [(t, starts[t]) for t in problem.numbers(Source.INDICATORS)],
             [(t, starts[t], t in logs) for t in weights],

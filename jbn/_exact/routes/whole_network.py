@@ -48,7 +48,7 @@ def whole_network(model: Expansion, data: Cases, question: Question, count: int)
         return None
     kind = bool(question.targets), question.maximized, bool(data.likelihoods), question.budget
     program = _program(model.structure, visible, model.pinned, *kind)
-    return program and WholeNetwork(model, data, question, program)
+    return WholeNetwork(model, data, question, program) if program else None
 
 
 class _Program:
