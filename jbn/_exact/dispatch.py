@@ -34,7 +34,7 @@ def choose_route(model: Expansion, data: Cases, question: Question, method: Meth
     | Any other concrete case | `SingleCase`, in NumPy |
     | Too few concrete cases to repay a plan | `FewCases` |
     | A batch, or anything traced | `Batch`, with one plan for all cases; or `Enumeration`, if that is the method |
-    | A concrete batch that is too wide for those | `CaseByCase` |
+    | A concrete batch that is too wide or too heavy for those | `CaseByCase` |
     """
     if method not in ("elimination", "enumeration"):
         raise ArgumentError(f"method must be 'elimination' or 'enumeration', not {method!r}.")
@@ -53,7 +53,7 @@ def choose_route(model: Expansion, data: Cases, question: Question, method: Meth
 
 
 class CaseByCase:
-    """No one plan fits all the cases, but each may fit once its own evidence has cut the graph."""
+    """One plan for all the cases is too large or too slow, and each one's own evidence cuts the graph."""
 
     shortfall = None
     """A case that does not fit is refused when its turn comes, so that no case is planned twice."""

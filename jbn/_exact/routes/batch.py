@@ -19,7 +19,7 @@ from jbn._arrays import AnyArray, is_traced, namespace, nan_if
 from jbn._budget import Shortfall, bytes_text
 from jbn._cpd import normalized_table
 from jbn._engine import Inputs, Source, Task, evaluate
-from jbn._engine.plan import MANY_RUNS, Scope
+from jbn._engine.plan import MANY_RUNS, Scope, cost_of
 from jbn._errors import IntractableError
 from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
@@ -27,10 +27,19 @@ from jbn._exact.routes.problems import Pattern, Zeros, outline_of, planned, prob
 from jbn._exact.routes.route import Outline
 from jbn._model.data import Cases, check_range
 from jbn._model.layout import Expansion
+from jbn._runtime import backend_is_cpu
 
 _OPERATIONS_PER_COMPILATION = 3 * 10**9
 _OPERATIONS_PER_CASE_ALONE = 10**6
 """About what the engine does in the time that it takes to plan one case by itself."""
+
+_HEAVY = 2**20
+"""A plan with fewer entries always beats its cases one by one."""
+
+# Rough nanoseconds on a CPU: for a case alone in NumPy, and in the kernel.
+_STEP_ALONE, _ENTRY_ALONE = 20_000, 2
+_ENTRY, _OPERATION = 0.6, 0.03
+_LOWERING, _LOWERING_WITH_ZEROS = 30, 200
 
 _MAX_TABLES_BY_CASE, _MAX_ENTRIES_BY_CASE = 16, 1024
 """`vmap` over cases alone copies such tables for each case."""
@@ -68,13 +77,26 @@ class Batch:
 
     @property
     def is_better_case_by_case(self) -> bool:
-        """Whether the plan is over budget, and pruning by each case's own evidence could beat slicing it."""
+        """For concrete cases: whether shrinking the plan by each one's own evidence would beat running it as it is."""
         if not self.plan.whole_shortfall:
-            return False
+            return self._is_too_heavy()
         if self.plan.order.shortfall or self._model.decompositions:
             return True
         has_gaps = self._pattern.maybe_observed != self._pattern.always_observed
         return (has_gaps and self.plan.whole_cost.operations > _OPERATIONS_PER_CASE_ALONE) or bool(self.shortfall)
+
+    def _is_too_heavy(self) -> bool:
+        plan, cases, cost = self.plan, self._cases, self.plan.whole_cost
+        if cost.entries < _HEAVY or cases.log_potentials or cases.is_traced or not backend_is_cpu():
+            return False
+        # The share of the cases that observe a variable shrinks, on average, every tensor that has it.
+        sizes, shares = np.array(plan.sizes, float), (cases.codes >= 0).mean(0)
+        sizes[: len(shares)] -= (sizes[: len(shares)] - 1) * shares
+        shrunk = cost_of(plan.program, sizes.tolist())
+        alone = _STEP_ALONE * len(plan.program.steps) + _ENTRY_ALONE * shrunk.entries + _OPERATION * shrunk.operations
+        lowering = _LOWERING if self._model.support is None else _LOWERING_WITH_ZEROS
+        together = (lowering / len(cases) + _ENTRY) * cost.entries + _OPERATION * cost.operations
+        return alone < together
 
     def outline(self) -> Outline:
         return outline_of(self._model, self.plan, self._pattern.always_observed)
