@@ -53,6 +53,11 @@ def bytecode(problem: Problem, wrt: Source | None, rows: Runs | None = None) -> 
     return words
 
 
+def cycles_per_tile(problem: Problem, wrt: Source | None) -> float:
+    """An estimate for the kernel, which counts only the terms that are live."""
+    return _Lowering(problem, wrt, problem.support, False).cycles
+
+
 def _tables_first(program: Program, tables: range, sizes: Sequence[int]) -> Program:
     """Make each table the first operand of a sum, since only that one can be shared. Elsewhere it is copied first."""
     scopes, steps = program.scopes[: program.num_leaves], list[Step]()
@@ -96,7 +101,7 @@ class _Lowering:
         self._starts = [0, *(leaf.start for source in Source for leaf in problem.leaves[source])]
         self._steps = list(self._with_patterns())
         self._pool: list[Host] = []
-        self._pool_size = 0
+        self._pool_size, self.cycles = 0, 0.0
 
         self._live: list[Mask] = [None] * program.num_leaves
         if support is not None:
@@ -145,6 +150,7 @@ class _Lowering:
         for out, a, b, pattern in reversed(self._steps):
             self._computed[out] = patterns.intersection(needed[out], self._live[out])
             demand = demand_of(pattern, self._live[a], self._live[b], self._computed[out], is_compact)
+            self.cycles += demand.cycles
             need(a, demand.a)
             need(b, demand.b)
             if demand.is_dense:

@@ -79,7 +79,8 @@ class Demand(NamedTuple):
 
     a: Mask
     b: Mask
-    is_dense: bool
+    is_dense: bool = False
+    cycles: float = 0
 
 
 class Pattern:
@@ -115,18 +116,19 @@ class Pattern:
 
     def demand(self, a: Mask, b: Mask, wanted: Mask, is_compact: bool) -> Demand:
         """`is_compact` favours dense steps, whose indices are few and quick to make."""
-        operations, needed, idle = math.prod(self._shape), Demand(None, None, False), 0
+        operations, needed, idle = math.prod(self._shape), Demand(None, None), 0
         num_sums, num_terms = count(wanted, self._sizes[2]), operations
         if (a, b, wanted) != (None, None, None):
             left, right, out = (self._gathered(mask, side) for side, mask in enumerate((a, b, wanted)))
             uses = (out @ right) * left, (out.mT @ left) * right
-            needed = Demand(self._scattered(uses[0], 0), self._scattered(uses[1], 1), False)
+            needed = Demand(self._scattered(uses[0], 0), self._scattered(uses[1], 1))
             num_terms = int(uses[0].sum(dtype=np.float64))
             idle = sum(self._sizes) - count(needed.a, self._sizes[0]) - count(needed.b, self._sizes[1]) - num_sums
         as_terms = (_TERM * num_terms + _SUM * num_sums) * (4 if is_compact and operations > 64 else 1)
         as_dense = _MULTIPLICATION * operations + _LOAD * self._num_loads + _BLOCK * (self._num_blocks + 2)
         as_dense += _SUM * self._sizes[2] + _IDLE_ENTRY * idle
-        return needed._replace(is_dense=as_dense < as_terms or num_sums * self._shape[3] > MAX_TERMS)
+        is_dense = as_dense < as_terms or num_sums * self._shape[3] > MAX_TERMS
+        return needed._replace(is_dense=is_dense, cycles=as_dense if is_dense else as_terms)
 
     def dense(self) -> Host:
         """The indices of a dense step, as `Step` in kernel/program.h describes them."""

@@ -107,12 +107,14 @@ def plan_contraction(
     budget: int | None = None,
     compiled: bool = True,
     may_slice: bool = True,
+    variant: int = 0,
 ) -> ContractionPlan:
     """Search for an elimination order that starts with `free_first` and `given_order`, and ends with `maximized`.
 
     The tree is not annealed if it has to follow the order: a caller gave it, or backtracking retraces it.
     """
-    order = search_order(leaves, sizes, first=[*free_first, *(given_order or ())], last=maximized, runs=runs)
+    first = [*free_first, *(given_order or ())]
+    order = search_order(leaves, sizes, first=first, last=maximized, runs=runs, variant=variant)
     annealing_runs = 0 if maximized or given_order is not None else runs
     return ContractionPlan(
         leaves,

@@ -67,11 +67,13 @@ def search_order(
     first: Iterable[int] = (),
     last: Collection[int] = (),
     runs: float = 1,
+    variant: int = 0,
 ) -> Order:
     """Find an order whose clusters are small in total.
 
     It starts as `first` says, except that the variables of `last` come after all the others. `runs` is how often
-    the order is expected to be used: the search goes on while it costs less than it could save.
+    the order is expected to be used: the search goes on while it costs less than it could save. A `variant`
+    above 0 is one greedy run instead, for a caller that has its own way to compare orders.
     """
     graph, held = moral_graph(scopes), frozenset(last)
     given = [v for v in first if v in graph]
@@ -85,14 +87,13 @@ def search_order(
     if len(graph) > _LARGE and _is_hopeless(graph, sizes):
         return Order(start + sorted(graph, key=held.__contains__), math.inf)
     free = _greedy(graph, sizes, _fill, held, free_only=True)
-    best = _greedy(_copy(graph), sizes, _weighted_fill, held)
-    generator = random.Random(0)
-    for restart in range(_MAX_RESTARTS if graph else 0):
+    scores, generator = (_fill, _size, _weighted_fill), random.Random(variant)
+    best = _greedy(_copy(graph), sizes, scores[(variant - 1) % 3], held, generator if variant > 3 else None)
+    for restart in range(_MAX_RESTARTS if graph and not variant else 0):
         spent = (restart + 1) * len(graph) * 20 * _VISIT_COST
         if spent > best.cost * runs or (best.cost >= HOPELESS and restart >= 1):
             break
-        score = (_fill, _size, _weighted_fill)[restart % 3]
-        bound = min(best.cost, HOPELESS - 1)
+        score, bound = scores[restart % 3], min(best.cost, HOPELESS - 1)
         candidate = _greedy(_copy(graph), sizes, score, held, generator if restart > 1 else None, bound)
         best = candidate if candidate.cost < best.cost else best
     return Order(start + free.variables + best.variables, start_cost + free.cost + best.cost)

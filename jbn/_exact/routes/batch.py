@@ -23,7 +23,7 @@ from jbn._engine.plan import MANY_RUNS, Scope, cost_of
 from jbn._errors import IntractableError
 from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
-from jbn._exact.routes.problems import Pattern, Zeros, outline_of, planned, problem_of
+from jbn._exact.routes.problems import Pattern, Zeros, by_live_terms, outline_of, planned, problem_of
 from jbn._exact.routes.route import Outline
 from jbn._model.data import Cases, check_range
 from jbn._model.layout import Expansion
@@ -158,7 +158,8 @@ def _choose_pattern(model: Expansion, cases: Cases, question: Question) -> Patte
             best, operations = pattern, plan.whole_cost.operations
         if best and operations * runs < _OPERATIONS_PER_COMPILATION:
             break
-    return best or narrowest or pattern
+    chosen = best or narrowest or pattern
+    return chosen if traced or question.order is not None else by_live_terms(model, question, chosen, runs)
 
 
 def _patterns(model: Expansion, cases: Cases, question: Question, traced: bool) -> Iterator[Pattern]:

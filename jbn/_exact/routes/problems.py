@@ -1,11 +1,12 @@
 """A question about a model, stated as a plan and a problem for the engine."""
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from jbn._engine import Leaf, Problem, Source
+from jbn._engine import Leaf, Problem, Source, cycles_per_tile
 from jbn._engine.plan import MANY_RUNS, ContractionPlan, Scope, plan_contraction, size_of
 from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
@@ -16,6 +17,10 @@ from jbn._runtime import cached
 Leaves = dict[Source, list[Leaf]]
 
 _FEW_RUNS = 100
+
+_NUM_VARIANTS, _CASES_PER_TILE = 8, 16
+_CYCLES_PER_PLAN, _CYCLES_PER_VARIABLE = 4 * 10**8, 10**6
+"""The time that planning one variant takes, in the cycles that the kernel is estimated at."""
 
 
 class Pattern(NamedTuple):
@@ -30,6 +35,8 @@ class Pattern(NamedTuple):
     """The variables whose tables enter as weights, which may vary by case at little cost."""
     is_for_few_cases: bool = False
     """Whether being ready soon matters more than running fast."""
+    variant: int = 0
+    """Which elimination order to take: the best for dense tables, or another that zeros may favour."""
 
 
 class Planned(NamedTuple):
@@ -52,6 +59,7 @@ def planned(structure: Structure, question: Question, pattern: Pattern) -> Plann
         runs=_FEW_RUNS if pattern.is_for_few_cases else MANY_RUNS,
         budget=question.budget,
         may_slice=question.may_slice,
+        variant=pattern.variant,
     )
     _ = plan.whole_shortfall  # so that the cache weighs the plan with its program
     return Planned(leaves, by_case, plan)
@@ -111,6 +119,30 @@ def problem_of(structure: Structure, question: Question, pattern: Pattern, zeros
         skips_zeros=zeros.are_constant,
         is_for_few_cases=pattern.is_for_few_cases,
     )
+
+
+def by_live_terms(model: Expansion, question: Question, pattern: Pattern, cases: int) -> Pattern:
+    """The variant whose tree has the least to do once zeros are dropped, if so many cases repay comparing them."""
+    structure, zeros = model.structure, Zeros(model.support, None, model.zeros_are_constant)
+    usual = planned(structure, question, pattern).plan
+    search = _NUM_VARIANTS * (_CYCLES_PER_PLAN + _CYCLES_PER_VARIABLE * len(structure.families))
+    if model.support is None or usual.whole_shortfall or usual.whole_cost.operations * cases < search:
+        return pattern
+
+    def cycles(variant: Pattern) -> float:
+        plan = planned(structure, question, variant).plan
+        if plan.order.cost > 4 * usual.order.cost or plan.whole_shortfall:
+            return math.inf
+        return _cycles(problem_of(structure, question, variant, zeros))
+
+    if cycles(pattern) * cases / _CASES_PER_TILE < 3 * search:
+        return pattern
+    return min((pattern._replace(variant=variant) for variant in range(_NUM_VARIANTS)), key=cycles)
+
+
+@cached
+def _cycles(problem: Problem) -> float:
+    return cycles_per_tile(problem, Source.INDICATORS if problem.num_targets else None)
 
 
 def outline_of(model: Expansion, plan: ContractionPlan, always_observed: Scope = ()) -> Outline:
