@@ -72,7 +72,7 @@ def fit_em(
         log_probs = log_probs[pair[1].lengths > 0]
         return Expectation.of(counts, statistics, log_probs, np.ones(len(log_probs)))
 
-    def e_step(_: object, point: Point) -> Iterator[Expectation]:
+    def e_step(_support: object, point: Point, _is_last: bool) -> Iterator[Expectation]:
         if not has_tracers(point, batch):
             yield from map_chunks(partial(of_tile, point), tiles, min(x.threads for x, *_ in tiles))
             return

@@ -18,7 +18,7 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced, namespace, nan_if
 from jbn._budget import Shortfall, bytes_text
 from jbn._cpd import normalized_table
-from jbn._engine import Inputs, Source, Task, evaluate
+from jbn._engine import Inputs, Source, Task, evaluate, has_kernel
 from jbn._engine.plan import MANY_RUNS, Scope, cost_of
 from jbn._errors import IntractableError
 from jbn._exact.pruning import prune
@@ -130,11 +130,12 @@ class Batch:
 
 
 def table_gradient(
-    model: Expansion, entries: AnyArray, data: Cases, scale: AnyArray, budget: int
+    model: Expansion, entries: AnyArray, data: Cases, scale: AnyArray, budget: int, *, optional: bool = False
 ) -> tuple[AnyArray, AnyArray]:
     """Return each case's log-probability under `entries`, and the gradient of their sum, each times `scale`.
 
-    `entries` must be zero wherever `model` is. Then one plan and one compiled function serve all steps of a fit.
+    `entries` must be zero wherever `model` is. Then one plan and one program serve all steps of a fit. An
+    `optional` gradient is left at zero where that saves time, which it does not if it takes another compilation.
     """
     batch = Batch(model, data, Question((), (), Need.EVERY_TABLE, None, budget))
     if shortfall := batch.shortfall:
@@ -143,6 +144,8 @@ def table_gradient(
             f"Fit a sparser graph{', or raise memory_budget' if shortfall.more_memory_helps else ''}."
         )
     dtype = model.dtype if is_traced(entries, scale) or data.is_traced else np.dtype(np.float64)
+    if optional and backend_is_cpu() and has_kernel():
+        return evaluate(batch.task(None, dtype), batch.inputs(entries, scale))[0], np.zeros(len(entries), dtype)
     return evaluate(batch.task(Source.TABLES, dtype), batch.inputs(entries, scale))
 
 

@@ -65,13 +65,15 @@ class Expectation(NamedTuple):
         return self._replace(statistics={v: x for v, x in self.statistics.items() if v not in fixed})
 
 
-def expectation(net: NetworkParts, support: Expansion, budget: int, point: Point, batch: Batch) -> Expectation:
-    """`net` gives the structure, and `support` the zeros that every step has."""
+def expectation(
+    net: NetworkParts, support: Expansion, budget: int, point: Point, batch: Batch, is_last: bool
+) -> Expectation:
+    """`net` gives the structure, and `support` the zeros that every step has. The last step needs no counts."""
     data, weights, tables = batch.data, batch.weights_or_ones(), net.expanded(point.entries)
 
     def counted(cases: Cases, weights: AnyArray) -> tuple[AnyArray, AnyArray]:
         """The expected count of an entry theta is theta * d log P(case) / d theta."""
-        log_probs, gradient = table_gradient(support, tables.entries, cases, weights, budget)
+        log_probs, gradient = table_gradient(support, tables.entries, cases, weights, budget, optional=is_last)
         return log_probs, point.entries * pull_back(net.structure, gradient)
 
     statistics, invalid = Statistics(), invalid_cases(data)

@@ -67,8 +67,9 @@ def fit_em(
     if survey.batch is None and has_tracers(survey.start, prior, survey.summary, key):
         raise ArgumentError("A stream cannot be read inside jit, vmap or grad. Pass one Data.")
 
-    def e_step(support: Expansion, point: Point) -> Iterator[Expectation]:
-        return (expectation(parts_of(survey.start), support, budget, point, batch) for batch in survey.batches())
+    def e_step(support: Expansion, point: Point, is_last: bool) -> Iterator[Expectation]:
+        start = parts_of(survey.start)
+        return (expectation(start, support, budget, point, batch, is_last) for batch in survey.batches())
 
     fit = run_em(survey, e_step, positions, prior, settings)
     check_resolution(fit.network, survey.batch and survey.batch.data)

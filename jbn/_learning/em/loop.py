@@ -35,8 +35,9 @@ from jbn._model import parts_of, splice, with_regressions
 from jbn._model.layout import Expansion, expand
 from jbn._runtime import to_device
 
-EStep: TypeAlias = Callable[[Expansion, Point], Iterable[Expectation]]
-"""It gives a result for each batch of this process's rows. The expansion is zero only where every step's tables are."""
+EStep: TypeAlias = Callable[[Expansion, Point, bool], Iterable[Expectation]]
+"""It gives a result for each batch of this process's rows. The expansion is zero only where every step's tables are.
+The flag says that no M step follows, so that the counts may be left at zero."""
 
 _Step: TypeAlias = tuple[Point, Expectation, AnyArray]
 """The parameters, their E step, and whether EM has converged."""
@@ -103,9 +104,9 @@ class _EM:
         # A restart has to win clearly, since it may have permuted the states of a hidden variable.
         self.margin = 10 * self.least_gain
 
-    def expect(self, point: Point) -> Expectation:
+    def expect(self, point: Point, is_last: bool = False) -> Expectation:
         """The E step over all the data, with the log prior added to its objective."""
-        batches = (batch.without(self.fixed) for batch in self.e_step(self.support, point))
+        batches = (batch.without(self.fixed) for batch in self.e_step(self.support, point, is_last))
         whole = pooled("an E step", reduce(Expectation.plus, batches, Expectation(0, {}, 0.0, np.zeros(0, int), 0)))
         if whole.rows != self.summary.rows:
             raise ArgumentError(
@@ -132,16 +133,17 @@ class _EM:
             coefficients = jnp.where(jnp.isnan(expected.objective), jnp.nan, coefficients)
         return Point(entries, custom_cpds, coefficients)
 
-    def step(self, point: Point, before: Expectation) -> _Step:
+    def step(self, point: Point, before: Expectation, is_last: bool = False) -> _Step:
         """An M step, and the next E step."""
-        after = self.expect(point := self.maximize(point, before))
+        after = self.expect(point := self.maximize(point, before), is_last)
         return point, after, after.objective - before.objective <= self.least_gain
 
     def continued(self, run: _Run) -> Iterator[_Run]:
         """Go on with a concrete run, and yield it after each step."""
         expected = None
         while len(run.history) < self.settings.max_steps and not run.converged:
-            point, expected, converged = self.step(run.point, expected or self.expect(run.point))
+            is_last = len(run.history) + 1 == self.settings.max_steps
+            point, expected, converged = self.step(run.point, expected or self.expect(run.point), is_last)
             require_possible_row(expected.impossible_rows, self.summary)
             run = _Run(point, np.append(run.history, expected.objective), converged, expected.impossible_rows)
             yield run

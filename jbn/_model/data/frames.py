@@ -52,6 +52,8 @@ def factorize(column: Any) -> tuple[list[object], Host]:
     """Return values that include a column's own, and each row's place among them, which is -1 for a null."""
     if nw.dependencies.is_pandas_series(column):
         places, distinct = column.array.factorize()
+        if column.dtype.kind == "O" and column.dtype.type is str:
+            return distinct.tolist(), places
         floats = np.asarray(distinct)  # as a Python float, float32's 0.1 would be spelled 0.10000000149011612
         return list(floats if floats.dtype.kind == "f" else distinct), places
     if _is_arrow(column, "Array", "ChunkedArray"):  # Narwhals needs kernels that Arrow lacks for string views

@@ -149,6 +149,8 @@ class Domain:
 
     def code(self, position: int, label: object, where: str = "") -> int:
         """The state of a variable that a label names, or `MISSING`. `where` places the label in an error."""
+        if type(label) is str and len(codes := self.matcher(position).matches(label)) == 1:
+            return codes[0]
         if not isinstance(label, (str, bytes)) and isinstance(label, Iterable):
             codes = []
         elif is_missing(label):
