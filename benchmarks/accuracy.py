@@ -67,8 +67,8 @@ def _bits(result: Result) -> list[bytes]:
 
 
 def _against_answers(name: str) -> list[float]:
-    """The cases come twice, since fewer than seven would not be tiled."""
-    net, cases = jbn.read(network_file(name)), reference_answers(name) * 2
+    """The cases are repeated, since a batch of fewer than 64 would run in float64."""
+    net, cases = jbn.read(network_file(name)), reference_answers(name) * 13
     data = net.encode({v: [case["evidence"].get(v) for case in cases] for v in net.variables})
     marginals, logs = [], []
     for found in (jbn.marginals(net, data), jax.jit(partial(jbn.marginals, net))(data)):

@@ -1,7 +1,8 @@
 """The exact engine. It knows scopes and sizes, and no names or networks.
 
 `plan/` makes a `ContractionPlan`, `lowering/` turns that into index arrays, and `executors/` runs either. A batch is a
-`Task` for `evaluate`. One concrete case goes through `fold` and a `NumpyExecutor`.
+`Task` for `evaluate`, which runs it in the CPU kernel or in JAX. A plan for one concrete case goes through `fold` and a
+`NumpyExecutor`.
 """
 
 from jbn._engine.executors.evaluation import evaluate

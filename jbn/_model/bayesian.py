@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -55,8 +54,7 @@ class Network(BaseModel):
     _zeros_hint: ZerosHint = field(default=NO_HINT, metadata={"static": True})
 
     def __post_init__(self) -> None:
-        if isinstance(self._parameters, jax.Array | np.ndarray) and not is_traced(self._parameters):
-            vars(self)["_zeros_hint"] = ZerosHint(weakref.ref(self._parameters))
+        vars(self)["_zeros_hint"] = self._zeros_hint.updated(self._parameters)
 
     @property
     def dag(self) -> DAG:

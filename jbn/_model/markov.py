@@ -21,6 +21,7 @@ from jbn._model.base import BaseModel, is_invalid
 from jbn._model.bayesian import Network, tables_of
 from jbn._model.layout.expansion import Expansion, with_auxiliaries
 from jbn._model.layout.structure import Structure
+from jbn._model.origins import NO_HINT, ZerosHint
 from jbn._model.parts import cached_if_concrete
 from jbn._model.results.factor import Factor, joint_domain
 from jbn._model.variables.domain import Domain
@@ -101,6 +102,10 @@ class MarkovNetwork(BaseModel):
     _parameters: jax.Array
     _variables: Domain = field(metadata={"static": True})
     _scopes: Scopes = field(metadata={"static": True})
+    _zeros_hint: ZerosHint = field(default=NO_HINT, metadata={"static": True})
+
+    def __post_init__(self) -> None:
+        vars(self)["_zeros_hint"] = self._zeros_hint.updated(self._parameters)
 
     @property
     def factors(self) -> tuple[Factor, ...]:
@@ -136,7 +141,7 @@ class MarkovNetwork(BaseModel):
         xp = namespace(params, self._parameters)
         with np.errstate(over="ignore"):
             potentials = nan_if(self._is_invalid, xp.where(as_array(self._parameters) > 0, xp.exp(params), 0))
-            return MarkovNetwork(to_device(potentials), self._variables, self._scopes)
+            return MarkovNetwork(to_device(potentials), self._variables, self._scopes, self._zeros_hint)
 
     @property
     def _domain(self) -> Domain:
@@ -167,8 +172,15 @@ class MarkovNetwork(BaseModel):
         peaks = xp.where(peaks > 0, peaks, 1)
         entries = xp.append(flat / peaks[layout.factors.row_of], 1)[layout.sources]
         everything = tuple(range(len(layout.structure.families)))
+        support = self._zeros_hint.support(len(flat)) if is_traced(flat) else None
         return Expansion(
-            layout.structure, entries, self._dtype, len(self.variables), everything, log_scale=xp.log(peaks).sum()
+            layout.structure,
+            entries,
+            self._dtype,
+            len(self.variables),
+            everything,
+            log_scale=xp.log(peaks).sum(),
+            likely_support=None if support is None else bytes(np.append(support, True)[layout.sources]),
         )
 
     def __reduce__(self) -> tuple[object, ...]:

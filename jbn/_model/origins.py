@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host
+from jbn._arrays import AnyArray, Host, is_traced
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +35,11 @@ class ZerosHint:
 
     def __repr__(self) -> str:
         return "ZerosHint"
+
+    def updated(self, parameters: object) -> "ZerosHint":
+        """The hint of a model that was given this one, and has these parameters. They may be any leaf of a pytree."""
+        is_concrete = isinstance(parameters, jax.Array | np.ndarray) and not is_traced(parameters)
+        return ZerosHint(weakref.ref(parameters)) if is_concrete else self
 
     def without(self, variables: Mapping[int, object]) -> "ZerosHint":
         return replace(self, replaced=self.replaced.union(variables))

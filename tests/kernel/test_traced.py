@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,8 @@ import jbn
 from jbn._engine.executors import native
 
 pytestmark = pytest.mark.usefixtures("kernel")
+
+METHODS = "elimination", "enumeration"
 
 
 @pytest.fixture
@@ -87,6 +90,15 @@ def test_constrain_keeps_its_zeros(is_argument, problems):
     (problem,) = problems
     assert problem.skips_zeros
     assert ((problem.likely_support if is_argument else problem.support) == (net._parameters != 0)).all()
+
+
+def test_the_zeros_of_a_markov_network(problems):
+    net, data = sparse(9)
+    model = jbn.markov_network(net)
+    found, expected = (jax.jit(jax.jacrev(partial(jbn.log_prob, method=method))) for method in METHODS)
+    for given in (model, filled(model, 0.1)):
+        assert_trees_close(found(given, data), expected(given, data))
+    assert not any(problem.likely_support.all() for problem in problems)
 
 
 def test_a_derivative_in_a_constrained_network_itself_includes_its_zeros():
