@@ -9,6 +9,7 @@ import sys
 import jax
 import numpy as np
 import pytest
+from executors import uses_kernel
 from models import shared
 from numpy.testing import assert_allclose
 
@@ -58,6 +59,16 @@ def test_answers_in_a_batch(name):
     found = jbn.marginals(net, as_batch(net, cases * 2))
     for row, case in enumerate(cases * 2):
         check(jax.tree.map(lambda leaf, row=row: leaf[row], found), case)
+
+
+@pytest.mark.skipif(not uses_kernel(), reason="only the CPU kernel computes in float32")
+@each_network(big="diabetes munin munin2 link munin1")
+def test_answers_in_float32_lanes(name):
+    net, cases = load(name)
+    found = jax.jit(jbn.marginals)(net, as_batch(net, cases * 13))
+    assert_allclose(found.log_evidence, [case["log_evidence"] for case in cases] * 13, rtol=1e-7, atol=5e-6)
+    for v in net.variables:
+        assert_allclose(found[v], [case["marginals"][v] for case in cases] * 13, atol=1e-6, rtol=0)
 
 
 @pytest.mark.core
