@@ -57,14 +57,14 @@ class Buffer {
 class WithoutGil {
  public:
   WithoutGil() = default;
-  ~WithoutGil() { PyEval_RestoreThread(state_); }
+  ~WithoutGil() { take_gil(); }
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;
 
   bool is_interrupted() {
     if (const auto now = Clock::now(); !has_raised_ && now - last_ > std::chrono::milliseconds(100)) {
       last_ = now;
-      PyEval_RestoreThread(state_);
+      take_gil();
       has_raised_ = PyErr_CheckSignals() != 0;
       state_ = PyEval_SaveThread();
     }
@@ -74,6 +74,19 @@ class WithoutGil {
   bool has_raised() const { return has_raised_; }
 
  private:
+  // Once Python is shutting down, it ends a daemon thread that asks for the GIL by unwinding its stack, which would
+  // abort the process. So that thread waits here for the exit, as it does in Python 3.14 by itself.
+  __attribute__((noinline)) void take_gil() {
+    struct Trap {
+      bool is_set = true;
+      ~Trap() {
+        while (is_set) std::this_thread::sleep_for(std::chrono::hours(1));
+      }
+    } trap;
+    PyEval_RestoreThread(state_);
+    trap.is_set = false;
+  }
+
   using Clock = std::chrono::steady_clock;
   PyThreadState* state_ = PyEval_SaveThread();
   Clock::time_point last_ = Clock::now();

@@ -2,6 +2,8 @@
 
 #include "program.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <array>
 #include <list>
@@ -263,10 +265,14 @@ struct Cache {
   std::list<std::shared_ptr<const Program>> programs;  // Those that were used last come first.
 };
 
-// It is never destroyed, since XLA's threads may outlive statics.
+// It is never destroyed, since XLA's threads may outlive statics. No other thread has it locked at a fork.
 Cache& cache() {
-  static Cache& only = *new Cache;
-  return only;
+  static Cache* const only = [] {
+    const auto unlock = [] { cache().mutex.unlock(); };
+    pthread_atfork([] { cache().mutex.lock(); }, unlock, unlock);
+    return new Cache;
+  }();
+  return *only;
 }
 
 std::shared_ptr<const Program> find(Words words) {

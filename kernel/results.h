@@ -82,17 +82,19 @@ class Results {
     const Total* sums = slice_sums_.as<Total>();
     const Total root = is_sliced ? *sums++ : normalized(entries_of(program_.root, first_)(0));
     const Divider<D> divide(root);
+    const D faults = read<D>(tile_.log_factors + first_) * 0;  // NaN where the tables are invalid.
     for (std::size_t lane = 0; lane < kLanes<D>; ++lane) {
       const bool is_sound = first_ + lane < tile_.count && !tile_.doubt.holds_in(first_ + lane);
       rows_[lane] = is_sound ? tile_.cases[first_ + lane] : job_.num_cases();
       if (!is_sound) continue;
       const double log_total = log_of(value_of(root), lane) + tile_.log_factors[first_ + lane];
       const double slope = lane_of(value_of(root).mantissa, lane) == 0 ? 0 : lane_of(divide.slope(), lane);
-      set_number(job_.value, 0, rows_[lane], S::kIsDual ? slope : log_total);
+      set_number(job_.value, 0, rows_[lane], S::kIsDual ? slope + lane_of(faults, lane) : log_total);
     }
     const D is_sound = by_lane<D>([&](std::size_t lane) { return rows_[lane] < job_.num_cases(); });
-    counts_ = is_sound == 0 ? D{} : value_of(root).mantissa;
-    scale_ = by_lane<D>([&](std::size_t lane) { return number_at(job_.scale, 0, tile_.cases[first_ + lane]); });
+    counts_ = is_sound == 0 ? D{} : value_of(root).mantissa + faults;
+    scale_ =
+        faults + by_lane<D>([&](std::size_t lane) { return number_at(job_.scale, 0, tile_.cases[first_ + lane]); });
 
     num_written_ = 0;
     for (const Output& output : program_.outputs) {

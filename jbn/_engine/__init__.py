@@ -8,7 +8,7 @@
 from jbn._engine.executors.evaluation import evaluate
 from jbn._engine.executors.folding import Term, fold, product
 from jbn._engine.executors.in_numpy import NumpyExecutor, Result
-from jbn._engine.executors.native import Prepared, has_kernel
+from jbn._engine.executors.native import DirectCall, has_kernel
 from jbn._engine.lowering.bytecode import cycles_per_tile
 from jbn._engine.problem import Leaf, Problem, Source
 from jbn._engine.task import Inputs, Task

@@ -12,7 +12,7 @@ from jbn._exact.dispatch import Method, choose_route
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.single_case import SingleCase
 from jbn._exact.routes.whole_network import WholeNetwork
-from jbn._model.data import Cases, encode, invalid_cases
+from jbn._model.data import Cases, encode, invalid_cases, valid_weights
 from jbn._model.layout import Expansion
 from jbn._model.variables import Domain
 
@@ -71,7 +71,7 @@ def answer_unnormalized(model: Expansion, data: Cases, question: Question, metho
     if shortfall := route.shortfall:
         raise shortfall.refusal(question.budget)
     log_evidence, result = route.run()
-    if not isinstance(route, SingleCase | WholeNetwork):  # which mark their own results, in fewer microseconds
+    if data.likelihoods or not isinstance(route, SingleCase | WholeNetwork):  # which mark their impossible cases
         log_evidence, result = _marked(centered, question, log_evidence, result)
     log_evidence = log_evidence.reshape(data.shape)
     if shift is not None and question.need is Need.PROBABILITY:
@@ -94,8 +94,12 @@ def impossible_evidence(data: Cases) -> ImpossibleEvidenceError:
 
 def _marked(data: Cases, question: Question, log_evidence: AnyArray, result: AnyArray) -> Answer:
     """Give NaN to the cases that are invalid, and no answer to those and to the impossible ones."""
-    if may_be_set(invalid := invalid_cases(data)):
-        log_evidence = jnp.where(invalid.ravel(), jnp.nan, log_evidence)
+    invalid = invalid_cases(data)
+    for v, weights in data.likelihoods.items():  # concrete ones too, since a jitted function may have made them
+        if not is_traced(weights):
+            invalid = invalid | ~valid_weights(np.asarray(weights), v in data.in_log_space).all(-1)
+    if may_be_set(invalid):
+        log_evidence = namespace(invalid, log_evidence).where(invalid.ravel(), np.nan, log_evidence)
     if is_traced(log_evidence):
         result = jnp.where(jnp.isfinite(log_evidence)[:, None], result, question.no_answer)
     else:

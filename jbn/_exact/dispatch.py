@@ -8,7 +8,7 @@ import numpy as np
 
 from jbn._arrays import Host, is_traced
 from jbn._errors import ArgumentError
-from jbn._exact.question import Question
+from jbn._exact.question import Need, Question
 from jbn._exact.routes.batch import Batch
 from jbn._exact.routes.enumeration import Enumeration
 from jbn._exact.routes.route import Outline, Route
@@ -22,7 +22,7 @@ Method: TypeAlias = Literal["elimination", "enumeration"]
 
 _SMALL_NETWORK = 16
 """Up to this many variables, a plan is made in a few milliseconds."""
-_CASES_PER_PLAN, _CASES_PER_PLAN_OF_A_MAXIMUM = 64, 8
+_CASES_PER_PLAN, _CASES_PER_PLAN_UNCOUNTED = 64, 8
 
 
 def choose_route(model: Expansion, data: Cases, question: Question, method: Method) -> Route:
@@ -89,19 +89,20 @@ class FewCases(CaseByCase):
     """Planning and lowering a batch takes as long as some tens of single cases, so fewer are answered one by one.
 
     Their number adds up over the calls that ask one question, so that a loop over small batches soon gets its plan.
-    Both ways compute in float64 at this size. Only a tie could tell them apart, so maxima keep no count.
+    Both ways compute in float64 at this size. A tie between maxima could tell them apart, and so could a
+    contradiction that is not checked for, so those questions keep no count.
     """
 
     @staticmethod
     def suits(model: Expansion, question: Question, count: int) -> bool:
         if count < 2 or len(model.structure.families) <= _SMALL_NETWORK or not backend_is_cpu():
             return False
-        if question.maximized:
-            return count < _CASES_PER_PLAN_OF_A_MAXIMUM
+        if question.maximized or question.need is Need.NOTHING:
+            return count < _CASES_PER_PLAN_UNCOUNTED
         return count + sum(_answered(model.structure, question)) < _CASES_PER_PLAN
 
     def run(self) -> tuple[Host, Host]:
-        if not self._question.maximized:
+        if not self._question.maximized and self._question.need is not Need.NOTHING:
             _answered(self._model.structure, self._question).append(math.prod(self._data.shape))
         return super().run()
 

@@ -88,7 +88,7 @@ def _fits(net: NetworkParts, cases: Cases, continuous: ContinuousQuestion, quest
     if not net.domain.variables:
         return True
     route = choose_route(net.expansion, *discrete_question(cases, continuous, question), method)
-    return type(route) is not CaseByCase
+    return type(route) is not CaseByCase  # `FewCases` would fit
 
 
 def _mixture_bytes(continuous: ContinuousQuestion, question: Question) -> int:

@@ -69,8 +69,8 @@ def marginals(
     if not check_evidence:
         log_evidence = np.full(data.shape, np.nan, dtype_of(net))
     asked = domain if targets is None else domain.select(chosen)
-    probabilities, log_evidence = to_device_quickly(probabilities), to_device_quickly(log_evidence)
-    return Marginals(probabilities, log_evidence, asked, data.frame_kind, _continuous=jax.tree.map(to_device, mixtures))
+    mixtures = jax.tree.map(to_device, mixtures)
+    return Marginals(to_device(probabilities), to_device(log_evidence), asked, data.frame_kind, _continuous=mixtures)
 
 
 def query(
@@ -139,7 +139,7 @@ def log_prob(
     """
     domain = checked_domain_of(net)
     question = make_question(domain, Need.PROBABILITY, elimination_order, memory_budget)
-    return to_device_quickly(infer(net, encode(domain, evidence), question, method).log_evidence)
+    return to_device(infer(net, encode(domain, evidence), question, method).log_evidence)
 
 
 def log_partition(

@@ -136,7 +136,7 @@ class NetworkParts:
         """From the support of the parameters. Only that of plain tables says which entries are zero."""
         if support is None:
             return None
-        structure, possible = self.structure, support.astype(np.float64)
+        structure, possible = self.structure, np.array(support, np.float64)
         for v in {*unknown, *structure.forms, *self.custom_cpds, *self.regressions.logistic_cpds}:
             possible[structure.span(v)] = 1
         return expand(structure, possible, self.dtype).support

@@ -235,3 +235,29 @@ def test_an_invalid_traced_code_never_becomes_a_label(code):
     assert "nan" in repr(best)
     with pytest.raises(jbn.EvidenceError, match="out of range"):
         jax.jit(net.from_codes)(codes).to_frame()
+
+
+@pytest.mark.parametrize("wrap", [jax.jit, lambda f: f])
+def test_a_replaced_table_that_is_all_that_the_question_needs(wrap):
+    net = jbn.network([binary("A", 0.3), binary("B", [0.2, 0.6], "A"), binary("C", [0.5, 0.1], "B")])
+    found = wrap(jax.value_and_grad(lambda x: jbn.log_prob(net.replace({"A": jbn.Table(x)}), {"A": 1})))
+    value, gradient = found(jnp.array([0.4, 0.6]))
+    assert_allclose([value, *gradient], [np.log(0.6), -1, 1 / 0.6 - 1], rtol=1e-5)
+
+
+def test_constrain_under_a_derivative_in_the_network_without_jit():
+    net = jbn.network([binary("A", 0.3), jbn.Node("B", jbn.NoisyOr([0.8], leak=0.1), parents=["A"], states=(0, 1))])
+    slopes = jax.grad(lambda net, params: jbn.log_prob(net.constrain(params), {"B": 1}), (0, 1))
+    assert_allclose(*(f(net, net.unconstrain())[1] for f in (slopes, jax.jit(slopes))), rtol=1e-5)
+
+
+@pytest.mark.parametrize("derivative", [jax.jacfwd, jax.jacrev])
+def test_a_derivative_through_em_at_a_zero_entry_without_jit(derivative):
+    data = jbn.network([binary("A", 0.5), binary("B", [0.25, 0.5], "A")]).encode({"B": [1, 1]})
+
+    def after_one_step(p):
+        net = jbn.network([jbn.Node("A", jbn.Table([1 - p, p]), states=(0, 1)), binary("B", [0.25, 0.5], "A")])
+        return jbn.fit_em(net, data, max_steps=1, fixed="B").network.table("A")[1]
+
+    # It is P(A=1 | B=1) = 2p / (1 + p).
+    assert_allclose(derivative(after_one_step)(0.0), 2, rtol=1e-5)

@@ -1,5 +1,6 @@
 """Which route a few concrete cases take, and that each gives the joint's answer."""
 
+import jax
 import numpy as np
 import oracle
 import pytest
@@ -53,3 +54,13 @@ def test_small_batches_get_a_plan_once_they_would_have_paid_for_it(routes):
     assert routes == ["FewCases"] * 3 + ["Batch"] * 2
     assert_allclose(found[0][:2, 1], [0.32, 0.68], rtol=1e-6)
     assert_array_equal(found[0], found[-1])
+
+
+@pytest.mark.parametrize("rows", [1, 2, 2_000])
+def test_a_negative_likelihood_that_a_jitted_function_made_has_no_answer(rows):
+    net, weights = chain(3, 0.2), np.ones((rows, 2))
+    weights[0] = -1, 2
+    found = jbn.marginals(net, jax.jit(lambda w: net.encode({"X1": jbn.Likelihood(w)}))(weights))
+    assert np.isnan(found["X2"][0]).all()
+    assert np.isnan(found.log_evidence[0])
+    assert_allclose(found["X2"][1:], 0.5, rtol=1e-6)

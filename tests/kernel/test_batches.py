@@ -2,6 +2,8 @@
 
 import math
 import signal
+import subprocess
+import sys
 import threading
 from dataclasses import replace
 
@@ -107,3 +109,15 @@ def test_an_interrupt_ends_a_long_call():
     with pytest.raises(KeyboardInterrupt):
         native.run(task, inputs)
     signal.signal(signal.SIGINT, handler)
+
+
+@pytest.mark.slow
+def test_a_process_can_end_while_a_daemon_thread_is_in_the_kernel():
+    script = """
+import threading, time, jbn, numpy as np
+net = jbn.examples.sprinkler()
+data = net.from_codes(np.full((500_000, 4), -1))
+threading.Thread(target=lambda: [jbn.log_prob(net, data) for _ in range(10**6)], daemon=True).start()
+time.sleep(1)
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

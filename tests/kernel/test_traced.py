@@ -186,6 +186,17 @@ def test_an_invalid_table_that_the_question_prunes():
     assert_allclose(ask(np.array([[1.0, 3.0], [0.0, 0.0]])), [np.log(0.32), np.nan], rtol=1e-6)
 
 
+def test_an_invalid_network_has_no_finite_derivative():
+    net = jbn.network([binary("A", 0.3), binary("B", [0.2, 0.6], "A"), binary("Pruned", 0.5)])
+    invalid, ones = jax.tree.map(lambda x: x.at[-1].set(-0.1), net), jnp.ones(2)
+    for derivative in (jax.jacfwd, jax.jacrev):
+        slopes = jax.jit(derivative(lambda w, net: jbn.log_prob(net, {"B": jbn.Likelihood(w)})))
+        assert np.isnan(slopes(ones, invalid)).all()
+    slopes = jax.grad(lambda table: jbn.log_prob(net.replace({"Pruned": jbn.Table(table)}), {"B": 1}))
+    assert np.isnan(slopes(jnp.array([-1.0, 2.0]))).all()
+    assert (slopes(ones) == 0).all()
+
+
 def test_compiled_code_outlives_the_caches():
     net, data = sparse(8)
     function = jax.jit(lambda data: jbn.log_prob(net, data))

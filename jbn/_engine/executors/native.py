@@ -66,7 +66,7 @@ def run(task: Task, inputs: Inputs) -> tuple[Host, Host]:
     return value, gradient
 
 
-class Prepared:
+class DirectCall:
     """`run` with less ado, for calls of microseconds: no direction or scale, and weights and tables in float64."""
 
     def __init__(self, problem: Problem, wrt: Source | None) -> None:

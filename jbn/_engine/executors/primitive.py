@@ -160,7 +160,7 @@ def _batch(_: Any, operands: Sequence[Any], axes: Sequence[int | None], *, task:
     operands = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(operands, axes, strict=True)]
     by_case = jax.tree.leaves(task.by_case())
     size, cases = len(operands[mapped.index(True)]), operands[_SCALE].shape[-1]
-    groups = operands[0].shape[mapped[0] : -1]
+    groups = operands[0].shape[1:-1] if mapped[0] else operands[0].shape[:-1]  # `(n,)` if an inner map made a stack
     varies = task.wrt is Source.TABLES or any(m and not c for m, c in zip(mapped, by_case, strict=True))
     if (varies or groups) and not _suits_groups(task, size, cases // math.prod(groups), operands):
         return _one_by_one(task, mapped, operands), (0, 0)

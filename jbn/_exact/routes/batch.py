@@ -7,7 +7,7 @@ is specialised to the observed columns is used where it saves more time than mak
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -106,15 +106,22 @@ class Batch:
         traced = is_traced(model.entries) or self._cases.is_traced
         check_range(self._data, model.dtype if traced else np.dtype(np.float64))
         task, ones = self.task(wrt, model.dtype), np.ones(len(self._cases), model.dtype)
-        if not (given := model.unnormalized) or not self._leaves[Source.TABLES]:
-            log_evidence, result = evaluate(task, self.inputs(model.entries, ones))
-            return model.nan_if_invalid(log_evidence), result
-        replaced = {v: normalized_table(given.replaced[v].astype(model.dtype)) for v in self._pattern.by_case}
-        is_invalid = reduce(operator.or_, (fault for _, fault in replaced.values()), False)
-        weights = [nan_if(is_invalid, replaced[v][0]).reshape(1, -1) for v in self._by_case]
-        inputs = self.inputs(given.kept if replaced else given.whole, ones, weights)
-        log_evidence, result = evaluate(replace(task, rows=model.structure.rows), inputs)
-        return nan_if(is_invalid, log_evidence), result
+        weights, marked = self._replaced_tables()
+        if (given := model.unnormalized) and self._leaves[Source.TABLES]:
+            inputs = self.inputs(given.kept if self._pattern.by_case else given.whole, ones, weights)
+            log_evidence, result = evaluate(replace(task, rows=model.structure.rows), inputs)
+            return marked(log_evidence), result
+        log_evidence, result = evaluate(task, self.inputs(model.entries, ones, weights))
+        return model.nan_if_invalid(marked(log_evidence)), result
+
+    def _replaced_tables(self) -> tuple[list[jax.Array], Callable[[AnyArray], AnyArray]]:
+        """Those that are weights, and a function that makes a result and its derivatives NaN if any is invalid."""
+        given = self._model.unnormalized.replaced if self._model.unnormalized else {}
+        tables = {v: normalized_table(given[v].astype(self._model.dtype)) for v in self._pattern.by_case}
+        is_invalid = reduce(operator.or_, (fault for _, fault in tables.values()), False)
+        weights = [nan_if(is_invalid, tables.pop(v)[0]).reshape(1, -1) for v in self._by_case]
+        pruned = [0 * table.sum() for table, _ in tables.values()]
+        return weights, lambda result: nan_if(is_invalid, sum(pruned, result))
 
     def task(self, wrt: Source | None, dtype: np.dtype[Any]) -> Task:
         model = self._model

@@ -8,13 +8,13 @@ import math
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._engine import Prepared, Source, has_kernel
+from jbn._engine import DirectCall, Source, has_kernel
 from jbn._engine.plan import Scope
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.problems import Pattern, Zeros, outline_of, planned, problem_of
 from jbn._exact.routes.route import Outline
 from jbn._exact.routes.single_case import SingleCase, as_case, whole_order
-from jbn._model.data import Cases
+from jbn._model.data import Cases, check_range
 from jbn._model.layout import Expansion, Structure
 from jbn._runtime import backend_is_cpu, cached
 
@@ -78,9 +78,9 @@ def _program(
 
 
 @cached
-def _prepared(program: _Program, support: bytes | None) -> Prepared:
+def _direct_call(program: _Program, support: bytes | None) -> DirectCall:
     problem = problem_of(program.structure, program.question, program.pattern, Zeros(support, None, False))
-    return Prepared(problem, Source.INDICATORS if program.question.targets else None)
+    return DirectCall(problem, Source.INDICATORS if program.question.targets else None)
 
 
 class WholeNetwork:
@@ -94,10 +94,10 @@ class WholeNetwork:
 
     def run(self) -> tuple[Host, Host]:
         model, data, question = self._model, self._data, self._question
-        prepared = _prepared(self._program, model.support if self._program.uses_zeros else None)
+        call = _direct_call(self._program, model.support if self._program.uses_zeros else None)
         codes = np.asarray(data.codes).reshape(-1, model.num_visible)
         weights = self._weights(len(codes)) if data.likelihoods else None
-        log_evidence, result = prepared.run(model.entries, weights, codes, model.dtype)
+        log_evidence, result = call.run(model.entries, weights, codes, model.dtype)
         if question.targets:
             result = self._of_targets(result)
         if len(codes) > 1 or log_evidence[0] == -math.inf:
@@ -107,6 +107,7 @@ class WholeNetwork:
         return log_evidence, result
 
     def _weights(self, count: int) -> Host:
+        check_range(self._data, np.dtype(np.float64))
         offsets = self._model.structure.domain.offsets
         weights = np.ones((count, offsets[self._model.num_visible]))
         for v, given in self._data.likelihoods.items():

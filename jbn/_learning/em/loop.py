@@ -99,6 +99,8 @@ class _EM:
         alpha = prior_counts(net.structure, prior) * self.free
         self.prior = log_prior(net, prior, alpha, fixed, self.summary.sizes, settings.checkpoint)
         support = (net.entries > 0) | (alpha > 0) | ~free_entries(net.structure, net.custom_cpds)
+        if has_tracers(net.entries, alpha):  # a zero can move, though without `jit` it is known to be zero
+            support = np.ones(len(net.entries), bool)
         self.support = replace(expand(net.structure, support * 0.5, net.dtype), zeros_are_constant=True)
         self.least_gain = settings.tol * self.summary.total_weight
         # A restart has to win clearly, since it may have permuted the states of a hidden variable.

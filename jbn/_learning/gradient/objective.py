@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray
+from jbn._arrays import AnyArray, is_traced
 from jbn._budget import budget_bytes
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._exact import log_prob
@@ -76,7 +76,7 @@ class Objective:
         parameters = jnp.where(self._free, new.parameters, old.parameters)
         coefficients = jnp.where(old.regressions.entries_of(self.fixed), old.coefficients, new.coefficients)
         mixed = replace(new, parameters=parameters, custom_cpds=custom, coefficients=coefficients)
-        return as_network(mixed.with_origin(new.origin))
+        return as_network(mixed if is_traced(old.parameters) else mixed.with_origin(new.origin))
 
     def __call__(self, params: jax.Array, rows: WeightedRows) -> tuple[jax.Array, jax.Array]:
         """The value, and a mask of the impossible rows."""

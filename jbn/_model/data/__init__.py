@@ -18,4 +18,11 @@ from jbn._model.data.row_index import (
     shared_kind,
     stacked_sequences,
 )
-from jbn._model.data.validity import check_codes, check_log_weights, check_range, invalid_cases, invalid_codes
+from jbn._model.data.validity import (
+    check_codes,
+    check_log_weights,
+    check_range,
+    invalid_cases,
+    invalid_codes,
+    valid_weights,
+)

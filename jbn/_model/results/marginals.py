@@ -17,7 +17,7 @@ from jbn._model.data.row_index import FrameKind, with_index
 from jbn._model.results.densities import Mixtures, Moments
 from jbn._model.results.factor import Factor
 from jbn._model.variables.domain import Domain
-from jbn._runtime import to_device_quickly
+from jbn._runtime import to_device
 
 M = TypeVar("M", bound="Marginals")
 
@@ -57,7 +57,7 @@ class Marginals(Mapping[str, Any]):
             return self._continuous._column(column)
         position, offsets = self._domain.position(variable), self._domain.offsets
         stacked = as_array(self._probabilities)
-        return to_device_quickly(stacked[..., offsets[position] : offsets[position + 1]])
+        return to_device(stacked[..., offsets[position] : offsets[position + 1]])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.variables)
