@@ -40,11 +40,7 @@ def whole_network(model: Expansion, data: Cases, question: Question, count: int)
     visible = model.num_visible
     if question.maximized and question.maximized[:visible] != tuple(range(visible)):
         return None
-    if question.targets and (
-        sum(map(len, question.targets)) > len(question.targets) or max(question.targets) >= (visible,)
-    ):
-        return None
-    if not all(question.targets):
+    if not all(len(scope) == 1 and scope[0] < visible for scope in question.targets):
         return None
     kind = bool(question.targets), question.maximized, bool(data.likelihoods), question.budget
     program = _program(model.structure, visible, model.pinned, *kind)
