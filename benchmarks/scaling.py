@@ -26,7 +26,7 @@ def measure(report: Report, only: Sequence[str] | None) -> None:
         if jax.default_backend() == "cpu":  # elsewhere the input and output are not in the process's memory
             compare(f"{name}, {cases:,} cases, peak MiB beyond input and output", small[1], large[1], 1.1)
     runs = np.median([[in_new_process(_chain, length) for length in (1_000, 10_000)] for _ in range(3)], 0)
-    stages = "one case", "first batch of 256, with planning and compiling", "warm batch of 256"
+    stages = "one case", "first batch of 256, with planning", "warm batch of 256"
     for stage, (small, large) in zip(stages, runs.T.tolist(), strict=True):
         compare(f"chain of 1,000, {stage}, seconds", small, large, 12)
     report.at_most("Seconds to refuse all marginals of a 50 by 50 grid", in_new_process(_refusal), 10)
@@ -53,6 +53,7 @@ def _chain(length: int) -> tuple[float, float, float]:
     net = jbn.network(binary(rng, i, [i - 1] if i else []) for i in range(length))
     batches = [net.from_codes(draw_cases(rng, net, 256)) for _ in range(6)]
     single, _ = timed(jbn.marginals, net, {"0": 1})
+    jbn.clear_caches()
     first, _ = timed(jbn.marginals, net, batches[0])
     return single, first, median_seconds(lambda data: jbn.marginals(net, data), batches[1:])
 

@@ -22,6 +22,9 @@ _MAX_VARIABLES = 400
 _MAX_COST = 2**20
 """The total size of the clusters. A network within both limits is ready in a few tenths of a second."""
 
+_MAX_VARIABLES_UNPRUNED = 3_000
+"""For a question about every variable, of which NumPy could prune nothing either."""
+
 _MAX_CASES = 1_000
 """More repay the search for a better plan."""
 
@@ -41,6 +44,9 @@ def whole_network(model: Expansion, data: Cases, question: Question, count: int)
     if question.maximized and question.maximized[:visible] != tuple(range(visible)):
         return None
     if not all(len(scope) == 1 and scope[0] < visible for scope in question.targets):
+        return None
+    is_unpruned = question.maximized or len(question.targets) == visible
+    if len(model.structure.families) > (_MAX_VARIABLES_UNPRUNED if is_unpruned else _MAX_VARIABLES):
         return None
     kind = bool(question.targets), question.maximized, bool(data.likelihoods), question.budget
     program = _program(model.structure, visible, model.pinned, *kind)
@@ -64,7 +70,7 @@ def _program(
     has_likelihoods: bool,
     budget: int,
 ) -> _Program | None:
-    if len(structure.families) > _MAX_VARIABLES or not has_kernel() or whole_order(structure).cost > _MAX_COST:
+    if not has_kernel() or whole_order(structure).cost > _MAX_COST:
         return None
     variables = tuple(range(visible))
     targets = tuple([(v,) for v in variables if has_targets])
