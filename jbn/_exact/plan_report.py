@@ -129,7 +129,7 @@ def plan(
         model = expansion_of(net)
     if not domain.variables:
         outline = Outline([], [], None)
-    elif seen or peak_bytes(groups) > budget or (by_name and not Batch(model, data, question).is_better_case_by_case):
+    elif seen or peak_bytes(groups) > budget or (by_name and not Batch(model, data, question).plan.whole_shortfall):
         outline = Batch(model, data, question).outline()
     else:
         outline = choose_route(model, data.centered()[0], question, "elimination").outline()

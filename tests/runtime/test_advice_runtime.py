@@ -8,16 +8,19 @@ from pathlib import Path
 
 import pytest
 
+from jbn._engine import has_kernel
+
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")]
 
 JAX_FIRST = """
 import os, sys, jax, jbn
+key = jax.random.key(0)
 jax.numpy.arange(3) + 1
 if not os.fork():
     import signal
     signal.alarm(120)
     try:
-        jbn.log_prob(jbn.examples.sprinkler(), {"Wet": [0, 1] * 250})
+        jbn.sample(key, jbn.examples.sprinkler(), 4)
     except jbn.ForkError:
         os._exit(3)
     os._exit(0)
@@ -60,9 +63,9 @@ def test_a_fork_while_the_parent_holds_a_result(pools, posterior):
 
 def test_after_compiling_a_fork_is_refused_compiled_work_only(pools, posterior):
     found = pools["compiled"]
-    assert is_refusal(found["batch"])
+    assert found["batch"] == posterior if has_kernel() else is_refusal(found["batch"])
     assert is_refusal(found["draws"])
-    assert is_refusal(pools["cleared"]["batch"])
+    assert is_refusal(pools["cleared"]["draws"])
     assert (found["one_case"], found["large_table"], found["plain_jax"]) == (posterior, 1, [1, 2, 3])
 
 
@@ -72,5 +75,5 @@ def test_jax_may_have_compiled_before_jbn_was_first_used():
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_the_advice_works(method, pools, posterior):
-    assert f'get_context("{method}")' in pools["compiled"]["batch"]
-    assert pools["advised"][method]["batch"] == posterior
+    assert f'get_context("{method}")' in pools["compiled"]["draws"]
+    assert pools["advised"][method] == {"batch": posterior, "draws": pools["parent"]["draws"]}

@@ -75,6 +75,6 @@ if __name__ == "__main__":
     found["parent"] = here(one_case, batch, draws, plain_jax)
     found["compiled"] = in_pool("fork", batch, draws, one_case, large_table, plain_jax)
     jax.clear_caches()
-    found["cleared"] = in_pool("fork", batch)
-    found["advised"] = {method: in_pool(method, batch) for method in ("spawn", "forkserver")}
+    found["cleared"] = in_pool("fork", draws)
+    found["advised"] = {method: in_pool(method, batch, draws) for method in ("spawn", "forkserver")}
     print(json.dumps(found))
