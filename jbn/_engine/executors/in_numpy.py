@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from string import ascii_letters
 from typing import Any, NamedTuple
 
@@ -88,21 +88,18 @@ class NumpyExecutor:
             ]
             return Result(log_total, gradients, _backtrack(program, tensors, arithmetic) if self._maximize else {})
 
-    def run_given(
-        self, sizes: Sequence[int], leaves: Sequence[Host], codes: Mapping[int, int], sliced: Scope
-    ) -> Result:
-        """Run with variables fixed at their `codes`, once for each configuration of the other ones of `sliced`.
+    def run_sliced(self, sizes: Sequence[int], leaves: Sequence[Host], sliced: Scope) -> Result:
+        """Run once for each configuration of the `sliced` variables.
 
         A slice whose total is zero adds no gradient, so a gradient is right only at entries that are not zero.
         Gradients have the whole shapes of their leaves.
         """
-        scopes, free = self.program.scopes, [v for v in sliced if v not in codes]
-        narrow, whole = with_fixed(sizes, {*codes, *free}), itertools.repeat(slice(None))
+        scopes, narrow, whole = self.program.scopes, with_fixed(sizes, sliced), itertools.repeat(slice(None))
         log_total, assignment = -math.inf, dict[int, int]()
         gradients = [np.zeros(leaves[leaf].shape) for leaf in self._wanted]
-        for states in itertools.product(*(range(sizes[v]) for v in free)):
+        for states in itertools.product(*(range(sizes[v]) for v in sliced)):
             check_cancelled()
-            fixed = {**codes, **dict(zip(free, states, strict=True))}
+            fixed = dict(zip(sliced, states, strict=True))
             cut = {v: slice(state, state + 1) for v, state in fixed.items()}
             windows: list[Any] = [(*map(cut.get, scope, whole), ...) for scope in scopes[: len(leaves)]]
             part = self.run(narrow, [leaf[window] for leaf, window in zip(leaves, windows, strict=True)])
@@ -114,7 +111,7 @@ class NumpyExecutor:
                 for leaf, gradient, more in zip(self._wanted, gradients, part.gradients, strict=True):
                     if before != -math.inf:
                         gradient *= math.exp(before - log_total)
-                    gradient[windows[leaf]] += more * math.exp(part.log_total - log_total) if free else more
+                    gradient[windows[leaf]] += more * math.exp(part.log_total - log_total)
         return Result(log_total, gradients if log_total != -math.inf else [], assignment)
 
     def _steps(self, sizes: Sequence[int], tensors: list[Number], arithmetic: Arithmetic) -> list[Number]:

@@ -21,7 +21,7 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jbn._arrays import AnyArray
+from jbn._arrays import AnyArray, Host
 from jbn._engine.executors import native
 from jbn._engine.executors.tiling import run_concrete, run_on_mesh, run_traced
 from jbn._engine.problem import Source
@@ -61,12 +61,24 @@ def _inputs(operands: Sequence[Any]) -> Inputs:
     return Inputs(*operands[:_DIRECTIONS], directions=tuple(operands[_DIRECTIONS:]))  # type: ignore[misc]
 
 
+def run_now(task: Task, inputs: Inputs) -> tuple[Host, Host]:
+    """Compute concrete inputs, in the CPU kernel if it can."""
+    if _is_native(task):
+        return native.run(task, jax.tree.map(np.asarray, inputs))
+    with jax.core.eval_context():
+        task, inputs = task.normalized(inputs)
+    return run_concrete(task, jax.tree.map(np.asarray, inputs))
+
+
+def _is_native(task: Task) -> bool:
+    return backend_is_cpu() and native.covers(task)
+
+
 def _run(*operands: AnyArray, task: Task) -> list[jax.Array]:
-    is_native = backend_is_cpu() and native.covers(task)
-    if mesh_for(*operands) is not None or (_inputs(operands).is_grouped and not is_native):
+    inputs = _inputs(operands)
+    if mesh_for(*operands) is not None or (inputs.is_grouped and not _is_native(task)):
         return list(_staged(task, operands))
-    task, inputs = (task, _inputs(operands)) if is_native else task.normalized(_inputs(operands))
-    return [to_device(x) for x in (native.run if is_native else run_concrete)(task, jax.tree.map(np.asarray, inputs))]
+    return [to_device(x) for x in run_now(task, inputs)]
 
 
 @partial(cached_jit, static_argnums=0)
@@ -178,8 +190,7 @@ def _batch(_: Any, operands: Sequence[Any], axes: Sequence[int | None], *, task:
 
 def _suits_groups(task: Task, size: int, cases: int, operands: list[jax.Array]) -> bool:
     """Whether the cases of several sets of tables should share tiles, in which the tables then vary by lane."""
-    is_native = backend_is_cpu() and native.covers(task) and mesh_for(*operands) is None
-    return is_native and size > 0 and 0 < cases <= _MAX_CASES_IN_A_GROUP
+    return _is_native(task) and mesh_for(*operands) is None and size > 0 and 0 < cases <= _MAX_CASES_IN_A_GROUP
 
 
 @partial(cached_jit, static_argnums=(0, 1))

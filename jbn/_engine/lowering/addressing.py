@@ -12,6 +12,22 @@ from jbn._engine.plan.program import Program, matrix_axes
 from jbn._engine.plan.tree import size_of
 
 
+def strides_of(scope: Scope, sizes: Sequence[int]) -> dict[int, int]:
+    strides, stride = {}, 1
+    for v in reversed(scope):
+        strides[v], stride = stride, stride * sizes[v]
+    return strides
+
+
+def offsets_along(axes: Sequence[Sequence[int]], width: int) -> Host:
+    """`[places, width]`. Each axis is a size, and then its strides in `width` tensors."""
+    offsets = np.zeros((1, width), np.int32)
+    for size, *strides in reversed(axes):
+        steps = np.arange(size, dtype=np.int32)[:, None, None] * np.array(strides, np.int32)
+        offsets = (steps + offsets).reshape(-1, width)
+    return offsets
+
+
 class Addresses:
     def __init__(self, program: Program, sizes: Sequence[int]) -> None:
         self._program = program
@@ -20,10 +36,7 @@ class Addresses:
         self._small_patterns: dict[object, Host] = {}
 
     def strides(self, tensor: int) -> dict[int, int]:
-        strides, stride = {}, 1
-        for v in reversed(self._program.scopes[tensor]):
-            strides[v], stride = stride, stride * self._sizes[v]
-        return strides
+        return strides_of(self._program.scopes[tensor], self._sizes)
 
     def grid(self, tensor: int, *groups: Scope) -> Host:
         """A tensor's addresses, with one axis for each group of variables. It repeats along variables it lacks."""
@@ -31,9 +44,7 @@ class Addresses:
         key = tuple([tuple([(self._sizes[v], strides.get(v, 0)) for v in group]) for group in groups])
         pattern = self._small_patterns.get(key)
         if pattern is None:
-            pattern = np.zeros(1, np.int32)
-            for size, stride in reversed([axis for group in key for axis in group]):
-                pattern = (np.arange(size, dtype=np.int32)[:, None] * stride + pattern).ravel()
+            pattern = offsets_along([axis for group in key for axis in group], 1)
             pattern = pattern.reshape([math.prod(size for size, _ in group) for group in key])
             if pattern.size <= 4096:
                 self._small_patterns[key] = pattern

@@ -14,6 +14,7 @@ import numpy as np
 
 from jbn._arrays import Host
 from jbn._engine.lowering import patterns
+from jbn._engine.lowering.addressing import offsets_along, strides_of
 from jbn._engine.lowering.patterns import NONE, Mask, Pattern, as_mask, flags_of, stored_indices
 from jbn._engine.lowering.slices import one_slice
 from jbn._engine.lowering.slots import assign_slots
@@ -97,7 +98,7 @@ class _Lowering:
         program = _tables_first(problem.program(wrt, rescale=False), self._tables, problem.sizes)
         self._program = program = _in_reading_order(program)
         self._sizes = [size_of(scope, problem.sizes) for scope in program.scopes]
-        self._strides = [patterns.strides_of(scope, problem.sizes) for scope in program.scopes]
+        self._strides = [strides_of(scope, problem.sizes) for scope in program.scopes]
         self._starts = [0, *(leaf.start for source in Source for leaf in problem.leaves[source])]
         self._steps = list(self._with_patterns())
         self._pool: list[Host] = []
@@ -125,7 +126,7 @@ class _Lowering:
         scope, strides = self._program.scopes[leaf], self._strides[adjoint]
         places = sources = np.arange(self._sizes[leaf], dtype=np.int32)
         if scope != self._program.scopes[adjoint]:
-            sources = patterns.offsets_along([(self._problem.sizes[v], strides.get(v, 0)) for v in scope], 1).ravel()
+            sources = offsets_along([(self._problem.sizes[v], strides.get(v, 0)) for v in scope], 1).ravel()
         if leaf in self._tables:
             is_written = flags_of(self._live[adjoint], self._sizes[adjoint])[sources]
             if self._problem.skips_zeros:

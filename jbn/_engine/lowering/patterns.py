@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from jbn._arrays import Host
+from jbn._engine.lowering.addressing import offsets_along
 from jbn._engine.plan.cost import MAX_TERMS
 from jbn._engine.plan.ordering import Scope
 from jbn._engine.plan.program import matrix_axes
@@ -56,22 +57,6 @@ def stored_indices(stored: Mask, live: Mask, size: int) -> Host:
     places = np.arange(size, dtype=np.int32) if stored is None else flags_of(stored, 0).cumsum(dtype=np.int32) - 1
     used = intersection(stored, live)
     return places if used is None else np.where(flags_of(used, 0), places, np.int32(NONE))
-
-
-def strides_of(scope: Scope, sizes: Sequence[int]) -> dict[int, int]:
-    strides, stride = {}, 1
-    for v in reversed(scope):
-        strides[v], stride = stride, stride * sizes[v]
-    return strides
-
-
-def offsets_along(axes: Sequence[Sequence[int]], width: int) -> Host:
-    """`[places, width]`. Each axis is a size, and then its strides in `width` tensors."""
-    offsets = np.zeros((1, width), np.int32)
-    for size, *strides in reversed(axes):
-        steps = np.arange(size, dtype=np.int32)[:, None, None] * np.array(strides, np.int32)
-        offsets = (steps + offsets).reshape(-1, width)
-    return offsets
 
 
 class Demand(NamedTuple):

@@ -121,7 +121,7 @@ class SingleCase:
             ones = [np.ones([sizes[v] for v in scope]) for scope in ((), *self._probes)]
             leaves, sliced = ones + [factor[1] for factor in self._factors], self._plan.sliced
             log_total, gradients, assignment = (
-                self._executor.run_given(sizes, leaves, {}, sliced) if sliced else self._executor.run(sizes, leaves)
+                self._executor.run_sliced(sizes, leaves, sliced) if sliced else self._executor.run(sizes, leaves)
             )
         else:
             length = len(question.maximized) + sum(size_of(scope, sizes) for scope in question.targets)
