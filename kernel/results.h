@@ -66,10 +66,23 @@ class Results {
 
   void write(double* sums) {
     sums_ = sums;
-    for (first_ = 0; first_ < tile_.count; first_ += kLanes<D>) write_lanes();
+    if constexpr (kLanes<V> > kLanes<D>) {
+      if (program_.wrt == Source::kTables && tile_.shares_tables) return add_both_halves();
+    }
+    for (std::size_t first = 0; first < tile_.count; first += kLanes<D>) write_derivatives(write_values(first));
   }
 
  private:
+  // The lanes `D` of a tile from `first` on.
+  struct Part {
+    std::size_t first;
+    Divider<D> divide;
+    D counts;  // Zero for a case whose derivatives are all to be zero.
+    D scale;
+
+    JBN_INLINE D scaled(D derivative) const { return counts == 0 ? D{} : derivative * scale; }
+  };
+
   JBN_INLINE auto entries_of(Word tensor, std::size_t first) const {
     const D exponent = Tile<S>::template some_lanes<D>(tile_.ranges[tensor].exponent, first);
     return [&tile = tile_, entries = tile_.entries(tensor), zero = &zero_, exponent, first](Word entry) {
@@ -77,39 +90,59 @@ class Results {
     };
   }
 
-  void write_lanes() {
+  Part write_values(std::size_t first) {
     const bool is_sliced = program_.num_slices > 1;
-    const Total* sums = slice_sums_.as<Total>();
-    const Total root = is_sliced ? *sums++ : normalized(entries_of(program_.root, first_)(0));
+    const Total root = is_sliced ? *slice_sums_.as<Total>() : normalized(entries_of(program_.root, first)(0));
     const Divider<D> divide(root);
-    const D faults = read<D>(tile_.log_factors + first_) * 0;  // NaN where the tables are invalid.
+    const D faults = read<D>(tile_.log_factors + first) * 0;  // NaN where the tables are invalid.
     for (std::size_t lane = 0; lane < kLanes<D>; ++lane) {
-      const bool is_sound = first_ + lane < tile_.count && !tile_.doubt.holds_in(first_ + lane);
-      rows_[lane] = is_sound ? tile_.cases[first_ + lane] : job_.num_cases();
+      const bool is_sound = first + lane < tile_.count && !tile_.doubt.holds_in(first + lane);
+      rows_[lane] = is_sound ? tile_.cases[first + lane] : job_.num_cases();
       if (!is_sound) continue;
-      const double log_total = log_of(value_of(root), lane) + tile_.log_factors[first_ + lane];
+      const double log_total = log_of(value_of(root), lane) + tile_.log_factors[first + lane];
       const double slope = lane_of(value_of(root).mantissa, lane) == 0 ? 0 : lane_of(divide.slope(), lane);
       set_number(job_.value, 0, rows_[lane], S::kIsDual ? slope + lane_of(faults, lane) : log_total);
     }
     const D is_sound = by_lane<D>([&](std::size_t lane) { return rows_[lane] < job_.num_cases(); });
-    counts_ = is_sound == 0 ? D{} : value_of(root).mantissa + faults;
-    scale_ =
-        faults + by_lane<D>([&](std::size_t lane) { return number_at(job_.scale, 0, tile_.cases[first_ + lane]); });
+    const D scale = by_lane<D>([&](std::size_t lane) { return number_at(job_.scale, 0, tile_.cases[first + lane]); });
+    return {first, divide, is_sound == 0 ? D{} : value_of(root).mantissa + faults, faults + scale};
+  }
 
+  // Float32 lanes make two parts. Large tables do not stay in cache, so their derivatives are gone through only once.
+  void add_both_halves() {
+    const Part low = write_values(0), high = write_values(kLanes<D>);
     num_written_ = 0;
     for (const Output& output : program_.outputs) {
-      const auto adjoint = entries_of(output.adjoint, first_);
+      const auto terms_of = [&](const Part& part) {
+        const auto adjoint = entries_of(output.adjoint, part.first);
+        return [part, adjoint, divide = part.divide.at(adjoint(kNone).exponent)](Word entry) {
+          return part.scaled(divide(adjoint(entry)));
+        };
+      };
+      put(output.entries.size, [first = terms_of(low), second = terms_of(high), entries = output.entries](Word i) {
+        return first(entries[i]) + second(entries[i]);
+      });
+    }
+    flush();
+  }
+
+  void write_derivatives(const Part part) {
+    const Total* sums = slice_sums_.as<Total>();
+    num_written_ = 0;
+    for (const Output& output : program_.outputs) {
+      const auto adjoint = entries_of(output.adjoint, part.first);
       const auto stored = [&](Word i) { return adjoint(output.entries[i]); };
-      if (is_sliced) {
-        write_output(output, divide, [&](Word i) { return sums[i]; });
+      if (program_.num_slices > 1) {
+        write_output(output, part, [&](Word i) { return sums[1 + i]; });  // The root's is the first.
         sums += output.entries.size;
       } else if (S::kIsWide || S::kIsDual || output.is_log) {
-        write_output(output, divide, stored);
+        write_output(output, part, stored);
       } else if constexpr (!S::kIsWide && !S::kIsDual) {
         if (program_.wrt == Source::kIndicators) {
-          write_posteriors(output, [&](Wide<D> x) { return x.mantissa; }, stored);
+          write_posteriors(output, part, [&](Word i) { return stored(i).mantissa; });
         } else {
-          write_ratios(output, divide.at(adjoint(kNone).exponent), stored);
+          const auto divide = part.divide.at(adjoint(kNone).exponent);
+          put(output.entries.size, [&](Word i) { return part.scaled(divide(stored(i))); });
         }
       }
     }
@@ -117,34 +150,30 @@ class Results {
   }
 
   template <class Adjoint>
-  JBN_INLINE void write_output(const Output& output, Divider<D> divide, Adjoint adjoint) {
-    if (program_.wrt == Source::kIndicators) return write_posteriors(output, divide, adjoint);
-    if (!output.is_log) return write_ratios(output, divide, adjoint);
-    const auto leaf = entries_of(output.leaf, first_);
-    write_ratios(output, divide, [&](Word i) { return normalized(adjoint(i)) * normalized(leaf(i)); });
-  }
-
-  template <class Divide, class Adjoint>
-  JBN_INLINE void write_ratios(const Output& output, Divide divide, Adjoint adjoint) {
-    put(output.entries.size, [&](Word i) { return divide(adjoint(i)); });
+  JBN_INLINE void write_output(const Output& output, const Part& part, Adjoint adjoint) {
+    const auto ratio = [&](Word i) { return part.divide(adjoint(i)); };
+    if (program_.wrt == Source::kIndicators) return write_posteriors(output, part, ratio);
+    if (!output.is_log) return put(output.entries.size, [&](Word i) { return part.scaled(ratio(i)); });
+    const auto leaf = entries_of(output.leaf, part.first);
+    put(output.entries.size,
+        [&](Word i) { return part.scaled(part.divide(normalized(adjoint(i)) * normalized(leaf(i)))); });
   }
 
   // Dividing by their own sum, and not the total, makes a certain state exactly 1 and keeps the others below that.
-  template <class Divide, class Adjoint>
-  JBN_INLINE void write_posteriors(const Output& output, Divide divide, Adjoint adjoint) {
-    const auto leaf = entries_of(output.leaf, first_);
-    const auto posterior = [&](Word i) { return value_of(leaf(i)).mantissa == 0 ? D{} : divide(adjoint(i)); };
+  template <class Ratio>
+  JBN_INLINE void write_posteriors(const Output& output, const Part& part, Ratio ratio) {
+    const auto leaf = entries_of(output.leaf, part.first);
+    const auto posterior = [&](Word i) { return value_of(leaf(i)).mantissa == 0 ? D{} : ratio(i); };
     D total = splat<D>(S::kIsDual ? 1 : 0);
     for (Word i = 0; i < output.entries.size && !S::kIsDual; ++i) total += posterior(i);
-    put(output.entries.size, [&](Word i) { return posterior(i) / total; });
+    put(output.entries.size, [&](Word i) { return part.scaled(posterior(i) / total); });
   }
 
   template <class Derivative>
   JBN_INLINE void put(std::size_t count, Derivative derivative) {
     for (Word i = 0; i < count;) {
-      const D counts = counts_, scale = scale_;
       const std::size_t end = std::min(kHeld, num_held_ + count - i);
-      for (std::size_t k = num_held_; k < end; ++k, ++i) held_[k] = counts == 0 ? D{} : derivative(i) * scale;
+      for (std::size_t k = num_held_; k < end; ++k, ++i) held_[k] = derivative(i);
       num_held_ = end;
       if (end == kHeld) flush();
     }
@@ -179,10 +208,7 @@ class Results {
   double* sums_ = nullptr;
   const typename S::Number zero_ = S::zero();
 
-  // For the lanes from `first_` on: their rows, and zero in `counts_` for those whose derivatives are all to be zero.
-  std::size_t first_ = 0, rows_[kLanes<D>] = {};
-  D counts_{}, scale_{};
-
+  std::size_t rows_[kLanes<D>] = {};  // Those of the part whose values were written last.
   D held_[kHeld] = {};
   std::size_t num_held_ = 0, num_written_ = 0;
 };

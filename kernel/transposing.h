@@ -102,15 +102,26 @@ void write_rows(const Array& array, const std::size_t* rows, std::size_t start, 
   }
 }
 
+// For as many vectors as there are lanes, lane `i` gets the sum of vector `i`. It is a transposition that adds as it
+// goes.
+template <std::size_t kCount, class V>
+JBN_INLINE V sums_of_lanes(const V* vectors, std::size_t stride = 1) {
+  if constexpr (kCount == 1) {
+    return *vectors;
+  } else {
+    const V even = sums_of_lanes<kCount / 2>(vectors, 2 * stride);
+    const V odd = sums_of_lanes<kCount / 2>(vectors + stride, 2 * stride);
+    constexpr auto kEach = std::make_index_sequence<kLanes<V>>();
+    return interleaved<0>(even, odd, kEach) + interleaved<kLanes<V> / 2>(even, odd, kEach);
+  }
+}
+
 // Adds the lanes of each of `columns` to its sum. `columns` is read up to a multiple of the lanes.
 template <class V>
 void add_lanes(const V* columns, std::size_t width, double* sums) {
   constexpr std::size_t kSide = kLanes<V>;
   for (std::size_t column = 0; column < width; column += kSide) {
-    V square[kSide], total{};
-    JBN_UNROLL for (std::size_t i = 0; i < kSide; ++i) square[i] = columns[column + i];
-    transpose(square);
-    JBN_UNROLL for (const V& part : square) total += part;
+    V total = sums_of_lanes<kSide>(columns + column);
     if (column + kSide <= width) {
       total += read<V>(sums + column);
       std::memcpy(sums + column, &total, sizeof total);
