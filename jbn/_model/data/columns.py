@@ -15,9 +15,9 @@ from jbn._model.variables.labels import scalar
 from jbn._runtime import map_chunks, num_threads
 
 _SMALL_RANGE = 64
-_THREADED_ROWS = 20_000
-_AT_ONCE = 16
-"""How many columns are factorised at a time, since their `places` take eight bytes a cell."""
+_THREADED_ROWS = 8_000
+_COLUMNS_AT_ONCE, _CELLS_AT_ONCE = 16, 2**20
+"""The more of these is factorised at a time, since `places` take up to eight bytes a cell."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +64,13 @@ def labels_of_each(columns: Sequence[tuple[str, Any]]) -> Iterator[Labels]:
     if len(columns) < 2 or len(columns[0][1]) < _THREADED_ROWS:
         yield from itertools.starmap(labels_of, columns)
         return
-    for start in range(0, len(columns), _AT_ONCE):
-        some = columns[start : start + _AT_ONCE]
-        yield from map_chunks(lambda named: labels_of(*named), some, num_threads(compiled=False))
+    threads, at_once = num_threads(compiled=False), max(_COLUMNS_AT_ONCE, _CELLS_AT_ONCE // len(columns[0][1]))
+    for start in range(0, len(columns), at_once):
+        some = columns[start : start + at_once]
+        size = -(-len(some) // threads)
+        shares = [some[first : first + size] for first in range(0, len(some), size)]
+        for labels in map_chunks(lambda share: [*itertools.starmap(labels_of, share)], shares, threads):
+            yield from labels
 
 
 def _factorize(column: object) -> tuple[list[object], Host]:

@@ -49,15 +49,16 @@ def is_mixed(column: Any) -> bool:
 
 
 def factorize(column: Any) -> tuple[list[object], Host]:
-    """Return values that include a column's own, and each row's place among them, which is -1 for a null."""
+    """Return values that include a column's own, and each row's place among them, which is None's or -1 for a null."""
     if nw.dependencies.is_pandas_series(column):
+        if isinstance(column.array, _library("pandas").arrays.ArrowStringArray):  # pandas takes a third longer
+            encoded = _in_one_piece(_library("pyarrow").array(column.array)).dictionary_encode(null_encoding="encode")
+            return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
         places, distinct = column.array.factorize()
-        if column.dtype.kind == "O" and column.dtype.type is str:
-            return distinct.tolist(), places
         floats = np.asarray(distinct)  # as a Python float, float32's 0.1 would be spelled 0.10000000149011612
         return list(floats if floats.dtype.kind == "f" else distinct), places
     if _is_arrow(column, "Array", "ChunkedArray"):  # Narwhals needs kernels that Arrow lacks for string views
-        encoded = (column if _is_arrow(column, "Array") else column.combine_chunks()).dictionary_encode()
+        encoded = _in_one_piece(column).dictionary_encode()
         places = encoded.indices.cast("int32").fill_null(-1).to_numpy()
         return list(encoded.dictionary.to_numpy(zero_copy_only=False)), places
     series = nw.from_native(column, series_only=True)
@@ -70,6 +71,10 @@ def factorize(column: Any) -> tuple[list[object], Host]:
     distinct = series.drop_nulls().unique()
     places = series.replace_strict(distinct.to_list(), range(len(distinct)), default=-1, return_dtype=nw.Int32)
     return list(distinct.to_numpy()), places.fill_null(-1).to_numpy()
+
+
+def _in_one_piece(column: Any) -> Any:
+    return column if _is_arrow(column, "Array") else column.combine_chunks()
 
 
 def numbers(column: Any, integers: bool = True) -> Host | None:
