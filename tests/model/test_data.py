@@ -276,3 +276,19 @@ def test_masked_codes_are_unobserved(dtype):
 def test_an_accent_matches_however_it_is_encoded(known, given):
     net = uniform(**{unicodedata.normalize(known, "Thé"): ["cafe", unicodedata.normalize(known, "café")]})
     assert net.encode({unicodedata.normalize(given, "Thé"): unicodedata.normalize(given, "CAFÉ")}).codes.tolist() == [1]
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("row", [0, 200, 299])
+@pytest.mark.parametrize("code", [-2, 2])
+def test_one_bad_code_is_found_anywhere_in_a_long_batch(order, row, code):
+    codes = np.zeros((300, 4), np.int8, order)
+    codes[row, 1] = code
+    with pytest.raises(jbn.EvidenceError, match=f"code {code} for 'B' in row {row} "):
+        NET.from_codes(codes)
+
+
+def test_a_long_pandas_text_column_in_pieces_keeps_its_labels_and_nulls():
+    piece = pd.DataFrame({"N": ["1", None, "2"], "Size": [None, "HIGH", "low"]}, dtype="string[pyarrow]")
+    codes = NET.encode(pd.concat([pd.concat([piece] * 50)] * 60)[1:]).codes
+    assert np.array_equal(codes, np.tile([[2, -1, -1, -1], [-1, -1, 2, -1], [0, -1, 0, -1]], (3_000, 1))[1:])

@@ -25,7 +25,7 @@ from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.problems import Pattern, Zeros, by_live_terms, outline_of, planned, problem_of
 from jbn._exact.routes.route import Outline
-from jbn._model.data import Cases, check_range
+from jbn._model.data import Cases, check_range, extreme_codes
 from jbn._model.layout import Expansion
 from jbn._runtime import backend_is_cpu
 
@@ -187,9 +187,7 @@ def _patterns(model: Expansion, cases: Cases, question: Question, traced: bool) 
     if is_traced(cases.codes) and cases.always_observed:
         yield pattern(cases.maybe_observed, cases.always_observed)
     if not is_traced(cases.codes):
-        seen = cases.codes >= 0
-        ever = seen.any(0)
-        sometimes, always = (tuple(np.flatnonzero(mask).tolist()) for mask in (ever, ever & seen.all(0)))
+        always, sometimes = (tuple(np.flatnonzero(codes >= 0).tolist()) for codes in extreme_codes(cases.codes))
         if not prune_fully:
             yield pattern(sometimes)
         yield pattern(sometimes, always)

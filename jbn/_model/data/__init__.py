@@ -22,6 +22,7 @@ from jbn._model.data.validity import (
     check_codes,
     check_log_weights,
     check_range,
+    extreme_codes,
     invalid_cases,
     invalid_codes,
     valid_weights,

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._errors import AccuracyWarning, EvidenceError, warn
 from jbn._model.data.numeric_cells import first_row
 from jbn._model.variables.labels import MISSING
@@ -17,6 +17,9 @@ _LOG_TOLERANCE = 1e-3
 
 _NEGLIGIBLE = -100
 """A log-weight this far below the largest is not checked, since it may be a stand-in for -inf."""
+
+_ROWS_ABREAST = 128
+"""NumPy takes as long to start on a short row as to reduce several, so this many are taken as one."""
 
 
 def check_range(data: "Cases", dtype: np.dtype[Any]) -> None:
@@ -58,12 +61,27 @@ def valid_weights(weights: AnyArray, is_log: bool) -> AnyArray:
     return weights < np.inf if is_log else (weights >= 0) & (weights < np.inf)
 
 
+def extreme_codes(codes: AnyArray) -> Host:
+    """The least and the greatest concrete code of each variable, `[2, variables]`. With no cases, they are -1."""
+    codes, width = np.asarray(codes), codes.shape[-1]
+    if not codes.size:
+        return np.full((2, width), MISSING)
+    codes = codes.reshape(-1, width)
+    if codes.flags.c_contiguous and (count := len(codes) // _ROWS_ABREAST):
+        abreast, rest = codes[: count * _ROWS_ABREAST].reshape(count, -1), codes[count * _ROWS_ABREAST :]
+        codes = np.concatenate([abreast.min(0).reshape(-1, width), abreast.max(0).reshape(-1, width), rest])
+    return np.array([codes.min(0), codes.max(0)])
+
+
 def invalid_codes(data: "Cases") -> AnyArray:
     """Mark the codes that name no state, or that break the promise made by `observed`."""
+    return _outside_limits(data, data.codes)
+
+
+def _outside_limits(data: "Cases", codes: AnyArray) -> AnyArray:
     limits = np.zeros(len(data.domain.variables), np.int32)
     limits[list(data.maybe_observed)] = [data.domain.sizes[position] for position in data.maybe_observed]
-    xp = namespace(data.codes)
-    codes = xp.asarray(data.codes)
+    codes = namespace(codes).asarray(codes)
     too_large = codes >= limits.astype(np.min_scalar_type(-1 - int(limits.max(initial=0))))
     return too_large | (codes < MISSING) if codes.dtype.kind == "i" else too_large
 
@@ -90,8 +108,9 @@ def check_codes(data: "Cases") -> None:
         raise EvidenceError(
             f"The value of {data.domain.continuous[column]!r}{first_row(wrong.any(-1))} must be {must}."
         )
-    if is_traced(data.codes) or not (invalid := invalid_codes(data)).any():
+    if is_traced(data.codes) or not _outside_limits(data, extreme_codes(data.codes)).any():
         return
+    invalid = invalid_codes(data)
     position, where = int(invalid.argmax() % invalid.shape[-1]), first_row(invalid.any(-1))
     code = f"The code {np.asarray(data.codes).flat[invalid.argmax()]} for {data.domain.variables[position]!r}{where}"
     if position not in data.maybe_observed:
