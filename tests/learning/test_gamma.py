@@ -102,6 +102,20 @@ def test_the_derivative_is_that_of_the_quantile(dtype):
     assert_allclose(slopes, (ahead - behind) / (2e-5 * a), rtol=1e-3 if dtype is np.float32 else 1e-6)
 
 
+@pytest.mark.parametrize("shape", [2e3, 4e3, 1e6, 1e8, 1e12])
+def test_the_derivative_at_a_large_shape_is_that_of_the_normal_limit(shape, dtype):
+    """A quantile is a + z sqrt(a) + O(1), so its derivative is 1 + (x - a) / 2a + O(1 / a)."""
+    shapes = np.full(200, shape, dtype)
+    x, slopes = jax.jvp(lambda shapes: variates(KEY, shapes), [shapes], [np.ones_like(shapes)])
+    assert_allclose(slopes, 1 + (np.asarray(x, float) - shape) / (2 * shape), rtol=4 / shape + 1e-6)
+
+
+@pytest.mark.parametrize("count", [1e-40, 1e50])
+def test_counts_beyond_float32_are_refused(count):
+    with pytest.raises(jbn.ArgumentError, match="cannot be drawn in float32"):
+        jbn.Dirichlet([count, count]).sample(KEY)
+
+
 def test_derivatives_are_unbiased_where_variates_underflow():
     """The expected logarithm is the digamma function."""
     shapes = np.array([1e-3, 0.5, 3], np.float32)

@@ -15,6 +15,9 @@ from jbn._errors import ArgumentError, FitWarning, warn
 from jbn._learning.priors.gamma import log_gamma_variates
 from jbn._runtime import cached_jit
 
+_LONGEST_LOG = 64
+"""More than minus the logarithm of any uniform draw, which the gamma sampler divides by a count."""
+
 
 def shares(rows: Rows, amounts: AnyArray, otherwise: AnyArray = 1.0) -> AnyArray:
     """Divide each row by its sum. A row that sums to zero is in proportion to `otherwise`."""
@@ -89,7 +92,18 @@ def interval(rows: Rows, alpha: AnyArray, level: float) -> tuple[Host, Host]:
     return low, high
 
 
-@partial(cached_jit, static_argnums=(1, 3))
 def draw(key: jax.Array, rows: Rows, alpha: AnyArray, dtype: np.dtype[Any]) -> jax.Array:
-    """Draw every row. Small counts give gamma variates that underflow, so the draws are logarithms."""
+    """Draw every row."""
+    if not is_traced(alpha):
+        peaks, limits = rows.maxima(np.asarray(alpha)), np.finfo(dtype)
+        if (is_extreme := (peaks > limits.max) | ((peaks > 0) & (peaks < _LONGEST_LOG * limits.tiny))).any():
+            raise ArgumentError(
+                f"A distribution whose largest count is {peaks[is_extreme][0]:g} cannot be drawn in {limits.dtype}."
+            )
+    return _draw(key, rows, alpha, dtype)
+
+
+@partial(cached_jit, static_argnums=(1, 3))
+def _draw(key: jax.Array, rows: Rows, alpha: AnyArray, dtype: np.dtype[Any]) -> jax.Array:
+    """Small counts give gamma variates that underflow, so the draws are logarithms."""
     return rows.softmax(log_gamma_variates(key, jnp.asarray(alpha, dtype)), True)

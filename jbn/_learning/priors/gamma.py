@@ -62,8 +62,14 @@ def _implicit_derivative(
     a, logs = jnp.where(vanishes, 1, shapes), jnp.where(vanishes, 0, jnp.log(_scales(shapes)) + ratios)
     # Near 0 the distribution function is x^a / gamma(a + 1), which gives the derivative where x underflows.
     is_small = logs < np.log(limits.eps)
-    variates = _scales(shapes) * jnp.exp(jnp.where(is_small | vanishes, 0, ratios))
-    slopes = jnp.where(is_small, (jax.lax.digamma(a + 1) - logs) / a, jax.lax.random_gamma_grad(a, variates) / variates)
+    # For a large shape JAX's series is slow and inexact, and a fixed quantile is a fixed normal x.
+    is_large = shapes > limits.eps**-0.5
+    moderate = jnp.where(is_large, 1, a)
+    variates = _scales(moderate) * jnp.exp(jnp.where(is_small | vanishes | is_large, 0, ratios))
+    of_small = (jax.lax.digamma(a + 1) - logs) / a
+    of_large = (1 + 1.5 * jnp.expm1(-jnp.where(is_large, ratios, 0) / 3)) / jnp.where(is_large, a - 1 / 3, 1)
+    of_moderate = jax.lax.random_gamma_grad(moderate, variates) / variates
+    slopes = jnp.where(is_small, of_small, jnp.where(is_large, of_large, of_moderate))
     return ratios, jnp.where(vanishes, 0, slopes) * tangents[1]
 
 
