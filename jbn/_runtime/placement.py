@@ -9,6 +9,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host
 from jbn._runtime import forks
+from jbn._runtime.xla import backend_is_cpu
 
 _COPIED_AT_ONCE = 2**16
 """The bytes up to which XLA surely copies an array in the calling thread. It hands larger ones to its own threads."""
@@ -22,9 +23,15 @@ def to_device(array: AnyArray) -> jax.Array:
         return array
     is_large = getattr(array, "nbytes", 0) > _COPIED_AT_ONCE
     with jax.core.eval_context():
-        placed: jax.Array = jax.device_put(_aligned(array) if is_large and forks.is_stranded else array)
+        placed: jax.Array = jax.device_put(_aligned(array) if is_large and _is_better_copied(array) else array)
     # A copy that is under way at a fork would never end in the child.
     return placed.block_until_ready() if is_large else placed
+
+
+def _is_better_copied(array: Host) -> bool:
+    """If XLA has to copy an array, it needs its threads, and keeps the original in memory until a later call."""
+    is_misaligned = isinstance(array, np.ndarray) and array.flags.c_contiguous and array.ctypes.data % 64 != 0
+    return forks.is_stranded or (is_misaligned and backend_is_cpu())
 
 
 def _aligned(array: Host) -> Host:
