@@ -28,7 +28,9 @@ def measure(report: Report, only: Sequence[str] | None) -> None:
     report.table("Two cores against one, seconds", "Work", "Rows", "One core", "Two cores", "Ratio")
     for work, sizes in _SIZES.items():
         for name in chosen(list(sizes), only):
-            one, two = (on_cores(count, _seconds, work, name, sizes[name]) for count in (1, 2))
+            # They take turns, so that a slow spell of the machine falls on both.
+            rounds = [[on_cores(count, _seconds, work, name, sizes[name]) for count in (1, 2)] for _ in range(3)]
+            one, two = np.median(rounds, 0).tolist()
             report.row(f"{work}, {name}", sizes[name], one, two, one / two)
             report.at_least(f"Two cores against one: {work}, {name}", one / two, 1.6)
 
