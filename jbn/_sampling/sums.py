@@ -61,7 +61,7 @@ class Targets:
             return outer & (outer.sum(-1, keepdims=True) > 1)
         allowed = xp.asarray(allowed)[..., domain.state_positions(self.variables)]
         before = xp.cumsum(xp.concatenate([np.zeros((*batch, 1), bool), allowed], -1), -1)
-        edges = np.append(self.offsets, self.num_cells)
+        edges = np.append(self.offsets, [self.num_cells])
         return allowed & xp.repeat(xp.diff(before[..., edges]) > 1, np.diff(edges), -1)
 
 

@@ -43,7 +43,7 @@ def check_means(layout: Regressions, flat: Host, dtype: np.dtype[Any]) -> list[s
         if cpd.kind.traits.has_bounds:
             terms, scales = rows.mean(1, keepdims=True), (rows[:, 1] - rows[:, 0]) / np.sqrt(12)
         else:
-            terms, scales = rows[:, :-1] * np.append(means[list(cpd.inputs)], 1), rows[:, -1]
+            terms, scales = rows[:, :-1] * np.append(means[list(cpd.inputs)], [1]), rows[:, -1]
         centers = np.clip(terms.sum(1), -1e250, 1e250)  # means may grow exponentially along a path
         means[layout.column(cpd)] = centers[abs(centers).argmax()]
         if ((scales > 0) & (abs(terms).sum(1) > _largest_value(scales, dtype))).any():

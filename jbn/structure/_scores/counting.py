@@ -107,7 +107,7 @@ class Counts:
     @cached_property
     def _chunks(self) -> list[slice]:
         """Ranges of rows so short that their counts fit in int16, or that their copy in floats stays in the cache."""
-        sums, chunks, start = np.append(0, np.cumsum(self._table.weights)), [], 0
+        sums, chunks, start = np.append([0], np.cumsum(self._table.weights)), [], 0
         while start < self._rows:
             if self.has_whole_weights:
                 end = int(np.searchsorted(sums, sums[start] + _MAX_INT16, "right")) - 1
