@@ -11,7 +11,7 @@ MEMORY_BUDGET = 4 * 2**30
 
 
 def budget_bytes(memory_budget: float) -> int:
-    if not isinstance(memory_budget, (int, float, numbers.Real)) or not memory_budget > 0:
+    if not isinstance(memory_budget, numbers.Real) or not memory_budget > 0:
         raise ArgumentError(f"memory_budget must be a positive number of bytes, not {memory_budget!r}.")
     return int(min(memory_budget, 2**62))
 

@@ -13,8 +13,6 @@ Names: TypeAlias = str | Iterable[str]
 
 def as_names(names: Names) -> tuple[str, ...]:
     """Take one name, or several. A string is never split into letters, and a set is sorted."""
-    if isinstance(names, (list, tuple)):
-        return tuple(names)
     if isinstance(names, (set, frozenset)):  # its own order changes from one process to the next
         return tuple(sorted(names, key=str))
     return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
