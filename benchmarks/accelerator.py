@@ -14,6 +14,8 @@ from benchmarks.measuring import Report, machine, timed
 
 ROOT = Path(__file__).parents[1]
 STEPS = ["tests", *SECTIONS]
+DEFAULT_STEPS = [step for step in STEPS if step not in ("h100", "without-kernel")]
+"""Those two use no device, and the first installs a compiler."""
 
 
 def command(step: str, networks: list[str], tests: list[str]) -> list[str]:
@@ -48,7 +50,7 @@ def main() -> None:
         return subprocess.run([sys.executable, "-m", *words], cwd=ROOT, env=environment, check=False).returncode
 
     # Each step has a process of its own, so that a crash costs only that step.
-    outcomes = {step: timed(run, step) for step in arguments.step or STEPS}
+    outcomes = {step: timed(run, step) for step in arguments.step or DEFAULT_STEPS}
     report = Report()
     report.table(machine(), "Step", "Seconds", "Passed")
     for step, (seconds, status) in outcomes.items():

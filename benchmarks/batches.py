@@ -11,7 +11,7 @@ import numpy as np
 
 import jbn
 from benchmarks import peers
-from benchmarks.measuring import Report, chosen, in_new_process, median_seconds, timed
+from benchmarks.measuring import Report, chosen, in_environment, in_new_process, median_seconds, timed
 from benchmarks.networks import draw_cases, labels_of, network_file
 
 NETWORKS = "alarm insurance hepar2 hailfinder win95pts pathfinder water andes pigs mildew diabetes munin2 munin barley"
@@ -49,11 +49,33 @@ def measure(report: Report, only: Sequence[str] | None) -> None:
         report.at_least("All marginals over pyAgrum, lowest", min(ratios), 10)
 
 
+def without_kernel(report: Report, only: Sequence[str] | None) -> None:
+    """The JAX executor on the CPU, which is what an install with no compiler runs."""
+    header = "Network", "jbn", "Jitted", "pyAgrum", "jbn / pyAgrum", "Batch", "Planning and compiling, s"
+    report.table("All marginals in the JAX executor on the CPU, cases per second", *header)
+    ratios = []
+    for name in chosen(NETWORKS.split(), only):
+        run, pyagrum = in_environment({"JBN_CPU_KERNEL": "0", "JAX_PLATFORMS": "cpu"}, _run_jbn, name), np.nan
+        if report.with_peers:
+            pyagrum, *_ = in_new_process(peers.fastest, peers.pyagrum_engines, name, run.cases, run.answers)
+        ratios.append(run.cases_per_second / pyagrum)
+        report.row(name, run.cases_per_second, run.jitted, pyagrum, ratios[-1], run.batch, run.setup_seconds)
+    if ratios and report.with_peers:
+        report.at_least("The JAX executor over pyAgrum, geometric mean", statistics.geometric_mean(ratios), 60)
+
+
 def batch_size(net: jbn.Network, rng: np.random.Generator, seconds: float) -> int:
     """About as many cases as take this long."""
     batches = (net.from_codes(draw_cases(rng, net, _FIRST_BATCH)) for _ in range(3))
     warm = median_seconds(partial(jbn.marginals, net), batches)
     return min(_FIRST_BATCH * max(1, round(seconds / warm)), _MAX_BATCH)
+
+
+def jitted_speed(net: jbn.Network, rng: np.random.Generator, batch: int) -> float:
+    """Cases a second under `jit`, once it has compiled."""
+    compiled, batches = jax.jit(jbn.marginals), (draw_cases(rng, net, batch) for _ in range(4))
+    timed(compiled, net, net.from_codes(next(batches)))
+    return batch / median_seconds(lambda codes: compiled(net, net.from_codes(codes)), batches)
 
 
 def _run_jbn(name: str) -> Run:
@@ -68,9 +90,7 @@ def _run_jbn(name: str) -> Run:
     jbn.clear_caches()
     cold, _ = timed(from_codes, fresh(batch))
     seconds = median_seconds(from_codes, (fresh(batch) for _ in range(3)))
-    compiled = jax.jit(jbn.marginals)
-    timed(compiled, net, net.from_codes(fresh(batch)))
-    jitted = median_seconds(lambda codes: compiled(net, net.from_codes(codes)), (fresh(batch) for _ in range(3)))
+    jitted = jitted_speed(net, rng, batch)
     frames = (net.from_codes(fresh(batch)).to_frame() for _ in range(3))
     labelled = median_seconds(partial(jbn.marginals, net), frames)
 
@@ -79,4 +99,4 @@ def _run_jbn(name: str) -> Run:
     given = [labels_of(net, row) for row in codes]
     cases = [([v for v in net.variables if v not in evidence], evidence) for evidence in given]
     answers = [[found[v][row] for v in targets] for row, (targets, _) in enumerate(cases)]
-    return Run(batch / seconds, batch / jitted, batch / labelled, batch, max(cold - seconds, 0.0), cases, answers)
+    return Run(batch / seconds, jitted, batch / labelled, batch, max(cold - seconds, 0.0), cases, answers)

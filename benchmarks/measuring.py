@@ -6,12 +6,13 @@ import os
 import platform
 import statistics
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 
@@ -39,6 +40,12 @@ def in_new_process(call: Callable[..., Any], *arguments: Any) -> Any:
     """Run a call with cold caches, and with memory that is given back afterwards."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(call, *arguments).result()
+
+
+def in_environment(variables: Mapping[str, str], call: Callable[..., Any], *arguments: Any) -> Any:
+    """`in_new_process` with these environment variables, which then hold before anything is imported."""
+    with mock.patch.dict(os.environ, variables):
+        return in_new_process(call, *arguments)
 
 
 def on_cores(count: int, call: Callable[..., Any], *arguments: Any) -> Any:
@@ -88,7 +95,7 @@ class Report:
             self.at_least(what, value, bound)
 
     def at_most(self, what: str, value: float, bound: float) -> None:
-        self.targets.append((what, value, f"at most {bound:.3g}", value <= bound))
+        self.targets.append((what, value, f"at most {figure(bound)}", value <= bound))
 
     def close(self) -> bool:
         """Print the targets, and say whether all were met."""
