@@ -53,7 +53,7 @@ from jbn._learning.priors import BDeu, Beta, Dirichlet, NormalInverseGamma
 from jbn._model import Is, MarkovNetwork, Network, Node, Proposition, markov_network, network
 from jbn._model.data import Data, Likelihood
 from jbn._model.results import Factor, JointMixture, JointMoments, Marginals, Mixture, Moments, Ranking
-from jbn._runtime import clear_caches
+from jbn._runtime import clear_caches, refuse_serialized_exports
 from jbn._sampling import (
     Beliefs,
     Estimate,
@@ -69,6 +69,10 @@ from jbn._sampling import (
     rejection_sampling,
     sample,
 )
+
+refuse_serialized_exports(Network, MarkovNetwork, dynamic.DynamicNetwork, Data, dynamic.Sequences, Posterior, Fit)
+refuse_serialized_exports(Marginals, Factor, Explanation, Mixture, JointMixture, Moments, JointMoments, dynamic.Belief)
+refuse_serialized_exports(Samples, Estimate, JointEstimate, Beliefs, dynamic.ParticleEstimate)
 
 __all__ = [
     "CPD",

@@ -41,6 +41,23 @@ def namespace(*arrays: object) -> Any:
     return jnp if is_traced(*arrays) else np
 
 
+def is_symbolic(*sizes: Any) -> bool:
+    """Whether some size is a symbol of `jax.export`, which `len`, NumPy and `<` cannot take."""
+    return any(type(size) is not int and jax.export.is_symbolic_dim(size) for size in sizes)
+
+
+def broadcast_to(array: AnyArray, shape: tuple[int, ...]) -> AnyArray:
+    """In NumPy, unless the array is traced or the shape is symbolic."""
+    return (jnp if is_symbolic(*shape) else namespace(array)).broadcast_to(array, shape)
+
+
+def filled(shape: tuple[int, ...], value: float, dtype: Any) -> AnyArray:
+    """A NumPy array of one value, or a traced one if the shape is symbolic."""
+    if is_symbolic(*shape):
+        return jnp.full(shape, value, jax.dtypes.canonicalize_dtype(dtype))
+    return np.full(shape, value, dtype)
+
+
 def stop_gradients(tree: Tree) -> Tree:
     """Stop the gradient of a pytree, and leave its concrete leaves as they are."""
     stopped: Tree = jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)

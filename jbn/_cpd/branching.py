@@ -26,7 +26,7 @@ class Branching(Form):
 
     def rows_used(self, parents: AnyArray) -> AnyArray:
         xp = namespace(parents)
-        at = xp.full(len(parents), len(self.splits) - 1, np.int32)
+        at = xp.full(parents.shape[0], len(self.splits) - 1, np.int32)
         for axis, nodes in self._steps:
             moves = np.arange(-self.num_leaves, len(self.splits), dtype=np.int32)[:, None].repeat(self.sizes[axis], 1)
             moves[np.add(nodes, self.num_leaves)] = [self.splits[node][1] for node in nodes]

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace, real_array
+from jbn._arrays import AnyArray, Host, filled, is_traced, namespace, real_array
 from jbn._cpd.base import CPD, Bound, Context, Family, Form, Link
 from jbn._errors import ArgumentError, Error, listing
 from jbn._runtime import cached
@@ -108,7 +108,7 @@ class _Function(Form):
         return []
 
     def rows_used(self, parents: AnyArray) -> AnyArray:
-        return np.zeros((len(parents), 0), np.int32)
+        return filled((parents.shape[0], 0), 0, np.int32)
 
     def log_probs(self, log_rows: AnyArray, parents: AnyArray) -> AnyArray:
         return namespace(parents).where(self.outcomes(parents)[:, None] == np.arange(self.sizes[-1]), 0, -np.inf)

@@ -136,7 +136,7 @@ class _MaxForm(Form):
     def rows_used(self, parents: AnyArray) -> AnyArray:
         xp, off = namespace(parents), np.array(self.off, np.int32)
         rows = xp.where(parents != off, parents + np.array(self._starts[:-1], np.int32) - (parents > off), -1)
-        return xp.concatenate([rows, np.full((len(rows), 1), self._starts[-1], np.int32)], 1)
+        return xp.concatenate([rows, xp.full((rows.shape[0], 1), self._starts[-1], np.int32)], 1)
 
     def log_probs(self, log_rows: AnyArray, parents: AnyArray) -> AnyArray:
         """P(y) = F(y) (1 - F(y - 1) / F(y)), where F is the product of the active causes' CDFs. No entry may be 0."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._arrays import AnyArray, filled, is_traced, namespace
 from jbn._engine.plan import Scope, size_of
 from jbn._exact.answers import answer, precise_unless_traced
 from jbn._exact.dispatch import Method
@@ -72,7 +72,7 @@ def prune_continuous(
 
     if is_traced(cases.values):
         return assuming(cases.with_evidence, cases.always_observed)
-    if num_discrete and len(cases) > 1 and not narrowest and not net.is_traced and not cases.is_traced:
+    if num_discrete and not (narrowest or net.is_traced or cases.is_traced) and len(cases) > 1:
         general = assuming(cases.with_evidence, ())
         entries = sum(group.components * len(group.members) ** 2 for group in general.groups)
         if peak_bytes(general.groups) <= budget and len(cases) * entries < _WORK_PER_COMPILATION:
@@ -87,7 +87,7 @@ def prune_continuous(
 def discrete_question(cases: Cases, continuous: ContinuousQuestion, question: Question) -> tuple[Cases, Question]:
     """What `infer_discrete` will ask, for planning only: the log-likelihoods have scopes and no numbers."""
     families = [(*cpd.given, cpd.child) for cpd in continuous.logistic_cpds]
-    logs = dict.fromkeys([*continuous.scopes_of(cases.maybe_measured), *families], np.zeros((len(cases), 1)))
+    logs = dict.fromkeys([*continuous.scopes_of(cases.maybe_measured), *families], filled((cases.size, 1), 0, float))
     return cases.discrete(logs), _with_targets(question, continuous.scopes_of(question.continuous_targets))
 
 
@@ -110,9 +110,9 @@ def infer_discrete(
     A case with no answer has posteriors of zero, so that no NaN reaches a gradient.
     """
     logs, log_scale = centered_logs(groups.logs)
-    sizes, posteriors = cases.domain.sizes, {Scope(): np.ones((len(cases), 1), tables.dtype)}
+    sizes, posteriors = cases.domain.sizes, {Scope(): filled((cases.size, 1), 1, tables.dtype)}
     if not sizes:
-        return log_scale + np.zeros(len(cases), tables.dtype), np.zeros((len(cases), 0)), posteriors
+        return log_scale + filled((cases.size,), 0, tables.dtype), filled((cases.size, 0), 0, float), posteriors
     discrete, wider = cases.discrete({scope: x.T for scope, x in logs.items()}), _with_targets(question, scopes)
     log_evidence, result = answer(precise_unless_traced(tables, discrete), discrete, wider, method)
     if wider.targets:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, namespace, nan_if
+from jbn._arrays import AnyArray, Host, is_symbolic, namespace, nan_if
 from jbn._exact.answers import impossible_evidence
 from jbn._exact.continuous import ContinuousQuestion, case_chunks, discrete_question, infer_discrete, prune_continuous
 from jbn._exact.dispatch import CaseByCase, Method, choose_route
@@ -61,7 +61,7 @@ def infer_hybrid(net: NetworkParts, data: Cases, question: Question, method: Met
         continuous = continuous or prune_continuous(net, part, targets, question.budget, joined, narrowest=True)
         return _answer(net, part, continuous, question, method, [flags[rows] for flags in inexact])
 
-    shared = prune_continuous(net, cases, targets, question.budget, joined, narrowest=len(cases) == 1 and not traced)
+    shared = prune_continuous(net, cases, targets, question.budget, joined, narrowest=not traced and len(cases) == 1)
     if traced or len(cases) < 2 or _fits(net, cases, shared, question, method):
         whole = answer_rows(slice(None), shared)
     else:  # each pattern of observed cells may still have a plan that fits
@@ -111,7 +111,8 @@ def _answer(
     """Answer cases that share one plan. `inexact` is what `inexact_cases` says of them."""
     columns, needed = question.continuous_targets, _mixture_bytes(continuous, question)
     check_size(net.regressions, continuous.groups, needed, question.budget)
-    check_output(needed * len(cases), question.budget)
+    if not is_symbolic(cases.size):
+        check_output(needed * cases.size, question.budget)
     spread: Spread = "nothing" if not columns else "covariances" if question.joint else "variances"
     tables, coefficients, blocks = net.expansion, net.checked_coefficients, continuous.blocks
     scopes = scopes_of(blocks, columns)

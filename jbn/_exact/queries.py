@@ -6,6 +6,7 @@ from typing import overload
 import jax
 import numpy as np
 
+from jbn._arrays import filled
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import IntractableError
 from jbn._exact.answers import answer_unnormalized, precise_unless_traced
@@ -67,7 +68,7 @@ def marginals(
     data = encode(domain, evidence)
     log_evidence, probabilities, mixtures = infer(net, data, question, method)
     if not check_evidence:
-        log_evidence = np.full(data.shape, np.nan, dtype_of(net))
+        log_evidence = filled(data.shape, np.nan, dtype_of(net))
     asked = domain if targets is None else domain.select(chosen)
     mixtures = jax.tree.map(to_device, mixtures)
     return Marginals(to_device(probabilities), to_device(log_evidence), asked, data.frame_kind, _continuous=mixtures)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._arrays import AnyArray, filled, is_traced, namespace
 from jbn._cpd import Kind
 from jbn._errors import IntractableError
 from jbn._graph import ancestral_set, requisite
@@ -22,7 +22,7 @@ _ADVICE = "Observe it, or jbn.discretize the network."
 def observed_cells(data: Cases) -> AnyArray:
     """`bool[cases, positions]`: the cells that have a code or a value."""
     xp = namespace(data.codes, data.values)
-    values = np.zeros((len(data), 0)) if data.values is None else data.values
+    values = filled((data.size, 0), 0, float) if data.values is None else data.values
     return xp.concatenate([xp.asarray(data.codes) >= 0, ~xp.isnan(values)], 1)
 
 
@@ -51,8 +51,8 @@ def inexact_cases(
     advice: str = _ADVICE,
 ) -> tuple[AnyArray, AnyArray]:
     """Mark the cases with no exact posterior, and those with no exact log-probability. If concrete, refuse them."""
-    no_posterior: AnyArray = np.zeros(len(data), bool)
-    no_log_evidence: AnyArray = np.zeros(len(data), bool)
+    no_posterior: AnyArray = filled((data.size,), False, bool)
+    no_log_evidence: AnyArray = filled((data.size,), False, bool)
     non_gaussian = [one for one in regressions if one.kind is not Kind.GAUSSIAN and one.child in relevant]
     if not non_gaussian:
         return no_posterior, no_log_evidence

@@ -81,7 +81,7 @@ def condition_groups(
         logs = state_log_probs(one.kind, (matmul(rows[..., :-1], values[inputs]) + rows[..., -1:]).swapaxes(0, 1))
         # The discrete network holds a uniform table in its place, which this undoes.
         logs = xp.where(seen[inputs].all(0), logs + math.log(states), 0)
-        add((*one.given, one.child), logs.swapaxes(0, 1).reshape(len(rows) * states, len(data)))
+        add((*one.given, one.child), logs.swapaxes(0, 1).reshape(len(rows) * states, data.size))
     return groups
 
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, Host, is_traced, matmul, namespace, stop_gradients
+from jbn._arrays import AnyArray, Host, is_symbolic, is_traced, matmul, namespace, stop_gradients
 from jbn._runtime import cached_jit, map_chunks, num_threads, varying_with
 
 Spread: TypeAlias = Literal["nothing", "variances", "covariances"]
@@ -44,7 +44,7 @@ def sweep(
     `turns` are the variables that may be chosen, in order, and by default all.
     """
     xp = namespace(root, chosen, floors, deviations)
-    shape = np.broadcast_shapes(root.shape[:-1], chosen.shape, deviations.shape[:-1])
+    shape = xp.broadcast_shapes(root.shape[:-1], chosen.shape, deviations.shape[:-1])
     rows, order = np.arange(shape[-1])[:, None], np.array(range(shape[-1]) if turns is None else turns, np.int32)
 
     def observe(carry: Any, i: Any) -> Any:
@@ -99,7 +99,7 @@ def condition(root: AnyArray, floors: AnyArray, seen: AnyArray, deviations: AnyA
     `deviations` is `[groups, components, cases, n]`, and 0 where nothing is seen.
     """
     cases, arrays = deviations.shape[2], (root, floors, seen, deviations)
-    if cases <= 1:
+    if is_symbolic(cases) or cases <= 1:
         return _each(root, floors, seen, deviations, spread)
     if is_traced(seen):
         routes = partial(_alike, spread=spread, full=True), lambda *given: _in_tiles(*given, spread)

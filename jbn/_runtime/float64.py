@@ -114,8 +114,23 @@ def _run(*operands: Any, body: ClosedJaxpr) -> list[Any]:
 
 
 def _lower(context: Any, *operands: Any, body: ClosedJaxpr) -> Any:
+    return lower_with_x64(jaxpr_as_fun(body), context, *operands)
+
+
+def lower_with_x64(function: Callable[..., Any], context: Any, *operands: Any) -> Any:
+    """A lowering rule that traces a function with x64 on, whatever the caller's setting.
+
+    `jax.export` passes symbolic sizes, and the choice among several platforms, to every operation in integers whose
+    width follows that setting. So there the function is exported by itself, and the call converts them.
+    """
+    if jax.enable_x64.value or not context.dim_var_values:
+        with jax.enable_x64(True):
+            return mlir.lower_fun(function, multiple_results=True)(context, *operands)
+    platforms = context.platforms or context.module_context.platforms
+    shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in context.avals_in]
     with jax.enable_x64(True):
-        return mlir.lower_fun(jaxpr_as_fun(body), multiple_results=True)(context, *operands)
+        exported = jax.export.export(jax.jit(function, keep_unused=True), platforms=platforms)(*shapes)
+    return mlir.lower_fun(exported.call, multiple_results=True)(context, *operands)
 
 
 def _differentiate(primals: Sequence[Any], tangents: Sequence[Any], *, body: ClosedJaxpr) -> tuple[Any, Any]:

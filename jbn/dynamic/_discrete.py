@@ -130,7 +130,7 @@ class Prepared(NamedTuple):
     def marginals(self, posteriors: Sequence[jax.Array], targets: Sequence[str]) -> tuple[jax.Array, Mixtures | None]:
         """Those of the targets for each case, from the `posteriors[steps, sequences, entries]` of the wanted scopes."""
         cases, pairs = self.steps.cases, zip(self.plan.slice.wanted, posteriors, strict=True)
-        by_scope = {scope: x.reshape(len(cases), x.shape[2]) for scope, x in pairs}
+        by_scope = {scope: x.reshape(cases.size, x.shape[2]) for scope, x in pairs}
         positions, columns = cases.domain.split(cases.domain.positions(targets, continuous=True))
 
         def of_leaf(v: int) -> jax.Array:
@@ -139,7 +139,7 @@ class Prepared(NamedTuple):
             return jnp.where(codes < 0, predicted, codes == np.arange(table.shape[-1]))
 
         pieces = [of_leaf(v) if v in self.plan.leaves else by_scope[v,] for v in positions]
-        probabilities = jnp.concatenate([jnp.zeros((len(cases), 0), np.float32), *pieces], 1)
+        probabilities = jnp.concatenate([jnp.zeros((cases.size, 0), np.float32), *pieces], 1)
         return probabilities, mixtures_of(self.groups.parts, by_scope, columns) if columns else None
 
     def _table(self, v: int) -> jax.Array:
@@ -164,9 +164,9 @@ def prepare(
         logs = dict(groups.logs)
         for v in cases.likelihoods:
             logs[v,] = logs.get((v,), 0) + cases.log_likelihood(v).astype(dtype).T
-        logs, constants = _rescaled_if_large(logs, len(cases)) if lazy else centered_logs(logs)
+        logs, constants = _rescaled_if_large(logs, cases.size) if lazy else centered_logs(logs)
         shaped = [logs[scope].reshape(*(plan.slice.sizes[v] for v in scope), *shape) for scope in plan.logs]
-        return shaped, jnp.broadcast_to(constants, len(cases)).reshape(shape).astype(dtype)
+        return shaped, jnp.broadcast_to(constants, cases.size).reshape(shape).astype(dtype)
 
     groups = conditioned(coefficients := jnp.asarray(net.checked_coefficients, dtype), cases)
     if lazy:

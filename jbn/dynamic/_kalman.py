@@ -102,7 +102,7 @@ def _filter_step(model: _Model, measured: list[int], tolerance: float) -> Callab
         seen = ~jnp.isnan(values) & np.isin(np.arange(size), observed)
         values, prior = jnp.where(seen, values, 0), offset + (transition * belief.mean[:, None]).sum(-1)
         propagated = (transition[..., None] * belief.spread[:, None]).sum(2)
-        root = jnp.concatenate([propagated, jnp.broadcast_to(noise, (len(prior), *noise.shape))], 2)
+        root = jnp.concatenate([propagated, jnp.broadcast_to(noise, (prior.shape[0], *noise.shape))], 2)
         floors = floors_of(root)
         given = sweep(
             root, seen, jnp.where(degenerate, floors, 0), jnp.where(seen, values - prior, 0)[..., None], measured

@@ -3,6 +3,7 @@
 A tensor has an axis for each variable of its scope and then one for the cases, of length 1 if they all share it.
 """
 
+import math
 from collections.abc import Collection, Sequence
 
 import jax
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import log_of
+from jbn._arrays import is_symbolic, log_of
 from jbn._engine.plan import Op, Program, Scope, matrix_axes, size_of
 
 _FEW_TERMS = 2**11
@@ -85,19 +86,25 @@ def run_program(
     return tensors
 
 
+def _size(tensor: jax.Array) -> int:
+    """A symbolic number of cases is taken to be large."""
+    *sizes, cases = tensor.shape
+    return math.prod(sizes) * (_FEW_TERMS if is_symbolic(cases) else cases)
+
+
 def _product(left: jax.Array, right: jax.Array, maximize: bool) -> jax.Array:
     """`[stack, rows, inner, cases]` and `[stack, columns, inner, cases]` give `[stack, rows, columns, cases]`."""
     terms = left[:, :, None] + right[:, None]
     if maximize or terms.shape[3] == 1:
         return terms.max(3)
-    if terms.size <= max(_FEW_TERMS, 2 * (left.size + right.size)):
+    if _size(terms) <= max(_FEW_TERMS, 2 * (_size(left) + _size(right))):
         return log_sum(terms, 3)
     # A product of matrices is several times faster, and is right unless a sum is so small that terms were lost.
     peaks = peak_of(left, 2), peak_of(right, 2)
     a, b = jnp.exp(left - peaks[0]), jnp.exp(right - peaks[1])
-    left_cases, right_cases = ("t" if x.shape[-1] > 1 else "" for x in (a, b))
+    left_cases, right_cases = ("t" if x.shape[-1] != 1 else "" for x in (a, b))
     formula = f"sri{left_cases},sci{right_cases}->src{left_cases or right_cases}"
-    sums = jnp.einsum(formula, *(x if x.shape[-1] > 1 else x[..., 0] for x in (a, b)), precision=lax.Precision.HIGHEST)
+    sums = jnp.einsum(formula, *(x if x.shape[-1] != 1 else x[..., 0] for x in (a, b)), precision=lax.Precision.HIGHEST)
     sums, limits = sums.reshape(*terms.shape[:3], -1), np.finfo(sums.dtype)
     logs: jax.Array = lax.cond(
         (sums > terms.shape[3] * float(limits.tiny) / float(limits.eps)).all(),

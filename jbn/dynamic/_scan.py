@@ -242,7 +242,7 @@ def best_paths(stages: Sequence[Stage]) -> list[tuple[jax.Array, dict[int, jax.A
             return tensors[tensor][*(states[v] for v in plan.program.scopes[tensor]), cases]
 
         for variable, a, b in maximizing_steps(plan.program):
-            scores = jnp.broadcast_to(at(a, variable) + at(b, variable), (plan.sizes[variable], len(active)))
+            scores = jnp.broadcast_to(at(a, variable) + at(b, variable), (plan.sizes[variable], active.shape[0]))
             chosen[variable] = scores.argmax(0)
         agrees = jnp.ones(before.shape, bool)
         for axis, v in enumerate(plan.before):

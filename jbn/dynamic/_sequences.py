@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, as_array, is_traced, namespace, real_array
+from jbn._arrays import AnyArray, as_array, filled, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, Error, EvidenceError
 from jbn._model.data import Cases, Data, Evidence, encode, stacked_sequences
 from jbn._model.variables import MISSING, Domain
@@ -116,7 +116,7 @@ def encode_sequences(domain: Domain, given: AnySequences) -> SequenceBatch:
             "use filter_step."
         )
     if not isinstance(given, Sequences | SequenceBatch):
-        return SequenceBatch(data, np.full(data.shape[:-1], data.shape[-1], np.int32))
+        return SequenceBatch(data, filled(data.shape[:-1], data.shape[-1], np.int32))
     lengths = real_array(given.lengths)
     if lengths is None or lengths.shape != data.shape[:-1] or lengths.dtype.kind not in "iu":
         raise ArgumentError(f"The lengths must be integers of shape {data.shape[:-1]}, one for each sequence.")

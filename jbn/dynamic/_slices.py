@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._arrays import AnyArray, filled, is_traced, namespace
 from jbn._cpd import Kind
 from jbn._errors import IntractableError
 from jbn._gaussian import inexact_cases
@@ -109,7 +109,7 @@ def unanswered(
         return invalid
     marks = []
     for which, cases, active in split_steps(dbn, batch, last):
-        regressions, inexact = dbn._views[which].regressions, np.zeros(active.size, bool)
+        regressions, inexact = dbn._views[which].regressions, filled((active.size,), False, bool)
         for name in carried if which else ():
             values = cases.values[:, regressions.domain.column(earlier(name))]
             gaps = namespace(values).isnan(values) & active.ravel()

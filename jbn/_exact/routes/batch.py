@@ -15,7 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, nan_if
+from jbn._arrays import AnyArray, filled, is_traced, namespace, nan_if
 from jbn._budget import Shortfall, bytes_text
 from jbn._cpd import normalized_table
 from jbn._engine import Inputs, Source, Task, evaluate, has_kernel
@@ -105,7 +105,7 @@ class Batch:
         model, wrt = self._model, Source.INDICATORS if self._question.targets else None
         traced = is_traced(model.entries) or self._cases.is_traced
         check_range(self._data, model.dtype if traced else np.dtype(np.float64))
-        task, ones = self.task(wrt, model.dtype), np.ones(len(self._cases), model.dtype)
+        task, ones = self.task(wrt, model.dtype), filled((self._cases.size,), 1, model.dtype)
         weights, marked = self._replaced_tables()
         if (given := model.unnormalized) and self._leaves[Source.TABLES]:
             inputs = self.inputs(given.kept if self._pattern.by_case else given.whole, ones, weights)
@@ -132,7 +132,8 @@ class Batch:
         cases, kept = self._cases, {leaf.scope for leaf in self._leaves[Source.WEIGHTS][len(tables) :]}
         given = (*(((v,), w) for v, w in cases.likelihoods.items()), *cases.log_potentials.items())
         pieces = [*tables, *(x for scope, x in given if scope in kept)]
-        weights = namespace(*pieces).concatenate([np.empty((len(cases), 0), np.float32), *pieces], axis=1)
+        pieces.insert(0, filled((cases.size, 0), 0, np.float32))
+        weights = namespace(*pieces).concatenate(pieces, axis=1)
         return Inputs(entries, weights, cases.codes, scale)
 
 
@@ -195,6 +196,6 @@ def _patterns(model: Expansion, cases: Cases, question: Question, traced: bool) 
 
 def _tables_by_case(model: Expansion, cases: Cases) -> Scope:
     """The tables that were replaced for one traced case. Under `vmap`, the other tables then stay shared."""
-    replaced = model.unnormalized.replaced if model.unnormalized and len(cases) == 1 else {}
+    replaced = model.unnormalized.replaced if model.unnormalized and cases.size == 1 else {}
     is_few = len(replaced) <= _MAX_TABLES_BY_CASE and len(replaced) < len(model.structure.families)
     return tuple(replaced) if is_few and sum(x.size for x in replaced.values()) <= _MAX_ENTRIES_BY_CASE else ()

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._arrays import AnyArray, filled, is_traced, namespace
 from jbn._engine.plan import Scope
 from jbn._errors import IntractableError
 from jbn._exact.question import Need, Question
@@ -35,7 +35,7 @@ class Enumeration:
 
     def __init__(self, model: Expansion, data: Cases, question: Question) -> None:
         sizes, cases = model.structure.domain.sizes, flatten(data)
-        auxiliary = np.full((len(cases.codes), len(sizes) - model.num_visible), -1, np.int8)
+        auxiliary = filled((cases.size, len(sizes) - model.num_visible), -1, np.int8)
         cases = replace(cases, codes=namespace(cases.codes).concatenate([cases.codes, auxiliary], 1))
         observed = np.zeros(len(sizes), bool) if is_traced(cases.codes) else (cases.codes >= 0).all(0)
         self._model, self._data, self._cases = model, data, cases

@@ -1,6 +1,5 @@
 """Data to learn from: one table or a stream of them, with a weight for each row."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -9,7 +8,7 @@ import jax
 import narwhals as nw
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, real_array
+from jbn._arrays import AnyArray, filled, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, Error, EvidenceError, listing
 from jbn._model.data import (
     Cases,
@@ -48,7 +47,7 @@ class Batch(NamedTuple):
     first_row: int
 
     def weights_or_ones(self) -> AnyArray:
-        return np.ones(len(self.data)) if self.weights is None else self.weights
+        return filled((self.data.size,), 1, float) if self.weights is None else self.weights
 
 
 def fit_bucket(size: int, rows: object) -> int:
@@ -157,7 +156,7 @@ class Reading:
     def batch(self, domain: Domain, table: Evidence) -> Batch:
         with self.locating():
             data = encode(domain, self.without_namesake(domain, table))
-        first, rows, weights = self._rows, math.prod(data.shape), self._weights
+        first, rows, weights = self._rows, data.size, self._weights
         self._rows += rows
         if weights is not None:
             if self._stream and self._column is None:

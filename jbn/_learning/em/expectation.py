@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, has_tracers, is_traced, namespace
+from jbn._arrays import AnyArray, broadcast_to, has_tracers, is_traced, namespace
 from jbn._cpd import CPD, Kind
 from jbn._engine.plan import Scope
 from jbn._exact import Need, Question, case_chunks, infer_discrete, prune_continuous, table_gradient
@@ -47,8 +47,8 @@ class Expectation(NamedTuple):
             return Expectation(counts, statistics, objective, np.flatnonzero(left_out), len(weights))
         valid = ~jnp.isnan(log_probs).any() & (weights >= 0).all()
         counts, objective = (jnp.where(valid, x, jnp.nan) for x in (counts, objective))
-        impossible = jnp.flatnonzero(left_out, size=len(weights), fill_value=-1)
-        return Expectation(counts, statistics, objective, impossible, len(weights))
+        impossible = jnp.flatnonzero(left_out, size=weights.size, fill_value=-1)
+        return Expectation(counts, statistics, objective, impossible, weights.size)
 
     def plus(self, later: "Expectation") -> "Expectation":
         """The rows of `later` are numbered after these. Padding stays -1."""
@@ -125,7 +125,7 @@ def expected_statistics(
         xp = namespace(inputs, shares)
         # A row that misses a continuous parent is accepted only if this CPD is barren in it, so it adds nothing.
         shares, inputs = xp.where(xp.isnan(inputs).any(1, keepdims=True), 0, shares), xp.nan_to_num(inputs)
-        rows, cells = np.indices(shares.shape).reshape(2, -1) if is_traced(shares) else np.nonzero(shares)
+        rows, cells = jnp.indices(shares.shape).reshape(2, -1) if is_traced(shares) else np.nonzero(shares)
         statistics[one.child] = Choices(inputs[rows], cells, shares[rows, cells])
     return statistics
 
@@ -152,7 +152,10 @@ class GroupMoments(NamedTuple):
             means[..., places] if inside.all() else xp.where(inside, means[..., places], values[:, np.array(family)])
         )
         between = Scatter.of(
-            configurations.repeat(weights.shape[1]), weights.ravel(), points.reshape(-1, len(family)), count
+            broadcast_to(configurations[:, None], weights.shape).ravel(),
+            weights.ravel(),
+            points.reshape(-1, len(family)),
+            count,
         )
         within = covariances[..., places[:, None], places] * np.outer(inside, inside)
         weights = weights.sum(1, keepdims=True) if within.shape[1] == 1 else weights

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jbn._arguments import check_key, tolerance, whole_number
-from jbn._arrays import AnyArray, Host, has_tracers, is_traced
+from jbn._arrays import AnyArray, Host, has_tracers, is_symbolic, is_traced
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import ArgumentError, FitError, listing
 from jbn._exact import log_prob
@@ -80,7 +80,9 @@ def descend(objective: Objective, survey: Survey, settings: Descent, *, custom_l
     data, summary = survey.batch.data, survey.summary
     rows = weighted_rows(survey.batch, summary.total_weight, custom_loss=custom_loss)
     size = batch_size if batch_size and batch_size < summary.rows else None
-    rows = replace(rows, count=int(summary.rows), key=key, batch_size=size)
+    rows = replace(
+        rows, count=summary.rows if is_symbolic(summary.rows) else int(summary.rows), key=key, batch_size=size
+    )
     if isinstance(objective.loss, RowLoss) and not data.is_traced:
         # Complete columns cut the graph. A custom loss might hide cells, so it gets no such promise.
         rows = replace(rows, data=replace(rows.data, always_observed=complete_columns(data)))

@@ -56,7 +56,7 @@ class WeightedRows:
         if losses.shape != shape:
             also = ", or one number" if self.shares is None else ""
             raise ArgumentError(f"loss must return a number for each row, {shape}{also}, not shape {losses.shape}.")
-        shares = 1 / len(losses) if self.shares is None else self.shares
+        shares = 1 / losses.shape[0] if self.shares is None else self.shares
         terms = jnp.where(losses == np.inf, 0, losses) * jnp.where(shares < 0, np.nan, shares)
         return terms.sum(), (losses == np.inf) & (shares > 0)
 
@@ -67,7 +67,7 @@ class WeightedRows:
 
 def weighted_rows(batch: Batch, total_weight: AnyArray, *, custom_loss: bool) -> WeightedRows:
     """Concrete rows are padded to a bucket, except for a custom loss, which need not treat each row alone."""
-    data, shares, count = batch.data, batch.weights_or_ones() / total_weight, len(batch.data)
+    data, shares, count = batch.data, batch.weights_or_ones() / total_weight, batch.data.size
     if custom_loss:
         return WeightedRows(data, None if batch.weights is None else shares, count)
     if has_tracers(data, shares):

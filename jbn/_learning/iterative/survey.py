@@ -49,7 +49,7 @@ class DataSummary(NamedTuple):
         has_column, soft = np.isin(positions, [*data.with_evidence]), np.isin(positions, [*data.likelihoods])
         observed = has_column if data.is_traced else observed_cells(data).any(0) | soft
         scatter = column_scatter(data, weights)
-        return DataSummary(weights.sum(), len(data), (weights != 0).sum(), has_column, observed, scatter)
+        return DataSummary(weights.sum(), data.size, (weights != 0).sum(), has_column, observed, scatter)
 
     def plus(self, other: "DataSummary") -> "DataSummary":
         """The sum of two boolean masks is their union."""
@@ -86,7 +86,7 @@ def survey_data(
         batch = finder.read(reading, table)
         more = DataSummary.of(batch.data, batch.weights_or_ones())
         summary = summary.plus(more) if summary else more
-    if not summary or not summary.rows:
+    if not summary or summary.rows == 0:
         raise empty_data(0)
     require_same_structure(finder, summary.rows)
     summary, structure, stream = pooled("the survey", summary), finder.structure, is_stream(data)
@@ -115,7 +115,7 @@ def complete_columns(data: Cases) -> tuple[int, ...]:
 
 def column_scatter(data: Cases, weights: AnyArray) -> Scatter:
     """The weight, the mean and the sum of squared deviations of each continuous column, without its missing cells."""
-    if data.values is None or not len(data):
+    if data.values is None or data.size == 0:
         return Scatter.none(len(data.domain.continuous), 1)
     xp, count = namespace(data.values, weights), data.values.shape[1]
     amounts = xp.where(xp.isnan(data.values), 0, weights[:, None])

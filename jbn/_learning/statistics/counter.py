@@ -24,7 +24,7 @@ from jbn._learning.data import (
     unobserved_columns,
 )
 from jbn._learning.statistics.regressions import Scatter, Statistics, added, statistics_of, widened
-from jbn._learning.statistics.tables import count_tables, count_traced
+from jbn._learning.statistics.tables import count_tables, count_traced, family_codes
 from jbn._model import Network
 from jbn._model.data import Cases, invalid_cases
 from jbn._model.layout import Regressions, Structure
@@ -72,10 +72,10 @@ class Counter:
             before, batch = self.layout.regressions, self.layout.read(reading, table)
             if self.layout.regressions is not before:
                 self._widen(before)
-            if len(batch.data):
+            if batch.data.size != 0:
                 self._check(batch)
                 self._tally(batch)
-                self.rows += len(batch.data)
+                self.rows += batch.data.size
                 if self._keep:
                     self.kept.append(batch)
         if processes.are_several():
@@ -116,7 +116,7 @@ class Counter:
     def _widen(self, before: Regressions) -> None:
         old, new = self.structure, self.layout.structure
         self.structure = new
-        if not self.rows:
+        if self.rows == 0:
             self.counts = np.zeros(new.offsets[-1], np.int64)
             return
         places = [
@@ -134,10 +134,18 @@ class Counter:
             missing = self._missing(batch.data)[1].any(1) & (weights != 0)
             valid = ~(missing | invalid_cases(batch.data) | ~((weights >= 0) & (weights < np.inf))).any()
             weights = jnp.where(valid, weights, jnp.nan).astype(self.layout.dtype)
-        if self.structure.families:
-            counts = jnp.where(valid, self._count_traced(batch), jnp.nan) if traced else self._count(batch)
-            self.counts = self.counts + counts
+        if self.structure.families and traced:
+            self.counts = self.counts + jnp.where(valid, self._count_traced(batch), jnp.nan)
+        elif self.structure.families:
+            self.counts = self.counts + count_tables(self.structure, batch.data.codes, batch.weights)
+        for v in self._uncountable:
+            self._note_cases(v, batch)
         self.statistics = added(self.statistics, statistics_of(self.layout.regressions, batch.data, weights))
+
+    @property
+    def _uncountable(self) -> list[int]:
+        """The variables whose compact CPDs need more than counts."""
+        return [v for v, form in self.structure.forms.items() if not (form.countable and form.num_rows)]
 
     def _missing(self, data: Cases) -> tuple[Host, AnyArray]:
         """The positions that every row must observe, and where they are missing."""
@@ -164,40 +172,21 @@ class Counter:
                 f"and {missing.any(1).sum():,} of these {len(missing):,} are not. {self._for_gaps}"
             )
 
-    def _count(self, batch: Batch) -> Host:
-        structure = self.structure
-        counts = count_tables(structure, batch.data.codes, batch.weights)
-        for v in structure.forms:
-            counts[structure.span(v)] = self._count_compact(v, batch)
-        return counts
+    def _count_traced(self, batch: Batch) -> AnyArray:
+        """Rows with no weights are counted in integers, which do not round."""
+        dtype, codes = self.layout.dtype, batch.data.codes
+        weights = jnp.ones(batch.data.size, np.int32) if batch.weights is None else jnp.asarray(batch.weights, dtype)
+        return count_traced(self.structure, codes, weights).astype(dtype)
 
-    def _count_compact(self, v: int, batch: Batch) -> AnyArray:
-        form, size, weights = self.structure.forms[v], self.structure.domain.sizes[v], batch.weights_or_ones()
-        xp, length = namespace(batch.data.codes, weights), form.num_rows * size
-        cases = xp.maximum(xp.asarray(batch.data.codes)[:, np.array(self.structure.families[v])], 0)
-        if not form.num_rows and xp is np:
+    def _note_cases(self, v: int, batch: Batch) -> None:
+        """Record what the counts of a compact CPD do not tell."""
+        form, weights = self.structure.forms[v], batch.weights_or_ones()
+        cases = family_codes(self.structure, v, batch.data.codes)
+        if not form.num_rows and not is_traced(cases, weights):
             wrong = form.log_probs(None, cases[:, :-1])[np.arange(len(cases)), cases[:, -1]] < 0
             self.impossible += (batch.first_row + np.flatnonzero(wrong & (weights > 0))).tolist()
         if not form.countable:
             self.cases[v] = _merged([*([self.cases[v]] if v in self.cases else []), (cases, weights)])
-        rows = form.rows_used(cases[:, :-1])
-        cells, amounts = (
-            xp.where(rows < 0, length, rows * size + cases[:, -1:]),
-            xp.broadcast_to(weights[:, None], rows.shape),
-        )
-        if xp is np:
-            return np.bincount(cells.ravel(), amounts.ravel(), length + 1)[:length]
-        return jnp.zeros(length, self.layout.dtype).at[cells].add(amounts.astype(self.layout.dtype), mode="drop")
-
-    def _count_traced(self, batch: Batch) -> AnyArray:
-        codes, weights = batch.data.codes, jnp.asarray(batch.weights_or_ones(), self.layout.dtype)
-        counts = count_traced(
-            self.structure, codes, jnp.ones(len(codes), np.int32) if batch.weights is None else weights
-        )
-        counts = counts.astype(self.layout.dtype)
-        for v in self.structure.forms:
-            counts = counts.at[self.structure.span(v)].set(self._count_compact(v, batch))
-        return counts
 
 
 def _merged(parts: list[tuple[AnyArray, AnyArray]]) -> tuple[AnyArray, AnyArray]:

@@ -1,4 +1,4 @@
-"""Counting the cells of plain tables: on the cores in NumPy, or in JAX on the devices of a mesh."""
+"""Counting the cells of tables: on the cores in NumPy, or in JAX."""
 
 import math
 from functools import partial, reduce
@@ -7,8 +7,9 @@ from operator import iadd
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jbn._arrays import AnyArray, Host, namespace
+from jbn._arrays import AnyArray, Host, gather, is_symbolic, namespace
 from jbn._cpd import strides_of
 from jbn._model.layout import Structure
 from jbn._runtime import (
@@ -25,11 +26,12 @@ from jbn._runtime import (
 
 _CHUNK = 2**16
 _TRACED_CHUNK = 2**12
+_ROWS_PER_COPY = 2**8
 _PARTIAL_COUNTS_BYTES = 2**30
 
 
 def count_tables(structure: Structure, codes: AnyArray, weights: Host | None) -> Host:
-    """Counts for the flat buffer: integers, or float64 with weights. Those of compact CPDs are left at zero."""
+    """Counts for the flat buffer: integers, or float64 with weights."""
     codes, counts = np.asarray(codes), np.zeros(structure.offsets[-1], np.int64 if weights is None else np.float64)
     # A chunk's columns stay in the cache, and no table is swept for the sake of a few rows.
     size = max(_CHUNK, *map(math.prod, structure.shapes))
@@ -54,9 +56,12 @@ def _count_chunk(counts: Host, structure: Structure, codes: Host, weights: Host 
     columns = np.ascontiguousarray(codes.T)
     gaps = (columns.min(1) < 0).tolist()
     for v, (family, shape) in enumerate(zip(structure.families, structure.shapes, strict=True)):
-        if v in structure.forms:
-            continue
         length = math.prod(shape)
+        if v in structure.forms:
+            cells = np.minimum(_compact_cells(structure, v, codes) - structure.offsets[v], length)
+            amounts = None if weights is None else weights.repeat(cells.shape[1])
+            counts[structure.span(v)] = np.bincount(cells.ravel(), amounts, length + 1)[:length]
+            continue
         cells = columns[family[0]].astype(np.int16 if length < 2**15 else np.int32)
         for member, states in zip(family[1:], shape[1:], strict=True):
             cells *= states
@@ -85,25 +90,73 @@ def _scatter_on(mesh: AnyMesh, structure: Structure, codes: jax.Array, weights: 
 
 @partial(cached_jit, static_argnums=0)
 def _scatter(structure: Structure, codes: jax.Array, weights: jax.Array) -> jax.Array:
-    # Families are padded at the front with their own child, at a stride of zero.
-    tables, total = [v for v in range(len(structure.families)) if v not in structure.forms], structure.offsets[-1]
-    if not tables:
-        return jnp.zeros(total, weights.dtype)
-    families, shapes = ([by_variable[v] for v in tables] for by_variable in (structure.families, structure.shapes))
-    width = max(map(len, families))
-    members = np.array([family[-1:] * (width - len(family)) + family for family in families], np.int32)
-    strides = np.array([[0] * (width - len(shape)) + strides_of(shape) for shape in shapes], np.int32)
-    # Summing by chunks bounds the memory, and the rounding of float32 weights.
-    size = min(len(codes), max(_TRACED_CHUNK, total // len(members)))
+    at_once = partial(_scatter_at_once, structure)
+    if is_symbolic(codes.shape[0]):
+        return at_once(codes, weights)
+    counts: jax.Array = lax.platform_dependent(
+        codes, weights, cpu=partial(_scatter_by_chunks, structure), default=at_once
+    )
+    return counts
+
+
+def _scatter_by_chunks(structure: Structure, codes: jax.Array, weights: jax.Array) -> jax.Array:
+    """A chunk stays in a CPU's cache, and summing by chunks bounds the rounding of float32 weights."""
+    size = min(len(codes), _rows_per_sum(structure, _TRACED_CHUNK))
 
     def add_chunk(counts: jax.Array, chunk: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        states = chunk[0][:, members].astype(np.int32)
-        cells = (states * strides).sum(-1) + np.array(structure.offsets, np.int32)[tables]
-        cells = jnp.where((states < 0).any(-1), total, cells)
-        return counts + jnp.zeros_like(counts).at[cells].add(chunk[1][:, None], mode="drop"), None
+        return counts + jnp.zeros_like(counts).at[_cells(structure, chunk[0])].add(chunk[1][:, None], mode="drop"), None
 
     cut, amounts = (_padded(x, size).reshape(-1, size, *x.shape[1:]) for x in (codes, weights))
-    return jax.lax.scan(add_chunk, varying_with(jnp.zeros(total, weights.dtype), (cut, amounts)), (cut, amounts))[0]
+    zeros = varying_with(jnp.zeros(structure.offsets[-1], weights.dtype), (cut, amounts))
+    return lax.scan(add_chunk, zeros, (cut, amounts))[0]
+
+
+def _scatter_at_once(structure: Structure, codes: jax.Array, weights: jax.Array) -> jax.Array:
+    """One scatter of all rows, which are dealt in turn to many copies of the counts.
+
+    That bounds the rounding of float32 weights, and keeps a GPU's threads from queueing to add to one cell.
+    """
+    rows = codes.shape[0]
+    copies = rows // _rows_per_sum(structure, _ROWS_PER_COPY) + 1
+    copy = lax.rem(lax.iota(np.uint32, rows), jnp.asarray(copies).astype(np.uint32))[:, None]
+    zeros = jnp.zeros((copies, structure.offsets[-1]), weights.dtype)
+    return zeros.at[copy, _cells(structure, codes)].add(weights[:, None], mode="drop").sum(0, weights.dtype)
+
+
+def _rows_per_sum(structure: Structure, least: int) -> int:
+    """Enough that a partial sum is no larger than the cells that its rows add to."""
+    return max(least, structure.offsets[-1] // len(structure.families))
+
+
+def _cells(structure: Structure, codes: jax.Array) -> jax.Array:
+    """`int[rows, uses]`: the places in the flat buffer that each row adds to. One past its end stands for none."""
+    pieces = [_compact_cells(structure, v, codes) for v in structure.forms]
+    if tables := [v for v in range(len(structure.families)) if v not in structure.forms]:
+        # Families are padded at the front with their own child, at a stride of zero.
+        families, shapes = ([by_variable[v] for v in tables] for by_variable in (structure.families, structure.shapes))
+        width = max(map(len, families))
+        members = np.array([family[-1:] * (width - len(family)) + family for family in families], np.int32)
+        strides = np.array([[0] * (width - len(shape)) + strides_of(shape) for shape in shapes], np.int32)
+        # Unlike a reduction, a sum that is written out is fused into the scatter.
+        states = [gather(codes, np.s_[:, column]).astype(np.int32) for column in members.T]
+        cells = sum(map(jnp.multiply, states, strides.T), np.array(structure.offsets, np.int32)[tables])
+        pieces.append(jnp.where(reduce(jnp.minimum, states) < 0, structure.offsets[-1], cells))
+    return jnp.concatenate(pieces, 1)
+
+
+def family_codes(structure: Structure, v: int, codes: AnyArray) -> AnyArray:
+    """`int[rows, family]`. A missing cell, which only a row of weight zero may have, reads as the first state."""
+    xp = namespace(codes)
+    return xp.maximum(xp.asarray(codes)[:, np.array(structure.families[v])], 0)
+
+
+def _compact_cells(structure: Structure, v: int, codes: AnyArray) -> AnyArray:
+    """`_cells` for one compact CPD."""
+    cases = family_codes(structure, v, codes)
+    rows = structure.forms[v].rows_used(cases[:, :-1])
+    xp = namespace(rows, cases)
+    cells = structure.offsets[v] + rows.astype(np.int32) * structure.domain.sizes[v] + cases[:, -1:]
+    return xp.where(rows < 0, structure.offsets[-1], cells)
 
 
 def _padded(array: AnyArray, multiple: int) -> AnyArray:

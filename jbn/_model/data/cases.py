@@ -6,9 +6,21 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, as_array, float_dtype, is_traced, log_of, namespace, stop_gradients
+from jbn._arrays import (
+    AnyArray,
+    Host,
+    as_array,
+    broadcast_to,
+    float_dtype,
+    is_symbolic,
+    is_traced,
+    log_of,
+    namespace,
+    stop_gradients,
+)
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._model.data import row_index
 from jbn._model.data.index_marks import library_of, register_cases
@@ -70,6 +82,11 @@ class Cases:
         if not self.shape:
             raise ArgumentError("This Data is a single case, so it has no length.")
         return self.shape[0]
+
+    @property
+    def size(self) -> int:
+        """The number of cases. Under `jax.export` it may be symbolic, which `len` cannot be."""
+        return math.prod(self.codes.shape[:-1])
 
     def __bool__(self) -> bool:
         return True
@@ -134,7 +151,7 @@ class Cases:
 
     def flat(self) -> "Cases":
         """These cases along one axis, in NumPy arrays where they are concrete, and with no index."""
-        rows = math.prod(self.shape)
+        rows = self.size
         flat: Cases = jax.tree.map(lambda x: as_array(x).reshape(rows, x.shape[-1]), self.without_index())
         return flat
 
@@ -198,7 +215,7 @@ def _batch_shape(domain: Domain, columns: Columns, base: tuple[int, ...] = ()) -
     shapes |= {len(domain.variables) + column: values.shape for column, values in columns.values.items()}
     for position, shape in shapes.items():
         try:
-            base = base if shape == base else np.broadcast_shapes(base, shape)
+            base = base if shape == base else jnp.broadcast_shapes(base, shape)
         except ValueError:
             raise EvidenceError(
                 f"The evidence on {domain.by_position[position]!r} has batch shape {shape}, "
@@ -209,7 +226,7 @@ def _batch_shape(domain: Domain, columns: Columns, base: tuple[int, ...] = ()) -
 
 def _spread(weights: Mapping[int, AnyArray], shape: tuple[int, ...]) -> dict[int, AnyArray]:
     """Give every leaf the whole batch shape, so that `vmap` can map over all of them."""
-    return {v: namespace(w).broadcast_to(w, (*shape, w.shape[-1])) for v, w in sorted(weights.items())}
+    return {v: broadcast_to(w, (*shape, w.shape[-1])) for v, w in sorted(weights.items())}
 
 
 def _in_range(data: Cases) -> Cases:
@@ -227,12 +244,13 @@ def assemble(domain: Domain, columns: Columns) -> Cases:
     """Broadcast each variable's evidence to one batch shape, and stack it."""
     shape = _batch_shape(domain, columns)
     # Each variable's codes lie together in memory, which is several times faster to fill, and to count.
-    codes: AnyArray = np.empty((len(domain.variables), *shape), domain.code_dtype)
+    known = () if shape and is_symbolic(*shape) else shape
+    codes: AnyArray = np.empty((len(domain.variables), *known), domain.code_dtype)
     codes.fill(MISSING)
     for position, column in columns.codes.items():
         codes[position] = column
     if shape:
-        codes = np.moveaxis(codes, 0, -1)
+        codes = np.moveaxis(codes, 0, -1) if known else broadcast_to(codes, (*shape, len(codes)))
     kind = "pandas" if columns.index is None else row_index.broadcast(columns.index, columns.index.shape, shape)
     data = Cases(codes, _spread(columns.weights, shape), domain, tuple(sorted(columns.codes)), kind)
     if columns.weights:
@@ -244,7 +262,7 @@ def with_values(data: Cases, values: Mapping[int, AnyArray]) -> Cases:
     """Cases that have only their discrete evidence so far, with the values of some continuous variables, by column."""
     if not data.domain.continuous:
         return data
-    xp = namespace(*values.values())
+    xp = jnp if is_symbolic(*data.shape) else namespace(*values.values())
     columns = [xp.broadcast_to(values.get(column, np.nan), data.shape) for column in range(len(data.domain.continuous))]
     return replace(data, values=xp.moveaxis(xp.stack(columns), 0, -1), maybe_measured=tuple(sorted(values)))
 

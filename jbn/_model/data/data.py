@@ -11,7 +11,7 @@ import narwhals as nw
 import numpy as np
 
 from jbn._arguments import require_mapping
-from jbn._arrays import AnyArray, float_dtype, namespace
+from jbn._arrays import AnyArray, filled, float_dtype, namespace
 from jbn._display import MAX_ROWS, cases_text, is_printable
 from jbn._errors import ArgumentError, listing
 from jbn._model.data import frames, row_index
@@ -68,7 +68,7 @@ class Data:
     @property
     def values(self) -> jax.Array:
         """`float[..., continuous variables]`, which for discrete data has no columns."""
-        return to_device(np.zeros((*self.shape, 0), float_dtype()) if self._values is None else self._values)
+        return to_device(filled((*self.shape, 0), 0, float_dtype()) if self._values is None else self._values)
 
     @property
     def shape(self) -> tuple[int, ...]:

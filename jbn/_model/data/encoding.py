@@ -3,9 +3,10 @@
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 
+import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, as_array, float_dtype, is_traced, namespace, real_array
+from jbn._arrays import AnyArray, as_array, broadcast_to, filled, float_dtype, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, EvidenceError, class_text, listing
 from jbn._model.data import frames
 from jbn._model.data.alignment import aligned
@@ -48,7 +49,7 @@ def from_codes(domain: Domain, codes: object, values: object, observed: str | It
     array: AnyArray = np.full(len(domain.variables), MISSING) if codes is None else real_array(codes)
     if array is None:
         raise EvidenceError("Codes must be a rectangular array of integers. For labels, use net.encode.")
-    if array.dtype.kind not in "iu" and array.size:
+    if array.dtype.kind not in "iu" and array.size != 0:
         raise EvidenceError(f"Codes must be integers, not {array.dtype}. For labels, use net.encode.")
     if array.shape[-1:] != (len(domain.variables),):
         raise EvidenceError(
@@ -67,16 +68,16 @@ def from_codes(domain: Domain, codes: object, values: object, observed: str | It
     data = Cases(array, {}, domain, maybe_observed)
     if domain.continuous:
         try:
-            shape = np.broadcast_shapes(array.shape[:-1], numbers.shape[:-1])
+            shape = jnp.broadcast_shapes(array.shape[:-1], numbers.shape[:-1])
         except ValueError:
             raise EvidenceError(f"Codes of shape {array.shape} and values of {numbers.shape} differ in rows.") from None
         numbers = numbers.astype(float_dtype(numbers.dtype) if is_traced(numbers) else np.float64)
-        array, numbers = (namespace(x).broadcast_to(x, (*shape, x.shape[-1])) for x in (array, numbers))
+        array, numbers = (broadcast_to(x, (*shape, x.shape[-1])) for x in (array, numbers))
         data = replace(data, codes=array, values=numbers, maybe_measured=maybe_measured)
     check_codes(data)
     if index := index or value_index:
         data = replace(data, frame_kind=broadcast(index, index.shape, data.shape))
-    return data if is_traced(array) and array.size else replace(data, codes=array.astype(domain.code_dtype))
+    return data if is_traced(array) and array.size != 0 else replace(data, codes=array.astype(domain.code_dtype))
 
 
 def _align(data: Cases, domain: Domain) -> Cases:
@@ -100,7 +101,7 @@ def _align(data: Cases, domain: Domain) -> Cases:
 def _align_codes(data: Cases, domain: Domain) -> Cases:
     """The discrete part of `_align`."""
     if not data.maybe_observed and not data.likelihoods:
-        blank: AnyArray = np.full((*data.shape, len(domain.variables)), MISSING, domain.code_dtype)
+        blank: AnyArray = filled((*data.shape, len(domain.variables)), MISSING, domain.code_dtype)
         return Cases(blank, {}, domain, (), data.frame_kind)
     # The new code of variable v is recode[v, old code of sources[v]]. The last column keeps -1 as it is.
     width = max(data.domain.sizes)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._arrays import AnyArray, Host, filled, is_traced, namespace
 from jbn._errors import AccuracyWarning, EvidenceError, warn
 from jbn._model.data.numeric_cells import first_row
 from jbn._model.variables.labels import MISSING
@@ -88,7 +88,7 @@ def _outside_limits(data: "Cases", codes: AnyArray) -> AnyArray:
 
 def invalid_cases(data: "Cases") -> AnyArray:
     """Mark the cases whose traced codes or weights would be refused if they were concrete."""
-    invalid = invalid_codes(data).any(-1) if is_traced(data.codes) else np.zeros(data.shape, bool)
+    invalid = invalid_codes(data).any(-1) if is_traced(data.codes) else filled(data.shape, False, bool)
     for position, weights in data.likelihoods.items():
         if is_traced(weights):
             invalid = ~valid_weights(weights, position in data.in_log_space).all(-1) | invalid
