@@ -52,6 +52,10 @@ class SequenceBatch:
         return len(self.lengths)
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def _steps(self) -> int:
         return self.data.shape[-1]
 
