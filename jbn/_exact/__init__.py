@@ -1,6 +1,6 @@
 """Exact inference on networks."""
 
-from jbn._exact.answers import answer_unnormalized, impossible_evidence, log_total
+from jbn._exact.answers import answer_unnormalized, impossible_evidence, log_total, table_gradient
 from jbn._exact.continuous import case_chunks, infer_discrete, prune_continuous
 from jbn._exact.explanations import Explanation, most_probable
 from jbn._exact.joint_posteriors import Joints, joints
@@ -8,5 +8,4 @@ from jbn._exact.plan_report import Plan, plan
 from jbn._exact.propositions import check_proposition, probability
 from jbn._exact.queries import joint, log_partition, log_prob, marginals, query
 from jbn._exact.question import Need, Question, make_question
-from jbn._exact.routes.batch import table_gradient
 from jbn._exact.routes.single_case import implied_codes, whole_order

@@ -1,24 +1,28 @@
 """Answering a question about discrete variables: run its route, normalise, and mark the cases with no answer."""
 
 import math
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, may_be_set, namespace
+from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._budget import bytes_text
 from jbn._errors import ImpossibleEvidenceError, IntractableError, listing
-from jbn._exact.dispatch import Method, choose_route
+from jbn._exact.dispatch import Method, choose_route, one_plan
+from jbn._exact.marking import marked
 from jbn._exact.question import Need, Question
+from jbn._exact.routes.on_accelerator import OnAccelerator
 from jbn._exact.routes.single_case import SingleCase
 from jbn._exact.routes.whole_network import WholeNetwork
-from jbn._model.data import Cases, encode, invalid_cases, valid_weights
+from jbn._model.data import Cases, encode
 from jbn._model.layout import Expansion
 from jbn._model.variables import Domain
+from jbn._runtime import follows_device, reshaped
 
 
 class Answer(NamedTuple):
-    """Arrays with the evidence's batch shape in front. They are NumPy's, unless something was traced."""
+    """Arrays with the evidence's batch shape in front. They are NumPy's, unless traced or on an accelerator."""
 
     log_evidence: AnyArray
     result: AnyArray
@@ -38,9 +42,14 @@ def answer(model: Expansion, data: Cases, question: Question, method: Method) ->
     total = weight
     if data.observed or question.maximized:
         total = log_total(model, data.domain, question.budget, method, required=not question.variables)
+    return _divided(weight, total, result, model.dtype)
+
+
+@partial(follows_device, static_argnums=3)
+def _divided(weight: AnyArray, total: AnyArray, result: AnyArray, dtype: np.dtype[Any]) -> Answer:
     xp = namespace(weight, total)
     log_evidence = xp.where(weight == -np.inf, weight, weight - xp.where(total == -np.inf, 0, total))
-    return Answer(log_evidence.astype(model.dtype), result if question.maximized else result.astype(model.dtype))
+    return Answer(log_evidence.astype(dtype), result.astype(dtype) if result.dtype.kind == "f" else result)
 
 
 def log_total(
@@ -66,13 +75,17 @@ def log_total(
 def answer_unnormalized(model: Expansion, data: Cases, question: Question, method: Method) -> Answer:
     """Choose a route and run it. For an undirected model, `log_evidence` is not divided by the partition function."""
     # Traced log-weights stay as they are: the engine takes them in float64, and a shift would round them.
-    centered, shift = data.centered() if data.in_log_space and not data.is_traced else (data, None)
+    # So do those on an accelerator, which the engine takes in the same way.
+    is_centered = data.in_log_space and not (data.is_traced or data.is_on_accelerator)
+    centered, shift = data.centered() if is_centered else (data, None)
     route = choose_route(model, centered, question, method)
     if shortfall := route.shortfall:
         raise shortfall.refusal(question.budget)
     log_evidence, result = route.run()
+    if type(route) is OnAccelerator:
+        return Answer(reshaped(log_evidence, data.shape), reshaped(result, (*data.shape, result.shape[1])))
     if data.likelihoods or not isinstance(route, SingleCase | WholeNetwork):  # which mark their impossible cases
-        log_evidence, result = _marked(centered, question, log_evidence, result)
+        log_evidence, result = marked(centered, question.no_answer, log_evidence, result)
     log_evidence = log_evidence.reshape(data.shape)
     if shift is not None and question.need is Need.PROBABILITY:
         log_evidence = namespace(log_evidence).asarray(log_evidence + shift, log_evidence.dtype)
@@ -92,16 +105,18 @@ def impossible_evidence(data: Cases) -> ImpossibleEvidenceError:
     )
 
 
-def _marked(data: Cases, question: Question, log_evidence: AnyArray, result: AnyArray) -> Answer:
-    """Give NaN to the cases that are invalid, and no answer to those and to the impossible ones."""
-    invalid = invalid_cases(data)
-    for v, weights in data.likelihoods.items():  # concrete ones too, since a jitted function may have made them
-        if not is_traced(weights):
-            invalid = invalid | ~valid_weights(np.asarray(weights), v in data.in_log_space).all(-1)
-    if may_be_set(invalid):
-        log_evidence = namespace(invalid, log_evidence).where(invalid.ravel(), np.nan, log_evidence)
-    if is_traced(log_evidence):
-        result = jnp.where(jnp.isfinite(log_evidence)[:, None], result, question.no_answer)
-    else:
-        result[~np.isfinite(log_evidence)] = question.no_answer
-    return Answer(log_evidence, result)
+def table_gradient(
+    model: Expansion, entries: AnyArray, data: Cases, scale: AnyArray, budget: int, *, optional: bool = False
+) -> tuple[AnyArray, AnyArray]:
+    """Return each case's log-probability under `entries`, and the gradient of their sum, each times `scale`.
+
+    `entries` must be zero wherever `model` is. Then one plan and one program serve all steps of a fit. An
+    `optional` gradient is left at zero where that saves time, which it does not if it takes another compilation.
+    """
+    batch = one_plan(model, data, Question((), (), Need.EVERY_TABLE, None, budget), not is_traced(entries, scale))
+    if shortfall := batch.shortfall:
+        raise IntractableError(
+            f"Summing out the unobserved cells needs {shortfall.needs}, and the budget is {bytes_text(budget)}. "
+            f"Fit a sparser graph{', or raise memory_budget' if shortfall.more_memory_helps else ''}."
+        )
+    return batch.table_gradient(entries, scale, optional)

@@ -11,6 +11,7 @@ from jbn._errors import ArgumentError
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.batch import Batch
 from jbn._exact.routes.enumeration import Enumeration
+from jbn._exact.routes.on_accelerator import OnAccelerator
 from jbn._exact.routes.route import Outline, Route
 from jbn._exact.routes.single_case import SingleCase, as_case, is_moderate
 from jbn._exact.routes.whole_network import whole_network
@@ -30,6 +31,7 @@ def choose_route(model: Expansion, data: Cases, question: Question, method: Meth
 
     | Evidence | Route |
     |---|---|
+    | A batch on an accelerator, for a concrete model | `OnAccelerator`, which is `Batch` with results that stay there |
     | One concrete case, or some hundreds, on a light network | `WholeNetwork`, with one program for every question |
     | Any other concrete case | `SingleCase`, in NumPy |
     | Too few concrete cases to repay a plan | `FewCases` |
@@ -39,17 +41,24 @@ def choose_route(model: Expansion, data: Cases, question: Question, method: Meth
     if method not in ("elimination", "enumeration"):
         raise ArgumentError(f"method must be 'elimination' or 'enumeration', not {method!r}.")
     concrete, count = not (is_traced(model.entries) or data.is_traced), math.prod(data.shape)
-    if method == "elimination" and concrete and count:
+    if method == "elimination" and concrete and count and not (count > 1 and data.is_on_accelerator):
         if whole := whole_network(model, data, question, count):
             return whole
         if count == 1 and all(map(is_moderate, (case := as_case(data, question)).logs.values())):
             return SingleCase(model, case, question)
         if FewCases.suits(model, question, count):
             return FewCases(model, data, question, method)
-    shared = Batch(model, data, question) if method == "elimination" else Enumeration(model, data, question)
+    shared = (
+        one_plan(model, data, question, concrete) if method == "elimination" else Enumeration(model, data, question)
+    )
     if concrete and count > 1 and shared.is_better_case_by_case:
         return CaseByCase(model, data, question, method)
     return shared
+
+
+def one_plan(model: Expansion, data: Cases, question: Question, concrete: bool) -> Batch:
+    """The route of cases that share a plan. `concrete` says that nothing which it will be given is traced."""
+    return (OnAccelerator if concrete and data.is_on_accelerator else Batch)(model, data, question)
 
 
 class CaseByCase:

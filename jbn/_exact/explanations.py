@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import is_traced, namespace, stop_gradients
+from jbn._arrays import AnyArray, is_traced, namespace, stop_gradients
 from jbn._budget import MEMORY_BUDGET
 from jbn._derivatives import with_derivative_of
 from jbn._display import is_printable, table_text
@@ -17,10 +17,10 @@ from jbn._exact.dispatch import Method
 from jbn._exact.inference import infer
 from jbn._exact.question import Need, Question, make_question
 from jbn._model import Model, Network, checked_domain_of, domain_of, parts_of, target_positions
-from jbn._model.data import Data, Evidence, cases_of, data_on_device, encode, invalid_codes
+from jbn._model.data import Cases, Data, Evidence, cases_of, data_on_device, encode, invalid_codes
 from jbn._model.layout import decompositions_of
 from jbn._model.variables import MISSING
-from jbn._runtime import to_device
+from jbn._runtime import follows_device, to_device
 
 
 @jax.tree_util.register_dataclass
@@ -74,19 +74,23 @@ def most_probable(
     held_net, held_data = stop_gradients((net, data)) if differentiable else (net, data)
     with_auxiliaries = question._replace(maximized=(*positions, *_determined(net, positions)))
     log_prob, states = infer(held_net, held_data, with_auxiliaries, method)[:2]
-    states = states[..., : len(positions)]
-
-    xp = namespace(states)
-    column_of = np.full(len(domain.variables), len(positions))
-    column_of[list(positions)] = range(len(positions))
-    padded = xp.concatenate([states, xp.full((*data.shape, 1), MISSING)], axis=-1).astype(domain.code_dtype)
-    given = xp.asarray(data.codes)
-    codes = xp.where((given == MISSING) | invalid_codes(data), padded[..., column_of], given)
+    codes = _filled_in(states, data.without_index(), positions)
     best = data_on_device(replace(data, codes=codes, maybe_observed=tuple(sorted({*data.maybe_observed, *positions}))))
     if differentiable:
         # The maximum has the derivative of the maximising assignment's own log-probability.
         log_prob = with_derivative_of(partial(_log_prob, question._replace(maximized=()), method), log_prob, net, best)
     return Explanation(best, to_device(log_prob))
+
+
+@partial(follows_device, static_argnums=2)
+def _filled_in(states: AnyArray, data: Cases, positions: tuple[int, ...]) -> AnyArray:
+    """The codes, with each gap at these positions taken from `states`, whose first columns are theirs."""
+    xp, domain = namespace(states), data.domain
+    column_of = np.full(len(domain.variables), len(positions))
+    column_of[list(positions)] = range(len(positions))
+    pieces = [states[..., : len(positions)], xp.full((*data.shape, 1), MISSING)]
+    padded, given = xp.concatenate(pieces, axis=-1).astype(domain.code_dtype), xp.asarray(data.codes)
+    return xp.where((given == MISSING) | invalid_codes(data), padded[..., column_of], given)
 
 
 def _determined(net: Model, maximized: tuple[int, ...]) -> list[int]:

@@ -3,18 +3,19 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, namespace
+from jbn._arrays import AnyArray, Host, namespace
 from jbn._engine.plan import Scope
 from jbn._exact.answers import answer, precise_unless_traced
 from jbn._exact.question import Need, make_question
 from jbn._model.data import Cases
 from jbn._model.layout import Expansion
-from jbn._runtime import to_device
+from jbn._runtime import follows_device, to_device
 
 
 class Joints(NamedTuple):
@@ -26,6 +27,13 @@ class Joints(NamedTuple):
     log_evidence: AnyArray
     answered: AnyArray
     dtype: np.dtype[Any]
+
+    @staticmethod
+    def of(log_evidence: AnyArray, flat: AnyArray, shapes: list[tuple[int, ...]], dtype: np.dtype[Any]) -> "Joints":
+        xp = namespace(log_evidence)
+        answered = xp.asarray(xp.isfinite(log_evidence))
+        flat, log_evidence = xp.where(answered[..., None], flat, 0), xp.where(answered, log_evidence, 0)
+        return Joints(flat, shapes, log_evidence, answered, dtype)
 
     @property
     def tables(self) -> list[AnyArray]:
@@ -50,9 +58,19 @@ def joints(
     """The posterior over each scope. `log_evidence` is complete only with `Need.PROBABILITY`."""
     domain = model.structure.domain
     question = make_question(domain, need, None, budget, targets=tuple(scopes))
+    data = data.on_host()
     log_evidence, flat = answer(precise_unless_traced(model, data), data, question, "elimination")
-    xp = namespace(log_evidence)
-    answered = xp.asarray(xp.isfinite(log_evidence))
-    shapes = [tuple(domain.sizes[v] for v in scope) for scope in scopes]
-    flat, log_evidence = xp.where(answered[..., None], flat, 0), xp.where(answered, log_evidence, 0)
-    return Joints(flat, shapes, log_evidence, answered, model.dtype)
+    return Joints.of(log_evidence, flat, [tuple(domain.sizes[v] for v in scope) for scope in scopes], model.dtype)
+
+
+def chance(model: Expansion, variable: int, states: Host, data: Cases, budget: float) -> jax.Array:
+    """The posterior probability that a variable is in one of the states that a mask marks."""
+    question = make_question(model.structure.domain, Need.POSSIBILITY, None, budget, targets=((variable,),))
+    working = model if data.is_on_accelerator else precise_unless_traced(model, data)
+    return _total(*answer(working, data, question, "elimination"), states, model.dtype)
+
+
+@partial(follows_device, static_argnums=3)
+def _total(log_evidence: AnyArray, flat: AnyArray, states: AnyArray, dtype: np.dtype[Any]) -> jax.Array:
+    posterior = Joints.of(log_evidence, flat, [states.shape], dtype)
+    return posterior.result((posterior.flat * states).sum(-1))

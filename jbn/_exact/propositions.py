@@ -14,7 +14,7 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, ImpossibleEvidenceError
-from jbn._exact.joint_posteriors import joints
+from jbn._exact.joint_posteriors import chance
 from jbn._model import Is, Junction, Model, Not, Proposition, checked_domain_of, expansion_of, terms_of
 from jbn._model.data import Cases, Columns, Evidence, assemble, encode
 from jbn._model.layout import Expansion, Potential
@@ -40,14 +40,13 @@ def probability(
     data = formula.assume(given) if isinstance(given, Proposition) else encode(domain, given)
     event = formula.event(proposition)
     try:
-        posterior = joints(formula.expansion(), [(event.variable,)], data, memory_budget)
+        return chance(formula.expansion(), *event, data, memory_budget)
     except ImpossibleEvidenceError:
         if not isinstance(given, Proposition):
             raise
         raise ImpossibleEvidenceError(
             "The proposition in `given` has probability zero, so nothing can be conditioned on it."
         ) from None
-    return posterior.result((posterior.flat * event.states).sum(-1))
 
 
 def check_proposition(proposition: object) -> None:

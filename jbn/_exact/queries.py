@@ -1,12 +1,13 @@
 """The probability of evidence, and posteriors given it."""
 
 from collections.abc import Iterable
-from typing import overload
+from functools import partial
+from typing import Any, overload
 
 import jax
 import numpy as np
 
-from jbn._arrays import filled
+from jbn._arrays import AnyArray, filled
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import IntractableError
 from jbn._exact.answers import answer_unnormalized, precise_unless_traced
@@ -28,7 +29,7 @@ from jbn._model import (
 )
 from jbn._model.data import Evidence, encode
 from jbn._model.results import Factor, JointMixture, Marginals
-from jbn._runtime import to_device, to_device_quickly
+from jbn._runtime import follows_device, reshaped, to_device, to_device_quickly
 
 
 def marginals(
@@ -104,7 +105,7 @@ def query(
         return mixture
     question = make_question(domain, need, elimination_order, memory_budget, targets=(positions,))
     data, asked = encode(domain, evidence), domain.select(positions)
-    joint = infer(net, data, question, method).result.reshape(data.shape + asked.sizes)
+    joint = reshaped(infer(net, data, question, method).result, data.shape + asked.sizes)
     return Factor.tree_unflatten((asked, data.frame_kind), (to_device_quickly(joint),))
 
 
@@ -170,4 +171,9 @@ def log_partition(
     except IntractableError as error:
         raise with_advice(error, model, data, question, method) from None
     scale = 0 if expansion.log_scale is None else expansion.log_scale
-    return to_device((logs + scale).astype(expansion.dtype))
+    return to_device(_plus(logs, scale, expansion.dtype))
+
+
+@partial(follows_device, static_argnums=2)
+def _plus(logs: AnyArray, scale: AnyArray, dtype: np.dtype[Any]) -> AnyArray:
+    return (logs + scale).astype(dtype)

@@ -44,6 +44,9 @@ class SequenceBatch:
     data: Cases
     lengths: AnyArray
 
+    is_on_accelerator = False
+    """Concrete sequences go through the host."""
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.data.shape[:-1]

@@ -40,6 +40,11 @@ def test_four_devices(marks):
     finish(start("-m", "pytest", "-q", "-m", marks, "-p", "no:cacheprovider", SUPPORT / "four_devices.py", devices=4))
 
 
+@pytest.mark.parametrize("marks", ["not big", pytest.param("big", marks=pytest.mark.big)])
+def test_data_on_an_accelerator(marks):
+    finish(start("-m", "pytest", "-q", "-m", marks, "-p", "no:cacheprovider", SUPPORT / "as_accelerator.py", devices=2))
+
+
 @pytest.mark.slow
 def test_two_processes(tmp_path):
     rows = cases(jbn.examples.sprinkler(), 71).to_frame()

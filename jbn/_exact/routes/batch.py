@@ -16,11 +16,10 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, filled, is_traced, namespace, nan_if
-from jbn._budget import Shortfall, bytes_text
+from jbn._budget import Shortfall
 from jbn._cpd import normalized_table
 from jbn._engine import Inputs, Source, Task, evaluate, has_kernel
 from jbn._engine.plan import MANY_RUNS, Scope, cost_of
-from jbn._errors import IntractableError
 from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.problems import Pattern, Zeros, by_live_terms, outline_of, planned, problem_of
@@ -47,9 +46,12 @@ _MAX_TABLES_BY_CASE, _MAX_ENTRIES_BY_CASE = 16, 1024
 
 def flatten(data: Cases) -> Cases:
     """The cases along one axis, with the likelihoods that are in log space moved to `log_potentials`."""
-    flat = data.flat()
+    return logs_as_potentials(data.flat())
+
+
+def logs_as_potentials(flat: Cases) -> Cases:
     likelihoods, logs = dict(flat.likelihoods), dict(flat.log_potentials)
-    for v in data.in_log_space:
+    for v in flat.in_log_space:
         logs[v,] = logs.get((v,), 0) + likelihoods.pop(v)
     return replace(flat, likelihoods=likelihoods, log_potentials=logs, in_log_space=())
 
@@ -62,7 +64,7 @@ class Batch:
     """
 
     def __init__(self, model: Expansion, data: Cases, question: Question) -> None:
-        cases = flatten(data)
+        cases = self._flatten(data)
         if question.need is Need.POSSIBILITY:
             evidence = [*cases.with_evidence, *itertools.chain(*cases.log_potentials), *model.pinned]
             if is_traced(model.entries) or model.with_zeros & prune(model.structure, Need.PROBABILITY, (), evidence):
@@ -70,6 +72,9 @@ class Batch:
         self._model, self._data, self._cases, self._question = model, data, cases, question
         self._pattern = _choose_pattern(model, cases, question)
         self._leaves, self._by_case, self.plan = planned(model.structure, question, self._pattern)
+
+    def _flatten(self, data: Cases) -> Cases:
+        return flatten(data)
 
     @property
     def shortfall(self) -> Shortfall | None:
@@ -128,33 +133,26 @@ class Batch:
         zeros = Zeros(model.support, model.likely_support, model.zeros_are_constant)
         return Task(problem_of(model.structure, self._question, self._pattern, zeros), (), wrt, dtype)
 
+    def table_gradient(self, entries: AnyArray, scale: AnyArray, optional: bool) -> tuple[AnyArray, AnyArray]:
+        traced = is_traced(entries, scale) or self._cases.is_traced
+        dtype, inputs = self._model.dtype if traced else np.dtype(np.float64), self.inputs(entries, scale)
+        if optional and not traced and backend_is_cpu() and has_kernel():
+            return evaluate(self.task(None, dtype), inputs)[0], np.zeros(len(entries), dtype)
+        return evaluate(self.task(Source.TABLES, dtype), inputs)
+
     def inputs(self, entries: AnyArray, scale: AnyArray, tables: Sequence[jax.Array] = ()) -> Inputs:
+        return inputs_of(entries, self._weights(tables), self._cases.codes, scale)
+
+    def _weights(self, tables: Sequence[jax.Array] = ()) -> list[AnyArray]:
+        """`[cases, entries]` for each leaf of the weights."""
         cases, kept = self._cases, {leaf.scope for leaf in self._leaves[Source.WEIGHTS][len(tables) :]}
         given = (*(((v,), w) for v, w in cases.likelihoods.items()), *cases.log_potentials.items())
-        pieces = [*tables, *(x for scope, x in given if scope in kept)]
-        pieces.insert(0, filled((cases.size, 0), 0, np.float32))
-        weights = namespace(*pieces).concatenate(pieces, axis=1)
-        return Inputs(entries, weights, cases.codes, scale)
+        return [*tables, *(x for scope, x in given if scope in kept)]
 
 
-def table_gradient(
-    model: Expansion, entries: AnyArray, data: Cases, scale: AnyArray, budget: int, *, optional: bool = False
-) -> tuple[AnyArray, AnyArray]:
-    """Return each case's log-probability under `entries`, and the gradient of their sum, each times `scale`.
-
-    `entries` must be zero wherever `model` is. Then one plan and one program serve all steps of a fit. An
-    `optional` gradient is left at zero where that saves time, which it does not if it takes another compilation.
-    """
-    batch = Batch(model, data, Question((), (), Need.EVERY_TABLE, None, budget))
-    if shortfall := batch.shortfall:
-        raise IntractableError(
-            f"Summing out the unobserved cells needs {shortfall.needs}, and the budget is {bytes_text(budget)}. "
-            f"Fit a sparser graph{', or raise memory_budget' if shortfall.more_memory_helps else ''}."
-        )
-    dtype = model.dtype if is_traced(entries, scale) or data.is_traced else np.dtype(np.float64)
-    if optional and backend_is_cpu() and has_kernel():
-        return evaluate(batch.task(None, dtype), batch.inputs(entries, scale))[0], np.zeros(len(entries), dtype)
-    return evaluate(batch.task(Source.TABLES, dtype), batch.inputs(entries, scale))
+def inputs_of(entries: AnyArray, weights: Sequence[AnyArray], codes: AnyArray, scale: AnyArray) -> Inputs:
+    pieces = [filled((codes.shape[0], 0), 0, np.float32), *weights]
+    return Inputs(entries, namespace(*pieces).concatenate(pieces, axis=1), codes, scale)
 
 
 def _choose_pattern(model: Expansion, cases: Cases, question: Question) -> Pattern:

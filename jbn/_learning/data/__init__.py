@@ -16,6 +16,7 @@ from jbn._learning.data.reading import (
     named_columns,
     require_repeatable,
     select,
+    weight_totals,
     with_copies,
 )
 from jbn._learning.data.states import StateFinder

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
+import jax.numpy as jnp
 import narwhals as nw
 import numpy as np
 
-from jbn._arrays import AnyArray, filled, is_traced, namespace, real_array
+from jbn._arrays import AnyArray, as_array, filled, is_traced, namespace, real_array, widened
 from jbn._errors import ArgumentError, Error, EvidenceError, listing
 from jbn._model.data import (
     Cases,
@@ -26,7 +27,7 @@ from jbn._model.data import (
 )
 from jbn._model.variables import Domain, Matcher, spellings
 from jbn._progress import progress_bar
-from jbn._runtime import bucket
+from jbn._runtime import bucket, eager_jit, follows_device, is_on_accelerator, reshaped
 
 Observations: TypeAlias = Any
 """A mapping, a data frame or a `Data`; or an iterable of those; or a function that returns such an iterable."""
@@ -44,10 +45,34 @@ class Batch(NamedTuple):
     data: Cases
     """Its codes are `[rows, variables]`."""
     weights: AnyArray | None
+    """Concrete ones are float64, and are on an accelerator if the cases are."""
     first_row: int
 
     def weights_or_ones(self) -> AnyArray:
-        return filled((self.data.size,), 1, float) if self.weights is None else self.weights
+        if self.weights is not None:
+            return self.weights
+        return _ones(self.data.codes) if self.data.is_on_accelerator else filled((self.data.size,), 1, float)
+
+    def on_host(self) -> "Batch":
+        if not self.data.is_on_accelerator:
+            return self
+        return Batch(self.data.on_host(), None if self.weights is None else np.asarray(self.weights), self.first_row)
+
+
+@eager_jit
+def _ones(rows: jax.Array) -> jax.Array:
+    return jnp.ones(len(rows), np.float64)
+
+
+def weight_totals(weights: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """The sum of the weights and the number that are not zero, on the host unless they are traced."""
+    total, count = _weight_totals(weights)
+    return as_array(total)[()], as_array(count)[()]
+
+
+@follows_device
+def _weight_totals(weights: AnyArray) -> tuple[AnyArray, AnyArray]:
+    return weights.sum(), (weights != 0).sum()
 
 
 def fit_bucket(size: int, rows: object) -> int:
@@ -126,12 +151,20 @@ def find_header(headers: Sequence[object], name: object, role: str) -> int:
 
 
 class Reading:
-    """One pass over data. Iterating gives each table without its weights, and `batch` then encodes it."""
+    """One pass over data. Iterating gives each table without its weights, and `batch` then encodes it.
 
-    def __init__(self, data: Observations, weights: Weights, progress: bool = False) -> None:
+    Concrete batches are in NumPy, except that with `may_stay` those on an accelerator are left there.
+    """
+
+    def __init__(self, data: Observations, weights: Weights, progress: bool = False, *, may_stay: bool = False) -> None:
         self._data, self._stream, self._progress = data, is_stream(data), progress
         self._column = weights if isinstance(weights, str) else None
-        self._weights = None if weights is None or self._column is not None else _numbers(weights, "The weights")
+        self._may_stay, self._weights = may_stay, None if self._column is not None else weights
+        stays = (
+            may_stay and not self._stream and is_on_accelerator(weights) and weights.ndim and weights.dtype.kind != "c"
+        )
+        if self._weights is not None and not stays:
+            self._weights = _numbers(weights, "The weights")
         self._series = weights if nw.dependencies.is_pandas_series(weights) else None
         self._header: object = None
         self._index: FrameKind = "pandas"
@@ -168,7 +201,10 @@ class Reading:
             if self._series is not None:
                 with self.locating():
                     weights = self._aligned_weights(self._series.iloc[first : self._rows])
-            weights = weights.ravel()
+        if self._may_stay and data.is_on_accelerator and not is_traced(weights):
+            return _batch_on_accelerator(data, weights, first)
+        if weights is not None:
+            weights = widened(weights).ravel()
             _check_weights(weights, first)
         return Batch(data.flat(), weights, first)
 
@@ -221,8 +257,23 @@ class Reading:
         )
 
 
-def batches(domain: Domain, data: Observations, weights: Weights) -> Iterator[Batch]:
-    reading = Reading(data, weights)
+def _batch_on_accelerator(data: Cases, weights: AnyArray | None, first_row: int) -> Batch:
+    flat = jax.tree.map(lambda x: reshaped(x, (data.size, x.shape[-1])), data.without_index())
+    if weights is not None:
+        with jax.core.eval_context(), jax.enable_x64(True):
+            weights, are_valid = _checked_weights(jax.device_put(weights, data.codes.sharding))
+        if not are_valid:
+            _check_weights(np.asarray(weights), first_row)
+    return Batch(flat, weights, first_row)
+
+
+@eager_jit
+def _checked_weights(weights: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return weights.astype(np.float64).ravel(), (jnp.isfinite(weights) & (weights >= 0)).all()
+
+
+def batches(domain: Domain, data: Observations, weights: Weights, *, may_stay: bool = False) -> Iterator[Batch]:
+    reading = Reading(data, weights, may_stay=may_stay)
     return (reading.batch(domain, table) for table in reading)
 
 

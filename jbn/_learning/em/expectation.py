@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, broadcast_to, has_tracers, is_traced, namespace
+from jbn._arrays import AnyArray, broadcast_to, has_tracers, is_traced, may_be_set, namespace
 from jbn._cpd import CPD, Kind
 from jbn._engine.plan import Scope
 from jbn._exact import Need, Question, case_chunks, infer_discrete, prune_continuous, table_gradient
@@ -17,6 +17,7 @@ from jbn._learning.statistics import Choices, Scatter, Statistics, added, sums_b
 from jbn._model import NetworkParts
 from jbn._model.data import Cases, invalid_cases
 from jbn._model.layout import Expansion, Regression, Regressions, pull_back
+from jbn._runtime import bucket, eager_jit, follows_device, is_on_accelerator
 
 
 class Point(NamedTuple):
@@ -41,9 +42,12 @@ class Expectation(NamedTuple):
     @staticmethod
     def of(counts: AnyArray, statistics: Statistics, log_probs: AnyArray, weights: AnyArray) -> "Expectation":
         """Under a trace, a log-probability of NaN marks a row that would be refused, and spoils the counts."""
-        xp, possible = namespace(log_probs, weights), log_probs != -np.inf
-        objective, left_out = (xp.where(possible, log_probs, 0) * weights).sum(), ~possible & (weights > 0)
-        if xp is np:
+        objective, left_out = _objective(log_probs, weights)
+        if is_on_accelerator(left_out):
+            count = int(_count(left_out))
+            rows = np.asarray(_places(left_out, bucket(count, least=2**10)))[:count] if count else np.zeros(0, int)
+            return Expectation(counts, statistics, np.float64(objective), rows, len(weights))
+        if not is_traced(log_probs, weights):
             return Expectation(counts, statistics, objective, np.flatnonzero(left_out), len(weights))
         valid = ~jnp.isnan(log_probs).any() & (weights >= 0).all()
         counts, objective = (jnp.where(valid, x, jnp.nan) for x in (counts, objective))
@@ -65,10 +69,22 @@ class Expectation(NamedTuple):
         return self._replace(statistics={v: x for v, x in self.statistics.items() if v not in fixed})
 
 
+@follows_device
+def _objective(log_probs: AnyArray, weights: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """The log-likelihood of the possible rows, and a mask of the others that have some weight."""
+    possible = log_probs != -np.inf
+    return (namespace(log_probs, weights).where(possible, log_probs, 0) * weights).sum(), ~possible & (weights > 0)
+
+
+_count = eager_jit(jnp.count_nonzero)
+_places = eager_jit(lambda mask, size: jnp.flatnonzero(mask, size=size), static_argnums=1)
+
+
 def expectation(
     net: NetworkParts, support: Expansion, budget: int, point: Point, batch: Batch, is_last: bool
 ) -> Expectation:
     """`net` gives the structure, and `support` the zeros that every step has. The last step needs no counts."""
+    batch = batch.on_host() if is_traced(point.entries) else batch
     data, weights, tables = batch.data, batch.weights_or_ones(), net.expanded(point.entries)
 
     def counted(cases: Cases, weights: AnyArray) -> tuple[AnyArray, AnyArray]:
@@ -100,7 +116,9 @@ def expectation(
             statistics = added(statistics, more)
             pieces.append(logs)
         log_probs = namespace(*pieces).concatenate(pieces)
-    return Expectation.of(counts, statistics, namespace(log_probs, invalid).where(invalid, np.nan, log_probs), weights)
+    if may_be_set(invalid):
+        log_probs = namespace(log_probs, invalid).where(invalid, np.nan, log_probs)
+    return Expectation.of(counts, statistics, log_probs, weights)
 
 
 def expected_statistics(

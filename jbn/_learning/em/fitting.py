@@ -61,7 +61,7 @@ def fit_em(
     """
     settings = em_settings(prior, max_steps, tol, key, restarts, checkpoint, progress)
     require_repeatable(data, "fit_em")
-    survey = survey_data(net, data, weights, states, progress=progress)
+    survey = survey_data(net, data, weights, states, progress=progress, may_stay=True)
     positions, budget = fixed_positions(survey.start, fixed), budget_bytes(memory_budget)
     check_informed(survey, positions)
     if survey.batch is None and has_tracers(survey.start, prior, survey.summary, key):

@@ -23,13 +23,14 @@ from jbn._learning.data import (
     pooled,
     require_same_structure,
     unobserved_columns,
+    weight_totals,
 )
 from jbn._learning.estimation import network_of
 from jbn._learning.iterative.starts import starting_coefficients
 from jbn._learning.priors import ColumnSizes, standard_deviations
 from jbn._learning.statistics import Scatter
 from jbn._model import Network, with_regressions
-from jbn._model.data import Cases
+from jbn._model.data import Cases, extreme_codes
 
 
 class DataSummary(NamedTuple):
@@ -47,9 +48,12 @@ class DataSummary(NamedTuple):
     def of(data: Cases, weights: AnyArray) -> "DataSummary":
         positions = np.arange(len(data.variables))
         has_column, soft = np.isin(positions, [*data.with_evidence]), np.isin(positions, [*data.likelihoods])
-        observed = has_column if data.is_traced else observed_cells(data).any(0) | soft
-        scatter = column_scatter(data, weights)
-        return DataSummary(weights.sum(), data.size, (weights != 0).sum(), has_column, observed, scatter)
+        if data.is_on_accelerator:
+            observed = (extreme_codes(data.codes)[1] >= 0) | soft
+        else:
+            observed = has_column if data.is_traced else observed_cells(data).any(0) | soft
+        total, weighted_rows = weight_totals(weights)
+        return DataSummary(total, data.size, weighted_rows, has_column, observed, column_scatter(data, weights))
 
     def plus(self, other: "DataSummary") -> "DataSummary":
         """The sum of two boolean masks is their union."""
@@ -79,9 +83,14 @@ def survey_data(
     *,
     progress: bool = False,
     discrete: Collection[str] = (),
+    may_stay: bool = False,
 ) -> Survey:
-    """A DAG starts from uniform tables. `discrete` names the variables that the caller cannot take as continuous."""
-    finder, reading, summary = StructureFinder(model, states), Reading(data, weights, progress), None
+    """A DAG starts from uniform tables. `discrete` names the variables that the caller cannot take as continuous.
+
+    With `may_stay`, batches on an accelerator are left there.
+    """
+    finder, reading = StructureFinder(model, states), Reading(data, weights, progress, may_stay=may_stay)
+    summary = None
     for table in reading:
         batch = finder.read(reading, table)
         more = DataSummary.of(batch.data, batch.weights_or_ones())
@@ -104,7 +113,7 @@ def survey_data(
         coefficients = starting_coefficients(finder.regressions, summary.sizes, np.zeros(finder.regressions.length))
         model = with_regressions(tables, coefficients.astype(finder.dtype), finder.regressions)
     if stream:
-        return Survey(model, summary, partial(batches, finder.domain, data, weights), None)
+        return Survey(model, summary, partial(batches, finder.domain, data, weights, may_stay=may_stay), None)
     return Survey(model, summary, lambda: [batch], batch)
 
 

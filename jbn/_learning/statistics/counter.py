@@ -22,13 +22,14 @@ from jbn._learning.data import (
     empty_data,
     require_same_structure,
     unobserved_columns,
+    weight_totals,
 )
 from jbn._learning.statistics.regressions import Scatter, Statistics, added, statistics_of, widened
 from jbn._learning.statistics.tables import count_tables, count_traced, family_codes
 from jbn._model import Network
 from jbn._model.data import Cases, invalid_cases
 from jbn._model.layout import Regressions, Structure
-from jbn._runtime import processes
+from jbn._runtime import eager_jit, processes
 
 _ADVICE = "For missing cells and hidden variables, use jbn.fit_em."
 
@@ -67,7 +68,7 @@ class Counter:
         self._for_gaps = advice
 
     def add(self, data: Observations, weights: Weights, progress: bool = False) -> "Counter":
-        reading = Reading(data, weights, progress)
+        reading = Reading(data, weights, progress, may_stay=not (self._keep or self._uncountable))
         for table in reading:
             before, batch = self.layout.regressions, self.layout.read(reading, table)
             if self.layout.regressions is not before:
@@ -129,9 +130,9 @@ class Counter:
     def _tally(self, batch: Batch) -> None:
         """What would be an error for concrete data makes everything NaN for traced data."""
         weights, traced = batch.weights_or_ones(), batch.data.is_traced or is_traced(batch.weights)
-        self._weighed |= traced or bool(weights.any())
+        self._weighed |= traced or batch.weights is None or bool(weight_totals(weights)[1])
         if traced:
-            missing = self._missing(batch.data)[1].any(1) & (weights != 0)
+            missing = self._missing(batch.data).any(1) & (weights != 0)
             valid = ~(missing | invalid_cases(batch.data) | ~((weights >= 0) & (weights < np.inf))).any()
             weights = jnp.where(valid, weights, jnp.nan).astype(self.layout.dtype)
         if self.structure.families and traced:
@@ -147,10 +148,14 @@ class Counter:
         """The variables whose compact CPDs need more than counts."""
         return [v for v, form in self.structure.forms.items() if not (form.countable and form.num_rows)]
 
-    def _missing(self, data: Cases) -> tuple[Host, AnyArray]:
-        """The positions that every row must observe, and where they are missing."""
-        required = np.flatnonzero([not self._skip_leaves or bool(below) for below in self.layout.regressions.children])
-        return required, ~observed_cells(data)[:, required]
+    @property
+    def _required(self) -> Host:
+        """The positions that every row must observe."""
+        return np.flatnonzero([not self._skip_leaves or bool(below) for below in self.layout.regressions.children])
+
+    def _missing(self, data: Cases) -> AnyArray:
+        """`bool[rows, required positions]`."""
+        return ~observed_cells(data)[:, self._required]
 
     def _check(self, batch: Batch) -> None:
         data, names = batch.data, self.layout.domain.by_position
@@ -159,9 +164,15 @@ class Counter:
             raise EvidenceError(f"The evidence on {soft} is soft, so it cannot be counted. Use jbn.fit_em.")
         if absent := sorted(set(range(len(names))) - data.with_evidence):
             raise unobserved_columns([names[v] for v in absent], (), "" if self._skip_leaves else self._for_gaps)
-        if data.is_traced or is_traced(batch.weights) or (data.values is None and data.codes.min() >= 0):
+        if data.is_traced or is_traced(batch.weights):
             return
-        required, missing = self._missing(data)
+        if data.is_on_accelerator:
+            if _is_countable(data.codes, self._required, batch.weights):
+                return
+            data = (batch := batch.on_host()).data
+        if data.values is None and data.codes.min() >= 0:
+            return
+        required, missing = self._required, self._missing(data)
         if (empty := required[missing.all(0)]).size and len(missing) > 1 and not self.rows:
             raise unobserved_columns((), [names[v] for v in empty], self._for_gaps)
         missing &= batch.weights_or_ones()[:, None] > 0
@@ -187,6 +198,13 @@ class Counter:
             self.impossible += (batch.first_row + np.flatnonzero(wrong & (weights > 0))).tolist()
         if not form.countable:
             self.cases[v] = _merged([*([self.cases[v]] if v in self.cases else []), (cases, weights)])
+
+
+@eager_jit
+def _is_countable(codes: jax.Array, required: jax.Array, weights: jax.Array | None) -> jax.Array:
+    """Whether no required column is empty, and only rows of weight zero have a gap in one."""
+    missing = codes[:, required] < 0
+    return ~missing.any() if weights is None else ~(missing.all(0).any() | (missing.any(1) & (weights > 0)).any())
 
 
 def _merged(parts: list[tuple[AnyArray, AnyArray]]) -> tuple[AnyArray, AnyArray]:

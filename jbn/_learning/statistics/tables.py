@@ -15,7 +15,10 @@ from jbn._model.layout import Structure
 from jbn._runtime import (
     AnyMesh,
     cached_jit,
+    eager_jit,
     from_host,
+    in_bucket,
+    is_on_accelerator,
     local_part,
     map_chunks,
     mesh_for,
@@ -30,9 +33,12 @@ _ROWS_PER_COPY = 2**8
 _PARTIAL_COUNTS_BYTES = 2**30
 
 
-def count_tables(structure: Structure, codes: AnyArray, weights: Host | None) -> Host:
-    """Counts for the flat buffer: integers, or float64 with weights."""
-    codes, counts = np.asarray(codes), np.zeros(structure.offsets[-1], np.int64 if weights is None else np.float64)
+def count_tables(structure: Structure, codes: AnyArray, weights: AnyArray | None) -> Host:
+    """Counts for the flat buffer: integers, or float64 with weights. Cases on an accelerator are counted there."""
+    dtype = np.dtype(np.int64 if weights is None else np.float64)
+    if is_on_accelerator(codes):
+        return np.asarray(_scatter_now(structure, *in_bucket(codes, weights, dtype)))
+    codes, counts = np.asarray(codes), np.zeros(structure.offsets[-1], dtype)
     # A chunk's columns stay in the cache, and no table is swept for the sake of a few rows.
     size = max(_CHUNK, *map(math.prod, structure.shapes))
     if (mesh := local_part(mesh_for())) is not None:
@@ -97,6 +103,9 @@ def _scatter(structure: Structure, codes: jax.Array, weights: jax.Array) -> jax.
         codes, weights, cpu=partial(_scatter_by_chunks, structure), default=at_once
     )
     return counts
+
+
+_scatter_now = eager_jit(_scatter, static_argnums=0)
 
 
 def _scatter_by_chunks(structure: Structure, codes: jax.Array, weights: jax.Array) -> jax.Array:

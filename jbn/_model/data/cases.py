@@ -29,7 +29,7 @@ from jbn._model.data.numeric_cells import first_row
 from jbn._model.data.row_index import FrameKind
 from jbn._model.variables.domain import Domain
 from jbn._model.variables.labels import MISSING
-from jbn._runtime import to_device
+from jbn._runtime import follows_device, is_on_accelerator, to_device
 
 _STATIC = {"static": True}
 
@@ -120,6 +120,20 @@ class Cases:
     def is_traced(self) -> bool:
         return is_traced(self.codes, self.values, *self.likelihoods.values(), *self.log_potentials.values())
 
+    @property
+    def is_on_accelerator(self) -> bool:
+        """Whether these are several concrete cases of discrete variables, on an accelerator."""
+        if not is_on_accelerator(self.codes):
+            return False
+        return self.size > 1 and self.values is None and not (self.log_potentials or self.is_traced)
+
+    def on_host(self) -> "Cases":
+        """These cases, in NumPy arrays if they were on an accelerator."""
+        if not self.is_on_accelerator:
+            return self
+        likelihoods = {v: np.asarray(weights) for v, weights in self.likelihoods.items()}
+        return replace(self, codes=np.asarray(self.codes), likelihoods=likelihoods)
+
     def log_likelihood(self, position: int) -> AnyArray:
         """The likelihood of a variable as logarithms, however it was given."""
         weights = as_array(self.likelihoods[position])
@@ -181,7 +195,7 @@ class Cases:
         positions = self.domain.positions(names, continuous=True)
         kept, columns = ({old: new for new, old in enumerate(group)} for group in self.domain.split(positions))
         return Cases(
-            codes=as_array(self.codes)[..., np.array([*kept], int)],
+            codes=_columns(self.codes, np.array([*kept], int)),
             likelihoods={kept[v]: weights for v, weights in self.likelihoods.items() if v in kept},
             domain=self.domain.select(positions),
             maybe_observed=tuple(kept[v] for v in self.maybe_observed if v in kept),
@@ -205,6 +219,11 @@ class Cases:
         measured = tuple(column for column in self.maybe_measured if not hidden[count + column])
         values = namespace(self.values).where(hidden[count:], np.nan, self.values)
         return replace(rest, values=values, maybe_measured=measured)
+
+
+@follows_device
+def _columns(codes: AnyArray, positions: AnyArray) -> AnyArray:
+    return as_array(codes)[..., positions]
 
 
 def _batch_shape(domain: Domain, columns: Columns, base: tuple[int, ...] = ()) -> tuple[int, ...]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +20,7 @@ from jbn._model.data.row_index import broadcast, index_of
 from jbn._model.data.validity import check_codes, invalid_codes
 from jbn._model.variables.domain import Domain
 from jbn._model.variables.labels import MISSING
+from jbn._runtime import eager_jit, follows_device, is_on_accelerator
 
 
 def encode(domain: Domain, evidence: Evidence, lenient: Container[int] = ()) -> Cases:
@@ -46,7 +49,9 @@ def from_codes(domain: Domain, codes: object, values: object, observed: str | It
         values = aligned(values, index.labels, "the values", "the codes")
     if isinstance(codes, np.ma.MaskedArray):
         codes = np.where(codes.mask, np.int8(MISSING), codes.data)
-    array: AnyArray = np.full(len(domain.variables), MISSING) if codes is None else real_array(codes)
+    array: AnyArray = codes
+    if not is_on_accelerator(array) or array.ndim < 2 or array.dtype.kind not in "iu" or domain.continuous:
+        array = np.full(len(domain.variables), MISSING) if codes is None else real_array(codes)
     if array is None:
         raise EvidenceError("Codes must be a rectangular array of integers. For labels, use net.encode.")
     if array.dtype.kind not in "iu" and array.size != 0:
@@ -77,13 +82,20 @@ def from_codes(domain: Domain, codes: object, values: object, observed: str | It
     check_codes(data)
     if index := index or value_index:
         data = replace(data, frame_kind=broadcast(index, index.shape, data.shape))
-    return data if is_traced(array) and array.size != 0 else replace(data, codes=array.astype(domain.code_dtype))
+    return data if is_traced(array) and array.size != 0 else replace(data, codes=_cast(array, domain.code_dtype))
+
+
+@partial(follows_device, static_argnums=1)
+def _cast(array: AnyArray, dtype: np.dtype[Any]) -> AnyArray:
+    return array.astype(dtype)
 
 
 def _align(data: Cases, domain: Domain) -> Cases:
     """Re-express data that was encoded for another network, by name and label."""
     if strange := [name for name in data.observed if name not in domain]:
         raise EvidenceError(f"The data observes {strange[0]!r}, which is not a variable of this network.")
+    if data.is_on_accelerator and not domain.continuous:
+        return replace(_align_codes_on_accelerator(data.without_index(), domain), frame_kind=data.frame_kind)
     recoded, values = _align_codes(data, domain), {}
     for source in data.maybe_measured:
         name, numbers = data.domain.continuous[source], as_array(data.values)[..., source]
@@ -138,3 +150,6 @@ def _align_codes(data: Cases, domain: Domain) -> Cases:
         data.frame_kind,
         in_log_space=logged,
     )
+
+
+_align_codes_on_accelerator = eager_jit(_align_codes, static_argnums=1)

@@ -1,13 +1,17 @@
 """Which cases are invalid: concrete ones are refused, and traced ones are marked."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, filled, is_traced, namespace
+from jbn._arrays import AnyArray, Host, as_array, filled, is_traced, namespace
 from jbn._errors import AccuracyWarning, EvidenceError, warn
 from jbn._model.data.numeric_cells import first_row
 from jbn._model.variables.labels import MISSING
+from jbn._runtime import eager_jit, follows_device, is_on_accelerator
 
 if TYPE_CHECKING:
     from jbn._model.data.cases import Cases
@@ -32,13 +36,17 @@ def check_range(data: "Cases", dtype: np.dtype[Any]) -> None:
         )
     check_log_weights(data, dtype)
     for position, weights in data.likelihoods.items():
-        if not is_traced(weights) and position not in data.in_log_space:
-            peaks = np.asarray(weights, np.float64).max(-1)
-            if ((peaks > limits.max) | ((peaks > 0) & (peaks < limits.tiny))).any():
-                raise EvidenceError(
-                    f"The likelihood of {data.domain.variables[position]!r} is beyond the range of {limits.dtype}. "
-                    "Pass its logarithms as log_weights."
-                )
+        if not is_traced(weights) and position not in data.in_log_space and _is_beyond(weights, dtype):
+            raise EvidenceError(
+                f"The likelihood of {data.domain.variables[position]!r} is beyond the range of {limits.dtype}. "
+                "Pass its logarithms as log_weights."
+            )
+
+
+@partial(follows_device, static_argnums=1)
+def _is_beyond(weights: AnyArray, dtype: np.dtype[Any]) -> AnyArray:
+    limits, peaks = np.finfo(dtype), as_array(weights).astype(np.float64).max(-1)
+    return ((peaks > limits.max) | ((peaks > 0) & (peaks < limits.tiny))).any()
 
 
 def check_log_weights(data: "Cases", dtype: np.dtype[Any]) -> None:
@@ -63,6 +71,8 @@ def valid_weights(weights: AnyArray, is_log: bool) -> AnyArray:
 
 def extreme_codes(codes: AnyArray) -> Host:
     """The least and the greatest concrete code of each variable, `[2, variables]`. With no cases, they are -1."""
+    if codes.ndim > 1 and is_on_accelerator(codes) and codes.size:
+        return np.asarray(_extremes(codes))
     codes, width = np.asarray(codes), codes.shape[-1]
     if not codes.size:
         return np.full((2, width), MISSING)
@@ -71,6 +81,12 @@ def extreme_codes(codes: AnyArray) -> Host:
         abreast, rest = codes[: count * _ROWS_ABREAST].reshape(count, -1), codes[count * _ROWS_ABREAST :]
         codes = np.concatenate([abreast.min(0).reshape(-1, width), abreast.max(0).reshape(-1, width), rest])
     return np.array([codes.min(0), codes.max(0)])
+
+
+@eager_jit
+def _extremes(codes: jax.Array) -> jax.Array:
+    rows = codes.reshape(-1, codes.shape[-1])
+    return jnp.stack([rows.min(0), rows.max(0)])
 
 
 def invalid_codes(data: "Cases") -> AnyArray:

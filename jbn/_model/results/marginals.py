@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -17,7 +18,7 @@ from jbn._model.data.row_index import FrameKind, with_index
 from jbn._model.results.densities import Mixtures, Moments
 from jbn._model.results.factor import Factor
 from jbn._model.variables.domain import Domain
-from jbn._runtime import to_device
+from jbn._runtime import eager_jit, is_on_accelerator, to_device
 
 M = TypeVar("M", bound="Marginals")
 
@@ -56,6 +57,8 @@ class Marginals(Mapping[str, Any]):
         if self._continuous is not None and (column := self._domain.column(variable)) is not None:
             return self._continuous._column(column)
         position, offsets = self._domain.position(variable), self._domain.offsets
+        if self._probabilities.ndim > 1 and is_on_accelerator(self._probabilities):
+            return _columns(self._probabilities, offsets[position], self._domain.sizes[position])
         stacked = as_array(self._probabilities)
         return to_device(stacked[..., offsets[position] : offsets[position + 1]])
 
@@ -102,6 +105,12 @@ class Marginals(Mapping[str, Any]):
 
     def _headers(self) -> list[str]:
         return [f"{v}{'=' if self.states(v) else '.'}{label}" for v, label in self._labels()]
+
+
+@partial(eager_jit, static_argnums=2)
+def _columns(array: jax.Array, start: jax.Array, count: int) -> jax.Array:
+    """The start is data, so that variables of one size share a program."""
+    return jax.lax.dynamic_slice_in_dim(array, start, count, axis=-1)
 
 
 def by_case(result: Marginals | Factor) -> Host:
