@@ -19,7 +19,7 @@ from jbn._runtime import cached_jit, map_chunks, num_threads, varying_with
 Spread: TypeAlias = Literal["nothing", "variances", "covariances"]
 
 _UNROLLED = 4
-_TILE_ENTRIES = 2**16
+_TILE_ENTRIES, _ACCELERATOR_TILE_ENTRIES = 2**16, 2**26
 _WORK_PER_COMPILATION = 10**8
 
 
@@ -128,9 +128,17 @@ def _alike(
 
 @partial(cached_jit, static_argnums=4)
 def _in_tiles(root: AnyArray, floors: AnyArray, seen: AnyArray, deviations: AnyArray, spread: Spread) -> Conditioned:
-    """A tile stays in the cache, and reverse mode keeps the sweep of only one."""
+    """A tile stays in a CPU's cache, or fills an accelerator. Reverse mode keeps the sweep of only one."""
+    cpu, default = (partial(_tiled, entries, spread) for entries in (_TILE_ENTRIES, _ACCELERATOR_TILE_ENTRIES))
+    conditioned: Conditioned = lax.platform_dependent(root, floors, seen, deviations, cpu=cpu, default=default)
+    return conditioned
+
+
+def _tiled(
+    entries: int, spread: Spread, root: AnyArray, floors: AnyArray, seen: AnyArray, deviations: AnyArray
+) -> Conditioned:
     cases = seen.shape[1]
-    tile = max(1, min(cases, _TILE_ENTRIES // root.size))
+    tile = max(1, min(cases, entries // root.size))
 
     def cut(x: jax.Array) -> jax.Array:
         padded = jnp.pad(x, [(0, 0)] * (x.ndim - 2) + [(0, -cases % tile), (0, 0)])

@@ -106,6 +106,7 @@ def test_bad_input(call, message):
         call()
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a batch on an accelerator is worked on there")
 def test_concrete_results_compile_nothing(compilations):
     net, counts = jbn.examples.sprinkler(), np.arange(1.0, 24)
     rows = net.encode({"Wet": [0, 1] * 23})

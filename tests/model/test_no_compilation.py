@@ -11,6 +11,8 @@ from scipy import stats
 import jbn
 from jbn import Factor, Likelihood, Node, Table
 
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="a batch on an accelerator is worked on there")
+
 SIZE, CASES = 13, 29
 """Sizes that no other test has, so that JAX has no program for them yet."""
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, Host, gather, is_symbolic, namespace
+from jbn._arrays import AnyArray, Host, is_symbolic, namespace
 from jbn._cpd import strides_of
 from jbn._model.layout import Structure
 from jbn._runtime import (
@@ -113,7 +113,8 @@ def _scatter_by_chunks(structure: Structure, codes: jax.Array, weights: jax.Arra
     size = min(len(codes), _rows_per_sum(structure, _TRACED_CHUNK))
 
     def add_chunk(counts: jax.Array, chunk: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        return counts + jnp.zeros_like(counts).at[_cells(structure, chunk[0])].add(chunk[1][:, None], mode="drop"), None
+        cells = _cells(structure, chunk[0], unrolled=False)
+        return counts + jnp.zeros_like(counts).at[cells].add(chunk[1][:, None], mode="drop"), None
 
     cut, amounts = (_padded(x, size).reshape(-1, size, *x.shape[1:]) for x in (codes, weights))
     zeros = varying_with(jnp.zeros(structure.offsets[-1], weights.dtype), (cut, amounts))
@@ -129,7 +130,8 @@ def _scatter_at_once(structure: Structure, codes: jax.Array, weights: jax.Array)
     copies = rows // _rows_per_sum(structure, _ROWS_PER_COPY) + 1
     copy = lax.rem(lax.iota(np.uint32, rows), jnp.asarray(copies).astype(np.uint32))[:, None]
     zeros = jnp.zeros((copies, structure.offsets[-1]), weights.dtype)
-    return zeros.at[copy, _cells(structure, codes)].add(weights[:, None], mode="drop").sum(0, weights.dtype)
+    cells = _cells(structure, codes, unrolled=True)
+    return zeros.at[copy, cells].add(weights[:, None], mode="drop").sum(0, weights.dtype)
 
 
 def _rows_per_sum(structure: Structure, least: int) -> int:
@@ -137,8 +139,11 @@ def _rows_per_sum(structure: Structure, least: int) -> int:
     return max(least, structure.offsets[-1] // len(structure.families))
 
 
-def _cells(structure: Structure, codes: jax.Array) -> jax.Array:
-    """`int[rows, uses]`: the places in the flat buffer that each row adds to. One past its end stands for none."""
+def _cells(structure: Structure, codes: jax.Array, *, unrolled: bool) -> jax.Array:
+    """`int[rows, uses]`: the places in the flat buffer that each row adds to. One past its end stands for none.
+
+    A GPU fuses `unrolled` sums over the families into the scatter, and so stores no places. A CPU is faster without.
+    """
     pieces = [_compact_cells(structure, v, codes) for v in structure.forms]
     if tables := [v for v in range(len(structure.families)) if v not in structure.forms]:
         # Families are padded at the front with their own child, at a stride of zero.
@@ -146,10 +151,14 @@ def _cells(structure: Structure, codes: jax.Array) -> jax.Array:
         width = max(map(len, families))
         members = np.array([family[-1:] * (width - len(family)) + family for family in families], np.int32)
         strides = np.array([[0] * (width - len(shape)) + strides_of(shape) for shape in shapes], np.int32)
-        # Unlike a reduction, a sum that is written out is fused into the scatter.
-        states = [gather(codes, np.s_[:, column]).astype(np.int32) for column in members.T]
-        cells = sum(map(jnp.multiply, states, strides.T), np.array(structure.offsets, np.int32)[tables])
-        pieces.append(jnp.where(reduce(jnp.minimum, states) < 0, structure.offsets[-1], cells))
+        states = codes[:, members].astype(np.int32)
+        if unrolled:
+            places = reduce(jnp.add, jnp.unstack(states * strides, axis=-1))
+            has_gap = reduce(jnp.logical_or, jnp.unstack(states < 0, axis=-1))
+        else:
+            places, has_gap = (states * strides).sum(-1), (states < 0).any(-1)
+        starts = np.array(structure.offsets, np.int32)[tables]
+        pieces.append(jnp.where(has_gap, structure.offsets[-1], starts + places))
     return jnp.concatenate(pieces, 1)
 
 
