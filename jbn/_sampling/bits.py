@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbn._arrays import AnyArray
 from jbn._runtime import barrier, rotate_left, threefry
 
 RANGE = 2**31
@@ -16,7 +17,7 @@ def seed_of(key: jax.Array) -> jax.Array:
     return jax.random.bits(key, (2,), np.uint32)
 
 
-def random_bits(seed: jax.Array, stream: jax.Array, places: jax.Array) -> jax.Array:
+def random_bits(seed: jax.Array, stream: AnyArray, places: jax.Array) -> jax.Array:
     """The numbers below `RANGE` at these places of a stream. Each pair of a seed and a stream has its own."""
     x, y = threefry(seed, places.astype(np.uint32), jnp.asarray(stream).astype(np.uint32))
     return (x ^ y) >> 1

@@ -24,7 +24,7 @@ from jbn._sampling.discrete.kernel import discrete_kernel
 from jbn._sampling.discrete.posterior import approximate_methods, exact_draws_fit, plan_or_refuse
 from jbn._sampling.hybrid.kernel import HybridKernel, hybrid_case
 from jbn._sampling.hybrid.layout import hybrid_layout
-from jbn._sampling.kernel import WEIGHTED, Case, Kernel, Sampler, Tree
+from jbn._sampling.kernel import WEIGHTED, Case, Kernel, Sampler, Tree, known_cases
 from jbn._sampling.log_range import beyond_precision, without_offsets
 
 _DRAWS_CHECKED = 256
@@ -149,7 +149,7 @@ class Call(NamedTuple):
     def count_to_keep(self, num_samples: object) -> int:
         """Check `num_samples`. If so many draws cannot be held, advise `estimate`."""
         try:
-            return count_that_fits(self.net, (), num_samples, self.memory_budget, cases=math.prod(self.data.shape))
+            return count_that_fits(self.net, (), num_samples, self.memory_budget, cases=known_cases(self.data))
         except IntractableError as error:
             refusal = error
         if self.method == "posterior_sampling" and not exact_draws_fit(self.tables, self.data, self.memory_budget):

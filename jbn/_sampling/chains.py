@@ -20,12 +20,26 @@ from jbn._runtime import bucket
 from jbn._sampling.diagnostics import MAX_R_HAT, MIN_EVEN_ESS, Diagnostics, chain_diagnostics, split_r_hat
 from jbn._sampling.independent import blanked
 from jbn._sampling.kernel import Carry, Case, Draws, Kernel, Tree
-from jbn._sampling.parallel import LONGEST_WORK, Job, over_cases, over_tiles, varying, while_loop, workers_for
+from jbn._sampling.parallel import (
+    LONGEST_WORK,
+    WIDE_WORK,
+    Job,
+    over_cases,
+    over_tiles,
+    repeat,
+    side_by_side,
+    varying,
+    while_loop,
+    workers_for,
+)
+from jbn._sampling.platforms import with_suited_kernel
 from jbn._sampling.sums import Averages, Powers, Targets, chain_averages
 
 NUM_CHAINS = 64
 MIN_LENGTH = 4
 """Split R-hat needs two draws in each half of a chain."""
+_START_DRAWS = 2**13
+"""About how many weighted draws the starts of a case are chosen from."""
 
 
 class Settings(NamedTuple):
@@ -41,6 +55,20 @@ class Settings(NamedTuple):
         length = max(-(-count // chains), MIN_LENGTH)
         warmup = max(200, length * thin // 2) if warmup is None else whole_number("warmup", warmup, 0)
         return Settings(chains, length, warmup, thin)
+
+    def wide_segment(self, variables: int) -> int:
+        """The sweeps that an accelerator makes in every segment, whether all are needed or not.
+
+        Only the warm-up and each half of a chain end with a partial segment, so a sixteenth of the run wastes little.
+        """
+        sweeps = min(max((self.warmup + self.length * self.thin) // 16, 16), 256)
+        return 1 << (max(min(sweeps, WIDE_WORK // (4 * variables * self.num_chains)), 1).bit_length() - 1)
+
+    def cases_at_once(self, kernel: Kernel, variables: int) -> int:
+        if not kernel.is_wide:
+            return 1
+        recorded = 4 * variables * self.num_chains * self.wide_segment(variables)
+        return side_by_side(max(recorded, kernel.work("importance_sampling", _START_DRAWS)))
 
 
 class _Progress(NamedTuple):
@@ -96,10 +124,13 @@ class ChainStream:
         self._settings, self._slots, (starting, self._key) = settings, slots, jax.random.split(key)
         self.start = _on_host(kernel.start(starting, case, settings.num_chains, search))
         self.is_traced = has_tracers(self.start, settings)
-        # A sweep of a few chains takes nearly as long as one of many.
-        self._most_sweeps = max(LONGEST_WORK // kernel.work("gibbs", max(settings.num_chains, NUM_CHAINS)), 1)
-        half = -(-(slots or settings.length) // 2)
-        self._capacity = min(self._most_sweeps, bucket(half, slack=self._most_sweeps, least=64))
+        if kernel.is_wide:
+            self._most_sweeps = self._capacity = settings.wide_segment(len(domain.names))
+        else:
+            # A sweep of a few chains takes nearly as long as one of many.
+            self._most_sweeps = max(LONGEST_WORK // kernel.work("gibbs", max(settings.num_chains, NUM_CHAINS)), 1)
+            half = -(-(slots or settings.length) // 2)
+            self._capacity = min(self._most_sweeps, bucket(half, slack=self._most_sweeps, least=64))
         self._sizes = np.array([*domain.sizes, *[4] * len(domain.continuous)])
 
     def begin(self) -> _Progress:
@@ -119,11 +150,21 @@ class ChainStream:
         lengths, visits, powers = (namespace(x).stack([x[0] + x[1], 0 * x[1]]) for x in halves)
         return progress._replace(lengths=lengths, visits=visits, powers=powers)
 
+    def steps_towards(self, count: int, goal: int) -> tuple[int, int] | None:
+        """How many steps take `count` to `goal`, and the count after them, if that is known in advance."""
+        if not self._kernel.is_wide:
+            return None
+        chains, _, warmup, thin = self._settings
+        draws = -((count - goal) // chains)
+        return sum(-(-n // self._most_sweeps) for n in (0 if count else warmup, draws * thin)), count + draws * chains
+
     def step(self, progress: _Progress, goal: AnyArray, half: AnyArray = 1) -> _Progress:
         """Run one segment, towards `goal` draws of all chains together, and count its draws in this half."""
         (chains, _, warmup, thin), phase, xp = self._settings, progress.phase, jnp if self.is_traced else np
         done, most = progress.lengths.sum(), self._most_sweeps
-        wanted = xp.minimum(-((progress.count - goal) // chains), xp.minimum(self._capacity, most // thin + 1))
+        # A wide segment has room for a draw from each sweep, and is cut short only by the goal.
+        room = most // thin + 2 if self._kernel.is_wide else xp.minimum(self._capacity, most // thin + 1)
+        wanted = xp.minimum(-((progress.count - goal) // chains), room)
         sweeps = xp.minimum(xp.where(phase < 0, -phase, wanted * thin - phase), most)
         # A stream may make more sweeps than an index can count, so each of its segments has a key.
         key = self._key if self._slots else jax.random.fold_in(self._key, progress.segments)
@@ -196,14 +237,22 @@ def chain_samples(
     domain: Domain, count: int, settings: Settings, key: jax.Array, kernel: Kernel, cases: Case
 ) -> tuple[Draws, Diagnostics]:
     """`count` draws for each case: those of the chains, end to end."""
+    driver = partial(_chain_samples, domain, count, settings)
+    return with_suited_kernel(driver, settings.num_chains, key, kernel, cases)
+
+
+def _chain_samples(
+    domain: Domain, count: int, settings: Settings, key: jax.Array, kernel: Kernel, cases: Case
+) -> tuple[Draws, Diagnostics]:
     (chains, length, warmup, thin), shape = settings, cases.invalid.shape
     slots = workers_for((key, kernel, cases)).padded(length)
     shared = kernel, np.array([length, warmup, thin]), count / (chains * length)
     work = kernel.work("gibbs", chains * (warmup + thin * length))
+    fixed, together = settings if kernel.is_wide else None, settings.cases_at_once(kernel, len(domain.names))
     # The search for starts is slow to compile and seldom needed, so a batch goes without it at first.
     for search in False, True:
-        job = Job(_one_case, domain, chains, slots, search)
-        kept, diagnostics, scarce = _on_host(over_cases(job, shared, cases, shape, work, key=key))
+        job = Job(_one_case, domain, chains, slots, search, fixed)
+        kept, diagnostics, scarce = _on_host(over_cases(job, shared, cases, shape, work, key=key, together=together))
         if not shape or is_traced(scarce) or not scarce.any():
             break
 
@@ -222,20 +271,28 @@ def _one_case(
     chains: int,
     slots: int,
     search: bool,
+    fixed: Settings | None,
     key: jax.Array,
     shared: tuple[Kernel, AnyArray, AnyArray],
     case: Case,
 ) -> tuple[Draws | None, Diagnostics, AnyArray]:
-    kernel, (length, warmup, thin), share = shared
-    settings = Settings(chains, length, warmup, thin)
+    """A wide kernel's settings are `fixed` in its program. A CPU takes them as data, so others compile nothing."""
+    kernel, numbers, share = shared
+    settings = fixed or Settings(chains, *numbers)
+    length = settings.length
     stream = ChainStream(key, kernel, case, None, domain, settings, slots=slots, search=search)
 
     def step(progress: _Progress) -> _Progress:
         half = progress.lengths[0] >= length // 2
         return stream.step(progress, chains * (length // 2 + half * (length - length // 2)), half)
 
-    # The condition ignores impossible cases, or under `vmap` every sweep would copy all the draws.
-    progress = while_loop(lambda progress: progress.lengths.sum() < length, step, stream.begin(), stream.is_traced)
+    if fixed and stream.is_traced:
+        middle = chains * (length // 2)
+        halves = stream.steps_towards(0, middle), stream.steps_towards(middle, chains * length)
+        progress = repeat(sum(half[0] for half in halves if half), lambda _, progress: step(progress), stream.begin())
+    else:
+        # The condition ignores impossible cases, or under `vmap` every sweep would copy all the draws.
+        progress = while_loop(lambda progress: progress.lengths.sum() < length, step, stream.begin(), stream.is_traced)
     return progress.kept, stream.diagnostics(progress, share), stream.start.scarce
 
 
@@ -255,22 +312,39 @@ def _run_group(
         slot = jnp.maximum(phase + index, 0) // thin  # the last sweep to write a slot is the one that stays
         return carry, lax.dynamic_update_index_in_dim(held[1], state_of(carry), slot, 0)
 
-    def add(slot: jax.Array, sums: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        (visits, powers), (codes, values, *_) = sums, kernel.split(kept[slot])
-        cells = codes + np.array(domain.offsets[:-1], np.int32)[:, None]
-        if values is not None:
-            intervals = (values > quartiles[..., None]).sum(0) + 4 * jnp.arange(len(values))[:, None]
-            cells, (origin, scale) = jnp.concatenate([cells, domain.offsets[-1] + intervals]), _unit(quartiles)
-            powers += jnp.stack([((values.T - origin) / scale) ** k for k in range(3)], 1)
-        return visits.at[jnp.arange(size), cells].add(1, mode="promise_in_bounds"), powers
+    def record_each(carry: Carry, index: jax.Array) -> tuple[Carry, jax.Array]:
+        carry = sweep(first + index, carry)
+        return carry, state_of(carry)
 
-    blank = jnp.zeros((capacity, len(state), size), state.dtype)
-    carry, kept = lax.fori_loop(np.int32(0), sweeps, record, varying((start, blank)))
-    columns = len(domain.continuous)
+    def tally(draw: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The cells `[variables, chains]` that a state is in, and its powers."""
+        codes, values, *_ = kernel.split(draw)
+        cells = codes + np.array(domain.offsets[:-1], np.int32)[:, None]
+        if values is None:
+            return cells, none[1]
+        intervals = (values > quartiles[..., None]).sum(0) + 4 * jnp.arange(len(values))[:, None]
+        cells, (origin, scale) = jnp.concatenate([cells, domain.offsets[-1] + intervals]), _unit(quartiles)
+        return cells, jnp.stack([((values.T - origin) / scale) ** k for k in range(3)], 1)
+
+    def add(slot: jax.Array, sums: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        cells, powers = tally(kept[slot])
+        return sums[0].at[jnp.arange(size), cells].add(1, mode="promise_in_bounds"), sums[1] + powers
+
+    columns, filled = len(domain.continuous), jnp.maximum(phase + sweeps, 0) // thin
     none = jnp.zeros((size, domain.offsets[-1] + 4 * columns), np.int32), jnp.zeros((size, 3, columns), quartiles.dtype)
-    visits, powers = lax.fori_loop(np.int32(0), jnp.maximum(phase + sweeps, 0) // thin, add, varying(none))
+    if kernel.is_wide:  # the loops have fixed lengths, and the sweeps beyond those asked for are dropped
+        slots = jnp.arange(capacity, dtype=np.int32)
+        states = lax.scan(record_each, varying(start), slots)[1]
+        last, kept = states[sweeps - 1], states.at[(slots + 1) * thin - phase - 1].get(mode="clip")
+        (cells, terms), counted = jax.vmap(tally)(kept), (slots < filled)[:, None, None]
+        visits = none[0].at[jnp.arange(size), cells].add(counted.astype(np.int32), mode="promise_in_bounds")
+        powers = jnp.where(counted[..., None], terms, 0).sum(0)
+    else:
+        blank = jnp.zeros((capacity, len(state), size), state.dtype)
+        carry, kept = lax.fori_loop(np.int32(0), sweeps, record, varying((start, blank)))
+        last, (visits, powers) = state_of(carry), lax.fori_loop(np.int32(0), filled, add, varying(none))
     draws = jax.tree.map(lambda x: x.transpose(2, 0, 1), kernel.split(kept)) if keep else None
-    return state_of(carry).T, visits, powers, draws
+    return last.T, visits, powers, draws
 
 
 def _unit(quartiles: AnyArray) -> tuple[AnyArray, AnyArray]:

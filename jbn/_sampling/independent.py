@@ -26,17 +26,24 @@ from jbn._sampling.parallel import (
     Workers,
     over_cases,
     over_tiles,
+    side_by_side,
     spread,
     varying,
     widened,
     workers_for,
 )
+from jbn._sampling.platforms import with_suited_kernel
 from jbn._sampling.sums import Averages, Sums, Targets, with_most_masses
 
 _MAX_TILES = 256
 """In a stretch. Its counts are then exact in float32."""
 _STRETCHES_AHEAD = 8
-"""The most that a thread is given at once."""
+"""The most that a thread is given at once, or an accelerator by a Python loop."""
+
+
+def expected_proposals(method: Sampler, count: int, max_proposals: int) -> int:
+    """What an accelerator's tiles are sized for. Rejection sampling does not know its rate of acceptance in advance."""
+    return min(max(32 * count, 2**15), max_proposals) if method == "rejection_sampling" else count
 
 
 def keep_all(key: jax.Array, proposal: Proposal, count: int) -> Draws:
@@ -49,10 +56,18 @@ def independent_samples(
     method: Sampler, count: int, max_proposals: int, key: jax.Array, kernel: Kernel, cases: Case
 ) -> tuple[Draws, Diagnostics]:
     """`count` draws for each case, with their log weights."""
+    driver = partial(_independent_samples, method, count, max_proposals)
+    return with_suited_kernel(driver, expected_proposals(method, count, max_proposals), key, kernel, cases)
+
+
+def _independent_samples(
+    method: Sampler, count: int, max_proposals: int, key: jax.Array, kernel: Kernel, cases: Case
+) -> tuple[Draws, Diagnostics]:
     shape, limits = cases.invalid.shape, (np.int32(count), np.int32(max_proposals))
     slots = workers_for((key, kernel, cases)).padded(count) if shape else count
     job, work = Job(_one_case, method, slots), kernel.work(method, slots)
-    draws, *numbers = over_cases(job, (kernel, *limits), cases, shape, work, key=key)
+    together = side_by_side(kernel.work(method, kernel.tile_size)) if kernel.is_wide else 1
+    draws, *numbers = over_cases(job, (kernel, *limits), cases, shape, work, key=key, together=together)
     filled, trials, log_scale, log_bound = widened(numbers)
     if slots > count:
         draws = jax.tree.map(operator.itemgetter((slice(None),) * len(shape) + (slice(count),)), draws)
@@ -106,6 +121,12 @@ class IndependentStream:
 
     def new_round(self, progress: _Progress) -> _Progress:
         return progress
+
+    def steps_towards(self, count: int, goal: int) -> tuple[int, int] | None:
+        """How many traced steps take `count` to `goal`, and the count after them, if that is known in advance."""
+        if self._method == "rejection_sampling" or not self._proposal.is_wide:
+            return None
+        return -((count - goal) // (workers_for(self._proposal).number * _stretch_length(self._proposal))), goal
 
     def step(self, progress: _Progress, goal: AnyArray) -> _Progress:
         (count, _, done, trials, sums, largest), xp = progress, namespace(progress.count, goal)
@@ -184,6 +205,8 @@ class _Stretch(NamedTuple):
 
 def _stretch_length(proposal: Proposal) -> int:
     """How many proposals a stretch holds."""
+    if proposal.is_wide:
+        return proposal.tile_size
     return proposal.tile_size * min(max(CHUNK_WORK // (proposal.work * proposal.tile_size), 1), _MAX_TILES)
 
 
@@ -196,6 +219,8 @@ def _stretches(proposal: Proposal, done: AnyArray, rate: AnyArray, wanted: AnyAr
     count = workers.number
     if workers.are_threads:
         count = math.ceil(min(wanted / rate / length, allowed / length, _STRETCHES_AHEAD * count))
+    elif proposal.is_wide and xp is np and min(wanted / rate, allowed) >= _STRETCHES_AHEAD * count * length:
+        count *= _STRETCHES_AHEAD
     steps = np.arange(count)
     limits = xp.full(count, xp.minimum(wanted, length)), xp.clip(allowed - steps * length, 0, length)
     return _Stretch((done + steps).astype(np.uint32), *(x.astype(np.int32) for x in limits))
@@ -213,6 +238,8 @@ def _run_stretch(
     rejects: bool,
     add: Callable[[Tree, Draws, jax.Array, jax.Array], Tree],
     start: Tree,
+    *,
+    is_one_tile: bool = False,
 ) -> tuple[Tree, jax.Array, jax.Array]:
     """Fold `add(held, tile, which of its draws count, how many did before)`. Also count the draws and the proposals."""
     size = proposal.tile_size
@@ -232,11 +259,16 @@ def _run_stretch(
                 needed = jnp.cumsum(accepted, dtype=np.int32) - accepted < stretch.wanted - count
                 return varying((accepted & needed, (needed & counted).sum(dtype=np.int32)))
 
-            is_last = accepted.sum() >= stretch.wanted - count
-            counted, looked_at = lax.cond(is_last, cut, partial(varying, (accepted, looked_at)))
+            if proposal.is_wide:  # a branch would make the host wait
+                counted, looked_at = cut()
+            else:
+                is_last = accepted.sum() >= stretch.wanted - count
+                counted, looked_at = lax.cond(is_last, cut, partial(varying, (accepted, looked_at)))
         return add(held, tile, counted, count), count + counted.sum(dtype=np.int32), tried + looked_at
 
     first = varying((start, jnp.int32(0), jnp.int32(0)))
+    if is_one_tile:
+        return add_tile(first)
     return lax.while_loop(lambda carry: (carry[1] < stretch.wanted) & (carry[2] < stretch.allowed), add_tile, first)
 
 
@@ -247,10 +279,12 @@ def _sum_stretch(
 
     def add(held: tuple[Sums, AnyArray], tile: Draws, counted: jax.Array, _: jax.Array) -> tuple[Sums, AnyArray]:
         log_weights = jnp.zeros((), dtype) if rejects or tile.log_weights is None else tile.log_weights
-        sums = held[0].plus(Sums.of(tile._replace(log_weights=jnp.where(counted, log_weights, -jnp.inf)), targets))
+        tile = tile._replace(log_weights=jnp.where(counted, log_weights, -jnp.inf))
+        sums = held[0].plus(Sums.of(tile, targets, is_wide=proposal.is_wide))
         return sums, jnp.maximum(held[1], abs(tile.values).max(1)) if num_values else held[1]
 
-    return _run_stretch(key, proposal, stretch, rejects, add, (Sums.none(targets, dtype), jnp.zeros(num_values, dtype)))
+    start = Sums.none(targets, dtype), jnp.zeros(num_values, dtype)
+    return _run_stretch(key, proposal, stretch, rejects, add, start, is_one_tile=proposal.is_wide)
 
 
 def _keep_accepted(key: jax.Array, proposal: Proposal, slots: int, whole: _Stretch) -> tuple[Draws, AnyArray, AnyArray]:
@@ -276,7 +310,11 @@ def _keep_accepted(key: jax.Array, proposal: Proposal, slots: int, whole: _Stret
 @partial(cached_jit, static_argnums=0)
 def _fill(slots: int, shared: tuple[jax.Array, Proposal], stretch: _Stretch) -> tuple[Draws, jax.Array, jax.Array]:
     key, proposal = shared
-    piece = min(proposal.tile_size // 16, slots)
+    piece = 0 if proposal.is_wide else min(proposal.tile_size // 16, slots)
+
+    def scatter(kept: Draws, tile: Draws, accepted: jax.Array, filled: jax.Array) -> Draws:
+        places = jnp.where(accepted, filled + jnp.cumsum(accepted, dtype=np.int32) - 1, slots)
+        return Draws(*jax.tree.map(lambda old, new: old.at[places].set(new.T, mode="drop"), kept, Draws(*tile[:2])))
 
     # Most proposals are usually rejected, so only the others are moved, a piece at a time.
     def add(kept: Draws, tile: Draws, accepted: jax.Array, filled: jax.Array) -> Draws:
@@ -292,7 +330,7 @@ def _fill(slots: int, shared: tuple[jax.Array, Proposal], stretch: _Stretch) -> 
 
     shapes = Draws(*jax.eval_shape(lambda: proposal.draw(key, 1))[:2])
     start = jax.tree.map(lambda x: jnp.full((slots + piece, x.shape[0]), _blank(x), x.dtype), shapes)
-    kept, filled, tried = _run_stretch(key, proposal, stretch, True, add, start)
+    kept, filled, tried = _run_stretch(key, proposal, stretch, True, scatter if proposal.is_wide else add, start)
     return jax.tree.map(lambda x: x[:slots], kept), filled, tried
 
 

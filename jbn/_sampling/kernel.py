@@ -3,6 +3,7 @@
 Kernels, proposals and cases are pytrees of arrays, so compiled code takes them as data.
 """
 
+import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -79,6 +80,10 @@ class Proposal(Protocol):
         """How many samples to draw at once."""
 
     @property
+    def is_wide(self) -> bool:
+        """Whether it comes from a wide kernel."""
+
+    @property
     def work(self) -> int:
         """That of one sample. The unit of work is one draw from a table."""
 
@@ -91,6 +96,17 @@ class Kernel(Protocol):
     @property
     def smallest_group(self) -> int:
         """The fewest Gibbs chains that may be run apart from the others."""
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it is shaped for an accelerator. The drivers then give their loops fixed lengths too."""
+
+    @property
+    def tile_size(self) -> int:
+        """That of its proposals."""
+
+    def as_wide(self, samples: int, /) -> "Kernel":
+        """The kernel for an accelerator that is to draw so many samples of a case, or run so many chains."""
 
     def work(self, method: Sampler, count: int, /) -> int:
         """That of `count` samples of one case, or of so many Gibbs sweeps of one chain."""
@@ -119,13 +135,18 @@ def log_likelihoods(model: Expansion, data: Cases) -> AnyArray:
     with np.errstate(divide="ignore"):
         for v, weights in sorted(data.likelihoods.items()):
             own = weights if v in data.in_log_space else namespace(weights).log(weights)
-            pieces += np.zeros((*data.shape, domain.offsets[v] - done)), own
+            pieces += xp.zeros((*data.shape, domain.offsets[v] - done)), own
             done = domain.offsets[v + 1]
-    logs = xp.concatenate([*pieces, np.zeros((*data.shape, len(owners) - done))], axis=-1)
-    auxiliary = np.zeros((*data.shape, model.structure.domain.offsets[-1] - len(owners)))
+    logs = xp.concatenate([*pieces, xp.zeros((*data.shape, len(owners) - done))], axis=-1)
+    auxiliary = xp.zeros((*data.shape, model.structure.domain.offsets[-1] - len(owners)))
     logs = xp.concatenate([xp.where(allowed, logs, -np.inf), auxiliary], axis=-1)
     invalid = invalid_cases(data)
     return namespace(invalid, logs).where(invalid[..., None], np.nan, logs).astype(model.dtype)
+
+
+def known_cases(data: Cases) -> int:
+    """The number of cases to check a memory budget for. A symbolic size counts as 1."""
+    return math.prod(size for size in data.shape if not jax.export.is_symbolic_dim(size))
 
 
 def without_derivative(arrays: Tree) -> Tree:

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.export import is_symbolic_dim
 
 from jbn._arrays import AnyArray, has_tracers, is_traced, is_tracing, namespace
 from jbn._runtime import (
@@ -34,6 +35,11 @@ CHUNK_WORK = 2**22
 """How many draws from tables a thread makes at a time. They take about ten milliseconds."""
 LONGEST_WORK = 2**26
 """The most that one compiled call should do, so that Ctrl-C stops a run within a second."""
+WIDE_WORK = 2**27
+"""How many draws from tables an accelerator makes side by side. Its workspace is a few bytes for each."""
+TILE_SIZE = 1088
+"""How many samples a CPU draws at once. Rows whose length is a power of two would compete for the same lines of the
+cache when a tile is transposed."""
 
 Show: TypeAlias = Callable[[int, int], None]
 """Shows the progress of a run: how much is done, out of how much."""
@@ -80,13 +86,15 @@ def workers_for(arrays: object, work: float = math.inf) -> Workers:
     return Workers(int(min(num_threads(), 2 * work / CHUNK_WORK)) if work >= CHUNK_WORK else 1, are_threads=True)
 
 
-def tile_size(num_variables: int) -> int:
-    """How many samples are drawn at once.
+def wide_tile_size(num_variables: int, samples: int) -> int:
+    """How many of so many samples an accelerator draws at once. The tiles are even, so that the last wastes little."""
+    tiles = -(-samples // min(max(WIDE_WORK >> num_variables.bit_length(), 1), 2**20))
+    return bucket(-(-samples // tiles))
 
-    On a CPU, rows whose length is a power of two would compete for the same lines of the cache when a tile is
-    transposed. The figure for accelerators is a guess.
-    """
-    return 1088 if backend_is_cpu() else 2 ** min(20, 27 - num_variables.bit_length())
+
+def side_by_side(work: int) -> int:
+    """How many cases an accelerator runs at once, if each holds the arrays of so much work."""
+    return max(WIDE_WORK // max(work, 1), 1)
 
 
 def spread(
@@ -97,16 +105,19 @@ def spread(
     shape: tuple[int, ...],
     *,
     axes: int = 1,
+    together: int = 1,
     show: Show | None = None,
 ) -> Any:
     """Call `job(shared, piece)`, which takes `work`, along the first axis of the pytree `pieces`.
 
-    The results are stacked, and their first `axes` axes are laid end to end and cut to `shape`.
+    The results are stacked, and their first `axes` axes are laid end to end and cut to `shape`. A device runs up to
+    `together` pieces at once.
     """
-    count = len(jax.tree.leaves(pieces)[0])
+    count = jax.tree.leaves(pieces)[0].shape[0]
     workers = workers_for((shared, pieces), count * work)
     if not (workers.are_threads and count):
-        return _on_devices(job, workers.mesh if count > 1 else None, shape, axes, shared, pieces)
+        mesh = workers.mesh if not is_symbolic_dim(count) and count > 1 else None
+        return _on_devices(job, mesh, shape, axes, together, shared, pieces)
     return _arranged(_in_threads(job, shared, pieces, work, workers.number, show), shape, axes)
 
 
@@ -123,6 +134,7 @@ def over_cases(
     work: int,
     *,
     key: jax.Array | None = None,
+    together: int = 1,
     show: Show | None = None,
 ) -> Any:
     """Call `job(shared, case)` along the batch axes. With a `key`, each case first gets a key of its own.
@@ -134,19 +146,20 @@ def over_cases(
     count, are_threads = math.prod(shape), workers_for((key, shared, cases)).are_threads
     cases = jax.tree.map(lambda x: (np.asarray(x) if are_threads else x).reshape(count, *x.shape[len(shape) :]), cases)
     if key is not None:
-        job, shared, cases = Job(_with_own_key, job), (key, shared), (np.arange(count, dtype=np.int32), cases)
+        indices = (jnp if is_symbolic_dim(count) else np).arange(count, dtype=np.int32)
+        job, shared, cases = Job(_with_own_key, job), (key, shared), (indices, cases)
     if are_threads and count and work > LONGEST_WORK:
         each = (jax.tree.map(operator.itemgetter(i), cases) for i in range(count))
         return stacked([awaited(job(shared, case)) for case in each], shape)
-    return spread(job, shared, cases, work, shape, show=show)
+    return spread(job, shared, cases, work, shape, together=together, show=show)
 
 
-def for_each_case(function: Callable[..., Tree], shape: tuple[int, ...], *by_case: object) -> Tree:
-    """Under a trace, map along the batch axes, a case at a time so that the workspace is not multiplied."""
+def for_each_case(function: Callable[..., Tree], shape: tuple[int, ...], *by_case: object, together: int = 1) -> Tree:
+    """Under a trace, map along the batch axes, only `together` cases at a time so that the workspace is bounded."""
     if not shape:
         return function(*by_case)
     flat = jax.tree.map(lambda x: x.reshape(math.prod(shape), *x.shape[len(shape) :]), by_case)
-    results: Tree = _arranged(lax.map(lambda case: function(*case), flat), shape, 1)
+    results: Tree = _arranged(_mapped(lambda case: function(*case), flat, together), shape, 1)
     return results
 
 
@@ -163,6 +176,12 @@ def while_loop(condition: Callable[[Tree], AnyArray], body: Callable[[Tree], Tre
     while condition(state):
         state = body(state)
     return state
+
+
+def repeat(steps: int, body: Callable[[jax.Array, Tree], Tree], state: Tree) -> Tree:
+    """A traced loop of `body(index, state)`, whose length XLA knows."""
+    end: Tree = lax.fori_loop(0, steps, lambda index, state: varying(body(index, state)), varying(state))
+    return end
 
 
 def awaited(results: Tree) -> Tree:
@@ -213,12 +232,28 @@ def _arranged(results: Any, shape: tuple[int, ...], axes: int) -> Any:
     return jax.tree.map(arrange, results)
 
 
-@partial(cached_jit, static_argnums=(0, 1, 2, 3))
-def _on_devices(job: Job, mesh: AnyMesh | None, shape: tuple[int, ...], axes: int, shared: Any, pieces: Any) -> Any:
-    """A piece at a time on each device, so that the workspace is not multiplied."""
+def _mapped(function: Callable[[Any], Any], pieces: Any, together: int) -> Any:
+    """`lax.map`, in even blocks of at most `together` pieces. Its own `batch_size` would compile a remainder too."""
+    count = jax.tree.leaves(pieces)[0].shape[0]
+    if together == 1 or count in (0, 1):
+        return lax.map(function, pieces)
+    blocks = (count + together - 1) // together
+    if blocks == 1:
+        return jax.vmap(function)(pieces)
+    size = jax.core.min_dim(count, together) if is_symbolic_dim(count) else -(-count // blocks)
+    places = jnp.minimum(jnp.arange(blocks)[:, None] * size + jnp.arange(size), count - 1)
+    results = lax.map(jax.vmap(function), jax.tree.map(lambda x: jnp.asarray(x)[places], pieces))
+    return jax.tree.map(lambda x: x[jnp.divmod(jnp.arange(count), size)], results)
+
+
+@partial(cached_jit, static_argnums=(0, 1, 2, 3, 4))
+def _on_devices(
+    job: Job, mesh: AnyMesh | None, shape: tuple[int, ...], axes: int, together: int, shared: Any, pieces: Any
+) -> Any:
+    """Only `together` pieces at a time on each device, so that the workspace is bounded."""
 
     def in_turn(pieces: Any, shared: Any, *_: jax.Array) -> tuple[Any, Any]:
-        return lax.map(partial(job, shared), pieces), ()
+        return _mapped(partial(job, shared), pieces, together), ()
 
     results = (in_turn(pieces, shared) if mesh is None else over_rows(mesh, in_turn, pieces, shared))[0]
     return _arranged(results, shape, axes)

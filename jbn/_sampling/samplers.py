@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jbn._arguments import MAX_COUNT, check_key, whole_number
-from jbn._arrays import is_traced
+from jbn._arrays import AnyArray, is_traced
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import AccuracyWarning, ArgumentError, warn
 from jbn._model import Model, Network, directed_domain_of, dtype_of, is_hybrid, parts_of
@@ -16,11 +16,12 @@ from jbn._runtime import to_device
 from jbn._sampling.call import MIN_DRAWS_TO_WARN, Call
 from jbn._sampling.chains import NUM_CHAINS, Settings, chain_samples
 from jbn._sampling.diagnostics import Diagnostics
-from jbn._sampling.discrete.layout import layout_of
+from jbn._sampling.discrete.layout import Layout, layout_of
 from jbn._sampling.discrete.proposals import prior_proposal
 from jbn._sampling.independent import blanked, independent_samples, keep_all
 from jbn._sampling.kernel import Case, Draws, Kernel, Sampler
 from jbn._sampling.parallel import placed
+from jbn._sampling.platforms import by_platform, with_suited_kernel
 from jbn._sampling.samples import Samples, complete_cases
 
 
@@ -39,12 +40,11 @@ def sample(key: jax.Array, net: Network, num_samples: int, *, memory_budget: flo
     domain, call = directed_domain_of(net, continuous=True), Call.of("likelihood_weighting", net, None, memory_budget)
     count = call.count_to_keep(num_samples)
     if is_hybrid(net):
-        kernel, case = call.kernel(call.data)
-        proposal = kernel.proposal("likelihood_weighting", case)
+        draws = with_suited_kernel(partial(_hybrid_draws, count), count, key, *call.kernel(call.data))
     else:
         tables = call.tables
-        proposal = prior_proposal(layout_of(tables.structure, tables.num_visible), tables.entries.astype(tables.dtype))
-    draws = keep_all(key, proposal, count)
+        model = layout_of(tables.structure, tables.num_visible), tables.entries.astype(tables.dtype)
+        draws = by_platform(partial(_prior_draws, count, False), partial(_prior_draws, count, True), key, *model)
     call.check_resolution(draws.values)
     return as_data(complete_cases(domain, blanked(parts_of(net).is_invalid, draws, code=-2, value=np.inf)))
 
@@ -164,6 +164,14 @@ def proposal_cap(count: int, max_proposals: int | None, most: int) -> int:
     if max_proposals is None:
         return min(max(1_000 * count, 10**6), most)
     return whole_number("max_proposals", max_proposals, most=most)
+
+
+def _prior_draws(count: int, is_wide: bool, key: jax.Array, layout: Layout, entries: AnyArray) -> Draws:
+    return keep_all(key, prior_proposal(layout.as_wide(count) if is_wide else layout, entries), count)
+
+
+def _hybrid_draws(count: int, key: jax.Array, kernel: Kernel, case: Case) -> Draws:
+    return keep_all(key, kernel.proposal("likelihood_weighting", case), count)
 
 
 def _independent(

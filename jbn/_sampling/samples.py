@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.export import is_symbolic_dim
 
 from jbn._arrays import AnyArray, Host, matmul, namespace
 from jbn._display import is_printable
@@ -22,7 +23,8 @@ from jbn._runtime import aligned_zeros, cached_jit, to_device, to_device_quickly
 from jbn._sampling.diagnostics import Diagnostics
 from jbn._sampling.estimates import Estimate, JointEstimate, make_estimate
 from jbn._sampling.kernel import Draws
-from jbn._sampling.parallel import Job, over_cases, placed, varying, workers_for
+from jbn._sampling.parallel import Job, over_cases, placed, side_by_side, varying, wide_tile_size, workers_for
+from jbn._sampling.platforms import by_platform
 from jbn._sampling.sums import Averages, Powers, Sums, Targets, centred, chain_averages
 
 MAX_JOINT_CELLS = 2**20
@@ -68,7 +70,8 @@ class Samples:
         """Estimate the posterior of each target, or of every variable, with standard errors."""
         positions = target_positions(domain_of(self.data), targets, continuous=True)
         averages, errors = self._averages(Targets.of(domain_of(self.data), positions))
-        count = np.full(self.ok.shape, self.log_weights.shape[-1], np.int32)
+        xp = jnp if any(map(is_symbolic_dim, self.ok.shape)) else np
+        count = xp.full(self.ok.shape, self.log_weights.shape[-1], np.int32)
         if self.acceptance_rate is not None:
             count = namespace(self.log_weights).equal(self.log_weights, 0).sum(-1, dtype=np.int32)
         fields = self.ess, self.ok, self.log_evidence, self.log_evidence_error
@@ -79,7 +82,8 @@ class Samples:
         """Estimate a joint posterior: a table with standard errors, or for continuous targets a mean and covariance."""
         positions, columns = joint_positions(domain := domain_of(self.data), targets)
         if columns:
-            mean, covariance = self._each_case(Job(_joint_moments), np.array(columns), Draws(None, self.data.values))
+            job = Job(_joint_moments)
+            mean, covariance = self._each_case(job, job, np.array(columns), Draws(None, self.data.values))
             return JointMoments(mean, covariance, variables=tuple(domain.continuous[column] for column in columns))
         asked = domain.select(positions)
         if math.prod(asked.sizes) > MAX_JOINT_CELLS or len(positions) > 32:
@@ -98,18 +102,21 @@ class Samples:
         count, dtype = self.log_weights.shape[-1], self.log_weights.dtype
         lengths = np.diff([*range(0, count, self._chain_length), count]) if self._chain_length else None
         draws = Draws(self.data.codes, self.data.values if len(targets.columns) else None)
-        averages: Averages = self._each_case(Job(_averages), (targets, np.int32(count), lengths), draws)
+        shared, wide = (targets, np.int32(count), lengths), wide_tile_size(len(domain_of(self.data).names), count)
+        averages: Averages = self._each_case(Job(_averages, 0), Job(_averages, wide), shared, draws)
         errors = averages.standard_errors(self.ess, targets.uncertain(domain_of(self.data), self._allowed))
         return averages, placed(errors, dtype)
 
-    def _each_case(self, job: Job, shared: object, draws: Draws) -> Any:
-        """Call `job(shared, draws)` on each case's draws, which are padded with some of weight 0."""
+    def _each_case(self, on_cpu: Job, on_accelerator: Job, shared: object, draws: Draws) -> Any:
+        """Call a `job(shared, draws)` on each case's draws, which are padded with some of weight 0."""
         draws, count = draws._replace(log_weights=self.log_weights), self.log_weights.shape[-1]
         if extra := workers_for(draws).padded(count) - count:
             draws = jax.tree.map(partial(_padded, len(self.ok.shape), extra), draws)
             draws.log_weights[..., count:] = -np.inf
         work = count * len(domain_of(self.data).names)
-        return jax.tree.map(to_device, over_cases(job, shared, draws, self.ok.shape, work))
+        each = partial(over_cases, shape=self.ok.shape, work=work)
+        wide = partial(each, on_accelerator, together=side_by_side(work))
+        return jax.tree.map(to_device, by_platform(partial(each, on_cpu), wide, shared, draws))
 
     def __repr__(self) -> str:
         if not is_printable(self.data.codes, self.ok):
@@ -125,11 +132,12 @@ def _padded(axis: int, extra: int, array: AnyArray) -> Host:
     return padded
 
 
-@cached_jit
-def _averages(shared: tuple[Targets, jax.Array, jax.Array | None], draws: Draws) -> Averages:
-    """For Gibbs sampling, `lengths` are those of the chains."""
+@partial(cached_jit, static_argnums=0)
+def _averages(wide_tile: int, shared: tuple[Targets, jax.Array, jax.Array | None], draws: Draws) -> Averages:
+    """For Gibbs sampling, `lengths` are those of the chains. `wide_tile` is the size of a tile, or 0 on a CPU."""
     (targets, count, lengths), slots, dtype = shared, len(draws.log_weights), draws.log_weights.dtype
-    size = min(_TILE, slots)
+    size = min(wide_tile or _TILE, slots)
+    tiles = -(-(slots if wide_tile else count) // size)
 
     def tile_at(index: jax.Array) -> tuple[Draws, jax.Array]:
         """Some draws, and their places. The last tile may overlap the one before."""
@@ -139,8 +147,8 @@ def _averages(shared: tuple[Targets, jax.Array, jax.Array | None], draws: Draws)
         return Draws(jnp.maximum(codes, 0), values, jnp.where(places < index * size, -jnp.inf, log_weights)), places
 
     if lengths is None:
-        none = varying(Sums.none(targets, dtype))
-        sums: Sums = lax.fori_loop(0, -(-count // size), lambda i, x: x.plus(Sums.of(tile_at(i)[0], targets)), none)
+        none, sums_of = varying(Sums.none(targets, dtype)), partial(Sums.of, targets=targets, is_wide=bool(wide_tile))
+        sums: Sums = lax.fori_loop(0, tiles, lambda i, x: x.plus(sums_of(tile_at(i)[0])), none)
         return sums.averages()
 
     def add_by_chain(index: jax.Array, sums: tuple[jax.Array, Powers | None]) -> tuple[jax.Array, Powers | None]:
@@ -156,7 +164,7 @@ def _averages(shared: tuple[Targets, jax.Array, jax.Array | None], draws: Draws)
 
     shape = len(lengths), targets.num_cells
     start = jnp.zeros(shape, np.int32), Powers.none((3, len(targets.columns), len(lengths)), dtype)
-    visits, powers = lax.fori_loop(0, -(-count // size), add_by_chain, varying(start))
+    visits, powers = lax.fori_loop(0, tiles, add_by_chain, varying(start))
     return chain_averages(jnp.where(visits.any(), visits.astype(dtype), jnp.nan), lengths.astype(dtype), powers)
 
 

@@ -24,10 +24,22 @@ from jbn._sampling.call import Call
 from jbn._sampling.chains import MIN_LENGTH, NUM_CHAINS, ChainStream, Settings
 from jbn._sampling.diagnostics import Diagnostics
 from jbn._sampling.estimates import Estimate, make_estimate
-from jbn._sampling.independent import IndependentStream
+from jbn._sampling.independent import IndependentStream, expected_proposals
 from jbn._sampling.kernel import Case, Kernel, Sampler
 from jbn._sampling.loopy.propagation import possible_states
-from jbn._sampling.parallel import LONGEST_WORK, Job, Show, for_each_case, over_cases, placed, stacked, while_loop
+from jbn._sampling.parallel import (
+    LONGEST_WORK,
+    Job,
+    Show,
+    for_each_case,
+    over_cases,
+    placed,
+    repeat,
+    side_by_side,
+    stacked,
+    while_loop,
+)
+from jbn._sampling.platforms import with_suited_kernel
 from jbn._sampling.samplers import proposal_cap
 from jbn._sampling.sums import Averages, Targets
 
@@ -85,7 +97,7 @@ def estimate(
     name = _sampler_name(method, max_proposals, (num_chains, warmup, thin))
     call = Call.of(name, net, evidence, memory_budget)
     domain, positions = call.data.domain, target_positions(call.data.domain, targets, continuous=True)
-    asked, traced = Targets.of(domain, positions), has_tracers(key, net, call.data) or not math.prod(call.data.shape)
+    asked, traced = Targets.of(domain, positions), has_tracers(key, net, call.data) or 0 in call.data.shape
     cap = most = MAX_COUNT if traced else 2**52
     goal = goal_of(num_samples, absolute_error, relative_error, failure_probability, most)
     stream: Callable[[jax.Array, Kernel, Case, Targets], ChainStream | IndependentStream]
@@ -95,23 +107,34 @@ def estimate(
         # The draws of the latest round are the second half of each chain, so there must be two rounds.
         shortest = settings.num_chains * MIN_LENGTH
         goal = goal._replace(first=max(min(goal.first, goal.cap // 2), shortest // 2), cap=max(goal.cap, shortest))
-        stream = partial(ChainStream, domain=domain, settings=settings._replace(length=goal.cap // settings.num_chains))
+        settings, samples = settings._replace(length=goal.cap // settings.num_chains), settings.num_chains
+        stream = partial(ChainStream, domain=domain, settings=settings)
     else:
         if name == "rejection_sampling":  # how many samples a relative error needs is not known in advance
             cap = proposal_cap(10**6 if goal.relative else goal.first, max_proposals, most)
         stream = partial(IndependentStream, method=name, max_proposals=cap)
+        samples = expected_proposals(name, goal.first if goal.is_count else min(goal.cap, max(goal.first, 2**16)), cap)
 
     def all_cases(key: jax.Array, kernel: Kernel, cases: Case) -> _Outcome:
-        shape, allowed = cases.invalid.shape, cases.log_likelihoods > -np.inf
+        allowed = cases.log_likelihoods > -np.inf
         if goal.relative is not None and asked.num_cells:  # a probability that is provably zero needs no hits
             allowed = possible_states(call.tables, cases.log_likelihoods)
-        by_case = cases, asked.uncertain(domain, allowed)
+        return with_suited_kernel(run_cases, samples, key, kernel, cases, asked.uncertain(domain, allowed))
+
+    def run_cases(key: jax.Array, kernel: Kernel, cases: Case, uncertain: AnyArray) -> _Outcome:
+        shape, by_case = cases.invalid.shape, (cases, uncertain)
+        if name == "gibbs":
+            together = settings.cases_at_once(kernel, len(domain.names))
+        else:
+            together = side_by_side(kernel.work(name, kernel.tile_size)) if kernel.is_wide else 1
 
         def one_case(key: jax.Array, case: Case, uncertain: AnyArray, show: Show | None = None) -> _Outcome:
             return _run(stream(key, kernel, case, asked), goal, uncertain, show)
 
         if traced:
-            return for_each_case(one_case, shape, jax.random.split(key, shape) if shape else key, *by_case)
+            return for_each_case(
+                one_case, shape, jax.random.split(key, shape) if shape else key, *by_case, together=together
+            )
         with progress_bar(progress, transient=True) as bar:
             task, work = bar.add_task("Cases"), kernel.work(name, goal.cap)
 
@@ -119,9 +142,14 @@ def estimate(
                 bar.update(task, completed=done, total=total)
 
             are_short = goal.is_count and work < LONGEST_WORK // 4 and name not in ("gibbs", "rejection_sampling")
-            if shape and are_short and (domain.continuous or math.prod(shape) >= _MANY_CASES):
-                job, shared = Job(_short_case, name), (kernel, asked, np.int32(goal.cap))
-                return cast(_Outcome, over_cases(job, shared, by_case, shape, work, key=key, show=show))
+            if shape and are_short and (kernel.is_wide or domain.continuous or math.prod(shape) >= _MANY_CASES):
+                job, shared = (
+                    Job(_short_case, name, goal if kernel.is_wide else None),
+                    (kernel, asked, np.int32(goal.cap)),
+                )
+                return cast(
+                    _Outcome, over_cases(job, shared, by_case, shape, work, key=key, together=together, show=show)
+                )
             outcomes = []
             for i, index in enumerate(np.ndindex(shape)):
                 bar.reset(task, description=f"Samples, case {i + 1:,} of {math.prod(shape):,}" if shape else "Samples")
@@ -168,11 +196,17 @@ def _sampler_name(method: object, max_proposals: object, chain_options: tuple[ob
 
 
 def _short_case(
-    method: Sampler, key: jax.Array, shared: tuple[Kernel, Targets, AnyArray], by_case: tuple[Case, AnyArray]
+    method: Sampler,
+    fixed: Goal | None,
+    key: jax.Array,
+    shared: tuple[Kernel, Targets, AnyArray],
+    by_case: tuple[Case, AnyArray],
 ) -> _Outcome:
-    """One of many cases that each take less time than a loop in Python would add."""
+    """One of many cases that each take less time than a loop in Python would add. A wide kernel's goal is `fixed`."""
     (kernel, targets, count), (case, uncertain) = shared, by_case
-    return _run(IndependentStream(key, kernel, case, targets, method, MAX_COUNT), Goal(count, count), uncertain, None)
+    return _run(
+        IndependentStream(key, kernel, case, targets, method, MAX_COUNT), fixed or Goal(count, count), uncertain, None
+    )
 
 
 def _run(stream: Any, goal: Goal, uncertain: AnyArray, show: Show | None) -> _Outcome:
@@ -198,7 +232,31 @@ def _run(stream: Any, goal: Goal, uncertain: AnyArray, show: Show | None) -> _Ou
         hopeless = (report.ess == 0) & (progress.count >= _PATIENCE)
         return progress._replace(exhausted=progress.exhausted | hopeless), rounds + 1, met
 
-    start = stream.begin(), xp.zeros((), int), xp.zeros((), bool)
-    progress, _, met = loop(lambda s: (s[0].count < goal.cap) & ~s[0].exhausted & ~s[2], one_round, start)
+    if not show and goal.is_count and stream.steps_towards(0, 1):
+        progress = _run_fixed_steps(stream, goal)
+        met = progress.count >= goal.cap
+    else:
+        start = stream.begin(), xp.zeros((), int), xp.zeros((), bool)
+        if goal.is_count and isinstance(stream, IndependentStream):
+            progress, _, met = one_round(start)
+        else:
+            progress, _, met = loop(lambda s: (s[0].count < goal.cap) & ~s[0].exhausted & ~s[2], one_round, start)
     averages, report = stream.summary(progress)
     return _Outcome(averages, report, averages.standard_errors(report.ess, uncertain), progress.count, met)
+
+
+def _run_fixed_steps(stream: Any, goal: Goal) -> Any:
+    """The rounds of `_run` as one traced loop of known length, for a stream that can count its steps in advance."""
+    firsts, targets, total, count = [], [], 0, 0
+    while count < goal.cap:
+        firsts.append(total)
+        targets.append(min(2 * count, goal.cap) if count else goal.first)
+        steps, count = stream.steps_towards(count, targets[-1])
+        total += steps
+
+    def step(index: jax.Array, old: Any) -> Any:
+        begun = jax.tree.map(partial(jnp.where, (jnp.array(firsts) == index).any()), stream.new_round(old), old)
+        new = stream.step(begun, jnp.where(jnp.array(firsts) <= index, jnp.array(targets), 0).max())
+        return jax.tree.map(partial(jnp.where, old.exhausted), old, new)
+
+    return repeat(total, step, stream.begin())

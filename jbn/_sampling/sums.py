@@ -23,6 +23,9 @@ from jbn._sampling.kernel import Draws
 _GRID = 2.0**12
 """Multiples of 1 / `_GRID` add exactly in float32, in a run of at most `_RUN` draws."""
 _RUN = 2**12
+_COMPARED_CELLS = 32
+"""Up to so many cells for each target, an accelerator compares every draw with every cell. The atomic additions of a
+scatter would queue up at so few cells."""
 
 
 @jax.tree_util.register_dataclass
@@ -52,6 +55,19 @@ class Targets:
         states, offsets = codes[self.variables].astype(np.int32), self.offsets[:, None]
         return (states * offsets).sum(0, keepdims=True) if self.is_joint else states + offsets
 
+    @property
+    def has_few_cells(self) -> bool:
+        return 0 < self.num_cells <= _COMPARED_CELLS * (1 if self.is_joint else len(self.variables))
+
+    def indicators(self, codes: jax.Array) -> jax.Array:
+        """For `codes[variables, draws]`: whether each draw falls in each cell, `[cells, draws]`."""
+        cells = jnp.arange(self.num_cells, dtype=np.int32)
+        if self.is_joint:
+            return jnp.equal(self.cells(codes), cells[:, None])
+        targets = jnp.zeros_like(cells).at[self.offsets].add(1).cumsum() - 1
+        variables, offsets = (jnp.asarray(x)[targets] for x in (self.variables, self.offsets))
+        return codes[variables] == (cells - offsets)[:, None]
+
     def uncertain(self, domain: Domain, allowed: AnyArray) -> AnyArray:
         """Which cells the evidence does not settle by itself, given `allowed[..., states of all variables]`."""
         xp, batch = namespace(allowed), allowed.shape[:-1]
@@ -60,7 +76,7 @@ class Targets:
             outer = reduce(lambda a, b: xp.repeat(a, b.shape[-1], -1) & xp.tile(b, a.shape[-1]), each)
             return outer & (outer.sum(-1, keepdims=True) > 1)
         allowed = xp.asarray(allowed)[..., domain.state_positions(self.variables)]
-        before = xp.cumsum(xp.concatenate([np.zeros((*batch, 1), bool), allowed], -1), -1)
+        before = xp.cumsum(xp.concatenate([xp.zeros((*batch, 1), bool), allowed], -1), -1)
         edges = np.append(self.offsets, [self.num_cells])
         return allowed & xp.repeat(xp.diff(before[..., edges]) > 1, np.diff(edges), -1)
 
@@ -166,19 +182,12 @@ class Sums(NamedTuple):
         return Sums(log_unit, namespace(log_unit).stack(totals, -1))
 
     @staticmethod
-    def of(draws: Draws, targets: Targets) -> "Sums":
-        """Sum a tile."""
+    def of(draws: Draws, targets: Targets, *, is_wide: bool = False) -> "Sums":
+        """Sum a tile, on an accelerator if `is_wide`."""
         log_weights, masses = with_most_masses(draws.log_weights, draws.masses)
         weights, log_unit = shares(log_weights)
-        # A running sum in float32 drifts by 1e-5 over a tile. So each weight is split into a multiple of the grid and
-        # a small remainder.
-        coarse = jnp.floor(weights * _GRID) / _GRID
-        parts = jnp.stack([coarse, weights - coarse, weights**2], 1)
-        by_run = jnp.zeros((-(-len(weights) // _RUN), targets.num_cells, 3), parts.dtype)
-        if targets.num_cells:
-            places = jnp.arange(len(weights)) // _RUN, targets.cells(draws.codes)
-            by_run = by_run.at[places].add(parts, mode="promise_in_bounds")
-        totals, by_cell = (jnp.stack([x[..., 0] + x[..., 1], x[..., 2]], -1) for x in (parts.sum(0), by_run.sum(0)))
+        add_by_cell = _compared if is_wide and targets.has_few_cells else _scattered
+        totals, by_cell = add_by_cell(draws.codes, weights, targets)
 
         def add_up(terms: jax.Array) -> jax.Array:
             return jnp.stack([(terms * weights).sum(-1), (terms * weights**2).sum(-1)], -1)
@@ -217,6 +226,26 @@ class Sums(NamedTuple):
         p = xp.minimum(inside / total, 1)
         variances = (inside_squares * (1 - p) ** 2 + xp.maximum(squares - inside_squares, 0) * p**2) / total / total
         return Averages(p, xp.maximum(variances, (total + 2) ** -2.0), *(self.powers.moments() if self.powers else ()))
+
+
+def _scattered(codes: jax.Array, weights: jax.Array, targets: Targets) -> tuple[jax.Array, jax.Array]:
+    """The sums of w and w^2: over all draws, and `[cells, 2]`."""
+    # A running sum in float32 drifts by 1e-5 over a tile. So each weight is split into a multiple of the grid and
+    # a small remainder.
+    coarse = jnp.floor(weights * _GRID) / _GRID
+    parts = jnp.stack([coarse, weights - coarse, weights**2], 1)
+    by_run = jnp.zeros((-(-len(weights) // _RUN), targets.num_cells, 3), parts.dtype)
+    if targets.num_cells:
+        places = jnp.arange(len(weights)) // _RUN, targets.cells(codes)
+        by_run = by_run.at[places].add(parts, mode="promise_in_bounds")
+    totals, by_cell = (jnp.stack([x[..., 0] + x[..., 1], x[..., 2]], -1) for x in (parts.sum(0), by_run.sum(0)))
+    return totals, by_cell
+
+
+def _compared(codes: jax.Array, weights: jax.Array, targets: Targets) -> tuple[jax.Array, jax.Array]:
+    """As `_scattered`, by reductions, which add in a tree and so do not drift."""
+    inside, powers = targets.indicators(codes), (weights, weights**2)
+    return jnp.stack([x.sum() for x in powers]), jnp.stack([jnp.where(inside, x, 0).sum(1) for x in powers], -1)
 
 
 def chain_averages(visits: AnyArray, lengths: AnyArray, powers: Powers | None = None) -> Averages:

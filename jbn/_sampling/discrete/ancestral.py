@@ -1,4 +1,4 @@
-"""Ancestral sampling of one tile: a loop over the variables, each step of which works on a row of samples."""
+"""Ancestral sampling of one tile. A CPU loops over the variables, and an accelerator draws a level at a time."""
 
 import math
 from functools import partial
@@ -10,13 +10,15 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from jbn._arrays import gather
-from jbn._runtime import as_one_function, backend_is_cpu
-from jbn._sampling.bits import RANGE, Generators, seed_of
-from jbn._sampling.discrete.compact_cpds import Links, child_log_prob
+from jbn._arrays import AnyArray, gather
+from jbn._runtime import as_one_function, barrier
+from jbn._sampling.bits import RANGE, Generators, random_bits, seed_of
+from jbn._sampling.discrete.compact_cpds import Links, child_log_prob, children_log_probs
 from jbn._sampling.discrete.layout import Layout
+from jbn._sampling.discrete.levels import Levels, LevelSteps
+from jbn._sampling.discrete.packing import each_step
 from jbn._sampling.kernel import Draws
-from jbn._sampling.parallel import tile_size, varying
+from jbn._sampling.parallel import varying
 
 DEFENSIVE_SHARE = 0.25
 """In a defensive mixture, the share of the samples that are drawn from its flatter component."""
@@ -42,29 +44,36 @@ class TableProposal(NamedTuple):
 
     @property
     def tile_size(self) -> int:
-        return tile_size(self.work)
+        return self.layout.tile_size
+
+    @property
+    def is_wide(self) -> bool:
+        return self.layout.levels is not None
 
     def draw(self, key: jax.Array, size: int) -> Draws:
         layout, thresholds, log_ratios, _, log_odds, summed, _ = self
-        generators, half = Generators.seeded(seed_of(key), size), None
-        if log_odds is not None:
-            generators, numbers = generators.next()
-            half = (numbers < round(DEFENSIVE_SHARE * RANGE)).astype(np.int32) * len(log_odds)
-        sums = jax.tree.map(lambda logs: jnp.zeros(size, logs.dtype), (log_ratios, log_odds))
-        start = varying((jnp.zeros((len(layout.steps), size), layout.code_dtype), sums, generators))
-        loop = _draw_natively if backend_is_cpu() else _draw_variables
-        tables = layout.steps, layout.parents, thresholds, (log_ratios, log_odds)
-        codes, (log_weights, odds) = loop(np.int32(len(layout.steps)), tables, half, start)
+        seed, terms = seed_of(key), (log_ratios, log_odds)
+        sums = jax.tree.map(lambda logs: jnp.zeros(size, logs.dtype), terms)
+        if layout.levels is None:
+            generators, half = Generators.seeded(seed, size), None
+            if log_odds is not None:
+                generators, numbers = generators.next()
+                half = _component(numbers, len(log_odds))
+            start = varying((jnp.zeros((len(layout.steps), size), layout.code_dtype), sums, generators))
+            tables = layout.steps, layout.parents, thresholds, terms
+            codes, (log_weights, odds) = _draw_natively(np.int32(len(layout.steps)), tables, half, start)
+        else:
+            # A generator gives its numbers in turn. A level needs them at once, so each variable has a stream.
+            # The barrier keeps one copy of the rounds, and not one for each step, which would be slow to compile.
+            streams = np.append(rows := layout.levels.variable_of, [len(layout.steps)])
+            numbers = barrier(random_bits(seed, streams[:, None], jnp.arange(size, dtype=np.uint32)))
+            half = None if log_odds is None else _component(numbers[-1], len(log_odds))
+            blank = varying((jnp.zeros((len(rows), size), layout.code_dtype), sums))
+            codes, (log_weights, odds) = _draw_levels(layout.levels, thresholds, terms, half, numbers, blank)
         if odds is not None:  # whichever component drew a sample, it is weighed against the mixture
             log_weights -= jnp.logaddexp(math.log(1 - DEFENSIVE_SHARE), math.log(DEFENSIVE_SHARE) + odds)
         if summed is not None:
-            compact, log_entries, flags = summed
-
-            def add_child(cpd: jax.Array, logs: jax.Array) -> Any:
-                term = partial(child_log_prob, compact, log_entries, cpd, lambda v: codes[v].astype(np.int32))
-                return lax.cond(flags[cpd], lambda: logs + term(), lambda: logs)
-
-            log_weights = lax.fori_loop(0, len(flags), add_child, varying(log_weights))
+            log_weights = _with_children(layout.levels, *summed, codes, varying(log_weights))
         return Draws(codes[: len(layout.first_states)], log_weights=log_weights)
 
 
@@ -80,6 +89,70 @@ def thresholds_of(layout: Layout, probabilities: jax.Array) -> jax.Array:
     shares += jnp.where(largest, np.uint32(RANGE) - layout.row_sums(shares), 0)
     # Each row adds exactly RANGE, and unsigned sums wrap around.
     return jnp.cumsum(shares, dtype=np.uint32) - shares - layout.row_of.astype(np.uint32) * np.uint32(RANGE)
+
+
+def _component(numbers: jax.Array, entries: int) -> jax.Array:
+    """Where each sample's thresholds start in a defensive mixture."""
+    return (numbers < round(DEFENSIVE_SHARE * RANGE)).astype(np.int32) * entries
+
+
+def _advanced(
+    thresholds: jax.Array, half: jax.Array | None, numbers: jax.Array, entry: jax.Array, probe: jax.Array
+) -> jax.Array:
+    """One step of a binary search: move to the entry `probe` if the random number reaches its threshold."""
+    return jnp.where(numbers >= gather(thresholds, probe if half is None else probe + half), probe, entry)
+
+
+def _with_children(
+    levels: Levels | None, compact: Links, log_entries: jax.Array, flags: jax.Array, codes: jax.Array, logs: jax.Array
+) -> jax.Array:
+    """Add to the log weights the probability that each flagged compact CPD gives its child."""
+
+    def states(v: jax.Array) -> jax.Array:
+        return codes[v].astype(np.int32)
+
+    def add_child(cpd: jax.Array, logs: jax.Array) -> Any:
+        return lax.cond(flags[cpd], lambda: logs + child_log_prob(compact, log_entries, cpd, states), lambda: logs)
+
+    def add_children(shape: tuple[int, ...], logs: jax.Array, cpds: AnyArray) -> jax.Array:
+        terms = children_log_probs(compact, log_entries, cpds, states, *shape)
+        return logs + jnp.where(flags[cpds, None], terms, 0).sum(0)
+
+    if levels is None:
+        return lax.fori_loop(0, len(flags), add_child, logs)  # type: ignore[no-any-return]
+    for cpds, shape in levels.compact:
+        logs = each_step(partial(add_children, shape), logs, cpds.astype(np.int32))
+    return logs
+
+
+def _draw_levels(
+    levels: Levels,
+    thresholds: jax.Array,
+    terms: Any,
+    half: jax.Array | None,
+    all_numbers: jax.Array,
+    start: Any,
+) -> Any:
+    """As `_draw_variables`, in wide steps. `all_numbers` has the rows of the codes."""
+
+    def one_step(depth: int, carry: tuple[jax.Array, Any], step: LevelSteps) -> Any:
+        codes, sums = carry
+        numbers = lax.dynamic_slice_in_dim(all_numbers, step.first_row, len(step.sizes), allow_negative_indices=False)
+        row = jnp.broadcast_to(step.first_entries[:, None], numbers.shape)
+        for parent in range(step.parents.shape[1]):
+            row += gather(codes, step.parents[:, parent, 0]).astype(np.int32) * step.parents[:, parent, 1:]
+        entry, last = row, row + step.sizes[:, None] - 1
+        for level in reversed(range(depth)):
+            entry = _advanced(thresholds, half, numbers, entry, jnp.minimum(entry + (1 << level), last))
+        # Past the barrier nothing reads the old codes, so they are updated in place.
+        drawn, entries = barrier(((entry - row).astype(codes.dtype), jax.tree.map(lambda _: entry, terms)))
+        is_real = step.variables[:, None] >= 0
+        sums = jax.tree.map(lambda x, logs, i: x + jnp.where(is_real, gather(logs, i), 0).sum(0), sums, terms, entries)
+        return lax.dynamic_update_slice_in_dim(codes, drawn, step.first_row, 0, allow_negative_indices=False), sums
+
+    for steps, depth in levels.runs:
+        start = each_step(partial(one_step, depth), start, steps)
+    return gather(start[0], levels.row_of), start[1]
 
 
 def _draw_variables(count: Any, tables: Any, half: jax.Array | None, start: Any) -> Any:
@@ -99,7 +172,7 @@ def _draw_variables(count: Any, tables: Any, half: jax.Array | None, start: Any)
 
         def halve(level: jax.Array, entry: jax.Array) -> jax.Array:
             probe = jnp.minimum(entry + (1 << (depth - 1 - level)), row + states - 1)
-            return jnp.where(numbers >= gather(thresholds, probe if half is None else probe + half), probe, entry)
+            return _advanced(thresholds, half, numbers, entry, probe)
 
         entry = lax.fori_loop(np.int32(0), depth, halve, row)
         sums = jax.tree.map(lambda held, logs: held + gather(logs, entry), sums, terms)

@@ -1,5 +1,6 @@
 """A discrete model as the drivers see it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -11,8 +12,10 @@ from jbn._model.data import Cases
 from jbn._model.layout import Expansion
 from jbn._runtime import to_device
 from jbn._sampling.discrete.ancestral import TableProposal
+from jbn._sampling.discrete.colours import colours_of
 from jbn._sampling.discrete.compact_cpds import links_of
 from jbn._sampling.discrete.layout import layout_of
+from jbn._sampling.discrete.packing import as_table
 from jbn._sampling.discrete.posterior import posterior_tables
 from jbn._sampling.discrete.proposals import TableArrays, proposal_for
 from jbn._sampling.discrete.schedule import Schedule, schedule_of
@@ -32,6 +35,22 @@ class DiscreteKernel(NamedTuple):
     @property
     def smallest_group(self) -> int:
         return 16
+
+    @property
+    def is_wide(self) -> bool:
+        return self.model.layout.levels is not None
+
+    @property
+    def tile_size(self) -> int:
+        return self.model.layout.tile_size
+
+    def as_wide(self, samples: int) -> "DiscreteKernel":
+        (layout, _, _, compact), schedule = self.model, self.schedule
+        if schedule is not None:
+            steps, edges, colours = map(as_table, (layout.steps, layout.parents, schedule.colour_of))
+            links, spans = ((), ()) if compact is None else map(as_table, (compact.links, compact.spans))
+            schedule = replace(schedule, colours=colours_of(steps, edges, colours, links, spans, samples))
+        return DiscreteKernel(self.model._replace(layout=layout.as_wide(samples, compact)), schedule)
 
     def work(self, method: Sampler, count: int) -> int:
         layout = self.model.layout

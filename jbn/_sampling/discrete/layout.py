@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import jax
 import numpy as np
@@ -12,7 +12,11 @@ from jbn._arrays import Host
 from jbn._cpd import Rows, strides_of
 from jbn._model.layout import Structure
 from jbn._runtime import cached, to_device
+from jbn._sampling.discrete.compact_cpds import Links, link_shapes
+from jbn._sampling.discrete.levels import Levels, levels_of
+from jbn._sampling.discrete.packing import as_table
 from jbn._sampling.loopy.messages import segment_log_sums
+from jbn._sampling.parallel import TILE_SIZE, wide_tile_size
 
 
 @jax.tree_util.register_dataclass
@@ -36,6 +40,15 @@ class Layout:
     owners: jax.Array
     """`variable_of`, for the states of those variables."""
     code_dtype: np.dtype[np.signedinteger] = field(metadata={"static": True})
+    levels: Levels | None = field(default=None, metadata={"static": True})
+    """The schedule for an accelerator. A CPU has none, so that layouts of the same sizes share its compiled code."""
+    tile_size: int = field(default=TILE_SIZE, metadata={"static": True})
+
+    def as_wide(self, samples: int, compact: Links | None = None) -> "Layout":
+        """With the schedule for an accelerator, and tiles that suit so many samples. The arrays must be concrete."""
+        shapes = () if compact is None else link_shapes(as_table(compact.links), as_table(compact.spans))
+        levels = levels_of(as_table(self.steps), as_table(self.parents), shapes)
+        return replace(self, levels=levels, tile_size=wide_tile_size(len(self.steps), samples))
 
     def row_sums(self, entries: jax.Array) -> jax.Array:
         """For every entry, the sum of its row."""

@@ -4,7 +4,6 @@ Once the variables before it are eliminated, a variable depends on the later one
 its cluster's posterior, which the engine gives, is its table in a network that runs in the reverse order.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from jbn._model.data import Cases
 from jbn._model.layout import Expansion, Structure
 from jbn._runtime import cached
 from jbn._sampling.discrete.layout import Layout, lay_out
+from jbn._sampling.kernel import known_cases
 
 _BYTES_PER_ENTRY = 100
 """For the layout and the thresholds, with their padding and temporaries."""
@@ -59,7 +59,7 @@ def exact_draws_fit(model: Expansion, data: Cases, memory_budget: float) -> bool
     def fits(cases: Cases) -> bool:
         return not isinstance(_plan(model, cases, memory_budget), Shortfall)
 
-    rows = range(min(math.prod(data.shape), _CASES_TRIED))
+    rows = range(min(known_cases(data), _CASES_TRIED))
     return fits(data) or (len(rows) > 1 and all(fits(data.flat().rows(np.s_[i : i + 1])) for i in rows))
 
 
@@ -71,7 +71,7 @@ def approximate_methods(model: Expansion) -> list[str]:
 
 
 def _plan(model: Expansion, data: Cases, memory_budget: float) -> _PosteriorNetwork | Shortfall:
-    structure, cases = model.structure, math.prod(data.shape)
+    structure, cases = model.structure, known_cases(data)
     maybe_observed, known = data.maybe_observed, [v for v, size in enumerate(structure.domain.sizes) if size == 1]
     if not is_traced(data.codes):
         seen = np.asarray(data.codes).reshape(cases, model.num_visible) >= 0

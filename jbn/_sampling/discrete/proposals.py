@@ -12,7 +12,7 @@ from jbn._sampling.discrete.ancestral import TableProposal, thresholds_of
 from jbn._sampling.discrete.compact_cpds import Links
 from jbn._sampling.discrete.layout import Layout
 from jbn._sampling.kernel import Case, Sampler
-from jbn._sampling.loopy.messages import FactorGraph, propagate, segment_peaks
+from jbn._sampling.loopy.messages import FactorGraph, Propagation, propagate, segment_peaks
 
 _PRIOR_SHARE = 0.05
 """The share of each row that ignores loopy propagation. It bounds the harm that a wrong message can do to a weight."""
@@ -27,6 +27,11 @@ class TableArrays(NamedTuple):
     entries: jax.Array
     graph: FactorGraph | None = None
     compact: Links | None = None
+
+    def propagated(self, case: Case) -> Propagation:
+        assert self.graph is not None
+        steps = None if self.layout.levels is None else self.layout.levels.propagation_steps
+        return propagate(self.graph, self.entries, case.log_likelihoods, fixed_steps=steps)
 
 
 @cached_jit
@@ -53,8 +58,7 @@ def proposal_for(method: Sampler, model: TableArrays, case: Case) -> TablePropos
         proposal = TableProposal(layout, thresholds_of(layout, probabilities), jnp.where(untouched, 0, log_sums), zero)
         proposal = with_links_summed(model, case, proposal)
         return proposal._replace(log_bound=_log_bound(model, case, proposal))
-    assert model.graph is not None
-    guided = guided_rows(model, case, propagate(model.graph, model.entries, case.log_likelihoods).log_support)
+    guided = guided_rows(model, case, model.propagated(case).log_support)
     return with_links_summed(model, case, _defensive_mixture(model, case, guided))
 
 

@@ -10,6 +10,7 @@ from jbn._cpd import strides_of
 from jbn._engine.plan import moral_graph
 from jbn._model.layout import Decompositions, Structure
 from jbn._runtime import cached, to_device
+from jbn._sampling.discrete.colours import Colours
 
 _WIDTH = 4
 
@@ -36,6 +37,10 @@ class Schedule:
     first_entries: jax.Array
     compact_holders: jax.Array
     """`[rows, 2]`: a place in a block, and a compact CPD that holds the variable there."""
+    colour_of: jax.Array
+    """For each variable that is updated, its colour. A sweep takes the colours in order."""
+    colours: Colours | None = field(default=None, metadata={"static": True})
+    """The schedule for an accelerator, which takes the place of the blocks."""
 
 
 @cached
@@ -81,8 +86,9 @@ def schedule_of(structure: Structure, visible: int, decompositions: Decompositio
         np.transpose([(table, v, stride) for v, held in enumerate(holders) for table, stride in held]),
         structure.offsets,
         compact_rows,
+        [colours[v] for v in range(visible)],
     )
-    return Schedule(tuple(kinds), *(to_device(np.array(array, np.int32)) for array in arrays))
+    return Schedule(tuple(kinds), *(to_device(np.array(array, np.int32)) for array in arrays))  # type: ignore[arg-type]
 
 
 def _padded(size: int) -> int:

@@ -15,7 +15,6 @@ from jbn._sampling.discrete.proposals import TableArrays, guided_rows, weighted_
 from jbn._sampling.discrete.schedule import Schedule
 from jbn._sampling.discrete.sweeps import current_entries, table_sweeper
 from jbn._sampling.kernel import Carry, Case, Draws, Start
-from jbn._sampling.loopy.messages import propagate
 from jbn._sampling.parallel import varying
 from jbn._sampling.sums import Sums, Targets
 
@@ -33,11 +32,10 @@ def start_chains(key: jax.Array, model: TableArrays, case: Case, chains: int) ->
     Zeros can cut the states into islands. Chains on different islands disagree, which shows the trap; the first
     half finds the heavy islands, and the second the wide ones.
     """
-    assert model.graph is not None
-    messages = propagate(model.graph, model.entries, case.log_likelihoods)
+    messages = model.propagated(case)
     guided = guided_rows(model, case, messages.log_support)
     possible = (guided > 0).astype(guided.dtype)
-    drawing, choosing = jax.random.split(key)
+    (drawing, choosing), is_wide = jax.random.split(key), model.layout.levels is not None
 
     def pool(arguments: tuple[jax.Array, jax.Array]) -> Draws:
         proposal = with_links_summed(model, case, weighted_proposal(model, case, arguments[1]))
@@ -50,13 +48,15 @@ def start_chains(key: jax.Array, model: TableArrays, case: Case, chains: int) ->
     logits = jnp.stack([heavy.ravel(), even.ravel()])
     chances = jnp.cumsum(jax.nn.softmax(logits), 1)
     points = jax.random.uniform(choosing, (2, -(-chains // 2)), chances.dtype) * chances[:, -1:]
-    chosen = jax.vmap(partial(jnp.searchsorted, side="right"))(chances, points)
+    chosen = jax.vmap(partial(jnp.searchsorted, side="right", method="scan_unrolled" if is_wide else "scan"))(
+        chances, points
+    )
     # Rounding could land on an impossible draw, which the best one then replaces.
     chosen = jnp.where(jnp.take_along_axis(logits, chosen, 1) > -jnp.inf, chosen, logits[0].argmax()).T.ravel()[:chains]
 
     first_states, none = model.layout.first_states, np.zeros(0, np.int32)
     every_state = Targets(np.arange(len(first_states)), first_states, none, len(model.layout.owners), is_joint=False)
-    sums = Sums.of(Draws(codes[0], log_weights=log_weights[0]), every_state)
+    sums = Sums.of(Draws(codes[0], log_weights=log_weights[0]), every_state, is_wide=is_wide)
     averages, count = sums.averages(), (log_weights > -jnp.inf).sum()
     lower_bounds = averages.probabilities - 4 * averages.standard_errors(sums.ess, True)
     scarce = ~case.invalid & (count < MIN_STARTS) & (messages.log_evidence > -jnp.inf)

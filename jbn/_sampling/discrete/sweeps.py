@@ -10,6 +10,7 @@ from jax import lax
 
 from jbn._arrays import gather
 from jbn._sampling.bits import RANGE, random_bits, seed_of
+from jbn._sampling.discrete.colours import sweep_colours
 from jbn._sampling.discrete.compact_cpds import Links, child_log_prob
 from jbn._sampling.discrete.proposals import TableArrays
 from jbn._sampling.discrete.schedule import Schedule
@@ -30,10 +31,13 @@ def table_sweeper(
 ) -> Sweeper:
     """A chain's random numbers follow from its place among all chains.
 
-    Each table's current entry is carried beside the codes, so an update needs no loop over anyone's parents.
+    On a CPU, each table's current entry is carried beside the codes, so an update needs no loop over parents.
     """
     places, seed = jnp.arange(len(codes) + 1, dtype=np.int32)[:, None] * codes.shape[1] + group, seed_of(key)
     logs = jnp.append(jnp.log(model.entries), 0), jnp.append(case.log_likelihoods, 0)
+    if schedule.colours is not None:
+        wide = partial(sweep_colours, schedule.colours, model.compact, logs, seed, (codes.shape[1], group))
+        return lambda index, carry: (wide(index, *carry),), (jnp.pad(codes[:, group], ((0, 1), (0, 0))),)
 
     def sweep(index: jax.Array, carry: Carry) -> Carry:
         update = partial(_update_block, schedule, model.compact, *logs, random_bits(seed, index, places))

@@ -1,5 +1,6 @@
 """A network with continuous variables as the drivers see it."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,11 +12,11 @@ from jbn._arrays import AnyArray, has_tracers, namespace
 from jbn._model import NetworkParts
 from jbn._model.data import Cases
 from jbn._runtime import cached_jit
-from jbn._sampling.hybrid.layout import HybridLayout, Step
+from jbn._sampling.hybrid.layout import EdgeCounts, HybridLayout, Step
 from jbn._sampling.hybrid.sweeps import start_chains, sweep
 from jbn._sampling.hybrid.weighting import weighted_draws
 from jbn._sampling.kernel import Case, Draws, Sampler, Start, Sweeper, log_likelihoods, without_derivative
-from jbn._sampling.parallel import tile_size
+from jbn._sampling.parallel import TILE_SIZE, wide_tile_size
 
 STEP_WORK = 8
 """That of drawing or weighing one variable."""
@@ -37,7 +38,11 @@ class HybridProposal(NamedTuple):
 
     @property
     def tile_size(self) -> int:
-        return tile_size(len(self.layout.steps))
+        return self.layout.wide_tile or TILE_SIZE
+
+    @property
+    def is_wide(self) -> bool:
+        return bool(self.layout.wide_tile)
 
     def draw(self, key: jax.Array, size: int) -> Draws:
         state, log_weights, masses = weighted_draws(self.layout, self.case, self.layout.noise(key, size))
@@ -51,6 +56,20 @@ class HybridKernel(NamedTuple):
     def smallest_group(self) -> int:
         """The chains stay together, since they share their random numbers."""
         return 2**31
+
+    @property
+    def is_wide(self) -> bool:
+        return bool(self.layout.wide_tile)
+
+    @property
+    def tile_size(self) -> int:
+        return self.layout.wide_tile or TILE_SIZE
+
+    def as_wide(self, samples: int) -> "HybridKernel":
+        # A step's last four fields bound its three kinds of edges.
+        most = np.diff(np.asarray(self.layout.steps)[:, -4:]).max(0).tolist()
+        size = wide_tile_size(STEP_WORK * len(self.layout.steps), samples)
+        return HybridKernel(replace(self.layout, wide_tile=size, most_edges=EdgeCounts(*most)))
 
     def work(self, method: Sampler, count: int) -> int:
         return (_UPDATE_WORK if method == "gibbs" else STEP_WORK) * len(self.layout.steps) * count
@@ -71,7 +90,7 @@ class HybridKernel(NamedTuple):
 
 
 def hybrid_case(net: NetworkParts, data: Cases) -> Case:
-    values = np.zeros((*data.shape, 0)) if data.values is None else data.values
+    values = namespace(data.codes).zeros((*data.shape, 0)) if data.values is None else data.values
     logs, values = log_likelihoods(net.expansion, data), namespace(values).asarray(values).astype(net.dtype)
     if has_tracers(data):
         logs, values = without_derivative((logs, values))

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +21,12 @@ from jbn._model import NetworkParts
 from jbn._model.layout import Regressions, Structure
 from jbn._runtime import cached, to_device
 from jbn._sampling.bits import random_bits, seed_of
-from jbn._sampling.kernel import Carry, Case, Draws, Tree, without_derivative
+from jbn._sampling.kernel import Case, Draws, Tree, without_derivative
 from jbn._sampling.parallel import varying
 
 TABLE = -1
+_PADDED_EDGES = 8
+"""An accelerator pads a loop over a variable's edges to the network's longest, if that is no longer than this."""
 
 Read = Callable[[jax.Array], jax.Array]
 """From a variable to its row of a state."""
@@ -45,6 +47,33 @@ class Step(NamedTuple):
     end: jax.Array
 
 
+class EdgeCounts(NamedTuple):
+    """The most edges of each kind that any variable has, or None for loops that read their lengths from the steps."""
+
+    parents: int | None = None
+    inputs: int | None = None
+    children: int | None = None
+
+
+def over_edges(
+    first: AnyArray,
+    end: AnyArray,
+    most: int | None,
+    add: Callable[[jax.Array, Tree], Tree],
+    start: Tree,
+    **options: Any,
+) -> Tree:
+    """`lax.fori_loop`, with a length that XLA knows if the `most` steps that it can take are few."""
+
+    def add_if_real(k: jax.Array, old: Tree) -> Tree:
+        new: Tree = jax.tree.map(partial(jnp.where, first + k < end), add(first + k, old), old)
+        return new
+
+    if most is None or most > _PADDED_EDGES:
+        return cast(Tree, lax.fori_loop(first, end, add, varying(start)))
+    return cast(Tree, lax.fori_loop(0, most, add_if_real, varying(start), **options)) if most else varying(start)
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class HybridLayout:
@@ -62,6 +91,9 @@ class HybridLayout:
     """How many discrete variables are not auxiliary."""
     first_value: int = field(metadata={"static": True})
     code_dtype: np.dtype[np.signedinteger] = field(metadata={"static": True})
+    wide_tile: int = field(default=0, metadata={"static": True})
+    """The size of a tile on an accelerator, which computes every branch so that the host need not wait. 0 on a CPU."""
+    most_edges: EdgeCounts = field(default=EdgeCounts(), metadata={"static": True})
 
     def split(self, state: AnyArray) -> Draws:
         values = state[..., self.first_value :, :] if self.first_value < len(self.steps) else None
@@ -81,8 +113,9 @@ class HybridLayout:
     def by_type(self, step: Step, discrete: Callable[[], Tree], continuous: Callable[[], Tree]) -> Tree:
         if not self.kinds or self.first_value == len(self.steps):
             return discrete() if self.kinds else continuous()
-        result: Tree = lax.cond(step.size > 0, lambda: varying(discrete()), lambda: varying(continuous()))
-        return result
+        if self.wide_tile:
+            return cast(Tree, jax.tree.map(partial(jnp.where, step.size > 0), discrete(), continuous()))
+        return cast(Tree, lax.cond(step.size > 0, lambda: varying(discrete()), lambda: varying(continuous())))
 
     def row(self, step: Step, read: Read) -> jax.Array:
         """Where the numbers start that the discrete parents select."""
@@ -90,20 +123,18 @@ class HybridLayout:
         def add(edge: jax.Array, row: jax.Array) -> jax.Array:
             return row + read(self.edges[edge, 0]).astype(np.int32) * self.edges[edge, 1]
 
-        start = varying(jnp.full(read(self.order[0]).shape, step.start))
-        row: jax.Array = lax.fori_loop(step.first_parent, step.first_input, add, start)
-        return row
+        start = jnp.full(read(self.order[0]).shape, step.start)
+        return over_edges(step.first_parent, step.first_input, self.most_edges.parents, add, start, unroll=True)
 
     def linear(self, step: Step, read: Read, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The predictors whose weights start at `rows`, and the sums of the sizes of their terms."""
 
-        def add(k: jax.Array, sums: Carry) -> Carry:
+        def add(k: jax.Array, sums: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             term = self.at(rows + k) * read(self.edges[step.first_input + k, 0])
             return sums[0] + term, sums[1] + abs(term)
 
         bias = self.at(rows + (count := step.first_child - step.first_input))
-        sums: tuple[jax.Array, jax.Array] = lax.fori_loop(0, count, add, varying((bias, abs(bias))))
-        return sums
+        return over_edges(0, count, self.most_edges.inputs, add, (bias, abs(bias)), unroll=True)
 
     def log_probs(self, step: Step, read: Read) -> jax.Array:
         """A discrete variable's, `[max_states, ...]`."""
@@ -119,8 +150,11 @@ class HybridLayout:
             both = state_log_probs(Kind(kind), self.linear(step, read, row[None])[0])
             return jnp.where(states == 0, both[0], both[1])
 
-        branch = (jnp.array(self.kinds) == step.kind).argmax()
-        return jnp.where(states < step.size, lax.switch(branch, [partial(of_kind, k) for k in self.kinds]), -jnp.inf)
+        if self.wide_tile:
+            logs = jnp.select([step.kind == k for k in self.kinds], [of_kind(k) for k in self.kinds])
+        else:
+            logs = lax.switch((jnp.array(self.kinds) == step.kind).argmax(), [partial(of_kind, k) for k in self.kinds])
+        return jnp.where(states < step.size, logs, -jnp.inf)
 
     def states(self, axes: int) -> jax.Array:
         return jnp.arange(self.max_states, dtype=np.int32).reshape(-1, *[1] * axes)

@@ -17,10 +17,9 @@ from jbn._arrays import AnyArray
 from jbn._cpd import Kind
 from jbn._runtime import cached_jit
 from jbn._sampling.diagnostics import MIN_STARTS
-from jbn._sampling.hybrid.layout import HybridLayout, Step
+from jbn._sampling.hybrid.layout import HybridLayout, Step, over_edges
 from jbn._sampling.hybrid.weighting import choose, weighted_draws
 from jbn._sampling.kernel import Carry, Case, Start
-from jbn._sampling.parallel import varying
 from jbn._sampling.sums import shares, with_most_masses
 
 _POOL = 64
@@ -66,8 +65,8 @@ def _single_moves(key: jax.Array, layout: HybridLayout, case: Case, state: jax.A
             terms = layout.density(layout.edges[edge, 0], lambda u: jnp.where(u == v, candidates, state[u]))
             return sums[0] + terms[0], sums[1] + terms[1]
 
-        blank = jnp.zeros_like(candidates), jnp.zeros(candidates.shape, np.int32)
-        logs, masses = lax.fori_loop(step.first_child, step.end, add, varying(blank))
+        blank: Carry = jnp.zeros_like(candidates), jnp.zeros(candidates.shape, np.int32)
+        logs, masses = over_edges(step.first_child, step.end, layout.most_edges.children, add, blank)
 
         def redraw() -> jax.Array:
             # A state with another number of point masses has, at these very values, probability zero or all of it.
@@ -102,7 +101,8 @@ def _propose(
         pull = jnp.where((below.kind == Kind.GAUSSIAN) & (weight != 0), weight / cpd.second**2, 0)
         return sums[0] + pull * weight, sums[1] + pull * (state[child] - cpd.first)
 
-    precision, slope = lax.fori_loop(step.first_child + 1, step.end, add, varying((precision, slope)))
+    alone: Carry = precision, slope
+    precision, slope = over_edges(step.first_child + 1, step.end, layout.most_edges.children, add, alone)
     scale, walks = lax.rsqrt(precision), uniform < 0.25
     new = x + jnp.where(walks, _SMALLEST_STEP ** (4 * uniform) * 2 * scale * normal, slope / precision + scale * normal)
     correction = jnp.where(walks, 0, (normal**2 - (slope * scale) ** 2) / 2)

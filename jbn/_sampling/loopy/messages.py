@@ -11,12 +11,14 @@ from jax import lax
 from jbn._model.layout import Structure
 from jbn._runtime import cached, to_device
 from jbn._sampling.kernel import Carry
-from jbn._sampling.parallel import varying
+from jbn._sampling.parallel import repeat, varying
 
 LOWEST = -1_000.0
 """The floor of a log-message. A loop can square a message at every step, and only an impossible state may get zero."""
 ENTRY_WORK = 200
 """About the work of a whole propagation, for each entry of the tables."""
+PROPOSAL_STEPS = 100
+"""The most steps that are spent on a proposal."""
 
 
 class FactorGraph(NamedTuple):
@@ -78,10 +80,15 @@ def propagate(
     entries: jax.Array,
     log_likelihoods: jax.Array,
     damping: float | jax.Array = 0.25,
-    max_steps: int | jax.Array = 100,
+    max_steps: int | jax.Array = PROPOSAL_STEPS,
     tolerance: float | jax.Array = 1e-3,
+    *,
+    fixed_steps: int | None = None,
 ) -> Propagation:
-    """Pass messages until they change by less than `tolerance`. The defaults are good enough for a proposal."""
+    """Pass messages until they change by less than `tolerance`, or else for `fixed_steps`.
+
+    The defaults are good enough for a proposal.
+    """
     log_entries, num_variables = jnp.log(entries), len(graph.first_state_of_variable)
 
     def scaled(messages: jax.Array) -> jax.Array:
@@ -107,9 +114,11 @@ def propagate(
 
     silent = jnp.zeros(len(graph.state_of_slot), entries.dtype)
     start: Carry = silent, jnp.zeros_like(log_likelihoods), jnp.int32(0), jnp.array(jnp.inf, entries.dtype)
-    to_variables, _, count, change = lax.while_loop(
-        lambda c: (c[2] < max_steps) & (c[3] > tolerance), step, varying(start)
-    )
+    if fixed_steps is None:
+        end = lax.while_loop(lambda c: (c[2] < max_steps) & (c[3] > tolerance), step, varying(start))
+    else:
+        end = repeat(fixed_steps, lambda _, carry: step(carry), start)
+    to_variables, _, count, change = end
 
     log_beliefs, to_tables, of_variables = at_variables(to_variables)
     of_tables = segment_log_sums(at_tables(to_tables)[0], graph.table_of_entry, num_variables)
