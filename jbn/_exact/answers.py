@@ -74,8 +74,7 @@ def log_total(
 
 def answer_unnormalized(model: Expansion, data: Cases, question: Question, method: Method) -> Answer:
     """Choose a route and run it. For an undirected model, `log_evidence` is not divided by the partition function."""
-    # Traced log-weights stay as they are: the engine takes them in float64, and a shift would round them.
-    # So do those on an accelerator, which the engine takes in the same way.
+    # Log-weights that are traced or on an accelerator stay as they are, since a shift in their dtype would round them.
     is_centered = data.in_log_space and not (data.is_traced or data.is_on_accelerator)
     centered, shift = data.centered() if is_centered else (data, None)
     route = choose_route(model, centered, question, method)

@@ -48,9 +48,8 @@ def choose_route(model: Expansion, data: Cases, question: Question, method: Meth
             return SingleCase(model, case, question)
         if FewCases.suits(model, question, count):
             return FewCases(model, data, question, method)
-    shared = (
-        one_plan(model, data, question, concrete) if method == "elimination" else Enumeration(model, data, question)
-    )
+    is_enumerated = method == "enumeration"
+    shared = Enumeration(model, data, question) if is_enumerated else one_plan(model, data, question, concrete)
     if concrete and count > 1 and shared.is_better_case_by_case:
         return CaseByCase(model, data, question, method)
     return shared

@@ -23,7 +23,7 @@ from jbn._runtime import accelerators
 big = partial(pytest.param, marks=pytest.mark.big)
 
 ROWS = 203
-"""Only an array with an axis of cases has a size of this, or of its bucket, 256."""
+"""Only an axis of cases has this size, or that of its bucket, 256, or of its factor 29."""
 BOTH = NamedSharding(jax.make_mesh((2,), ("copies",), (jax.sharding.AxisType.Auto,)), P())
 
 rng = np.random.default_rng(0)
@@ -107,6 +107,7 @@ CALLS = {
     "weighted fit": (lambda data, weights: jbn.fit(NET, data, weights=weights), TABLE, WEIGHTS),
     "fit_em": (partial(em, NET), CASES),
     "most_probable": (partial(jbn.most_probable, NET), CASES),
+    "a column": (lambda data: data["B"], CASES),
     "marginal MAP": (partial(jbn.most_probable, NET, targets="B"), LOGS),
     "query": (partial(jbn.query, NET, ["C", "A"]), CASES),
     "log_prob": (partial(jbn.log_prob, NET), LOGS),

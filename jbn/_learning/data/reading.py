@@ -160,10 +160,8 @@ class Reading:
         self._data, self._stream, self._progress = data, is_stream(data), progress
         self._column = weights if isinstance(weights, str) else None
         self._may_stay, self._weights = may_stay, None if self._column is not None else weights
-        stays = (
-            may_stay and not self._stream and is_on_accelerator(weights) and weights.ndim and weights.dtype.kind != "c"
-        )
-        if self._weights is not None and not stays:
+        are_ready = is_on_accelerator(weights) and weights.ndim > 0 and weights.dtype.kind in "fiub"
+        if self._weights is not None and (self._stream or not (may_stay and are_ready)):
             self._weights = _numbers(weights, "The weights")
         self._series = weights if nw.dependencies.is_pandas_series(weights) else None
         self._header: object = None

@@ -95,7 +95,7 @@ class Cases:
         """A variable's codes or values."""
         if (column := self.domain.column(variable)) is not None:
             return as_array(self.values)[..., column]
-        return as_array(self.codes)[..., self.domain.position(variable)]
+        return _columns(self.codes if self.shape else as_array(self.codes), self.domain.position(variable))
 
     def labels(self, variable: str, limit: int | None = None) -> Host:
         """A variable's labels or values in the first cases, along one axis. An unobserved label is None."""
