@@ -85,6 +85,8 @@ def _differentiate(primals: Sequence[Any], _: Sequence[Any], **parameters: Any) 
     return results, [ad.Zero(jax.typeof(x).to_tangent_aval()) for x in results]
 
 
+# JAX 0.12 would ask for a rule to expand the high-level operations of `body`, which `lower_fun` does by itself.
+_choice.is_high = lambda *_, **__: False  # type: ignore[method-assign]
 _choice.def_impl(lambda *operands, **parameters: _run(backend_is_cpu(), *operands, **parameters))
 _choice.def_abstract_eval(lambda *_, body, **__: body.out_avals)
 mlir.register_lowering(_choice, partial(_lower, False))

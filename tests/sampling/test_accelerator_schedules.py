@@ -2,6 +2,7 @@
 
 import itertools
 from functools import partial
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,8 @@ from jbn._sampling.discrete import ancestral, compact_cpds, packing
 
 STUDENT, HARVEST = jbn.examples.student(), jbn.examples.harvest()
 big = partial(pytest.param, marks=pytest.mark.big)
+RUNS_CUDA_PROGRAMS = jax.devices()[0].platform != "cpu" or jax.__version_info__ < (0, 12)
+"""A later XLA aborts when it compiles CUDA's form of a cumulative sum for a CPU."""
 
 
 def exported(function, *arguments, names=("cuda",)):
@@ -28,8 +31,16 @@ def exported(function, *arguments, names=("cuda",)):
 
 
 def as_for_cuda(function, *arguments):
-    """Run the program that a GPU would get."""
-    return exported(function, *arguments).call(*arguments)
+    """Run the program that a GPU would get, or failing that, the same schedule lowered for this device."""
+    if RUNS_CUDA_PROGRAMS:
+        return exported(function, *arguments).call(*arguments)
+    with always_wide():
+        return jax.jit(lambda *given: function(*given))(*arguments)
+
+
+def always_wide():
+    """The accelerator's function is then traced at once, and not when it is lowered."""
+    return mock.patch.multiple(platforms, is_tracing=lambda: False, backend_is_cpu=lambda: False)
 
 
 def assert_near_the_joint(found, net, case, largest_error=0.02):
@@ -173,8 +184,8 @@ def test_the_sums_of_kept_draws_are_those_of_the_cpu(sampler):
     def sums(samples):
         return samples.marginals(), samples.query(net.variables[:2]), samples.query(net.variables[2:5])
 
-    program = exported(lambda samples: jax.tree.leaves(sums(samples)), samples)
-    for found, right in zip(program.call(samples), jax.tree.leaves(sums(samples)), strict=True):
+    program = as_for_cuda(lambda samples: jax.tree.leaves(sums(samples)), samples)
+    for found, right in zip(program, jax.tree.leaves(sums(samples)), strict=True):
         assert_allclose(found, right, rtol=1e-4, atol=1e-7)
 
 
@@ -243,13 +254,11 @@ def test_plain_calls_on_an_accelerator_give_the_draws_of_its_program(sampler, mo
 
 @pytest.mark.parametrize("streaming", [False, big(True)])
 @each_sampler(SAMPLERS[:3] + SAMPLERS[4:], big=SAMPLERS[:3])
-def test_only_rejection_sampling_has_a_loop_of_unknown_length(sampler, streaming, monkeypatch):
+def test_only_rejection_sampling_has_a_loop_of_unknown_length(sampler, streaming):
     net, case = mixed_network()
     run = partial(jbn.estimate, method=sampler) if streaming else sampler
-    # The accelerator's function is then traced at once. In a jaxpr, a loop of known length is a `scan`.
-    monkeypatch.setattr(platforms, "is_tracing", lambda: False)
-    monkeypatch.setattr(platforms, "backend_is_cpu", lambda: False)
-    text = str(jax.make_jaxpr(lambda key, case: run(key, net, case, 100_000))(KEY, case))
+    with always_wide():  # in a jaxpr, a loop of known length is a `scan`
+        text = str(jax.make_jaxpr(lambda key, case: run(key, net, case, 100_000))(KEY, case))
     assert text.count("while[") == (sampler is jbn.rejection_sampling)
     assert "cond[" not in text
     assert "f64" not in text
@@ -261,11 +270,12 @@ def test_one_export_serves_both_platforms_and_any_number_of_cases(sampler, strea
     run = partial(jbn.estimate, method=sampler) if streaming else lambda *x: sampler(*x).marginals()
     data, (size,) = STUDENT.encode({"Letter": [0, 1, None]}), jax.export.symbolic_shape("cases")
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), data)
-    for names in ("cpu", "cuda"), ("cuda",):
+    for names in [("cpu", "cuda"), ("cuda",)] if RUNS_CUDA_PROGRAMS else [("cpu", "cuda")]:
         found = exported(lambda key, data: run(key, STUDENT, data, 20_000), KEY, shapes, names=names)
         assert_marginals_near(found.call(KEY, data), jbn.marginals(STUDENT, data, method="enumeration"))
 
 
+@pytest.mark.skipif(not RUNS_CUDA_PROGRAMS, reason="this XLA aborts when it compiles that CUDA program for a CPU")
 def test_vmap_reaches_the_accelerators_program():
     keys, run = jax.random.split(KEY), jax.jit(lambda key: jbn.sample(key, STUDENT, 100).codes)
     both = as_for_cuda(jax.vmap(run), keys)
