@@ -6,11 +6,30 @@ from typing import NamedTuple
 
 from jbn._errors import ArgumentError, IntractableError
 
-MEMORY_BUDGET = 4 * 2**30
-"""The bytes that an exact function may use, unless its `memory_budget` says otherwise."""
+
+class _DefaultBudget(int):
+    """It equals only itself, so that no cache takes it for the same number given by a user."""
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
+
+    def __reduce__(self) -> str:
+        return "MEMORY_BUDGET"
+
+    __hash__ = int.__hash__
+
+
+MEMORY_BUDGET: int = _DefaultBudget(4 * 2**30)
+"""The bytes that an exact function may use, unless its `memory_budget` says otherwise. Plans are made to fit it. The
+tiles of an accelerator may take more, if the device has more."""
 
 
 def budget_bytes(memory_budget: float) -> int:
+    if memory_budget is MEMORY_BUDGET:
+        return MEMORY_BUDGET
     if not isinstance(memory_budget, numbers.Real) or not memory_budget > 0:
         raise ArgumentError(f"memory_budget must be a positive number of bytes, not {memory_budget!r}.")
     return int(min(memory_budget, 2**62))

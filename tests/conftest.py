@@ -66,7 +66,7 @@ def run(monkeypatch, capsys, tmp_path, request):
     return call
 
 
-@pytest.fixture(scope="module", params=["kernel", "jax"])
+@pytest.fixture(scope="module", params=["kernel", "jax", pytest.param("accelerator", marks=pytest.mark.big)])
 def executor(request):
     """Run a file's tests on each executor in turn."""
     if request.param == "kernel" and not uses_kernel():

@@ -12,6 +12,8 @@ from jbn._engine.plan.ordering import Scope
 from jbn._engine.plan.program import Program, build_program
 from jbn._engine.plan.tree import Tree, size_of
 
+_MIN_LIKELY_ZEROS = 0.05
+
 
 class Source(enum.Enum):
     """The inputs of the engine, in the order in which their leaves follow the constant 1 in a tree."""
@@ -54,7 +56,7 @@ class Problem:
     sliced: Scope = ()
     """Variables whose states are gone through one configuration at a time, to save memory."""
     likely_support: Host | None = None
-    """A guess at a narrower support. The CPU kernel checks it at each call, and runs in full if it is wrong."""
+    """A guess at a narrower support. An executor checks it at each call, and runs in full if it is wrong."""
     skips_zeros: bool = False
     """Whether the derivative in an entry outside the support may be left at zero, since the caller will discard it."""
     is_for_few_cases: bool = False
@@ -71,9 +73,15 @@ class Problem:
             return range(0)
         return self.numbers(source)[: self.num_targets if source is Source.INDICATORS else None]
 
-    def program(self, source: Source | None, *, rescale: bool = True) -> Program:
-        """The program for the total, and for its derivative with respect to `source`."""
-        return build_program(self.tree, self.sizes, self.wanted(source), frozenset(self.maximized), rescale=rescale)
+    def program(self, source: Source | None) -> Program:
+        """The program for the total, and for its derivative with respect to `source`. Executors see to the range."""
+        return build_program(self.tree, self.sizes, self.wanted(source), frozenset(self.maximized), rescale=False)
+
+    @property
+    def useful_guess(self) -> Host | None:
+        """`likely_support`, if it has enough more zeros than `support` to repay checking them at each call."""
+        likely, certain = self.likely_support, 1 if self.support is None else self.support.mean()
+        return None if likely is None or likely.mean() > certain - _MIN_LIKELY_ZEROS else likely
 
     def lengths(self, source: Source) -> Host:
         return np.array([size_of(leaf.scope, self.sizes) for leaf in self.leaves[source]], np.int64)

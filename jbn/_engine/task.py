@@ -55,7 +55,7 @@ class Task:
         return one_slice(self.problem) if self.problem.sliced else self.problem
 
     def gradient_type(self, inputs: "Inputs") -> jax.ShapeDtypeStruct:
-        cases = inputs.codes.shape[0]
+        cases = inputs.num_cases
         if self.problem.maximized:
             return jax.ShapeDtypeStruct((cases, len(self.problem.maximized)), np.int32)
         if self.wrt is Source.INDICATORS:
@@ -80,6 +80,11 @@ class Inputs(NamedTuple):
     codes: AnyArray
     scale: AnyArray
     directions: tuple[AnyArray, ...] = ()
+
+    @property
+    def num_cases(self) -> Any:
+        """An integer, or in an exported program possibly a symbol."""
+        return self.codes.shape[0]
 
     @property
     def is_grouped(self) -> bool:

@@ -1,6 +1,7 @@
 """Every hint to XLA, and every test of JAX's version. Look here first when a new JAX changes jbn's speed."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -31,6 +32,19 @@ def barrier(arrays: T) -> T:
     """Make XLA compute these arrays once, at run time. It neither folds them nor copies their code into each use."""
     same: T = lax.optimization_barrier(arrays)
     return same
+
+
+def unfused(compute: Callable[[], T], on_cpu: bool) -> T:
+    """Keep XLA from fusing a computation with what reads its result.
+
+    For a CPU it drops barriers before it fuses. A branch that is always taken stops it there, and costs nothing.
+    """
+    if not on_cpu:
+        return barrier(compute())
+    compute = jax.jit(compute)
+    never = partial(jax.tree.map, lambda x: lax.full(x.shape, 0, x.dtype), jax.eval_shape(compute))
+    result: T = lax.cond(barrier(True), compute, never)
+    return result
 
 
 def as_one_function(loop: Callable[..., T], *arguments: Any) -> T:

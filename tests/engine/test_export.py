@@ -9,6 +9,7 @@ import numpy as np
 import optax
 import oracle
 import pytest
+from executors import make_steps_dense
 from hybrids import normal
 from jax.experimental.xla_metadata import set_xla_metadata
 from models import binary, random_data, random_network
@@ -18,7 +19,6 @@ from sampling import assert_near
 import jbn
 from jbn import dynamic
 from jbn._arrays import matmul
-from jbn._engine.lowering import dense
 
 KEY = jax.random.key(0)
 NET = jbn.examples.student()
@@ -156,7 +156,7 @@ def test_wide_blocks_and_einsums_against_the_joint(how, monkeypatch):
     """A small network earns no dense step, so the threshold is lowered. The batch fills one tile and a part."""
     if how == "exported" and jax.devices()[0].platform == "cpu" and jax.__version_info__ >= (0, 12):
         pytest.skip("this XLA aborts when it compiles that CUDA program for a CPU")
-    monkeypatch.setattr(dense, "MAX_TERMS", 12)
+    make_steps_dense(monkeypatch, 12)
     rng = np.random.default_rng(700)
     net = random_network(rng, 8, zeros=0.1)
     distinct = random_data(rng, net, 10)
@@ -165,7 +165,7 @@ def test_wide_blocks_and_einsums_against_the_joint(how, monkeypatch):
         found = jbn.marginals(net, data)
     else:
         text, call = export(jbn.marginals, net, data)
-        assert re.search(r"dot_general.*x1024xf64>", text)
+        assert re.search(r"dot_general.*x1100xf32>", text)
         assert not faults(text)
         found = call()
     for row in range(10):

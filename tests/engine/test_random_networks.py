@@ -4,12 +4,12 @@ import jax
 import numpy as np
 import oracle
 import pytest
+from executors import make_steps_dense
 from models import random_data, random_network
 from numpy.testing import assert_allclose
 
 import jbn
 from jbn._engine.executors import sizing
-from jbn._engine.lowering import dense, patterns
 from jbn._engine.plan import program
 from jbn._exact.joint_posteriors import joints
 from jbn._exact.routes import batch as batches
@@ -92,18 +92,17 @@ def test_enumeration(seed):
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.big)])
 def test_dense_steps_and_rescaling(seed, monkeypatch, executor):
     """Small networks never earn either, so both thresholds are lowered."""
-    monkeypatch.setattr(dense, "MAX_TERMS", 12)
-    monkeypatch.setattr(patterns, "MAX_TERMS", 12)
-    monkeypatch.setattr(dense, "_PANEL_ENTRIES", 16)
+    make_steps_dense(monkeypatch, 12)
+    monkeypatch.setattr(sizing, "_ON_CPU", sizing._ON_CPU._replace(max_stage=16))
     monkeypatch.setattr(program, "_LEAVES_BEFORE_RESCALING_SMALL", 3)
-    lowerings = []
-    monkeypatch.setattr(sizing, "_lower", lambda *args: lowerings.append(sizing.lower(*args)) or lowerings[-1])
+    schedules = []
+    monkeypatch.setattr(sizing, "_schedule_of", lambda *x: schedules.append(sizing.schedule_of(*x)) or schedules[-1])
     rng = np.random.default_rng(400 + seed)
     net = random_network(rng, 8, zeros=0.1)
     data = random_data(rng, net, 12)
     check_everything(rng, net, data, lambda function: function(net, data))
-    assert bool(lowerings) == (executor == "jax")
-    assert all(lowered.shapes and lowered.kinds and lowered.tables.rescalers.size for lowered in lowerings)
+    assert bool(schedules) == (executor != "kernel")
+    assert all(len(schedule.indices.stages) > 2 for schedule in schedules)
 
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.big) for seed in (2, 3))])
@@ -119,8 +118,7 @@ def test_plans_specialised_to_fully_observed_columns(seed, monkeypatch):
 
 def test_dense_steps_with_long_sums(monkeypatch):
     """Sums of 11 and 13 terms are cut into padded pieces."""
-    monkeypatch.setattr(dense, "MAX_TERMS", 100)
-    monkeypatch.setattr(patterns, "MAX_TERMS", 100)
+    make_steps_dense(monkeypatch, 100)
     rng = np.random.default_rng(600)
     sizes, parents = {"A": 11, "B": 13, "C": 3, "D": 11}, {"A": "", "B": "A", "C": "A", "D": "BC"}
     tables = {v: rng.dirichlet(np.ones(sizes[v]), [sizes[p] for p in parents[v]]) for v in sizes}

@@ -5,12 +5,13 @@ import math
 import jax
 import numpy as np
 import pytest
+from executors import make_steps_dense
 from models import binary, chain
 from numpy.testing import assert_allclose
 
 import jbn
-from jbn._engine.executors import tiling
-from jbn._engine.lowering import dense, patterns
+from jbn._engine.executors import chunks
+from jbn._engine.executors.arithmetic import Wide
 
 pytestmark = [pytest.mark.core, pytest.mark.usefixtures("executor")]
 
@@ -38,11 +39,11 @@ def test_one_case():
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
-@pytest.mark.parametrize("max_terms", [dense.MAX_TERMS, 3])
-def test_a_batch_in_which_only_some_cases_are_extreme(wrap, max_terms, monkeypatch):
-    monkeypatch.setattr(dense, "MAX_TERMS", max_terms)
-    monkeypatch.setattr(patterns, "MAX_TERMS", max_terms)
+@pytest.mark.parametrize("dense", [False, True])
+def test_a_batch_in_which_only_some_cases_are_extreme(wrap, dense, monkeypatch):
     jbn.clear_caches()
+    if dense:
+        make_steps_dense(monkeypatch, 3)
     net, findings, log_evidence = swinging()
     extreme = np.isin(np.arange(70), [3, 69])
     data = net.encode(dict.fromkeys(findings[:-1], np.where(extreme, 1, np.nan)) | {findings[-1]: 1})
@@ -72,14 +73,14 @@ def test_derivatives():
 
 def test_a_long_chain_stays_in_plain_arithmetic(monkeypatch, executor):
     wide = []
-    sweep = tiling._Worker._run
-    monkeypatch.setattr(tiling._Worker, "_run", lambda self, k, *rest: wide.append(k.wide) or sweep(self, k, *rest))
+    run = chunks._run_pending
+    monkeypatch.setattr(chunks, "_run_pending", lambda *x: wide.append(isinstance(x[0].arithmetic, Wide)) or run(*x))
     net = chain(1500, flip=0.25)
     codes = np.tile(np.where(np.arange(1500) % 2, -1, np.arange(1500) // 2 % 2), (8, 1))
     found = jbn.marginals(net, net.from_codes(codes))
     assert_allclose(found.log_evidence, math.log(0.5) + 749 * math.log(0.375), rtol=1e-6)
     assert_allclose(found["X750"], 0.5, rtol=1e-6)
-    assert bool(wide) == (executor == "jax")
+    assert bool(wide) == (executor != "kernel")
     assert not any(wide)
 
 

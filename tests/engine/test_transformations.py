@@ -6,11 +6,11 @@ import numpy as np
 import optax
 import oracle
 import pytest
+from executors import make_steps_dense
 from models import binary, random_codes, random_network
 from numpy.testing import assert_allclose
 
 import jbn
-from jbn._engine.lowering import dense
 
 METHODS = ["elimination", "enumeration"]
 
@@ -101,7 +101,7 @@ def test_gradient_in_weights_when_zeros_are_dropped(setting):
 
 @pytest.mark.slow
 def test_derivatives_through_dense_steps(monkeypatch):
-    monkeypatch.setattr(dense, "MAX_TERMS", 10)
+    make_steps_dense(monkeypatch, 10)
     rng = np.random.default_rng(11)
     net = random_network(rng, 6)
     data = net.from_codes(random_codes(rng, net, 30))

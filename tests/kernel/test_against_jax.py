@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from tasks import KINDS, random_task
 
 import jbn
-from jbn._engine.executors import native, tiling
+from jbn._engine.executors import chunks, native
 from jbn._engine.lowering import bytecode, patterns
 
 FORMS = {
@@ -31,7 +31,7 @@ def each_way(kernel, task, inputs):
 
 
 def assert_agree(kernel, task, inputs, tolerance):
-    value, gradient = tiling.run_concrete(task, inputs)
+    value, gradient = chunks.run_concrete(task, inputs)
     possible = np.isfinite(value)
     assert possible.any()
     for found_value, found_gradient in each_way(kernel, task, inputs):

@@ -12,7 +12,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jbn
-from jbn._engine.executors import tiling
+from jbn._engine.executors import chunks
 from jbn._learning.gradient.loop import _compiled_steps
 from jbn._learning.gradient.objective import Objective, RowLoss
 from jbn._learning.gradient.on_mesh import sharded as sharded_rows
@@ -38,9 +38,9 @@ def score(net, data):
 
 
 def test_a_concrete_batch_is_shared_out_unless_the_kernel_has_all_the_cores(monkeypatch, jax_executor):
-    data, meshes, compiled = cases(NET, 10), [], tiling._compiled_on_mesh
+    data, meshes, compiled = cases(NET, 10), [], chunks._compiled_on_mesh
     expected = jbn.marginals(NET, data), jbn.most_probable(NET, data).log_prob
-    monkeypatch.setattr(tiling, "_compiled_on_mesh", lambda *given: meshes.append(given[-1]) or compiled(*given))
+    monkeypatch.setattr(chunks, "_compiled_on_mesh", lambda *given: meshes.append(given[-1]) or compiled(*given))
     with jax.set_mesh(EXPLICIT):
         assert_close((jbn.marginals(NET, data), jbn.most_probable(NET, data).log_prob), expected)
     assert_close(jbn.marginals(NET, jax.device_put(data, NamedSharding(EXPLICIT, P("x")))), expected[0])

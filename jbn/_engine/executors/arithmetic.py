@@ -1,7 +1,7 @@
-"""The number systems in which a program runs. All are built on float64, and work in NumPy and in JAX.
+"""The number systems in which a program runs.
 
-`Plain` is fast, and turns a value into NaN before it could underflow. `Wide` has no limits of range, and takes over
-for the cases in which that happened. `Jet` carries derivatives through either.
+`Plain`, for NumPy, and `Scaled`, for JAX, are fast, and turn a value into NaN before it could underflow. `Wide` has no
+limits of range, and takes over for the cases in which that happened. `Jet` carries derivatives through any of them.
 """
 
 import math
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray
@@ -19,20 +20,16 @@ Number: TypeAlias = Any
 SMALLEST = 2.0**-500
 """The product of two values this small is still a normal float64."""
 
+_UNIT_BITS = {np.float32: 52, np.float64: 400}
+"""A product of two values has room to be 2^23 or 2^223, which sums of factors that are not probabilities may need."""
+
 
 def at(number: Number, index: object) -> Number:
     return jax.tree.map(lambda x: x[index], number)
 
 
 class Arithmetic(Protocol):
-    @property
-    def xp(self) -> Any: ...
-
-    def lift(self, x: AnyArray) -> Number:
-        """Convert floats."""
-
-    def exp(self, x: AnyArray) -> Number:
-        """Convert logarithms."""
+    """What a program in NumPy needs."""
 
     def multiply(self, a: Number, b: Number) -> Number: ...
 
@@ -61,12 +58,6 @@ class Plain:
 
     xp: Any
 
-    def lift(self, x: AnyArray) -> Number:
-        return self.renormalize(x)
-
-    def exp(self, x: AnyArray) -> Number:
-        return self.xp.where(x == -np.inf, 0, self.renormalize(self.xp.maximum(self.xp.exp(x), SMALLEST / 2)))
-
     def multiply(self, a: Number, b: Number) -> Number:
         return a * b
 
@@ -90,6 +81,64 @@ class Plain:
 
 
 @dataclass(frozen=True)
+class Scaled:
+    """Floats in a fixed unit, which puts to use the exponents that probabilities lack. No tensor is ever rescaled.
+
+    float32 then reaches down to 2^-178, and float64 to 2^-1422. A product never underflows to zero, and a sum that is
+    too small to store becomes NaN. So this arithmetic gives the same guarantee as `Plain`.
+    """
+
+    dtype: Any
+
+    @property
+    def _unit(self) -> float:
+        return 2.0 ** _UNIT_BITS[self.dtype]
+
+    @property
+    def _tiny(self) -> float:
+        return float(np.finfo(self.dtype).tiny)
+
+    def lift(self, x: AnyArray) -> Number:
+        return _nan_below(self._tiny, x * self._unit).astype(self.dtype)
+
+    def exp(self, x: AnyArray) -> Number:
+        value = jnp.exp(x)
+        return self.lift(jnp.where((value < np.finfo(x.dtype).tiny) & (x != -np.inf), np.nan, value))
+
+    def multiply(self, a: Number, b: Number) -> Number:
+        product = a * b
+        return jnp.where((product == 0) & (a != 0) & (b != 0), self._tiny, product)
+
+    def contract(self, formula: str, a: Number, b: Number) -> Number:
+        """An einsum would hide a product that underflows, so its operands have less range."""
+        a, b = (_nan_below(math.sqrt(self._tiny), x) for x in (a, b))
+        return jnp.einsum(formula, a, b, precision=jax.lax.Precision.HIGHEST)
+
+    def add(self, a: Number, b: Number) -> Number:
+        return a + b
+
+    def maximum(self, a: Number, b: Number) -> Number:
+        return jnp.maximum(a, b)
+
+    def renormalize(self, a: Number) -> Number:
+        return _nan_below(self._tiny * self._unit, a) / self._unit
+
+    def widened(self, a: Number) -> Number:
+        """As a number of `Wide` of the same type."""
+        return Wide(jnp, self.dtype).renormalize((a, np.int32(-_UNIT_BITS[self.dtype])))
+
+    def log(self, a: Number) -> AnyArray:
+        return Wide(jnp, self.dtype).log(self.widened(a))
+
+    def ratio(self, a: Number, b: Number) -> AnyArray:
+        return a / b
+
+
+def _nan_below(limit: float, x: AnyArray) -> AnyArray:
+    return jnp.where((abs(x) < limit) & (x != 0), np.nan, x)
+
+
+@dataclass(frozen=True)
 class Wide:
     """A mantissa, and an integer exponent of its own. Unlike a logarithm it keeps a sign and all its digits.
 
@@ -97,10 +146,12 @@ class Wide:
     """
 
     xp: Any
+    dtype: Any = np.float64
     unbounded: bool = False
 
     def lift(self, x: AnyArray) -> Number:
-        return self.renormalize((x, np.float64(0) if self.unbounded else np.int32(0)))
+        mantissa, exponent = self.renormalize((x, np.float64(0) if self.unbounded else np.int32(0)))
+        return mantissa.astype(self.dtype), exponent
 
     def exp(self, x: AnyArray) -> Number:
         bits = self.xp.where(x == -np.inf, 0, self.xp.maximum(x, -1e280) / math.log(2))
@@ -127,19 +178,20 @@ class Wide:
         return self.lift(self.xp.ones_like(a[0]))
 
     def log(self, a: Number) -> AnyArray:
-        return self.xp.log(2 * a[0]) + (a[1] - 1) * math.log(2)
+        return self.xp.log(2 * a[0]) + self.xp.asarray(a[1] - 1, self.dtype) * math.log(2)
 
     def ratio(self, a: Number, b: Number) -> AnyArray:
-        return a[0] / b[0] * self._power_of_two(self.xp.minimum(a[1] - b[1], 1024))
+        return a[0] / b[0] * self._power_of_two(self.xp.minimum(a[1] - b[1], np.finfo(self.dtype).maxexp))
 
     def _align(self, a: Number, b: Number) -> tuple[AnyArray, AnyArray, AnyArray]:
         exponent = self.xp.maximum(a[1], b[1])
         return a[0] * self._power_of_two(a[1] - exponent), b[0] * self._power_of_two(b[1] - exponent), exponent
 
     def _power_of_two(self, exponent: AnyArray) -> AnyArray:
-        """Build the float from its bits: 0 below the range of float64, and infinity at 1024."""
-        biased = self.xp.asarray(self.xp.maximum(exponent + 1023, 0)).astype(np.int64)
-        return (biased << 52).view(np.float64)
+        """Build the float from its bits: 0 below the range of its type, and infinity just above."""
+        limits = np.finfo(self.dtype)
+        biased = self.xp.asarray(self.xp.maximum(exponent + (limits.maxexp - 1), 0)).astype(f"int{limits.bits}")
+        return (biased << limits.nmant).view(self.dtype)
 
 
 def subsets(mask: int) -> list[int]:
@@ -154,23 +206,19 @@ class Jet:
     Each part has its own range, so a derivative is right even where the value is zero.
     """
 
-    base: Arithmetic
+    base: Scaled | Wide
     order: int
-
-    @property
-    def xp(self) -> Any:
-        return self.base.xp
 
     def lift(self, x: AnyArray, tangents: dict[int, AnyArray] | None = None) -> Number:
         """Convert floats, with their tangents along some of the directions."""
         parts = {0: x} | {1 << direction: tangent for direction, tangent in (tangents or {}).items()}
-        return tuple(self.base.lift(parts.get(s, self.xp.zeros_like(x))) for s in range(2**self.order))
+        return tuple(self.base.lift(parts.get(s, jnp.zeros_like(x))) for s in range(2**self.order))
 
     def exp(self, x: AnyArray, tangents: dict[int, AnyArray] | None = None) -> Number:
         """Convert logarithms, with their tangents along some of the directions."""
         base, parts = self.base, [self.base.exp(x)]
         for direction in range(self.order):
-            tangent = base.lift((tangents or {}).get(direction, self.xp.zeros_like(x)))
+            tangent = base.lift((tangents or {}).get(direction, jnp.zeros_like(x)))
             parts += [base.renormalize(base.multiply(part, tangent)) for part in parts]
         return tuple(parts)
 
@@ -193,10 +241,6 @@ class Jet:
 
     def renormalize(self, a: Number) -> Number:
         return tuple(map(self.base.renormalize, a))
-
-    def rescaler(self, a: Number) -> Number:
-        constant = self.base.rescaler(a[0])
-        return (constant, *self.lift(self.xp.zeros_like(self.base.log(constant)))[1:])
 
     def log(self, a: Number) -> AnyArray:
         """The derivative of `log a` along all the directions, or with none the logarithm itself."""

@@ -1,10 +1,12 @@
-"""Running a lowered program on one tile of cases.
+"""Running a schedule on one tile of cases.
 
-The workspace is a jet of `[slots, tile]` arrays. With the case axis last, every term is arithmetic on whole rows.
+The workspace is a jet of arrays with a row for each slot and a column for each case, so every term is arithmetic on
+whole rows. They are held flat, or XLA would lay them out by case, as the inputs are.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -14,115 +16,89 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import gather
-from jbn._engine.executors.arithmetic import Jet, Number, Plain, at
-from jbn._engine.lowering.dense import Dense, Shape
-from jbn._engine.lowering.lower import Lowered, Tables
-from jbn._engine.lowering.terms import ZERO_SLOT, Blocks
-from jbn._engine.plan.program import Op
-from jbn._runtime import as_one_function, barrier
+from jbn._engine.executors.arithmetic import Jet, Number, Scaled, at
+from jbn._engine.lowering.schedule import Block, Stage
+from jbn._runtime import barrier, unfused
 
-_MAX_UNROLLED = 10
-
-
-def store(workspace: Number, rows: Number, first_slot: Any) -> Number:
-    """Write `[..., tile]` numbers to consecutive slots."""
-
-    def update(slots: jax.Array, new: jax.Array) -> jax.Array:
-        new = new.reshape(-1, slots.shape[1])
-        return lax.dynamic_update_slice_in_dim(slots, new, first_slot, 0, allow_negative_indices=False)
-
-    return jax.tree.map(update, workspace, rows)
+_MAX_WRITTEN_OUT = 4
+"""Sums up to this long are written out, so that all those of a stage are one kernel. Longer ones compile too slowly."""
+_MIN_SIDE = 8
+"""Matrices that differ by case need the case axis in front, and thinner ones don't repay moving it there and back."""
 
 
-def run(lowered: Lowered, tables: Tables, jet: Jet, workspace: Number, parameters: Number, on_cpu: bool) -> Number:
-    """Fill the workspace from its leaves. Dense steps read tables from `parameters` instead."""
+@dataclass(frozen=True)
+class Machine:
+    jet: Jet
+    tile: Any
+    on_cpu: bool
 
-    def stage(index: jax.Array, workspace: Number) -> Number:
-        begin, end = tables.stages[index], tables.stages[index + 1]
-        if lowered.kinds:
-            blocks = partial(_run_blocks, lowered.kinds, jet)
-            blocks = partial(as_one_function, blocks) if on_cpu else blocks
-            workspace = blocks(tables.blocks, begin[0], end[0], workspace)
-        # Loops that mostly run zero times choose the shape, since a branch might copy the workspace.
-        for i, (shape, panels) in enumerate(zip(lowered.shapes, tables.dense, strict=True), 1):
-            one_panel = partial(_run_dense, jet, shape, panels, parameters, on_cpu)
-            workspace = lax.fori_loop(begin[i], end[i], one_panel, workspace)
+    def rows(self, workspace: Number) -> Number:
+        """As `[slots, tile]` arrays."""
+        return jax.tree.map(lambda x: x.reshape(x.shape[0] // self.tile, self.tile), workspace)
+
+    def store(self, workspace: Number, rows: Number, first_slot: Any) -> Number:
+        """Write `[slots, tile]` numbers to consecutive slots."""
+        start = jnp.asarray(first_slot, np.int64) * self.tile
+        update = partial(lax.dynamic_update_slice, start_indices=(start,), allow_negative_indices=False)
+        # Without the barrier, XLA copies the code of every earlier store into each later gather.
+        return barrier(jax.tree.map(lambda flat, new: update(flat, new.ravel()), workspace, rows))
+
+    def run(self, stages: list[Stage], workspace: Number, shared: Number) -> Number:
+        """Fill the workspace from its leaves and the `shared` operands, which have a case axis if the tables vary."""
+
+        def turn(workspace: Number, stage: Stage) -> tuple[Number, None]:
+            # If XLA fused the gathers with the store, it would have to copy the whole workspace.
+            results = unfused(partial(self._kernels, stage.blocks, workspace, shared), self.on_cpu)
+            return self.store(workspace, self.jet.renormalize(_joined(results)), stage.first_slots), None
+
+        for stage in stages:
+            is_loop = len(stage.first_slots) > 1
+            workspace, _ = lax.scan(turn, workspace, stage) if is_loop else turn(workspace, at(stage, 0))
         return workspace
 
-    return lax.fori_loop(0, len(tables.stages) - 1, stage, workspace)
+    def _kernels(self, blocks: list[Block], workspace: Number, shared: Number) -> list[Number]:
+        results, rows = [], self.rows(workspace)
+        for is_short, alike in itertools.groupby(blocks, lambda block: len(block.a) <= _MAX_WRITTEN_OUT):
+            each = [self._compute(block, shared if block.is_shared else rows, rows) for block in alike]
+            results += [_joined(each)] if is_short else each
+        return results
+
+    def _compute(self, block: Block, source: Number, rows: Number) -> Number:
+        """The results of one turn of a block, as `[results, tile]`. Its first operands are in `source`."""
+        (inner, stack, height), width, base = block.a.shape, block.b.shape[2], self.jet.base
+
+        def operands() -> tuple[Number, Number]:
+            return gather(source, block.a), gather(rows, block.b)
+
+        # A dense step gathers each operand once, and not again for every product that it is part of.
+        a, b = unfused(operands, self.on_cpu) if height * width > 1 else operands()
+        is_shared = jax.tree.leaves(source)[0].ndim == 1
+        is_matrix = height > 1 if is_shared else min(height, width, inner) >= _MIN_SIDE
+        if is_matrix and isinstance(base, Scaled) and not block.maximizes:
+            results = self.jet.multiply(a, b, partial(base.contract, f"isr{'' if is_shared else 't'},isct->srct"))
+        else:
+            a = jax.tree.map(partial(lax.expand_dims, dimensions=(3, 4) if is_shared else (3,)), a)
+            results = self._combined(a, jax.tree.map(partial(lax.expand_dims, dimensions=(2,)), b), block.maximizes)
+        return jax.tree.map(lambda x: x.reshape(stack * height * width, self.tile), results)
+
+    def _combined(self, a: Number, b: Number, maximizes: bool) -> Number:
+        """The sum or the maximum of `a * b` along the first axis."""
+        jet, (count, *shape) = self.jet, jnp.broadcast_shapes(*(x.shape for x in jax.tree.leaves((a, b))))
+        combine, zero = jet.maximum if maximizes else jet.add, jet.lift(jnp.zeros((), jet.base.dtype))
+        if count <= _MAX_WRITTEN_OUT:
+            pairs = (jax.tree.map(partial(lax.index_in_dim, index=k, keepdims=False), (a, b)) for k in range(count))
+            return reduce(combine, itertools.starmap(jet.multiply, pairs))
+        if self.on_cpu:  # where a reduction would hold all the products at once
+
+            def add_term(total: Number, pair: tuple[Number, Number]) -> tuple[Number, None]:
+                return combine(total, jet.multiply(*pair)), None
+
+            zeros = jax.tree.map(lambda x: jnp.broadcast_to(x, shape), zero)
+            return lax.scan(add_term, zeros, (a, b), unroll=_MAX_WRITTEN_OUT if isinstance(jet.base, Scaled) else 1)[0]
+        if isinstance(jet.base, Scaled):
+            return tuple(part.max(0) if maximizes else part.sum(0) for part in jet.multiply(a, b))
+        return lax.reduce(jet.multiply(a, b), zero, combine, (0,))
 
 
-def _item(array: Any, index: Any) -> Any:
-    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
-
-
-def _unrolls(jet: Jet) -> bool:
-    """Whether sums are written out, which runs faster but in a richer arithmetic takes too long to compile."""
-    return isinstance(jet.base, Plain) and jet.order <= 1
-
-
-def _combine(jet: Jet, maximize: bool, term: Callable[[Any], Number], count: Any) -> Number:
-    """Sum or maximise `count` terms in a loop, which compiles quickly in any arithmetic."""
-    combine = jet.maximum if maximize else jet.add
-    zero = jet.lift(jnp.zeros(jax.tree.leaves(jax.eval_shape(term, 0))[0].shape))
-    return lax.fori_loop(0, count, lambda k, total: combine(total, term(k)), zero)
-
-
-def _run_blocks(
-    kinds: list[tuple[Op, int]], jet: Jet, blocks: Blocks, begin: jax.Array, end: jax.Array, workspace: Number
-) -> Number:
-    unrolled = _unrolls(jet)
-
-    def sums(op: Op, fan: int, header: jax.Array, workspace: Number) -> Number:
-        def term(k: Any) -> Number:
-            a, b = _item(blocks.operands, header[2] + k)
-            return jet.multiply(gather(workspace, a), gather(workspace, b))
-
-        if op is Op.RESCALER:
-            return jet.rescaler(jet.renormalize(term(0)))
-        if unrolled:
-            return jet.renormalize(reduce(jet.maximum if op is Op.MAX else jet.add, map(term, range(fan))))
-        return jet.renormalize(_combine(jet, op is Op.MAX, term, header[1]))
-
-    variants = [(op, fan if unrolled else 0) for op, fan in kinds]
-    distinct = list(dict.fromkeys(variants))
-    # Besides choosing the code, the switch keeps XLA from fusing the arithmetic into the store, which would leave
-    # each gather as a copy of its own. So even a single kind of block is listed twice.
-    branches = [partial(sums, *variant) for variant in distinct * (2 if len(distinct) == 1 else 1)]
-    branch_of = jnp.array([distinct.index(variant) for variant in variants], jnp.int32)
-
-    def block(index: jax.Array, workspace: Number) -> Number:
-        header = _item(blocks.headers, index)
-        return store(workspace, lax.switch(_item(branch_of, header[0]), branches, header, workspace), header[3])
-
-    return lax.fori_loop(begin, end, block, workspace)
-
-
-def _run_dense(
-    jet: Jet, shape: Shape, panels: Dense, parameters: Number, on_cpu: bool, index: jax.Array, workspace: Number
-) -> Number:
-    left, right, first_slot = (_item(array, index) for array in panels)
-    source, tile = parameters if shape.shared else workspace, jax.tree.leaves(workspace)[0].shape[1]
-    if isinstance(jet.base, Plain) and not shape.maximize and (not on_cpu or shape.suits_einsum(tile)):
-        formula = "sri,scit->srct" if shape.shared else "srit,scit->srct"
-        einsum = partial(jnp.einsum, formula, precision=lax.Precision.HIGHEST)
-        result = jet.multiply(gather(source, left), gather(workspace, right), einsum)
-        return store(workspace, jet.renormalize(result), first_slot)
-
-    pieces = -(-shape.inner // (_MAX_UNROLLED if _unrolls(jet) else 1))
-    length = -(-shape.inner // pieces)
-
-    def cut(slots: jax.Array) -> jax.Array:
-        padded = jnp.pad(slots, ((0, 0), (0, 0), (0, pieces * length - shape.inner)), constant_values=ZERO_SLOT)
-        return jnp.moveaxis(padded.reshape(*slots.shape[:2], pieces, length), 2, 0)
-
-    left, right = cut(left)[..., None] if shape.shared else cut(left), cut(right)
-
-    def piece(k: Any) -> Number:
-        # The barrier has each operand gathered once, and not again for every product that it is part of.
-        a, b = barrier((gather(source, left[k]), gather(workspace, right[k])))
-        pairs = ((at(a, np.s_[:, :, None, i]), at(b, np.s_[:, None, :, i])) for i in range(length))
-        return reduce(jet.maximum if shape.maximize else jet.add, itertools.starmap(jet.multiply, pairs))
-
-    result = piece(0) if pieces == 1 else _combine(jet, shape.maximize, piece, pieces)
-    return store(workspace, jet.renormalize(result), first_slot)
+def _joined(numbers: Iterable[Number]) -> Number:
+    return jax.tree.map(lambda *x: lax.concatenate(x, 0), *numbers)

@@ -23,7 +23,9 @@ from jax.sharding import PartitionSpec as P
 
 from jbn._arrays import AnyArray, Host
 from jbn._engine.executors import native
-from jbn._engine.executors.tiling import run_concrete, run_on_mesh, run_traced
+from jbn._engine.executors.chunks import run_concrete
+from jbn._engine.executors.sizing import Platform
+from jbn._engine.executors.tiling import run_on_mesh, run_traced
 from jbn._engine.problem import Source
 from jbn._engine.task import Inputs, Task, distributions
 from jbn._runtime import backend_is_cpu, cached_jit, leading_axes, mesh_for, to_device, varying_with
@@ -100,19 +102,23 @@ def _result_types(*operands: Any, task: Task) -> list[Any]:
 
 
 def _lower(on_cpu: bool, context: Any, *operands: Any, task: Task) -> Any:
-    # An exported program has to run where jbn is not installed.
-    is_native = on_cpu and not context.module_context.lowering_parameters.for_export and native.covers(task)
-    executor = native.run_traced if is_native else partial(run_traced, on_cpu=on_cpu)
+    # An exported program has to run where jbn is not installed, and on a device that is not known yet.
+    is_exported = context.module_context.lowering_parameters.for_export
+    platform = (
+        Platform() if on_cpu else Platform.accelerator(None if is_exported else context.module_context.platforms[0])
+    )
+    is_native = on_cpu and not is_exported and native.covers(task)
+    executor = native.run_traced if is_native else partial(run_traced, platform=platform)
 
     def run(*arrays: jax.Array) -> tuple[jax.Array, jax.Array]:
         inputs, mesh = _inputs(arrays), mesh_for(*arrays)
-        if mesh is None or len(inputs.codes) < 2 or inputs.is_grouped:
+        if mesh is None or inputs.num_cases < 2 or inputs.is_grouped:
             return executor(task, inputs)
         return run_on_mesh(task, inputs, executor, mesh)
 
     # In the caller's shard_map all is local by now, and the loops need not say which of their arrays vary.
     local = [x.update(manual_axis_type=jax.sharding.ManualAxisType()) for x in context.avals_in]
-    # The engine works in float64 whatever the caller's setting. Only its own operations see this switch.
+    # The engine may work in float64 whatever the caller's setting. Only its own operations see this switch.
     with jax.enable_x64(True):
         return mlir.lower_fun(run, multiple_results=True)(context.replace(avals_in=local), *operands)
 
@@ -155,7 +161,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, task: Task) -> list[An
     if of_value is not None:
         parts.append(call(of_value, known)[1])
     if of_gradient is not None and task.wrt is not None:
-        scale = jnp.ones(len(inputs.codes), task.dtype) if wrt is None else inputs.scale
+        scale = jnp.ones(inputs.num_cases, task.dtype) if wrt is None else inputs.scale
         parts.append(call(scale, [*known, (task.wrt, of_gradient)])[wrt is not None])
     return [_add(parts) if i == linear else None for i in range(len(operands))]
 
@@ -171,10 +177,10 @@ def _batch(_: Any, operands: Sequence[Any], axes: Sequence[int | None], *, task:
         return _engine.bind(*operands, task=task), (None, None)
     operands = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(operands, axes, strict=True)]
     by_case = jax.tree.leaves(task.by_case())
-    size, cases = len(operands[mapped.index(True)]), operands[_SCALE].shape[-1]
+    size, cases = operands[mapped.index(True)].shape[0], operands[_SCALE].shape[-1]
     groups = operands[0].shape[1:-1] if mapped[0] else operands[0].shape[:-1]  # `(n,)` if an inner map made a stack
     varies = task.wrt is Source.TABLES or any(m and not c for m, c in zip(mapped, by_case, strict=True))
-    if (varies or groups) and not _suits_groups(task, size, cases // math.prod(groups), operands):
+    if (varies or groups) and not _suits_groups(size, cases // math.prod(groups), operands):
         return _one_by_one(task, mapped, operands), (0, 0)
 
     def fold(x: jax.Array, is_mapped: bool, is_by_case: bool) -> jax.Array:
@@ -188,9 +194,10 @@ def _batch(_: Any, operands: Sequence[Any], axes: Sequence[int | None], *, task:
     return [value.reshape(size, cases), gradient.reshape(size, *leading, gradient.shape[-1])], (0, 0)
 
 
-def _suits_groups(task: Task, size: int, cases: int, operands: list[jax.Array]) -> bool:
+def _suits_groups(size: Any, cases: Any, operands: list[jax.Array]) -> bool:
     """Whether the cases of several sets of tables should share tiles, in which the tables then vary by lane."""
-    return _is_native(task) and mesh_for(*operands) is None and size > 0 and 0 < cases <= _MAX_CASES_IN_A_GROUP
+    is_few = not jax.export.is_symbolic_dim(cases) and 0 < cases <= _MAX_CASES_IN_A_GROUP
+    return is_few and size != 0 and mesh_for(*operands) is None
 
 
 @partial(cached_jit, static_argnums=(0, 1))

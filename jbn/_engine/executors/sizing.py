@@ -1,28 +1,95 @@
-"""How wide blocks are and how many cases make a tile, which follows the backend."""
+"""How the JAX executor runs a task on a platform: the arithmetics, the style of schedule, and the cases in a tile."""
 
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._budget import MEMORY_BUDGET
+from jbn._engine.executors.arithmetic import Scaled, Wide
 from jbn._engine.executors.sweep import Sweep
-from jbn._engine.lowering.lower import lower
-from jbn._engine.task import Task
-from jbn._runtime import cached
+from jbn._engine.lowering.schedule import Style, schedule_of
+from jbn._engine.problem import Source
+from jbn._engine.task import Inputs, Task
+from jbn._runtime import backend_is_cpu, cached
 
-# By whether the backend is a CPU. The figures for accelerators are guesses, and unmeasured.
-_BLOCK_WIDTH = {True: 8, False: 256}
-_TILE = {True: 32, False: 1024}
-_WORKSPACE_BYTES = {True: 2**29, False: 2**32}
+_MAX_SCALED_FACTORS = {np.float32: 256, np.float64: 2048}
+"""With more tables and weights, ordinary cases would leave the range of `Scaled`, so it is not tried."""
+_MAX_FLOAT32_STEPS = 8192
+"""Past so many steps the roundings of float32 add up. The CPU kernel has the same limit."""
 
-_FEW_CASES = 6
-"""Up to this many cases run one at a time, which beats padding them to a tile."""
+_ON_CPU = Style(is_rolled=True, overhead=200, max_stage=2**13)
+_CPU_TILE = 32
+_MIN_CPU_TILED, _MIN_CPU_FLOAT32 = 7, 64
+"""Fewer cases run one at a time, which beats padding them to a tile; and in float64, as they do in the kernel."""
 
-_lower = cached(lower)
+_ON_ACCELERATOR = Style(is_rolled=False, overhead=2**10, max_stage=2**22)
+"""An estimate: over 1,024 cases, so many terms take about as long as launching a kernel does."""
+_MAX_TILE, _MAX_FALLBACK_TILE = 2**20, 2**12
+
+_schedule_of = cached(schedule_of)
 
 
-def sweep_for(task: Task, cases: int, on_cpu: bool) -> Sweep:
-    """Choose the largest tile whose workspace fits the budget."""
-    lowered = _lower(task.compiled, task.wrt, _BLOCK_WIDTH[on_cpu])
-    # 8 bytes a slot in plain arithmetic and 12 in wide, which may both be in use, and temporaries beside them.
-    per_case = 8 * lowered.num_slots * 2 ** len(task.along)
-    limit = min(_WORKSPACE_BYTES[on_cpu], task.problem.budget // 4)
-    tile = _TILE[on_cpu] if cases > _FEW_CASES else 1
-    while tile > 1 and tile * per_case > limit:
-        tile //= 2
-    return Sweep(task, lowered, False, tile, on_cpu)
+class Platform(NamedTuple):
+    """What a task is lowered for."""
+
+    is_cpu: bool = True
+    memory: int = MEMORY_BUDGET
+    """The budget of the tiles, if the user gave none."""
+
+    @staticmethod
+    def accelerator(name: str | None) -> "Platform":
+        """Its budget is half of its memory. With no name, or no such device here, that is unknown."""
+        try:
+            statistics = jax.local_devices(backend=name)[0].memory_stats() if name else None
+        except RuntimeError:
+            statistics = None
+        return Platform(False, statistics["bytes_limit"] // 2 if statistics else MEMORY_BUDGET)
+
+    @staticmethod
+    def default() -> "Platform":
+        """Where a plain call runs."""
+        return Platform() if backend_is_cpu() else Platform.accelerator(jax.default_backend())
+
+
+class Sizing:
+    """A batch gets a `first` sweep. If that may leave cases pending, those get the `fallback`, which never does."""
+
+    def __init__(self, task: Task, inputs: Inputs, platform: Platform) -> None:
+        self._task, self._inputs, self._platform = task, inputs, platform
+        problem, cases = task.problem, inputs.num_cases
+        on_cpu = np.inf if jax.export.is_symbolic_dim(cases) or not platform.is_cpu else cases
+        self._tile = 1 if on_cpu < _MIN_CPU_TILED else _CPU_TILE if platform.is_cpu else _MAX_TILE
+        self._is_guess = problem.useful_guess is not None
+
+        # Derivatives along a direction cancel, maxima compare, and slices make one long sum.
+        is_delicate = task.along or problem.maximized or problem.sliced or on_cpu < _MIN_CPU_FLOAT32
+        is_long = len(problem.tree.pairs) * (3 if task.wrt else 1) > _MAX_FLOAT32_STEPS
+        narrowest = np.float32 if task.dtype == np.float32 and not (is_delicate or is_long) else np.float64
+        # To a CPU, float64 costs less than an exponent does. To a consumer card it costs far more.
+        widest = np.float64 if platform.is_cpu or problem.num_logs else narrowest
+        factors = len(problem.leaves[Source.TABLES]) + len(problem.leaves[Source.WEIGHTS])
+        self._wide = Wide(jnp, widest, unbounded=bool(problem.num_logs))
+        fitting = (Scaled(dtype) for dtype in (narrowest, widest) if factors <= _MAX_SCALED_FACTORS[dtype])
+        self._first: Scaled | Wide = next(fitting, self._wide)
+
+    @property
+    def has_fallback(self) -> bool:
+        return self._first is not self._wide or self._is_guess
+
+    def first(self) -> Sweep:
+        """Along two directions or more, an unrolled schedule would take too long to compile."""
+        return self._sweep(self._first, self._is_guess, len(self._task.along) > 1, self._tile)
+
+    def fallback(self) -> Sweep:
+        return self._sweep(self._wide, False, True, min(self._tile, _MAX_FALLBACK_TILE))
+
+    def _sweep(self, arithmetic: Scaled | Wide, is_guess: bool, is_rolled: bool, tile: int) -> Sweep:
+        """With the largest tile, up to the one given, whose arrays fit half of the budget."""
+        task, problem, on_cpu = self._task, self._task.problem, self._platform.is_cpu
+        style = _ON_CPU if on_cpu else _ON_ACCELERATOR._replace(is_rolled=is_rolled)
+        sweep = Sweep(task, _schedule_of(problem, task.wrt, is_guess, style), arithmetic, tile, is_guess, on_cpu)
+        budget = self._platform.memory if problem.budget is MEMORY_BUDGET else problem.budget
+        fitting = max(1, budget // 2 // sweep.bytes_per_case(self._inputs))
+        return sweep.with_tile(min(tile, 1 << (fitting.bit_length() - 1)))

@@ -1,4 +1,5 @@
 """From a plan to term tables and dense steps, which read and write the slots of one workspace.
 
-`bytecode` is for the CPU kernel, and `lower` for the JAX executor.
+`analysis` drops what is zero or not needed. From that, `bytecode` is for the CPU kernel, and `operations` and then
+`schedule` for the JAX executor.
 """

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, Host
-from jbn._engine.lowering.addressing import Addresses
-from jbn._engine.plan.program import Program, maximizing_steps
+from jbn._engine.lowering.analysis import Analysis
+from jbn._engine.plan.program import maximizing_steps
 from jbn._engine.problem import Problem
 
 
@@ -21,27 +21,31 @@ class Choices(NamedTuple):
     """The maximising steps as arrays, with a row for each. Variables are places in `Problem.maximized`."""
 
     slot_of: Host
+    """For the entries of all operands, end to end."""
     variable: Host
     size: Host
     starts: Host
-    """`[steps, 2]`: the first address of each operand."""
+    """`[steps, 2]`: where each operand starts among those."""
     scopes: Host
     strides: Host
     """`[steps, 2, rank]`, like `scopes`, and 0 where an operand has fewer axes."""
 
 
-def tabulate_choices(program: Program, addresses: Addresses, slot_of: Host, problem: Problem) -> Choices:
+def tabulate_choices(analysis: Analysis, slots_of: Callable[[int], Host]) -> Choices:
+    """`slots_of` gives the slot of each entry of a tensor."""
+    program, problem = analysis.program, analysis.problem
     steps = list(maximizing_steps(program))
     place = {variable: i for i, variable in enumerate(problem.maximized)}
     rank = max(len(program.scopes[tensor]) for _, *pair in steps for tensor in pair)
     scopes, strides = np.zeros((2, len(steps), 2, rank), np.int32)
     for row, (_, *pair) in enumerate(steps):
         for side, tensor in enumerate(pair):
-            for axis, (variable, stride) in enumerate(addresses.strides(tensor).items()):
+            for axis, (variable, stride) in enumerate(analysis.strides[tensor].items()):
                 scopes[row, side, axis], strides[row, side, axis] = place[variable], stride
     chosen = np.array([(place[v], problem.sizes[v]) for v, _, _ in steps], np.int32)
-    starts = np.array([[addresses.starts[tensor] for tensor in pair] for _, *pair in steps], np.int32)
-    return Choices(slot_of, chosen[:, 0], chosen[:, 1], starts, scopes, strides)
+    slots = [slots_of(tensor) for _, *pair in steps for tensor in pair]
+    starts = np.cumsum([0, *map(len, slots[:-1])], dtype=np.int32).reshape(-1, 2)
+    return Choices(np.concatenate(slots), chosen[:, 0], chosen[:, 1], starts, scopes, strides)
 
 
 def backtrack(choices: Choices, problem: Problem, score: Callable[[jax.Array], jax.Array], tile: int) -> jax.Array:

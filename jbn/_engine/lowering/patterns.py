@@ -1,4 +1,4 @@
-"""The index patterns of one step, for the CPU kernel: which of its terms count, and where their factors lie.
+"""The index patterns of one step: which of its terms count, and where their factors lie.
 
 A mask has a flag for each entry of a tensor, and None stands for all of them. Masks are `bytes`, so that steps of the
 same shape with the same zeros share their work and their indices.
@@ -64,7 +64,9 @@ class Demand(NamedTuple):
 
     a: Mask
     b: Mask
+    num_terms: int = 0
     is_dense: bool = False
+    """Whether the CPU kernel should run the step as a dense one."""
     cycles: float = 0
 
 
@@ -73,7 +75,7 @@ class Pattern:
 
     def __init__(self, groups: tuple[tuple[Axis, ...], ...], sizes: tuple[int, int, int]) -> None:
         self._offsets = [offsets_along(axes, 3) for axes in groups]
-        self._shape = stack, rows, columns, inner = [len(offsets) for offsets in self._offsets]
+        self.shape = stack, rows, columns, inner = [len(offsets) for offsets in self._offsets]
         self._sizes = sizes
         self._num_blocks = stack * -(-rows // 4) * -(-columns // 4)
         self._num_loads = stack * inner * (rows * -(-columns // 4) + columns * -(-rows // 4))
@@ -96,12 +98,12 @@ class Pattern:
         if a is None and b is None:
             return None
         flags = np.empty(self._sizes[2], bool)
-        flags[self._entries(2)] = self._gathered(a, 0) @ self._gathered(b, 1).mT > 0
+        flags[self.entries(2)] = self._gathered(a, 0) @ self._gathered(b, 1).mT > 0
         return as_mask(flags)
 
     def demand(self, a: Mask, b: Mask, wanted: Mask, is_compact: bool) -> Demand:
         """`is_compact` favours dense steps, whose indices are few and quick to make."""
-        operations, needed, idle = math.prod(self._shape), Demand(None, None), 0
+        operations, needed, idle = math.prod(self.shape), Demand(None, None), 0
         num_sums, num_terms = count(wanted, self._sizes[2]), operations
         if (a, b, wanted) != (None, None, None):
             left, right, out = (self._gathered(mask, side) for side, mask in enumerate((a, b, wanted)))
@@ -112,26 +114,25 @@ class Pattern:
         as_terms = (_TERM * num_terms + _SUM * num_sums) * (4 if is_compact and operations > 64 else 1)
         as_dense = _MULTIPLICATION * operations + _LOAD * self._num_loads + _BLOCK * (self._num_blocks + 2)
         as_dense += _SUM * self._sizes[2] + _IDLE_ENTRY * idle
-        is_dense = as_dense < as_terms or num_sums * self._shape[3] > MAX_TERMS
-        return needed._replace(is_dense=is_dense, cycles=as_dense if is_dense else as_terms)
+        is_dense = as_dense < as_terms or num_sums * self.shape[3] > MAX_TERMS
+        return needed._replace(num_terms=num_terms, is_dense=is_dense, cycles=as_dense if is_dense else as_terms)
 
     def dense(self) -> Host:
         """The indices of a dense step, as `Step` in kernel/program.h describes them."""
-        return np.concatenate([np.array(self._shape, np.int32), *self._offsets], axis=None)
+        return np.concatenate([np.array(self.shape, np.int32), *self._offsets], axis=None)
 
     def terms(self, stored: tuple[Mask, ...], computed: tuple[Mask, ...], is_packed: bool) -> Host:
         """Those of a term table. An entry that is stored but not computed is zero, so it is a sum of no terms."""
-        _, rows, columns, inner = self._shape
+        inner = self.shape[3]
         a, b, out = (
-            stored_indices(stored[side], computed[side] if side < 2 else None, self._sizes[side])[self._entries(side)]
+            stored_indices(stored[side], computed[side] if side < 2 else None, self._sizes[side])[self.entries(side)]
             for side in range(3)
         )
         sums = np.flatnonzero(out != NONE)
-        a = a.reshape(-1, inner)[sums // columns]
-        b = b.reshape(-1, inner)[sums // (rows * columns) * columns + sums % columns]
+        a, b = self.factors(a, b, sums)
         is_term = (a != NONE) & (b != NONE)
         if computed[2] != stored[2]:
-            is_term &= flags_of(computed[2], self._sizes[2])[self._entries(2).ravel()[sums], None]
+            is_term &= flags_of(computed[2], self._sizes[2])[self.entries(2).ravel()[sums], None]
         fans = np.count_nonzero(is_term, axis=1)
 
         # A row is the header of a run, which only its first row keeps, and then a sum.
@@ -150,16 +151,22 @@ class Pattern:
             table[starts, 1], is_kept[starts, :2] = np.diff(starts, append=len(sums)), True
         return table[is_kept]
 
-    def _entries(self, side: int) -> Host:
+    def factors(self, a: Host, b: Host, sums: Host) -> tuple[Host, Host]:
+        """`[sums, inner]`: what some sums multiply. All three arguments follow the axes of `entries`."""
+        _, rows, columns, inner = self.shape
+        of_a, of_b = sums // columns, sums // (rows * columns) * columns + sums % columns
+        return a.reshape(-1, inner)[of_a], b.reshape(-1, inner)[of_b]
+
+    def entries(self, side: int) -> Host:
         """The entries of `a`, `b` or `out`, along the three axes that it has."""
         stack, middle, last = (self._offsets[axis][:, side] for axis in ((0, 1, 3), (0, 2, 3), (0, 1, 2))[side])
         entries: Host = stack[:, None, None] + (middle[:, None] + last)
         return entries
 
     def _gathered(self, mask: Mask, side: int) -> Host:
-        return flags_of(mask, self._sizes[side]).take(self._entries(side)).astype(np.float32)
+        return flags_of(mask, self._sizes[side]).take(self.entries(side)).astype(np.float32)
 
     def _scattered(self, uses: Host, side: int) -> Mask:
         flags = np.zeros(self._sizes[side], bool)
-        flags[self._entries(side)[uses > 0]] = True
+        flags[self.entries(side)[uses > 0]] = True
         return as_mask(flags)

@@ -8,7 +8,7 @@ from jbn._engine.plan.program import Program
 def assign_slots(program: Program, lengths: Sequence[int], kept: Collection[int]) -> tuple[list[int], int]:
     """The first slot of each tensor, and the number of slots. Leaves and the `kept` tensors last to the end."""
     last_use = {t: out for out, (_, a, b) in enumerate(program.steps, program.num_leaves) for t in (a, b)}
-    workspace = _Workspace()
+    workspace = Workspace()
     slots = [workspace.take(length) for length in lengths[: program.num_leaves]]
     for out, (_, a, b) in enumerate(program.steps, program.num_leaves):
         slots.append(workspace.take(lengths[out]))
@@ -18,7 +18,9 @@ def assign_slots(program: Program, lengths: Sequence[int], kept: Collection[int]
     return slots, workspace.size
 
 
-class _Workspace:
+class Workspace:
+    """Hands out runs of consecutive slots, and takes any part of one back."""
+
     def __init__(self) -> None:
         self.size = 0
         self._gap_from: dict[int, int] = {}
