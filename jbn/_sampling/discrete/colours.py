@@ -127,7 +127,7 @@ def sweep_colours(
                 held = gather(states, v).astype(np.int32)[:, :, None]
                 return jnp.where(is_own, clipped.T[:, None, :, None], held).reshape(*v.shape, -1)
 
-            terms = children_log_probs(compact, log_entries, step.compact, trying, *of_links).sum(1)
+            terms = children_log_probs(compact, log_entries, step.compact, trying, *of_links, may_pair=True).sum(1)
             logs += terms.reshape(len(terms), most, -1).swapaxes(0, 1)
         numbers = random_bits(seed, index, step.variables[:, None] * count + group)
         new = _choose(barrier(logs), numbers).astype(states.dtype)

@@ -19,8 +19,8 @@ from jbn._sampling.discrete.packing import Table
 from jbn._sampling.parallel import varying
 
 _PAIRED_STATES, _PAIRED_ENTRIES = 4, 2**24
-"""Links with so few states, and so few entries for all samples together, are multiplied in pairs. That takes more
-arithmetic than following them in turn, and far fewer launches."""
+"""A sweep multiplies links in pairs if they have so few states, and so few entries for all chains together. That takes
+more memory and arithmetic than following them in turn, and far fewer launches."""
 
 
 class Links(NamedTuple):
@@ -82,6 +82,8 @@ def children_log_probs(
     states: Callable[[jax.Array], jax.Array],
     length: int,
     most_states: int,
+    *,
+    may_pair: bool = False,
 ) -> jax.Array:
     """`child_log_prob` for an array of CPDs with at most `length` links, in a fixed number of steps.
 
@@ -101,7 +103,7 @@ def children_log_probs(
     def follow(place: jax.Array, logs: jax.Array) -> jax.Array:
         return jax.nn.logsumexp(logs[:, None] + transitions(place), 0)
 
-    if most_states <= _PAIRED_STATES and length * most_states**2 * own.size <= _PAIRED_ENTRIES:
+    if may_pair and most_states <= _PAIRED_STATES and length * most_states**2 * own.size <= _PAIRED_ENTRIES:
         products = jax.vmap(transitions)(jnp.arange(1 << (length - 1).bit_length(), dtype=np.int32))
         while len(products) > 1:
             left, right = barrier(products).reshape(-1, 2, *products.shape[1:]).swapaxes(0, 1)
