@@ -85,9 +85,9 @@ CALLS = {
 }
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture
 def accelerator_choices():
-    """jbn takes its sizes from this name, while JAX itself does not read it. No trace may cross the change."""
+    """Plain calls take their sizes from this name, while JAX itself does not read it."""
     jax.clear_caches()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jax, "default_backend", lambda: "gpu")
@@ -152,8 +152,9 @@ def test_a_product_of_concrete_device_arrays_has_full_precision():
 
 
 @pytest.mark.parametrize("how", ["plain", "exported"])
-def test_wide_blocks_and_einsums_against_the_joint(how, monkeypatch):
-    """A small network earns no dense step, so the threshold is lowered. The batch fills one tile and a part."""
+@pytest.mark.usefixtures("accelerator_choices")
+def test_wide_stages_and_einsums_against_the_joint(how, monkeypatch):
+    """A small network earns no dense step, so the threshold is lowered."""
     if how == "exported" and jax.devices()[0].platform == "cpu" and jax.__version_info__ >= (0, 12):
         pytest.skip("this XLA aborts when it compiles that CUDA program for a CPU")
     make_steps_dense(monkeypatch, 12)
@@ -188,6 +189,7 @@ def test_the_exported_gradient_and_explanation_against_the_joint():
     assert_allclose(np.exp(best.log_prob), [oracle.joint(NET, case).max() for case in cases], rtol=1e-5)
 
 
+@pytest.mark.usefixtures("accelerator_choices")
 def test_a_large_tile_of_samples_against_the_joint():
     found = jbn.estimate(KEY, NET, CASE, 20_000, method=jbn.likelihood_weighting)
     whole = oracle.joint(NET, CASE)
@@ -195,6 +197,7 @@ def test_a_large_tile_of_samples_against_the_joint():
         assert_near(found[v], found.standard_errors[v], oracle.over(NET, whole, [v]) / whole.sum())
 
 
+@pytest.mark.usefixtures("accelerator_choices")
 def test_a_large_tile_of_sequences_against_the_joint():
     days = np.random.default_rng(0).integers(0, 2, (600, 3))
     unrolled = dynamic.unroll(UMBRELLA, 3)

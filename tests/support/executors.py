@@ -41,7 +41,7 @@ def batches_on(executor):
         if executor == "accelerator":
             choose = sizing.Sizing.__init__
             patch.setattr(sizing.Platform, "default", lambda: ACCELERATOR)
-            patch.setattr(sizing.Sizing, "__init__", lambda *given: choose(*given[:-1], ACCELERATOR))
+            patch.setattr(sizing.Sizing, "__init__", lambda *x: choose(*x[:-1], x[-1]._replace(is_cpu=False)))
         jax.clear_caches()
         jbn.clear_caches()
         yield executor

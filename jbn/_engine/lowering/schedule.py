@@ -23,8 +23,8 @@ from jbn._engine.problem import Problem, Source
 
 _STATIC = {"static": True}
 
-MAX_PADDING = 0.5
-"""What padding may add to the terms of a block of an unrolled schedule."""
+_MAX_PADDING = 0.45
+"""What short sums may add to a block of an unrolled schedule. Cutting the block into turns adds a little more."""
 _MAX_UNROLLED_LEVELS = 160
 _ROLLED_FAN = 4
 _MAX_DENSE = {False: 96, True: 24}
@@ -95,8 +95,6 @@ class Schedule:
     """The most values that a stage, or reading the results, may hold outside the workspace."""
     num_terms: int
     """Those of the term tables and of the dense steps, with padding."""
-    padding: float
-    """What padding adds to the terms of the term tables, as a share of them."""
 
 
 class _Draft(NamedTuple):
@@ -115,7 +113,6 @@ def schedule_of(problem: Problem, wrt: Source | None, is_guess: bool, style: Sty
     is_rolled = style.is_rolled or _num_levels(analysis) > _MAX_UNROLLED_LEVELS
     operations = Operations(analysis, _ROLLED_FAN if is_rolled else MAX_FAN, _MAX_DENSE[is_rolled], not is_rolled)
     drafts = [*_term_drafts(operations, style._replace(is_rolled=is_rolled))]
-    padded = sum(block.b.size for draft in drafts for block in draft.blocks)
     drafts += (
         _dense_draft(operations, x, style) for x in sorted(operations.dense, key=lambda x: (x.a.shape, x.b.shape))
     )
@@ -135,8 +132,7 @@ def schedule_of(problem: Problem, wrt: Source | None, is_guess: bool, style: Sty
     indices = Indices(stages, operations.held, root, adjoints, np.concatenate([nothing, *positions]), choices)
     held = [sum(x.num_temporaries for x in stage.blocks) for stage in stages]
     num_terms = sum(x.a.size * x.b.shape[3] for stage in stages for x in stage.blocks)
-    padding = padded / max(1, sum(len(terms.a) for terms in operations.terms)) - 1
-    return Schedule(indices, num_slots, max([3 * len(adjoints), *held]), num_terms, max(padding, 0))
+    return Schedule(indices, num_slots, max([3 * len(adjoints), *held]), num_terms)
 
 
 def _num_levels(analysis: Analysis) -> int:
@@ -195,7 +191,7 @@ def _fans(histogram: Host, overhead: int) -> Iterator[tuple[int, int]]:
         while lengths:
             count, length = histogram[lengths[-1]], lengths[-1]
             terms, padding, more = terms + count * length, padding + count * (fan - length), count * (fan - length)
-            if padding > 0.9 * MAX_PADDING * terms or (more > overhead and 4 * length < 3 * fan):
+            if padding > _MAX_PADDING * terms or (more > overhead and 4 * length < 3 * fan):
                 break
             shortest = lengths.pop()
         yield shortest, fan
