@@ -71,7 +71,9 @@ def may_be_set(flags: AnyArray) -> bool:
 
 def nan_if(invalid: AnyArray, x: AnyArray) -> AnyArray:
     """`x`, or NaN where `invalid` is set. It multiplies, so the derivative is NaN there too."""
-    return x * namespace(invalid).where(invalid, np.nan, 1).astype(x.dtype) if may_be_set(invalid) else x
+    if not may_be_set(invalid):
+        return x
+    return x * namespace(invalid).where(invalid, np.float32(np.nan), np.float32(1)).astype(x.dtype)
 
 
 def safe_log(x: AnyArray) -> AnyArray:
