@@ -28,7 +28,7 @@ from jbn._engine.executors.sizing import Platform
 from jbn._engine.executors.tiling import run_on_mesh, run_traced
 from jbn._engine.problem import Source
 from jbn._engine.task import Inputs, Task, distributions
-from jbn._runtime import backend_is_cpu, cached_jit, leading_axes, mesh_for, to_device, varying_with
+from jbn._runtime import backend_is_cpu, cached_jit, leading_axes, lower_with_x64, mesh_for, to_device, varying_with
 
 _engine = Primitive("jbn_contract")
 _engine.multiple_results = True
@@ -119,8 +119,7 @@ def _lower(on_cpu: bool, context: Any, *operands: Any, task: Task) -> Any:
     # In the caller's shard_map all is local by now, and the loops need not say which of their arrays vary.
     local = [x.update(manual_axis_type=jax.sharding.ManualAxisType()) for x in context.avals_in]
     # The engine may work in float64 whatever the caller's setting. Only its own operations see this switch.
-    with jax.enable_x64(True):
-        return mlir.lower_fun(run, multiple_results=True)(context.replace(avals_in=local), *operands)
+    return lower_with_x64(run, context.replace(avals_in=local), *operands)
 
 
 def _differentiate(primals: Sequence[Any], tangents: Sequence[Any], *, task: Task) -> tuple[Any, Any]:
