@@ -46,7 +46,7 @@ def readable(default):
     """A function's own repr holds its address."""
     if inspect.isfunction(default):
         return Text(default.__name__)
-    is_large_power = type(default) is int and default >= 2**20 and default.bit_count() == 1
+    is_large_power = isinstance(default, int) and default >= 2**20 and default.bit_count() == 1
     return Text(f"2**{default.bit_length() - 1}") if is_large_power else default
 
 
