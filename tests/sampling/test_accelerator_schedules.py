@@ -265,7 +265,7 @@ def test_only_rejection_sampling_has_a_loop_of_unknown_length(sampler, streaming
 
 
 @pytest.mark.parametrize("streaming", [False, big(True)])
-@each_sampler(SAMPLERS[:3] + SAMPLERS[4:], big=[s for s in SAMPLERS if s is not jbn.likelihood_weighting])
+@each_sampler(big=[s for s in SAMPLERS if s is not jbn.likelihood_weighting])
 def test_one_export_serves_both_platforms_and_any_number_of_cases(sampler, streaming):
     run = partial(jbn.estimate, method=sampler) if streaming else lambda *x: sampler(*x).marginals()
     data, (size,) = STUDENT.encode({"Letter": [0, 1, None]}), jax.export.symbolic_shape("cases")
