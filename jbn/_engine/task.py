@@ -48,6 +48,8 @@ class Task:
     dtype: np.dtype[Any]
     rows: Rows | None = None
     """If given, the tables are still to be normalised. The CPU kernel does that as it reads them."""
+    is_undirected: bool = False
+    """Whether the tables are any factors, whose total may be far above 1."""
 
     @property
     def compiled(self) -> Problem:

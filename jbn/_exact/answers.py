@@ -8,9 +8,9 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._budget import bytes_text
-from jbn._errors import ImpossibleEvidenceError, IntractableError, listing
+from jbn._errors import EvidenceError, ImpossibleEvidenceError, IntractableError, listing
 from jbn._exact.dispatch import Method, choose_route, one_plan
-from jbn._exact.marking import marked
+from jbn._exact.marking import MAX_LOG_GAP, marked, unresolved
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.on_accelerator import OnAccelerator
 from jbn._exact.routes.single_case import SingleCase
@@ -83,12 +83,17 @@ def answer_unnormalized(model: Expansion, data: Cases, question: Question, metho
     log_evidence, result = route.run()
     if type(route) is OnAccelerator:
         return Answer(reshaped(log_evidence, data.shape), reshaped(result, (*data.shape, result.shape[1])))
+    traced = is_traced(model.entries) or data.is_traced
+    if data.in_log_space and not (traced or data.shape) and unresolved(centered, log_evidence).any():
+        raise EvidenceError(
+            f"The evidence leaves only states whose log_weights are over {MAX_LOG_GAP:.0e} below the largest, which "
+            "swamps the tables. Use -inf to rule a state out, and a smaller gap to make it unlikely."
+        )
     if data.likelihoods or not isinstance(route, SingleCase | WholeNetwork):  # which mark their impossible cases
         log_evidence, result = marked(centered, question.no_answer, log_evidence, result)
     log_evidence = log_evidence.reshape(data.shape)
     if shift is not None and question.need is Need.PROBABILITY:
         log_evidence = namespace(log_evidence).asarray(log_evidence + shift, log_evidence.dtype)
-    traced = is_traced(model.entries) or data.is_traced
     if not traced and not data.shape and question.variables and float(log_evidence) == -math.inf:
         raise impossible_evidence(data)
     return Answer(log_evidence, result.reshape((*data.shape, result.shape[1])))

@@ -128,9 +128,18 @@ def lower_with_x64(function: Callable[..., Any], context: Any, *operands: Any) -
             return mlir.lower_fun(function, multiple_results=True)(context, *operands)
     platforms = context.platforms or context.module_context.platforms
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in context.avals_in]
+    # An empty array shows each symbol by itself, since it may not follow from sizes such as `a * b`.
+    scope = next((n.scope for x in shapes for n in x.shape if jax.export.is_symbolic_dim(n)), None)
+    names = [name for name in context.module_context.shape_poly_state.dim_vars if scope and name != "_platform_index"]
+    symbols = jax.ShapeDtypeStruct((0, *jax.export.symbolic_shape(",".join(names), scope=scope)), np.int8)
     with jax.enable_x64(True):
-        exported = jax.export.export(jax.jit(function, keep_unused=True), platforms=platforms)(*shapes)
-    return mlir.lower_fun(exported.call, multiple_results=True)(context, *operands)
+        whole = jax.jit(lambda _, *arrays: function(*arrays), keep_unused=True)
+        exported = jax.export.export(whole, platforms=platforms)(symbols, *shapes)
+
+    def call(*arrays: jax.Array) -> Any:
+        return exported.call(jnp.zeros(symbols.shape, np.int8), *arrays)
+
+    return mlir.lower_fun(call, multiple_results=True)(context, *operands)
 
 
 def _differentiate(primals: Sequence[Any], tangents: Sequence[Any], *, body: ClosedJaxpr) -> tuple[Any, Any]:

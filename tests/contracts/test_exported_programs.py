@@ -161,3 +161,20 @@ def test_an_exported_call_agrees_with_the_plain_one(name):
     found, right = export(function, *arguments).call(*arguments), function(*arguments)
     for mine, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(right), strict=True):
         assert_allclose(mine, theirs, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "select"),
+    [
+        ("a, b, 5", np.s_[:]),
+        pytest.param("a, 1, 5", np.s_[::2], marks=pytest.mark.big),
+        pytest.param("a, 1, 5", np.s_[1:], marks=pytest.mark.big),
+    ],
+)
+def test_a_number_of_cases_that_is_an_expression(shape, select):
+    function = jax.jit(lambda codes: jbn.log_prob(NET, NET.from_codes(codes[select])))
+    given = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), np.int8)
+    exported = jax.export.export(function, platforms=["cpu", "cuda"])(given)
+    for count in 7, 1:
+        right = np.array([whole.sum() for whole in joints()])[:count, None][select]
+        assert_allclose(np.exp(exported.call(CODES[:count, None])), right, rtol=1e-5)

@@ -23,6 +23,7 @@ from jbn._engine.executors import sizing, tiling
 from jbn._engine.executors.arithmetic import Scaled, Wide
 from jbn._exact import Need, Question
 from jbn._exact.routes.batch import Batch
+from jbn._model import expansion_of
 from jbn._model.data import cases_of
 
 pytestmark = pytest.mark.core
@@ -35,10 +36,10 @@ def accelerator():
 
 
 def marginals_task(net, cases=1024, budget=MEMORY_BUDGET):
-    data = cases_of(net.from_codes(np.zeros((cases, len(net.variables)), np.int8)))
+    data = cases_of(net.from_codes(np.resize(np.int8([0, -1]), (len(net.variables), cases)).T))
     question = Question(tuple((v,) for v in range(len(net.variables))), (), Need.PROBABILITY, None, budget)
-    batch = Batch(net._expansion, data, question)
-    return batch.task(Source.INDICATORS, np.dtype(np.float32)), batch.inputs(net._expansion.entries, np.ones(cases))
+    batch = Batch(model := expansion_of(net), data, question)
+    return batch.task(Source.INDICATORS, np.dtype(np.float32)), batch.inputs(model.entries, np.ones(cases))
 
 
 def first_sweep(net, platform=ACCELERATOR, **options):
@@ -91,10 +92,19 @@ def test_a_float32_network_needs_no_float64_and_has_one_branch():
         assert len(re.findall(r"stablehlo\.(case|if)\b", text)) == 1
 
 
-def test_a_large_network_goes_straight_to_wide_float32():
-    choice = sizing.Sizing(*marginals_task(jbn.read(shared("networks/pigs.bif.gz"))), ACCELERATOR)
-    assert choice.first().arithmetic == Wide(jnp, np.float32)
-    assert not choice.has_fallback
+def test_networks_whose_ordinary_cases_leave_float32_go_straight_to_wide_float32():
+    pairs = (jbn.Factor({f"X{i}": [0, 1], f"X{i + 1}": [0, 1]}, [[1.2, 1], [1, 1.2]]) for i in range(36))
+    for net in jbn.read(shared("networks/andes.bif.gz")), jbn.markov_network(pairs):
+        choice = sizing.Sizing(*marginals_task(net), ACCELERATOR)
+        assert choice.first().arithmetic == Wide(jnp, np.float32)
+        assert not choice.has_fallback
+
+
+def test_an_einsum_in_float32_tells_a_true_zero_from_an_underflow():
+    base, (one, small) = Scaled(np.float32), np.float32([1, 2.0**-120])
+    a, b = base.lift(np.float32([[small, 0], [0, small], [one, 0]])), base.lift(np.float32([[small, 0]]))
+    found = base.log(base.renormalize(base.contract("ri,ci->rc", a, b)))
+    assert_allclose(found[:, 0], [np.nan, -np.inf, -120 * math.log(2)], rtol=1e-6)
 
 
 def unlikely_findings(count=12, chance=2.0**-25):
@@ -142,7 +152,7 @@ def test_scaled_float32_is_right_or_nan():
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.big) for seed in range(1, 6))])
 def test_wide_float32_against_the_joint(seed, monkeypatch):
-    monkeypatch.setattr(sizing, "_MAX_SCALED_FACTORS", {np.float32: 0, np.float64: 0})
+    monkeypatch.setattr(sizing, "_MAX_SCALED_BITS", {np.float32: -1, np.float64: -1})
     make_steps_dense(monkeypatch, 12)
     rng = np.random.default_rng(800 + seed)
     net = random_network(rng, 6, zeros=0.1, max_states=7)

@@ -91,3 +91,16 @@ def test_likelihoods_of_any_scale(scale, cases):
     found = jbn.marginals(net, dict.fromkeys(net.variables, jbn.Likelihood(np.tile([scale, 3 * scale], (*cases, 1)))))
     assert_allclose(found["X20"][..., 1], 0.75, rtol=1e-6)
     assert_allclose(found.log_evidence, 40 * math.log(2 * scale), rtol=1e-6)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
+def test_log_weights_that_swamp_the_tables_give_no_answer_and_others_are_exact(wrap):
+    """C copies B, so observing it leaves only the second state. P(A=1 | B=1) is 0.18 / 0.32."""
+    net = jbn.network([binary("A", 0.3), binary("B", [0.2, 0.6], "A"), binary("C", [0, 1], "B")])
+    logs = np.float32([[0, -1e14], [-1e17, -1e17], [1e30, 1e30], [-1e30, 0], [0, -1e30], [0, -1e16]])
+    data = net.encode({"C": [1] * 6, "B": jbn.Likelihood(log_weights=logs)})
+    found = wrap(jbn.marginals)(net, data)
+    assert_allclose(found["A"][:, 1], [0.5625] * 4 + [np.nan] * 2, rtol=1e-6)
+    assert_allclose(found.log_evidence, [-1e14, -1e17, 1e30, math.log(0.32), np.nan, np.nan], rtol=1e-6)
+    with pytest.raises(jbn.EvidenceError, match="Use -inf to rule a state out"):
+        jbn.marginals(net, data[4])

@@ -6,6 +6,7 @@ limits of range, and takes over for the cases in which that happened. `Jet` carr
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, TypeAlias
 
 import jax
@@ -56,8 +57,6 @@ class Plain:
     A result that is not NaN or infinite therefore has full relative precision, and a zero is a true zero.
     """
 
-    xp: Any
-
     def multiply(self, a: Number, b: Number) -> Number:
         return a * b
 
@@ -65,16 +64,16 @@ class Plain:
         return a + b
 
     def maximum(self, a: Number, b: Number) -> Number:
-        return self.xp.maximum(a, b)
+        return np.maximum(a, b)
 
     def renormalize(self, a: Number) -> Number:
-        return self.xp.where((abs(a) < SMALLEST) & (a != 0), np.nan, a)
+        return np.where((abs(a) < SMALLEST) & (a != 0), np.nan, a)
 
     def rescaler(self, a: Number) -> Number:
-        return self.renormalize(1 / self.xp.where(a == 0, 1, self.xp.where(self.xp.isinf(a), np.nan, a)))
+        return self.renormalize(1 / np.where(a == 0, 1, np.where(np.isinf(a), np.nan, a)))
 
     def log(self, a: Number) -> AnyArray:
-        return self.xp.log(a)
+        return np.log(a)
 
     def ratio(self, a: Number, b: Number) -> AnyArray:
         return a / b
@@ -110,9 +109,15 @@ class Scaled:
         return jnp.where((product == 0) & (a != 0) & (b != 0), self._tiny, product)
 
     def contract(self, formula: str, a: Number, b: Number) -> Number:
-        """An einsum would hide a product that underflows, so its operands have less range."""
-        a, b = (_nan_below(math.sqrt(self._tiny), x) for x in (a, b))
-        return jnp.einsum(formula, a, b, precision=jax.lax.Precision.HIGHEST)
+        """An einsum, which would hide a product that underflows to zero.
+
+        float64 has the range to spare for refusing small operands. In float32 a second einsum finds the true zeros.
+        """
+        einsum = partial(jnp.einsum, formula, precision=jax.lax.Precision.HIGHEST)
+        if self.dtype is np.float64:
+            return einsum(_nan_below(SMALLEST, a), _nan_below(SMALLEST, b))
+        sums, terms = einsum(a, b), einsum((a != 0).astype(jnp.bfloat16), (b != 0).astype(jnp.bfloat16))
+        return jnp.where((sums == 0) & (terms != 0), self._tiny, sums)
 
     def add(self, a: Number, b: Number) -> Number:
         return a + b

@@ -17,7 +17,7 @@ from jbn._engine.plan.slicing import with_fixed
 from jbn._engine.plan.tree import size_of
 from jbn._runtime import check_cancelled
 
-_PLAIN, _WIDE = Plain(np), Wide(np)
+_PLAIN, _WIDE = Plain(), Wide(np)
 
 _SMALL = 400
 """Below this many entries in two operands, one einsum call beats arranging them as matrices."""

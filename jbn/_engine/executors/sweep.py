@@ -70,7 +70,10 @@ class Sweep:
         tables = self._floats(tile.tables), self._tangents(tile, Source.TABLES)
         shared = self.jet.lift(*jax.tree.map(lambda x: jnp.pad(x, [(1, 0), (0, 0)][: x.ndim]), tables))
         solve = self._solve_in_slices if self.task.problem.sliced else self._solve
-        workspace, result = solve(indices, tile, shared, workspace)
+        weights, log_scale = _centered(self.task.problem, self._floats(tile.weights))
+        workspace, result = solve(indices, tile._replace(weights=weights), shared, workspace)
+        if not self.task.along:
+            result = result._replace(value=result.value + log_scale)
         if self.is_guess:  # a direction that leaves the zeros needs the full program, as a table does
             is_used = reduce(operator.or_, (x.T != 0 for x in jax.tree.leaves(tables)))
             result = result._replace(sound=result.sound & (self.task.problem.likely_support | ~is_used).all(-1))
@@ -131,7 +134,7 @@ class Sweep:
         allowed = _allowed(problem, tile.codes).astype(self.arithmetic.dtype)
         padding = ((0, len(allowed) - problem.num_target_entries), (0, 0))
         tangents = {i: allowed * jnp.pad(x, padding) for i, x in self._tangents(tile, Source.INDICATORS).items()}
-        weights = self._floats(tile.weights), self._tangents(tile, Source.WEIGHTS)
+        weights = tile.weights, self._tangents(tile, Source.WEIGHTS)
         linear = len(tile.weights) - problem.num_logs
         pieces = [
             jet.lift(jnp.ones((1, self.tile), allowed.dtype)),
@@ -181,6 +184,17 @@ class Sweep:
             sound &= jnp.isfinite(gradient).all(0)
             gradient = jnp.where(possible, gradient * tile.scale.astype(gradient.dtype), 0)
         return TileResult(value, gradient, sound | isinstance(self.arithmetic, Wide))
+
+
+def _centered(problem: Problem, weights: jax.Array) -> tuple[jax.Array, Any]:
+    """Take the largest out of each leaf of logarithms, so that only differences need be in range. Add those up."""
+    if not problem.num_logs:
+        return weights, 0
+    linear, lengths = len(weights) - problem.num_logs, problem.lengths(Source.WEIGHTS)
+    leaves = np.unique(np.repeat(np.arange(len(lengths)), lengths)[linear:], return_inverse=True)[1]
+    peaks = jax.ops.segment_max(weights[linear:], leaves, leaves[-1] + 1, indices_are_sorted=True)
+    peaks = jnp.where(peaks == -np.inf, 0, peaks)
+    return jnp.concatenate([weights[:linear], weights[linear:] - peaks[leaves]]), peaks.sum(0)
 
 
 def _allowed(problem: Problem, codes: jax.Array) -> jax.Array:

@@ -47,6 +47,10 @@ def run_traced(task: Task, inputs: Inputs, platform: Platform) -> tuple[jax.Arra
     cases, gradient = inputs.num_cases, task.gradient_type(inputs)
     if cases == 0:
         return jnp.zeros(0, task.dtype), jnp.zeros(gradient.shape, gradient.dtype)
+    if jax.export.is_symbolic_dim(cases) and jax.core.max_dim(cases, 1) != cases:  # it may be 0, and a tile needs a row
+        longer = jax.tree.map(lambda x, c: jnp.pad(x, [(0, int(c)), (0, 0)][: x.ndim]), inputs, task.by_case())
+        value, result = run_traced(task, longer, platform)
+        return value[:cases], result[: gradient.shape[0]]
     sizing = Sizing(task, inputs, platform)
     first = _fitted(sizing.first(), cases)
     outputs = in_tiles(first, first.schedule.indices, inputs, first.workspace(), cases)[1]

@@ -131,7 +131,8 @@ class Batch:
     def task(self, wrt: Source | None, dtype: np.dtype[Any]) -> Task:
         model = self._model
         zeros = Zeros(model.support, model.likely_support, model.zeros_are_constant)
-        return Task(problem_of(model.structure, self._question, self._pattern, zeros), (), wrt, dtype)
+        problem = problem_of(model.structure, self._question, self._pattern, zeros)
+        return Task(problem, (), wrt, dtype, is_undirected=model.log_scale is not None)
 
     def table_gradient(self, entries: AnyArray, scale: AnyArray, optional: bool) -> tuple[AnyArray, AnyArray]:
         traced = is_traced(entries, scale) or self._cases.is_traced
