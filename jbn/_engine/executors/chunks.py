@@ -21,6 +21,7 @@ from jbn._engine.problem import Source
 from jbn._engine.task import Inputs, Task
 from jbn._runtime import (
     ONE_CORE,
+    WIDE_VECTORS,
     AnyMesh,
     aligned_zeros,
     cached,
@@ -124,7 +125,7 @@ _COMPILED = {
         cached_jit(Sweep.workspace, 0, compiler_options=options),
         cached_jit(in_tiles, 0, donate_argnums=3, compiler_options=options),
     )
-    for is_cpu, options in ((True, ONE_CORE), (False, None))
+    for is_cpu, options in ((True, ONE_CORE | WIDE_VECTORS), (False, None))
 }
 
 

@@ -17,14 +17,14 @@ from jbn._runtime import backend_is_cpu, cached
 
 _MAX_SCALED_BITS = {np.float32: 192, np.float64: 4096}
 """Of the number of joint states, which bounds the surprise of an ordinary case. With more, such cases could well leave
-the range of `Scaled`, so it is not tried."""
+the range of `Scaled`, so it is not tried. Nor is it in float32 for an undirected model, whose total could overflow."""
 _MAX_FLOAT32_STEPS = 8192
 """Past so many steps the roundings of float32 add up. The CPU kernel has the same limit."""
 
-_ON_CPU = Style(is_rolled=True, overhead=200, max_stage=2**13)
+_ON_CPU = Style(is_rolled=True, overhead=200, max_stage=2**12)
 _CPU_TILE = 32
 _FEW_CASES = 6
-"""On a CPU up to this many cases run one at a time, which beats padding them to a tile."""
+"""On a CPU up to this many cases run one at a time, in float64, which beats padding them to a tile."""
 
 _ON_ACCELERATOR = Style(is_rolled=False, overhead=2**10, max_stage=2**22)
 """An estimate: over 1,024 cases, so many terms take about as long as launching a kernel does."""
@@ -61,20 +61,21 @@ class Sizing:
     def __init__(self, task: Task, inputs: Inputs, platform: Platform) -> None:
         self._task, self._inputs, self._platform = task, inputs, platform
         problem, cases = task.problem, inputs.num_cases
-        is_few = not jax.export.is_symbolic_dim(cases) and cases <= _FEW_CASES
-        self._tile = _MAX_TILE if not platform.is_cpu else 1 if is_few else _CPU_TILE
+        is_few = platform.is_cpu and not jax.export.is_symbolic_dim(cases) and cases <= _FEW_CASES
+        self._tile = 1 if is_few else _CPU_TILE if platform.is_cpu else _MAX_TILE
         self._is_guess = problem.useful_guess is not None
 
         # Derivatives along a direction cancel, maxima compare, and slices make one long sum.
         is_delicate = task.along or problem.maximized or problem.sliced
         is_long = len(problem.tree.pairs) * (3 if task.wrt else 1) > _MAX_FLOAT32_STEPS
-        # To a CPU, float64 costs less than the fallback that it saves. To a consumer card it costs far more.
-        dtype = np.float64 if task.dtype != np.float32 or platform.is_cpu or is_delicate or is_long else np.float32
-        self._wide = Wide(jnp, np.float64 if problem.num_logs else dtype, unbounded=bool(problem.num_logs))
-        variables = {leaf.scope[-1] for leaf in problem.leaves[Source.TABLES]}
-        fits = sum(math.log2(problem.sizes[v]) for v in variables) <= _MAX_SCALED_BITS[dtype]
-        overflows = task.is_undirected and dtype is np.float32
-        self._first = Scaled(dtype) if fits and not overflows else self._wide
+        narrow = np.float32 if task.dtype == np.float32 and not (is_delicate or is_long or is_few) else np.float64
+        # To a CPU, float64 costs less than an exponent does. To a consumer card it costs far more.
+        broad = np.float64 if platform.is_cpu else narrow
+        self._wide = Wide(jnp, np.float64 if problem.num_logs else broad, unbounded=bool(problem.num_logs))
+        bits = sum(math.log2(problem.sizes[v]) for v in {leaf.scope[-1] for leaf in problem.leaves[Source.TABLES]})
+        limits = _MAX_SCALED_BITS | ({np.float32: -1} if task.is_undirected else {})
+        fitting = (Scaled(dtype) for dtype in (narrow, broad) if bits <= limits[dtype])
+        self._first: Scaled | Wide = next(fitting, self._wide)
 
     @property
     def has_fallback(self) -> bool:
