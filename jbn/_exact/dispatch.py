@@ -97,8 +97,8 @@ class FewCases(CaseByCase):
     """Planning and lowering a batch takes as long as some tens of single cases, so fewer are answered one by one.
 
     Their number adds up over the calls that ask one question, so that a loop over small batches soon gets its plan.
-    With the kernel, both ways compute in float64 at this size. A tie between maxima could tell them apart, and so could a
-    contradiction that is not checked for, so those questions keep no count.
+    With the kernel, both ways compute in float64 at this size. A tie between maxima could tell them apart, and so
+    could a contradiction that is not checked for, so those questions keep no count.
     """
 
     @staticmethod
