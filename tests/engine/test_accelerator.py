@@ -26,8 +26,6 @@ from jbn._exact.routes.batch import Batch
 from jbn._model import expansion_of
 from jbn._model.data import cases_of
 
-pytestmark = pytest.mark.core
-
 
 @pytest.fixture(scope="module", autouse=True)
 def accelerator():

@@ -43,6 +43,11 @@ TRACK = TRACKER.encode({"Y": [0.5, 1.0, None, 2.0]})
 ADAM = optax.adam(0.1)
 SQUARE = np.eye(2, dtype=np.float32)
 
+runs_cuda_programs = pytest.mark.skipif(
+    jax.default_backend() == "cpu" and jax.__version_info__ >= (0, 12),
+    reason="this XLA aborts when it compiles a program that is only for CUDA for a CPU",
+)
+
 
 def gradient(net, data):
     return jax.grad(lambda net: jbn.log_prob(net, data).sum())(net)
@@ -151,12 +156,10 @@ def test_a_product_of_concrete_device_arrays_has_full_precision():
     assert not faults(text)
 
 
-@pytest.mark.parametrize("how", ["plain", "exported"])
+@pytest.mark.parametrize("how", ["plain", pytest.param("exported", marks=runs_cuda_programs)])
 @pytest.mark.usefixtures("accelerator_choices")
 def test_wide_stages_and_einsums_against_the_joint(how, monkeypatch):
     """A small network earns no dense step, so the threshold is lowered."""
-    if how == "exported" and jax.devices()[0].platform == "cpu" and jax.__version_info__ >= (0, 12):
-        pytest.skip("this XLA aborts when it compiles that CUDA program for a CPU")
     make_steps_dense(monkeypatch, 12)
     rng = np.random.default_rng(700)
     net = random_network(rng, 8, zeros=0.1)
@@ -177,6 +180,7 @@ def test_wide_stages_and_einsums_against_the_joint(how, monkeypatch):
             assert_allclose(np.asarray(found[v])[row::10], np.tile(right, (110, 1)), atol=1e-6)
 
 
+@runs_cuda_programs
 def test_the_exported_gradient_and_explanation_against_the_joint():
     cases = [NET.from_codes(codes) for codes in np.asarray(CASES.codes)]
     right = jax.jit(jax.grad(lambda net: 2 * sum(jnp.log(oracle.joint(net, case, jnp).sum()) for case in cases[:6])))(

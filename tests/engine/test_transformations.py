@@ -74,8 +74,15 @@ def test_first_derivatives(setting, derivative, method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
-@pytest.mark.parametrize("inner", [jax.jacfwd, jax.jacrev])
+@pytest.mark.parametrize(
+    ("inner", "outer"),
+    [
+        (jax.jacfwd, jax.jacrev),
+        (jax.jacrev, jax.jacfwd),
+        (jax.jacrev, jax.jacrev),
+        pytest.param(jax.jacfwd, jax.jacfwd, marks=pytest.mark.big),
+    ],
+)
 def test_second_derivatives_of_log_prob(setting, outer, inner):
     net, weights, observe = setting
 
