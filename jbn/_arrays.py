@@ -1,6 +1,7 @@
 """Concrete arrays are handled by NumPy, which compiles nothing; traced ones by JAX."""
 
 import itertools
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
@@ -129,6 +130,13 @@ def float_dtype(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
 @cache
 def _is_narrow(dtype: np.dtype[Any]) -> bool:
     return bool(jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize <= 4)
+
+
+def each_step(step: Callable[[Tree, Any], Tree], carry: Tree, arrays: Any) -> Tree:
+    """Fold `step(carry, slices)` along the first axis of a pytree of arrays. One step needs no loop."""
+    if len(jax.tree.leaves(arrays)[0]) == 1:
+        return step(carry, jax.tree.map(lambda x: x[0], arrays))
+    return jax.lax.scan(lambda carry, slices: (step(carry, slices), None), carry, arrays)[0]
 
 
 def gather(arrays: Any, index: Any) -> Any:

@@ -14,7 +14,7 @@ from jax import lax
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
-from jbn._arrays import is_traced, namespace
+from jbn._arrays import is_symbolic, is_traced, namespace
 from jbn._runtime.mesh import varying_with
 from jbn._runtime.placement import to_device
 
@@ -129,7 +129,7 @@ def lower_with_x64(function: Callable[..., Any], context: Any, *operands: Any) -
     platforms = context.platforms or context.module_context.platforms
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in context.avals_in]
     # An empty array shows each symbol by itself, since it may not follow from sizes such as `a * b`.
-    scope = next((n.scope for x in shapes for n in x.shape if jax.export.is_symbolic_dim(n)), None)
+    scope = next((n.scope for x in shapes for n in x.shape if is_symbolic(n)), None)
     names = [name for name in context.module_context.shape_poly_state.dim_vars if scope and name != "_platform_index"]
     symbols = jax.ShapeDtypeStruct((0, *jax.export.symbolic_shape(",".join(names), scope=scope)), np.int8)
     with jax.enable_x64(True):

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, namespace
+from jbn._arrays import AnyArray, is_symbolic, namespace
 from jbn._derivatives import refusing_derivative
 from jbn._model.data import Cases, check_log_weights, invalid_cases
 from jbn._model.layout import Expansion
@@ -146,7 +146,7 @@ def log_likelihoods(model: Expansion, data: Cases) -> AnyArray:
 
 def known_cases(data: Cases) -> int:
     """The number of cases to check a memory budget for. A symbolic size counts as 1."""
-    return math.prod(size for size in data.shape if not jax.export.is_symbolic_dim(size))
+    return math.prod(size for size in data.shape if not is_symbolic(size))
 
 
 def without_derivative(arrays: Tree) -> Tree:

@@ -13,9 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.export import is_symbolic_dim
 
-from jbn._arrays import AnyArray, has_tracers, is_traced, is_tracing, namespace
+from jbn._arrays import AnyArray, has_tracers, is_symbolic, is_traced, is_tracing, namespace
 from jbn._runtime import (
     ONE_CORE,
     AnyMesh,
@@ -116,7 +115,7 @@ def spread(
     count = jax.tree.leaves(pieces)[0].shape[0]
     workers = workers_for((shared, pieces), count * work)
     if not (workers.are_threads and count):
-        mesh = workers.mesh if not is_symbolic_dim(count) and count > 1 else None
+        mesh = workers.mesh if not is_symbolic(count) and count > 1 else None
         return _on_devices(job, mesh, shape, axes, together, shared, pieces)
     return _arranged(_in_threads(job, shared, pieces, work, workers.number, show), shape, axes)
 
@@ -146,7 +145,7 @@ def over_cases(
     count, are_threads = math.prod(shape), workers_for((key, shared, cases)).are_threads
     cases = jax.tree.map(lambda x: (np.asarray(x) if are_threads else x).reshape(count, *x.shape[len(shape) :]), cases)
     if key is not None:
-        indices = (jnp if is_symbolic_dim(count) else np).arange(count, dtype=np.int32)
+        indices = (jnp if is_symbolic(count) else np).arange(count, dtype=np.int32)
         job, shared, cases = Job(_with_own_key, job), (key, shared), (indices, cases)
     if are_threads and count and work > LONGEST_WORK:
         each = (jax.tree.map(operator.itemgetter(i), cases) for i in range(count))
@@ -240,7 +239,7 @@ def _mapped(function: Callable[[Any], Any], pieces: Any, together: int) -> Any:
     blocks = (count + together - 1) // together
     if blocks == 1:
         return jax.vmap(function)(pieces)
-    size = jax.core.min_dim(count, together) if is_symbolic_dim(count) else -(-count // blocks)
+    size = jax.core.min_dim(count, together) if is_symbolic(count) else -(-count // blocks)
     places = jnp.minimum(jnp.arange(blocks)[:, None] * size + jnp.arange(size), count - 1)
     results = lax.map(jax.vmap(function), jax.tree.map(lambda x: jnp.asarray(x)[places], pieces))
     return jax.tree.map(lambda x: x[jnp.divmod(jnp.arange(count), size)], results)

@@ -10,9 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.export import is_symbolic_dim
 
-from jbn._arrays import AnyArray, Host, matmul, namespace
+from jbn._arrays import AnyArray, Host, is_symbolic, matmul, namespace
 from jbn._display import is_printable
 from jbn._errors import IntractableError
 from jbn._model import domain_of, joint_positions, target_positions
@@ -70,7 +69,7 @@ class Samples:
         """Estimate the posterior of each target, or of every variable, with standard errors."""
         positions = target_positions(domain_of(self.data), targets, continuous=True)
         averages, errors = self._averages(Targets.of(domain_of(self.data), positions))
-        xp = jnp if any(map(is_symbolic_dim, self.ok.shape)) else np
+        xp = jnp if is_symbolic(*self.ok.shape) else np
         count = xp.full(self.ok.shape, self.log_weights.shape[-1], np.int32)
         if self.acceptance_rate is not None:
             count = namespace(self.log_weights).equal(self.log_weights, 0).sum(-1, dtype=np.int32)

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import gather
-from jbn._engine.executors.arithmetic import Jet, Number, Scaled, at
+from jbn._arrays import each_step, gather
+from jbn._engine.executors.arithmetic import Jet, Number, Scaled
 from jbn._engine.lowering.schedule import Block, Stage
 from jbn._runtime import barrier, unfused
 
@@ -46,14 +46,13 @@ class Machine:
     def run(self, stages: list[Stage], workspace: Number, shared: Number) -> Number:
         """Fill the workspace from its leaves and the `shared` operands, which have a case axis if the tables vary."""
 
-        def turn(workspace: Number, stage: Stage) -> tuple[Number, None]:
+        def turn(workspace: Number, stage: Stage) -> Number:
             # If XLA fused the gathers with the store, it would have to copy the whole workspace.
             results = unfused(partial(self._kernels, stage.blocks, workspace, shared), self.on_cpu)
-            return self.store(workspace, self.jet.renormalize(_joined(results)), stage.first_slots), None
+            return self.store(workspace, self.jet.renormalize(_joined(results)), stage.first_slots)
 
         for stage in stages:
-            is_loop = len(stage.first_slots) > 1
-            workspace, _ = lax.scan(turn, workspace, stage) if is_loop else turn(workspace, at(stage, 0))
+            workspace = each_step(turn, workspace, stage)
         return workspace
 
     def _kernels(self, blocks: list[Block], workspace: Number, shared: Number) -> list[Number]:

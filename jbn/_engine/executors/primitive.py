@@ -21,7 +21,7 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jbn._arrays import AnyArray, Host
+from jbn._arrays import AnyArray, Host, is_symbolic
 from jbn._engine.executors import native
 from jbn._engine.executors.chunks import run_concrete
 from jbn._engine.executors.sizing import Platform
@@ -195,7 +195,7 @@ def _batch(_: Any, operands: Sequence[Any], axes: Sequence[int | None], *, task:
 
 def _suits_groups(size: Any, cases: Any, operands: list[jax.Array]) -> bool:
     """Whether the cases of several sets of tables should share tiles, in which the tables then vary by lane."""
-    is_few = not jax.export.is_symbolic_dim(cases) and 0 < cases <= _MAX_CASES_IN_A_GROUP
+    is_few = not is_symbolic(cases) and 0 < cases <= _MAX_CASES_IN_A_GROUP
     return is_few and size != 0 and mesh_for(*operands) is None
 
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbn._arrays import is_symbolic
 from jbn._budget import MEMORY_BUDGET
 from jbn._engine.executors.arithmetic import Scaled, Wide
 from jbn._engine.executors.sweep import Sweep
@@ -61,7 +62,7 @@ class Sizing:
     def __init__(self, task: Task, inputs: Inputs, platform: Platform) -> None:
         self._task, self._inputs, self._platform = task, inputs, platform
         problem, cases = task.problem, inputs.num_cases
-        is_few = platform.is_cpu and not jax.export.is_symbolic_dim(cases) and cases <= _FEW_CASES
+        is_few = platform.is_cpu and not is_symbolic(cases) and cases <= _FEW_CASES
         self._tile = 1 if is_few else _CPU_TILE if platform.is_cpu else _MAX_TILE
         self._is_guess = problem.useful_guess is not None
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray
+from jbn._arrays import AnyArray, is_symbolic
 from jbn._engine.executors.arithmetic import Number
 from jbn._engine.executors.sizing import Platform, Sizing
 from jbn._engine.executors.sweep import Sweep
@@ -47,7 +47,7 @@ def run_traced(task: Task, inputs: Inputs, platform: Platform) -> tuple[jax.Arra
     cases, gradient = inputs.num_cases, task.gradient_type(inputs)
     if cases == 0:
         return jnp.zeros(0, task.dtype), jnp.zeros(gradient.shape, gradient.dtype)
-    if jax.export.is_symbolic_dim(cases) and jax.core.max_dim(cases, 1) != cases:  # it may be 0, and a tile needs a row
+    if is_symbolic(cases) and jax.core.max_dim(cases, 1) != cases:  # it may be 0, and a tile needs a row
         longer = jax.tree.map(lambda x, c: jnp.pad(x, [(0, int(c)), (0, 0)][: x.ndim]), inputs, task.by_case())
         value, result = run_traced(task, longer, platform)
         return value[:cases], result[: gradient.shape[0]]
@@ -62,7 +62,7 @@ def run_traced(task: Task, inputs: Inputs, platform: Platform) -> tuple[jax.Arra
 
 def _fitted(sweep: Sweep, cases: Any) -> Sweep:
     """With as few tiles, and those as small as can be."""
-    if jax.export.is_symbolic_dim(cases):
+    if is_symbolic(cases):
         return sweep.with_tile(jax.core.min_dim(cases, sweep.tile))
     tiles = -(-cases // sweep.tile)
     return sweep.with_tile(min(cases, sweep.tile, -(-cases // (32 * tiles)) * 32))

@@ -7,7 +7,7 @@ numbers, and is read from the flat array of tables, with a zero put in front.
 import heapq
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,8 +35,12 @@ _MIN_SAVING = 30_000
 """What a dense step must save to be worth compiling."""
 
 
-class Terms(NamedTuple):
-    """Value `first + i` is the sum, or the maximum, of the next `counts[i]` of `a * b`."""
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """It makes the values from `first` on, each as a sum or a maximum of products of `a` and `b`.
+
+    Those of a dense step are `[stack, rows, columns]`, and add up `a[:, s, r] * b[:, s, c]`.
+    """
 
     level: int
     maximizes: bool
@@ -44,18 +48,13 @@ class Terms(NamedTuple):
     first: int
     a: Host
     b: Host
+
+
+@dataclass(frozen=True, eq=False)
+class Terms(Operation):
+    """A term table: value `first + i` takes the next `counts[i]` of `a * b`."""
+
     counts: Host
-
-
-class Dense(NamedTuple):
-    """The values from `first` on are `[stack, rows, columns]`, and add up `a[:, s, r] * b[:, s, c]`."""
-
-    level: int
-    maximizes: bool
-    is_shared: bool
-    first: int
-    a: Host
-    b: Host
 
 
 class Operations:
@@ -64,7 +63,7 @@ class Operations:
     def __init__(self, analysis: Analysis, max_fan: int, max_dense: int, shared: bool) -> None:
         self._analysis, self._max_fan = analysis, max_fan
         self.terms: list[Terms] = []
-        self.dense: list[Dense] = []
+        self.dense: list[Operation] = []
         self.numbers: dict[int, Host] = {}
         """For each entry of each tensor."""
         self.num_values = ONE
@@ -91,7 +90,7 @@ class Operations:
             left = self._places(a) if is_shared else self.numbers[a]
             operands = left[pattern.entries(0)], self.numbers[b][pattern.entries(1)]
             add = self._add_dense if out in dense else self._add_sparse
-            places, last = add(Dense(level, maximizes, is_shared, 0, *operands), pattern, out)
+            places, last = add(Operation(level, maximizes, is_shared, 0, *operands), pattern, out)
             levels.append(last.level)
             if len(places):
                 firsts[out] = last.first
@@ -99,7 +98,7 @@ class Operations:
         kept = {program.root, *program.adjoints, *(t for _, *pair in maximizing_steps(program) for t in pair)}
         self._last_uses |= {firsts[t]: FOREVER for t in kept if t in firsts}
 
-    def last_use(self, operation: Terms | Dense) -> int:
+    def last_use(self, operation: Operation) -> int:
         return max(self._last_uses[operation.first], operation.level + 1)
 
     def _new_values(self, count: int) -> int:
@@ -118,29 +117,33 @@ class Operations:
         places = np.arange(1 + analysis.starts[table], 1 + analysis.starts[table] + size, dtype=np.int32)
         return places * flags_of(analysis.computed[table], size)
 
-    def _add_sparse(self, step: Dense, pattern: Pattern, out: int) -> tuple[Host, Terms]:
+    def _add_sparse(self, step: Operation, pattern: Pattern, out: int) -> tuple[Host, Terms]:
         """Return the entries of `out` that get values, and the operation that makes those."""
         entries = pattern.entries(2).ravel()
         sums = np.flatnonzero(flags_of(self._analysis.computed[out], len(entries))[entries])
         a, b = pattern.factors(step.a, step.b, sums)
         is_term = (a != ZERO) & (b != ZERO)
-        return entries[sums], self._add_terms(Terms(*step[:4], a[is_term], b[is_term], is_term.sum(1, dtype=np.int32)))
+        counts = is_term.sum(1, dtype=np.int32)
+        terms = Terms(step.level, step.maximizes, step.is_shared, 0, a[is_term], b[is_term], counts)
+        return entries[sums], self._add_terms(terms)
 
     def _add_terms(self, terms: Terms) -> Terms:
         if (counts := terms.counts).max(initial=0) <= self._max_fan:
-            self.terms += [terms := terms._replace(first=self._new_values(len(counts)))] * bool(len(counts))
+            terms = replace(terms, first=self._new_values(len(counts)))
+            if len(counts):
+                self.terms.append(terms)
             return terms
         pieces = -(-counts // self._max_fan)
         lengths = (np.repeat(counts, pieces) + ranks(pieces)) // np.repeat(pieces, pieces)
-        first = self._add_terms(terms._replace(counts=lengths)).first
+        first = self._add_terms(replace(terms, counts=lengths)).first
         return self._add_pieces(terms, np.arange(first, first + len(lengths), dtype=np.int32), pieces)
 
-    def _add_pieces(self, step: Terms | Dense, pieces: Host, counts: Host) -> Terms:
+    def _add_pieces(self, step: Operation, pieces: Host, counts: Host) -> Terms:
         return self._add_terms(
             Terms(step.level + 1, step.maximizes, False, 0, pieces, np.full_like(pieces, ONE), counts)
         )
 
-    def _add_dense(self, step: Dense, pattern: Pattern, _: int) -> tuple[Host, Terms | Dense]:
+    def _add_dense(self, step: Operation, pattern: Pattern, _: int) -> tuple[Host, Operation]:
         entries, inner = pattern.entries(2).ravel(), pattern.shape[3]
         # The pieces of the sums are to take no more memory than the operands do.
         pieces = max(1, min(-(-inner // MAX_FAN), (step.a.size + step.b.size) // len(entries)))
@@ -153,7 +156,7 @@ class Operations:
                 .reshape(-1, pieces * len(operand), operand.shape[1])
             )
 
-        step = step._replace(first=self._new_values(pieces * len(entries)), a=cut(step.a), b=cut(step.b))
+        step = replace(step, first=self._new_values(pieces * len(entries)), a=cut(step.a), b=cut(step.b))
         self.dense.append(step)
         if pieces == 1:
             return entries, step

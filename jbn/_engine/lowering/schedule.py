@@ -17,7 +17,7 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._engine.lowering.analysis import Analysis
 from jbn._engine.lowering.backtracking import Choices, tabulate_choices
-from jbn._engine.lowering.operations import MAX_FAN, ZERO, Dense, Operations, Terms, ranks
+from jbn._engine.lowering.operations import MAX_FAN, ZERO, Operation, Operations, Terms, ranks
 from jbn._engine.lowering.slots import Workspace
 from jbn._engine.problem import Problem, Source
 
@@ -164,8 +164,8 @@ def _term_drafts(operations: Operations, style: Style) -> Iterator[_Draft]:
 
 def _blocks_of(operations: Operations, tables: list[Terms], style: Style, rolled_width: int) -> Iterator[_Draft]:
     """Sort the sums of some term tables of one level and kind into blocks, each as a draft of its own."""
-    level, maximizes, is_shared = tables[0][:3]
-    a, b, counts = (np.concatenate(arrays) for arrays in zip(*(terms[4:] for terms in tables), strict=True))
+    level, maximizes, is_shared = tables[0].level, tables[0].maximizes, tables[0].is_shared
+    a, b, counts = map(np.concatenate, zip(*((x.a, x.b, x.counts) for x in tables), strict=True))
     lengths = np.array([len(terms.counts) for terms in tables])
     results = np.repeat([terms.first for terms in tables], lengths) + ranks(lengths)
     last_uses, starts = np.repeat([*map(operations.last_use, tables)], lengths), np.cumsum(counts) - counts
@@ -197,7 +197,7 @@ def _fans(histogram: Host, overhead: int) -> Iterator[tuple[int, int]]:
         yield shortest, fan
 
 
-def _dense_draft(operations: Operations, step: Dense, style: Style) -> _Draft:
+def _dense_draft(operations: Operations, step: Operation, style: Style) -> _Draft:
     inner, stack, rows = step.a.shape
     size = stack * rows * step.b.shape[2]
     limit = max(1, style.max_stage * stack // (step.a.size + step.b.size + size))

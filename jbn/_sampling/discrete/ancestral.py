@@ -10,13 +10,12 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from jbn._arrays import AnyArray, gather
+from jbn._arrays import AnyArray, each_step, gather
 from jbn._runtime import as_one_function, barrier
 from jbn._sampling.bits import RANGE, Generators, random_bits, seed_of
 from jbn._sampling.discrete.compact_cpds import Links, child_log_prob, children_log_probs
 from jbn._sampling.discrete.layout import Layout
 from jbn._sampling.discrete.levels import Levels, LevelSteps
-from jbn._sampling.discrete.packing import each_step
 from jbn._sampling.kernel import Draws
 from jbn._sampling.parallel import varying
 

@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, gather
+from jbn._arrays import AnyArray, each_step, gather
 from jbn._runtime import barrier, cached
 from jbn._sampling.bits import RANGE, random_bits
 from jbn._sampling.discrete.compact_cpds import Links, children_log_probs, link_shapes
-from jbn._sampling.discrete.packing import Table, each_step, pack, padded
+from jbn._sampling.discrete.packing import Table, pack, padded
 from jbn._sampling.parallel import varying
 
 _STEP_WORK = 2**21

@@ -8,10 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
-from jax import lax
 
 from jbn._arrays import Host
-from jbn._sampling.kernel import Tree
 
 MAX_RUNS = 32
 """This bounds the time to compile, however deep the network is."""
@@ -86,13 +84,6 @@ def padded(rows: Sequence[Sequence[Any]], length: int, filler: Any) -> Host:
     """`[rows, length, ...]`, as 32-bit integers."""
     filled = [[*row, *[filler] * (length - len(row))] for row in rows]
     return np.array(filled, np.int32).reshape(len(rows), length, *np.shape(filler))
-
-
-def each_step(step: Callable[[Tree, Any], Tree], carry: Tree, arrays: Any) -> Tree:
-    """Fold `step(carry, slices)` along the first axis of a pytree of arrays. One step needs no loop."""
-    if len(jax.tree.leaves(arrays)[0]) == 1:
-        return step(carry, jax.tree.map(lambda x: x[0], arrays))
-    return lax.scan(lambda carry, slices: (step(carry, slices), None), carry, arrays)[0]
 
 
 def as_table(array: jax.Array) -> Table:
