@@ -5,6 +5,7 @@
 `NumpyExecutor`.
 """
 
+from jbn._engine.consistency import Search, find_state, possible_states
 from jbn._engine.executors.evaluation import evaluate
 from jbn._engine.executors.folding import Term, fold, product
 from jbn._engine.executors.in_numpy import NumpyExecutor, Result
