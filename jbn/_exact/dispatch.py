@@ -14,6 +14,7 @@ from jbn._exact.routes.enumeration import Enumeration
 from jbn._exact.routes.on_accelerator import OnAccelerator
 from jbn._exact.routes.route import Outline, Route
 from jbn._exact.routes.single_case import SingleCase, as_case, is_moderate
+from jbn._exact.routes.two_layer import two_layer
 from jbn._exact.routes.whole_network import whole_network
 from jbn._model.data import Cases, check_range, first_row
 from jbn._model.layout import Expansion, Structure
@@ -33,6 +34,7 @@ def choose_route(model: Expansion, data: Cases, question: Question, method: Meth
     |---|---|
     | A batch on an accelerator, for a concrete model | `OnAccelerator`, which is `Batch` with results that stay there |
     | One concrete case, or some hundreds, on a light network | `WholeNetwork`, with one program for every question |
+    | One concrete case with many noisy-OR findings of independent causes | `TwoLayer`, a sweep over the causes |
     | Any other concrete case | `SingleCase`, in NumPy |
     | Too few concrete cases to repay a plan | `FewCases` |
     | A batch, or anything traced | `Batch`, with one plan for all cases; or `Enumeration`, if that is the method |
@@ -44,6 +46,8 @@ def choose_route(model: Expansion, data: Cases, question: Question, method: Meth
     if method == "elimination" and concrete and count and not (count > 1 and data.is_on_accelerator):
         if whole := whole_network(model, data, question, count):
             return whole
+        if count == 1 and (layered := two_layer(model, data, question)):
+            return layered
         if count == 1 and all(map(is_moderate, (case := as_case(data, question)).logs.values())):
             return SingleCase(model, case, question)
         if FewCases.suits(model, question, count):
@@ -73,7 +77,7 @@ class CaseByCase:
         """That of the costliest case."""
 
         def expense(outline: Outline) -> tuple[bool, int]:
-            return (bool(outline.plan.shortfall), outline.plan.cost.operations) if outline.plan else (False, 0)
+            return not outline.fits, outline.cost.operations
 
         return max((route.outline() for route in self._routes()), key=expense)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jbn._budget import MEMORY_BUDGET, budget_bytes, bytes_text
 from jbn._display import table_text
-from jbn._engine.plan import Cost, Scope, eliminate, junction_tree, moral_graph, size_of
+from jbn._engine.plan import Scope, eliminate, junction_tree, moral_graph, size_of
 from jbn._errors import ArgumentError, listing
 from jbn._exact.continuous import discrete_question, prune_continuous
 from jbn._exact.dispatch import choose_route
@@ -148,10 +148,10 @@ def _report(domain: Domain, model: Expansion, outline: Outline, groups: list[Gro
         return tuple(domain.variables[v] for v in positions if v < model.num_visible)
 
     (clusters, edges), contraction = junction_tree(outline.scopes, outline.order), outline.plan
-    planned = set(contraction.elimination_order if contraction else ())
+    planned = set(contraction.elimination_order if contraction else outline.order if outline.unplanned else ())
     graph, sizes = moral_graph(outline.scopes), model.structure.domain.sizes
     folded = [size_of([*eliminate(graph, v), v], sizes) for v in outline.order if v not in planned]
-    cost = contraction.cost if contraction else Cost(0, 0, 0)
+    cost = outline.cost
     return Plan(
         order=names(outline.order),
         clusters=tuple(map(names, clusters)),
@@ -166,5 +166,5 @@ def _report(domain: Domain, model: Expansion, outline: Outline, groups: list[Gro
         ),
         sliced=names(contraction.sliced) if contraction else (),
         num_slices=contraction.num_slices if contraction else 1,
-        fits=peak_bytes(groups) <= budget and not (contraction and contraction.shortfall),
+        fits=peak_bytes(groups) <= budget and outline.fits,
     )

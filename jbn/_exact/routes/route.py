@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from jbn._arrays import AnyArray
 from jbn._budget import Shortfall
-from jbn._engine.plan import ContractionPlan, Scope
+from jbn._engine.plan import ContractionPlan, Cost, Scope
 
 
 class Outline(NamedTuple):
@@ -15,6 +15,17 @@ class Outline(NamedTuple):
     order: Sequence[int]
     plan: ContractionPlan | None
     """It eliminates the last variables of `order`. Any before those are folded, one einsum each."""
+    unplanned: tuple[Cost, Shortfall | None] | None = None
+    """For a route that has no plan and folds nothing: its cost, and why it does not fit."""
+
+    @property
+    def cost(self) -> Cost:
+        """Without the folding."""
+        return self.plan.cost if self.plan else self.unplanned[0] if self.unplanned else Cost(0, 0, 0)
+
+    @property
+    def fits(self) -> bool:
+        return not (self.plan.shortfall if self.plan else self.unplanned and self.unplanned[1])
 
 
 class Route(Protocol):

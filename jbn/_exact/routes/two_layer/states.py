@@ -1,0 +1,105 @@
+"""Arithmetic on the state of a sweep: a flat array that stands for one axis of two entries for each open finding."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import Any, Protocol
+
+import numpy as np
+
+from jbn._arrays import Host
+
+_BLOCK_AXES = 15
+"""A block with this many axes stays in the processor's cache through all the products of one step."""
+
+_RUN_AXES = 7
+"""The last axes are never split among blocks, so that a block is copied in long runs."""
+
+_WINDOW, _LAST_WINDOW = 3, 4
+"""How many neighbouring axes share one matrix product. The last ones always do, since their runs are short."""
+
+
+class Numbers(Protocol):
+    """A number system. Everything that a sweep holds is a probability, and nothing is ever subtracted."""
+
+    add: np.ufunc
+    multiply: np.ufunc
+    floor: float
+    """The logarithm of the least result that underflow cannot have harmed."""
+
+    def lift(self, logs: Host) -> Host: ...
+
+    def log_dot(self, a: Host, b: Host) -> float: ...
+
+    def operator(self, logs: Host, axes: Sequence[int], width: int) -> Callable[[Host], Host]:
+        """The map that multiplies each of the rising `axes` by its matrix, of `logs[axes, after, before]`."""
+
+
+class Plain:
+    """Float64. No factor is above 1, so an underflow adds at most 2^-1074 to the error of a result."""
+
+    add, multiply, floor = np.add, np.multiply, -960 * np.log(2)
+
+    def lift(self, logs: Host) -> Host:
+        return np.asarray(np.exp(logs))
+
+    def log_dot(self, a: Host, b: Host) -> float:
+        return float(np.log(np.einsum("i,i", a, b)))
+
+    def operator(self, logs: Host, axes: Sequence[int], width: int) -> Callable[[Host], Host]:
+        matrices, windows, last = dict(zip(axes, np.exp(logs), strict=True)), [], max(width - _LAST_WINDOW, 0)
+        while matrices:
+            first = min(matrices)
+            end = width if first >= last else 1 + max(axis for axis in matrices if axis < min(first + _WINDOW, last))
+            windows.append((first, reduce(_kronecker, [matrices.pop(axis, _EYE) for axis in range(first, end)])))
+
+        def apply(x: Host) -> Host:
+            for first, matrix in windows:
+                x = x.reshape(1 << first, len(matrix), -1)
+                x = x[..., 0] @ matrix.T if x.shape[2] == 1 else matrix @ x
+            return x.ravel()
+
+        return apply
+
+
+class Logarithms:
+    """Tens of times slower than `Plain`, but with no limit of range."""
+
+    add, multiply, floor = np.logaddexp, np.add, -np.inf
+
+    def lift(self, logs: Host) -> Host:
+        return logs
+
+    def log_dot(self, a: Host, b: Host) -> float:
+        peak = (terms := a + b).max()
+        return float(peak if peak == -np.inf else peak + np.log(np.exp(terms - peak).sum()))
+
+    def operator(self, logs: Host, axes: Sequence[int], width: int) -> Callable[[Host], Host]:
+        def apply(x: Host) -> Host:
+            for axis, matrix in zip(axes, logs, strict=True):
+                x = x.reshape(1 << axis, 2, -1)
+                x = np.logaddexp(x[:, :1] + matrix[:, :1], x[:, 1:] + matrix[:, 1:])
+            return x.ravel()
+
+        return apply
+
+
+_EYE = np.eye(2)
+
+
+def _kronecker(a: Host, b: Host) -> Host:
+    return (a[:, None, :, None] * b[:, None]).reshape(len(a) * len(b), -1)
+
+
+class Blocks:
+    """A state cut along some axes that a step leaves alone. Each block is a state of its own, with fewer axes."""
+
+    def __init__(self, axes: Sequence[int], width: int) -> None:
+        cut = [axis for axis in range(width - _RUN_AXES) if axis not in axes][: max(width - _BLOCK_AXES, 0)]
+        self._choices = [(0, 1) if axis in cut else (slice(None),) for axis in range(max(cut, default=-1) + 1)]
+        self.axes, self.width = [axis - sum(other < axis for other in cut) for axis in axes], width - len(cut)
+
+    def of(self, state: Host) -> Iterator[Host]:
+        """Views, which `ravel` makes flat."""
+        shaped: Any = state.reshape(*[2] * len(self._choices), -1)
+        return (shaped[index] for index in itertools.product(*self._choices))

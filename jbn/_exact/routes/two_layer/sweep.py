@@ -1,0 +1,170 @@
+"""The upward and downward passes over the causes of a two-layer network."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._exact.routes.two_layer.layers import OFF, ON, Finding, in_turn
+from jbn._exact.routes.two_layer.schedule import Step
+from jbn._exact.routes.two_layer.states import Blocks, Numbers
+from jbn._runtime import check_cancelled
+
+_WORKING_STATES = 7
+"""The state, its adjoint, and the temporaries of a step that cannot be cut into blocks."""
+
+_KEPT_STATES, _MIN_KEPT = 16, 2**24
+"""Beyond so many of the largest states, and so many entries, fresh memory costs as much as making a state again."""
+
+
+def least_bytes(steps: Sequence[Step], downward: bool) -> int:
+    """The memory of a sweep that keeps no more checkpoints than it has to."""
+    sizes = [1, *(step.size for step in steps)]
+    checkpoints = 1 + (sum(sizes) // max(sizes)).bit_length() if downward else 0
+    return 8 * max(sizes) * (_WORKING_STATES + checkpoints)
+
+
+class Sweep:
+    """The causes that have a step are those with several findings. Each other is summed into its finding's start."""
+
+    def __init__(
+        self,
+        priors: Host,
+        findings: Sequence[Finding],
+        steps: Sequence[Step],
+        numbers: Numbers,
+        advance: Callable[[float], None],
+    ) -> None:
+        self._priors, self._findings, self._steps = priors, findings, steps
+        self._numbers, self._advance = numbers, advance
+        self._links = [dict(zip(f.causes.tolist(), f.effects, strict=True)) for f in findings]
+        is_shared = np.zeros(len(priors), bool)
+        is_shared[[step.cause for step in steps if step.cause is not None]] = True
+        self._private = [f.only(~is_shared[f.causes]) for f in findings]
+        self._mean_effects = [np.logaddexp.reduce(priors[f.causes, :, None] + f.effects, 1) for f in self._private]
+        self._starts = [in_turn(f.start, mean) for f, mean in zip(findings, self._mean_effects, strict=True)]
+
+    def total(self) -> float:
+        """The log-probability of the findings' evidence."""
+        return self._numbers.log_dot(self._upward(self._steps, self._one()), self._one())
+
+    def last_finding(self) -> Host:
+        """The log-probability that the last finding to close is off, and on, with the evidence on the others."""
+        state = self._upward(self._steps[:-1], self._one())
+        return np.array([self._numbers.log_dot(entry, self._one()) for entry in state[:, None]])
+
+    def likelihoods(self, spare_bytes: int) -> Host:
+        """The log-probability of the findings' evidence given each possible state of each cause."""
+        found = np.full(self._priors.shape, np.nan)
+        spare = min(spare_bytes // 8, max([_MIN_KEPT, *(_KEPT_STATES * step.size for step in self._steps)]))
+        adjoint = self._downward(self._steps, self._one(), self._one(), spare, found)
+        return np.where(np.isnan(found), self._numbers.log_dot(adjoint, self._one()), found)
+
+    def _one(self) -> Host:
+        return self._numbers.lift(np.zeros(1))
+
+    def _upward(self, steps: Sequence[Step], state: Host) -> Host:
+        """The state after some steps. That which was given is left as it is."""
+        given = state
+        for step in steps:
+            check_cancelled()
+            if step.cause is not None:
+                state = self._fire(step, state, np.empty_like(state) if state is given else state)
+            elif (f := step.findings[0]) in step.before:
+                state = self._summed(state, 0, self._findings[f].likelihood)
+            else:
+                state = self._spread(state, step.axes[0], self._starts[f][-1])
+            self._advance(step.size)
+        return state
+
+    def _downward(self, steps: Sequence[Step], state: Host, adjoint: Host, spare: int, found: Host) -> Host:
+        """From the state before some steps and the adjoint after them, the adjoint before them.
+
+        If their states take over `spare` entries, only the middle one is kept, and each half is made again in turn.
+        """
+        ends = list(itertools.accumulate(step.size for step in steps))
+        if len(steps) > 1 and ends[-2] > spare:
+            middle = max(bisect.bisect(ends, ends[-1] // 2), 1)
+            adjoint = self._downward(steps[middle:], self._upward(steps[:middle], state), adjoint, spare, found)
+            return self._downward(steps[:middle], state, adjoint, spare, found)
+        states = [state]
+        for step in steps[:-1]:
+            states.append(self._upward([step], states[-1]))
+        for step in reversed(steps):
+            state, f = states.pop(), step.findings[0]
+            if step.cause is not None:
+                found[step.cause] = self._fire_back(step, state, adjoint)
+            elif f in step.before:
+                adjoint = self._spread(adjoint, 0, self._findings[f].likelihood)
+            else:
+                given = [self._numbers.log_dot(state, half.ravel()) for half in _halves(adjoint, step.axes[0])]
+                found[self._private[f].causes] = self._of_private(f, given)
+                adjoint = self._summed(adjoint, step.axes[0], self._starts[f][-1])
+            self._advance(step.size)
+        return adjoint
+
+    def _spread(self, state: Host, axis: int, logs: Host) -> Host:
+        """The product of a state with a vector along a new axis."""
+        wider = np.empty(2 * len(state))
+        for half, weight in zip(_halves(wider, axis), self._numbers.lift(logs), strict=True):
+            self._numbers.multiply(state.reshape(half.shape), weight, out=half)
+        return wider
+
+    def _summed(self, state: Host, axis: int, logs: Host) -> Host:
+        """The transpose of `_spread`."""
+        return self._mixed(self._numbers.lift(logs), _halves(state, axis)).ravel()
+
+    def _mixed(self, weights: Iterable[float], terms: Iterable[Host]) -> Host:
+        mixture: Host = reduce(self._numbers.add, map(self._numbers.multiply, weights, terms))
+        return mixture
+
+    def _fire(self, step: Step, state: Host, out: Host) -> Host:
+        """Sum a cause out. In each of its states it may turn each of its findings on."""
+        blocks, _, weights, operators = self._prepared(step, backwards=False)
+        for block, result in zip(blocks.of(state), blocks.of(out), strict=True):
+            flat = block.ravel()
+            result[...] = self._mixed(weights, [apply(flat) for apply in operators]).reshape(result.shape)
+        return out
+
+    def _fire_back(self, step: Step, state: Host, adjoint: Host) -> Host:
+        """Take the adjoint back past a cause, in place. Return the log-likelihood of each of the cause's states."""
+        blocks, possible, weights, operators = self._prepared(step, backwards=True)
+        logs = np.full(len(possible), -np.inf)
+        for block, result in zip(blocks.of(state), blocks.of(adjoint), strict=True):
+            flat, after = block.ravel(), result.ravel()
+            terms = [apply(after) for apply in operators]
+            logs[possible] = np.logaddexp(logs[possible], [self._numbers.log_dot(flat, term) for term in terms])
+            result[...] = self._mixed(weights, terms).reshape(result.shape)
+        return logs
+
+    def _prepared(self, step: Step, backwards: bool) -> tuple[Blocks, Host, Host, list[Callable[[Host], Host]]]:
+        """The blocks of a step, which states of its cause are possible, and their chances and their effects."""
+        blocks, prior = Blocks(step.axes, len(step.before)), self._priors[step.cause]
+        effects = np.array([self._links[f][step.cause] for f in step.findings])
+        operators = []
+        for state in np.flatnonzero(possible := prior > -np.inf):
+            acts = np.flatnonzero(effects[:, state, ON] > -np.inf)
+            matrices = np.full((len(acts), 2, 2), -np.inf)
+            matrices[:, :, OFF], matrices[:, ON, ON] = effects[acts, state], 0
+            axes = [blocks.axes[link] for link in acts]
+            operators.append(
+                self._numbers.operator(matrices.swapaxes(1, 2) if backwards else matrices, axes, blocks.width)
+            )
+        return blocks, possible, self._numbers.lift(prior[possible]), operators
+
+    def _of_private(self, f: int, given: Sequence[float]) -> Host:
+        """The log-likelihoods of the causes that only one finding has, from those `given` that it starts off and on."""
+        before = self._starts[f][:-1, None]
+        after = in_turn(np.array([0, -np.inf]), self._mean_effects[f][::-1])[-2::-1, None]
+        off, on = before[..., OFF] + after[..., OFF], np.logaddexp(before[..., ON], before[..., OFF] + after[..., ON])
+        own = self._private[f].effects
+        logs: Host = np.logaddexp(given[OFF] + off + own[..., OFF], given[ON] + np.logaddexp(on, off + own[..., ON]))
+        return logs
+
+
+def _halves(state: Host, axis: int) -> Host:
+    """Views of the entries in which one finding is off, and on."""
+    return state.reshape(1 << axis, 2, -1).swapaxes(0, 1)
