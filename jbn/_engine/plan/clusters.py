@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from jbn._engine.plan.ordering import Scope, eliminate, moral_graph
+from jbn._engine.plan.greedy import eliminate
+from jbn._engine.plan.ordering import Scope, moral_graph
 
 
 def junction_tree(scopes: Iterable[Scope], order: Sequence[int]) -> tuple[list[Scope], list[tuple[int, int]]]:

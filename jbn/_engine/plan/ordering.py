@@ -1,32 +1,36 @@
-"""The search for an elimination order: greedy heuristics, with seeded random restarts."""
+"""The search for an elimination order: greedy runs with seeded restarts, and local search from the best."""
 
 import heapq
 import math
 import random
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from jbn._budget import Shortfall, bytes_text
+from jbn._engine.plan.greedy import HOPELESS, Graph, Heuristic, Run, cluster_size, copy_of, eliminate, greedy, run_in
+from jbn._engine.plan.regions import EliminationTree
+from jbn._progress import progress
+from jbn._runtime import check_cancelled
 
 Scope: TypeAlias = tuple[int, ...]
-Graph: TypeAlias = dict[int, set[int]]
-_Score: TypeAlias = Callable[[Graph, Sequence[int], int], float]
-
-HOPELESS = 2**48
-"""A total size of clusters that no machine could hold, and so no further search is spent on."""
-
-_MAX_SCORED_DEGREE = 40
-"""A variable with more neighbours is ranked by their number, since scoring a hub at every step is quadratic."""
-
-_MAX_DEGREE = 200
-"""When every variable has more neighbours than this, a greedy run gives up."""
 
 _LARGE = 3_000
 """From this many variables on, a lower bound is worth its time."""
 
-_MAX_RESTARTS = 24
-_VISIT_COST = 2_000
-"""Scoring one variable takes about as long as this many multiplications."""
+_OPERATIONS_PER_WORK = 70
+"""A unit of work is spent for so many multiplications, which makes a search about a quarter as long as one case."""
+
+_MAX_WORK, _MAX_RUNS = 16_000_000, 50
+"""Of a search for a plan that may yet be refused: about a second, or the work of so many greedy runs."""
+_MAX_THOROUGH_WORK = 250_000_000
+
+_OUT_OF_REACH = 2**44
+"""If the fixed heuristics all cost more, no search is likely to find an order that can be run."""
+_FAR_OUT_OF_REACH = 32 * HOPELESS
+"""If the first run costs more, they are not even tried."""
+
+_SHARE_OF_RESTARTS = 0.6
+_POWERS, _MAX_NOISE = (0.5, 1.8), 0.3
 
 
 def moral_graph(scopes: Iterable[Scope]) -> Graph:
@@ -38,15 +42,6 @@ def moral_graph(scopes: Iterable[Scope]) -> Graph:
     for v, neighbours in graph.items():
         neighbours.discard(v)
     return graph
-
-
-def eliminate(graph: Graph, v: int) -> set[int]:
-    """Remove a variable, join its neighbours, and return them."""
-    neighbours = graph.pop(v)
-    for u in neighbours:
-        graph[u] |= neighbours
-        graph[u] -= {u, v}
-    return neighbours
 
 
 class Order(NamedTuple):
@@ -75,28 +70,130 @@ def search_order(
     the order is expected to be used: the search goes on while it costs less than it could save. A `variant`
     above 0 is one greedy run instead, for a caller that has its own way to compare orders.
     """
-    graph, held = moral_graph(scopes), frozenset(last)
-    given = [v for v in first if v in graph]
-    start = [v for v in given if v not in held]
-    if len(start) + len(held & graph.keys()) == len(graph):
-        start += [v for v in given if v in held]
-    start_cost = 0.0
-    for v in start:
-        start_cost += _size(graph, sizes, v)
-        eliminate(graph, v)
-    if len(graph) > _LARGE and _is_hopeless(graph, sizes):
-        return Order(start + sorted(graph, key=held.__contains__), math.inf)
-    free = _greedy(graph, sizes, _fill, held, free_only=True)
-    scores, generator = (_fill, _size, _weighted_fill), random.Random(variant)
-    best = _greedy(_copy(graph), sizes, scores[(variant - 1) % 3], held, generator if variant > 3 else None)
-    for restart in range(_MAX_RESTARTS if graph and not variant else 0):
-        spent = (restart + 1) * len(graph) * 20 * _VISIT_COST
-        if spent > best.cost * runs or (best.cost >= HOPELESS and restart >= 1):
-            break
-        score, bound = scores[restart % 3], min(best.cost, HOPELESS - 1)
-        candidate = _greedy(_copy(graph), sizes, score, held, generator if restart > 1 else None, bound)
-        best = candidate if candidate.cost < best.cost else best
-    return Order(start + free.variables + best.variables, start_cost + free.cost + best.cost)
+    search = OrderSearch(scopes, sizes, first=first, last=last, variant=variant)
+    return search.order if variant else search.improved(runs)
+
+
+class OrderSearch:
+    """A search that can be taken up again. Making it takes one greedy run.
+
+    `hints` are further scopes, which half of the restarts take for real. A greedy run is short-sighted, and sometimes
+    does better on a graph with more edges, such as that of some factors before they were split.
+    """
+
+    def __init__(
+        self,
+        scopes: Iterable[Scope],
+        sizes: Sequence[int],
+        *,
+        first: Iterable[int] = (),
+        last: Collection[int] = (),
+        variant: int = 0,
+        hints: Sequence[Scope] = (),
+    ) -> None:
+        graph, held = moral_graph(scopes), frozenset(last)
+        self._generator, self._restarts = random.Random(variant), 0
+        given = [v for v in first if v in graph]
+        start = [v for v in given if v not in held]
+        if len(start) + len(held & graph.keys()) == len(graph):
+            start += [v for v in given if v in held]
+        self._start = Order(start, float(sum(cluster_size(v, eliminate(graph, v), sizes) for v in start)))
+        held = frozenset() if held >= graph.keys() else held
+        self._graph, self._sizes, self._last, self._hints = graph, sizes, held, hints
+        self._best, self._work, self._work_per_run = Run({}, math.inf, 0), 0, 0
+        if len(graph) > _LARGE and _is_hopeless(graph, sizes):
+            return
+        ones = [1] * len(sizes)
+        self._weights = ones, sizes
+        free = greedy(graph, sizes, Heuristic(ones), self._generator, last=held, free_only=True)
+        self._start = Order([*start, *free.separators], self._start.cost + free.cost)
+        heuristic = Heuristic((ones, None, sizes)[(variant - 1) % 3], noise=0.6 if variant > 3 else 0)
+        self._best = greedy(copy_of(graph), sizes, heuristic, self._generator, last=held)
+        self._work = self._work_per_run = self._best.work
+
+    @property
+    def order(self) -> Order:
+        """The best so far. If a run gave up, the variables that it left follow by their degree."""
+        graph, done = self._graph, self._best.separators
+        variables = [*self._start.variables, *done]
+        if len(done) < len(graph):
+            variables += sorted(graph.keys() - done.keys(), key=lambda v: (v in self._last, len(graph[v]), v))
+        return Order(variables, self._start.cost + self._best.cost)
+
+    def improved(self, runs: float, *, thorough: bool = False) -> Order:
+        """Search on, for as long as `runs` uses of the order could repay. Only a `thorough` search takes seconds."""
+        most = _MAX_THOROUGH_WORK if thorough else min(_MAX_WORK, _MAX_RUNS * self._work_per_run)
+
+        def allowed() -> float:
+            return min(most, self._best.cost * runs / _OPERATIONS_PER_WORK)
+
+        if not runs or not self._work or self._work > allowed() or self._best.cost >= _FAR_OUT_OF_REACH:
+            return self.order
+        if not self._restarts:
+            self._keep(self._run_in(_breadth_first(self._graph), min(self._best.cost, HOPELESS - 1)))
+        ones, sizes = self._weights
+        fixed = Heuristic(ones), Heuristic(ones, 1.5), Heuristic(None), Heuristic(sizes, 1), Heuristic(ones, 2)
+        weights = ones, sizes, [round(4 * math.log2(size)) or 1 for size in sizes]
+        guide, tree, began = self._guide(), None, self._work
+        with progress("Planning", None) as advance:
+            while self._work <= allowed():
+                check_cancelled()
+                is_fixed = self._restarts < len(fixed)
+                if not is_fixed and self._best.cost >= _OUT_OF_REACH:
+                    break
+                heuristic = fixed[self._restarts] if is_fixed else self._random_heuristic(weights)
+                if is_fixed or self._work - began < _SHARE_OF_RESTARTS * (allowed() - began):
+                    self._restarts += 1
+                    run = self._restart(heuristic, guide if self._restarts % 2 == 0 else None)
+                else:
+                    if tree is None or tree.separators is not self._best.separators:
+                        tree = EliminationTree(self._graph, sizes, self._best.separators)
+                    run = tree.reordered(heuristic, self._generator, self._last)
+                self._keep(run)
+                advance(run.work)
+        return self.order
+
+    def _random_heuristic(self, weights: Sequence[Sequence[int]]) -> Heuristic:
+        generator = self._generator
+        return Heuristic(generator.choice(weights), generator.uniform(*_POWERS), generator.uniform(0, _MAX_NOISE))
+
+    def _guide(self) -> Graph | None:
+        """The graph with the edges of the hints, if that is another."""
+        hinted = moral_graph(tuple(filter(self._graph.__contains__, scope)) for scope in self._hints)
+        if all(others <= self._graph[v] for v, others in hinted.items()):
+            return None
+        return {v: others.union(hinted.get(v, ())) for v, others in self._graph.items()}
+
+    def _restart(self, heuristic: Heuristic, guide: Graph | None) -> Run:
+        sizes, bound = self._sizes, min(self._best.cost, HOPELESS - 1)
+        if guide is None:
+            return greedy(copy_of(self._graph), sizes, heuristic, self._generator, last=self._last, bound=bound)
+        run = greedy(copy_of(guide), sizes, heuristic, self._generator, last=self._last, bound=8 * bound)
+        return run if run.cost == math.inf else self._run_in(run.separators, bound)._replace(work=run.work)
+
+    def _run_in(self, order: Iterable[int], bound: float) -> Run:
+        return run_in(copy_of(self._graph), self._sizes, sorted(order, key=self._last.__contains__), bound)
+
+    def _keep(self, run: Run) -> None:
+        self._best = run if run.cost < self._best.cost else self._best
+        self._work += run.work
+
+
+def _breadth_first(graph: Graph) -> list[int]:
+    """A sweep across each component from a far end (Cuthill and McKee, 1969). On a grid it has the least width."""
+
+    def sweep(start: int) -> list[int]:
+        queue, seen = [start], {start}
+        for v in queue:
+            queue += sorted(graph[v] - seen, key=lambda u: (len(graph[u]), u))
+            seen |= graph[v]
+        return queue
+
+    order: dict[int, None] = {}
+    for v in graph:
+        if v not in order:
+            order.update(dict.fromkeys(sweep(sweep(v)[-1])))
+    return [*order]
 
 
 def _is_hopeless(graph: Graph, sizes: Sequence[int]) -> bool:
@@ -116,72 +213,3 @@ def _is_hopeless(graph: Graph, sizes: Sequence[int]) -> bool:
             minor[u].update(others - {u} if u == partner else (partner,))
             heapq.heappush(heap, (len(minor[u]), u))
     return False
-
-
-def _copy(graph: Graph) -> Graph:
-    return {v: set(neighbours) for v, neighbours in graph.items()}
-
-
-def _size(graph: Graph, sizes: Sequence[int], v: int) -> float:
-    return min(math.prod([sizes[u] for u in graph[v]], start=sizes[v]), HOPELESS)
-
-
-def _fill(graph: Graph, sizes: Sequence[int], v: int) -> float:
-    neighbours = graph[v]
-    return sum([len(neighbours - graph[u]) - 1 for u in neighbours])
-
-
-def _weighted_fill(graph: Graph, sizes: Sequence[int], v: int) -> float:
-    neighbours = graph[v]
-    return sum([sizes[u] * (sum([sizes[w] for w in neighbours - graph[u]]) - sizes[u]) for u in neighbours])
-
-
-def _greedy(
-    graph: Graph,
-    sizes: Sequence[int],
-    score: _Score,
-    last: frozenset[int],
-    noise: random.Random | None = None,
-    bound: float = math.inf,
-    *,
-    free_only: bool = False,
-) -> Order:
-    """Eliminate from `graph` by lowest score.
-
-    The run is cut short past `bound`. With `free_only` it stops at the first variable that would add an edge:
-    such a prefix is the start of a best order, so all restarts can share it.
-    """
-
-    def entry(v: int) -> tuple[bool, float, float, int]:
-        if len(graph[v]) > _MAX_SCORED_DEGREE:
-            return v in last, math.inf, len(graph[v]), v
-        jitter = noise.uniform(1, 1.6) if noise else 1
-        return v in last, score(graph, sizes, v) * jitter, _size(graph, sizes, v), v
-
-    current = {v: entry(v) for v in graph}
-    heap = sorted(current.values())
-    order: list[int] = []
-    total = 0.0
-    while heap:
-        held, value, _, v = top = heapq.heappop(heap)
-        if current.get(v) is not top:
-            continue
-        if free_only and (held or value > 0):
-            break
-        total += _size(graph, sizes, v)
-        if total > bound or len(graph[v]) > _MAX_DEGREE:
-            return Order(order + sorted(graph, key=last.__contains__), math.inf)
-        order.append(v)
-        del current[v]
-        stale = set(graph[v])
-        if 0 < value < math.inf:  # a new edge also changes the score of whatever neighbours both its ends
-            for u in graph[v]:
-                for w in graph[v] - graph[u]:
-                    if u < w:
-                        stale |= graph[u] & graph[w]
-            stale.discard(v)
-        eliminate(graph, v)
-        for u in stale:
-            current[u] = entry(u)
-            heapq.heappush(heap, current[u])
-    return Order(order, total)
