@@ -11,6 +11,7 @@ import numpy as np
 
 from jbn._arrays import Host
 from jbn._engine.executors.arithmetic import SMALLEST, Arithmetic, Number, Plain, Wide, at
+from jbn._engine.executors.ranking import Ranking, best_assignments, with_slice
 from jbn._engine.plan.ordering import Scope
 from jbn._engine.plan.program import Op, Program, matrix_axes, maximizing_steps
 from jbn._engine.plan.slicing import with_fixed
@@ -28,6 +29,8 @@ class Result(NamedTuple):
     gradients: list[Host]
     """The derivative of `log_total` in each wanted leaf, which broadcasts to that leaf. Empty if the total is zero."""
     assignment: dict[int, int]
+    ranking: Ranking | None = None
+    """The `count` best assignments, if they were asked for and the total is not zero."""
 
 
 class _Matrix(NamedTuple):
@@ -68,7 +71,7 @@ class NumpyExecutor:
         self._subscripts: dict[int, str] = {}
         self._products: dict[int, _Product] = {}
 
-    def run(self, sizes: Sequence[int], leaves: Sequence[Host]) -> Result:
+    def run(self, sizes: Sequence[int], leaves: Sequence[Host], count: int = 0) -> Result:
         program = self.program
         with np.errstate(all="ignore"):
             arithmetic: Arithmetic = _PLAIN
@@ -86,23 +89,26 @@ class NumpyExecutor:
                 _aligned(arithmetic.ratio(tensors[t], root), program.scopes[t], program.scopes[leaf])
                 for t, leaf in zip(program.adjoints, self._wanted, strict=True)
             ]
-            return Result(log_total, gradients, _backtrack(program, tensors, arithmetic) if self._maximize else {})
+            assignment = _backtrack(program, tensors, arithmetic) if self._maximize else {}
+            ranking = best_assignments(program, sizes, tensors, arithmetic, log_total, count) if count else None
+            return Result(log_total, gradients, assignment, ranking)
 
-    def run_sliced(self, sizes: Sequence[int], leaves: Sequence[Host], sliced: Scope) -> Result:
+    def run_sliced(self, sizes: Sequence[int], leaves: Sequence[Host], sliced: Scope, count: int = 0) -> Result:
         """Run once for each configuration of the `sliced` variables.
 
         A slice whose total is zero adds no gradient, so a gradient is right only at entries that are not zero.
         Gradients have the whole shapes of their leaves.
         """
         scopes, narrow, whole = self.program.scopes, with_fixed(sizes, sliced), itertools.repeat(slice(None))
-        log_total, assignment = -math.inf, dict[int, int]()
+        log_total, assignment, ranking = -math.inf, dict[int, int](), None
         gradients = [np.zeros(leaves[leaf].shape) for leaf in self._wanted]
         for states in itertools.product(*(range(sizes[v]) for v in sliced)):
             check_cancelled()
             fixed = dict(zip(sliced, states, strict=True))
             cut = {v: slice(state, state + 1) for v, state in fixed.items()}
             windows: list[Any] = [(*map(cut.get, scope, whole), ...) for scope in scopes[: len(leaves)]]
-            part = self.run(narrow, [leaf[window] for leaf, window in zip(leaves, windows, strict=True)])
+            part = self.run(narrow, [leaf[window] for leaf, window in zip(leaves, windows, strict=True)], count)
+            ranking = with_slice(ranking, part.ranking, fixed, count) if part.ranking else ranking
             if self._maximize:
                 if part.log_total > log_total:
                     log_total, assignment = part.log_total, part.assignment | fixed
@@ -112,7 +118,7 @@ class NumpyExecutor:
                     if before != -math.inf:
                         gradient *= math.exp(before - log_total)
                     gradient[windows[leaf]] += more * math.exp(part.log_total - log_total)
-        return Result(log_total, gradients if log_total != -math.inf else [], assignment)
+        return Result(log_total, gradients if log_total != -math.inf else [], assignment, ranking)
 
     def _steps(self, sizes: Sequence[int], tensors: list[Number], arithmetic: Arithmetic) -> list[Number]:
         """Append each step's result to the leaves. Plain results are not renormalised here, but checked all at once."""

@@ -113,19 +113,31 @@ class SingleCase:
         dtype = self._model.dtype
         return np.array([log_evidence], dtype), result.astype(np.int32 if self._question.maximized else dtype)[None]
 
+    def ranking(self, count: int) -> tuple[Host, Host]:
+        """Up to `count` best states, `[found, maximized]`, and before them their log-weights up to a constant."""
+        maximized, result = self._question.maximized, self._result(count)
+        if not result or not result.ranking:
+            return np.zeros(0), np.zeros((0, len(maximized)), int)
+        logs, states = result.ranking
+        return logs, np.stack([states[v] if v in states else np.full(len(logs), self._codes[v]) for v in maximized], 1)
+
+    def _result(self, count: int = 0) -> Result | None:
+        """None if a constant is zero."""
+        if not self._plan or not self._executor:
+            return self._joint
+        sizes, sliced = self._model.structure.domain.sizes, self._plan.sliced
+        leaves = [np.ones([sizes[v] for v in scope]) for scope in ((), *self._probes)]
+        leaves += [factor[1] for factor in self._factors]
+        if sliced:
+            return self._executor.run_sliced(sizes, leaves, sliced, count)
+        return self._executor.run(sizes, leaves, count)
+
     def _contract(self) -> tuple[float, Host]:
         question, codes, sizes = self._question, self._codes, self._model.structure.domain.sizes
-        if self._joint is not None:
-            log_total, gradients, assignment = self._joint
-        elif self._plan and self._executor:
-            ones = [np.ones([sizes[v] for v in scope]) for scope in ((), *self._probes)]
-            leaves, sliced = ones + [factor[1] for factor in self._factors], self._plan.sliced
-            log_total, gradients, assignment = (
-                self._executor.run_sliced(sizes, leaves, sliced) if sliced else self._executor.run(sizes, leaves)
-            )
-        else:
+        if not (result := self._result()):
             length = len(question.maximized) + sum(size_of(scope, sizes) for scope in question.targets)
             return -math.inf, np.zeros(length)
+        log_total, gradients, assignment, _ = result
         log_total += math.fsum(map(math.log, self._constants))
         if question.maximized:
             return log_total, np.array([(assignment.get(v, codes.get(v, -1))) for v in question.maximized])
