@@ -1,7 +1,7 @@
 """Noisy-OR networks that no table could hold, and the UAI competition's problems beside pyAgrum."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,14 @@ def noisy_or(report: Report, only: Sequence[str] | None) -> None:
     report.table("600 diseases and 4,000 findings, seconds", "Build", "First case", "Each new case", "Largest error")
     report.row(*(figures := in_new_process(_diagnose)))
     report.at_most("Error of the diseases' posteriors", figures[-1], peers.TOLERANCE)
+    header = "Diseases", "Parents of a finding", "`marginals`", "`log_prob`", "Error of `log_prob`"
+    report.table("22 positive and 100 negative findings, seconds for the first call", *header)
+    for diseases, parents in (600, 20), (600, 60), (100, 40):
+        report.row(diseases, parents, *(figures := in_new_process(_many_positive, diseases, parents)))
+        report.at_most(f"22 positive findings with {parents} of {diseases} diseases, seconds", figures[0], 10)
+        report.at_most(
+            f"22 positive findings with {parents} of {diseases} diseases, error", figures[2], peers.TOLERANCE
+        )
 
 
 def competition(report: Report, only: Sequence[str] | None) -> None:
@@ -62,15 +70,41 @@ def _growth() -> dict[str, list[float]]:
     return times
 
 
-def _diagnose() -> tuple[float, float, float, float]:
-    rng, diseases = np.random.default_rng(0), [f"D{i}" for i in range(600)]
-    priors, strengths = np.exp(rng.uniform(np.log(1e-4), np.log(1e-2), 600)), np.zeros((4_000, 600))
+def _two_layers(
+    rng: np.random.Generator, num_diseases: int, num_findings: int, num_parents: int
+) -> tuple[list[str], np.ndarray, np.ndarray, list[jbn.Node]]:
+    """The diseases, their priors, the strengths `[findings, diseases]`, and all the nodes."""
+    diseases, strengths = [f"D{i}" for i in range(num_diseases)], np.zeros((num_findings, num_diseases))
+    priors = np.exp(rng.uniform(np.log(1e-4), np.log(1e-2), num_diseases))
     nodes = list(map(_cause, diseases, priors))
     for i, row in enumerate(strengths):
-        row[parents := rng.permutation(600)[:20]] = rng.uniform(0.05, 0.9, 20)
+        row[parents := rng.permutation(num_diseases)[:num_parents]] = rng.uniform(0.05, 0.9, num_parents)
         nodes.append(
             jbn.Node(f"F{i}", jbn.NoisyOr(row[parents], 0.001), parents=[diseases[p] for p in parents], states=(0, 1))
         )
+    return diseases, priors, strengths, nodes
+
+
+def _many_positive(num_diseases: int, num_parents: int) -> tuple[float, float, float]:
+    diseases, priors, strengths, nodes = _two_layers(np.random.default_rng(0), num_diseases, 122, num_parents)
+    net, evidence = jbn.network(nodes), {f"F{i}": int(i < 22) for i in range(122)}
+    for_marginals, _ = timed(partial(jbn.marginals, targets=diseases), net, evidence)
+    for_log_prob, found = timed(jbn.log_prob, net, evidence)
+    # The joint chance of which positive findings are on so far, with all 22 axes throughout.
+    chances = reduce(np.multiply.outer, [np.array([0.999, 0.001])] * 22)
+    for prior, positive, negative in zip(priors, strengths[:22].T, strengths[22:].T, strict=True):
+        fired = chances * (prior * np.prod(1 - negative))
+        for axis in np.flatnonzero(positive):
+            off, on = np.moveaxis(fired, axis, 0)
+            on += positive[axis] * off
+            off *= 1 - positive[axis]
+        chances = (1 - prior) * chances + fired
+    return for_marginals, for_log_prob, abs(float(found) - np.log(chances.flat[-1] * 0.999**100).item())
+
+
+def _diagnose() -> tuple[float, float, float, float]:
+    rng = np.random.default_rng(0)
+    diseases, priors, strengths, nodes = _two_layers(rng, 600, 4_000, 20)
     build, net = timed(jbn.network, nodes)
     times, errors = [], []
     for _ in range(6):

@@ -33,6 +33,9 @@ _CHEAP = 2**26
 _OPERATIONS_PER_STEP = 50_000
 """What Python adds to a step."""
 
+_OPERATIONS_PER_ENTRY = 8
+"""An entry of the engine's clusters takes about as long as this many of a sweep's operations."""
+
 _DENSE = 3
 """The mean number of findings of the causes that have several."""
 
@@ -47,12 +50,11 @@ def two_layer(model: Expansion, data: Cases, question: Question) -> "TwoLayer | 
     case = as_case(data, question)
     need = Need.PROBABILITY if question.need is Need.POSSIBILITY else question.need
     evidence = [*case.codes, *case.likelihoods, *itertools.chain(*case.logs)]
-    relevant = prune(
-        model.structure, need, [v for v in question.variables if v not in case.codes], evidence, case.codes
-    )
-    if len(relevant & model.decomposition_of.keys()) < _MIN_FINDINGS or not (
-        layers := layers_of(model, case, relevant)
-    ):
+    targets = [v for v in question.variables if v not in case.codes]
+    relevant = prune(model.structure, need, targets, evidence, case.codes)
+    if len(relevant & model.decomposition_of.keys()) < _MIN_FINDINGS:
+        return None
+    if not (layers := layers_of(model, case, relevant)):
         return None
     if layers.log_scale == -math.inf:
         return TwoLayer(model, layers, question)
@@ -79,9 +81,10 @@ def _beats_engine(route: "TwoLayer", layers: Layers) -> bool:
     for family in families:
         scopes += [(so_far, cause, so_far + 1) for so_far, cause in enumerate(family, len(sizes))]
         sizes += [2] * (len(family) + 1)
-    rival = search_order(scopes, sizes, variant=1).cost + 3 * _OPERATIONS_PER_STEP * links
-    # Of two refusals, the better one names the smaller need.
-    return rival > max(route.effort, _MAX_OPERATIONS if route.shortfall else 0)
+    entries = search_order(scopes, sizes, variant=1).cost
+    if route.shortfall:  # of two refusals, the better one names the smaller need
+        return entries > max(route.effort, _MAX_OPERATIONS)
+    return _OPERATIONS_PER_ENTRY * entries + 3 * _OPERATIONS_PER_STEP * links > route.effort
 
 
 def _children(findings: Iterable[Finding]) -> dict[int, int]:
@@ -107,18 +110,16 @@ class TwoLayer:
         doubled, sizes = len(singles.difference(layers.rows)), model.structure.domain.sizes
         joint = sum(size_of({*scope} & layers.rows.keys(), sizes) for scope in question.targets if len(scope) > 1)
         self._passes = (3 if self._goes_down else 1) + 2 * doubled + joint
-        self._least = max(
-            least_bytes(self._steps, self._goes_down), 2 * least_bytes(self._steps, False) * (doubled > 0)
-        )
+        self._least = least_bytes(self._steps, self._goes_down)
+        if doubled:
+            self._least = max(self._least, 2 * least_bytes(self._steps, downward=False))
         largest = max((step.size for step in self._steps), default=1)
         self.cost = Cost(self._passes * cost_of(self._steps), largest, self._least)
         self.effort = self.cost.operations + _OPERATIONS_PER_STEP * self._passes * len(self._steps)
         self.shortfall = shortfall_of(self.cost, question.budget)
         if self.cost.operations > _MAX_OPERATIONS:
-            needs = (
-                f"2^{math.log2(self.cost.operations):.0f} operations (the limit is 2^{math.log2(_MAX_OPERATIONS):.0f})"
-            )
-            self.shortfall = Shortfall(f"{needs} and about {bytes_text(self._least)}")
+            needs, limit = (f"2^{math.log2(count):.0f}" for count in (self.cost.operations, _MAX_OPERATIONS))
+            self.shortfall = Shortfall(f"{needs} operations (the limit is {limit}) and about {bytes_text(self._least)}")
 
     def outline(self) -> Outline:
         """A finding stands for its state so far."""
@@ -135,14 +136,14 @@ class TwoLayer:
             elif step.findings[0] in step.before:
                 order.append(findings[step.findings[0]])
         rest = sorted({*causes, *self._layers.unobserved}.difference(order))
-        return Outline(
-            [*scopes, *((v,) for v in (*findings, *rest))], [*rest, *order], None, (self.cost, self.shortfall)
-        )
+        scopes += [(v,) for v in (*findings, *rest)]
+        return Outline(scopes, [*rest, *order], None, (self.cost, self.shortfall))
 
     def run(self) -> tuple[Host, Host]:
         question, sizes, dtype = self._question, self._model.structure.domain.sizes, self._model.dtype
         work = self._passes * sum(step.size for step in self._steps)
-        with np.errstate(divide="ignore", under="ignore"), progress("Causes", work) as self._advance:
+        with np.errstate(divide="ignore", under="ignore"), progress("Diagnosis", work) as advance:
+            self._advance = advance
             log_evidence, of_causes = self._layers.log_scale, self._layers.priors
             if log_evidence > -math.inf:
                 total, of_causes = self._of_causes()
@@ -176,10 +177,8 @@ class TwoLayer:
     def _posterior(self, scope: Scope, of_causes: Host) -> Host:
         layers, sizes = self._layers, self._model.structure.domain.sizes
         logs = np.full([sizes[v] for v in scope], -np.inf)
-        free, where = (
-            [v for v in scope if v not in layers.known],
-            tuple(layers.known.get(v, slice(None)) for v in scope),
-        )
+        free = [v for v in scope if v not in layers.known]
+        where = tuple(layers.known.get(v, slice(None)) for v in scope)
         if not free:
             logs[where] = 0
         elif len(scope) > 1:
