@@ -118,7 +118,7 @@ class TwoLayer:
         self.effort = self.cost.operations + _OPERATIONS_PER_STEP * self._passes * len(self._steps)
         self.shortfall = shortfall_of(self.cost, question.budget)
         if self.cost.operations > _MAX_OPERATIONS:
-            needs, limit = (f"2^{math.log2(count):.0f}" for count in (self.cost.operations, _MAX_OPERATIONS))
+            needs, limit = (f"2^{(count - 1).bit_length()}" for count in (self.cost.operations, _MAX_OPERATIONS))
             self.shortfall = Shortfall(f"{needs} operations (the limit is {limit}) and about {bytes_text(self._least)}")
 
     def outline(self) -> Outline:
