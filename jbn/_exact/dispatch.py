@@ -14,7 +14,7 @@ from jbn._exact.routes.enumeration import Enumeration
 from jbn._exact.routes.on_accelerator import OnAccelerator
 from jbn._exact.routes.route import Outline, Route
 from jbn._exact.routes.single_case import SingleCase, as_case, is_moderate
-from jbn._exact.routes.two_layer import two_layer
+from jbn._exact.routes.two_layer.route import two_layer
 from jbn._exact.routes.whole_network import whole_network
 from jbn._model.data import Cases, check_range, first_row
 from jbn._model.layout import Expansion, Structure

@@ -132,8 +132,8 @@ def _check_size(data: Cases, k: int, budget: int) -> None:
 
 def _repeated(data: Cases, count: int) -> Cases:
     """Each case so many times, along a new last batch axis."""
-    shape = (*data.shape, count)
-    cases = jax.tree.map(lambda x: broadcast_to(as_array(x)[..., None, :], (*shape, x.shape[-1])), data.without_index())
+    shape, plain = (*data.shape, count), data.without_index()
+    cases: Cases = jax.tree.map(lambda x: broadcast_to(as_array(x)[..., None, :], (*shape, x.shape[-1])), plain)
     return replace(cases, frame_kind=data.frame_kind)
 
 

@@ -1,3 +1,1 @@
 """One concrete case on a two-layer network: independent causes, and findings that are noisy-ORs of them."""
-
-from jbn._exact.routes.two_layer.route import two_layer

@@ -22,10 +22,11 @@ _WINDOW, _LAST_WINDOW = 3, 4
 class Numbers(Protocol):
     """A number system. Everything that a sweep holds is a probability, and nothing is ever subtracted."""
 
-    add: np.ufunc
-    multiply: np.ufunc
-    floor: float
-    """The logarithm of the least result that underflow cannot have harmed."""
+    @property
+    def add(self) -> np.ufunc: ...
+
+    @property
+    def multiply(self) -> np.ufunc: ...
 
     def lift(self, logs: Host) -> Host: ...
 
@@ -38,7 +39,9 @@ class Numbers(Protocol):
 class Plain:
     """Float64. No factor is above 1, so an underflow adds at most 2^-1074 to the error of a result."""
 
-    add, multiply, floor = np.add, np.multiply, -960 * np.log(2)
+    add, multiply = np.add, np.multiply
+    floor = -960 * np.log(2)
+    """The logarithm of the least result that underflow cannot have harmed."""
 
     def lift(self, logs: Host) -> Host:
         return np.asarray(np.exp(logs))
@@ -65,7 +68,7 @@ class Plain:
 class Logarithms:
     """Tens of times slower than `Plain`, but with no limit of range."""
 
-    add, multiply, floor = np.logaddexp, np.add, -np.inf
+    add, multiply = np.logaddexp, np.add
 
     def lift(self, logs: Host) -> Host:
         return logs
