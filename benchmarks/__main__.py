@@ -46,6 +46,8 @@ SECTIONS = {
     "coverage": coverage.intervals,
     "fit": learning.counting,
     "em": learning.em_step,
+    "wide-em": learning.wide_em,
+    "pseudo-likelihood": learning.pseudo_likelihood,
     "posterior": learning.posterior_draws,
     "naive-bayes": learning.naive_bayes,
     "reasoning": reasoning.measure,

@@ -11,6 +11,7 @@ import numpy as np
 
 import jbn
 from benchmarks import peers
+from benchmarks.ising import couplings_of, draw_spins, ising_grid
 from benchmarks.measuring import Report, chosen, in_new_process, median_seconds, on_cores, timed
 from benchmarks.networks import draw_cases, network_file
 
@@ -40,6 +41,34 @@ def em_step(report: Report, only: Sequence[str] | None) -> None:
         _require_agreement("the tables after one EM step", found, expected)
     report.row("alarm", ours, theirs, theirs / ours)
     report.over_peer("One EM step on alarm, speed over pyAgrum", theirs / ours, 2_000)
+
+
+def wide_em(report: Report, only: Sequence[str] | None) -> None:
+    if only:
+        return
+    title = "Seconds of exact EM on a random DAG of 200 binary variables, with a tenth of the cells missing"
+    report.table(title, "Rows", "A first fit of one step, with planning", "Each later step")
+    for rows in (200, 5_000):
+        first, step = in_new_process(_time_wide_em, rows)
+        report.row(rows, first, step)
+        report.at_most(f"Seconds for an EM step on {rows:,} rows that share no plan", step, 1)
+
+
+def pseudo_likelihood(report: Report, only: Sequence[str] | None) -> None:
+    if only:
+        return
+    title = "Pseudo-likelihood on a 30 by 30 Ising grid, with couplings in ±0.5 and fields in ±0.2"
+    report.table(title, "Samples", "RMS error of the couplings", "Largest error", "Seconds")
+    rng = np.random.default_rng(0)
+    across, down, field = (
+        rng.uniform(-x, x, shape) for x, shape in ((0.5, (30, 29)), (0.5, (29, 30)), (0.2, (30, 30)))
+    )
+    flat, spins = ising_grid(0 * across, 0 * down, 0 * field), draw_spins(rng, across, down, field, 5_000, sweeps=200)
+    columns = {f"{i}_{j}": spins[:, i, j] for i, j in np.ndindex(field.shape)}
+    seconds, fitted = timed(partial(jbn.fit, objective="pseudo-likelihood"), flat, columns)
+    errors = couplings_of(fitted) - np.append(across, down)
+    report.row(len(spins), rms := np.sqrt(np.mean(errors**2)), abs(errors).max(), seconds)
+    report.at_most("RMS error of an Ising grid's couplings, from 5,000 samples", rms, 0.025)
 
 
 def naive_bayes(report: Report, only: Sequence[str] | None) -> None:
@@ -148,6 +177,17 @@ def _pyagrum_em() -> tuple[float, Tables]:
         seconds, fitted = timed(learner.learnParameters, model, False)
         runs.append((seconds / learner.EMnbrIterations(), _pyagrum_tables(fitted, net)))
     return min(runs, key=lambda run: run[0])
+
+
+def _time_wide_em(rows: int) -> tuple[float, float]:
+    rng, nodes = np.random.default_rng(0), []
+    for v in range(200):
+        parents = [f"V{p}" for p in rng.permutation(v)[: rng.integers(2, 4)]]
+        table = jbn.Table(rng.dirichlet([2, 2], (2,) * len(parents)))
+        nodes.append(jbn.Node(f"V{v}", table, parents=parents, states=(0, 1)))
+    net = jbn.network(nodes)
+    fit = partial(jbn.fit_em, net, net.from_codes(draw_cases(rng, net, rows, 0.9)), tol=0)
+    return timed(partial(fit, max_steps=1))[0], timed(partial(fit, max_steps=10))[0] / 10
 
 
 def _time_draws(count: float, rows: int) -> tuple[float, float]:

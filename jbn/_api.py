@@ -46,7 +46,8 @@ from jbn._graph import DAG, PDAG, Graph
 from jbn._io import read, read_evidence, write, write_evidence
 from jbn._learning.conjugate import ModelPosterior, Posterior, model_posterior, posterior
 from jbn._learning.em import fit_em
-from jbn._learning.estimation import fit, fit_tree
+from jbn._learning.estimation import fit_tree
+from jbn._learning.fitting import fit
 from jbn._learning.gradient import fit_gradient, gradient_step
 from jbn._learning.iterative import Fit
 from jbn._learning.priors import BDeu, Beta, Dirichlet, NormalInverseGamma

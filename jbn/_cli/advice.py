@@ -30,6 +30,8 @@ _EVERYWHERE = {
     r" jbn\.estimate with method=\S+ gives marginals from any number in constant memory\.": "",
     r"such as jbn\.Dirichlet\(1\.0\)": "such as --prior 1",
     r"such as jbn\.NormalInverseGamma\(\)": "such as --normal-prior",
+    r"pass method='loopy_propagation' to fit_em": "use 'jbn fit --em --method loopy_propagation'",
+    r"such as with l2=1": "such as with --l2 1",
     r"Pass a key, for random restarts": "Pass --restarts 4, for random starts",
     r"name it in `fixed`": "name it in --fixed",
     r"list its states in `states`": "list its states in --states",

@@ -116,6 +116,9 @@ def fit(
     continuous: options.Continuous = None,
     discrete: options.Discrete = None,
     em: Annotated[bool, Option("--em", help="Allow missing cells and hidden variables.")] = False,
+    method: Annotated[
+        Literal["elimination", "loopy_propagation"], Option(help="For EM, the E step: exact, or approximate.")
+    ] = "elimination",
     fixed: Annotated[
         list[str] | None, Option(metavar="VARIABLE", help="For EM, a table to keep. Repeat for more.")
     ] = None,
@@ -123,6 +126,10 @@ def fit(
     restarts: Annotated[
         int | None, Option(metavar="N", min=0, help="For EM, random starts. [default: a few if a variable is hidden]")
     ] = None,
+    objective: Annotated[
+        Literal["likelihood", "pseudo-likelihood"], Option(help="A Markov network needs pseudo-likelihood.")
+    ] = "likelihood",
+    l2: Annotated[float, Option(metavar="WEIGHT", min=0, help="For a Markov network, a ridge penalty.")] = 0.0,
     seed: options.Seed = 0,
     output: options.ModelOutput = None,
     as_json: options.Json = False,
@@ -145,6 +152,8 @@ def fit(
         raise BadParameter("Choose one of --prior and --bdeu.")
     if not em and (fixed or restarts):
         raise BadParameter("--fixed and --restarts are for --em.")
+    if not em and method != "elimination":
+        raise BadParameter("--method is for --em.")
     from jbn._cli.commands.fit import EM, prior_of, write_fit
 
     write_fit(
@@ -157,7 +166,9 @@ def fit(
         states=states or (),
         continuous=continuous or (),
         discrete=discrete or (),
-        em=EM(fixed or (), max_steps, restarts, seed, memory_budget * GIB) if em else None,
+        em=EM(fixed or (), max_steps, restarts, seed, memory_budget * GIB, method) if em else None,
+        objective=objective,
+        l2=l2,
     )
 
 

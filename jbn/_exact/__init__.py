@@ -1,7 +1,14 @@
 """Exact inference on networks."""
 
-from jbn._exact.answers import answer_unnormalized, impossible_evidence, log_total, table_gradient
-from jbn._exact.continuous import case_chunks, infer_discrete, prune_continuous
+from jbn._exact.answers import (
+    BY_ROWS,
+    answer_unnormalized,
+    impossible_evidence,
+    log_total,
+    needs_own_plans,
+    table_gradient,
+)
+from jbn._exact.continuous import case_chunks, discrete_question, infer_discrete, prune_continuous
 from jbn._exact.explanations import Explanation, most_probable
 from jbn._exact.joint_posteriors import Joints, joints
 from jbn._exact.plan_report import Plan, plan

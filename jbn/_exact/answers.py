@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, namespace
-from jbn._budget import bytes_text
 from jbn._errors import EvidenceError, ImpossibleEvidenceError, IntractableError, listing
+from jbn._exact.by_rows import check_rows_fit, log_probs_by_rows, table_gradient_by_rows, too_wide
 from jbn._exact.dispatch import Method, choose_route, one_plan
 from jbn._exact.marking import MAX_LOG_GAP, marked, unresolved
 from jbn._exact.question import Need, Question
@@ -19,6 +19,9 @@ from jbn._model.data import Cases, encode
 from jbn._model.layout import Expansion
 from jbn._model.variables import Domain
 from jbn._runtime import follows_device, reshaped
+
+BY_ROWS: Any = object()
+"""The `method` of a traced `log_prob` in a gradient fit, where `needs_own_plans` has said so."""
 
 
 class Answer(NamedTuple):
@@ -74,6 +77,8 @@ def log_total(
 
 def answer_unnormalized(model: Expansion, data: Cases, question: Question, method: Method) -> Answer:
     """Choose a route and run it. For an undirected model, `log_evidence` is not divided by the partition function."""
+    if method is BY_ROWS:
+        return Answer(log_probs_by_rows(model, data, question.budget), np.zeros((data.size, 0), model.dtype))
     # Log-weights that are traced or on an accelerator stay as they are, since a shift in their dtype would round them.
     is_centered = data.in_log_space and not (data.is_traced or data.is_on_accelerator)
     centered, shift = data.centered() if is_centered else (data, None)
@@ -116,11 +121,31 @@ def table_gradient(
 
     `entries` must be zero wherever `model` is. Then one plan and one program serve all steps of a fit. An
     `optional` gradient is left at zero where that saves time, which it does not if it takes another compilation.
+    Where the shared plan is too wide, concrete rows get plans of their own.
     """
-    batch = one_plan(model, data, Question((), (), Need.EVERY_TABLE, None, budget), not is_traced(entries, scale))
+    concrete = not is_traced(entries, scale)
+    batch = one_plan(model, data, Question((), (), Need.EVERY_TABLE, None, budget), concrete)
+    if concrete and not data.is_traced and batch.is_better_case_by_case:
+        try:
+            return table_gradient_by_rows(model, entries, data.on_host(), scale, budget)
+        except IntractableError:
+            if batch.shortfall:
+                raise
     if shortfall := batch.shortfall:
-        raise IntractableError(
-            f"Summing out the unobserved cells needs {shortfall.needs}, and the budget is {bytes_text(budget)}. "
-            f"Fit a sparser graph{', or raise memory_budget' if shortfall.more_memory_helps else ''}."
-        )
+        refusal = too_wide(shortfall, budget, "the unobserved cells")
+        raise IntractableError(f"{refusal} Outside jit, vmap and grad, each row gets its own plan, which may fit.")
     return batch.table_gradient(entries, scale, optional)
+
+
+def needs_own_plans(model: Expansion, data: Cases, budget: int) -> bool:
+    """Whether concrete rows of a directed model call for `BY_ROWS`. If neither way fits, it raises."""
+    batch = one_plan(model, data, Question((), (), Need.PROBABILITY, None, budget), True)
+    if not batch.is_better_case_by_case:
+        return False
+    try:
+        check_rows_fit(model, data, budget)
+    except IntractableError:
+        if batch.shortfall:
+            raise
+        return False
+    return True

@@ -14,7 +14,7 @@ from jbn._model.bayesian import (
 )
 from jbn._model.building import outline
 from jbn._model.layout.structure import check_rows, splice
-from jbn._model.markov import MarkovNetwork, Scopes, from_tables, markov_network
+from jbn._model.markov import MarkovNetwork, Scopes, from_tables, markov_network, potentials_of
 from jbn._model.node import Node, fresh_name, is_continuous
 from jbn._model.parts import NetworkParts
 from jbn._model.propositions import Is, Junction, Not, Proposition, terms_of

@@ -79,6 +79,11 @@ def from_tables(domain: Domain, scopes: Scopes, tables: list[AnyArray]) -> "Mark
     return MarkovNetwork(to_device(flat), domain, scopes)
 
 
+def potentials_of(net: "MarkovNetwork") -> tuple[Scopes, AnyArray]:
+    """The factors' scopes, and their entries end to end, in the layout of `unconstrain`."""
+    return net._scopes, nan_if(net._is_invalid, widened(net._single))
+
+
 def _invalid(potentials: AnyArray, dtype: np.dtype[Any]) -> AnyArray:
     return ~((potentials >= 0) & (potentials <= np.finfo(dtype).max))
 

@@ -8,7 +8,7 @@ from jbn._cpd import LinearGaussian, Table
 from jbn._errors import EvidenceError
 from jbn._graph import DAG
 from jbn._learning.data import States, StructureFinder, Weights
-from jbn._learning.estimation import fit as fit_by_counting
+from jbn._learning.fitting import fit as fit_by_counting
 from jbn._learning.priors import Prior
 from jbn._model import Network, Node, network
 from jbn._model.data import Evidence

@@ -113,10 +113,6 @@ def slope_of_draws(held):
     return jax.grad(lambda net: jbn.likelihood_weighting(KEY, held(net), {"Wet": 1}, 8).log_evidence)(SPRINKLER)
 
 
-def slope_of_beliefs(call, held=lambda net: net):
-    return jax.grad(lambda net: call(held(net), {"Wet": 1})["Rain"][1])(SPRINKLER)
-
-
 LONG = chain(21)
 SELDOM = jbn.network([binary("Cause", 1e-2), binary("Sign", [1e-5, 1], "Cause")])
 # Sign=1 needs A and B to differ and to agree. Loopy propagation does not see that.
@@ -210,10 +206,6 @@ SLOW_SAMPLING = {
     "give the sampler jax.lax.stop_gradient(net)": (
         lambda: slope_of_draws(lambda net: net),
         lambda: (slope_of_draws(jax.lax.stop_gradient), jax.grad(jbn.log_prob)(SPRINKLER, {"Wet": 1})),
-    ),
-    "Differentiate marginals, or give it jax.lax.stop_gradient(net)": (
-        lambda: slope_of_beliefs(jbn.loopy_propagation),
-        lambda: (slope_of_beliefs(jbn.marginals), slope_of_beliefs(jbn.loopy_propagation, jax.lax.stop_gradient)),
     ),
 }
 

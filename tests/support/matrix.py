@@ -147,9 +147,13 @@ CALLS = {
         jbn.estimate(g.key, m, g.case, 8, method="posterior_sampling", **QUIET).log_evidence
     ),
     "fit": lambda m, g: jbn.fit(m, g.rows, prior=PRIOR, **QUIET),
+    'fit(objective="pseudo-likelihood")': lambda m, g: jbn.fit(m, g.rows, objective="pseudo-likelihood", l2=1, **QUIET),
     "posterior": lambda m, g: jbn.posterior(m, g.rows, prior=PRIOR, **QUIET).mean(),
     "model_posterior": lambda m, g: jbn.model_posterior([m], g.rows).log_marginal_likelihoods,
     "fit_em": lambda m, g: jbn.fit_em(m, g.rows, prior=PRIOR, max_steps=1, **QUIET).network,
+    'fit_em(method="loopy_propagation")': lambda m, g: (
+        jbn.fit_em(m, g.rows, prior=PRIOR, method="loopy_propagation", max_steps=1, **QUIET).network
+    ),
     "fit_gradient": lambda m, g: jbn.fit_gradient(m, g.rows, SGD, num_steps=1, **QUIET).network,
     "gradient_step": _gradient_step,
     "discretize": lambda m, g: jbn.discretize(m, 2, key=g.key, num_samples=8),
@@ -215,7 +219,7 @@ CALLS = {
 
 COMPILING = {
     *(name for name in CALLS if name.endswith(("sample", "sampling", "fit", "fit_em", "fit_gradient"))),
-    *(name for name in CALLS if name.startswith(("dynamic.", "estimate", "sensitivity."))),
+    *(name for name in CALLS if name.startswith(("dynamic.", "estimate", "fit_em", "sensitivity."))),
     *("blanket_posterior", "discretize", "gibbs", "gradient_step", "likelihood_weighting"),
     *("loopy_propagation", "model_posterior", "plot.tornado"),
 }

@@ -19,7 +19,9 @@ from jbn._cli.terminal import note
 from jbn._cli.typed_text import parse_edges, variable_names
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._learning.em import RESTARTS
+from jbn._learning.iterative import FitMethod
 from jbn._learning.priors import Prior
+from jbn._learning.undirected import Criterion
 from jbn._model import domain_of
 from jbn._model.data import Labels
 from jbn._model.variables import MISSING, Domain, mixed_domain, state_names
@@ -28,7 +30,6 @@ _KEPT_CELLS = 2**28
 """EM keeps this many cells in memory. A larger file is read again for each step."""
 _WEIGHTS = "\0weights"  # a header that no variable has
 _IN_PYTHON: dict[type, str] = {
-    jbn.MarkovNetwork: "jbn.fit_gradient",
     jbn.dynamic.DynamicNetwork: "jbn.dynamic.fit_em",
     jbn.decision.InfluenceDiagram: "jbn.fit on its chance variables",
 }
@@ -40,6 +41,7 @@ class EM(NamedTuple):
     restarts: int | None
     seed: int
     memory_budget: float
+    method: FitMethod
 
 
 def prior_of(count: float | None, size: float | None, normal: bool) -> Prior | None:
@@ -62,10 +64,20 @@ def write_fit(
     continuous: Sequence[str],
     discrete: Sequence[str],
     em: EM | None,
+    objective: Criterion,
+    l2: float,
 ) -> None:
     start = parse_edges(network) if "->" in network else jbn.read(network)
     is_graph = isinstance(start, jbn.DAG)
-    if not isinstance(start, jbn.DAG | jbn.Network | jbn.Posterior):
+    if is_markov := isinstance(start, jbn.MarkovNetwork):
+        if objective == "likelihood" or em or prior is not None:
+            raise ArgumentError(
+                f"{network} is a Markov network. Pass --objective pseudo-likelihood, with no --em or prior. For "
+                "maximum likelihood, fit it in Python with jbn.fit_gradient."
+            )
+    elif objective != "likelihood" or l2:
+        raise ArgumentError("--objective and --l2 are for a Markov network.")
+    if not isinstance(start, jbn.DAG | jbn.Network | jbn.Posterior | jbn.MarkovNetwork):
         if function := _IN_PYTHON.get(type(start)):
             raise ArgumentError(f"Fit the {kind_of(start)} of {network} in Python, with {function}.")
         raise not_taken(start, Path(network))
@@ -80,20 +92,24 @@ def write_fit(
     check_destination(to, [cases] if is_graph else [cases, Path(network)])
     hidden = [name for name in domain.names if name not in table.columns]
     if hidden and not em:
-        raise EvidenceError(f"{table.file} has no column for {listing(hidden)}. For hidden variables, pass --em.")
+        advice = "fit it in Python with jbn.fit_gradient" if is_markov else "pass --em"
+        raise EvidenceError(f"{table.file} has no column for {listing(hidden)}. For hidden variables, {advice}.")
     source = _cases(table, domain, weights, variable_names(domain, discrete))
-    domain, stream = source.domain, partial(_stream, source, complete=not em)
+    domain, stream = source.domain, partial(_stream, source, complete=not (em or is_markov))
     facts: dict[str, Any] = {}
     declared = {name: domain.states_of(name) or None for name in domain.names} if is_graph else None
-    fitted: jbn.Network | jbn.Posterior
+    fitted: jbn.Network | jbn.Posterior | jbn.MarkovNetwork
     if isinstance(start, jbn.Posterior):
         fitted = start.update(stream, weights=_WEIGHTS)
+    elif isinstance(start, jbn.MarkovNetwork):
+        fitted = jbn.fit(start, stream, weights=_WEIGHTS, objective=objective, l2=l2)
     elif em:
         restarts = em.restarts if em.restarts is not None else RESTARTS if hidden else 0
         run = jbn.fit_em(
             start,
             list(stream()) if table.num_rows * len(table.columns) <= _KEPT_CELLS else stream,
             prior=prior,
+            method=em.method,
             max_steps=em.max_steps,
             key=jax.random.key(em.seed),
             restarts=restarts,
@@ -105,6 +121,7 @@ def write_fit(
         note(f"{run}." if run.converged else f"warning: {run}. Raise --max-steps.")
         fitted = run.network
         facts = {"converged": bool(run.converged), "history": np.asarray(run.history).tolist()}
+        facts |= {"approximate": True} if run.approximate else {}
     else:
         fitted = jbn.fit(start, stream, prior=prior, weights=_WEIGHTS, states=declared)
     write_model(fitted, to, **facts)

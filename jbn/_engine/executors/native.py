@@ -72,6 +72,8 @@ class DirectCall:
     def __init__(self, problem: Problem, wrt: Source | None) -> None:
         self._program, self._contract = bytecode(problem, wrt), kernel().contract
         self._width = len(problem.maximized) or (problem.num_target_entries if wrt else 0)
+        if wrt is Source.WEIGHTS:
+            self._width = int(problem.lengths(wrt).sum())
         self._maximizes = bool(problem.maximized)
 
     def run(self, tables: Host, weights: Host | None, codes: Host, dtype: np.dtype[Any]) -> tuple[Host, Host]:

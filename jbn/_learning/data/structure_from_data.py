@@ -68,7 +68,7 @@ class StructureFinder:
             self.structure, self.regressions, self.dtype = net.structure, net.regressions, dtype_of(model)
             return
         if isinstance(model, MarkovNetwork):
-            raise ArgumentError(NEEDS_DIRECTION)
+            raise ArgumentError(f"{NEEDS_DIRECTION} At any size, fit takes it with objective='pseudo-likelihood'.")
         if not isinstance(model, DAG):
             raise wrong_kind("The model must be a Network or a jbn.DAG({child: parents})", model)
         if not model.variables:

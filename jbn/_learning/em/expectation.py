@@ -18,6 +18,7 @@ from jbn._model import NetworkParts
 from jbn._model.data import Cases, invalid_cases
 from jbn._model.layout import Expansion, Regression, Regressions, pull_back
 from jbn._runtime import bucket, eager_jit, follows_device, is_on_accelerator
+from jbn._sampling import family_beliefs
 
 
 class Point(NamedTuple):
@@ -119,6 +120,14 @@ def expectation(
     if may_be_set(invalid):
         log_probs = namespace(log_probs, invalid).where(invalid, np.nan, log_probs)
     return Expectation.of(counts, statistics, log_probs, weights)
+
+
+def loopy_expectation(net: NetworkParts, point: Point, batch: Batch) -> Expectation:
+    """The E step with the family beliefs of loopy propagation for posteriors, and its Bethe log-likelihood."""
+    batch, tables = batch.on_host(), net.expanded(point.entries)
+    log_probs, counts, _ = family_beliefs(tables, batch.data, weights := batch.weights_or_ones())
+    gradient = counts / namespace(tables.entries).where(tables.entries > 0, tables.entries, 1)
+    return Expectation.of(point.entries * pull_back(net.structure, gradient), Statistics(), log_probs, weights)
 
 
 def expected_statistics(

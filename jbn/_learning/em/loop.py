@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, has_tracers, namespace
+from jbn._arrays import AnyArray, has_tracers, namespace, safe_log
 from jbn._cpd import tabulate
 from jbn._errors import ArgumentError, FitError
 from jbn._learning.data import pooled, shared_progress
@@ -53,6 +53,8 @@ class Settings(NamedTuple):
     restarts: int
     checkpoint: Path | None
     progress: bool
+    approximate: bool = False
+    """Whether the E step is, so that the objective may fall."""
 
 
 class _Run(NamedTuple):
@@ -65,7 +67,7 @@ class _Run(NamedTuple):
 
 
 def run_em(survey: Survey, e_step: EStep, fixed: tuple[int, ...], prior: Prior | None, settings: Settings) -> Fit:
-    em, (max_steps, tol, key, restarts, path, _) = _EM(survey, e_step, fixed, prior, settings), settings
+    em, (max_steps, tol, key, restarts, path, *_) = _EM(survey, e_step, fixed, prior, settings), settings
     net, custom_cpds = em.net, {v: cpd for v, cpd in em.net.custom_cpds.items() if v not in fixed}
     drawn = em.free & free_entries(net.structure, custom_cpds)
     pairs = starts(key, restarts, net, drawn, net.regressions.entries_of(fixed), survey.summary.sizes)
@@ -75,7 +77,8 @@ def run_em(survey: Survey, e_step: EStep, fixed: tuple[int, ...], prior: Prior |
         best = em.best_traced([Point(jnp.asarray(x, dtype), custom_cpds, jnp.asarray(y, dtype)) for x, y in pairs])
     else:
         with jax.core.eval_context():
-            facts = agreed_facts(survey, "fit_em", em.prior, key, (max_steps, tol, restarts, fixed), path)
+            options = (max_steps, tol, restarts, fixed, *(["approximate"] if settings.approximate else []))
+            facts = agreed_facts(survey, "fit_em", em.prior, key, options, path)
             points = (Point(np.array(x, np.float64), custom_cpds, np.array(y)) for x, y in pairs)
             best = em.best_concrete(points, Checkpoint(path, facts) if path else None)
         warn_of_impossible_rows(best.impossible_rows)
@@ -84,7 +87,7 @@ def run_em(survey: Survey, e_step: EStep, fixed: tuple[int, ...], prior: Prior |
     network = with_regressions(tables, best.point.coefficients.astype(net.dtype), net.regressions)
     if not restarts:
         warn_of_symmetry(network, survey.summary, fixed, "Pass a key, for random restarts.")
-    return Fit(network, best.history, best.converged, best.impossible_rows)
+    return Fit(network, best.history, best.converged, best.impossible_rows, settings.approximate)
 
 
 class _EM:
@@ -137,8 +140,13 @@ class _EM:
 
     def step(self, point: Point, before: Expectation, is_last: bool = False) -> _Step:
         """An M step, and the next E step."""
-        after = self.expect(point := self.maximize(point, before), is_last)
-        return point, after, after.objective - before.objective <= self.least_gain
+        after = self.expect(moved := self.maximize(point, before), is_last)
+        gain = after.objective - before.objective
+        if not self.settings.approximate:
+            return moved, after, gain <= self.least_gain
+        # This objective may fall, or turn. The M step's own gain is zero only where the tables have stopped moving.
+        own_gain = ((before.counts + self.prior.alpha) * (safe_log(moved.entries) - safe_log(point.entries))).sum()
+        return moved, after, (abs(gain) <= self.least_gain) & (abs(own_gain) <= self.least_gain)
 
     def continued(self, run: _Run) -> Iterator[_Run]:
         """Go on with a concrete run, and yield it after each step."""
@@ -154,7 +162,7 @@ class _EM:
         """A checkpoint has the number of the start, its run so far, and the best earlier run, which may be empty."""
         runs = (_Run(point, np.zeros(0), False, np.zeros(0)) for point in points)
         best = current = next(runs)
-        first, failures, (max_steps, _, _, restarts, _, progress) = 0, [], self.settings
+        first, failures, (max_steps, _, _, restarts, _, progress, _) = 0, [], self.settings
         if file and (saved := file.load()):
             first, *loaded = jax.tree.unflatten(jax.tree.structure((first, current, best)), saved)
             current, best = (

@@ -17,33 +17,17 @@ from jbn._learning.statistics import Counter
 from jbn._model import Network, parts_of, splice, with_regressions
 from jbn._model.data import Encoded, cases_of
 from jbn._model.layout import Structure
-from jbn._runtime import across_devices, in_float64, to_device
+from jbn._runtime import in_float64, to_device
 
 
-@across_devices
-def fit(
+def fit_directed(
     model: DAG | Network,
     data: Observations,
-    *,
-    prior: Prior | None = None,
-    weights: Weights = None,
-    states: States | None = None,
-    progress: bool = True,
+    prior: Prior | None,
+    weights: Weights,
+    states: States | None,
+    progress: bool,
 ) -> Network:
-    """Estimate every CPD from complete rows: by maximum likelihood, or with a prior as the posterior mean.
-
-    Of a `Network` the graph, the states and the kinds of CPD are used. A `DAG` gets its states from `states`, and
-    otherwise from the data: in a categorical column's order, or else sorted. A column with a fractional number is
-    continuous, and so is one whose `states` are None. `data` may be a stream of batches. `weights` gives a number for
-    each row, or names the column that holds them.
-
-    >>> import jbn
-    >>> days = {"Rain": ["no", "no", "no", "yes"], "Wet": ["no", "no", "yes", "yes"]}
-    >>> net = fit(jbn.DAG({"Wet": ["Rain"]}), days, prior=jbn.Dirichlet(1.0))
-    >>> print(np.array(net.table("Wet")).round(2))
-    [[0.6  0.4 ]
-     [0.33 0.67]]
-    """
     check_prior(prior)
 
     def fitted(model: DAG | Network, data: Observations, prior: Prior | None, weights: Weights) -> Network:

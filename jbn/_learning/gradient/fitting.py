@@ -1,30 +1,39 @@
 """Fitting by gradient, with any optax optimiser."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import jax
 
-from jbn._arrays import is_traced
+from jbn._arrays import has_tracers, is_traced
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError
 from jbn._gaussian import inexact_cases
 from jbn._graph import DAG
 from jbn._learning.data import Observations, States, Weights, batches, empty_data, is_stream
 from jbn._learning.gradient.loop import Descent, descend
-from jbn._learning.gradient.objective import RowLoss, check_optimizer, choose_loss, make_objective, take_step
+from jbn._learning.gradient.losses import BetheLoss, PseudoLoss, RowLoss, choose_loss, planned_loss
+from jbn._learning.gradient.objective import check_optimizer, make_objective, take_step
 from jbn._learning.gradient.rows import Loss, weighted_rows
 from jbn._learning.iterative import (
     Fit,
+    FitMethod,
     Location,
+    advising_approximation,
     check_informed,
     check_resolution,
     column_scatter,
     column_sizes,
+    complete_columns,
     survey_data,
+    survey_undirected,
     warn_of_symmetry,
+    warn_of_unsettled_rows,
 )
 from jbn._learning.priors import Prior, check_prior
+from jbn._learning.undirected import Criterion, check_conditionals, check_objective
 from jbn._model import (
     MarkovNetwork,
     Network,
@@ -56,6 +65,9 @@ def fit_gradient(
     prior: Prior | None = None,
     targets: str | Iterable[str] | None = None,
     loss: Loss | None = None,
+    objective: Criterion = "likelihood",
+    method: FitMethod = "elimination",
+    l2: float = 0.0,
     fixed: str | Iterable[str] = (),
     weights: Weights = None,
     states: States | None = None,
@@ -69,7 +81,8 @@ def fit_gradient(
     With `targets` it is the likelihood of those variables given the others. With `loss(net, data)`, which returns a
     number for each row or their mean, that is minimised instead, and `history` holds its mean. Each step uses all
     rows, or `batch_size` random ones, which needs a `key`. It takes all `num_steps`, and has converged if no
-    derivative of the mean loss then exceeds `tol`. The other arguments are those of `fit_em`.
+    derivative of the mean loss then exceeds `tol`. The other arguments are those of `fit_em`, and for a
+    `MarkovNetwork`, `objective` and `l2` are those of `fit`.
 
     >>> import jbn, numpy as np, optax
     >>> result = fit_gradient(jbn.DAG({"Toss": []}), {"Toss": [0, 1, 1, 1]}, optax.adam(0.1), num_steps=200)
@@ -79,32 +92,34 @@ def fit_gradient(
     check_prior(prior)
     if is_stream(data):
         raise ArgumentError("fit_gradient takes one table. For a stream, call jbn.gradient_step on each batch.")
-    if not isinstance(net, MarkovNetwork):
-        survey = survey_data(net, data, weights, states)
-    elif states is None:
-        states = dict(zip(net.variables, domain_of(net).states, strict=True))
-        survey = survey_data(DAG(dict.fromkeys(states, ())), data, weights, states)._replace(start=net)
+    if isinstance(net, MarkovNetwork):
+        survey = survey_undirected(net, data, weights, states)
     else:
-        raise ArgumentError("A MarkovNetwork has its states. `states` is for a DAG.")
+        survey = survey_data(net, data, weights, states)
     assert survey.batch is not None
-    start, cases = survey.start, survey.batch.data
-    row_loss = choose_loss(cases, targets, loss, memory_budget)
-    objective = make_objective(
-        start, survey.summary.total_weight, survey.summary.sizes, row_loss, prior, fixed, checkpoint
-    )
-    if isinstance(row_loss, RowLoss) and isinstance(start, Network):
-        check_informed(survey, objective.fixed)
+    start, cases, summary = survey.start, survey.batch.data, survey.summary
+    check_objective(start, objective, l2)
+    row_loss = choose_loss(start, cases, targets, loss, objective, method, memory_budget)
+    goal = make_objective(start, summary.total_weight, summary.sizes, row_loss, prior, fixed, checkpoint, l2)
+    if isinstance(row_loss, PseudoLoss) and not has_tracers(start, survey.batch):
+        check_conditionals(start, survey.batch, row_loss.targets)
+    if isinstance(row_loss, RowLoss | BetheLoss) and isinstance(start, Network):
+        check_informed(survey, goal.fixed)
         # Inside the compiled loop, a row with no closed form would only be NaN.
         for rows in (cases, cases.without(row_loss.targets)) if is_hybrid(start) and not cases.is_traced else ():
             inexact_cases(parts_of(start).regressions, range(len(start.variables)), rows, (), True)
     check_range(cases, dtype_of(start))
     check_resolution(start, cases)  # rounding may make the fit diverge
     settings = Descent(optimizer, num_steps, key, batch_size, tol, progress, checkpoint, memory_budget)
-    fit = descend(objective, survey, settings, custom_loss=loss is not None)
+    with advising_approximation("fit_gradient", start) if isinstance(row_loss, RowLoss) else nullcontext():
+        goal = replace(goal, loss=planned_loss(row_loss, start, cases, (prior, summary, key)))
+        fit = descend(goal, survey, settings, custom_loss=loss is not None)
     check_resolution(fit.network, cases)
     if isinstance(start, Network):
-        warn_of_symmetry(fit.network, survey.summary, objective.fixed, "Start from random tables, or from fit_em's.")
-    return fit
+        warn_of_symmetry(fit.network, summary, goal.fixed, "Start from random tables, or from fit_em's.")
+    if isinstance(row_loss, BetheLoss):
+        warn_of_unsettled_rows(fit.network, [survey.batch], row_loss.targets)
+    return replace(fit, approximate=isinstance(row_loss, BetheLoss | PseudoLoss))
 
 
 def gradient_step(
@@ -118,6 +133,9 @@ def gradient_step(
     num_rows: float | None = None,
     targets: str | Iterable[str] | None = None,
     loss: Loss | None = None,
+    objective: Criterion = "likelihood",
+    method: FitMethod = "elimination",
+    l2: float = 0.0,
     fixed: str | Iterable[str] = (),
     weights: Weights = None,
     memory_budget: float = MEMORY_BUDGET,
@@ -148,8 +166,13 @@ def gradient_step(
         raise ArgumentError(f"num_rows must be positive, not {num_rows!r}.")
     check_resolution(net, rows.data)
     sizes = column_sizes(column_scatter(rows.data, rows.weights_or_ones()))
-    row_loss = choose_loss(rows.data, targets, loss, memory_budget)
-    objective = make_objective(net, total if num_rows is None else num_rows * 1.0, sizes, row_loss, prior, fixed)
+    check_objective(net, objective, l2)
+    row_loss = choose_loss(net, rows.data, targets, loss, objective, method, memory_budget)
+    goal = make_objective(net, total if num_rows is None else num_rows * 1.0, sizes, row_loss, prior, fixed, l2=l2)
     weighted = weighted_rows(rows, total, custom_loss=loss is not None)
-    (params, state), value = _one_step(optimizer, objective, weighted, (params, state))
+    with advising_approximation("gradient_step", net) if isinstance(row_loss, RowLoss) else nullcontext():
+        goal = replace(goal, loss=planned_loss(row_loss, net, rows.data, (prior, total, params, state)))
+        if isinstance(goal.loss, RowLoss) and goal.loss.by_rows and is_hybrid(net):
+            weighted = replace(weighted, data=replace(weighted.data, always_observed=complete_columns(rows.data)))
+        (params, state), value = _one_step(optimizer, goal, weighted, (params, state))
     return params, state, value

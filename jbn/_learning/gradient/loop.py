@@ -16,16 +16,8 @@ from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import ArgumentError, FitError, listing
 from jbn._exact import log_prob
 from jbn._learning.data import pooled_maximum, shared_progress
-from jbn._learning.gradient.objective import (
-    Carry,
-    Objective,
-    Optimizer,
-    RowLoss,
-    Steps,
-    check_optimizer,
-    take_step,
-    update,
-)
+from jbn._learning.gradient.losses import BetheLoss, PseudoLoss, RowLoss
+from jbn._learning.gradient.objective import Carry, Objective, Optimizer, Steps, check_optimizer, take_step, update
 from jbn._learning.gradient.on_cores import num_chunks, threaded_steps
 from jbn._learning.gradient.on_mesh import sharded
 from jbn._learning.gradient.rows import WeightedRows, weighted_rows
@@ -88,12 +80,14 @@ def descend(objective: Objective, survey: Survey, settings: Descent, *, custom_l
         rows = replace(rows, data=replace(rows.data, always_observed=complete_columns(data)))
     params, scale = objective.net.unconstrain(), 1 if custom_loss else -summary.total_weight
     carry = params, _initial_state(optimizer, params)
+    on_host = isinstance(objective.loss, RowLoss) and objective.loss.by_rows
 
     if not (traced := has_tracers(objective, rows, carry)):
-        facts = agreed_facts(
-            survey, "fit_gradient", objective.prior, key, (num_steps, batch_size, objective.fixed), path
-        )
-        rows = sharded(rows, len(data), objective.loss, objective.net)
+        # At a flat start all the built-in losses may agree, so the probe below would not tell them apart.
+        kind = [type(objective.loss).__name__] if isinstance(objective.loss, BetheLoss | PseudoLoss) else []
+        options = (num_steps, batch_size, objective.fixed, *kind)
+        facts = agreed_facts(survey, "fit_gradient", objective.prior, key, options, path)
+        rows = rows if on_host else sharded(rows, len(data), objective.loss, objective.net)
         rows = replace(rows, data=jax.tree.map(to_device, rows.data), shares=jax.tree.map(to_device, rows.shares))
         # Ctrl-C ends this wait, but not the one in a conversion to NumPy.
         first, impossible, _ = jax.block_until_ready(_evaluate(objective, params, rows))
@@ -110,7 +104,7 @@ def descend(objective: Objective, survey: Survey, settings: Descent, *, custom_l
         raise _no_start(objective.net if custom_loss and not processes.are_several() else None, data, first)
     steps: Steps = partial(_compiled_steps, optimizer, _STEPS_PER_CALL, objective, rows)
     # A custom loss may be a mean, or may not bear being called on part of a batch.
-    if not custom_loss and mesh_for() is None and (chunks := num_chunks(objective, rows)) > 1:
+    if not (custom_loss or on_host) and mesh_for() is None and (chunks := num_chunks(objective, rows)) > 1:
         steps = threaded_steps(objective, optimizer, rows, chunks, budget_bytes(budget))
     # Functions cannot be compared, so the loss and the optimiser are identified by what they do.
     probe = np.array([first, _step_lengths(optimizer, params)]) if facts else np.zeros(2)

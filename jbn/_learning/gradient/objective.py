@@ -6,18 +6,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jbn._arrays import AnyArray, is_traced
-from jbn._budget import budget_bytes
-from jbn._errors import ArgumentError, EvidenceError, listing
-from jbn._exact import log_prob
+from jbn._errors import ArgumentError
 from jbn._learning.estimation import free_entries
 from jbn._learning.gradient.rows import Loss, WeightedRows
 from jbn._learning.iterative import Location, LogPrior, checked_path, fixed_positions, log_prior
 from jbn._learning.priors import ColumnSizes, Prior, prior_counts
-from jbn._model import MarkovNetwork, Network, as_network, parts_of, target_positions
-from jbn._model.data import Cases, Data, cases_of
+from jbn._learning.undirected import Ridge, ridge_of
+from jbn._model import MarkovNetwork, Network, as_network, parts_of
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
@@ -29,32 +26,6 @@ Steps: TypeAlias = Callable[[Carry, int, int], tuple[Carry, AnyArray]]
 """It gets the number of steps so far and the number to take, and returns the objective before each too."""
 
 
-@dataclass(frozen=True)
-class RowLoss:
-    """-log P(row), or -log P(targets | the rest of the row). Equal instances share compiled code."""
-
-    targets: tuple[int, ...]
-    budget: int
-
-    def __call__(self, net: Network, data: Data) -> jax.Array:
-        joint = log_prob(net, data, memory_budget=self.budget)
-        if not self.targets:
-            return -joint
-        given = log_prob(net, cases_of(data).without(self.targets), memory_budget=self.budget)
-        return jnp.where(joint == -np.inf, np.inf, given - joint)
-
-
-def choose_loss(data: Cases, targets: str | Iterable[str] | None, loss: Loss | None, budget: float) -> Loss:
-    if loss is not None:
-        if targets is not None or not callable(loss):
-            raise ArgumentError("loss must be a function of (network, data), and cannot be combined with targets.")
-        return loss
-    positions = () if targets is None else target_positions(data.domain, targets, continuous=True)
-    if absent := [data.domain.by_position[v] for v in positions if v not in data.with_evidence]:
-        raise EvidenceError(f"The data has no column for the targets {listing(absent)}.")
-    return RowLoss(tuple(sorted(positions)), budget_bytes(budget))
-
-
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Objective:
@@ -62,7 +33,7 @@ class Objective:
 
     net: Any
     """A `Network` or a `MarkovNetwork`."""
-    prior: LogPrior | None
+    prior: LogPrior | Ridge | None
     total_weight: AnyArray
     loss: Loss = field(metadata={"static": True})
     fixed: tuple[int, ...] = field(metadata={"static": True})
@@ -81,7 +52,9 @@ class Objective:
     def __call__(self, params: jax.Array, rows: WeightedRows) -> tuple[jax.Array, jax.Array]:
         """The value, and a mask of the impossible rows."""
         value, impossible = rows.mean_loss(self.loss, net := self.network(params))
-        if self.prior is not None:
+        if isinstance(self.prior, Ridge):
+            value = value + self.prior.at(params) / self.total_weight
+        elif self.prior is not None:
             parts, alpha = parts_of(net), jnp.where(self._free & (parts_of(self.net).entries > 0), self.prior.alpha, 0)
             term = self.prior._replace(alpha=alpha).at(parts.regressions, parts.entries, parts.checked_coefficients)
             value = value - term / self.total_weight
@@ -104,13 +77,14 @@ def make_objective(
     prior: Prior | None,
     fixed: str | Iterable[str] = (),
     checkpoint: Location = None,
+    l2: float = 0.0,
 ) -> Objective:
     if isinstance(net, MarkovNetwork):
         if prior is not None or fixed:
             raise ArgumentError(
-                "`prior` and `fixed` are for the tables of a Bayesian network. Put a penalty in `loss`."
+                "`prior` and `fixed` are for the tables of a Bayesian network. Put a penalty in `loss`, or pass l2."
             )
-        return Objective(net, None, total_weight, loss, ())
+        return Objective(net, ridge_of(net, l2), total_weight, loss, ())
     positions, parts, term = fixed_positions(net, fixed), parts_of(net), None
     if prior is not None:
         alpha = prior_counts(parts.structure, prior)

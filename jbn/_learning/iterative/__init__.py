@@ -11,6 +11,7 @@ from jbn._learning.iterative.diagnostics import (
     warn_of_symmetry,
 )
 from jbn._learning.iterative.fingerprints import Facts, agreed_facts, columns_in
+from jbn._learning.iterative.methods import FitMethod, advising_approximation, is_approximate, warn_of_unsettled_rows
 from jbn._learning.iterative.priors import LogPrior, log_prior
 from jbn._learning.iterative.starts import starts
 from jbn._learning.iterative.survey import (
@@ -20,4 +21,5 @@ from jbn._learning.iterative.survey import (
     column_sizes,
     complete_columns,
     survey_data,
+    survey_undirected,
 )

@@ -1,7 +1,7 @@
 """What an iterative fit returns, and what it refuses or warns of."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -32,13 +32,16 @@ class Fit:
     """Whether the fit ended within `tol`."""
     impossible_rows: AnyArray
     """The rows that have probability zero, and were left out. Under a trace the array is padded with -1."""
+    approximate: bool = field(default=False, metadata={"static": True})
+    """Whether `history` holds a stand-in for the log-likelihood: loopy propagation's, or the log pseudo-likelihood."""
 
     def __repr__(self) -> str:
         if not is_printable(*jax.tree.leaves(self.network)) or not isinstance(self.history, np.ndarray):
             return f"Fit({domain_of(self.network)!r}, {self.history!r})"
         outcome = "converged" if self.converged else "not converged"
         left_out = f", {len(self.impossible_rows):,} impossible rows" if len(self.impossible_rows) else ""
-        return f"Fit: {outcome} after {len(self.history):,} steps, objective {self.history[-1]:.8g}{left_out}"
+        objective = "approximate objective" if self.approximate else "objective"
+        return f"Fit: {outcome} after {len(self.history):,} steps, {objective} {self.history[-1]:.8g}{left_out}"
 
 
 def fixed_positions(net: Network, fixed: str | Iterable[str]) -> tuple[int, ...]:

@@ -5,7 +5,6 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jbn._learning.iterative.priors import LogPrior
 from jbn._learning.iterative.survey import Survey
 from jbn._model import MarkovNetwork, Network, domain_of, expansion_of, parts_of
 from jbn._model.data import Cases
@@ -16,7 +15,7 @@ Facts = dict[str, object]
 
 
 def agreed_facts(
-    survey: Survey, function: str, prior: LogPrior | None, key: jax.Array | None, settings: object, path: Path | None
+    survey: Survey, function: str, prior: object, key: jax.Array | None, settings: object, path: Path | None
 ) -> Facts:
     """The facts that identify a fit in the checkpoint at `path`. Several processes must agree on all but the data."""
     if path is None and not processes.are_several():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._errors import ArgumentError
 from jbn._gaussian import observed_cells
 from jbn._graph import DAG
 from jbn._learning.data import (
@@ -29,7 +30,7 @@ from jbn._learning.estimation import network_of
 from jbn._learning.iterative.starts import starting_coefficients
 from jbn._learning.priors import ColumnSizes, standard_deviations
 from jbn._learning.statistics import Scatter
-from jbn._model import Network, with_regressions
+from jbn._model import MarkovNetwork, Network, domain_of, with_regressions
 from jbn._model.data import Cases, extreme_codes
 
 
@@ -115,6 +116,13 @@ def survey_data(
     if stream:
         return Survey(model, summary, partial(batches, finder.domain, data, weights, may_stay=may_stay), None)
     return Survey(model, summary, lambda: [batch], batch)
+
+
+def survey_undirected(model: MarkovNetwork, data: Observations, weights: Weights, states: States | None) -> Survey:
+    if states is not None:
+        raise ArgumentError("A MarkovNetwork has its states. `states` is for a DAG.")
+    states = dict(zip(model.variables, domain_of(model).states, strict=True))
+    return survey_data(DAG(dict.fromkeys(states, ())), data, weights, states)._replace(start=model)
 
 
 def complete_columns(data: Cases) -> tuple[int, ...]:

@@ -89,43 +89,79 @@ def propagate(
 
     The defaults are good enough for a proposal.
     """
-    log_entries, num_variables = jnp.log(entries), len(graph.first_state_of_variable)
+    passes = Passes(graph, jnp.log(entries), log_likelihoods)
+    to_variables, count, change = passes.settle(damping, max_steps, tolerance, fixed_steps)
+    log_beliefs, to_tables, _ = passes.at_variables(to_variables)
+    return Propagation(log_beliefs, to_tables[graph.own_slot_of_state], passes.bethe(to_variables), count, change)
 
-    def scaled(messages: jax.Array) -> jax.Array:
-        return messages - segment_peaks(messages, graph.edge_of_slot, len(graph.variable_of_edge))[graph.edge_of_slot]
 
-    def at_variables(to_variables: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        products, to_tables = _products(to_variables, graph.state_of_slot, log_likelihoods)
-        totals = segment_log_sums(products, graph.variable_of_state, num_variables)
-        return products - totals[graph.variable_of_state], scaled(to_tables), totals
+class Passes(NamedTuple):
+    """The steps of propagation. For a tile of cases, the likelihoods and all results have a last axis for those."""
 
-    def at_tables(to_tables: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return _products(to_tables[graph.slot_of_pair], graph.entry_of_pair, log_entries)
+    graph: FactorGraph
+    log_entries: jax.Array
+    log_likelihoods: jax.Array
 
-    def step(carry: Carry) -> Carry:
-        old, old_beliefs, count, _ = carry
-        log_beliefs, to_tables, _ = at_variables(old)
-        new = scaled(segment_log_sums(at_tables(to_tables)[1], graph.slot_of_pair, len(old)))
+    def at_variables(self, to_variables: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The log-beliefs, the messages to the tables, and the log of each variable's total."""
+        graph = self.graph
+        products, to_tables = _products(to_variables, graph.state_of_slot, self.log_likelihoods)
+        totals = segment_log_sums(products, graph.variable_of_state, len(graph.first_state_of_variable))
+        return products - totals[graph.variable_of_state], self._scaled(to_tables), totals
+
+    def at_tables(self, to_tables: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The log-beliefs of the tables' entries, not normalised, and the log of each table's total."""
+        products = self._at_entries(to_tables)[0]
+        return products, segment_log_sums(products, self.graph.table_of_entry, len(self.graph.first_state_of_variable))
+
+    def updated(self, old: jax.Array, damping: float | jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The next messages to the variables, without damping and with it."""
+        terms = self._at_entries(self.at_variables(old)[1])[1]
+        new = self._scaled(segment_log_sums(terms, self.graph.slot_of_pair, len(old)))
         # Damping the logs keeps zeros exact, and lets a message reach a tiny value in a few steps.
         damped = jnp.where(new == -jnp.inf, new, damping * old + (1 - damping) * jnp.maximum(new, LOWEST))
-        beliefs = jnp.exp(log_beliefs)
-        change = jnp.maximum(abs(jnp.exp(new) - jnp.exp(old)).max(), abs(beliefs - old_beliefs).max())
-        return damped.astype(old.dtype), beliefs, count + 1, change
+        return new, damped.astype(old.dtype)
 
-    silent = jnp.zeros(len(graph.state_of_slot), entries.dtype)
-    start: Carry = silent, jnp.zeros_like(log_likelihoods), jnp.int32(0), jnp.array(jnp.inf, entries.dtype)
-    if fixed_steps is None:
-        end = lax.while_loop(lambda c: (c[2] < max_steps) & (c[3] > tolerance), step, varying(start))
-    else:
-        end = repeat(fixed_steps, lambda _, carry: step(carry), start)
-    to_variables, _, count, change = end
+    def settle(
+        self,
+        damping: float | jax.Array,
+        max_steps: int | jax.Array,
+        tolerance: float | jax.Array,
+        fixed_steps: int | None = None,
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The messages to the variables, the number of steps, and the last change."""
 
-    log_beliefs, to_tables, of_variables = at_variables(to_variables)
-    of_tables = segment_log_sums(at_tables(to_tables)[0], graph.table_of_entry, num_variables)
-    of_edges = segment_log_sums(to_variables + to_tables, graph.edge_of_slot, len(graph.variable_of_edge))
-    impossible = jnp.isneginf(of_variables).any() | jnp.isneginf(of_tables).any()
-    log_evidence = jnp.where(impossible, -jnp.inf, of_tables.sum() + of_variables.sum() - of_edges.sum())
-    return Propagation(log_beliefs, to_tables[graph.own_slot_of_state], log_evidence, count, change)
+        def step(carry: Carry) -> Carry:
+            old, old_beliefs, count, _ = carry
+            (new, damped), beliefs = self.updated(old, damping), jnp.exp(self.at_variables(old)[0])
+            change = jnp.maximum(abs(jnp.exp(new) - jnp.exp(old)).max(0), abs(beliefs - old_beliefs).max(0))
+            return damped, beliefs, count + 1, change
+
+        tile, dtype = self.log_likelihoods.shape[1:], self.log_entries.dtype
+        silent = jnp.zeros((len(self.graph.state_of_slot), *tile), dtype)
+        start: Carry = silent, jnp.zeros_like(self.log_likelihoods), jnp.int32(0), jnp.full(tile, jnp.inf, dtype)
+        if fixed_steps is None:
+            end = lax.while_loop(lambda c: (c[2] < max_steps) & (c[3] > tolerance).any(), step, varying(start))
+        else:
+            end = repeat(fixed_steps, lambda _, carry: step(carry), start)
+        return end[0], end[2], end[3]
+
+    def bethe(self, to_variables: jax.Array) -> jax.Array:
+        """The Bethe approximation of the log total."""
+        _, to_tables, of_variables = self.at_variables(to_variables)
+        of_tables, graph = self.at_tables(to_tables)[1], self.graph
+        of_edges = segment_log_sums(to_variables + to_tables, graph.edge_of_slot, len(graph.variable_of_edge))
+        impossible = jnp.isneginf(of_variables).any(0) | jnp.isneginf(of_tables).any(0)
+        return jnp.where(impossible, -jnp.inf, of_tables.sum(0) + of_variables.sum(0) - of_edges.sum(0))
+
+    def _at_entries(self, to_tables: jax.Array) -> tuple[jax.Array, jax.Array]:
+        tile = to_tables.shape[1:]
+        base = jnp.broadcast_to(self.log_entries.reshape(-1, *[1] * len(tile)), (len(self.log_entries), *tile))
+        return _products(to_tables[self.graph.slot_of_pair], self.graph.entry_of_pair, base)
+
+    def _scaled(self, messages: jax.Array) -> jax.Array:
+        edges = self.graph.edge_of_slot
+        return messages - segment_peaks(messages, edges, len(self.graph.variable_of_edge))[edges]
 
 
 def segment_peaks(logs: jax.Array, segments: jax.Array, count: int) -> jax.Array:

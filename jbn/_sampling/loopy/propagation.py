@@ -6,11 +6,11 @@ from collections.abc import Iterable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jbn._arguments import whole_number
 from jbn._arrays import AnyArray, as_array, is_traced, stop_gradients
 from jbn._budget import MEMORY_BUDGET
-from jbn._derivatives import refusing_derivative
 from jbn._errors import AccuracyWarning, ArgumentError, warn
 from jbn._exact import impossible_evidence
 from jbn._model import Model, checked_domain_of, expansion_of, target_positions
@@ -20,13 +20,13 @@ from jbn._runtime import cached_jit, to_device
 from jbn._sampling.call import Call
 from jbn._sampling.kernel import Carry, log_likelihoods
 from jbn._sampling.loopy.beliefs import Beliefs
-from jbn._sampling.loopy.messages import ENTRY_WORK, LOWEST, FactorGraph, factor_graph, propagate
+from jbn._sampling.loopy.derivatives import FixedPoint, likelihoods_to_differentiate, with_derivatives
+from jbn._sampling.loopy.messages import ENTRY_WORK, LOWEST, PROPOSAL_STEPS, FactorGraph, Passes, factor_graph
 from jbn._sampling.parallel import Job, over_cases, placed
 
-_NO_DERIVATIVE = (
-    "loopy_propagation has no derivative, since it stops when the messages settle. Differentiate marginals, or give "
-    "it jax.lax.stop_gradient(net)."
-)
+DAMPING, MAX_STEPS, TOLERANCE = 0.25, 1_000, 1e-5
+
+_Arrays = tuple[AnyArray, ...]
 
 
 def loopy_propagation(
@@ -34,14 +34,15 @@ def loopy_propagation(
     evidence: Evidence = None,
     *,
     targets: str | Iterable[str] | None = None,
-    damping: float = 0.25,
-    max_steps: int = 1_000,
-    tol: float = 1e-5,
+    damping: float = DAMPING,
+    max_steps: int = MAX_STEPS,
+    tol: float = TOLERANCE,
 ) -> Beliefs:
     """Approximate the marginals by passing messages until none changes by more than `tol`.
 
     The result is exact on a polytree. Elsewhere its error is unknown, even when it has converged. `damping` is the
     share of its old value that the log of a message keeps at each step; more of it calms an oscillation.
+    Derivatives are those of the fixed point, by implicit differentiation, so they hold where it has `converged`.
 
     >>> import jbn
     >>> beliefs = loopy_propagation(jbn.examples.burglary(), {"JohnCalls": 1, "MaryCalls": 1})
@@ -53,11 +54,10 @@ def loopy_propagation(
     for name, value in (("damping", damping), ("tol", tol)):
         if not is_traced(value) and not (isinstance(value, numbers.Real) and 0 <= float(value) < 1):
             raise ArgumentError(f"{name} must be at least 0 and below 1, not {value!r}.")
-    inputs = model.entries.astype(model.dtype), log_likelihoods(model, call.data)
-    if is_traced(*inputs):
-        inputs = refusing_derivative(_NO_DERIVATIVE, inputs)
-    settings = damping, whole_number("max_steps", max_steps), tol
-    results = _propagated(model, *inputs, domain.state_positions(positions), *settings)
+    logs = log_likelihoods(model, stop_gradients(call.data))
+    moving = likelihoods_to_differentiate(call.data, logs) if is_traced(*call.data.likelihoods.values()) else None
+    settings = stop_gradients((damping, whole_number("max_steps", max_steps), tol))
+    results = _propagated(model, model.entries, (logs, moving), domain.state_positions(positions), settings)
     beliefs, _, log_evidence, steps, change = map(as_array, results)
     converged = change <= as_array(tol)
     if not is_traced(log_evidence):
@@ -77,19 +77,23 @@ def loopy_propagation(
 
 def possible_states(model: Expansion, log_likelihoods: AnyArray) -> AnyArray:
     """`[..., states of all variables]`: false for those that propagation proves impossible."""
-    inputs = stop_gradients((model.entries.astype(model.dtype), log_likelihoods))
-    return _propagated(model, *inputs, np.arange(log_likelihoods.shape[-1]))[1]
+    entries, logs = stop_gradients((model.entries, log_likelihoods))
+    return _propagated(model, entries, (logs, None), np.arange(logs.shape[-1]), (DAMPING, PROPOSAL_STEPS, 1e-3))[1]
 
 
-def _propagated(model: Expansion, entries: AnyArray, logs: AnyArray, states: AnyArray, *settings: AnyArray) -> Carry:
-    shared = factor_graph(model.structure), to_device(entries), states, settings
-    return tuple(over_cases(Job(_one_case), shared, logs, logs.shape[:-1], ENTRY_WORK * len(entries)))
+def _propagated(model: Expansion, entries: AnyArray, cases: _Arrays, states: AnyArray, settings: _Arrays) -> Carry:
+    shared = factor_graph(model.structure), to_device(entries.astype(model.dtype)), states, settings
+    return tuple(over_cases(Job(_one_case), shared, cases, cases[0].shape[:-1], ENTRY_WORK * len(entries)))
 
 
 @cached_jit
-def _one_case(shared: tuple[FactorGraph, jax.Array, jax.Array, Carry], log_likelihoods: jax.Array) -> Carry:
-    graph, entries, states, settings = shared
-    log_beliefs, _, log_evidence, steps, change = propagate(graph, entries, log_likelihoods, *settings)
+def _one_case(shared: tuple[FactorGraph, jax.Array, jax.Array, _Arrays], case: _Arrays) -> Carry:
+    (graph, entries, states, settings), (logs, moving) = shared, case
+    passes = Passes(graph, jnp.log(lax.stop_gradient(entries)), logs)
+    messages, steps, change = passes.settle(*settings)
+    log_beliefs, log_evidence = passes.at_variables(messages)[0], passes.bethe(messages)
+    point = FixedPoint(passes, messages, jnp.isfinite(log_evidence), *settings)
+    beliefs, log_evidence = with_derivatives((jnp.exp(log_beliefs), log_evidence), point, entries, moving)
     # The NaN comes last, since optimised CPU code turns the exponential of a constant NaN into 0.
-    beliefs = jnp.where(jnp.isfinite(log_evidence), jnp.exp(log_beliefs[states]), jnp.nan)
+    beliefs = jnp.where(point.is_possible, beliefs[states], jnp.nan)
     return beliefs, log_beliefs[states] > -jnp.inf, log_evidence, steps, change

@@ -16,7 +16,7 @@ from jbn._exact import log_prob
 from jbn._gaussian import observed_cells
 from jbn._graph import DAG, PDAG
 from jbn._learning.em import fit_em
-from jbn._learning.estimation import fit
+from jbn._learning.fitting import fit
 from jbn._learning.iterative import Fit, column_scatter, column_sizes
 from jbn._learning.priors import BDeu, NormalInverseGamma, Prior
 from jbn._model import Network, is_hybrid
