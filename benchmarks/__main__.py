@@ -5,6 +5,7 @@ from importlib.metadata import PackageNotFoundError
 
 from benchmarks import (
     accuracy,
+    approximate,
     batches,
     compact,
     cores,
@@ -53,6 +54,9 @@ SECTIONS = {
     "reasoning": reasoning.measure,
     "noisy-or": compact.noisy_or,
     "uai": compact.competition,
+    "beyond-treewidth": approximate.competition,
+    "mini-buckets": approximate.upper_bounds,
+    "ising": approximate.ising_grids,
     "hmm": temporal.smoothing,
     "length": temporal.growth,
     "gaussian": gaussian.prediction,

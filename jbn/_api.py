@@ -1,5 +1,6 @@
 """The public names of `jbn`."""
 
+import jbn.approximate as approximate
 import jbn.causal as causal
 import jbn.convert as convert
 import jbn.decision as decision
@@ -132,6 +133,7 @@ __all__ = [
     "Tree",
     "Uniform",
     "UnknownVariableError",
+    "approximate",
     "blanket_posterior",
     "causal",
     "clear_caches",

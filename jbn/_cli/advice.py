@@ -8,7 +8,7 @@ from jbn._errors import FitWarning
 
 _METHOD = (
     r"(?:jbn\.)?(?:rejection_sampling|likelihood_weighting|importance_sampling|gibbs|posterior_sampling|"
-    r"loopy_propagation)"
+    r"loopy_propagation|approximate\.marginals|approximate\.log_partition|approximate\.most_probable)"
 )
 _METHODS = re.compile(rf"(?<=[Uu]se ){_METHOD}(?: or {_METHOD})*|(?=jbn\.){_METHOD}(?: or {_METHOD})*")
 
@@ -23,6 +23,7 @@ _EVERYWHERE = {
     r"own posterior, use marginals": "own posterior, name one target or none",
     r"or jbn\.discretize the network": "or discretize the network in Python with jbn.discretize",
     r"(?<=\. )jbn\.discretize makes one": "In Python, jbn.discretize makes one",
+    r"After jbn\.discretize,": "Once the network is discretized, which Python's jbn.discretize does,",
     r"Raise max_proposals or num_samples, or ask for less": "Use importance_sampling",
     r"Raise num_samples(?: or thin)?": "Raise --num-samples",
     r"Raise (?:max_proposals(?: or num_samples)?|damping or max_steps), or use": "Use",
@@ -83,8 +84,8 @@ def _with_columns(problem: object) -> str:
 
 def _method_flags(names: str, command: str) -> str:
     """Turn names of inference methods into flags. `query` takes every method, and `sample` takes the samplers."""
-    methods = names.replace("jbn.", "").split(" or ")
-    samplers = [method for method in methods if method != "loopy_propagation"]
+    methods = [name.split(".")[0] for name in names.replace("jbn.", "").split(" or ")]
+    samplers = [method for method in methods if method not in ("approximate", "loopy_propagation")]
     if command == "query" or (command == "sample" and samplers):
         return f"--method {' or '.join(methods if command == 'query' else samplers)}"
     if command in ("infer", "plot", "sample"):

@@ -16,7 +16,7 @@ STANDARD_INPUT = Path("-")
 Sampler: TypeAlias = Literal[
     "rejection_sampling", "likelihood_weighting", "importance_sampling", "gibbs", "posterior_sampling"
 ]
-Method: TypeAlias = Literal["elimination", "enumeration", "loopy_propagation", Sampler]
+Method: TypeAlias = Literal["elimination", "enumeration", "approximate", "loopy_propagation", Sampler]
 Search: TypeAlias = Literal["order", "hill-climb", "exact", "tree", "pc"]
 
 

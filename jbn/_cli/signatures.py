@@ -28,7 +28,16 @@ def query(
     targets: Annotated[list[str] | None, Argument(metavar="TARGET", help="The same as --target.")] = None,
     target: options.Targets = None,
     given: options.Given = None,
-    method: Annotated[options.Method, Option(help="The first two are exact.")] = "elimination",
+    most_probable: Annotated[
+        bool, Option("--most-probable", help="Print the best joint state of the targets, or of all variables.")
+    ] = False,
+    best: Annotated[int | None, Option(min=1, metavar="K", help="Print the K most probable joint states.")] = None,
+    log_partition: Annotated[
+        bool, Option("--log-partition", help="Print log Z. In a Bayesian network that is log P(evidence).")
+    ] = False,
+    method: Annotated[
+        options.Method, Option(help="The first two are exact. The third is the best that fits the budget.")
+    ] = "elimination",
     num_samples: options.NumSamples = 1_000_000,
     seed: options.Seed = 0,
     output: options.TableOutput = None,
@@ -36,17 +45,19 @@ def query(
     check_evidence: options.CheckEvidence = True,
     memory_budget: options.Budget = DEFAULT_BUDGET,
 ) -> None:
-    """Print the posterior for one case.
+    """Print the posterior for one case, its most probable states, or log Z.
 
-    It is the joint posterior of the targets, or with none that of each variable.
+    The posterior is the joint one of the targets, or with none that of each variable.
 
     \b
     Example: jbn query alarm.bif HYPOVOLEMIA --given BP=LOW --given CVP=HIGH
     """
-    from jbn._cli.commands.query import Inference, answer
+    from jbn._cli.commands.query import answer, question_of
+    from jbn._cli.questions import Inference
 
     inference = Inference(method, num_samples, seed, check_evidence, memory_budget * GIB)
-    answer(network, [*(targets or ()), *(target or ())], given or (), inference, Destination(output, as_json))
+    question, names = question_of(most_probable, best, log_partition), [*(targets or ()), *(target or ())]
+    answer(network, question, names, given or (), inference, Destination(output, as_json))
 
 
 def infer(

@@ -100,7 +100,7 @@ def most_probable(
         _check_size(data, k := whole_number("k", k), question.budget)
     differentiable = is_traced(*jax.tree.leaves(net), data.values, *data.likelihoods.values())
     held_net, held_data = stop_gradients((net, data)) if differentiable else (net, data)
-    with_auxiliaries = question._replace(maximized=(*positions, *_determined(net, positions)))
+    with_auxiliaries = question._replace(maximized=(*positions, *determined_auxiliaries(net, positions)))
     log_prob, states = infer(held_net, held_data, with_auxiliaries, method)[:2]
     if k is not None:
         log_prob, states = as_array(log_prob)[..., None], as_array(states)[..., None, :]
@@ -111,7 +111,7 @@ def most_probable(
             is_padding = (states[..., :1, 0] != MISSING) & (gaps == -np.inf)
             log_prob = namespace(log_prob, gaps).where(is_padding, gaps, log_prob + gaps).astype(log_prob.dtype)
         data = _repeated(data, k)
-    codes = _filled_in(states, data.without_index(), positions)
+    codes = filled_in(states, data.without_index(), positions)
     best = data_on_device(replace(data, codes=codes, maybe_observed=tuple(sorted({*data.maybe_observed, *positions}))))
     if differentiable:
         # The maximum has the derivative of the maximising assignment's own log-probability.
@@ -138,7 +138,7 @@ def _repeated(data: Cases, count: int) -> Cases:
 
 
 @partial(follows_device, static_argnums=2)
-def _filled_in(states: AnyArray, data: Cases, positions: tuple[int, ...]) -> AnyArray:
+def filled_in(states: AnyArray, data: Cases, positions: tuple[int, ...]) -> AnyArray:
     """The codes, with each gap at these positions taken from `states`, whose first columns are theirs."""
     xp, domain = namespace(states), data.domain
     column_of = np.full(len(domain.variables), len(positions))
@@ -148,7 +148,7 @@ def _filled_in(states: AnyArray, data: Cases, positions: tuple[int, ...]) -> Any
     return xp.where((given == MISSING) | invalid_codes(data), padded[..., column_of], given)
 
 
-def _determined(net: Model, maximized: tuple[int, ...]) -> list[int]:
+def determined_auxiliaries(net: Model, maximized: tuple[int, ...]) -> list[int]:
     """The auxiliary variables that follow from maximised ones. Maximising them too is exact, and much cheaper."""
     if not isinstance(net, Network) or not (tables := parts_of(net).structure).forms:
         return []

@@ -11,8 +11,9 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, namespace
 from jbn._engine.plan import Scope
-from jbn._exact.answers import answer, precise_unless_traced
-from jbn._exact.question import Need, make_question
+from jbn._errors import IntractableError
+from jbn._exact.answers import Answer, answer, precise_unless_traced
+from jbn._exact.question import Need, Question, make_question
 from jbn._model.data import Cases
 from jbn._model.layout import Expansion
 from jbn._runtime import follows_device, to_device
@@ -59,7 +60,7 @@ def joints(
     domain = model.structure.domain
     question = make_question(domain, need, None, budget, targets=tuple(scopes))
     data = data.on_host()
-    log_evidence, flat = answer(precise_unless_traced(model, data), data, question, "elimination")
+    log_evidence, flat = _answer(precise_unless_traced(model, data), data, question)
     return Joints.of(log_evidence, flat, [tuple(domain.sizes[v] for v in scope) for scope in scopes], model.dtype)
 
 
@@ -67,7 +68,15 @@ def chance(model: Expansion, variable: int, states: Host, data: Cases, budget: f
     """The posterior probability that a variable is in one of the states that a mask marks."""
     question = make_question(model.structure.domain, Need.POSSIBILITY, None, budget, targets=((variable,),))
     working = model if data.is_on_accelerator else precise_unless_traced(model, data)
-    return _total(*answer(working, data, question, "elimination"), states, model.dtype)
+    return _total(*_answer(working, data, question), states, model.dtype)
+
+
+def _answer(model: Expansion, data: Cases, question: Question) -> Answer:
+    try:
+        return answer(model, data, question, "elimination")
+    except IntractableError as error:
+        advice = "This function is exact only. jbn.approximate.marginals estimates each variable's posterior."
+        raise IntractableError(f"{error} {advice}") from None
 
 
 @partial(follows_device, static_argnums=3)

@@ -3,7 +3,7 @@
 from jbn._errors import IntractableError
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.batch import Batch
-from jbn._model import MarkovNetwork, Model, Network, expansion_of, is_hybrid
+from jbn._model import Model, Network, expansion_of, is_hybrid
 from jbn._model.data import Cases
 
 
@@ -32,22 +32,16 @@ def _smaller_question(net: Model, data: Cases, question: Question) -> str:
 
 
 def _approximation(net: Model, question: Question) -> str:
+    """The approximate methods that answer this question."""
     if question.maximized:
-        return "jbn has no approximate method for the most probable explanation."
-    posteriors = bool(question.targets or question.continuous_targets)
-    if isinstance(net, MarkovNetwork):
-        if not posteriors:
-            return "The `log_partition` of jbn.loopy_propagation approximates log Z, with or without evidence."
-        methods = [] if any(len(scope) > 1 for scope in question.targets) else ["jbn.loopy_propagation"]
-        if expansion_of(net).support is None:  # zeros can trap the chains
-            methods.append("jbn.gibbs")
-        if not methods:
-            return "jbn.loopy_propagation approximates each variable's own posterior."
-        return f"{' or '.join(methods)} gives an approximate answer."
-    if not isinstance(net, Network):
-        return ""
+        first = "After jbn.discretize, " if is_hybrid(net) else ""
+        return f"{first}jbn.approximate.most_probable finds one good state, with a bound on the best."
+    if question.joint or any(len(scope) > 1 for scope in question.targets):
+        sampler = "gibbs" if not isinstance(net, Network) or is_hybrid(net) else "importance_sampling"
+        return f"jbn.{sampler} estimates a joint posterior, and jbn.approximate.marginals each variable's own."
+    if question.targets or question.continuous_targets:
+        return "jbn.approximate.marginals gives an approximate answer."
     if is_hybrid(net):
-        samplers = "jbn.likelihood_weighting or jbn.gibbs" if posteriors else "jbn.likelihood_weighting"
-    else:
-        samplers = "jbn.importance_sampling"
-    return f"{samplers} gives an approximate answer{'' if posteriors else ', as its `log_evidence`'}."
+        return "jbn.likelihood_weighting estimates it as `log_evidence`, and jbn.approximate.marginals the posteriors."
+    of_markov = "" if isinstance(net, Network) else " of log Z, with or without evidence"
+    return f"jbn.approximate.log_partition gives bounds and an estimate{of_markov}."

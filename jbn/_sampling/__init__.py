@@ -8,7 +8,7 @@ from jbn._sampling.hybrid.kernel import STEP_WORK, hybrid_case
 from jbn._sampling.hybrid.layout import hybrid_layout
 from jbn._sampling.hybrid.weighting import WeightedStates, weighted_draws
 from jbn._sampling.independent import blanked
-from jbn._sampling.kernel import Case, Draws
+from jbn._sampling.kernel import Case, Draws, log_likelihoods
 from jbn._sampling.loopy.beliefs import Beliefs
 from jbn._sampling.loopy.families import family_beliefs
 from jbn._sampling.loopy.messages import segment_log_sums

@@ -41,10 +41,12 @@ _TILE = {True: 128, False: 2**14}
 
 _BEYOND_ANY_MACHINE = 2**40
 _ADVICE = {
-    "filter": "jbn.dynamic.particle_filter gives an approximate answer, for a whole sequence.",
+    "filter": "jbn.dynamic.particle_filter gives an approximate answer, for a whole sequence. So does "
+    "jbn.approximate.marginals for the last step of the network from jbn.dynamic.unroll.",
     "smooth": "jbn.dynamic.particle_filter estimates the filtered posteriors. For the smoothed ones of a short "
-    "sequence, use jbn.likelihood_weighting on the network from jbn.dynamic.unroll.",
-    "maximize": "jbn has no approximate method for the most probable path.",
+    "sequence, use jbn.approximate.marginals or jbn.likelihood_weighting on the network from jbn.dynamic.unroll.",
+    "maximize": "If all variables are discrete, use jbn.approximate.most_probable on the network from "
+    "jbn.dynamic.unroll. For others jbn has no approximate method.",
     "fit": "jbn has no approximate method for this fit.",
 }
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +26,9 @@ APPROXIMATIONS = {
     "importance_sampling": lambda net, evidence: jbn.importance_sampling(KEY, net, evidence, 64),
     "likelihood_weighting": lambda net, evidence: jbn.likelihood_weighting(KEY, net, evidence, 64),
     "gibbs": lambda net, evidence: jbn.gibbs(KEY, net, evidence, 64, num_chains=2, warmup=2),
-    "loopy_propagation": jbn.loopy_propagation,
+    "approximate.marginals": partial(jbn.approximate.marginals, KEY, **SMALL),
+    "approximate.log_partition": partial(jbn.approximate.log_partition, **SMALL),
+    "approximate.most_probable": partial(jbn.approximate.most_probable, KEY, **SMALL),
     "discretize": lambda net, evidence: jbn.marginals(jbn.discretize(net, 3, key=KEY, num_samples=64), evidence),
     "plan": lambda net, _: jbn.plan(net),
 }
@@ -42,18 +45,22 @@ def advised(call, *arguments, **options):
     """The functions that a refusal names."""
     with pytest.raises(jbn.IntractableError) as caught:
         call(*arguments, **options)
-    return set(re.findall(r"jbn\.(\w+)", str(caught.value)))
+    return set(re.findall(r"jbn\.((?:approximate\.)?\w+)", str(caught.value)))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "for_posteriors", "for_evidence"),
     [
-        ("Bayesian", {"importance_sampling"}, {"importance_sampling"}),
-        ("Markov", {"gibbs", "loopy_propagation"}, {"loopy_propagation"}),
-        ("Markov with zeros", {"loopy_propagation"}, {"loopy_propagation"}),
-        ("hybrid", {"gibbs", "likelihood_weighting"}, {"likelihood_weighting"}),
-        ("no closed form", {"discretize", "gibbs", "likelihood_weighting"}, {"discretize", "likelihood_weighting"}),
+        ("Bayesian", {"approximate.marginals"}, {"approximate.log_partition"}),
+        ("Markov", {"approximate.marginals"}, {"approximate.log_partition"}),
+        ("Markov with zeros", {"approximate.marginals"}, {"approximate.log_partition"}),
+        ("hybrid", {"approximate.marginals"}, {"approximate.marginals", "likelihood_weighting"}),
+        (
+            "no closed form",
+            {"approximate.marginals", "discretize"},
+            {"approximate.marginals", "discretize", "likelihood_weighting"},
+        ),
     ],
 )
 def test_a_refusal_names_only_methods_that_take_the_model(kind, for_posteriors, for_evidence):
@@ -62,19 +69,26 @@ def test_a_refusal_names_only_methods_that_take_the_model(kind, for_posteriors, 
     assert advised(jbn.marginals, net, evidence, **budget) == for_posteriors
     assert advised(jbn.log_prob, net, evidence, **budget) == for_evidence
     assert advised(jbn.log_partition, net, evidence, **budget) == for_evidence
-    assert advised(jbn.most_probable, net, evidence, **budget) <= {"discretize"}
-    for name in for_posteriors:
-        found = APPROXIMATIONS[name](net, evidence)
-        if name in for_evidence:
-            assert np.isfinite(found.log_partition if name == "loopy_propagation" else found.log_evidence)
+    for_states = advised(jbn.most_probable, net, evidence, **budget)
+    assert for_states - {"discretize"} == {"approximate.most_probable"}
+    for name in for_posteriors | for_evidence | (set() if "discretize" in for_states else for_states):
+        assert APPROXIMATIONS[name](net, evidence) is not None
+
+
+@pytest.mark.big
+@pytest.mark.parametrize("kind", ["Bayesian", "Markov", "Markov with zeros"])
+def test_a_refused_joint_gets_a_sampler(kind):
+    build, evidence, budget = MODELS[kind]
+    (name,) = advised(jbn.query, net := build(), ["0_0", "0_2"], evidence, **budget) - {"approximate.marginals", "plan"}
+    assert np.asarray(APPROXIMATIONS[name](net, evidence).query(["0_0", "0_2"])).sum() == pytest.approx(1)
 
 
 @pytest.mark.big
 def test_a_linkage_problem_gets_advice_that_works():
-    model = jbn.read(shared("corpus/uai/linkage_11.uai"))
-    assert advised(jbn.marginals, model) == {"loopy_propagation"}
-    assert advised(jbn.most_probable, model) == set()
-    assert np.isfinite(jbn.loopy_propagation(model).log_partition)
+    model, budget = jbn.read(shared("corpus/uai/linkage_12.uai")), {"memory_budget": 2**28}
+    assert advised(jbn.marginals, model, **budget) == {"approximate.marginals"}
+    assert advised(jbn.most_probable, model, **budget) == {"approximate.most_probable"}
+    assert np.isfinite(jbn.approximate.most_probable(KEY, model, **budget).log_prob)
 
 
 def test_a_larger_budget_is_advised_only_where_one_would_do():

@@ -1,0 +1,194 @@
+"""Each variable's posterior, by the best method that fits."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arguments import check_key
+from jbn._arrays import AnyArray, Host, filled, has_tracers, namespace
+from jbn._budget import MEMORY_BUDGET
+from jbn._engine import LOG_ZERO, find_state
+from jbn._engine.plan import Scope
+from jbn._errors import AccuracyWarning, warn
+from jbn._exact import Need, answer, impossible_evidence, make_question, precise_unless_traced
+from jbn._model import Model, checked_domain_of, expansion_of, is_hybrid, target_positions
+from jbn._model.data import Cases, Evidence, encode
+from jbn._model.layout import Expansion
+from jbn._runtime import to_device
+from jbn.approximate._cases import case_by_case, seed_of, unless_refused
+from jbn.approximate._factors import Factors, factors_of
+from jbn.approximate._hybrid import hybrid_marginals
+from jbn.approximate._islands import run_islands
+from jbn.approximate._join_graph import Propagation
+from jbn.approximate._particles import Descent
+from jbn.approximate._passes import passes_for, propagated, tightened, traced_propagation
+from jbn.approximate._relaxation import Relaxation, join_graph, relaxation
+from jbn.approximate._result import ApproximateMarginals
+
+_METHODS = (
+    "exact",
+    "sequential Monte Carlo",
+    "sequential Monte Carlo with join-graph propagation",
+    "join-graph propagation",
+)
+_EXACT, _SAMPLED, _BLENDED, _PROPAGATED = range(len(_METHODS))
+
+_SMALL_ERROR = 0.003
+"""Above this root-mean-square standard error, propagation is tried too."""
+_MAX_ERROR = 0.05
+
+
+class _Found(NamedTuple):
+    probabilities: AnyArray
+    errors: AnyArray
+    log_evidence: AnyArray
+    log_evidence_error: AnyArray
+    ess: AnyArray
+    ok: AnyArray
+    num_samples: AnyArray
+    method: AnyArray
+
+    @staticmethod
+    def unsampled(probabilities: AnyArray, log_evidence: AnyArray, method: int, is_exact: bool = True) -> "_Found":
+        xp, shape, error = namespace(probabilities), np.shape(log_evidence), 0 if is_exact else np.nan
+        ok = ~xp.isnan(probabilities).any(-1) & is_exact
+        spread = error * probabilities, xp.where(xp.isfinite(log_evidence), error, np.nan)
+        counts = filled(shape, 0, int), np.array(method) if xp is jnp else filled(shape, method, int)
+        return _Found(probabilities, spread[0], log_evidence, spread[1], xp.where(ok, np.inf, np.nan), ok, *counts)
+
+
+def marginals(
+    key: jax.Array,
+    net: Model,
+    evidence: Evidence = None,
+    *,
+    targets: str | Iterable[str] | None = None,
+    memory_budget: float = MEMORY_BUDGET,
+) -> ApproximateMarginals:
+    """Return the posterior of each target, or of every variable, in any model. More budget gives less error.
+
+    Where no exact plan fits, it samples from a mini-bucket tree, and corrects that by join-graph propagation if the
+    samples are noisy. Under a trace it only propagates, which is differentiable. A network with continuous variables
+    gets likelihood weighting or Gibbs sampling. The arguments are those of `jbn.marginals`.
+
+    >>> import jbn
+    >>> posterior = marginals(jax.random.key(0), jbn.examples.sprinkler(), {"Wet": 1}, memory_budget=100)
+    >>> print(posterior.method, posterior.ok, f"{posterior['Rain'][1]:.1f}")
+    sequential Monte Carlo with join-graph propagation True 0.7
+    """
+    check_key(key)
+    domain = checked_domain_of(net)
+    if is_hybrid(net):
+        return hybrid_marginals(key, net, evidence, targets, memory_budget)
+    positions, data = target_positions(domain, targets), encode(domain, evidence)
+    question = make_question(domain, Need.PROBABILITY, None, memory_budget, targets=tuple([(v,) for v in positions]))
+    model, budget = precise_unless_traced(expansion_of(net), data), question.budget
+
+    def exact(data: Cases) -> _Found:
+        log_evidence, probabilities = answer(model, data, question._replace(may_slice=False), "elimination")
+        return _Found.unsampled(probabilities, log_evidence, _EXACT)
+
+    def approximate(case: Cases, row: int) -> _Found:
+        found = _sampled(model, case, positions, seed_of(key, row), budget)
+        if not data.shape and found.log_evidence == -np.inf:
+            raise impossible_evidence(data)
+        return _normalized(found, model, case)
+
+    if (found := unless_refused(exact, data)) is None:
+        if has_tracers(key, net, data) or 0 in data.shape:
+            found = _normalized(_traced(model, data, positions, budget), model, data)
+        else:
+            found = case_by_case(data, exact, approximate)
+            _warn_unless_ok(found)
+    dtype, used = expansion_of(net).dtype, np.unique(found.method).tolist() or [_EXACT]
+    probabilities, errors, log_evidence, log_error, ess = (to_device(namespace(x).asarray(x, dtype)) for x in found[:5])
+    results = probabilities, log_evidence, domain.select(positions), data.frame_kind, errors, log_error, ess
+    return ApproximateMarginals(
+        *results, to_device(found.ok), found.num_samples, method=", ".join(_METHODS[method] for method in used)
+    )
+
+
+def _sampled(model: Expansion, case: Cases, targets: Scope, seed: list[int], budget: int) -> _Found:
+    width = sum(model.structure.domain.sizes[v] for v in targets)
+    impossible = _Found.unsampled(np.full(width, np.nan), np.array(-np.inf), _EXACT)
+    if not np.isfinite((factors := factors_of(model, case, targets)).log_scale):
+        return impossible._replace(log_evidence=factors.log_scale)
+    relaxed = relaxation(factors.layout, budget)
+    descent = Descent(factors, relaxed, tightened(relaxed, factors, passes_for(relaxed))[0])
+    if descent.bound < LOG_ZERO / 2:
+        return impossible
+    islands = run_islands(descent, seed, budget, 1, free := factors.layout.free(targets))
+    if islands.is_empty:
+        if find_state(factors.supports(), factors.layout.sizes, np.random.default_rng(seed)).is_impossible:
+            return impossible
+        return _propagated(model, case, targets, budget)[0]
+
+    frequencies, errors, ess = islands.posterior()
+    weight = islands.log_total + factors.log_scale, islands.log_total_error
+    posterior = factors.spread(targets, frequencies), factors.spread(targets, errors, fixed=0)
+    found = _Found(*posterior, *weight, ess, islands.agree, islands.num_samples, _SAMPLED)
+    if free and relaxed.plan.shifts and not (islands.agree and np.square(errors).mean() <= _SMALL_ERROR**2):
+        guess, has_settled = _propagated(model, case, targets, budget)
+        if has_settled:
+            sizes = np.take(model.structure.domain.sizes, targets)
+            found = _blended(found, guess.probabilities, sizes) if islands.agree else guess
+    return found._replace(ok=found.ok and found.errors.max() <= _MAX_ERROR)
+
+
+def _blended(sampled: _Found, guess: Host, sizes: Host) -> _Found:
+    """Shrink each posterior towards that of propagation, whose error is estimated from how far the two differ."""
+
+    def by_variable(x: Host) -> Host:
+        return np.add.reduceat(np.square(x), np.cumsum(sizes) - sizes)
+
+    noise, distance = by_variable(sampled.errors), by_variable(sampled.probabilities - guess)
+    is_free = noise > 0
+    usual = max((distance - noise)[is_free].mean(), noise[is_free].mean() / 2)
+    bias = np.maximum(usual, distance - 3 * noise)
+    trust = np.repeat(bias / (bias + noise), sizes)
+    probabilities = trust * sampled.probabilities + (1 - trust) * guess
+    return sampled._replace(probabilities=probabilities, errors=sampled.errors * np.sqrt(trust), method=_BLENDED)
+
+
+def _probed(model: Expansion, data: Cases, targets: Scope, budget: int) -> tuple[Factors, Relaxation]:
+    factors = factors_of(model, data, targets, all_weighed=True)
+    return factors, join_graph(factors.layout, budget, probed=factors.layout.free(targets))
+
+
+def _propagated(model: Expansion, case: Cases, targets: Scope, budget: int) -> tuple[_Found, bool]:
+    factors, relaxed = _probed(model, case, targets, budget)
+    result = propagated(relaxed, factors)
+    return _read(factors, relaxed, result, targets), result.has_settled
+
+
+def _traced(model: Expansion, data: Cases, targets: Scope, budget: int) -> _Found:
+    factors, relaxed = _probed(model, data, targets, budget)
+    return _read(factors, relaxed, traced_propagation(relaxed, factors, model.dtype), targets)
+
+
+def _read(factors: Factors, relaxed: Relaxation, result: Propagation, targets: Scope) -> _Found:
+    xp = namespace(result.log_total, factors.log_scale)
+    log_total = xp.where(result.log_total > LOG_ZERO / 2, result.log_total, -np.inf) + factors.log_scale
+    probabilities = factors.spread(targets, result.beliefs[..., 1 + relaxed.num_read :])
+    probabilities = xp.where(xp.isfinite(log_total)[..., None], probabilities, np.nan)
+    return _Found.unsampled(probabilities, log_total, _PROPAGATED, is_exact=not relaxed.plan.shifts)
+
+
+def _normalized(found: _Found, model: Expansion, data: Cases) -> _Found:
+    """In a Markov network, P(evidence) would need a second run for Z. As in `jbn.marginals`, it is then NaN."""
+    if model.log_scale is None:
+        return found
+    weight, unknown = found.log_evidence, math.nan if data.observed else 0.0
+    xp = namespace(weight)
+    log_evidence = xp.where(xp.isfinite(weight), unknown, weight)
+    return found._replace(log_evidence=log_evidence, log_evidence_error=xp.where(log_evidence == 0, 0, np.nan))
+
+
+def _warn_unless_ok(found: _Found) -> None:
+    if (doubtful := ~np.asarray(found.ok) & ~np.isnan(found.probabilities).any(-1)).any():
+        cases = f" for {doubtful.sum():,} of {doubtful.size:,} cases" if doubtful.ndim else ""
+        warn(f"The marginals may be far off{cases}, so `ok` is false. Raise memory_budget.", AccuracyWarning)

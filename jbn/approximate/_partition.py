@@ -1,0 +1,184 @@
+"""Bounds on the partition function, and an estimate of it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jbn._arguments import whole_number
+from jbn._arrays import AnyArray, filled, is_traced, namespace, nan_if
+from jbn._budget import MEMORY_BUDGET
+from jbn._display import is_printable
+from jbn._engine import LOG_ZERO, find_state
+from jbn._exact import Need, Question, answer_unnormalized, make_question, precise_unless_traced
+from jbn._exact import log_partition as exact_log_partition
+from jbn._model import Model, checked_domain_of, expansion_of, is_hybrid, markov_network
+from jbn._model.data import Cases, Evidence, encode
+from jbn._model.layout import Expansion
+from jbn._model.results import Factor
+from jbn._runtime import to_device
+from jbn.approximate._cases import case_by_case, unless_refused
+from jbn.approximate._factors import Factors, factors_of
+from jbn.approximate._islands import FAILURE_PROBABILITY, run_islands
+from jbn.approximate._particles import Descent
+from jbn.approximate._passes import passes_for, propagated, tightened, traced_bounds, traced_propagation
+from jbn.approximate._relaxation import join_graph, relaxation
+
+_SAMPLING_EFFORT = 0.25
+"""Beside that for marginals."""
+_LEAST_ROUNDING = 1e-12
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class LogPartition:
+    """What is known of log Z in each case. The three numbers are equal where it was found exactly."""
+
+    lower: jax.Array
+    """A lower bound, but for a chance of `failure_probability`."""
+    upper: jax.Array
+    """An upper bound that always holds."""
+    estimate: jax.Array
+    """A value between the two."""
+    failure_probability: jax.Array
+    """That of `lower`: one in a billion if it comes from samples, and otherwise 0."""
+    ok: jax.Array
+    """Whether to trust `estimate`: it is exact, or independent runs agree on it. The bounds hold in any case."""
+
+    def __repr__(self) -> str:
+        numbers = {"lower": self.lower, "estimate": self.estimate, "upper": self.upper, "ok": self.ok}
+        shown = (np.array2string(np.asarray(x), precision=6) if is_printable(x) else x for x in numbers.values())
+        return f"LogPartition({', '.join(f'{name}={x}' for name, x in zip(numbers, shown, strict=True))})"
+
+
+class Bounds(NamedTuple):
+    """The fields of `LogPartition`, in float64 unless they are traced."""
+
+    lower: AnyArray
+    upper: AnyArray
+    estimate: AnyArray
+    failure_probability: AnyArray = 0.0
+    ok: AnyArray = True
+
+    @staticmethod
+    def exactly(value: AnyArray) -> "Bounds":
+        return Bounds(value, value, value, filled(value.shape, 0, value.dtype), ~namespace(value).isnan(value))
+
+
+def log_partition(
+    net: Model,
+    evidence: Evidence = None,
+    *,
+    i_bound: int | None = None,
+    num_steps: int | None = None,
+    memory_budget: float = MEMORY_BUDGET,
+) -> LogPartition:
+    """Bound and estimate log Z, the log of the total weight of the states that agree with the evidence.
+
+    For a Bayesian network that is log P(evidence). The upper bound is that of weighted mini-buckets, as large as
+    `memory_budget` allows and with at most `i_bound` variables each, tightened for `num_steps` passes (12 to 30 by
+    default). Samples from their tree give the lower bound and the estimate, and are the same in every call.
+
+    Under a trace nothing is sampled, so the lower bound is a guaranteed but loose one, and the estimate comes from
+    join-graph propagation. All three are differentiable.
+
+    >>> import jbn
+    >>> z = log_partition(jbn.examples.sprinkler(), {"Wet": 1}, i_bound=2)
+    >>> print(z.lower <= jbn.log_prob(jbn.examples.sprinkler(), {"Wet": 1}) <= z.upper, f"{z.estimate:.2f}")
+    True -0.44
+    """
+    net = markov_network([net]) if isinstance(net, Factor) else net
+    domain = checked_domain_of(net)
+    question = make_question(domain, Need.PROBABILITY, None, memory_budget)
+    width = None if i_bound is None else whole_number("i_bound", i_bound)
+    passes = None if num_steps is None else whole_number("num_steps", num_steps, most=10**6)
+    if is_hybrid(net):
+        found = Bounds.exactly(exact_log_partition(net, evidence, memory_budget=memory_budget))
+        return LogPartition(*map(to_device, found))
+    model = expansion_of(net)
+    found, dtypes = bounds(model, encode(domain, evidence), question, width, passes), (*[model.dtype] * 4, bool)
+    return LogPartition(*(to_device(namespace(x).asarray(x, dtype)) for x, dtype in zip(found, dtypes, strict=True)))
+
+
+def bounds(
+    model: Expansion,
+    data: Cases,
+    question: Question,
+    i_bound: int | None = None,
+    passes: int | None = None,
+    *,
+    share: int = 1,
+) -> Bounds:
+    """An `i_bound` asks for mini-buckets even where an exact plan fits. They get one `share` of the budget."""
+    precise, budget = precise_unless_traced(model, data), question.budget // share
+
+    def exact(data: Cases) -> Bounds:
+        weight = answer_unnormalized(precise, data, question._replace(may_slice=False), "elimination").log_evidence
+        return Bounds.exactly(weight + (0 if model.log_scale is None else model.log_scale))
+
+    def approximate(data: Cases, _: int = 0) -> Bounds:
+        factors = factors_of(precise, data)
+        if traced:
+            return _rounded_outward(_traced(factors, budget, i_bound or math.inf, passes, model.dtype), factors, model)
+        return _rounded_outward(_concrete(factors, budget, i_bound or math.inf, passes), factors, model)
+
+    traced = is_traced(model.entries) or data.is_traced
+    if 0 in data.shape:
+        return Bounds.exactly(np.zeros(data.shape))
+    if i_bound is None and (found := unless_refused(exact, data)):
+        return found
+    return approximate(data) if traced else case_by_case(data, None if i_bound else exact, approximate)
+
+
+def _concrete(factors: Factors, budget: int, i_bound: float, passes: int | None) -> Bounds:
+    if not np.isfinite(factors.log_scale):
+        return Bounds(LOG_ZERO, LOG_ZERO, LOG_ZERO)
+    relaxed = relaxation(factors.layout, budget, i_bound)
+    workspace, certain = tightened(relaxed, factors, passes or passes_for(relaxed))
+    descent = Descent(factors, relaxed, workspace)
+    if not relaxed.plan.shifts or descent.bound < LOG_ZERO / 2:
+        return Bounds(certain, descent.bound, descent.bound)
+    islands = run_islands(descent, [0], budget, _SAMPLING_EFFORT)
+    if islands.is_empty:
+        state, is_impossible = find_state(factors.supports(), factors.layout.sizes, np.random.default_rng(0))
+        if is_impossible:
+            return Bounds(LOG_ZERO, LOG_ZERO, LOG_ZERO)
+        certain = certain if state is None else max(certain, factors.log_weight(state))
+    likely, estimate = min(islands.lower_bound(), descent.bound), islands.log_total
+    if not islands.agree:  # which as a rule means that they fall short
+        guess = propagated(join_graph(factors.layout, budget, i_bound), factors)
+        estimate = float(guess.log_total) if guess.has_settled or islands.is_empty else estimate
+    failure = FAILURE_PROBABILITY if likely > certain else 0.0
+    return Bounds(max(certain, likely), descent.bound, estimate, failure, islands.agree)
+
+
+def _traced(factors: Factors, budget: int, i_bound: float, passes: int | None, dtype: np.dtype[Any]) -> Bounds:
+    relaxed = relaxation(factors.layout, budget, i_bound)
+    lower, upper = traced_bounds(relaxed, factors, passes or passes_for(relaxed), dtype)
+    estimate = traced_propagation(join_graph(factors.layout, budget, i_bound), factors, dtype).log_total
+    return Bounds(
+        lower, upper, estimate, filled(upper.shape, 0, dtype), filled(upper.shape, not relaxed.plan.shifts, bool)
+    )
+
+
+def rounding(value: AnyArray, factors: Factors, dtype: np.dtype[Any]) -> AnyArray:
+    """More than rounding can have moved a log weight of these factors, before or after their scale is added."""
+    unit = max(2 * float(np.finfo(dtype).eps), _LEAST_ROUNDING)
+    return unit * (len(factors.layout.scopes) + 2 * abs(value) + 2 * abs(factors.log_scale))
+
+
+def _rounded_outward(found: Bounds, factors: Factors, model: Expansion) -> Bounds:
+    """Also add the scale, and make zeros and invalid cases what they are elsewhere."""
+    xp, scale = namespace(*found, factors.log_scale), factors.log_scale
+
+    def whole(value: AnyArray, side: int) -> AnyArray:
+        with np.errstate(invalid="ignore"):
+            moved = value + scale + side * rounding(value, factors, model.dtype)
+        return nan_if(xp.isnan(scale), xp.where(value > LOG_ZERO / 2, moved, -np.inf))
+
+    estimate = xp.clip(found.estimate, found.lower, found.upper)
+    return Bounds(
+        whole(found.lower, -1), whole(found.upper, 1), whole(estimate, 0), found[3], found.ok & ~xp.isnan(scale)
+    )
