@@ -25,6 +25,7 @@ _EVERYWHERE = {
     r"(?<=\. )jbn\.discretize makes one": "In Python, jbn.discretize makes one",
     r"After jbn\.discretize,": "Once the network is discretized, which Python's jbn.discretize does,",
     r"Raise max_proposals or num_samples, or ask for less": "Use importance_sampling",
+    r" A larger block_budget draws more variables together\.": "",
     r"Raise num_samples(?: or thin)?": "Raise --num-samples",
     r"Raise (?:max_proposals(?: or num_samples)?|damping or max_steps), or use": "Use",
     r"Raise damping or max_steps\.": "In Python, jbn.loopy_propagation takes more damping or max_steps.",

@@ -35,9 +35,9 @@ class Generators(NamedTuple):
     d: jax.Array
 
     @staticmethod
-    def seeded(seed: jax.Array, size: int) -> "Generators":
+    def seeded(seed: jax.Array, places: jax.Array) -> "Generators":
         """Threefry starts them at unrelated points of their period, which is 2^128 - 1."""
-        x, y = threefry(seed, jnp.arange(size, dtype=np.uint32), jnp.arange(4, dtype=np.uint32)[:, None])
+        x, y = threefry(seed, places.astype(np.uint32), jnp.arange(4, dtype=np.uint32)[:, None])
         # The barrier keeps one copy of the rounds, and not one for each word, which would be slow to compile.
         return Generators(*barrier(x ^ y))
 

@@ -20,6 +20,7 @@ from jbn._model import Model, checked_domain_of, domain_of, dtype_of, expansion_
 from jbn._model.data import Cases, Evidence, check_range, encode
 from jbn._model.layout import Expansion, check_values
 from jbn._sampling.diagnostics import MAX_R_HAT, Diagnostics, shortfall
+from jbn._sampling.discrete.blocks.planning import Budgets, plans_each_case
 from jbn._sampling.discrete.kernel import discrete_kernel
 from jbn._sampling.discrete.posterior import approximate_methods, exact_draws_fit, plan_or_refuse
 from jbn._sampling.hybrid.kernel import HybridKernel, hybrid_case
@@ -41,6 +42,7 @@ class Call(NamedTuple):
     offset: AnyArray
     """What `without_offsets` took out of the log-weights of `data`."""
     memory_budget: float
+    block_budget: int | None = None
 
     @staticmethod
     def of(method: Sampler | Literal["loopy_propagation"], net: Model, evidence: Evidence, budget: float) -> "Call":
@@ -67,10 +69,22 @@ class Call(NamedTuple):
     def tables(self) -> Expansion:
         return parts_of(self.net).expansion if is_hybrid(self.net) else expansion_of(self.net)
 
+    def with_block_budget(self, block_budget: object) -> "Call":
+        if block_budget is None:
+            return self
+        entries = whole_number("block_budget", block_budget, 0, 2**28)
+        if entries and is_hybrid(self.net):
+            raise ArgumentError("block_budget needs a network of discrete variables, since only those form blocks.")
+        return self._replace(block_budget=entries)
+
+    @property
+    def budgets(self) -> Budgets:
+        return Budgets(self.memory_budget, self.block_budget)
+
     def kernel(self, data: Cases) -> tuple[Kernel, Case]:
         """The model and some cases, as the drivers take them."""
         if not is_hybrid(self.net):
-            return discrete_kernel(self.method, self.tables, data, self.memory_budget)
+            return discrete_kernel(self.method, self.tables, data, self.budgets)
         net = parts_of(self.net)
         check_range(data, net.dtype)
         return HybridKernel(hybrid_layout(net)), hybrid_case(net, data)
@@ -79,7 +93,7 @@ class Call(NamedTuple):
         """The driver's results, and for each state whether the evidence allows it.
 
         Exact draws for a batch share one plan, which can leave out only the variables that all of its cases observe.
-        If that is too wide, concrete cases are run one by one.
+        If that is too wide, concrete cases are run one by one. So are those whose Gibbs blocks follow their evidence.
         """
 
         def one_batch(key: jax.Array, data: Cases) -> tuple[Tree, AnyArray]:
@@ -87,11 +101,11 @@ class Call(NamedTuple):
             with np.errstate(all="ignore"):
                 return driver(key, kernel, cases), cases.log_likelihoods > -np.inf
 
-        try:
+        if self.data.is_traced or math.prod(self.data.shape) < 2:
             return one_batch(key, self.data)
-        except IntractableError:
-            if self.data.is_traced or math.prod(self.data.shape) < 2:
-                raise
+        if self.method != "gibbs" or is_hybrid(self.net) or not plans_each_case(self.tables, self.data, self.budgets):
+            with contextlib.suppress(IntractableError):
+                return one_batch(key, self.data)
         flat = self.data.flat()
         # Each case stays a batch, so that an impossible one gets NaN.
         parts = [one_batch(jax.random.fold_in(key, i), flat.rows(np.s_[i : i + 1])) for i in range(len(flat))]
@@ -200,10 +214,11 @@ class Call(NamedTuple):
         names = self.data.domain.names
         worst = np.nan_to_num(np.asarray(r_hat), nan=0, posinf=np.inf).reshape(-1, len(names)).max(0, initial=0)
         if unmixed := [names[v] for v in np.argsort(-worst, kind="stable") if worst[v] > MAX_R_HAT]:
+            larger = "" if is_hybrid(self.net) else " A larger block_budget draws more variables together."
             remedy = (
-                "Zeros in the tables may have trapped them. Use"
+                f"Zeros in the tables may have trapped them.{larger} Use"
                 if np.isinf(worst).any()
-                else "They may need more sweeps. Raise num_samples or thin, or use"
+                else f"They may need more sweeps.{larger} Raise num_samples or thin, or use"
             )
             warn(
                 f"The Gibbs chains have not mixed on {listing(unmixed, 5)}: R-hat reaches {worst.max():.3g}, so do not "

@@ -118,12 +118,12 @@ class ChainStream:
         settings: Settings,
         *,
         slots: int = 0,
-        search: bool = False,
     ) -> None:
-        self._kernel, self._case, self._targets, self._domain = kernel, case, targets, domain
+        self._kernel, self._targets, self._domain = kernel, targets, domain
         self._settings, self._slots, (starting, self._key) = settings, slots, jax.random.split(key)
-        self.start = _on_host(kernel.start(starting, case, settings.num_chains, search))
-        self.is_traced = has_tracers(self.start, settings)
+        start = kernel.start(starting, case, settings.num_chains)
+        self.start, self._case = _on_host(start._replace(case=None)), start.case or case
+        self.is_traced = has_tracers(starting, start, settings)
         if kernel.is_wide:
             self._most_sweeps = self._capacity = settings.wide_segment(len(domain.names))
         else:
@@ -191,7 +191,7 @@ class ChainStream:
 
     def diagnostics(self, progress: _Progress, share: AnyArray = 1) -> Diagnostics:
         """If only a `share` of the draws is used, the effective sample size is as much smaller."""
-        (_, possible, lower_bounds, scarce), domain, sizes = self.start, self._domain, self._sizes
+        (_, possible, lower_bounds, scarce, _), domain, sizes = self.start, self._domain, self._sizes
         xp, real, states = jnp if self.is_traced else np, progress.powers.dtype, domain.offsets[-1]
         lengths = progress.lengths.astype(real)
         by_cell, ess = chain_diagnostics(progress.visits.astype(real), lengths, lower_bounds)
@@ -249,12 +249,8 @@ def _chain_samples(
     shared = kernel, np.array([length, warmup, thin]), count / (chains * length)
     work = kernel.work("gibbs", chains * (warmup + thin * length))
     fixed, together = settings if kernel.is_wide else None, settings.cases_at_once(kernel, len(domain.names))
-    # The search for starts is slow to compile and seldom needed, so a batch goes without it at first.
-    for search in False, True:
-        job = Job(_one_case, domain, chains, slots, search, fixed)
-        kept, diagnostics, scarce = _on_host(over_cases(job, shared, cases, shape, work, key=key, together=together))
-        if not shape or is_traced(scarce) or not scarce.any():
-            break
+    job = Job(_one_case, domain, chains, slots, fixed)
+    kept, diagnostics = _on_host(over_cases(job, shared, cases, shape, work, key=key, together=together))
 
     def end_to_end(x: AnyArray) -> AnyArray:
         each = -(-count // chains)
@@ -270,17 +266,16 @@ def _one_case(
     domain: Domain,
     chains: int,
     slots: int,
-    search: bool,
     fixed: Settings | None,
     key: jax.Array,
     shared: tuple[Kernel, AnyArray, AnyArray],
     case: Case,
-) -> tuple[Draws | None, Diagnostics, AnyArray]:
+) -> tuple[Draws | None, Diagnostics]:
     """A wide kernel's settings are `fixed` in its program. A CPU takes them as data, so others compile nothing."""
     kernel, numbers, share = shared
     settings = fixed or Settings(chains, *numbers)
     length = settings.length
-    stream = ChainStream(key, kernel, case, None, domain, settings, slots=slots, search=search)
+    stream = ChainStream(key, kernel, case, None, domain, settings, slots=slots)
 
     def step(progress: _Progress) -> _Progress:
         half = progress.lengths[0] >= length // 2
@@ -293,7 +288,7 @@ def _one_case(
     else:
         # The condition ignores impossible cases, or under `vmap` every sweep would copy all the draws.
         progress = while_loop(lambda progress: progress.lengths.sum() < length, step, stream.begin(), stream.is_traced)
-    return progress.kept, stream.diagnostics(progress, share), stream.start.scarce
+    return progress.kept, stream.diagnostics(progress, share)
 
 
 def _run_group(

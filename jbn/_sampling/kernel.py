@@ -38,6 +38,10 @@ class Case(NamedTuple):
     """Those of the continuous variables, with NaN for unobserved."""
     posterior: tuple[AnyArray, AnyArray] | None = None
     """For exact draws: the tables of the posterior network, and the log-probability of the evidence."""
+    thresholds: AnyArray = None
+    """Those tables as ancestral sampling reads them."""
+    starts: AnyArray = None
+    """For Gibbs chains: `[rows, searches]`, states of positive probability, with -1 where a search found none."""
 
 
 class Draws(NamedTuple):
@@ -62,6 +66,8 @@ class Start(NamedTuple):
     """On the posterior of each discrete state, estimated without the chains."""
     scarce: AnyArray = np.False_
     """Whether too few starts were found, or none, although the evidence may be possible."""
+    case: Case | None = None
+    """The case as sweeps take it, if the kernel has prepared something that they all share."""
 
 
 class Proposal(Protocol):
@@ -113,8 +119,7 @@ class Kernel(Protocol):
 
     def proposal(self, method: Sampler, case: Case, /) -> Proposal: ...
 
-    def start(self, key: jax.Array, case: Case, num_chains: int, search: bool, /) -> Start:
-        """`search` allows a slow search for starts even under a trace."""
+    def start(self, key: jax.Array, case: Case, num_chains: int, /) -> Start: ...
 
     def sweeper(self, key: jax.Array, case: Case, state: jax.Array, group: jax.Array, /) -> Sweeper:
         """For the chains whose indices are in `group`."""

@@ -136,13 +136,19 @@ def gibbs(
     num_chains: int = NUM_CHAINS,
     warmup: int | None = None,
     thin: int = 1,
+    block_budget: int | None = None,
     memory_budget: float = MEMORY_BUDGET,
 ) -> Samples:
-    """Run chains that redraw each variable given its Markov blanket, and return their draws end to end.
+    """Run chains that redraw blocks of variables exactly, given the rest, and return their draws end to end.
 
-    A sweep updates every variable once. Each chain discards `warmup` sweeps, by default half as many as it goes on
-    to make and at least 200, and then keeps every `thin`-th. Zeros in the tables can trap a chain. If the chains
-    disagree, `r_hat` is above 1.1, `ok` is false, and there is an `AccuracyWarning`.
+    A sweep updates every variable at least once. Each chain discards `warmup` sweeps, by default half as many as it
+    goes on to make and at least 200, and then keeps every `thin`-th. If the chains disagree, `r_hat` is above 1.1, `ok`
+    is false, and there is an `AccuracyWarning`.
+
+    Variable elimination first sums out as much of a discrete model as fits in `block_budget` table entries, 2^26 by
+    default. If that is all of it, the draws are independent. The rest is covered by overlapping blocks that keep
+    tightly tied variables together. A wide model with no such ties is updated one variable at a time, unless
+    `block_budget` is given. So is any model if it is 0.
 
     >>> import jbn
     >>> samples = gibbs(jax.random.key(0), jbn.examples.sprinkler(), {"Sprinkler": 1, "Wet": 1}, 400_000)
@@ -150,7 +156,7 @@ def gibbs(
     0.32 True
     """
     check_key(key)
-    call = Call.of("gibbs", net, evidence, memory_budget)
+    call = Call.of("gibbs", net, evidence, memory_budget).with_block_budget(block_budget)
     count = call.count_to_keep(num_samples)
     settings = Settings.checked(count, num_chains, warmup, thin)
     if settings.warmup + settings.thin * settings.length > MAX_COUNT:

@@ -73,6 +73,7 @@ def estimate(
     num_chains: int | None = None,
     warmup: int | None = None,
     thin: int | None = None,
+    block_budget: int | None = None,
     progress: bool = True,
     memory_budget: float = MEMORY_BUDGET,
 ) -> Estimate:
@@ -85,7 +86,7 @@ def estimate(
     approximation; its relative error is measured against its size or the standard deviation, whichever is larger.
 
     With an accuracy, `num_samples` is a cap, of a billion by default; reaching it makes `ok` false. `max_proposals`,
-    `num_chains`, `warmup` and `thin` go to the sampler that has them.
+    `num_chains`, `warmup`, `thin` and `block_budget` go to the sampler that has them.
 
     >>> import jbn
     >>> net = jbn.examples.sprinkler()
@@ -94,8 +95,8 @@ def estimate(
     18445 0.7
     """
     check_key(key)
-    name = _sampler_name(method, max_proposals, (num_chains, warmup, thin))
-    call = Call.of(name, net, evidence, memory_budget)
+    name = _sampler_name(method, max_proposals, (num_chains, warmup, thin, block_budget))
+    call = Call.of(name, net, evidence, memory_budget).with_block_budget(block_budget)
     domain, positions = call.data.domain, target_positions(call.data.domain, targets, continuous=True)
     asked, traced = Targets.of(domain, positions), has_tracers(key, net, call.data) or 0 in call.data.shape
     cap = most = MAX_COUNT if traced else 2**52
@@ -191,7 +192,7 @@ def _sampler_name(method: object, max_proposals: object, chain_options: tuple[ob
     if max_proposals is not None and name != "rejection_sampling":
         raise ArgumentError(f"max_proposals is for rejection_sampling, not for {name}.")
     if any(option is not None for option in chain_options) and name != "gibbs":
-        raise ArgumentError(f"num_chains, warmup and thin are for gibbs, not for {name}.")
+        raise ArgumentError(f"num_chains, warmup, thin and block_budget are for gibbs, not for {name}.")
     return cast(Sampler, name)
 
 

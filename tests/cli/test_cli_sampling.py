@@ -64,7 +64,8 @@ def test_query_by_loopy_propagation(run):
     assert "no joint" in refusal(run("query", model, "X", "Y", "--method", "loopy_propagation"))
 
 
-def test_trapped_chains_are_a_warning(run):
+def test_trapped_chains_are_a_warning(run, monkeypatch):
+    monkeypatch.setattr("jbn._sampling.discrete.kernel.block_kernel", lambda *_: None)
     status, _, message = run("query", shared("networks/asia.bif.gz"), "either", "--method", "gibbs", "-n", 8_000)
     assert status == 0
     assert message.startswith("jbn: warning: The Gibbs chains have not mixed")

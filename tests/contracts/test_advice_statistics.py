@@ -49,8 +49,8 @@ def methods_advised(call):
         (jbn.likelihood_weighting, NEVER, SIGN, {}, ["importance_sampling", "posterior_sampling"]),
         big(jbn.rejection_sampling, RARE, SIGN, {}, ["importance_sampling", "posterior_sampling"]),
         big(jbn.rejection_sampling, NEVER, SIGN, {}, ["importance_sampling", "posterior_sampling"]),
-        big(jbn.gibbs, XOR, SIGN, {}, ["importance_sampling", "posterior_sampling"]),
-        big(jbn.gibbs, chain(12, 1e-3), None, {}, ["importance_sampling", "posterior_sampling"]),
+        big(jbn.gibbs, XOR, SIGN, {"block_budget": 0}, ["importance_sampling", "posterior_sampling"]),
+        big(jbn.gibbs, chain(12, 1e-3), None, {"block_budget": 0}, ["importance_sampling", "posterior_sampling"]),
         big(jbn.importance_sampling, GRID, None, {}, ["posterior_sampling"]),
         big(jbn.importance_sampling, GRID, None, {"memory_budget": 100}, ["gibbs", "loopy_propagation"]),
         big(
@@ -84,11 +84,12 @@ def test_the_method_that_is_named_for_a_hybrid_network(sampler):
 def test_a_linkage_problem():
     model = jbn.read(shared("corpus/uai/linkage_11.uai"))
     for call in (
-        *(partial(getattr(jbn, name), KEY, model, None, 1_000) for name in ("rejection_sampling", *METHODS[:-1])),
+        *(partial(getattr(jbn, name), KEY, model, None, 1_000) for name in ("rejection_sampling", *METHODS[:3])),
         *(partial(jbn.estimate, KEY, model, None, 1_000, method=name) for name in METHODS[:3]),
         partial(jbn.posterior_sampling, KEY, model, None, 10**8),
     ):
         assert methods_advised(call) == ["loopy_propagation"]
+        assert "jbn.approximate.marginals" in complaint(call)
     assert jbn.loopy_propagation(model).converged
 
 
@@ -103,6 +104,10 @@ def weighted(net=SPRINKLER, evidence=None, count=COUNT, method="likelihood_weigh
 
 def kept(sampler, *arguments, **options):
     return sampler(KEY, *arguments, **options).marginals()._probabilities
+
+
+def sticky(count, block_budget=0, **options):
+    return kept(jbn.gibbs, chain(3, 0.02), None, count, block_budget=block_budget, **options)
 
 
 def loopy(**options):
@@ -192,9 +197,10 @@ SLOW_SAMPLING = {
         lambda: weighted(RARE, SIGN, 200, "rejection_sampling", max_proposals=10**7),
     ),
     "Raise num_samples or thin": (
-        lambda: kept(jbn.gibbs, chain(3, 0.02), None, 3_200),
-        lambda: (kept(jbn.gibbs, chain(3, 0.02), None, 320_000), kept(jbn.gibbs, chain(3, 0.02), None, 3_200, thin=99)),
+        lambda: sticky(3_200),
+        lambda: (sticky(320_000), sticky(3_200, thin=99)),
     ),
+    "A larger block_budget": (lambda: sticky(3_200), lambda: sticky(3_200, block_budget=100)),
     "Lower thin or warmup": (
         lambda: kept(jbn.gibbs, SPRINKLER, None, COUNT, thin=10**8),
         lambda: kept(jbn.gibbs, SPRINKLER, None, COUNT, thin=10),

@@ -123,7 +123,7 @@ def test_gradients_under_jit(kind):
 def test_samplers(kind, method):
     net, plain = pair(kind)
     for evidence in ({"Y": 1}, {"Z": 1}):
-        samples = getattr(jbn, method)(KEY, net, evidence, 40_000)
+        samples = getattr(jbn, method)(KEY, net, evidence, 40_000, **({"block_budget": 0} if method == "gibbs" else {}))
         assert samples.data.codes.shape == (40_000, 5)
         assert samples.ok
         codes, weights = np.asarray(samples.data.codes), np.exp(samples.log_weights)

@@ -313,7 +313,7 @@ def test_diagnostics_of_weights_and_errors(weighted):
 def test_diagnostics_show_trapped_chains():
     net = jbn.network([binary("Free", 0.5), binary("A", 0.5), binary("B", [1e-9, 1 - 1e-9], "A")])
     with pytest.warns(jbn.AccuracyWarning):
-        samples = jbn.gibbs(KEY, net, None, 3200, num_chains=16)
+        samples = jbn.gibbs(KEY, net, None, 3200, num_chains=16, block_budget=0)
     errors, r_hat, chains = figure_of(plot.diagnostics(samples)).axes
     assert "NOT OK" in errors.get_title("left")
     assert [label.get_text() for label in r_hat.get_yticklabels()] == ["A", "B", "Free"]

@@ -98,7 +98,7 @@ def test_from_the_same_random_numbers_the_levels_give_the_draws_of_the_loop(name
     streams = order if proposal.log_odds is None else np.append(len(order), order)
     step = jax.jit(lambda g: jax.lax.scan(lambda g, _: g.next(), g, length=len(streams))[1])
     numbers = np.zeros((len(order) + 1, size), np.uint32)
-    numbers[streams] = step(bits.Generators.seeded(bits.seed_of(KEY), size))
+    numbers[streams] = step(bits.Generators.seeded(bits.seed_of(KEY), jnp.arange(size)))
     monkeypatch.setattr(
         ancestral, "random_bits", lambda _, stream, places: jnp.asarray(numbers)[stream, places.astype(np.int32)]
     )
@@ -115,7 +115,7 @@ def test_a_sweep_by_colours_reaches_the_state_of_the_loop(name, chains, paired, 
     """A schedule for many chains has little padding, and so more steps. A sum in another order may turn a rare draw."""
     monkeypatch.setattr(compact_cpds, "_PAIRED_STATES", paired)
     net, evidence = model_and_case(name)
-    call = Call.of("gibbs", net, evidence, 2**33)
+    call = Call.of("gibbs", net, evidence, 2**33).with_block_budget(0)
     kernel, case = call.kernel(call.data)
     # Forward draws have positive probability, and so every state that the evidence allows is a fair start.
     state = np.asarray(jbn.sample(KEY, net, 100).codes).T
@@ -134,7 +134,7 @@ def test_a_sweep_by_colours_reaches_the_state_of_the_loop(name, chains, paired, 
 @each_sampler(big=[jbn.importance_sampling, jbn.posterior_sampling, jbn.likelihood_weighting])
 def test_kept_draws_against_the_joint(sampler):
     case, count = STUDENT.encode({"Grade": {"A", "C"}, "SAT": jbn.Likelihood([2, 7]), "Letter": 1}), 20_001
-    options = {"thin": 3, "warmup": 21} if sampler is jbn.gibbs else {}
+    options = {"thin": 3, "warmup": 21, "block_budget": 0} if sampler is jbn.gibbs else {}
     samples = as_for_cuda(lambda key, case: sampler(key, STUDENT, case, count, **options), KEY, case)
     joint = oracle.joint(STUDENT, case)
     assert samples.ok
@@ -189,9 +189,19 @@ def test_the_sums_of_kept_draws_are_those_of_the_cpu(sampler):
         assert_allclose(found, right, rtol=1e-4, atol=1e-7)
 
 
+@pytest.mark.parametrize("budget", [pytest.param(24, marks=pytest.mark.slow), big(None)])
+def test_blocks_against_the_joint(budget):
+    net, case = mixed_network()
+    found = as_for_cuda(lambda key: jbn.estimate(key, net, case, 20_000, method="gibbs", block_budget=budget), KEY)
+    assert found.ok
+    assert_near_the_joint(found, net, case, 0.03)
+
+
 @pytest.mark.big
-def test_segments_neither_skip_nor_repeat_a_sweep():
+@pytest.mark.parametrize("budget", [0, 12, None])
+def test_segments_neither_skip_nor_repeat_a_sweep(budget):
     def draws(length, **options):
+        options["block_budget"] = budget
         run = partial(jbn.gibbs, net=STUDENT, evidence=None, num_samples=8 * length, num_chains=8, **options)
         samples = as_for_cuda(run, KEY)
         codes = np.asarray(samples.data.codes).reshape(8, length, 5)

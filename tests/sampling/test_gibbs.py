@@ -37,7 +37,7 @@ def test_a_blanket_with_a_gap_or_a_contradiction():
 
 def sticky(thin=1, **options):
     """Two variables that agree 90% of the time. Each keeps its state over a sweep with correlation 0.8 ** 2."""
-    return jbn.gibbs(KEY, chain(2, flip=0.1), {}, 256 * 400, num_chains=256, thin=thin, **options)
+    return jbn.gibbs(KEY, chain(2, flip=0.1), {}, 256 * 400, num_chains=256, thin=thin, block_budget=0, **options)
 
 
 @pytest.mark.parametrize("thin", [1, 3])
@@ -62,7 +62,7 @@ def test_warmup_is_discarded():
 
 def test_chains_start_where_the_evidence_allows():
     net = jbn.network([binary("A", 1e-6), binary("B", [0, 1e-6], "A"), binary("C", [0, 1], "B")])
-    assert (jbn.gibbs(KEY, net, {"C": 1}, 256, warmup=0).data.codes == 1).all()
+    assert (jbn.gibbs(KEY, net, {"C": 1}, 256, warmup=0, block_budget=0).data.codes == 1).all()
 
 
 def gate(chance, parents):
@@ -91,9 +91,9 @@ def test_a_trap_shows_in_the_diagnostics(make, chains, streaming):
     for key in jax.random.split(KEY, 8):
         with pytest.warns(jbn.AccuracyWarning, match="'either'.*trapped"):  # noqa: PT031
             if streaming:
-                found = jbn.estimate(key, net, {}, 8_000, method="gibbs", num_chains=chains)
+                found = jbn.estimate(key, net, {}, 8_000, method="gibbs", num_chains=chains, block_budget=0)
             else:
-                found = jbn.gibbs(key, net, {}, 8_000, num_chains=chains).marginals()
+                found = jbn.gibbs(key, net, {}, 8_000, num_chains=chains, block_budget=0).marginals()
         assert not found.ok
         assert found.r_hat[net.variables.index("either")] > 1.1
         assert (abs(found["either"] - exact) <= 2 * found.standard_errors["either"]).all()
@@ -102,6 +102,6 @@ def test_a_trap_shows_in_the_diagnostics(make, chains, streaming):
 def test_slow_mixing_is_a_warning_and_under_jit_a_flag():
     net = chain(2, flip=0.005)
     with pytest.warns(jbn.AccuracyWarning, match="more sweeps"):
-        assert not jbn.gibbs(KEY, net, {}, 6_400).ok
-    assert not jax.jit(lambda key: jbn.gibbs(key, net, {}, 6_400).ok)(KEY)
-    assert jbn.gibbs(KEY, net, {}, 6_400, thin=100).ok
+        assert not jbn.gibbs(KEY, net, {}, 6_400, block_budget=0).ok
+    assert not jax.jit(lambda key: jbn.gibbs(key, net, {}, 6_400, block_budget=0).ok)(KEY)
+    assert jbn.gibbs(KEY, net, {}, 6_400, block_budget=0, thin=100).ok

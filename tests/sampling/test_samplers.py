@@ -171,7 +171,7 @@ def test_t3_evidence_too_unlikely_for_a_float(sampler):
 def test_importance_sampling_where_exact_inference_is_intractable():
     net = grid(30)
     evidence = {"0_1": 1, "1_0": 0, "29_29": 1, "15_15": 0}
-    with pytest.raises(jbn.IntractableError, match="importance_sampling"):
+    with pytest.raises(jbn.IntractableError, match=r"importance_sampling.*jbn\.approximate\.marginals"):
         jbn.posterior_sampling(KEY, net, evidence, 10)
     found = jbn.importance_sampling(KEY, net, evidence, 20_000).query("0_0")
     assert_near(found.values, found.standard_errors.values, jbn.query(net, "0_0", evidence).values)

@@ -19,7 +19,7 @@ QUICK = [
     "estimate-rejection:cores",
 ]
 RUNS = ["weighting", "importance", "posterior", "rejection", "gibbs", "batch", "hybrid", "hybrid-gibbs"]
-RUNS += "estimate", "estimate-rejection", "estimate-gibbs", "estimate-hybrid"
+RUNS += "estimate", "estimate-rejection", "estimate-gibbs", "estimate-hybrid", "gibbs-blocks"
 SLOW = [f"{run}:{way}" for run in RUNS for way in ("cores", "auto-jit", "explicit", "shard_map")]
 SLOW = [name for name in SLOW if name not in QUICK]
 

@@ -50,30 +50,42 @@ class TableProposal(NamedTuple):
         return self.layout.levels is not None
 
     def draw(self, key: jax.Array, size: int) -> Draws:
-        layout, thresholds, log_ratios, _, log_odds, summed, _ = self
-        seed, terms = seed_of(key), (log_ratios, log_odds)
-        sums = jax.tree.map(lambda logs: jnp.zeros(size, logs.dtype), terms)
-        if layout.levels is None:
-            generators, half = Generators.seeded(seed, size), None
-            if log_odds is not None:
-                generators, numbers = generators.next()
-                half = _component(numbers, len(log_odds))
-            start = varying((jnp.zeros((len(layout.steps), size), layout.code_dtype), sums, generators))
-            tables = layout.steps, layout.parents, thresholds, terms
-            codes, (log_weights, odds) = _draw_natively(np.int32(len(layout.steps)), tables, half, start)
-        else:
-            # A generator gives its numbers in turn. A level needs them at once, so each variable has a stream.
-            # The barrier keeps one copy of the rounds, and not one for each step, which would be slow to compile.
-            streams = np.append(rows := layout.levels.variable_of, [len(layout.steps)])
-            numbers = barrier(random_bits(seed, streams[:, None], jnp.arange(size, dtype=np.uint32)))
-            half = None if log_odds is None else _component(numbers[-1], len(log_odds))
-            blank = varying((jnp.zeros((len(rows), size), layout.code_dtype), sums))
-            codes, (log_weights, odds) = _draw_levels(layout.levels, thresholds, terms, half, numbers, blank)
+        layout, summed = self.layout, self.summed
+        codes, (log_weights, odds) = self._walk(seed_of(key), jnp.arange(size, dtype=np.uint32), None)
         if odds is not None:  # whichever component drew a sample, it is weighed against the mixture
             log_weights -= jnp.logaddexp(math.log(1 - DEFENSIVE_SHARE), math.log(DEFENSIVE_SHARE) + odds)
         if summed is not None:
             log_weights = _with_children(layout.levels, *summed, codes, varying(log_weights))
         return Draws(codes[: len(layout.first_states)], log_weights=log_weights)
+
+    def codes_at(self, seed: jax.Array, places: jax.Array, given: jax.Array | None = None) -> jax.Array:
+        """The codes of the samples with these indices. Those of `given` that are not -1 are kept, and not drawn."""
+        if given is not None:
+            missing = len(self.layout.steps) - len(given)
+            given = jnp.pad(given, ((0, missing), (0, 0)), constant_values=-1).astype(self.layout.code_dtype)
+        codes: jax.Array = self._walk(seed, places, given)[0]
+        return codes[: len(self.layout.first_states)]
+
+    def _walk(self, seed: jax.Array, places: jax.Array, given: jax.Array | None) -> Any:
+        """The codes of all variables, and the sums of the drawn entries' log ratios and log odds."""
+        layout, thresholds, log_ratios, _, log_odds, *_ = self
+        size, terms = len(places), (log_ratios, log_odds)
+        sums = jax.tree.map(lambda logs: jnp.zeros(size, logs.dtype), terms)
+        if layout.levels is None:
+            generators, half = Generators.seeded(seed, places), None
+            if log_odds is not None:
+                generators, numbers = generators.next()
+                half = _component(numbers, len(log_odds))
+            start = varying((jnp.zeros((len(layout.steps), size), layout.code_dtype), sums, generators))
+            tables = layout.steps, layout.parents, thresholds, terms, given
+            return _draw_natively(np.int32(len(layout.steps)), tables, half, start)
+        # A generator gives its numbers in turn. A level needs them at once, so each variable has a stream.
+        # The barrier keeps one copy of the rounds, and not one for each step, which would be slow to compile.
+        streams = np.append(rows := layout.levels.variable_of, [len(layout.steps)])
+        numbers = barrier(random_bits(seed, streams[:, None], places))
+        half = None if log_odds is None else _component(numbers[-1], len(log_odds))
+        blank = varying((jnp.zeros((len(rows), size), layout.code_dtype), sums))
+        return _draw_levels(layout.levels, (thresholds, terms, given), half, numbers, blank)
 
 
 def thresholds_of(layout: Layout, probabilities: jax.Array) -> jax.Array:
@@ -124,15 +136,16 @@ def _with_children(
     return logs
 
 
-def _draw_levels(
-    levels: Levels,
-    thresholds: jax.Array,
-    terms: Any,
-    half: jax.Array | None,
-    all_numbers: jax.Array,
-    start: Any,
-) -> Any:
+def _unless_given(given: jax.Array | None, variables: AnyArray, drawn: jax.Array) -> jax.Array:
+    if given is None:
+        return drawn
+    own = gather(given, jnp.maximum(variables, 0))
+    return jnp.where(own < 0, drawn, own)
+
+
+def _draw_levels(levels: Levels, tables: Any, half: jax.Array | None, all_numbers: jax.Array, start: Any) -> Any:
     """As `_draw_variables`, in wide steps. `all_numbers` has the rows of the codes."""
+    thresholds, terms, given = tables
 
     def one_step(depth: int, carry: tuple[jax.Array, Any], step: LevelSteps) -> Any:
         codes, sums = carry
@@ -143,8 +156,9 @@ def _draw_levels(
         entry, last = row, row + step.sizes[:, None] - 1
         for level in reversed(range(depth)):
             entry = _advanced(thresholds, half, numbers, entry, jnp.minimum(entry + (1 << level), last))
+        drawn = _unless_given(given, step.variables, (entry - row).astype(codes.dtype))
         # Past the barrier nothing reads the old codes, so they are updated in place.
-        drawn, entries = barrier(((entry - row).astype(codes.dtype), jax.tree.map(lambda _: entry, terms)))
+        drawn, entries = barrier((drawn, jax.tree.map(lambda _: entry, terms)))
         is_real = step.variables[:, None] >= 0
         sums = jax.tree.map(lambda x, logs, i: x + jnp.where(is_real, gather(logs, i), 0).sum(0), sums, terms, entries)
         return lax.dynamic_update_slice_in_dim(codes, drawn, step.first_row, 0, allow_negative_indices=False), sums
@@ -156,7 +170,7 @@ def _draw_levels(
 
 def _draw_variables(count: Any, tables: Any, half: jax.Array | None, start: Any) -> Any:
     """Fill the codes, and add up the terms of the drawn entries. `half` is where each sample's thresholds start."""
-    steps, parents, thresholds, terms = tables
+    steps, parents, thresholds, terms, given = tables
 
     def one_variable(index: jax.Array, carry: tuple[jax.Array, Any, Generators]) -> Any:
         codes, sums, generators = carry
@@ -175,7 +189,7 @@ def _draw_variables(count: Any, tables: Any, half: jax.Array | None, start: Any)
 
         entry = lax.fori_loop(np.int32(0), depth, halve, row)
         sums = jax.tree.map(lambda held, logs: held + gather(logs, entry), sums, terms)
-        drawn = (entry - row).astype(codes.dtype)
+        drawn = _unless_given(given, variable, (entry - row).astype(codes.dtype))
         codes = lax.dynamic_update_index_in_dim(codes, drawn, variable, 0, allow_negative_indices=False)
         return codes, sums, generators
 

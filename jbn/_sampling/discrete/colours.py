@@ -130,7 +130,7 @@ def sweep_colours(
             terms = children_log_probs(compact, log_entries, step.compact, trying, *of_links, may_pair=True).sum(1)
             logs += terms.reshape(len(terms), most, -1).swapaxes(0, 1)
         numbers = random_bits(seed, index, step.variables[:, None] * count + group)
-        new = _choose(barrier(logs), numbers).astype(states.dtype)
+        new = choose_state(barrier(logs), numbers).astype(states.dtype)
         return states.at[step.variables].set(new, mode="promise_in_bounds", wrap_negative_indices=False)
 
     for steps, most, of_links in colours.runs:
@@ -138,7 +138,7 @@ def sweep_colours(
     return states
 
 
-def _choose(logs: jax.Array, numbers: jax.Array) -> jax.Array:
+def choose_state(logs: jax.Array, numbers: jax.Array) -> jax.Array:
     """Draw along the first axis. Only a state of positive weight can win, whatever the rounding."""
     uniform = numbers.astype(logs.dtype) / float(RANGE)
     if len(logs) > _UNROLLED_STATES:

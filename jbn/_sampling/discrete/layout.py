@@ -70,6 +70,21 @@ def lay_out(
     padding of the buffer is one further row.
     """
     shapes = [tuple(sizes[v] for v in family) for family in families]
+    rows, first_states = Rows(shapes), np.cumsum([0, *sizes])[[family[-1] for family in families]]
+    places = np.arange(len(rows.row_of)) - rows.starts[rows.row_of]
+    return replace(
+        lay_out_walk(families, sizes, order, visible, padded=padded),
+        row_of=_indices(rows.row_of, len(rows.starts) if padded else None),
+        row_starts=_indices(rows.starts, len(rows.row_of) if padded else None),
+        state_of=_indices(np.repeat(first_states, [*map(math.prod, shapes)]) + places, 0 if padded else None),
+    )
+
+
+def lay_out_walk(
+    families: Sequence[Sequence[int]], sizes: Sequence[int], order: Sequence[int], visible: int, *, padded: bool = False
+) -> Layout:
+    """As `lay_out`, but the arrays over entries and rows are empty. That is enough to draw from given thresholds."""
+    shapes = [tuple(sizes[v] for v in family) for family in families]
     offsets = [0, *itertools.accumulate(map(math.prod, shapes))]
     place = {family[-1]: i for i, family in enumerate(families)}
     steps, parents = [], [(0, 0)]
@@ -77,18 +92,26 @@ def lay_out(
         first = len(parents)
         parents += zip(families[place[v]][:-1], strides_of(shapes[place[v]]), strict=False)
         steps.append((v, sizes[v], offsets[place[v]], first, len(parents), (sizes[v] - 1).bit_length()))
-    rows, first_states = Rows(shapes), np.cumsum([0, *sizes])[[family[-1] for family in families]]
-    state_of = np.repeat(first_states, np.diff(offsets)) + np.arange(offsets[-1]) - rows.starts[rows.row_of]
+    variable_of, none = np.repeat(np.arange(len(sizes)), sizes), _indices(np.empty(0))
+    return Layout(
+        steps=_indices(np.array(steps)),
+        parents=_indices(np.array(parents), 0 if padded else None),
+        row_of=none,
+        row_starts=none,
+        state_of=none,
+        variable_of=_indices(variable_of),
+        first_states=_indices(np.cumsum([0, *sizes])[:visible]),
+        owners=_indices(variable_of[variable_of < visible]),
+        code_dtype=np.min_scalar_type(-max(sizes)),
+    )
 
-    def pad(array: Host, value: int) -> Host:
-        length = 4 ** -(-len(array).bit_length() // 2) if padded else len(array)
-        return np.concatenate([array, np.full((length - len(array), *array.shape[1:]), value)])
 
-    arrays = pad(np.array(parents), 0), pad(rows.row_of, len(rows.starts)), pad(rows.starts, offsets[-1])
-    variable_of = np.repeat(np.arange(len(sizes)), sizes)
-    states = pad(state_of, 0), variable_of, np.cumsum([0, *sizes])[:visible], variable_of[variable_of < visible]
-    indices = (to_device(x.astype(np.int32)) for x in (np.array(steps), *arrays, *states))
-    return Layout(*indices, np.min_scalar_type(-max(sizes)))  # type: ignore[call-arg, arg-type]
+def _indices(array: Host, padding: int | None = None) -> jax.Array:
+    """With a `padding`, that fills the array up to a power of 4."""
+    if padding is not None:
+        length = 4 ** -(-len(array).bit_length() // 2)
+        array = np.concatenate([array, np.full((length - len(array), *array.shape[1:]), padding)])
+    return to_device(array.astype(np.int32))
 
 
 @cached

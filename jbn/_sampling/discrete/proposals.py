@@ -12,7 +12,7 @@ from jbn._sampling.discrete.ancestral import TableProposal, thresholds_of
 from jbn._sampling.discrete.compact_cpds import Links
 from jbn._sampling.discrete.layout import Layout
 from jbn._sampling.kernel import Case, Sampler
-from jbn._sampling.loopy.messages import FactorGraph, Propagation, propagate, segment_peaks
+from jbn._sampling.loopy.messages import ENTRY_WORK, FactorGraph, Propagation, propagate, segment_peaks
 
 _PRIOR_SHARE = 0.05
 """The share of each row that ignores loopy propagation. It bounds the harm that a wrong message can do to a weight."""
@@ -28,6 +28,11 @@ class TableArrays(NamedTuple):
     graph: FactorGraph | None = None
     compact: Links | None = None
 
+    def work(self, method: Sampler, count: int) -> int:
+        """That of a proposal, and of so many independent samples from it."""
+        layout = self.layout
+        return len(layout.steps) * count + len(layout.row_of) * (ENTRY_WORK if method == "importance_sampling" else 8)
+
     def propagated(self, case: Case) -> Propagation:
         assert self.graph is not None
         steps = None if self.layout.levels is None else self.layout.levels.propagation_steps
@@ -39,13 +44,19 @@ def prior_proposal(layout: Layout, entries: jax.Array) -> TableProposal:
     return TableProposal(layout, thresholds_of(layout, entries), None, entries[0] * 0)
 
 
+@cached_jit
+def posterior_thresholds(layout: Layout, tables: jax.Array) -> jax.Array:
+    """For tables whose rows are not normalised."""
+    sums = layout.row_sums(tables)
+    return thresholds_of(layout, jnp.where(sums > 0, tables / sums, 0))
+
+
 @partial(cached_jit, static_argnums=0)
 def proposal_for(method: Sampler, model: TableArrays, case: Case) -> TableProposal:
     layout, zero = model.layout, jnp.zeros((), model.entries.dtype)
     if case.posterior is not None:
         tables, log_evidence = case.posterior
-        sums = layout.row_sums(tables)
-        return TableProposal(layout, thresholds_of(layout, jnp.where(sums > 0, tables / sums, 0)), None, log_evidence)
+        return TableProposal(layout, posterior_thresholds(layout, tables), None, log_evidence)
     if method == "rejection_sampling":
         # A draw's weight is then its chance of being accepted.
         peaks = segment_peaks(case.log_likelihoods, layout.variable_of, len(layout.steps))

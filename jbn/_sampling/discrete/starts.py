@@ -1,28 +1,23 @@
 """Where Gibbs chains start: at states of positive probability, as far apart as can be done."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._runtime import cached_jit
+from jbn._arrays import Host
+from jbn._engine import find_state
+from jbn._model.layout import Expansion
+from jbn._runtime import cached, cached_jit
 from jbn._sampling.diagnostics import MIN_STARTS
-from jbn._sampling.discrete.compact_cpds import child_log_prob
 from jbn._sampling.discrete.proposals import TableArrays, guided_rows, weighted_proposal, with_links_summed
-from jbn._sampling.discrete.schedule import Schedule
-from jbn._sampling.discrete.sweeps import current_entries, table_sweeper
-from jbn._sampling.kernel import Carry, Case, Draws, Start
-from jbn._sampling.parallel import varying
+from jbn._sampling.kernel import Case, Draws, Start
 from jbn._sampling.sums import Sums, Targets
 
 _POOL = 4096
-_SEARCHERS = 32
-_ROUND_SWEEPS = 50
-_ZERO_WEIGHTS = np.geomspace(0.05, 1e-4, 40)
-"""For each round of the search, the weight of a zero entry against that of a positive one."""
+_SEARCHES = 2 * MIN_STARTS
 
 
 @partial(cached_jit, static_argnums=3)
@@ -59,45 +54,38 @@ def start_chains(key: jax.Array, model: TableArrays, case: Case, chains: int) ->
     sums = Sums.of(Draws(codes[0], log_weights=log_weights[0]), every_state, is_wide=is_wide)
     averages, count = sums.averages(), (log_weights > -jnp.inf).sum()
     lower_bounds = averages.probabilities - 4 * averages.standard_errors(sums.ess, True)
+    state = jnp.concatenate(codes, 1)[:, chosen]
+    if case.starts is not None:  # where draws are too few to be spread, they give way to what a search has found
+        searched = (case.starts[0] >= 0).sum()
+        spread = case.starts[:, jnp.arange(chains) // 2 % jnp.maximum(searched, 1)].astype(state.dtype)
+        lacking = jnp.where(jnp.arange(chains) % 2, (log_weights[1] > -jnp.inf).sum(), count) < MIN_STARTS
+        state, count = jnp.where(lacking & (searched > 0), spread, state), count + searched
     scarce = ~case.invalid & (count < MIN_STARTS) & (messages.log_evidence > -jnp.inf)
-    return Start(jnp.concatenate(codes, 1)[:, chosen], ~case.invalid & (count > 0), lower_bounds, scarce)
+    return Start(state, ~case.invalid & (count > 0), lower_bounds, scarce)
 
 
-@cached_jit
-def search_for_starts(key: jax.Array, schedule: Schedule, model: TableArrays, case: Case, start: Start) -> Start:
-    """Replace scarce starts by simulated annealing, which meets constraints that forward sampling does not.
+def searched_starts(model: Expansion, log_likelihoods: Host, rows: int) -> Host | None:
+    """`[..., rows, searches]`: states that backtracking finds for concrete cases, and then -1 where it found none.
 
-    Independent chains run on a model that has 1 for each positive entry, and for each zero a weight that falls from
-    round to round. Each gives the first state at the end of a round that uses no zero.
+    That meets constraints that forward sampling does not. None if no table has a zero, but for links.
     """
-    (variables, chains), (scattering, running) = start.state.shape, jax.random.split(jax.random.fold_in(key, 1))
-    sizes = jnp.bincount(model.layout.owners, length=variables)[:, None]
-    scattered = jax.random.randint(scattering, (variables, _SEARCHERS), 0, sizes).astype(start.state.dtype)
-
-    def one_round(carry: Carry) -> Carry:
-        number, codes, kept, done = carry
-        entries = jnp.where(model.entries > 0, 1, jnp.asarray(_ZERO_WEIGHTS, model.entries.dtype)[number])
-        soft, everyone = model._replace(entries=entries), jnp.arange(_SEARCHERS, dtype=np.int32)
-        sweep, first = table_sweeper(jax.random.fold_in(running, number), schedule, soft, allowed, codes, everyone)
-        codes = lax.fori_loop(0, _ROUND_SWEEPS, sweep, varying(first))[0][:variables].astype(codes.dtype)
-        return number + 1, codes, jnp.where(done, kept, codes), done | _is_possible(schedule, model, codes)
-
-    def unfinished(carry: Carry) -> Any:
-        return start.scarce & (carry[0] < len(_ZERO_WEIGHTS)) & (carry[3].mean() < 0.75)
-
-    allowed = case._replace(log_likelihoods=jnp.where(case.log_likelihoods > -jnp.inf, 0, case.log_likelihoods))
-    begin: Carry = jnp.int32(0), scattered, scattered, jnp.zeros(_SEARCHERS, bool)
-    *_, kept, done = lax.while_loop(unfinished, one_round, begin)
-    chosen = jnp.flatnonzero(done, size=_SEARCHERS)[jnp.arange(chains) % jnp.maximum(done.sum(), 1)]
-    codes = jnp.where(done.any(), kept[:, chosen], start.state)
-    return Start(codes, start.possible | done.any(), start.lower_bounds, start.scarce & (done.sum() < MIN_STARTS))
+    if model.with_zeros <= {link for cpd in model.decompositions for link in cpd}:
+        return None
+    allowed = (log_likelihoods > -np.inf).reshape(-1, log_likelihoods.shape[-1])
+    states = np.array([_search(model, case.tobytes())[:rows] for case in allowed], np.int32)
+    return states.reshape(*log_likelihoods.shape[:-1], rows, _SEARCHES)
 
 
-def _is_possible(schedule: Schedule, model: TableArrays, codes: jax.Array) -> jax.Array:
-    """Which columns of `[variables, chains]` codes use no zero of any table."""
-    states, entries = current_entries(schedule, codes)
-    possible = (model.entries[entries[schedule.members[0]]] > 0).all(0)
-    if (compact := model.compact) is not None:
-        log_prob = partial(child_log_prob, compact, jnp.log(model.entries), states=states.__getitem__)
-        possible &= (lax.map(log_prob, jnp.arange(len(compact.spans))) > -jnp.inf).all(0)
-    return possible
+@cached
+def _search(model: Expansion, allowed: bytes) -> Host:
+    """The searches choose at random, but do not depend on the key, which may be traced."""
+    domain, generator = model.structure.domain, np.random.default_rng(0)
+    masks = np.split(np.frombuffer(allowed, bool), domain.offsets[1:-1])
+    constraints = [model.tables[v][:2] for v in sorted(model.with_zeros)]
+    constraints += [((v,), mask) for v, mask in enumerate(masks) if not mask.all()]
+    states = np.full((len(masks), _SEARCHES), -1)
+    for search in range(_SEARCHES):
+        if (state := find_state(constraints, domain.sizes, generator).state) is None:
+            break
+        states[:, search] = state
+    return states

@@ -18,7 +18,7 @@ from jbn._sampling.kernel import Carry, Case, Sweeper
 from jbn._sampling.parallel import varying
 
 
-def current_entries(schedule: Schedule, codes: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _current_entries(schedule: Schedule, codes: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The codes with a row for every table's variable, and each table's entry at them. Both are `[tables, chains]`."""
     states = jnp.pad(codes.astype(np.int32), ((0, len(schedule.first_entries) - len(codes)), (0, 0)))
     tables, variables, strides = schedule.members
@@ -43,7 +43,7 @@ def table_sweeper(
         update = partial(_update_block, schedule, model.compact, *logs, random_bits(seed, index, places))
         return tuple(lax.fori_loop(0, len(schedule.blocks), update, carry))
 
-    return sweep, current_entries(schedule, codes[:, group])
+    return sweep, _current_entries(schedule, codes[:, group])
 
 
 def _update_block(

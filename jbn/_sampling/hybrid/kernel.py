@@ -79,7 +79,7 @@ class HybridKernel(NamedTuple):
             return HybridProposal(self.layout, case, np.zeros((), self.layout.numbers.dtype))
         return HybridProposal(self.layout, case, _log_envelope(self.layout, case))
 
-    def start(self, key: jax.Array, case: Case, num_chains: int, search: bool) -> Start:
+    def start(self, key: jax.Array, case: Case, num_chains: int) -> Start:
         return start_chains(key, self.layout, case, num_chains)
 
     def sweeper(self, key: jax.Array, case: Case, state: jax.Array, group: jax.Array) -> Sweeper:

@@ -1,0 +1,263 @@
+"""Blocked Gibbs sampling: that its draws are right, and that it mixes where single-site updates are trapped."""
+
+import gzip
+import itertools
+import json
+
+import jax
+import numpy as np
+import oracle
+import pytest
+from models import binary, grid, random_data, random_network, shared
+from numpy.testing import assert_allclose, assert_array_equal
+from sampling import KEY, assert_marginals_near, assert_near
+
+import jbn
+from jbn._sampling.call import Call
+from jbn._sampling.discrete.blocks.collapse import collapse
+from jbn._sampling.discrete.blocks.program import lower_blocks
+from jbn._sampling.discrete.blocks.selection import choose_blocks
+from jbn._sampling.discrete.blocks.sweep import blank_workspace, sweep_blocks
+from jbn._sampling.discrete.blocks.ties import has_tight_ties, ties_of
+
+slow, big = pytest.mark.slow, pytest.mark.big
+SAME, PARITY = np.eye(2), np.indices((2, 2, 2)).sum(0) % 2 * 1.0
+
+
+def kernel_of(net, evidence=None, budget=None):
+    call = Call.of("gibbs", net, evidence, 2**32).with_block_budget(budget)
+    return call.kernel(call.data)[0]
+
+
+def stages(net, evidence, budget):
+    return len(kernel_of(net, evidence, budget).core.program.spans)
+
+
+def markov(factors, states=2):
+    return jbn.markov_network(jbn.Factor({str(v): range(states) for v in scope}, table) for scope, table in factors)
+
+
+def lattice(side, across, down):
+    """The factors of a grid, with a random field."""
+    rng, names = np.random.default_rng(0), np.arange(side * side).reshape(side, side)
+    factors = [((v,), rng.uniform(0.7, 1, len(across))) for v in names.ravel()]
+    for table, rows in (across, names), (down, names.T):
+        factors += [(pair, table) for row in rows for pair in itertools.pairwise(row)]
+    return factors
+
+
+def parity_chain(length):
+    """Each S is the parity of the coins so far. With the last one observed, no single variable can change."""
+    coins = [binary(f"C{i}", 0.2 + 0.05 * (i % 5)) for i in range(length)]
+    sums = [binary(f"S{i}", [[0, 1], [1, 0]], f"S{i - 1}", f"C{i}") for i in range(1, length)]
+    return jbn.network([*coins, binary("S0", [0, 1], "C0"), *sums]), {f"S{length - 1}": 1}
+
+
+def random_factors(rng, sizes, count):
+    scopes = [(v,) for v in range(len(sizes))]
+    scopes += [tuple(rng.choice(len(sizes), rng.integers(2, 4), replace=False).tolist()) for _ in range(count)]
+    tables = [rng.uniform(0.05, 1, [sizes[v] for v in scope]) for scope in scopes]
+    for table in tables[len(sizes) :]:
+        table.ravel()[1:][rng.random(table.size - 1) < 0.15] = 0
+    return list(zip(scopes, tables, strict=True))
+
+
+def product(factors, sizes):
+    operands = [x for scope, table in factors for x in (table, scope)]
+    return np.einsum(np.ones(sizes), range(len(sizes)), *operands, range(len(sizes)))
+
+
+@pytest.mark.parametrize("budget", [0, 60, 300, 10**6])
+@pytest.mark.parametrize("seed", range(5))
+def test_the_core_and_the_conditionals_multiply_to_the_joint(seed, budget):
+    sizes = [2, 3, 2, 5, 2, 3, 4]
+    factors = random_factors(np.random.default_rng(seed), sizes, 7)
+    with np.errstate(divide="ignore"):
+        clusters, thresholds, core, _ = collapse([(scope, np.log(table)) for scope, table in factors], sizes, budget)
+    shapes = [[sizes[v] for v in cluster] for cluster in clusters]
+    shares = [np.diff(x.reshape(shape) / 2**31, append=1) for x, shape in zip(thresholds, shapes, strict=True)]
+    found = product([*zip(clusters, shares, strict=True), *((scope, np.exp(logs)) for scope, logs in core)], sizes)
+    right = product(factors, sizes)
+    assert sum(map(len, thresholds)) <= budget
+    assert bool(core) == (budget < 10**6) or budget == 300
+    assert_array_equal(found > 0, right > 0)
+    assert_allclose(found / found.sum(), right / right.sum(), atol=1e-8)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=big) for seed in range(1, 6))])
+def test_a_block_is_drawn_from_its_conditional_on_both_kinds_of_device(seed):
+    rng, sizes, chains = np.random.default_rng(seed), [2, 3, 2, 5, 2, 3, 4], 20_000
+    factors = random_factors(rng, sizes, 7)
+    block, starts = rng.permutation(7)[:4].tolist(), np.cumsum([0, *(table.size for _, table in factors)])
+    program = lower_blocks([block], [scope for scope, _ in factors], starts.tolist(), sizes)
+    with np.errstate(divide="ignore"):
+        logs = np.log(np.concatenate([table.ravel() for _, table in factors])).astype("f")
+    joint = product(factors, sizes)
+    state = np.unravel_index(rng.choice(np.flatnonzero(joint)), sizes)
+    arguments = program, logs, np.ones(2, np.uint32), np.arange(chains), np.tile(np.int32([*state, 0])[:, None], chains)
+    sweep, workspace = jax.jit(sweep_blocks, static_argnames="is_wide"), blank_workspace(program, chains, logs.dtype)
+    drawn, wide = (sweep(*arguments, workspace, is_wide=is_wide)[0][:-1] for is_wide in (False, True))
+    assert_array_equal(drawn, wide)
+    found, right = np.zeros(sizes), np.zeros(sizes)
+    np.add.at(found, tuple(np.asarray(drawn)), 1 / chains)
+    inside = tuple(slice(None) if v in block else state[v] for v in range(7))
+    right[inside] = joint[inside] / joint[inside].sum()
+    assert not found[right == 0].any()
+    assert_near(found, np.sqrt(right / chains) + 1 / chains, right)
+
+
+@pytest.mark.parametrize(
+    ("table", "is_tight"),
+    [
+        (SAME, True),
+        (SAME + 1e-3, True),
+        (PARITY + 1e-3, True),
+        (1 - np.eye(3), True),
+        (SAME + 0.2, False),
+        (np.array([[1, 1], [1, 0.0]]), False),  # state 0 is always allowed
+        (np.outer([1, 1e-6], [1e-6, 1]), False),
+    ],
+)
+def test_which_tables_call_for_blocks(table, is_tight):
+    assert has_tight_ties([(tuple(range(table.ndim)), table)]) == is_tight
+
+
+def test_blocks_keep_each_group_of_equal_variables_together():
+    factors = lattice(12, SAME, SAME + 3)
+    orders = choose_blocks([scope for scope, _ in factors], [2] * 144, ties_of(factors), 100)
+    assert all(len(set(order)) == len(order) for order in orders)
+    assert len(orders) == 2
+    assert all(any(set(row) <= set(order) for order in orders) for row in np.arange(144).reshape(12, 12).tolist())
+
+
+def test_a_wide_model_without_tight_ties_keeps_single_site_updates():
+    net = markov(lattice(20, SAME + 2, SAME + 2))
+    assert kernel_of(net).schedule is not None
+    assert kernel_of(net, None, 2**12).core is not None
+
+
+@pytest.mark.parametrize("length", [30, pytest.param(3_000, marks=big)])
+def test_a_chain_of_parities_is_one_block(length):
+    net, evidence = parity_chain(length)
+    samples = jbn.gibbs(KEY, net, evidence, 12_800, warmup=0)
+    assert samples.ok
+    assert samples.ess > 0.4 * 12_800
+    assert_marginals_near(samples.marginals(), jbn.marginals(net, evidence))
+
+
+@pytest.mark.parametrize("traced", [pytest.param(False, marks=slow), pytest.param(True, marks=big)])
+def test_several_blocks_mix_where_single_sites_cannot_move(traced):
+    """The rows are parity checks, which forward sampling passes with a chance of 2^-48."""
+    rows = np.arange(64).reshape(8, 8)
+    checks = [(tuple(row[i : i + 3]), PARITY) for row in rows for i in range(6)]
+    net, budget = markov([*lattice(8, SAME + 9, SAME + 2), *checks]), 400
+    assert stages(net, None, budget) > 1
+    run = lambda key: jbn.gibbs(key, net, None, 12_800, block_budget=budget)  # noqa: E731
+    samples = (jax.jit(run) if traced else run)(KEY)
+    assert samples.ok
+    assert (sum(samples.data[str(v)] for v in rows[3, 2:5]) % 2 == 1).all()
+    assert_marginals_near(samples.marginals(), jbn.marginals(net))
+
+
+@pytest.mark.parametrize("budget", [pytest.param(0, marks=slow), pytest.param(500, marks=big)])
+def test_starts_on_a_markov_network_with_zeros(budget):
+    """Neighbours in a grid differ, and two opposite corners are given."""
+    net = markov(lattice(12, 1 - np.eye(5), 1 - np.eye(5)), states=5)
+    samples = jbn.gibbs(KEY, net, {"0": 1, "143": 2}, 12_800, block_budget=budget)
+    colours = np.stack([samples.data[str(v)] for v in range(144)]).reshape(12, 12, -1)
+    assert samples.ok
+    assert np.diff(colours, axis=0).all()
+    assert np.diff(colours, axis=1).all()
+    assert (colours[[0, -1], [0, -1]].T == [1, 2]).all()
+
+
+@big
+def test_an_island_that_no_block_spans_shows_in_the_diagnostics():
+    net = markov(lattice(8, SAME, SAME))
+    with pytest.warns(jbn.AccuracyWarning, match="trapped.*block_budget"):
+        assert not jbn.gibbs(KEY, net, None, 6_400, block_budget=64).ok
+    assert_marginals_near(jbn.gibbs(KEY, net, None, 6_400).marginals(), jbn.marginals(net))
+
+
+@big
+@pytest.mark.parametrize("budget", [0, 64, None])
+def test_a_model_with_no_possible_state(budget):
+    """An odd cycle has no 2-colouring, which arc consistency does not see."""
+    net = markov([((v, (v + 1) % 41), 1 - SAME) for v in range(41)])
+    with pytest.raises(jbn.SamplingError, match="weight zero"):
+        jbn.gibbs(KEY, net, None, 640, block_budget=budget)
+
+
+@big
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_batch_of_every_kind_of_evidence(seed, traced):
+    rng = np.random.default_rng(seed)
+    net = random_network(rng, 8, zeros=0.1)
+    data = random_data(rng, net, 4)
+    run = lambda net, data: jbn.gibbs(KEY, net, data, 12_800, block_budget=40)  # noqa: E731
+    samples = (jax.jit(run) if traced else run)(net, data)
+    found = samples.marginals()
+    for row in range(4):
+        joint = oracle.joint(net, data[row])
+        assert samples.ok[row] == joint.any()
+        for v in net.variables if joint.any() else ():
+            assert_near(found[v][row], found.standard_errors[v][row], oracle.over(net, joint, [v]) / joint.sum())
+
+
+@big
+def test_blocks_under_vmap_over_evidence():
+    net = grid(4, zeros=True)
+    codes = np.where(np.arange(16) % 5 == 0, np.asarray(jbn.sample(KEY, net, 2).codes), -1)
+    run = jax.vmap(lambda codes: jbn.gibbs(KEY, net, net.from_codes(codes), 12_800, block_budget=100).marginals())
+    found = jax.jit(run)(codes)
+    assert found.ok.all()
+    assert_marginals_near(found, jbn.marginals(net, net.from_codes(codes)))
+
+
+@big
+@pytest.mark.parametrize("budget", [0, 100, None])
+def test_compact_cpds_whose_auxiliary_variables_stay_in_the_core(budget):
+    rng, causes = np.random.default_rng(0), [binary(f"D{i}", 0.3) for i in range(8)]
+    names = [cause.name for cause in causes]
+    gates = [jbn.NoisyOr(rng.uniform(0.1, 0.8, 8), leak=0.05) for _ in range(4)]
+    net = jbn.network(
+        [*causes, *(jbn.Node(f"F{i}", gate, parents=names, states=(0, 1)) for i, gate in enumerate(gates))]
+    )
+    evidence = {"F0": 1, "F1": 1, "F2": 0}
+    samples = jbn.gibbs(KEY, net, evidence, 25_600, block_budget=budget)
+    assert budget != 100 or len(kernel_of(net, evidence, budget).core.is_carried) > 12
+    assert samples.ok
+    assert samples.data.codes.shape == (25_600, 12)
+    assert_marginals_near(samples.marginals(), jbn.marginals(net, evidence))
+
+
+@pytest.mark.parametrize(
+    ("name", "budget"),
+    [
+        ("pathfinder", None),
+        *(pytest.param(name, None, marks=big) for name in ("pigs", "munin", "munin1", "link", "mildew", "water")),
+        pytest.param("pigs", 2**14, marks=big),
+    ],
+)
+def test_reference_networks_with_deterministic_tables(name, budget):
+    net = jbn.read(shared(f"networks/{name}.bif.gz"))
+    case = json.loads(gzip.decompress(shared(f"answers/{name}.json.gz").read_bytes()))[-1]
+    assert budget is None or stages(net, case["evidence"], budget) > 1
+    found = jbn.estimate(KEY, net, case["evidence"], 12_800, method="gibbs", block_budget=budget)
+    assert found.ok
+    for v, right in case["marginals"].items():
+        assert_near(found[v], found.standard_errors[v], right)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda net: jbn.gibbs(KEY, net, None, 64, block_budget=-1), "block_budget must be a whole number"),
+        (lambda net: jbn.estimate(KEY, net, None, 64, method="importance_sampling", block_budget=8), "are for gibbs"),
+        (lambda _: jbn.gibbs(KEY, jbn.examples.harvest(), None, 64, block_budget=8), "discrete variables"),
+    ],
+)
+def test_a_bad_budget(call, message):
+    with pytest.raises(jbn.ArgumentError, match=message):
+        call(jbn.examples.sprinkler())
