@@ -132,8 +132,7 @@ def table_gradient(
             if batch.shortfall:
                 raise
     if shortfall := batch.shortfall:
-        refusal = too_wide(shortfall, budget, "the unobserved cells")
-        raise IntractableError(f"{refusal} Outside jit, vmap and grad, each row gets its own plan, which may fit.")
+        raise too_wide(shortfall, budget, "the unobserved cells")
     return batch.table_gradient(entries, scale, optional)
 
 

@@ -110,6 +110,14 @@ def test_the_couplings_of_a_grid_are_recovered():
     assert np.sqrt(np.mean(errors**2)) < 0.025
 
 
+def test_a_constant_factor_and_a_variable_with_no_factor(tmp_path):
+    (path := tmp_path / "model.uai").write_text("MARKOV 2 2 3 2 0 1 0 1 5 2 1 1")
+    fitted = jbn.fit(
+        net := jbn.read(path), dict(zip(net.variables, ([0, 1, 1, 1], [0, 1, 2, 2]), strict=True)), **PSEUDO
+    )
+    assert_allclose(jbn.joint(fitted).values, np.outer([0.25, 0.75], [1 / 3] * 3), rtol=1e-5)
+
+
 def test_impossible_rows_are_left_out():
     net, codes, _ = example(missing=0)
     wrong = np.vstack([codes, [1, 2, 0, 0, 0]])
@@ -135,6 +143,8 @@ def test_the_refusals_name_the_option():
         jbn.fit(net, rows)
     with pytest.raises(jbn.IntractableError, match=r"needs log Z\. Pass objective='pseudo-likelihood'"):
         jbn.fit_gradient(net, rows, optax.sgd(0.1), num_steps=1, memory_budget=100)
+    with pytest.warns(jbn.FitWarning, match="has no maximum.*such as with l2=1"):
+        jbn.fit(net, rows, **PSEUDO)
     assert (couplings_of(jbn.fit(net, rows, l2=1, **PSEUDO)) > 0).all()
 
 

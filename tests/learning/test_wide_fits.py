@@ -108,6 +108,8 @@ def test_r2_a_wide_graph_with_a_tenth_of_the_cells_missing():
     net = wide_dag(rng, 200)
     codes = np.where(rng.random((200, 200)) < 0.1, -1, draws(rng, net, 200))
     data = net.from_codes(codes)
+    with pytest.raises(jbn.IntractableError, match="Outside jit, vmap and grad, in one process, each row"):
+        jax.jit(jbn.fit_em)(net, data)
     fit = jbn.fit_em(net, data, max_steps=3)
     assert not fit.approximate
     assert (np.diff(fit.history) > 0).all()

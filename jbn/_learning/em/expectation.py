@@ -96,6 +96,8 @@ def expectation(
     statistics, invalid = Statistics(), invalid_cases(data)
     if not net.regressions.of:
         log_probs, counts = counted(data, weights)
+        if isinstance(log_probs, np.ndarray):  # as from the rows' own plans, even if the cases are on an accelerator
+            weights = np.asarray(weights)
     else:
         pruned, question = prune_continuous(net, data, (), budget), Question((), (), Need.PROBABILITY, None, budget)
         invalid = invalid | inexact_cases(net.regressions, pruned.selection.relevant, data, (), True)[0]

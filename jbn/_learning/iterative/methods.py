@@ -40,6 +40,8 @@ def advising_approximation(function: str, net: Network | MarkovNetwork) -> Itera
             more = " If the machine has the memory, raise memory_budget." if "raise memory_budget" in reason else ""
             reason = f"{reason.partition('. ')[0].rstrip('.')}.{more}"
         advice = f"For an approximate fit, pass method='loopy_propagation' to {function}."
+        if "of a single row" not in reason:
+            advice = f"Outside jit, vmap and grad, in one process, each row gets its own plan, which may fit. {advice}"
         if isinstance(net, MarkovNetwork):
             advice = (
                 "The likelihood of a MarkovNetwork needs log Z. Pass objective='pseudo-likelihood', which does not, or "

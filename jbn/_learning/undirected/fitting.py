@@ -28,9 +28,28 @@ class _Conditionals(NamedTuple):
     potentials: Any
     """A sparse matrix, `[cells, potentials]`, of those that each cell is the product of."""
     counts: Host
-    """The weight of the rows in each cell."""
+    """The share of the rows' weight in each cell."""
+    is_allowed: Host
+    """Whether none of a cell's potentials is zero."""
     variables: Host
     """That of each context."""
+    lengths: Host
+    """The number of cells in each context."""
+
+    def in_context(self, reduction: np.ufunc, values: Host) -> Host:
+        """For each cell, the reduction of the values over its context."""
+        return reduction.reduceat(values, np.cumsum(self.lengths) - self.lengths).repeat(self.lengths)
+
+    def log_probs(self, log_potentials: Host) -> Host:
+        scores = np.where(self.is_allowed, self.potentials @ log_potentials, -np.inf)
+        scores -= self.in_context(np.maximum, scores)
+        return np.asarray(scores - np.log(self.in_context(np.add, np.exp(scores))))
+
+    def is_separated(self, log_potentials: Host) -> bool:
+        """Whether the search has pushed an empty cell towards zero until the gain fell below its tolerance."""
+        probs = np.exp(self.log_probs(log_potentials))
+        is_tiny = (probs < 1e-5) & (probs * self.in_context(np.add, self.counts) < 10 * _TOLERANCE)
+        return bool((is_tiny & self.is_allowed & (self.counts == 0)).any())
 
 
 def fit_pseudo_likelihood(
@@ -46,17 +65,14 @@ def fit_pseudo_likelihood(
     if (potentials == 0).any():
         amounts = _without_impossible_rows(layout, codes, amounts, potentials == 0)
     check_conditionals(net, batch._replace(weights=amounts))
-    conditionals = _conditionals(layout, sizes, codes, amounts / amounts.sum())
-    lengths, is_allowed = sizes[conditionals.variables], conditionals.potentials @ (potentials == 0) == 0
-    logs = (
-        _maximize(conditionals, lengths, is_allowed, l2 / amounts.sum(), progress) if len(lengths) else 0 * potentials
-    )
-    _warn_of_forced_variables(domain.variables, conditionals, lengths, is_allowed)
+    conditionals = _conditionals(layout, sizes, codes, amounts / amounts.sum(), potentials == 0)
+    logs = _maximize(conditionals, l2 / amounts.sum(), progress)
+    _warn_of_forced_variables(domain.variables, conditionals)
     limit = -math.log(np.finfo(dtype_of(net)).tiny) / 2 - 1
-    if abs(logs).max() > limit:
+    if (not l2 and conditionals.is_separated(logs)) or abs(logs).max() > limit:
         warn(
-            "The neighbours predict some variable perfectly, so the pseudo-likelihood has no maximum, and the "
-            f"potentials are cut off at the range of {dtype_of(net)}. Regularise the fit, such as with l2=1.",
+            "Some states never occur beside some states of their neighbours, so the pseudo-likelihood has no maximum, "
+            "and the size of the extreme potentials means nothing. Regularise the fit, such as with l2=1.",
             FitWarning,
         )
     flat = np.where(potentials == 0, 0, np.exp(logs.clip(-limit, limit))).astype(dtype_of(net))
@@ -100,7 +116,7 @@ def _without_impossible_rows(layout: Neighbourhoods, codes: Host, weights: Host,
     return np.where(is_impossible, 0, weights)
 
 
-def _conditionals(layout: Neighbourhoods, sizes: Host, codes: Host, weights: Host) -> _Conditionals:
+def _conditionals(layout: Neighbourhoods, sizes: Host, codes: Host, weights: Host, is_zero: Host) -> _Conditionals:
     from scipy.sparse import csr_array
 
     columns, widths, counts, variables, terms = [], [], [], [], 0
@@ -127,23 +143,20 @@ def _conditionals(layout: Neighbourhoods, sizes: Host, codes: Host, weights: Hos
         variables.append(np.full(len(first), v))
     ends = np.append(0, np.cumsum(np.concatenate(widths))).astype(np.int32)
     matrix = csr_array((np.ones(terms), np.concatenate(columns, None), ends), (len(ends) - 1, layout.offsets[-1]))
-    return _Conditionals(matrix, np.concatenate(counts), np.concatenate(variables))
+    owners = np.concatenate(variables)
+    return _Conditionals(matrix, np.concatenate(counts), matrix @ is_zero == 0, owners, sizes[owners])
 
 
-def _maximize(conditionals: _Conditionals, lengths: Host, is_allowed: Host, l2: float, progress: bool) -> Host:
-    """`lengths` are the numbers of cells in the contexts. The problem is convex."""
+def _maximize(conditionals: _Conditionals, l2: float, progress: bool) -> Host:
     from scipy.optimize import minimize
 
-    matrix, counts, _ = conditionals
-    starts = np.cumsum(lengths) - lengths
-    totals = np.add.reduceat(counts, starts).repeat(lengths)
+    matrix, counts, is_allowed, *_ = conditionals
+    totals = conditionals.in_context(np.add, counts)
 
     def loss(logs: Host) -> tuple[float, Host]:
-        scores = np.where(is_allowed, matrix @ logs, -np.inf)
-        scores -= np.maximum.reduceat(scores, starts).repeat(lengths)
-        scores -= np.log(np.add.reduceat(np.exp(scores), starts)).repeat(lengths)
-        value = l2 / 2 * logs @ logs - counts @ np.where(is_allowed, scores, 0)
-        return value, l2 * logs + matrix.T @ (totals * np.exp(scores) - counts)
+        log_probs = conditionals.log_probs(logs)
+        value = l2 / 2 * logs @ logs - counts @ np.where(is_allowed, log_probs, 0)
+        return value, l2 * logs + matrix.T @ (totals * np.exp(log_probs) - counts)
 
     with shared_progress(progress) as bar:
         task = bar.add_task("Steps", total=None)
@@ -155,15 +168,12 @@ def _maximize(conditionals: _Conditionals, lengths: Host, is_allowed: Host, l2: 
     return np.asarray(best.x)
 
 
-def _warn_of_forced_variables(
-    names: tuple[str, ...], conditionals: _Conditionals, lengths: Host, is_allowed: Host
-) -> None:
+def _warn_of_forced_variables(names: tuple[str, ...], conditionals: _Conditionals) -> None:
     """A variable that varies, but that its neighbours always determine, has terms that are 1 for any potentials."""
-    context_of_cell = np.arange(len(lengths)).repeat(lengths)
-    variables, states = conditionals.variables[context_of_cell], np.arange(len(is_allowed))
-    states -= (np.cumsum(lengths) - lengths)[context_of_cell]
-    seen = np.unique([variables[conditionals.counts > 0], states[conditionals.counts > 0]], axis=1)[0]
-    has_choice = conditionals.variables[np.bincount(context_of_cell, is_allowed, len(lengths)) > 1]
+    variables, cells = conditionals.variables.repeat(conditionals.lengths), np.arange(len(conditionals.counts))
+    states = cells - conditionals.in_context(np.minimum, cells)
+    seen = np.unique(np.array([variables, states])[:, conditionals.counts > 0], axis=1)[0]
+    has_choice = variables[conditionals.in_context(np.add, conditionals.is_allowed.astype(int)) > 1]
     if len(forced := np.setdiff1d(np.flatnonzero(np.bincount(seen) > 1), has_choice)):
         warn(
             f"In every row, the zeros let the neighbours determine {listing([names[v] for v in forced])}. So "
