@@ -1,6 +1,6 @@
 """`fit`, for directed and undirected networks."""
 
-from typing import Any
+from typing import Any, overload
 
 from jbn._errors import ArgumentError
 from jbn._graph import DAG
@@ -12,6 +12,10 @@ from jbn._model import MarkovNetwork, Network
 from jbn._runtime import across_devices
 
 
+@overload
+def fit(model: DAG | Network, data: Observations, **options: Any) -> Network: ...
+@overload
+def fit(model: MarkovNetwork, data: Observations, **options: Any) -> MarkovNetwork: ...
 @across_devices
 def fit(
     model: DAG | Network | MarkovNetwork,
@@ -23,7 +27,7 @@ def fit(
     objective: Criterion = "likelihood",
     l2: float = 0.0,
     progress: bool = True,
-) -> Any:
+) -> Network | MarkovNetwork:
     """Estimate every CPD from complete rows: by maximum likelihood, or with a prior as the posterior mean.
 
     Of a `Network` the graph, the states and the kinds of CPD are used. A `DAG` gets its states from `states`, and

@@ -215,7 +215,7 @@ def _refined(point: FixedPoint) -> tuple[jax.Array, jax.Array]:
         is_moving = (abs(new - old) > _SETTLED * (1 - new / 100)) & (jnp.maximum(new, old) > LOWEST + 1)
         return damped, is_moving | ((new == -jnp.inf) & (old > new)), count + 1
 
-    start = point.messages, jnp.full(point.messages.shape, point.is_possible), jnp.int32(0)
+    start: Carry = point.messages, jnp.full(point.messages.shape, point.is_possible), jnp.int32(0)
     messages, is_moving, _ = lax.while_loop(lambda c: c[1].any() & (c[2] < point.max_steps), step, varying(start))
     return messages, (messages > -jnp.inf) & (messages < jnp.where(is_moving, _NEGLIGIBLE, LOWEST + 1))
 
@@ -234,7 +234,8 @@ def _richardson(
         return x, count + 1, (changes / jnp.where(sizes > 0, sizes, 1)).max()
 
     tolerance = jnp.maximum(point.tolerance, 16 * jnp.finfo(target.dtype).eps)
-    start = jnp.zeros_like(target), jnp.int32(0), jnp.where(point.is_possible, jnp.inf, 0).astype(target.dtype)
+    error = jnp.where(point.is_possible, jnp.inf, 0).astype(target.dtype)
+    start: Carry = jnp.zeros_like(target), jnp.int32(0), error
     steps = jnp.maximum(point.max_steps, _LEAST_STEPS)
     x, _, error = lax.while_loop(lambda c: (c[1] < steps) & (c[2] > tolerance), step, varying(start))
     return jnp.where(error <= jnp.maximum(tolerance, _SETTLED), x, jnp.nan)
