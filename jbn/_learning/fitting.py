@@ -1,6 +1,6 @@
 """`fit`, for directed and undirected networks."""
 
-from typing import Any, overload
+from typing import overload
 
 from jbn._errors import ArgumentError
 from jbn._graph import DAG
@@ -13,9 +13,25 @@ from jbn._runtime import across_devices
 
 
 @overload
-def fit(model: DAG | Network, data: Observations, **options: Any) -> Network: ...
+def fit(
+    model: DAG | Network,
+    data: Observations,
+    *,
+    prior: Prior | None = ...,
+    weights: Weights = ...,
+    states: States | None = ...,
+    progress: bool = ...,
+) -> Network: ...
 @overload
-def fit(model: MarkovNetwork, data: Observations, **options: Any) -> MarkovNetwork: ...
+def fit(
+    model: MarkovNetwork,
+    data: Observations,
+    *,
+    weights: Weights = ...,
+    objective: Criterion,
+    l2: float = ...,
+    progress: bool = ...,
+) -> MarkovNetwork: ...
 @across_devices
 def fit(
     model: DAG | Network | MarkovNetwork,
