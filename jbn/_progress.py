@@ -48,26 +48,33 @@ def _bar_class() -> type["Progress"]:
     return Bar
 
 
-def progress(description: str, total: float | None) -> "_Job":
+def progress(description: str, total: float | None, *, timer: bool = False) -> "_Job":
     """For a job that is usually short: `with progress("Cases", 100) as advance`, and then `advance(1)` for each.
 
     A transient bar appears at the first call of `advance` after two seconds, unless the job is part of another.
     `advance` may be called from any thread. With a `total` of None the bar shows only that work goes on.
+    With `timer` it appears on time without any such call. That takes a thread, so it is not for the shortest jobs.
     """
-    return _Job(description, total)
+    return _Job(description, total, timer)
 
 
 class _Job:
-    def __init__(self, description: str, total: float | None) -> None:
+    def __init__(self, description: str, total: float | None, timer: bool) -> None:
         self._description, self._total, self._done = description, total, 0.0
         self._due, self._lock = time.monotonic() + _DELAY, threading.Lock()
         self._shown: tuple[Progress, TaskID] | None = None
+        self._timer = threading.Timer(_DELAY, self._advance, [0]) if timer else None
 
     def __enter__(self) -> Callable[[float], None]:
         _live.append(self)
+        if self._timer:
+            self._timer.start()
         return self._advance
 
     def __exit__(self, *_: object) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer.join()
         with self._lock:
             _live.remove(self)
             if self._shown:

@@ -15,4 +15,5 @@ from jbn._engine.lowering.addressing import strides_of
 from jbn._engine.lowering.bytecode import cycles_per_tile
 from jbn._engine.lowering.power_blocks import Blocks, power_blocks, tensor_starts
 from jbn._engine.problem import Leaf, Problem, Source
+from jbn._engine.simplification import Factor, simplify
 from jbn._engine.task import Inputs, Task

@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,10 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._engine.plan.ordering import Scope
 from jbn._engine.plan.program import Program, build_program
-from jbn._engine.plan.tree import Tree, size_of
+from jbn._engine.plan.tree import Tree, operations, size_of
 
 _MIN_LIKELY_ZEROS = 0.05
+_WORK_PER_STEP = 20
 
 
 class Source(enum.Enum):
@@ -76,6 +78,11 @@ class Problem:
     def program(self, source: Source | None) -> Program:
         """The program for the total, and for its derivative with respect to `source`. Executors see to the range."""
         return build_program(self.tree, self.sizes, self.wanted(source), frozenset(self.maximized), rescale=False)
+
+    @cached_property
+    def work_per_case(self) -> int:
+        """Roughly, in multiplications of the upward pass. It decides only when to report progress."""
+        return operations(self.tree, self.sizes) + _WORK_PER_STEP * len(self.tree.pairs)
 
     @property
     def useful_guess(self) -> Host | None:

@@ -1,7 +1,7 @@
 """The one choice of the route that a question takes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -18,12 +18,15 @@ from jbn._exact.routes.two_layer.route import two_layer
 from jbn._exact.routes.whole_network import whole_network
 from jbn._model.data import Cases, check_range, first_row
 from jbn._model.layout import Expansion, Structure
+from jbn._progress import progress
 from jbn._runtime import backend_is_cpu, cached
 
 Method: TypeAlias = Literal["elimination", "enumeration"]
 
 _SMALL_NETWORK = 16
 """Up to this many variables, a plan is made in a few milliseconds."""
+_LARGE_NETWORK = 5_000
+"""From this many, even a plan with no search can take seconds."""
 _CASES_PER_PLAN, _CASES_PER_PLAN_UNCOUNTED = 64, 8
 
 
@@ -42,6 +45,13 @@ def choose_route(model: Expansion, data: Cases, question: Question, method: Meth
     """
     if method not in ("elimination", "enumeration"):
         raise ArgumentError(f"method must be 'elimination' or 'enumeration', not {method!r}.")
+    if len(model.structure.families) < _LARGE_NETWORK:
+        return _route(model, data, question, method)
+    with progress("Planning", None, timer=True):
+        return _route(model, data, question, method)
+
+
+def _route(model: Expansion, data: Cases, question: Question, method: Method) -> Route:
     concrete, count = not (is_traced(model.entries) or data.is_traced), math.prod(data.shape)
     if method == "elimination" and concrete and count and not (count > 1 and data.is_on_accelerator):
         if whole := whole_network(model, data, question, count):
@@ -79,22 +89,26 @@ class CaseByCase:
         def expense(outline: Outline) -> tuple[bool, int]:
             return not outline.fits, outline.cost.operations
 
-        return max((route.outline() for route in self._routes()), key=expense)
+        with progress("Planning", math.prod(self._data.shape)) as advance:
+            return max((route.outline() for route in self._routes(advance)), key=expense)
 
     def run(self) -> tuple[Host, Host]:
         check_range(self._data, np.dtype(np.float64))
         answers = []
-        for row, route in enumerate(self._routes()):
-            if shortfall := route.shortfall:
-                where = first_row(np.arange(math.prod(self._data.shape)).reshape(self._data.shape) == row)
-                raise shortfall._replace(needs=shortfall.needs + where).refusal(self._question.budget)
-            answers.append(route.run())
+        with progress("Cases", math.prod(self._data.shape)) as advance:
+            for row, route in enumerate(self._routes(advance)):
+                if shortfall := route.shortfall:
+                    where = first_row(np.arange(math.prod(self._data.shape)).reshape(self._data.shape) == row)
+                    raise shortfall._replace(needs=shortfall.needs + where).refusal(self._question.budget)
+                answers.append(route.run())
         log_evidence, result = map(np.concatenate, zip(*answers, strict=True))
         return log_evidence, result
 
-    def _routes(self) -> Iterator[Route]:
+    def _routes(self, advance: Callable[[float], None]) -> Iterator[Route]:
         flat = self._data.flat()
-        return (choose_route(self._model, flat.rows(row), self._question, self._method) for row in range(len(flat)))
+        for row in range(len(flat)):
+            yield choose_route(self._model, flat.rows(row), self._question, self._method)
+            advance(1)
 
 
 class FewCases(CaseByCase):

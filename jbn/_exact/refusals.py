@@ -2,7 +2,7 @@
 
 from jbn._errors import IntractableError
 from jbn._exact.question import Need, Question
-from jbn._exact.routes.batch import Batch
+from jbn._exact.routes.batch import surely_fits
 from jbn._model import Model, Network, expansion_of, is_hybrid
 from jbn._model.data import Cases
 
@@ -18,10 +18,14 @@ def with_advice(error: IntractableError, net: Model, data: Cases, question: Ques
 
 def _smaller_question(net: Model, data: Cases, question: Question) -> str:
     def fits(other: Question) -> bool:
-        return not Batch(expansion_of(net), data, other).shortfall
+        return surely_fits(expansion_of(net), data, other)
 
     checked = question.targets and data.observed and question.need is not Need.NOTHING
-    if checked and fits(question._replace(need=Need.NOTHING)):
+    if (
+        checked
+        and len({*question.variables}) < expansion_of(net).num_visible
+        and fits(question._replace(need=Need.NOTHING))
+    ):
         return (
             "That is for checking the evidence that is d-separated from the targets, which themselves can be answered. "
             "Pass check_evidence=False to assume that the evidence is possible."

@@ -1,8 +1,16 @@
 """The bar that appears by itself on a long job."""
 
-import pytest
+import threading
 
+import jax
+import numpy as np
+import pytest
+from models import chain, grid, random_codes
+from numpy.testing import assert_array_equal
+
+import jbn
 from jbn import _progress
+from jbn._engine.executors import native
 from jbn._progress import progress, progress_bar
 
 
@@ -51,3 +59,40 @@ def test_an_error_ends_the_job(terminal):
         advance(1 / 0)
     work("Next")
     assert "Next" in terminal()
+
+
+def test_a_timer_shows_the_bar_of_a_job_that_cannot_report(terminal):
+    threads = threading.active_count()
+    with (job := progress("Silent", None, timer=True)):
+        job._timer.join()
+    assert "Silent" in terminal()
+    assert threading.active_count() <= threads + 1  # rich's own, which is told to end
+
+
+@pytest.mark.parametrize(
+    ("label", "call"),
+    [
+        ("Inference", lambda: jbn.marginals(grid(16))),
+        (
+            "Slices",
+            lambda: jbn.marginals(
+                grid(10), memory_budget=jbn.plan(grid(10), evidence={}, elimination_order=[]).peak_bytes - 1
+            ),
+        ),
+        ("Cases", lambda: jbn.marginals(grid(5), {"0_0": [0, 1]}, elimination_order=[])),
+        ("Cases", lambda: jbn.marginals(chain(5), {"X1": [0] * 2_000})),
+    ],
+)
+def test_exact_calls_show_progress(terminal, label, call):
+    call()
+    assert label in terminal()
+
+
+def test_a_batch_in_pieces_has_the_same_bits(monkeypatch):
+    net = grid(4)
+    data = net.from_codes(random_codes(np.random.default_rng(0), net, 20_011))
+    calls = jbn.marginals, jbn.log_prob, jbn.most_probable
+    whole = [call(net, data) for call in calls]
+    monkeypatch.setattr(native, "_WORK_PER_PIECE", 1)
+    monkeypatch.setattr(native, "num_threads", lambda: 1)
+    jax.tree.map(assert_array_equal, whole, [call(net, data) for call in calls])

@@ -6,6 +6,7 @@ among threads, and under a mesh each device takes its part of a chunk.
 
 import math
 import threading
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -41,8 +42,8 @@ _TERMS_PER_CHUNK = 2**27
 _MIN_ACCELERATOR_TILE = 2**10
 
 
-def run_concrete(task: Task, inputs: Inputs) -> tuple[Host, Host]:
-    """Compute a batch now."""
+def run_concrete(task: Task, inputs: Inputs, advance: Callable[[float], None] = lambda _: None) -> tuple[Host, Host]:
+    """Compute a batch now, and tell `advance` of the cases that are done."""
     cases, gradient_type, platform = inputs.num_cases, task.gradient_type(inputs), Platform.default()
     value = aligned_zeros((cases,), task.dtype)
     is_summed = task.wrt is Source.TABLES
@@ -50,13 +51,20 @@ def run_concrete(task: Task, inputs: Inputs) -> tuple[Host, Host]:
     if cases:
         sizing, mesh = Sizing(task, inputs, platform), local_part(mesh_for()) if cases > 1 else None
         outputs = Outputs(value, gradient, np.ones(cases, bool))
-        _run_pending(sizing.first(), platform, mesh, inputs, outputs)
+        _run_pending(sizing.first(), platform, mesh, inputs, outputs, advance)
         if outputs.pending.any():
-            _run_pending(sizing.fallback(), platform, None, inputs, outputs)
+            _run_pending(sizing.fallback(), platform, None, inputs, outputs, advance)
     return value, gradient.astype(gradient_type.dtype, copy=False)
 
 
-def _run_pending(sweep: Sweep, platform: Platform, mesh: AnyMesh | None, inputs: Inputs, outputs: Outputs) -> None:
+def _run_pending(
+    sweep: Sweep,
+    platform: Platform,
+    mesh: AnyMesh | None,
+    inputs: Inputs,
+    outputs: Outputs,
+    advance: Callable[[float], None],
+) -> None:
     """Compute the pending cases into `outputs`."""
     task, pending, local = sweep.task, np.flatnonzero(outputs.pending), threading.local()
     sweep, capacity, length, threads = _chunking(sweep, platform, mesh, inputs, len(pending))
@@ -85,6 +93,7 @@ def _run_pending(sweep: Sweep, platform: Platform, mesh: AnyMesh | None, inputs:
         for whole, part in zip(outputs, done, strict=True):
             if whole is not outputs.gradient or task.wrt is not Source.TABLES:
                 whole[rows] = np.asarray(part)[: len(rows)]
+        advance(len(rows) - np.count_nonzero(outputs.pending[rows]))
         return np.asarray(done.gradient, np.float64) if task.wrt is Source.TABLES else 0
 
     total = map_chunks(one_chunk, range(0, len(pending), length), threads, fold=sum)

@@ -2,26 +2,34 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from string import ascii_letters
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jbn._arrays import Host
+from jbn._engine.executors.arena import Arena
 from jbn._engine.executors.arithmetic import SMALLEST, Arithmetic, Number, Plain, Wide, at
+from jbn._engine.executors.matrices import Product
 from jbn._engine.executors.ranking import Ranking, best_assignments, with_slice
+from jbn._engine.plan.cost import LARGE, last_reads, peak_entries
 from jbn._engine.plan.ordering import Scope
-from jbn._engine.plan.program import Op, Program, matrix_axes, maximizing_steps
+from jbn._engine.plan.program import Op, Program, maximizing_steps
 from jbn._engine.plan.slicing import with_fixed
 from jbn._engine.plan.tree import size_of
+from jbn._progress import progress
 from jbn._runtime import check_cancelled
 
 _PLAIN, _WIDE = Plain(), Wide(np)
 
 _SMALL = 400
 """Below this many entries in two operands, one einsum call beats arranging them as matrices."""
+
+_FREED = np.ones(())
+_ROOM_FOR_GAPS = 1.25
 
 
 class Result(NamedTuple):
@@ -33,31 +41,38 @@ class Result(NamedTuple):
     """The `count` best assignments, if they were asked for and the total is not zero."""
 
 
-class _Matrix(NamedTuple):
-    """How a tensor becomes a stack of matrices. It repeats along the `absent` variables."""
+class _Heavy:
+    """What a run needs only if it has large tensors. The slices of a run share it."""
 
-    absent: Scope
-    order: tuple[int, ...]
-    groups: tuple[Scope, ...]
+    def __init__(self, program: Program, sizes: Sequence[int], advance: Callable[[float], None], slices: int) -> None:
+        self._program, self._sizes, self._advance, self._slices = program, sizes, advance, slices
 
-    @classmethod
-    def of(cls, scope: Scope, *groups: Scope) -> "_Matrix":
-        axes = [v for group in groups for v in group]
-        absent = tuple([v for v in axes if v not in scope])
-        return cls(absent, tuple(map((absent + scope).index, axes)), groups)
+    @cached_property
+    def _entries(self) -> list[int]:
+        return [size_of(scope, self._sizes) for scope in self._program.scopes]
 
-    def __call__(self, x: Host, sizes: Sequence[int]) -> Host:
-        if self.absent:
-            x = np.broadcast_to(x, [*map(sizes.__getitem__, self.absent), *x.shape])
-        return x.transpose(self.order).reshape([math.prod(map(sizes.__getitem__, group)) for group in self.groups])
+    @cached_property
+    def last_reads(self) -> dict[int, int]:
+        return last_reads(self._program)
 
+    @cached_property
+    def arena(self) -> Arena:
+        return Arena(int(_ROOM_FOR_GAPS * peak_entries(self._program, self._entries, copies=1)))
 
-class _Product(NamedTuple):
-    left: _Matrix
-    right: _Matrix
-    made: Scope
-    """The axes of the result, which `order` puts as the program has them."""
-    order: tuple[int, ...]
+    def drop_arena(self) -> None:
+        vars(self).pop("arena", None)
+
+    def clear_arena(self) -> None:
+        if "arena" in vars(self):
+            self.arena.clear()
+
+    @cached_property
+    def _total(self) -> int:
+        return sum(self._entries[self._program.num_leaves :])
+
+    def finish_step(self, out: int) -> None:
+        check_cancelled()
+        self._advance(self._entries[out] / self._total / self._slices)
 
 
 class NumpyExecutor:
@@ -69,17 +84,19 @@ class NumpyExecutor:
     def __init__(self, program: Program, wanted: Sequence[int], maximize: bool = False) -> None:
         self.program, self._wanted, self._maximize = program, wanted, maximize
         self._subscripts: dict[int, str] = {}
-        self._products: dict[int, _Product] = {}
+        self._products: dict[int, Product] = {}
 
     def run(self, sizes: Sequence[int], leaves: Sequence[Host], count: int = 0) -> Result:
+        with progress("Inference", 1) as advance:
+            return self._run(sizes, leaves, count, _Heavy(self.program, sizes, advance, 1))
+
+    def _run(self, sizes: Sequence[int], leaves: Sequence[Host], count: int, heavy: _Heavy) -> Result:
         program = self.program
         with np.errstate(all="ignore"):
             arithmetic: Arithmetic = _PLAIN
-            tensors = self._steps(sizes, list(leaves), _PLAIN)
-            if not _in_range(tensors):
-                arithmetic = _WIDE
-                tensors.clear()
-                tensors = self._steps(sizes, [_WIDE.lift(leaf) for leaf in leaves], _WIDE)
+            if not (tensors := self._plain_steps(sizes, list(leaves), heavy)):
+                heavy.drop_arena()
+                arithmetic, tensors = _WIDE, self._wide_steps(sizes, [_WIDE.lift(leaf) for leaf in leaves], heavy)
             root = tensors[program.root]
             log_total = float(arithmetic.log(root))
             if log_total == -math.inf:
@@ -99,15 +116,9 @@ class NumpyExecutor:
         A slice whose total is zero adds no gradient, so a gradient is right only at entries that are not zero.
         Gradients have the whole shapes of their leaves.
         """
-        scopes, narrow, whole = self.program.scopes, with_fixed(sizes, sliced), itertools.repeat(slice(None))
         log_total, assignment, ranking = -math.inf, dict[int, int](), None
         gradients = [np.zeros(leaves[leaf].shape) for leaf in self._wanted]
-        for states in itertools.product(*(range(sizes[v]) for v in sliced)):
-            check_cancelled()
-            fixed = dict(zip(sliced, states, strict=True))
-            cut = {v: slice(state, state + 1) for v, state in fixed.items()}
-            windows: list[Any] = [(*map(cut.get, scope, whole), ...) for scope in scopes[: len(leaves)]]
-            part = self.run(narrow, [leaf[window] for leaf, window in zip(leaves, windows, strict=True)], count)
+        for fixed, windows, part in self._slices(sizes, leaves, sliced, count):
             ranking = with_slice(ranking, part.ranking, fixed, count) if part.ranking else ranking
             if self._maximize:
                 if part.log_total > log_total:
@@ -120,22 +131,79 @@ class NumpyExecutor:
                     gradient[windows[leaf]] += more * math.exp(part.log_total - log_total)
         return Result(log_total, gradients if log_total != -math.inf else [], assignment, ranking)
 
-    def _steps(self, sizes: Sequence[int], tensors: list[Number], arithmetic: Arithmetic) -> list[Number]:
-        """Append each step's result to the leaves. Plain results are not renormalised here, but checked all at once."""
-        scopes, plain = self.program.scopes, arithmetic is _PLAIN
+    def _slices(
+        self, sizes: Sequence[int], leaves: Sequence[Host], sliced: Scope, count: int
+    ) -> Iterator[tuple[dict[int, int], list[Any], Result]]:
+        """Yield each slice's states, its part of each leaf, and its result."""
+        scopes, narrow, whole = self.program.scopes, with_fixed(sizes, sliced), itertools.repeat(slice(None))
+        done, slices = 0.0, size_of(sliced, sizes)
+        with progress("Slices", 1) as advance:
+
+            def within(share: float) -> None:
+                nonlocal done
+                done += share
+                advance(share)
+
+            heavy = _Heavy(self.program, narrow, within, slices)
+            for number, states in enumerate(itertools.product(*(range(sizes[v]) for v in sliced)), 1):
+                check_cancelled()
+                fixed = dict(zip(sliced, states, strict=True))
+                cut = {v: slice(state, state + 1) for v, state in fixed.items()}
+                windows: list[Any] = [(*map(cut.get, scope, whole), ...) for scope in scopes[: len(leaves)]]
+                yield fixed, windows, self._run(narrow, [*map(operator.getitem, leaves, windows)], count, heavy)
+                within(number / slices - done)
+
+    def _plain_steps(self, sizes: Sequence[int], tensors: list[Host], heavy: _Heavy) -> list[Host] | None:
+        """Append each step's result to the leaves. Return None if a value leaves the range of `Plain`."""
+        scopes, blocks = self.program.scopes, dict[int, Host]()
+        heavy.clear_arena()
         for out, (op, a, b) in enumerate(self.program.steps, len(tensors)):
             left, right = tensors[a], tensors[b]
             if op is Op.RESCALER:
-                tensors.append(arithmetic.rescaler(left))
-            elif plain and op is Op.SUM and left.size + right.size < _SMALL and left.ndim + right.ndim <= 52:
+                tensors.append(_PLAIN.rescaler(left))
+            elif op is Op.SUM and left.size + right.size < _SMALL and left.ndim + right.ndim <= 52:
                 if not (subscripts := self._subscripts.get(out)):
                     subscripts = self._subscripts[out] = _subscripts(scopes[a], scopes[b], scopes[out])
                 tensors.append(np.einsum(subscripts, left, right))
+            elif max(left.size, right.size, size_of(scopes[out], sizes)) < LARGE:
+                tensors.append(self._product(out, left, right).plain(op, left, right, sizes))
             else:
-                if not (product := self._products.get(out)):
-                    product = self._products[out] = _product(scopes[a], scopes[b], scopes[out])
-                tensors.append(_contract(arithmetic, op, left, right, product, sizes))
+                result, block = self._product(out, left, right).plain_in(heavy.arena, op, left, right, sizes)
+                if not _in_range(block):
+                    return None
+                if result.size < LARGE:
+                    result = result.copy("K")
+                    heavy.arena.give_back(block)
+                else:
+                    blocks[out] = block
+                tensors.append(result)
+                for t in {a, b} & blocks.keys():
+                    if heavy.last_reads.get(t) == out:
+                        heavy.arena.give_back(blocks.pop(t))
+                        tensors[t] = _FREED
+                heavy.finish_step(out)
+        unchecked = [x for t, x in enumerate(tensors) if x.size >= _SMALL and t not in blocks]
+        unchecked.append(np.concatenate([x for x in tensors if x.size < _SMALL], axis=None))
+        return tensors if all(map(_in_range, unchecked)) else None
+
+    def _wide_steps(self, sizes: Sequence[int], tensors: list[Number], heavy: _Heavy) -> list[Number]:
+        for out, (op, a, b) in enumerate(self.program.steps, len(tensors)):
+            left, right = tensors[a], tensors[b]
+            if op is Op.RESCALER:
+                tensors.append(_WIDE.rescaler(left))
+            else:
+                tensors.append(self._product(out, left[0], right[0]).wide(op, left, right, sizes))
+            for t, (mantissas, _) in ((a, left), (b, right)):
+                if mantissas.size >= LARGE and heavy.last_reads.get(t) == out:
+                    tensors[t] = _FREED
+            heavy.finish_step(out)
         return tensors
+
+    def _product(self, out: int, left: Host, right: Host) -> Product:
+        if not (product := self._products.get(out)):
+            scopes, (_, a, b) = self.program.scopes, self.program.steps[out - self.program.num_leaves]
+            product = self._products[out] = Product.of(scopes[a], scopes[b], scopes[out], left, right)
+        return product
 
 
 def _subscripts(a: Scope, b: Scope, out: Scope) -> str:
@@ -143,53 +211,11 @@ def _subscripts(a: Scope, b: Scope, out: Scope) -> str:
     return f"{''.join(map(letter, a))},{''.join(map(letter, b))}->{''.join(map(letter, out))}"
 
 
-def _product(a: Scope, b: Scope, out: Scope) -> _Product:
-    stack, rows, inner, columns = matrix_axes(a, b, out)
-    left, right, made = _Matrix.of(a, stack, rows, inner), _Matrix.of(b, stack, inner, columns), stack + rows + columns
-    return _Product(left, right, made, tuple(map(made.index, out)))
-
-
-def _contract(
-    arithmetic: Arithmetic, op: Op, left: Number, right: Number, product: _Product, sizes: Sequence[int]
-) -> Number:
-    def shaped(x: Host) -> Host:
-        return x.reshape([*map(sizes.__getitem__, product.made)]).transpose(product.order)
-
-    if arithmetic is _PLAIN and op is Op.SUM:
-        left, right = product.left(left, sizes), product.right(right, sizes)
-        return shaped(left * right if right.shape[1] == 1 else left @ right)
-    left = jax.tree.map(lambda x: product.left(x, sizes), left)
-    right = jax.tree.map(lambda x: product.right(x, sizes), right)
-    result = _wide_product(left, right) if op is Op.SUM else None
-    if result is None:
-        combine = arithmetic.maximum if op is Op.MAX else arithmetic.add
-        for k in range(size_of(product.right.groups[1], sizes)):
-            term = arithmetic.multiply(at(left, np.s_[:, :, k, None]), at(right, np.s_[:, None, k]))
-            result = combine(result, term) if k else term
-        result = arithmetic.renormalize(result)
-    return jax.tree.map(shaped, result)
-
-
-def _wide_product(left: Number, right: Number) -> Number | None:
-    """A matrix product in plain floats, if the numbers of each row and each column lie near enough to each other."""
-    matrices, scale = [], 0
-    for (mantissas, exponents), axis in ((left, -1), (right, -2)):
-        peaks = exponents.max(axis, keepdims=True)
-        matrices.append(np.ldexp(mantissas, exponents - peaks))
-        if ((matrices[-1] < SMALLEST) & (mantissas != 0)).any():
-            return None
-        scale = scale + peaks
-    return _WIDE.renormalize((matrices[0] @ matrices[1], scale))
-
-
-def _in_range(tensors: list[Host]) -> bool:
-    """Whether `Plain` would leave all these as they are, in fewer passes over them."""
-    pieces = [x for x in tensors if x.size >= _SMALL]
-    pieces.append(np.concatenate([x for x in tensors if x.size < _SMALL], axis=None))
-    return all(
-        math.isfinite(x.max()) and (x.min() >= SMALLEST or np.count_nonzero(x < SMALLEST) == np.count_nonzero(x == 0))
-        for x in pieces
-    )
+def _in_range(x: Host) -> bool:
+    """Whether `Plain` would leave this as it is, in fewer passes over it."""
+    if not math.isfinite(x.max()):
+        return False
+    return bool(x.min() >= SMALLEST or np.count_nonzero(x < SMALLEST) == np.count_nonzero(x == 0))
 
 
 def _aligned(adjoint: Host, has: Scope, scope: Scope) -> Host:

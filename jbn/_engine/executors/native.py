@@ -4,6 +4,7 @@ Its source is in `kernel/`. An install that had no compiler lacks it, and the JA
 """
 
 import os
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -15,11 +16,16 @@ from jbn._engine.lowering.bytecode import bytecode, source_number
 from jbn._engine.problem import Problem, Source
 from jbn._engine.task import Inputs, Task
 from jbn._errors import warn
+from jbn._progress import Pace
 from jbn._runtime import aligned_zeros, cached, num_threads, on_clearing
 
 _TARGET = "jbn_contract"
 _CODE_TYPES = frozenset(map(np.dtype, (np.int8, np.int16, np.int32)))
 _NO_DIRECTION, _NO_WEIGHTS, _ONE = np.zeros(0, np.float32), np.zeros((1, 0)), np.ones(1)
+
+_BLOCK = 64
+"""The fewest cases that the kernel may run in float32."""
+_WORK_PER_PIECE = 10**10
 
 
 @cache
@@ -56,14 +62,26 @@ def program_of(task: Task) -> Host:
 _program = cached(bytecode)
 
 
-def run(task: Task, inputs: Inputs) -> tuple[Host, Host]:
-    """Compute a batch of NumPy inputs now."""
+def run(task: Task, inputs: Inputs, advance: Callable[[float], None] = lambda _: None) -> tuple[Host, Host]:
+    """Compute a batch of NumPy inputs now, and tell `advance` of the cases that are done."""
     shape = task.gradient_type(inputs)
     value, gradient = aligned_zeros((len(inputs.codes),), task.dtype), aligned_zeros(shape.shape, shape.dtype)
     tables, weights, scale, direction = map(_floats, (inputs.tables, inputs.weights, inputs.scale, _direction(inputs)))
-    arrays = tables, weights, _codes(inputs.codes), scale, direction, value, gradient
-    kernel().contract(program_of(task), *arrays, _along(task), num_threads())
+    arrays, program = (weights, _codes(inputs.codes), scale, direction, value, gradient), program_of(task)
+    is_cut = not (task.wrt is Source.TABLES or task.along or inputs.is_grouped)
+    for rows in _pieces(task.problem, len(value)) if is_cut else [slice(None)]:
+        kernel().contract(program, tables, *(x[rows] for x in arrays), _along(task), num_threads())
+        advance(len(value[rows]))
     return value, gradient
+
+
+def _pieces(problem: Problem, cases: int) -> Iterator[slice]:
+    """A long batch is cut, so that its progress shows. No piece is small enough to change the kernel's arithmetic."""
+    start, least = 0, max(2 * num_threads(), _WORK_PER_PIECE // (_BLOCK * problem.work_per_case + 1))
+    pace = Pace(cases, first=least)
+    while start + 2 * (length := _BLOCK * max(pace.next(), least)) <= cases:
+        yield slice(start, start := start + length)
+    yield slice(start, None)
 
 
 class DirectCall:

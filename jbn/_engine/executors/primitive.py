@@ -28,6 +28,7 @@ from jbn._engine.executors.sizing import Platform
 from jbn._engine.executors.tiling import run_on_mesh, run_traced
 from jbn._engine.problem import Source
 from jbn._engine.task import Inputs, Task, distributions
+from jbn._progress import progress
 from jbn._runtime import backend_is_cpu, cached_jit, leading_axes, lower_with_x64, mesh_for, to_device, varying_with
 
 _engine = Primitive("jbn_contract")
@@ -37,6 +38,8 @@ _engine.multiple_results = True
 _SCALE, _DIRECTIONS = 3, 4
 
 _MAX_CASES_IN_A_GROUP = 128
+
+_LONG_WORK = 10**8
 
 
 def run_primitive(task: Task, inputs: Inputs) -> tuple[jax.Array, jax.Array]:
@@ -65,11 +68,13 @@ def _inputs(operands: Sequence[Any]) -> Inputs:
 
 def run_now(task: Task, inputs: Inputs) -> tuple[Host, Host]:
     """Compute concrete inputs, in the CPU kernel if it can."""
-    if _is_native(task):
-        return native.run(task, jax.tree.map(np.asarray, inputs))
-    with jax.core.eval_context():
-        task, inputs = task.normalized(inputs)
-    return run_concrete(task, jax.tree.map(np.asarray, inputs))
+    may_be_long = inputs.num_cases * task.problem.work_per_case > _LONG_WORK
+    with progress("Cases", inputs.num_cases, timer=may_be_long) as advance:
+        if _is_native(task):
+            return native.run(task, jax.tree.map(np.asarray, inputs), advance)
+        with jax.core.eval_context():
+            task, inputs = task.normalized(inputs)
+        return run_concrete(task, jax.tree.map(np.asarray, inputs), advance)
 
 
 def _is_native(task: Task) -> bool:

@@ -7,4 +7,5 @@ from jbn._engine.plan.greedy import eliminate
 from jbn._engine.plan.mini_buckets import MiniBucketTree, plan_mini_buckets
 from jbn._engine.plan.ordering import Order, OrderSearch, Scope, moral_graph, search_order
 from jbn._engine.plan.program import Op, Program, matrix_axes, maximizing_steps
+from jbn._engine.plan.thorough import plan_thoroughly
 from jbn._engine.plan.tree import bucket_tree, size_of, summed_variables

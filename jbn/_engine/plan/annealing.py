@@ -13,8 +13,8 @@ from jbn._engine.plan.tree import Tree, operations, size_of
 _BITS_PER_DOUBLING = 6
 """A variable owns bits in proportion to the log of its size, so that a scope's size follows from a bit count."""
 
-_STORE_COST = 1.5
-"""Storing an entry, and later loading it, costs about this many multiplications."""
+_STORE_COST, _STORE_COST_IN_NUMPY = 1.5, 12
+"""Storing an entry, and later loading it, costs about this many multiplications. NumPy also transposes it."""
 
 _MOVE_COST = 5_000
 """Trying one rotation takes about as long as this many multiplications."""
@@ -24,9 +24,9 @@ _MAX_SWEEPS = 1_500
 _MAX_BITS = 20_000
 
 
-def anneal(tree: Tree, sizes: Sequence[int], runs: float) -> Tree:
+def anneal(tree: Tree, sizes: Sequence[int], runs: float, compiled: bool = True) -> Tree:
     """Return a tree for the same sum that costs no more, searching for about as long as `runs` passes would take."""
-    total = operations(tree, sizes)
+    total, store_cost = operations(tree, sizes), _STORE_COST if compiled else _STORE_COST_IN_NUMPY
     children = dict(enumerate(tree.pairs, tree.num_leaves))
     active = _heavy_nodes(tree, sizes, total)
     variables = sorted({v for node in active for child in children[node] for v in tree.scopes[child]})
@@ -39,17 +39,17 @@ def anneal(tree: Tree, sizes: Sequence[int], runs: float) -> Tree:
         return tree
 
     masks = {t: sum(bits[v] for v in tree.scopes[t]) for node in active for t in (node, *children[node])}
-    _rotate({node: children[node] for node in active}, masks, sweeps, width, children)
+    _rotate({node: children[node] for node in active}, masks, sweeps, width, children, store_cost)
     scopes = list(tree.scopes)
     for node in active:
         scopes[node] = tuple(v for v in variables if masks[node] & bits[v])
     result = _renumber(tree.num_leaves, scopes, children)
-    return result if _cost(result, sizes) < _cost(tree, sizes) else tree
+    return result if _cost(result, sizes, store_cost) < _cost(tree, sizes, store_cost) else tree
 
 
-def _cost(tree: Tree, sizes: Sequence[int]) -> float:
+def _cost(tree: Tree, sizes: Sequence[int], store_cost: float) -> float:
     stored = sum(size_of(scope, sizes) for scope in tree.scopes[tree.num_leaves :])
-    return operations(tree, sizes) + _STORE_COST * stored
+    return operations(tree, sizes) + store_cost * stored
 
 
 def _heavy_nodes(tree: Tree, sizes: Sequence[int], total: int) -> list[int]:
@@ -67,6 +67,7 @@ def _rotate(
     sweeps: int,
     width: int,
     children: dict[int, tuple[int, int]],
+    store_cost: float,
 ) -> None:
     """Anneal among the `active` nodes, updating `masks` and `children` in place."""
     size = [2 ** min(count / _BITS_PER_DOUBLING, 500) for count in range(width + 1)]
@@ -85,7 +86,7 @@ def _rotate(
             new = (in_a | in_c) & (in_b | masks[node])
             before = size[(in_a | in_b).bit_count()] + size[(old | in_c).bit_count()]
             after = size[(in_a | in_c).bit_count()] + size[(new | in_b).bit_count()]
-            ratio = (after + _STORE_COST * size[new.bit_count()]) / (before + _STORE_COST * size[old.bit_count()])
+            ratio = (after + store_cost * size[new.bit_count()]) / (before + store_cost * size[old.bit_count()])
             if ratio <= 1 or ratio * uniform() ** temperature < 1:
                 children[inner], children[node], masks[inner] = (a, c), (inner, b), new
 

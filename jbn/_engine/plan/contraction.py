@@ -4,16 +4,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from jbn._budget import Shortfall
+from jbn._budget import Shortfall, bytes_text
 from jbn._engine.plan.annealing import anneal
 from jbn._engine.plan.cost import Cost, cost_of, shortfall_of
-from jbn._engine.plan.ordering import Order, Scope, search_order
+from jbn._engine.plan.ordering import OUT_OF_REACH, Order, OrderSearch, Scope
 from jbn._engine.plan.program import Program, build_program
 from jbn._engine.plan.slicing import MAX_OPERATIONS, choose_sliced, slice_cost
 from jbn._engine.plan.tree import Tree, bucket_tree, operations, size_of, summed_variables
 
 MANY_RUNS = 30_000
 """How many cases a compiled plan is assumed to serve. It is fixed, so that no plan depends on a batch's size."""
+
+_FEW_SECONDS = 2**29
+"""The entries that NumPy goes through in that time."""
+
+_MIN_GAIN = 3
+"""A round of annealing that shrinks the tensors by less is the last."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +40,17 @@ class ContractionPlan:
     compiled: bool = True
     """Whether the memory is counted for compiled code, or for NumPy."""
     may_slice: bool = True
+    rounds: int = 1
+    """How often the tree is annealed at most. Each round takes the contractions that are then the heaviest."""
 
     @cached_property
     def tree(self) -> Tree:
         tree = bucket_tree(self.leaves, self.sizes, self.order.variables)
-        return anneal(tree, self.sizes, self.runs) if self.runs and not self.order.shortfall else tree
+        for _ in range(self.rounds if self.runs and self.order.cost < _reach(self.budget, self.compiled) else 0):
+            before, tree = tree, anneal(tree, self.sizes, self.runs, self.compiled)
+            if tree is before or _MIN_GAIN * _stored(tree, self.sizes) > _stored(before, self.sizes):
+                break
+        return tree
 
     @cached_property
     def program(self) -> Program:
@@ -63,7 +75,13 @@ class ContractionPlan:
     @cached_property
     def whole_shortfall(self) -> Shortfall | None:
         """Why the plan does not fit without slicing, or None if it does."""
-        return None if self.budget is None else self.order.shortfall or shortfall_of(self.whole_cost, self.budget)
+        if self.budget is None:
+            return None
+        if shortfall := self.order.shortfall or shortfall_of(self.whole_cost, self.budget):
+            return shortfall
+        # NumPy frees its tensors, so a plan can be as slow as a sliced one although it fits.
+        is_slow = not self.may_slice and self.whole_cost.entries > max(_FEW_SECONDS, self.budget // 8)
+        return Shortfall(f"about {bytes_text(8 * self.whole_cost.entries)}") if is_slow else None
 
     @cached_property
     def sliced(self) -> Scope:
@@ -95,6 +113,15 @@ class ContractionPlan:
         return whole._replace(needs=f"{whole.needs} (no slicing fits in {limit} or fewer)")
 
 
+def _stored(tree: Tree, sizes: Sequence[int]) -> int:
+    return sum(size_of(scope, sizes) for scope in tree.scopes)
+
+
+def _reach(budget: int | None, compiled: bool) -> int:
+    """The cost of an order past which neither search nor annealing would make a plan fit."""
+    return min(OUT_OF_REACH, max(MAX_OPERATIONS // 2, budget)) if compiled and budget is not None else OUT_OF_REACH
+
+
 def plan_contraction(
     leaves: Sequence[Scope],
     sizes: Sequence[int],
@@ -114,7 +141,8 @@ def plan_contraction(
     The tree is not annealed if it has to follow the order: a caller gave it, or backtracking retraces it.
     """
     first = [*free_first, *(given_order or ())]
-    order = search_order(leaves, sizes, first=first, last=maximized, runs=runs, variant=variant)
+    search = OrderSearch(leaves, sizes, first=first, last=maximized, variant=variant)
+    order = search.order if variant else search.improved(runs, reach=_reach(budget, compiled))
     annealing_runs = 0 if maximized or given_order is not None else runs
     return ContractionPlan(
         leaves,

@@ -52,6 +52,13 @@ def eliminate(graph: Graph, v: int) -> set[int]:
     return neighbours
 
 
+def _remove(graph: Graph, v: int) -> set[int]:
+    """`eliminate` for a variable whose neighbours are all joined."""
+    for u in graph[v]:
+        graph[u].remove(v)
+    return graph.pop(v)
+
+
 def copy_of(graph: Graph) -> Graph:
     return {v: set(neighbours) for v, neighbours in graph.items()}
 
@@ -98,25 +105,32 @@ def greedy(
     work = fill.work if fill else 0
 
     def entry(v: int) -> tuple[bool, float, float, int]:
-        if not fill:
+        """A size that only breaks ties is left at 0 until the variable reaches the top of the heap."""
+        if not weights:
             return v in last, cluster_size(v, graph[v], sizes) * jitter[v], len(graph[v]), v
+        if not fill:
+            return v in last, len(graph[v]), 0, v
         score, degree = fill.missing[v] * jitter[v], fill.degrees[v]
         if power:
             return v in last, score / (degree + 1) ** power, degree, v
-        return v in last, score, cluster_size(v, graph[v], sizes), v
+        return v in last, score, 0, v
 
     current = {v: entry(v) for v in graph if v not in kept}
     heap = sorted(current.values())
     separators: dict[int, set[int]] = {}
-    total = 0.0
+    total, clique = 0.0, set[int]()
     while heap:
-        is_last, score, _, v = top = heapq.heappop(heap)
+        is_last, score, tie, v = top = heapq.heappop(heap)
         if current.get(v) is not top:
             continue
         if free_only and (is_last or score > 0):
             break
-        total += (size := cluster_size(v, graph[v], sizes))
-        if total > bound or len(graph[v]) > _MAX_DEGREE:
+        size = cluster_size(v, graph[v], sizes)
+        if not tie and heap and heap[0][:2] == (is_last, score):
+            current[v] = key = is_last, score, size, v
+            heapq.heappush(heap, key)
+            continue
+        if (total := total + size) > bound or len(graph[v]) > _MAX_DEGREE:
             return Run(separators, math.inf, work)
         del current[v]
         separators[v] = graph[v]
@@ -128,8 +142,9 @@ def greedy(
             stale = fill.eliminate(v)
             work += fill.work
         else:
-            stale = eliminate(graph, v)
-            work += len(stale) ** 2
+            stale = _remove(graph, v) if graph[v] <= clique else eliminate(graph, v)
+            work += len(stale) ** 2 // 4
+        clique = separators[v]
         work += _WORK_PER_SCORE * (len(stale) + 1)
         for u in stale:
             if u in current:
@@ -181,9 +196,7 @@ class _Fill:
                 graph[b].add(a)
                 stale |= common
                 work += _WORK_PER_EDGE + len(common)
-        del graph[v]
-        for a in neighbours:
-            graph[a].remove(v)
+        for a in _remove(graph, v):
             degrees[a] -= weights[v]
             missing[a] -= weights[v] * (degrees[a] - degrees[v] + weights[a])
         self.work = work

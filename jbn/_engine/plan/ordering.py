@@ -20,11 +20,11 @@ _LARGE = 3_000
 _OPERATIONS_PER_WORK = 70
 """A unit of work is spent for so many multiplications, which makes a search about a quarter as long as one case."""
 
-_MAX_WORK, _MAX_RUNS = 16_000_000, 50
-"""Of a search for a plan that may yet be refused: about a second, or the work of so many greedy runs."""
-_MAX_THOROUGH_WORK = 250_000_000
+WORK_PER_SECOND = 12_000_000
+"""Roughly, on one core."""
+_MAX_RUNS = 50
 
-_OUT_OF_REACH = 2**44
+OUT_OF_REACH = 2**43
 """If the fixed heuristics all cost more, no search is likely to find an order that can be run."""
 _FAR_OUT_OF_REACH = 32 * HOPELESS
 """If the first run costs more, they are not even tried."""
@@ -75,7 +75,7 @@ def search_order(
 
 
 class OrderSearch:
-    """A search that can be taken up again. Making it takes one greedy run.
+    """A search that can be taken up again. Making it takes one greedy run, which gives up if it costs over `bound`.
 
     `hints` are further scopes, which half of the restarts take for real. A greedy run is short-sighted, and sometimes
     does better on a graph with more edges, such as that of some factors before they were split.
@@ -90,6 +90,7 @@ class OrderSearch:
         last: Collection[int] = (),
         variant: int = 0,
         hints: Sequence[Scope] = (),
+        bound: float = math.inf,
     ) -> None:
         graph, held = moral_graph(scopes), frozenset(last)
         self._generator, self._restarts = random.Random(variant), 0
@@ -100,7 +101,7 @@ class OrderSearch:
         self._start = Order(start, float(sum(cluster_size(v, eliminate(graph, v), sizes) for v in start)))
         held = frozenset() if held >= graph.keys() else held
         self._graph, self._sizes, self._last, self._hints = graph, sizes, held, hints
-        self._best, self._work, self._work_per_run = Run({}, math.inf, 0), 0, 0
+        self._best, self.work, self._work_per_run = Run({}, math.inf, 0), 0, 0
         if len(graph) > _LARGE and _is_hopeless(graph, sizes):
             return
         ones = [1] * len(sizes)
@@ -108,8 +109,8 @@ class OrderSearch:
         free = greedy(graph, sizes, Heuristic(ones), self._generator, last=held, free_only=True)
         self._start = Order([*start, *free.separators], self._start.cost + free.cost)
         heuristic = Heuristic((ones, None, sizes)[(variant - 1) % 3], noise=0.6 if variant > 3 else 0)
-        self._best = greedy(copy_of(graph), sizes, heuristic, self._generator, last=held)
-        self._work = self._work_per_run = self._best.work
+        self._best = greedy(copy_of(graph), sizes, heuristic, self._generator, last=held, bound=bound)
+        self.work = self._work_per_run = self._best.work
 
     @property
     def order(self) -> Order:
@@ -120,29 +121,33 @@ class OrderSearch:
             variables += sorted(graph.keys() - done.keys(), key=lambda v: (v in self._last, len(graph[v]), v))
         return Order(variables, self._start.cost + self._best.cost)
 
-    def improved(self, runs: float, *, thorough: bool = False) -> Order:
-        """Search on, for as long as `runs` uses of the order could repay. Only a `thorough` search takes seconds."""
-        most = _MAX_THOROUGH_WORK if thorough else min(_MAX_WORK, _MAX_RUNS * self._work_per_run)
+    def improved(self, runs: float, max_work: int | None = None, reach: float = OUT_OF_REACH) -> Order:
+        """Search on for as long as `runs` uses of the order could repay, and until all the work done is `max_work`.
+
+        By default that is about a second, or less if some tens of greedy runs take less. If the fixed heuristics all
+        cost more than `reach`, nothing else is tried.
+        """
+        most = max_work or min(WORK_PER_SECOND, _MAX_RUNS * self._work_per_run)
 
         def allowed() -> float:
             return min(most, self._best.cost * runs / _OPERATIONS_PER_WORK)
 
-        if not runs or not self._work or self._work > allowed() or self._best.cost >= _FAR_OUT_OF_REACH:
+        if not runs or not self.work or self.work > allowed() or self._best.cost >= _FAR_OUT_OF_REACH:
             return self.order
         if not self._restarts:
             self._keep(self._run_in(_breadth_first(self._graph), min(self._best.cost, HOPELESS - 1)))
         ones, sizes = self._weights
         fixed = Heuristic(ones), Heuristic(ones, 1.5), Heuristic(None), Heuristic(sizes, 1), Heuristic(ones, 2)
         weights = ones, sizes, [round(4 * math.log2(size)) or 1 for size in sizes]
-        guide, tree, began = self._guide(), None, self._work
+        guide, tree, began = self._guide(), None, self.work
         with progress("Planning", None) as advance:
-            while self._work <= allowed():
+            while self.work <= allowed():
                 check_cancelled()
                 is_fixed = self._restarts < len(fixed)
-                if not is_fixed and self._best.cost >= _OUT_OF_REACH:
+                if not is_fixed and self._best.cost >= reach:
                     break
                 heuristic = fixed[self._restarts] if is_fixed else self._random_heuristic(weights)
-                if is_fixed or self._work - began < _SHARE_OF_RESTARTS * (allowed() - began):
+                if is_fixed or self.work - began < _SHARE_OF_RESTARTS * (allowed() - began):
                     self._restarts += 1
                     run = self._restart(heuristic, guide if self._restarts % 2 == 0 else None)
                 else:
@@ -176,7 +181,7 @@ class OrderSearch:
 
     def _keep(self, run: Run) -> None:
         self._best = run if run.cost < self._best.cost else self._best
-        self._work += run.work
+        self.work += run.work
 
 
 def _breadth_first(graph: Graph) -> list[int]:

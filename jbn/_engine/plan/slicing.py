@@ -4,13 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from jbn._engine.plan.cost import BYTES_PER_ENTRY, Cost, cost_of, shortfall_of
+from jbn._engine.plan.cost import BYTES_PER_ENTRY, Cost, cost_of, effort_in_numpy, shortfall_of
 from jbn._engine.plan.ordering import Scope
 from jbn._engine.plan.program import Program
 from jbn._engine.plan.tree import size_of
 
 MAX_OPERATIONS = 2**36
-"""Of all the slices of one case together, which is some minutes of a CPU core."""
+"""Of all the slices of one case together, which is some minutes of a CPU core. NumPy may do more in that time."""
 
 _OPERATIONS_PER_STEP = 5_000
 """What the smallest step is counted as, so that no budget leads to millions of tiny slices."""
@@ -44,7 +44,8 @@ def choose_sliced(
     while True:
         now = with_fixed(sizes, sliced)
         cost, overhead = slice_cost(program, sizes, sliced, compiled), _OPERATIONS_PER_STEP * len(program.steps)
-        if (cost.operations + overhead) * size_of(sliced, sizes) > MAX_OPERATIONS:
+        in_numpy = math.inf if compiled else effort_in_numpy(cost.operations, cost.entries, bool(maximized))
+        if (min(cost.operations, in_numpy) + overhead) * size_of(sliced, sizes) > MAX_OPERATIONS:
             return None
         if not shortfall_of(cost, budget):
             return tuple(sliced)

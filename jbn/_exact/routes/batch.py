@@ -22,8 +22,17 @@ from jbn._engine import Inputs, Source, Task, evaluate, has_kernel
 from jbn._engine.plan import MANY_RUNS, Scope, cost_of
 from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
-from jbn._exact.routes.problems import Pattern, Zeros, by_live_terms, outline_of, planned, problem_of
+from jbn._exact.routes.problems import (
+    Pattern,
+    Zeros,
+    by_live_terms,
+    fits_without_search,
+    outline_of,
+    planned,
+    problem_of,
+)
 from jbn._exact.routes.route import Outline
+from jbn._exact.routes.single_case import whole_order
 from jbn._model.data import Cases, check_range, extreme_codes
 from jbn._model.layout import Expansion
 from jbn._runtime import backend_is_cpu
@@ -31,6 +40,9 @@ from jbn._runtime import backend_is_cpu
 _OPERATIONS_PER_COMPILATION = 3 * 10**9
 _OPERATIONS_PER_CASE_ALONE = 10**6
 """About what the engine does in the time that it takes to plan one case by itself."""
+
+_LARGE_NETWORK = 5_000
+"""Each pattern of so many variables takes a second to plan."""
 
 _HEAVY = 2**20
 """A plan with fewer entries always beats its cases one by one."""
@@ -65,10 +77,7 @@ class Batch:
 
     def __init__(self, model: Expansion, data: Cases, question: Question) -> None:
         cases = self._flatten(data)
-        if question.need is Need.POSSIBILITY:
-            evidence = [*cases.with_evidence, *itertools.chain(*cases.log_potentials), *model.pinned]
-            if is_traced(model.entries) or model.with_zeros & prune(model.structure, Need.PROBABILITY, (), evidence):
-                question = question._replace(need=Need.PROBABILITY)
+        question = _with_need(model, cases, question)
         self._model, self._data, self._cases, self._question = model, data, cases, question
         self._pattern = _choose_pattern(model, cases, question)
         self._leaves, self._by_case, self.plan = planned(model.structure, question, self._pattern)
@@ -151,6 +160,22 @@ class Batch:
         return [*tables, *(x for scope, x in given if scope in kept)]
 
 
+def surely_fits(model: Expansion, data: Cases, question: Question) -> bool:
+    """Whether a `Batch` would fit, as far as can be told quickly."""
+    question = _with_need(model, cases := flatten(data), question)
+    *_, narrowest = _patterns(model, cases, question, is_traced(model.entries) or cases.is_traced)
+    return fits_without_search(model.structure, question, narrowest)
+
+
+def _with_need(model: Expansion, cases: Cases, question: Question) -> Question:
+    """Where zeros may rule the evidence out, only its probability shows whether they do."""
+    if question.need is Need.POSSIBILITY:
+        evidence = [*cases.with_evidence, *itertools.chain(*cases.log_potentials), *model.pinned]
+        if is_traced(model.entries) or model.with_zeros & prune(model.structure, Need.PROBABILITY, (), evidence):
+            return question._replace(need=Need.PROBABILITY)
+    return question
+
+
 def inputs_of(entries: AnyArray, weights: Sequence[AnyArray], codes: AnyArray, scale: AnyArray) -> Inputs:
     pieces = [filled((codes.shape[0], 0), 0, np.float32), *weights]
     return Inputs(entries, namespace(*pieces).concatenate(pieces, axis=1), codes, scale)
@@ -161,8 +186,15 @@ def _choose_pattern(model: Expansion, cases: Cases, question: Question) -> Patte
     # A caller's jit compiles anyway, and how often it will run is unknown.
     runs = MANY_RUNS if traced else len(cases)
     best, narrowest, operations = None, None, math.inf
+    is_large = len(model.structure.families) > _LARGE_NETWORK and not (traced or model.decompositions)
+    if is_large and question.order is None and whole_order(model.structure).is_hopeless:
+        return [*_patterns(model, cases, question, traced)][-1]
     for pattern in _patterns(model, cases, question, traced):
         plan = planned(model.structure, question, pattern).plan
+        if plan.order.cost > question.budget and not best:  # planning each of the others could take a second too
+            *_, last = _patterns(model, cases, question, traced)
+            if (other := planned(model.structure, question, last).plan).whole_shortfall:
+                return pattern if other.order.shortfall and not plan.order.shortfall else last
         narrowest = narrowest if plan.order.shortfall else pattern
         if not plan.whole_shortfall and 2 * plan.whole_cost.operations < operations:
             best, operations = pattern, plan.whole_cost.operations

@@ -21,11 +21,13 @@ from jbn._exact.routes.batch import flatten
 from jbn._exact.routes.route import Outline
 from jbn._model.data import Cases, check_range
 from jbn._model.layout import Expansion, Structure
+from jbn._progress import progress
 from jbn._runtime import bucket, cached_jit, varying_with
 
 MAX_ASSIGNMENTS = 2**30
 
 _BLOCK = 2048
+_LONG = 10**6
 
 
 class Enumeration:
@@ -64,9 +66,9 @@ class Enumeration:
             value, result = run(cases.codes, weights)
             return model.nan_if_invalid(value), result
         rows = np.resize(np.arange(len(cases)), bucket(len(cases), least=0))
-        with jax.core.eval_context():
+        with jax.core.eval_context(), progress("Enumeration", None, timer=self._count * len(rows) > _LONG):
             value, result = run(*jax.tree.map(lambda x: x[rows], (cases.codes, weights)))
-        return np.array(value)[: len(cases)], np.array(result)[: len(cases)]
+            return np.array(value)[: len(cases)], np.array(result)[: len(cases)]
 
 
 @partial(cached_jit, static_argnums=(0, 1, 2))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jbn._engine import Leaf, Problem, Source, cycles_per_tile
-from jbn._engine.plan import MANY_RUNS, ContractionPlan, Scope, plan_contraction, size_of
+from jbn._engine.plan import MANY_RUNS, ContractionPlan, OrderSearch, Scope, plan_contraction, size_of
 from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.route import Outline
@@ -17,6 +17,7 @@ from jbn._runtime import cached
 Leaves = dict[Source, list[Leaf]]
 
 _FEW_RUNS = 100
+_LIGHT = 2**31
 
 _NUM_VARIANTS, _CASES_PER_TILE = 8, 16
 _CYCLES_PER_PLAN, _CYCLES_PER_VARIABLE = 4 * 10**8, 10**6
@@ -50,7 +51,7 @@ class Planned(NamedTuple):
 def planned(structure: Structure, question: Question, pattern: Pattern) -> Planned:
     sizes, leaves, by_case = _leaves(structure, question, pattern)
     plan = plan_contraction(
-        [(), *(leaf.scope for source in Source for leaf in leaves[source])],
+        _scopes(leaves),
         sizes,
         range(1, 1 + len(question.targets)),
         maximized=question.maximized,
@@ -63,6 +64,22 @@ def planned(structure: Structure, question: Question, pattern: Pattern) -> Plann
     )
     _ = plan.whole_shortfall  # so that the cache weighs the plan with its program
     return Planned(leaves, by_case, plan)
+
+
+def fits_without_search(structure: Structure, question: Question, pattern: Pattern) -> bool:
+    """Whether the plan of one greedy run is light and fits. A search may find that others fit too."""
+    sizes, leaves, _ = _leaves(structure, question, pattern)
+    scopes, wanted = _scopes(leaves), range(1, 1 + len(question.targets))
+    first = [*range(len(structure.families), len(sizes)), *(question.order or ())]
+    order = OrderSearch(scopes, sizes, first=first, last=question.maximized, bound=_LIGHT).order
+    plan = ContractionPlan(
+        scopes, sizes, wanted, order, question.maximized, budget=question.budget, may_slice=question.may_slice
+    )
+    return not plan.shortfall
+
+
+def _scopes(leaves: Leaves) -> list[Scope]:
+    return [(), *(leaf.scope for source in Source for leaf in leaves[source])]
 
 
 def _leaves(structure: Structure, question: Question, pattern: Pattern) -> tuple[list[int], Leaves, Scope]:

@@ -2,15 +2,16 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from itertools import filterfalse, repeat
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from jbn._arrays import Host
 from jbn._budget import Shortfall
-from jbn._engine import NumpyExecutor, Result, Term, fold, product
-from jbn._engine.plan import ContractionPlan, Order, Scope, plan_contraction, search_order, size_of
+from jbn._engine import Factor, NumpyExecutor, Result, Term, fold, product, simplify
+from jbn._engine.plan import ContractionPlan, Order, OrderSearch, Scope, plan_thoroughly, search_order, size_of
 from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.route import Outline
@@ -18,12 +19,20 @@ from jbn._model.data import Cases
 from jbn._model.layout import Expansion, Structure
 from jbn._runtime import cached
 
+_State = TypeVar("_State", int, Host)
+
 _WHOLE_AXES = repeat(slice(None))
 
 _OPERATIONS_PER_LEAF = 5_000
 """A plan this cheap takes less time to run than a better one would take to find."""
 
 _MAX_BYTES_PER_OPERATION = 1_000
+
+_HEAVY_PER_FACTOR = 100_000
+"""An order whose clusters have more entries for each factor repays simplifying the factors, and planning anew."""
+
+_MANY_LEAVES = 5_000
+"""So large a part of a hopeless network is taken to be heavy, since finding that out would take a second."""
 
 _MAX_ORDERED = 3_000
 """A larger network of compact CPDs is ordered only after the evidence has fixed its auxiliary variables."""
@@ -65,13 +74,15 @@ class SingleCase:
 
     def __init__(self, model: Expansion, case: Case, question: Question) -> None:
         self._model, self._question = model, question
-        sizes = model.structure.domain.sizes
+        sizes = self._sizes = model.structure.domain.sizes
+        self._states: dict[int, Host] = {}
+        """For each variable that simplifying left with only some states, those."""
         codes = self._codes = _one_state_codes(model.structure) | case.codes
         if model.decompositions:
             codes |= implied_codes(model, case.codes)
         factors, self._constants = _factors(model, case, codes, question)
-        self._probes = [tuple([v for v in scope if v not in codes]) for scope in question.targets]
-        self._unfolded = factors
+        self._probes = _probes(question, codes)
+        self._unfolded: Sequence[Term | Factor] = factors
         self._joint: Result | None = None
         self._plan: ContractionPlan | None = None
         if not all(self._constants):
@@ -90,8 +101,28 @@ class SingleCase:
         # The derivative of the log total in a factor of ones is the posterior over that factor's scope.
         scopes = ((), *self._probes, *(factor[0] for factor in factors))
         maximized = tuple([v for v in question.maximized if v not in codes])
-        self._factors = factors
-        self._plan, self._executor = _planned(model.structure, _has_whole_order(model), scopes, maximized, question)
+        self._factors: Sequence[Term | Factor] = factors
+        heavy = _HEAVY_PER_FACTOR << len(self._unfolded).bit_length() - 1 if self._unfolded else math.inf
+        if light := _planned(model.structure, _has_whole_order(model), scopes, maximized, question, heavy):
+            self._plan, self._executor = light
+        else:
+            self._plan_heavy_case(maximized)
+
+    def _plan_heavy_case(self, maximized: Scope) -> None:
+        """Nothing is folded, since that would fix the start of the order."""
+        if not (simple := simplify([factor[:2] for factor in self._unfolded], self._sizes, set(maximized))):
+            self._constants.append(0.0)
+            return
+        self._codes |= {v: int(states[0]) for v, states in simple.states.items() if len(states) == 1}
+        self._states = {v: states for v, states in simple.states.items() if len(states) > 1}
+        self._sizes, self._probes = simple.sizes, _probes(self._question, self._codes)
+        self._constants += [float(table) for scope, table in simple.factors if not scope]
+        self._factors = self._unfolded = [factor for factor in simple.factors if factor[0]]
+        scopes = ((), *self._probes, *(factor[0] for factor in self._factors))
+        maximized = tuple(filterfalse(self._codes.__contains__, maximized))
+        self._plan, self._executor = _planned_thoroughly(
+            self._sizes, scopes, (*simple.hints,), maximized, self._question
+        )
 
     @property
     def shortfall(self) -> Shortfall | None:
@@ -118,14 +149,18 @@ class SingleCase:
         maximized, result = self._question.maximized, self._result(count)
         if not result or not result.ranking:
             return np.zeros(0), np.zeros((0, len(maximized)), int)
-        logs, states = result.ranking
+        logs, states = result.ranking.log_weights, self._renumbered(result.ranking.states)
         return logs, np.stack([states[v] if v in states else np.full(len(logs), self._codes[v]) for v in maximized], 1)
+
+    def _renumbered(self, assignment: dict[int, _State]) -> dict[int, _State]:
+        """From positions among the states that simplifying kept, to the model's own."""
+        return assignment | {v: states[assignment[v]] for v, states in self._states.items() if v in assignment}
 
     def _result(self, count: int = 0) -> Result | None:
         """None if a constant is zero."""
         if not self._plan or not self._executor:
             return self._joint
-        sizes, sliced = self._model.structure.domain.sizes, self._plan.sliced
+        sizes, sliced = self._sizes, self._plan.sliced
         leaves = [np.ones([sizes[v] for v in scope]) for scope in ((), *self._probes)]
         leaves += [factor[1] for factor in self._factors]
         if sliced:
@@ -140,13 +175,22 @@ class SingleCase:
         log_total, gradients, assignment, _ = result
         log_total += math.fsum(map(math.log, self._constants))
         if question.maximized:
+            assignment = self._renumbered(assignment)
             return log_total, np.array([(assignment.get(v, codes.get(v, -1))) for v in question.maximized])
         if self._joint is not None and self._probes[0] == question.targets[0]:
             return log_total, gradients[0].ravel()
         posteriors = [np.zeros([sizes[v] for v in scope]) for scope in question.targets]
         for scope, posterior, gradient in zip(question.targets, posteriors, gradients, strict=False):
-            posterior[(*map(codes.get, scope, _WHOLE_AXES),)] = gradient
+            if self._states.keys().isdisjoint(scope):
+                posterior[(*map(codes.get, scope, _WHOLE_AXES),)] = gradient
+            else:
+                kept = iter(np.ix_(*(self._states.get(v, np.arange(sizes[v])) for v in scope if v not in codes)))
+                posterior[(*(codes[v] if v in codes else next(kept) for v in scope),)] = gradient
         return log_total, np.concatenate(posteriors or [np.empty(0)], axis=None)
+
+
+def _probes(question: Question, codes: dict[int, int]) -> list[Scope]:
+    return [tuple([v for v in scope if v not in codes]) for scope in question.targets]
 
 
 def implied_codes(model: Expansion, codes: dict[int, int]) -> dict[int, int]:
@@ -197,24 +241,59 @@ def _has_whole_order(model: Expansion) -> bool:
     return not model.decompositions or len(model.structure.families) <= _MAX_ORDERED
 
 
+class _Planned(NamedTuple):
+    plan: ContractionPlan
+    executor: NumpyExecutor | None
+
+    @classmethod
+    def of(cls, plan: ContractionPlan) -> "_Planned":
+        return cls(plan, None if plan.shortfall else NumpyExecutor(plan.program, plan.wanted, bool(plan.maximized)))
+
+
 @cached
 def _planned(
-    structure: Structure, has_whole_order: bool, leaves: tuple[Scope, ...], maximized: Scope, question: Question
-) -> tuple[ContractionPlan, NumpyExecutor | None]:
-    wanted = range(1, 1 + len(question.targets))
-    may_reuse = has_whole_order and question.order is None and not question.maximized
-    plan = (may_reuse and _in_whole_order(structure, leaves, wanted, question.budget)) or plan_contraction(
+    structure: Structure,
+    has_whole_order: bool,
+    leaves: tuple[Scope, ...],
+    maximized: Scope,
+    question: Question,
+    heavy: float,
+) -> _Planned | None:
+    """None if the first order that is found costs more than `heavy`, or does not fit. A caller's order is followed."""
+    wanted, sizes, is_free = range(1, 1 + len(question.targets)), structure.domain.sizes, question.order is None
+    may_reuse = has_whole_order and is_free and not question.maximized
+    if is_free and has_whole_order and len(leaves) > _MANY_LEAVES and whole_order(structure).is_hopeless:
+        return None
+    if may_reuse and (plan := _in_whole_order(structure, leaves, wanted, question.budget)):
+        return _Planned.of(plan)
+    search = OrderSearch(
+        leaves, sizes, first=question.order or (), last=maximized, bound=heavy if is_free else math.inf
+    )
+    if is_free and search.order.cost > heavy:
+        return None
+    plan = ContractionPlan(
         leaves,
-        structure.domain.sizes,
+        sizes,
         wanted,
-        maximized=maximized,
-        given_order=question.order,
-        runs=1,
+        search.improved(runs=1),
+        maximized,
+        runs=1 if is_free and not maximized else 0,
         budget=question.budget,
         compiled=False,
         may_slice=question.may_slice,
     )
-    return plan, None if plan.shortfall else NumpyExecutor(plan.program, wanted, bool(maximized))
+    return None if is_free and plan.shortfall else _Planned.of(plan)
+
+
+@cached
+def _planned_thoroughly(
+    sizes: tuple[int, ...], leaves: tuple[Scope, ...], hints: tuple[Scope, ...], maximized: Scope, question: Question
+) -> _Planned:
+    wanted = range(1, 1 + len(question.targets))
+    plan = plan_thoroughly(
+        leaves, sizes, wanted, hints=hints, maximized=maximized, budget=question.budget, may_slice=question.may_slice
+    )
+    return _Planned.of(plan)
 
 
 def _in_whole_order(
@@ -234,13 +313,14 @@ def _in_whole_order(
 class WholeOrder(NamedTuple):
     cost: float
     ranks: dict[int, int]
+    is_hopeless: bool
 
 
 @cached
 def whole_order(structure: Structure) -> WholeOrder:
     """An elimination order for the whole network, with no evidence."""
     order = search_order(structure.families, structure.domain.sizes, runs=0)
-    return WholeOrder(order.cost, {v: rank for rank, v in enumerate(order.variables)})
+    return WholeOrder(order.cost, {v: rank for rank, v in enumerate(order.variables)}, bool(order.shortfall))
 
 
 @cached
