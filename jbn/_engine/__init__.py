@@ -10,7 +10,7 @@ from jbn._engine.executors.evaluation import evaluate
 from jbn._engine.executors.folding import Term, fold, product
 from jbn._engine.executors.in_numpy import NumpyExecutor, Result
 from jbn._engine.executors.native import DirectCall, has_kernel
-from jbn._engine.executors.power_sums import LOG_ZERO, downward, upward
+from jbn._engine.executors.power_sums import LOG_ZERO, both_passes, upward
 from jbn._engine.lowering.addressing import strides_of
 from jbn._engine.lowering.bytecode import cycles_per_tile
 from jbn._engine.lowering.power_blocks import Blocks, power_blocks, tensor_starts

@@ -5,6 +5,7 @@ from jbn._runtime.accelerators import eager_jit, follows_device, in_bucket, is_o
 from jbn._runtime.buckets import bucket
 from jbn._runtime.caches import cached, cached_jit, clear_caches, on_clearing
 from jbn._runtime.float64 import as_written, in_float64, join_float64, lower_with_x64, split_float64
+from jbn._runtime.gradients import with_own_gradient
 from jbn._runtime.mesh import (
     AnyMesh,
     explicit_spec,

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.ops import segment_max, segment_sum
 
-from jbn._engine import downward, upward
+from jbn._engine import both_passes
 from jbn.approximate._relaxation import Ties
 
 _DAMPING, _SETTLED = 0.4, 1e-3
@@ -41,8 +41,7 @@ def begin(leaves: jax.Array) -> Propagation:
 def propagate(ties: Ties, old: Propagation) -> Propagation:
     part, cell, buckets = ties.part_of_entry, ties.cell_of_entry, ties.bucket_of_cell
     ones = jnp.ones(len(ties.bucket_of_part))
-    workspace = upward(ties.blocks, old.leaves, ones)
-    beliefs = downward(ties.blocks, workspace, ones)[0][: len(part)]
+    log_total, beliefs, _ = both_passes(ties.blocks, old.leaves, ones)
 
     sent = jnp.where(part > 0, jnp.log(beliefs + _LEAST_BELIEF) - old.leaves, 0)
     products = segment_sum(sent, cell, len(buckets))
@@ -53,4 +52,4 @@ def propagate(ties: Ties, old: Propagation) -> Propagation:
     peaks = segment_max(products, buckets, len(ones))[buckets]
     totals = peaks + jnp.log(segment_sum(jnp.exp(products - peaks), buckets, len(ones)))[buckets]
     correction = jnp.where(buckets > jnp.roll(buckets, 1), totals, 0).sum()
-    return Propagation(leaves, beliefs, workspace[ties.blocks.root] + correction, abs(beliefs - old.beliefs).max())
+    return Propagation(leaves, beliefs, log_total + correction, abs(beliefs - old.beliefs).max())

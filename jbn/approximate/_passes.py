@@ -47,8 +47,12 @@ def tightened(relaxed: Relaxation, factors: Factors, passes: int) -> tuple[Host,
         for temperature in temperatures:
             best = jax.block_until_ready(_compiled(tightening.tighten, ties, best, temperature))
             advance(1)
-        workspace, lower = jax.device_get(_compiled(tightening.finish, ties, best))
-    return workspace, float(lower)
+        workspace, lower = _compiled(_finished, ties, best)
+    return np.asarray(workspace), float(lower)
+
+
+def _finished(ties: Ties, best: tightening.Tightening) -> tuple[jax.Array, jax.Array]:
+    return tightening.messages(ties, best), tightening.lower_bound(ties, best)
 
 
 def propagated(relaxed: Relaxation, factors: Factors) -> join_graph.Propagation:
@@ -69,7 +73,7 @@ def traced_bounds(relaxed: Relaxation, factors: Factors, passes: int, dtype: np.
 
     def bounds(ties: Ties, leaves: jax.Array) -> tuple[jax.Array, jax.Array]:
         best = _repeated(partial(tightening.tighten, ties), tightening.begin(ties, leaves), passes)
-        return tightening.finish(ties, best)[1], best.bound
+        return tightening.lower_bound(ties, best), best.bound
 
     return tuple(_for_each_case(bounds, relaxed, factors, dtype))
 
@@ -83,8 +87,7 @@ def traced_propagation(relaxed: Relaxation, factors: Factors, dtype: np.dtype[An
 
 
 def _repeated(step: Callable[[Any], Any], state: Any, count: int) -> Any:
-    """A derivative keeps only the state before each step, and not the step's workspace."""
-    return lax.scan(lambda state, _: (jax.checkpoint(step)(state), None), state, length=count)[0]
+    return lax.scan(lambda state, _: (step(state), None), state, length=count)[0]
 
 
 def _for_each_case(function: Callable[..., Any], relaxed: Relaxation, factors: Factors, dtype: np.dtype[Any]) -> Any:

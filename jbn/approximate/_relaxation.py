@@ -12,7 +12,8 @@ from jbn._runtime import bucket, cached
 from jbn.approximate._factors import Factors, Layout
 
 _BYTES_PER_ENTRY = 128
-"""For each entry of the clusters. A pass takes about a fifth of that, and its derivative the rest."""
+"""For each entry of the clusters. A pass takes about a fifth of that and its derivative half. The rest keeps
+the default budget to some seconds."""
 _MAX_ENTRIES = 2**30
 """Entries are addressed by 32-bit integers."""
 _JOIN_GRAPH_SHARE = 8

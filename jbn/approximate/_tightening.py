@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.ops import segment_sum
 
-from jbn._engine import downward, upward
+from jbn._engine import both_passes, upward
 from jbn.approximate._relaxation import Ties
 
 _FIRST_RATE, _FASTER, _SLOWER, _MAX_RATE = 0.3, 1.15, 0.5, 1.0
@@ -48,31 +48,31 @@ def tighten(ties: Ties, old: Tightening, temperature: jax.Array | float = 1.0) -
     leaves, log_weights = point = jax.tree.map(jnp.add, old.point, velocity)
     weights, part, cell = _weights(ties, log_weights), ties.part_of_entry, ties.cell_of_entry
     powers = _powers(ties, weights, temperature)
-    workspace = upward(ties.blocks, leaves, powers)
-    beliefs, entropies = downward(ties.blocks, workspace, powers)
+    bound, beliefs, entropies = both_passes(ties.blocks, leaves, powers)
 
     # At the best point, the parts of a bucket have equal beliefs and equal entropies.
-    logs = jnp.log(beliefs[: len(leaves)] + _LEAST_BELIEF)
+    logs = jnp.log(beliefs + _LEAST_BELIEF)
     gaps = segment_sum(weights[part] * logs, cell, len(ties.bucket_of_cell))[cell] - logs
     surplus = entropies - _by_bucket(ties, weights * entropies)
     direction = jnp.where(part > 0, powers[part] * gaps, 0), -_WEIGHT_RATE * surplus
-    bound = workspace[ties.blocks.root]
     better = Tightening(bound, point, direction, velocity, jnp.minimum(old.rate * _FASTER, _MAX_RATE))
     undone = old._replace(velocity=jax.tree.map(jnp.zeros_like, velocity), rate=old.rate * _SLOWER)
     chosen: Tightening = jax.tree.map(partial(jnp.where, bound < old.bound), better, undone)
     return chosen
 
 
-def finish(ties: Ties, best: Tightening) -> tuple[jax.Array, jax.Array]:
-    """The workspace at the best point, with true maxima, and a lower bound on the sum.
+def messages(ties: Ties, best: Tightening) -> jax.Array:
+    """The workspace at the best point, with true maxima."""
+    leaves, log_weights = best.point
+    return upward(ties.blocks, leaves, _powers(ties, _weights(ties, log_weights), _COLD))
 
-    The inequality is reversed if all weights of a bucket but one are negative. Here those take minima.
-    """
-    (leaves, log_weights), buckets = best.point, ties.bucket_of_part
+
+def lower_bound(ties: Ties, best: Tightening) -> jax.Array:
+    """The inequality is reversed if all weights of a bucket but one are negative. Here those nearly take minima."""
+    buckets = ties.bucket_of_part
     others = _by_bucket(ties, jnp.ones(len(buckets))) - 1
-    reversed_powers = jnp.where(buckets != jnp.roll(buckets, 1), 1 + _COLD * others, -_COLD)
-    workspace = upward(ties.blocks, leaves, _powers(ties, _weights(ties, log_weights), _COLD))
-    return workspace, upward(ties.blocks, leaves, reversed_powers)[ties.blocks.root]
+    powers = jnp.where(buckets != jnp.roll(buckets, 1), 1 + _LEAST_WEIGHT * others, -_LEAST_WEIGHT)
+    return both_passes(ties.blocks, best.point[0], powers)[0]
 
 
 def _weights(ties: Ties, logs: jax.Array) -> jax.Array:

@@ -1,10 +1,10 @@
 """Both passes over a tree of power sums, (sum of f^(1/w))^w, in JAX and in log space.
 
 With w = 1 that is a sum. Near 0 it is a maximum, or from below a minimum. Such powers leave the range of any float, so
-these trees cannot run as term tables. Both passes are loops of known length, which JAX differentiates and batches.
+these trees cannot run as term tables. Each pass is one loop of known length.
 """
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -14,10 +14,17 @@ from jax import lax
 
 from jbn._arrays import gather
 from jbn._engine.lowering.power_blocks import Block, Blocks
-from jbn._runtime import backend_is_cpu, unfused
+from jbn._runtime import backend_is_cpu, unfused, with_own_gradient
 
 LOG_ZERO = -1e30
 """Stands for the log of zero. It is finite, so that no difference or derivative is NaN."""
+
+
+def both_passes(blocks: Blocks, leaves: jax.Array, powers: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The log total, and its derivatives in the leaves, which are beliefs, and in the powers, which are entropies."""
+    function = partial(_total_and_gradient, len(leaves))
+    total, gradient = with_own_gradient(function, blocks, jnp.concatenate([leaves, powers]))
+    return total, gradient[: len(leaves)], gradient[len(leaves) :]
 
 
 def upward(blocks: Blocks, leaves: jax.Array, powers: jax.Array) -> jax.Array:
@@ -45,8 +52,16 @@ def upward(blocks: Blocks, leaves: jax.Array, powers: jax.Array) -> jax.Array:
     return lax.scan(step, jnp.pad(leaves, (0, blocks.length - len(leaves))), blocks.rows)[0]
 
 
-def downward(blocks: Blocks, workspace: jax.Array, powers: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The derivatives of the root in the workspace, which are beliefs, and in the powers, which are entropies."""
+def _total_and_gradient(num_entries: int, blocks: Blocks, point: jax.Array) -> tuple[jax.Array, jax.Array]:
+    leaves, powers = point[:num_entries], point[num_entries:]
+    workspace = upward(blocks, leaves, powers)
+    beliefs, entropies = _downward(blocks, workspace, powers)
+    is_leaf = jnp.arange(len(leaves)) < Block.of(blocks.rows[0]).out  # the rest is padding, which results overwrite
+    return workspace[blocks.root], jnp.concatenate([jnp.where(is_leaf, beliefs[: len(leaves)], 0), entropies])
+
+
+def _downward(blocks: Blocks, workspace: jax.Array, powers: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The derivatives of the root in the workspace, and in the powers."""
     states, lanes = np.arange(blocks.depth, dtype=np.int32)[:, None], np.arange(blocks.lanes, dtype=np.int32)
 
     def step(carry: tuple[jax.Array, jax.Array], rows: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
