@@ -15,8 +15,8 @@ from jax.ops import segment_sum
 from jbn._engine import both_passes, upward
 from jbn.approximate._relaxation import Ties
 
-_FIRST_RATE, _FASTER, _SLOWER, _MAX_RATE = 0.3, 1.15, 0.5, 1.0
-_MOMENTUM = 0.4
+_FIRST_RATE, _FASTER, _SLOWER, _MAX_RATE = 0.3, 1.05, 0.7, 1.0
+_MOMENTUM = 0.5
 _WEIGHT_RATE = 3
 _LEAST_WEIGHT = 1e-4
 _LEAST_BELIEF = 1e-30
