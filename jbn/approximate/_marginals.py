@@ -25,7 +25,7 @@ from jbn.approximate._hybrid import hybrid_marginals
 from jbn.approximate._islands import run_islands
 from jbn.approximate._join_graph import Propagation
 from jbn.approximate._particles import Descent
-from jbn.approximate._passes import passes_for, propagated, tightened, traced_propagation
+from jbn.approximate._passes import propagated, tightened, traced_propagation
 from jbn.approximate._relaxation import Relaxation, join_graph, relaxation
 from jbn.approximate._result import ApproximateMarginals
 
@@ -118,7 +118,7 @@ def _sampled(model: Expansion, case: Cases, targets: Scope, seed: list[int], bud
     if not np.isfinite((factors := factors_of(model, case, targets)).log_scale):
         return impossible._replace(log_evidence=factors.log_scale)
     relaxed = relaxation(factors.layout, budget)
-    descent = Descent(factors, relaxed, tightened(relaxed, factors, passes_for(relaxed))[0])
+    descent = Descent(factors, relaxed, tightened(relaxed, factors)[0])
     if descent.bound < LOG_ZERO / 2:
         return impossible
     islands = run_islands(descent, seed, budget, 1, free := factors.layout.free(targets))

@@ -136,7 +136,7 @@ def _concrete(factors: Factors, budget: int, i_bound: float, passes: int | None)
     if not np.isfinite(factors.log_scale):
         return Bounds(LOG_ZERO, LOG_ZERO, LOG_ZERO)
     relaxed = relaxation(factors.layout, budget, i_bound)
-    workspace, certain = tightened(relaxed, factors, passes or passes_for(relaxed))
+    workspace, certain = tightened(relaxed, factors, passes)
     descent = Descent(factors, relaxed, workspace)
     if not relaxed.plan.shifts or descent.bound < LOG_ZERO / 2:
         return Bounds(certain, descent.bound, descent.bound)

@@ -19,6 +19,7 @@ from jbn.approximate._factors import Factors
 from jbn.approximate._relaxation import Relaxation, Ties
 
 _LEAST_PASSES, _MOST_PASSES, _TERMS = 12, 30, 2**29
+_HEAVY, _WORTH_A_HEAVY_PASS = 2**23, 0.01
 _TEMPERATURES = 0.5, 0.03
 """Maxima are tightened as power sums that grow colder, since a true maximum has no slope to follow."""
 
@@ -39,13 +40,19 @@ def _compiled(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def tightened(relaxed: Relaxation, factors: Factors, passes: int) -> tuple[Host, float]:
-    """The workspace at the tightest upper bound, and a lower bound that holds if nothing is maximised."""
+def tightened(relaxed: Relaxation, factors: Factors, passes: int | None = None) -> tuple[Host, float]:
+    """The workspace at the tightest upper bound, and a lower bound that holds if nothing is maximised.
+
+    Unless the `passes` are given, a heavy tree stops at one that gains little.
+    """
+    may_stop, passes = passes is None and relaxed.work > _HEAVY, passes or passes_for(relaxed)
     temperatures = np.geomspace(*_TEMPERATURES, passes) if relaxed.ties.is_maximized[2:].any() else np.ones(passes)
     with _now(relaxed.ties) as ties, progress("Tightening the bound", passes) as advance:
         best = _compiled(tightening.begin, ties, relaxed.leaves(factors))
         for temperature in temperatures:
-            best = jax.block_until_ready(_compiled(tightening.tighten, ties, best, temperature))
+            before, best = float(best.bound), _compiled(tightening.tighten, ties, best, temperature)
+            if may_stop and temperature == 1 and 0 < before - float(best.bound) < _WORTH_A_HEAVY_PASS:
+                break
             advance(1)
         workspace, lower = _compiled(_finished, ties, best)
     return np.asarray(workspace), float(lower)

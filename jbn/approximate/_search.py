@@ -16,7 +16,7 @@ from jbn._progress import progress
 from jbn.approximate._factors import Factors, factors_of
 from jbn.approximate._particles import Descent
 from jbn.approximate._partition import Bounds, bounds, rounding
-from jbn.approximate._passes import passes_for, tightened
+from jbn.approximate._passes import tightened
 from jbn.approximate._relaxation import relaxation
 
 LEAST_BUDGET = 2**20
@@ -47,7 +47,7 @@ def search(model: Expansion, case: Cases, question: Question, generator: np.rand
         return None
     free = factors.layout.free(question.maximized)
     relaxed = relaxation(factors.layout, question.budget, maximized=free)
-    descent = Descent(factors, relaxed, tightened(relaxed, factors, passes_for(relaxed))[0])
+    descent = Descent(factors, relaxed, tightened(relaxed, factors)[0])
     fitting = min(question.budget // (2 * descent.particle_bytes), _MAX_WORK // max(descent.work, 1))
     states, upper = descent.search(len(free), int(np.clip(fitting, _LEAST_WIDTH, _MOST_WIDTH)), _CANDIDATES)
     if upper < LOG_ZERO / 2:

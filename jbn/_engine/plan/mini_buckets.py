@@ -42,35 +42,46 @@ class Partition(NamedTuple):
 def partition(
     factors: Sequence[Scope], sizes: Sequence[int], order: Sequence[int], max_entries: float, max_variables: float
 ) -> Partition:
-    """Split each bucket into few parts within both limits, largest member first. A factor past a limit stays whole."""
+    """Split each bucket into few parts within both limits. A factor past a limit stays whole."""
     rank = {v: i for i, v in enumerate(order)}.__getitem__
     scopes, waiting = [*map(set, factors)], [list[int]() for _ in range(len(order) + 1)]
     for factor, scope in enumerate(scopes):
         waiting[min(map(rank, scope), default=-1)].append(factor)
     buckets, entries = {}, 0
     for v, members in zip(order, waiting, strict=False):
-        parts: list[MiniBucket] = []
-        volumes: list[int] = []
-        for member in sorted(members, key=lambda member: -size_of(scopes[member], sizes)):
-            scope, best, least = scopes[member], len(parts), math.inf
-            for i, (cluster, _) in enumerate(parts):
-                growth = size_of(new := scope - cluster, sizes)
-                fits = volumes[i] * growth <= max_entries and len(cluster) + len(new) <= max_variables
-                if growth < least and (fits or not new):
-                    best, least = i, growth
-                    if not new:
-                        break
-            if best == len(parts):
-                parts.append(MiniBucket(set(), []))
-                volumes.append(1)
-            volumes[best] *= size_of(scope - parts[best].cluster, sizes)
-            parts[best].cluster.update(scope)
-            parts[best].members.append(member)
+        parts = _packed(members, scopes, sizes, max_entries, max_variables)
         for part in parts:
             scopes.append(part.cluster - {v})
             waiting[min(map(rank, scopes[-1]), default=-1)].append(len(scopes) - 1)
-        buckets[v], entries = parts, entries + sum(volumes)
+        buckets[v], entries = parts, entries + sum(size_of(part.cluster, sizes) for part in parts)
     return Partition(buckets, waiting[-1], entries)
+
+
+def _packed(
+    members: list[int], scopes: list[set[int]], sizes: Sequence[int], max_entries: float, max_variables: float
+) -> list[MiniBucket]:
+    """Each member, largest first, joins the part that it enlarges least."""
+    parts: list[MiniBucket] = []
+    with_room: dict[int, int] = {}
+    for member in sorted(members, key=lambda member: -size_of(scopes[member], sizes)):
+        scope = scopes[member]
+        best = next((i for i, part in enumerate(parts) if scope <= part.cluster), None)
+        if best is None:
+            options = (
+                (growth, i)
+                for i, volume in with_room.items()
+                if volume * (growth := size_of(new := scope - parts[i].cluster, sizes)) <= max_entries
+                and len(parts[i].cluster) + len(new) <= max_variables
+            )
+            growth, best = min(options, default=(size_of(scope, sizes), len(parts)))
+            if best == len(parts):
+                parts.append(MiniBucket(set(), []))
+            parts[best].cluster.update(scope)
+            volume = with_room.pop(best, 1) * growth
+            if 2 * volume <= max_entries and len(parts[best].cluster) < max_variables:
+                with_room[best] = volume
+        parts[best].members.append(member)
+    return parts
 
 
 class MiniBucketTree(NamedTuple):
