@@ -28,7 +28,6 @@ _EVERYWHERE = {
     r" A larger block_budget draws more variables together\.": "",
     r"Raise num_samples(?: or thin)?": "Raise --num-samples",
     r"Raise (?:max_proposals(?: or num_samples)?|damping or max_steps), or use": "Use",
-    r"Raise damping or max_steps\.": "In Python, jbn.loopy_propagation takes more damping or max_steps.",
     r" jbn\.estimate with method=\S+ gives marginals from any number in constant memory\.": "",
     r"such as jbn\.Dirichlet\(1\.0\)": "such as --prior 1",
     r"such as jbn\.NormalInverseGamma\(\)": "such as --normal-prior",

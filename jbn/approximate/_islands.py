@@ -21,6 +21,8 @@ _MAX_WORK = 8 * 10**9
 """In the units of `Descent.work`. It is about 20 seconds of one core."""
 _LEAST_AGREEING = 8
 """If the estimates of the total differ so much that fewer islands carry it, their spread says little."""
+_MAX_LOG = 1e11
+"""Log weights that are larger than this have too few digits left for the tables."""
 _STAKES = np.array([1, 0.9, 0.6, 0.3, 0.1])
 
 
@@ -36,6 +38,10 @@ class Islands(NamedTuple):
         return bool(self.log_totals.max() == -np.inf)
 
     @property
+    def _are_resolved(self) -> bool:
+        return bool(abs(self.log_totals.max()) < _MAX_LOG)
+
+    @property
     def log_total(self) -> float:
         return float(logsumexp(self.log_totals) - math.log(_NUM_ISLANDS))
 
@@ -45,7 +51,7 @@ class Islands(NamedTuple):
 
     @property
     def agree(self) -> bool:
-        return not self.is_empty and bool(np.square(softmax(self.log_totals)).sum() <= 1 / _LEAST_AGREEING)
+        return self._are_resolved and bool(np.square(softmax(self.log_totals)).sum() <= 1 / _LEAST_AGREEING)
 
     def posterior(self) -> tuple[Host, Host, float]:
         """The probabilities, their standard errors, and how many independent draws would give such errors."""
@@ -70,10 +76,10 @@ class Islands(NamedTuple):
                 gains = np.logaddexp(np.log1p(-_STAKES), np.log(_STAKES) + self.log_totals[:, None] - log_m)
             return float(logsumexp(gains.sum(0)) + math.log(FAILURE_PROBABILITY / len(_STAKES)))
 
-        if self.is_empty:
+        if not self._are_resolved:
             return -math.inf
         peak = float(self.log_totals.max())
-        return peak + float(brentq(lambda gap: surplus(peak + gap), -40, 0)) if abs(peak) < 1e12 else -math.inf
+        return peak + float(brentq(lambda gap: surplus(peak + gap), -40, 0))
 
 
 def run_islands(descent: Descent, seed: list[int], budget: int, effort: float, targets: Scope = ()) -> Islands:

@@ -64,8 +64,8 @@ def loopy_propagation(
         if not call.data.shape and log_evidence == -np.inf:
             raise impossible_evidence(call.data)
         if (~np.asarray(converged) & np.isfinite(log_evidence)).any():
-            others = call.alternatives()
-            advice = f"Raise damping or max_steps, or use {others}." if others else "Raise damping or max_steps."
+            others = " or ".join(filter(None, ("jbn.approximate.marginals", call.alternatives())))
+            advice = f"Raise damping or max_steps, or use {others}."
             warn(f"loopy_propagation did not converge in {max_steps:,} steps. {advice}", AccuracyWarning)
     converged, log_evidence, _ = call.with_log_range(converged, log_evidence, limit=-LOWEST)
     log_partition = log_evidence
