@@ -80,7 +80,7 @@ def call_of(work: str, name: str) -> Call:
 
     if work in _SAMPLERS:
         case = net.from_codes(draw_cases(np.random.default_rng(0), net, 1)[0])
-        options = {"num_chains": samples // _SWEEPS, "warmup": 0} if work == "gibbs" else {}
+        options = {"num_chains": samples // _SWEEPS, "warmup": 0, "block_budget": 0} if work == "gibbs" else {}
         sampler = partial(getattr(jbn, work), num_samples=samples, memory_budget=_BUDGET, **options)
         return Call(samples, lambda key, case: sampler(key, net, case), (key, case))
     return {

@@ -21,7 +21,7 @@ _DRAWS = 2**27
 
 def speeds(report: Report, only: Sequence[str] | None) -> None:
     header = "Sampler", "jbn", "pyAgrum", "pgmpy", "jbn / faster peer", "Compile, s"
-    report.table("Samplers: proposals per second, or for Gibbs updates of one variable", *header)
+    report.table("Samplers: proposals per second, or for single-site Gibbs updates of one variable", *header)
     ratios: dict[str, dict[str, float]] = {method: {} for method in ("sample", "rejection", "weighting", "gibbs")}
     for method, by_network in ratios.items():
         for name in chosen(["alarm", "andes", "munin"][: 2 if method == "gibbs" else 3], only):
@@ -70,7 +70,7 @@ def _speed(name: str, method: str, evidence: Mapping[str, str], chance: float) -
         "sample": lambda key: jbn.sample(key, net, count),
         "rejection": lambda key: jbn.rejection_sampling(key, net, evidence, round(count * chance)),
         "weighting": lambda key: jbn.likelihood_weighting(key, net, evidence, count),
-        "gibbs": lambda key: jbn.gibbs(key, net, evidence, count // 8, warmup=0),
+        "gibbs": lambda key: jbn.gibbs(key, net, evidence, count // 8, warmup=0, block_budget=0),
     }[method]
     cold, found = timed(call, jax.random.key(0))
     warm = median_seconds(call, map(jax.random.key, range(1, 6)))

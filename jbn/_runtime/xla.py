@@ -42,7 +42,13 @@ def unfused(compute: Callable[[], T], on_cpu: bool) -> T:
     if not on_cpu:
         return barrier(compute())
     compute = jax.jit(compute)
-    never = partial(jax.tree.map, lambda x: lax.full(x.shape, 0, x.dtype), jax.eval_shape(compute))
+
+    def zeros(x: Any) -> Any:
+        """In a caller's `shard_map`, both branches must vary over the same axes."""
+        axes = tuple(x.manual_axis_type.varying) if x.manual_axis_type else ()
+        return lax.pcast(lax.full(x.shape, 0, x.dtype), axes, to="varying") if axes else lax.full(x.shape, 0, x.dtype)
+
+    never = partial(jax.tree.map, zeros, jax.eval_shape(compute))
     result: T = lax.cond(barrier(True), compute, never)
     return result
 

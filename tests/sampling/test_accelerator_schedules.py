@@ -189,7 +189,8 @@ def test_the_sums_of_kept_draws_are_those_of_the_cpu(sampler):
         assert_allclose(found, right, rtol=1e-4, atol=1e-7)
 
 
-@pytest.mark.parametrize("budget", [pytest.param(24, marks=pytest.mark.slow), big(None)])
+@pytest.mark.big
+@pytest.mark.parametrize("budget", [24, None])
 def test_blocks_against_the_joint(budget):
     net, case = mixed_network()
     found = as_for_cuda(lambda key: jbn.estimate(key, net, case, 20_000, method="gibbs", block_budget=budget), KEY)

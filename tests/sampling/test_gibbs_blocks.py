@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+from functools import partial, reduce
 
 import jax
 import numpy as np
@@ -13,8 +14,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sampling import KEY, assert_marginals_near, assert_near
 
 import jbn
+from jbn._sampling import platforms
 from jbn._sampling.call import Call
 from jbn._sampling.discrete.blocks.collapse import collapse
+from jbn._sampling.discrete.blocks.jumps import jump, plan_jumps
 from jbn._sampling.discrete.blocks.program import lower_blocks
 from jbn._sampling.discrete.blocks.selection import choose_blocks
 from jbn._sampling.discrete.blocks.sweep import blank_workspace, sweep_blocks
@@ -86,7 +89,7 @@ def test_the_core_and_the_conditionals_multiply_to_the_joint(seed, budget):
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=big) for seed in range(1, 6))])
 def test_a_block_is_drawn_from_its_conditional_on_both_kinds_of_device(seed):
-    rng, sizes, chains = np.random.default_rng(seed), [2, 3, 2, 5, 2, 3, 4], 20_000
+    rng, sizes, chains = np.random.default_rng(seed), [2, 3, 9, 5, 2, 9, 4], 20_000
     factors = random_factors(rng, sizes, 7)
     block, starts = rng.permutation(7)[:4].tolist(), np.cumsum([0, *(table.size for _, table in factors)])
     program = lower_blocks([block], [scope for scope, _ in factors], starts.tolist(), sizes)
@@ -106,13 +109,34 @@ def test_a_block_is_drawn_from_its_conditional_on_both_kinds_of_device(seed):
     assert_near(found, np.sqrt(right / chains) + 1 / chains, right)
 
 
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=big) for seed in range(1, 6))])
+def test_a_jump_from_a_poor_proposal_keeps_the_posterior(seed):
+    rng, sizes, chains = np.random.default_rng(seed), [2, 3, 2, 2, 3, 2], 50_000
+    factors = [(pair, rng.lognormal(0, 1, [sizes[v] for v in pair])) for pair in itertools.combinations(range(6), 2)]
+    for _, table in factors[::4]:
+        table[0, 0] = 0
+    with np.errstate(divide="ignore"):
+        jumps = plan_jumps([(scope, np.log(table)) for scope, table in factors], sizes, 130, np.dtype("f"))
+    assert jumps.operands[..., 2].sum() > 5  # more messages than exact elimination has
+    right = product(factors, sizes).ravel()
+    right /= right.sum()
+    before = np.int32(np.unravel_index(rng.choice(len(right), chains, p=right), sizes))
+    step = jax.jit(partial(jump, jumps, 3, places=np.arange(chains), is_wide=False))
+    after = reduce(lambda states, number: step(np.uint32([number, 1]), states=states), range(5), before)
+    found = np.bincount(np.ravel_multi_index(np.asarray(after), sizes), minlength=len(right)) / chains
+    assert (after != before).any(0).mean() > (1 - (right**2).sum()) / 2  # half as often as independent draws
+    assert not found[right == 0].any()
+    assert_near(found, np.sqrt(right / chains) + 1 / chains, right)
+
+
 @pytest.mark.parametrize(
     ("table", "is_tight"),
     [
         (SAME, True),
         (SAME + 1e-3, True),
         (PARITY + 1e-3, True),
-        (1 - np.eye(3), True),
+        (np.kron(SAME, np.ones((3, 3))), True),
+        (1 - np.eye(5), False),
         (SAME + 0.2, False),
         (np.array([[1, 1], [1, 0.0]]), False),  # state 0 is always allowed
         (np.outer([1, 1e-6], [1e-6, 1]), False),
@@ -120,6 +144,11 @@ def test_a_block_is_drawn_from_its_conditional_on_both_kinds_of_device(seed):
 )
 def test_which_tables_call_for_blocks(table, is_tight):
     assert has_tight_ties([(tuple(range(table.ndim)), table)]) == is_tight
+
+
+@pytest.mark.parametrize(("colours", "is_tight"), [(3, True), (5, False)])
+def test_a_colouring_calls_for_blocks_if_neighbours_can_use_up_the_colours(colours, is_tight):
+    assert has_tight_ties(lattice(4, 1 - np.eye(colours), 1 - np.eye(colours))) == is_tight
 
 
 def test_blocks_keep_each_group_of_equal_variables_together():
@@ -159,7 +188,7 @@ def test_several_blocks_mix_where_single_sites_cannot_move(traced):
     assert_marginals_near(samples.marginals(), jbn.marginals(net))
 
 
-@pytest.mark.parametrize("budget", [pytest.param(0, marks=slow), pytest.param(500, marks=big)])
+@pytest.mark.parametrize("budget", [pytest.param(0, marks=slow), pytest.param(130, marks=big)])
 def test_starts_on_a_markov_network_with_zeros(budget):
     """Neighbours in a grid differ, and two opposite corners are given."""
     net = markov(lattice(12, 1 - np.eye(5), 1 - np.eye(5)), states=5)
@@ -169,6 +198,18 @@ def test_starts_on_a_markov_network_with_zeros(budget):
     assert np.diff(colours, axis=0).all()
     assert np.diff(colours, axis=1).all()
     assert (colours[[0, -1], [0, -1]].T == [1, 2]).all()
+
+
+@big
+@pytest.mark.parametrize("wide", [False, True])
+def test_jumps_cross_between_islands_that_no_block_spans(wide, monkeypatch):
+    """All the variables are equal, so there are two possible states."""
+    net, budget = markov(lattice(12, SAME, SAME)), 2**15
+    assert stages(net, None, budget) > 1
+    monkeypatch.setattr(platforms, "backend_is_cpu", lambda: not wide)
+    samples = jbn.gibbs(KEY, net, None, 6_400, block_budget=budget)
+    assert samples.ok
+    assert_marginals_near(samples.marginals(), jbn.marginals(net))
 
 
 @big

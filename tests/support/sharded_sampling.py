@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
+from models import grid
 
 import jbn
 from jbn._sampling import independent, parallel
@@ -33,7 +34,9 @@ RUNS = {
     "posterior": lambda key: jbn.posterior_sampling(key, NET, LETTER, COUNT),
     "rejection": lambda key: jbn.rejection_sampling(key, NET, LETTER, COUNT),
     "gibbs": lambda key: with_marginals(jbn.gibbs(key, NET, LETTER, 4 * COUNT, num_chains=65, block_budget=0)),
-    "gibbs-blocks": lambda key: jbn.gibbs(key, NET, LETTER, 4 * COUNT, num_chains=65, block_budget=12),
+    "gibbs-blocks": lambda key: jbn.gibbs(
+        key, grid(8, zeros=True), {"7_7": 1}, COUNT, num_chains=65, block_budget=2**12
+    ),
     "batch": lambda key: with_marginals(jbn.likelihood_weighting(key, NET, {"SAT": [[0, 1, None], [1, 1, 0]]}, 1_000)),
     "hybrid": lambda key: with_marginals(jbn.likelihood_weighting(key, HYBRID, {"Cost": 4.5}, COUNT)),
     "hybrid-gibbs": lambda key: jbn.gibbs(key, HYBRID, {"Cost": [4.5, 5]}, 4 * COUNT),

@@ -1,5 +1,6 @@
 """The proposal of each method that draws independent samples."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._runtime import cached_jit
+from jbn._runtime import barrier, cached_jit
 from jbn._sampling.discrete.ancestral import TableProposal, thresholds_of
 from jbn._sampling.discrete.compact_cpds import Links
 from jbn._sampling.discrete.layout import Layout
@@ -47,6 +48,7 @@ def prior_proposal(layout: Layout, entries: jax.Array) -> TableProposal:
 @cached_jit
 def posterior_thresholds(layout: Layout, tables: jax.Array) -> jax.Array:
     """For tables whose rows are not normalised."""
+    layout = replace(layout, row_of=barrier(layout.row_of))  # under `jit`, XLA would take seconds to fold it
     sums = layout.row_sums(tables)
     return thresholds_of(layout, jnp.where(sums > 0, tables / sums, 0))
 

@@ -1,4 +1,4 @@
-"""The order of a Gibbs sweep, with every Markov blanket compiled to index arrays."""
+"""The order of a sweep of single-site updates, with every Markov blanket compiled to index arrays."""
 
 import itertools
 from dataclasses import dataclass, field
@@ -18,29 +18,29 @@ _WIDTH = 4
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Schedule:
-    """Blocks of variables that share no table, and so can be updated together.
+    """Bundles of variables that share no table, and so can be updated together.
 
     A variable's blanket is the tables that hold it, each with the variable's stride in it. Gaps are filled by a
     spare variable, with one state and a table of its own, that comes after the others.
     """
 
     kinds: tuple[int, ...] = field(metadata={"static": True})
-    """The numbers of states that blocks are padded to. There are few, since each has code of its own."""
-    blocks: jax.Array
-    """`[blocks, 3, width]`: the variables, their sizes, and their first states among those of all variables."""
+    """The numbers of states that bundles are padded to. There are few, since each has code of its own."""
+    bundles: jax.Array
+    """`[bundles, 3, width]`: the variables, their sizes, and their first states among those of all variables."""
     headers: jax.Array
-    """`[blocks, 5]`: the place of the block's size among `kinds`, and its spans of `holders` and `compact_holders`."""
+    """`[bundles, 5]`: the place of its size among `kinds`, and its spans of `holders` and `compact_holders`."""
     holders: jax.Array
     """`[rows, 2, width]`: a table, and the stride."""
     members: jax.Array
     """`[3, members of all families]`: a table, a variable of it, and the stride."""
     first_entries: jax.Array
     compact_holders: jax.Array
-    """`[rows, 2]`: a place in a block, and a compact CPD that holds the variable there."""
+    """`[rows, 2]`: a place in a bundle, and a compact CPD that holds the variable there."""
     colour_of: jax.Array
     """For each variable that is updated, its colour. A sweep takes the colours in order."""
     colours: Colours | None = field(default=None, metadata={"static": True})
-    """The schedule for an accelerator, which takes the place of the blocks."""
+    """The schedule for an accelerator, which takes the place of the bundles."""
 
 
 @cached
@@ -62,25 +62,25 @@ def schedule_of(structure: Structure, visible: int, decompositions: Decompositio
     graph = moral_graph(tuple(v for v in scope if v < visible) for scope in scopes)
     colours = networkx.greedy_color(networkx.Graph(graph))
 
-    # Variables that are alike share a block, which keeps the padding small.
+    # Variables that are alike share a bundle, which keeps the padding small.
     order = sorted(range(visible), key=lambda v: (colours[v], _padded(sizes[v]), len(holders[v])))
     compact_rows = [(0, 0)]
-    blocks, headers = [], []
+    bundles, headers = [], []
     rows: list[tuple[tuple[int, int], ...]] = []
     for _, group in itertools.groupby(order, colours.get):
         alike = list(group)
         for start in range(0, len(alike), _WIDTH):
-            block = [*alike[start : start + _WIDTH], *[spare] * _WIDTH][:_WIDTH]
-            blocks.append([(v, 1, offsets[-1]) if v == spare else (v, sizes[v], offsets[v]) for v in block])
+            bundle = [*alike[start : start + _WIDTH], *[spare] * _WIDTH][:_WIDTH]
+            bundles.append([(v, 1, offsets[-1]) if v == spare else (v, sizes[v], offsets[v]) for v in bundle])
             first, first_compact = len(rows), len(compact_rows)
-            compact_rows += [(slot, cpd) for slot, v in enumerate(block) for cpd in in_compact[v]]
-            rows += itertools.zip_longest(*(holders[v] for v in block), fillvalue=(spare, 0))
+            compact_rows += [(slot, cpd) for slot, v in enumerate(bundle) for cpd in in_compact[v]]
+            rows += itertools.zip_longest(*(holders[v] for v in bundle), fillvalue=(spare, 0))
             headers.append(
-                [_padded(max(size for _, size, _ in blocks[-1])), first, len(rows), first_compact, len(compact_rows)]
+                [_padded(max(size for _, size, _ in bundles[-1])), first, len(rows), first_compact, len(compact_rows)]
             )
     kinds = sorted({kind for kind, *_ in headers})
     arrays = (
-        np.swapaxes(blocks, 1, 2),
+        np.swapaxes(bundles, 1, 2),
         [(kinds.index(kind), *spans) for kind, *spans in headers],
         np.swapaxes(rows, 1, 2),
         np.transpose([(table, v, stride) for v, held in enumerate(holders) for table, stride in held]),

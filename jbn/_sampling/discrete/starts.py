@@ -9,7 +9,7 @@ from jax import lax
 
 from jbn._arrays import Host
 from jbn._engine import find_state
-from jbn._model.layout import Expansion
+from jbn._model.layout import Expansion, Structure
 from jbn._runtime import cached, cached_jit
 from jbn._sampling.diagnostics import MIN_STARTS
 from jbn._sampling.discrete.proposals import TableArrays, guided_rows, weighted_proposal, with_links_summed
@@ -69,19 +69,20 @@ def searched_starts(model: Expansion, log_likelihoods: Host, rows: int) -> Host 
 
     That meets constraints that forward sampling does not. None if no table has a zero, but for links.
     """
-    if model.with_zeros <= {link for cpd in model.decompositions for link in cpd}:
+    if model.support is None or model.with_zeros <= {link for cpd in model.decompositions for link in cpd}:
         return None
     allowed = (log_likelihoods > -np.inf).reshape(-1, log_likelihoods.shape[-1])
-    states = np.array([_search(model, case.tobytes())[:rows] for case in allowed], np.int32)
+    states = np.array([_search(model.structure, model.support, case.tobytes())[:rows] for case in allowed], np.int32)
     return states.reshape(*log_likelihoods.shape[:-1], rows, _SEARCHES)
 
 
 @cached
-def _search(model: Expansion, allowed: bytes) -> Host:
+def _search(structure: Structure, support: bytes, allowed: bytes) -> Host:
     """The searches choose at random, but do not depend on the key, which may be traced."""
-    domain, generator = model.structure.domain, np.random.default_rng(0)
+    domain, generator, positive = structure.domain, np.random.default_rng(0), np.frombuffer(support, bool)
     masks = np.split(np.frombuffer(allowed, bool), domain.offsets[1:-1])
-    constraints = [model.tables[v][:2] for v in sorted(model.with_zeros)]
+    tables = (positive[structure.span(v)].reshape(shape) for v, shape in enumerate(structure.shapes))
+    constraints = [(family, own) for family, own in zip(structure.families, tables, strict=True) if not own.all()]
     constraints += [((v,), mask) for v, mask in enumerate(masks) if not mask.all()]
     states = np.full((len(masks), _SEARCHES), -1)
     for search in range(_SEARCHES):

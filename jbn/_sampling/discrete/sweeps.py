@@ -1,4 +1,4 @@
-"""A Gibbs sweep over tables, for many chains side by side."""
+"""A sweep of single-site Gibbs updates, for many chains side by side."""
 
 from functools import partial
 from typing import Any
@@ -40,23 +40,23 @@ def table_sweeper(
         return lambda index, carry: (wide(index, *carry),), (jnp.pad(codes[:, group], ((0, 1), (0, 0))),)
 
     def sweep(index: jax.Array, carry: Carry) -> Carry:
-        update = partial(_update_block, schedule, model.compact, *logs, random_bits(seed, index, places))
-        return tuple(lax.fori_loop(0, len(schedule.blocks), update, carry))
+        update = partial(_update_bundle, schedule, model.compact, *logs, random_bits(seed, index, places))
+        return tuple(lax.fori_loop(0, len(schedule.bundles), update, carry))
 
     return sweep, _current_entries(schedule, codes[:, group])
 
 
-def _update_block(
+def _update_bundle(
     schedule: Schedule,
     compact: Links | None,
     log_entries: jax.Array,
     log_likelihoods: jax.Array,
     numbers: jax.Array,
-    block: jax.Array,
+    bundle: jax.Array,
     carry: Carry,
 ) -> Carry:
     states, entries = carry
-    (variables, sizes, first_states), (kind, first, last, *span) = schedule.blocks[block], schedule.headers[block]
+    (variables, sizes, first_states), (kind, first, last, *span) = schedule.bundles[bundle], schedule.headers[bundle]
     old = gather(states, variables)
 
     def redraw(padded: int) -> jax.Array:

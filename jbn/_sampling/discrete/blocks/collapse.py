@@ -39,7 +39,7 @@ def collapse(log_factors: Sequence[Factor], sizes: Sequence[int], budget: int) -
     def deliver(scope: Scope, logs: Host) -> None:
         peaks.append(logs.max())
         if scope:
-            buckets[min(rank.get(v, len(clusters)) for v in scope)].append((scope, logs - _finite(peaks[-1])))
+            buckets[min(rank.get(v, len(clusters)) for v in scope)].append((scope, logs - finite(peaks[-1])))
 
     for factor in log_factors:
         deliver(*factor)
@@ -49,8 +49,8 @@ def collapse(log_factors: Sequence[Factor], sizes: Sequence[int], budget: int) -
         axes = (cluster[-1], *cluster[:-1])
         logs = np.zeros([sizes[v] for v in axes])
         while bucket:
-            logs += _aligned(*bucket.pop(), axes)
-        logs -= _finite(row_peaks := logs.max(0))
+            logs += aligned(*bucket.pop(), axes)
+        logs -= finite(row_peaks := logs.max(0))
         weights = np.exp(logs, out=logs)
         with np.errstate(divide="ignore"):
             deliver(cluster[:-1], row_peaks + np.log(weights.sum(0)))
@@ -98,19 +98,19 @@ def _merged(log_factors: Sequence[Factor]) -> list[Factor]:
     holders: dict[int, list[Factor]] = {}
     for scope, logs in sorted(log_factors, key=lambda factor: -len(factor[0])):
         if wider := next((other for other in holders.get(scope[0], ()) if set(scope) <= set(other[0])), None):
-            np.add(wider[1], _aligned(scope, logs, wider[0]), out=wider[1])
+            np.add(wider[1], aligned(scope, logs, wider[0]), out=wider[1])
         else:
             merged.append((scope, logs))
             for v in scope:
                 holders.setdefault(v, []).append(merged[-1])
-    return [(scope, logs - _finite(logs.max())) for scope, logs in merged]
+    return [(scope, logs - finite(logs.max())) for scope, logs in merged]
 
 
-def _aligned(scope: Scope, table: Host, axes: Scope) -> Host:
+def aligned(scope: Scope, table: Host, axes: Scope) -> Host:
     """A view that broadcasts against a table over `axes`."""
     ordered = table.transpose([scope.index(v) for v in axes if v in scope])
     return ordered[tuple(slice(None) if v in scope else None for v in axes)]
 
 
-def _finite(peaks: Host) -> Host:
+def finite(peaks: Host) -> Host:
     return np.where(peaks == -np.inf, 0, peaks)

@@ -13,6 +13,7 @@ import numpy as np
 from jbn._arrays import AnyArray, namespace
 from jbn._sampling.bits import seed_of
 from jbn._sampling.discrete.ancestral import TableProposal
+from jbn._sampling.discrete.blocks.jumps import Jumps, jump
 from jbn._sampling.discrete.blocks.program import BlockProgram
 from jbn._sampling.discrete.blocks.sweep import blank_workspace, sweep_blocks
 from jbn._sampling.discrete.layout import Layout
@@ -36,6 +37,11 @@ class Core:
     """For each row of a state."""
     logs: jax.Array | None = None
     """The factors of the core. None for the model's own tables, followed by each case's likelihoods."""
+    jumps: Jumps | None = None
+
+    @property
+    def work(self) -> int:
+        return self.program.work + (self.jumps.work if self.jumps else 0)
 
 
 @jax.tree_util.register_dataclass
@@ -71,7 +77,7 @@ class BlockKernel:
 
     def work(self, method: Sampler, count: int) -> int:
         if method == "gibbs":
-            return (_DRAW_WORK * len(self.layout.steps) + (self.core.program.work if self.core else 0)) * count
+            return (_DRAW_WORK * len(self.layout.steps) + (self.core.work if self.core else 0)) * count
         return (self.core.model.work(method, count) if self.core else 0) + 8 * len(self.layout.row_of)
 
     def proposal(self, method: Sampler, case: Case) -> TableProposal:
@@ -99,8 +105,10 @@ class BlockKernel:
         logs = jnp.append(jnp.log(core.model.entries), case.log_likelihoods) if core.logs is None else core.logs
 
         def sweep(index: jax.Array, carry: Carry) -> Carry:
-            in_core, for_rest = jax.random.bits(jax.random.fold_in(key, index), (2, 2), np.uint32)
+            for_jump, in_core, for_rest = jax.random.bits(jax.random.fold_in(key, index), (3, 2), np.uint32)
             states = jnp.pad(carry[0].astype(np.int32), ((0, 1), (0, 0)))
+            if core.jumps:
+                states = jump(core.jumps, core.program.most_states, for_jump, group, states, is_wide=self.is_wide)
             states, workspace = sweep_blocks(core.program, logs, in_core, group, states, carry[1], is_wide=self.is_wide)
             return rest.codes_at(for_rest, group, jnp.where(core.is_carried[:, None], states[:-1], -1)), workspace
 

@@ -20,6 +20,7 @@ from jbn._model.data import Cases
 from jbn._model.layout import Expansion
 from jbn._runtime import aligned_zeros, cached, to_device
 from jbn._sampling.discrete.blocks.collapse import collapse, thresholds_along
+from jbn._sampling.discrete.blocks.jumps import plan_jumps
 from jbn._sampling.discrete.blocks.kernel import BlockKernel, Core
 from jbn._sampling.discrete.blocks.program import lower_blocks
 from jbn._sampling.discrete.blocks.selection import choose_blocks
@@ -82,8 +83,8 @@ def block_kernel(
         return None
     if plans_each_case(model, data, budgets):
         logs = np.asarray(cases.log_likelihoods, float).ravel()
-        kernel, log_total, starts = _collapsed(model, logs.tobytes(), budgets.entries)
-        posterior = None, np.full(data.shape, log_total, model.dtype)
+        _, kernel, is_possible, starts = _collapsed(model, logs.tobytes(), budgets.entries)
+        posterior = None, np.full(data.shape, 0 if is_possible else -math.inf, model.dtype)
         starts = None if starts is None else starts.reshape(*data.shape, *starts.shape)
         return kernel, cases._replace(posterior=posterior, starts=starts)
     if network := _light_network(model, data, budgets) or _pruned_network(model, data, budgets):
@@ -139,26 +140,21 @@ def _guide(model: Expansion) -> list[Factor]:
     ]
 
 
+class _OneCase(NamedTuple):
+    model: Expansion
+    """The cache keeps it alive, and so should count its bytes."""
+    kernel: BlockKernel
+    is_possible: bool
+    """False if the evidence is proved impossible."""
+    starts: Host | None = None
+
+
 @cached
-def _collapsed(model: Expansion, evidence: bytes, budget: int) -> tuple[BlockKernel, float, Host | None]:
-    """For one concrete case: the kernel, -inf if the case is proved impossible or else 0, and starts."""
-    structure, logs, tables = model.structure, np.frombuffer(evidence), _guide(model)
-    sizes, likelihoods = structure.domain.sizes, np.split(logs, structure.domain.offsets[1:-1])
-    observed = [v for v, own in enumerate(likelihoods) if own.any()]
-    relevant = sorted(ancestral_set(structure.families, [*observed, *model.pinned]))
-    with np.errstate(divide="ignore"):
-        log_factors = [(tables[v][0], np.log(tables[v][1])) for v in relevant]
-        log_factors += [((v,), likelihoods[v]) for v in observed]
-        allowed = possible_states([(scope, own > -np.inf) for scope, own in log_factors], sizes)
-        log_factors += [((v,), np.log(mask.astype(float))) for v, mask in (allowed or {}).items()]
-    known = {v: 0 for v in relevant if sizes[v] == 1 or allowed is None}
-    known |= {v: int(mask.argmax()) for v, mask in (allowed or {}).items() if mask.sum() == 1}
-    reduced = [
-        (tuple(v for v in scope if v not in known), own[tuple(known.get(v, slice(None)) for v in scope)])
-        for scope, own in log_factors
-    ]
+def _collapsed(model: Expansion, evidence: bytes, budget: int) -> _OneCase:
+    """`evidence` has the log-likelihoods of one concrete case, in float64."""
+    structure, sizes, logs = model.structure, model.structure.domain.sizes, np.frombuffer(evidence)
+    reduced, known = _reduced(model, logs)
     clusters, thresholds, factors, is_possible = collapse(reduced, sizes, budget)
-    is_possible = is_possible and allowed is not None
     left = sorted({v for scope, _ in factors for v in scope})
     roots, in_core = [*known, *left], left if is_possible else []
     families, order = reversed_families(structure, [*clusters, *((v,) for v in roots)])
@@ -167,13 +163,36 @@ def _collapsed(model: Expansion, evidence: bytes, budget: int) -> tuple[BlockKer
     thresholds += [thresholds_along(np.moveaxis(model.tables[v][1], -1, 0)) for v in order[len(thresholds) :]]
     kernel = _kernel(model, layout, thresholds=_joined(thresholds))
     if not in_core:
-        return kernel, 0.0 if is_possible else -math.inf, None
+        return _OneCase(model, kernel, is_possible)
     scopes, flat = [scope for scope, _ in factors], [own.ravel() for _, own in factors]
     orders = choose_blocks(scopes, sizes, ties_of([(scope, np.exp(own)) for scope, own in factors]), budget)
     program = lower_blocks(orders, scopes, np.cumsum([0, *map(len, flat)]).tolist(), sizes)
+    jumps = plan_jumps(factors, sizes, budget // 4, model.dtype)
     arrays, is_carried = _for_starts(model, model.entries.astype(model.dtype), in_core)
-    core = Core(program, arrays, is_carried, to_device(np.concatenate(flat).astype(model.dtype)))
-    return replace(kernel, core=core), 0.0, searched_starts(model, logs, len(is_carried))
+    core = Core(program, arrays, is_carried, to_device(np.concatenate(flat).astype(model.dtype)), jumps)
+    return _OneCase(model, replace(kernel, core=core), True, searched_starts(model, logs, len(is_carried)))
+
+
+def _reduced(model: Expansion, log_likelihoods: Host) -> tuple[list[Factor], dict[int, int]]:
+    """The logs of the factors that bear on the evidence, without the variables that have one state left; and those."""
+    structure, tables = model.structure, _guide(model)
+    sizes, likelihoods = structure.domain.sizes, np.split(log_likelihoods, structure.domain.offsets[1:-1])
+    observed = [v for v, own in enumerate(likelihoods) if own.any()]
+    relevant = sorted(ancestral_set(structure.families, [*observed, *model.pinned]))
+    with np.errstate(divide="ignore"):
+        log_factors = [(tables[v][0], np.log(tables[v][1])) for v in relevant]
+    log_factors += [((v,), likelihoods[v]) for v in observed]
+    allowed = possible_states([(scope, own > -np.inf) for scope, own in log_factors], sizes)
+    if allowed is None:
+        return [((), np.array(-np.inf))], {}
+    log_factors += [((v,), np.where(mask, 0, -np.inf)) for v, mask in allowed.items()]
+    known = {v: 0 for v in relevant if sizes[v] == 1}
+    known |= {v: int(mask.argmax()) for v, mask in allowed.items() if mask.sum() == 1}
+    reduced = [
+        (tuple(v for v in scope if v not in known), own[tuple(known.get(v, slice(None)) for v in scope)])
+        for scope, own in log_factors
+    ]
+    return reduced, known
 
 
 def _uncollapsed(

@@ -13,7 +13,7 @@ from jbn._sampling.discrete.blocks.ties import CONSTRAINED, Ties
 _LOOSE = 0.1
 """A block does not grow along a weaker tie, across which a chain mixes anyway."""
 _NEAREST = 6
-"""Each variable is in a block with the first so many that it reaches, or else starts one."""
+"""A variable starts a block, unless one holds the first so many that it reaches. Of a small block less is asked."""
 _STAGE_ENTRIES = 2**13
 """Blocks are drawn side by side while their workspace stays in a CPU's cache."""
 
@@ -69,8 +69,8 @@ def choose_blocks(scopes: Sequence[Scope], sizes: Sequence[int], ties: Ties, bud
 
     def add(order: Order) -> None:
         """A variable at the rim may be held by its ties to the outside, so another block must have it too."""
-        inside = set(order.variables)
-        done.update(v for v in inside - done if inside.issuperset(itertools.islice(_growth(v, ties), _NEAREST)))
+        inside, nearest = set(order.variables), min(max(len(order.variables) - 2, 2), _NEAREST)
+        done.update(v for v in inside - done if inside.issuperset(itertools.islice(_growth(v, ties), nearest)))
         blocks.append(order)
 
     for group in _constrained_groups(ties):

@@ -1,6 +1,7 @@
 """A sweep over the blocks of the core, for many chains side by side."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import gather
+from jbn._arrays import AnyArray, gather
 from jbn._runtime import unfused
 from jbn._sampling.bits import random_bits
 from jbn._sampling.discrete.blocks.program import DRAWS, FIRST_SLOT, ROWS, ZERO, BlockProgram
 from jbn._sampling.discrete.colours import choose_state
+from jbn._sampling.kernel import Tree
 from jbn._sampling.parallel import varying
 
 
@@ -35,7 +37,6 @@ def sweep_blocks(
     `logs` holds the factors end to end, and `places` each chain's index among all chains.
     """
     lanes, spare = jnp.arange(len(places), dtype=np.int32), len(states) - 1
-    options = jnp.arange(program.most_states, dtype=np.int32)[:, None]
 
     def rows_of(variables: jax.Array) -> jax.Array:
         return jnp.where(variables < 0, spare, variables)
@@ -72,12 +73,17 @@ def sweep_blocks(
         def draw(step: jax.Array, states: jax.Array) -> jax.Array:
             draws, operands, given = gather((program.draws, program.operands, program.given), step)
             (variables, sizes), others = draws.T, gather(states, rows_of(given[..., 0]))
-            clipped, weights = jnp.minimum(options, sizes - 1), jnp.where(options < sizes, 0, -jnp.inf)[..., None]
-            for side in range(2):
-                first = operands[:, side, :1] + (others * given[..., 1 + side, None]).sum(1)
-                weights += gather(workspace, (first + (clipped * operands[:, side, 1])[..., None], lanes))
             numbers = random_bits(seed, DRAWS * step + jnp.arange(DRAWS, dtype=np.int32)[:, None], places)
-            new = unfused(lambda: choose_state(weights, numbers), not is_wide)
+
+            def drawn(options: AnyArray) -> jax.Array:
+                clipped = jnp.minimum(options, sizes[:, None] - 1)
+                weights = jnp.where(options == clipped, 0, -jnp.inf)
+                for side in range(2):
+                    first = operands[:, side, :1] + (others * given[..., 1 + side, None]).sum(1)
+                    weights += gather(workspace, (first + clipped * operands[:, side, 1:], lanes))
+                return choose_state(weights, numbers)
+
+            new = over_states(drawn, sizes.max(), program.most_states, is_wide=is_wide)
             return states.at[rows_of(variables)].set(new, mode="promise_in_bounds", wrap_negative_indices=False)
 
         workspace = each(0, load, workspace)
@@ -87,6 +93,19 @@ def sweep_blocks(
 
     swept: tuple[jax.Array, jax.Array] = lax.fori_loop(0, len(program.spans), one_stage, varying((states, workspace)))
     return swept
+
+
+def over_states(function: Callable[[AnyArray], Tree], size: jax.Array, most: int, *, is_wide: bool) -> Tree:
+    """Call `function` with the numbers `[states, 1, 1]` up to `size` or beyond, and compute its results apart.
+
+    A CPU branches among a few lengths, so that one variable with many states does not slow the others.
+    """
+    lengths = [*(4**power for power in range(1, most.bit_length()) if 2 * 4**power <= most and not is_wide), most]
+    branches = [partial(function, np.arange(length, dtype=np.int32)[:, None, None]) for length in lengths]
+    if len(branches) == 1:
+        return unfused(branches[0], not is_wide)
+    results: Tree = lax.switch((size > np.array(lengths[:-1])).sum(), branches)
+    return results
 
 
 def _log_add(a: jax.Array, b: jax.Array) -> jax.Array:

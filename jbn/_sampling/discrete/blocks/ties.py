@@ -40,17 +40,22 @@ def ties_of(factors: Sequence[Factor]) -> Ties:
 
 
 def _constraints(factors: Sequence[Factor]) -> set[int]:
-    """The factors with zeros in which some variable has no safe state.
+    """The factors with zeros in which some variable may lack room to move.
 
-    A state is safe if a move to it never meets a zero. Where every variable has one, all possible states are connected.
+    A variable has room if it has a safe state, a move to which never meets a zero. It has room too if no factor ever
+    rules out half of its states, and all together never rule out as many as it has.
     """
     with_zeros = {number: table > 0 for number, (_, table) in enumerate(factors) if not table.all()}
     safe: dict[int, Any] = {}
+    spare: dict[int, int] = {}
     for number, allowed in with_zeros.items():
-        for axis, v in enumerate(factors[number][0]):
-            rows = np.moveaxis(allowed, axis, 0).reshape(allowed.shape[axis], -1)
-            safe[v] = safe.get(v, np.True_) & rows[:, rows.any(0)].all(1)
-    return {number for number in with_zeros if not all(safe[v].any() for v in factors[number][0])}
+        for axis, (v, size) in enumerate(zip(factors[number][0], allowed.shape, strict=True)):
+            rows = np.moveaxis(allowed, axis, 0).reshape(size, -1)
+            rows = rows[:, rows.any(0)]
+            lost = size - int(rows.sum(0).min(initial=size))
+            safe[v] = safe.get(v, np.True_) & rows.all(1)
+            spare[v] = spare.get(v, size) - (lost if 2 * lost < size else size)
+    return {number for number in with_zeros if not all(safe[v].any() or spare[v] > 0 for v in factors[number][0])}
 
 
 def _pairs(factors: Sequence[Factor]) -> Iterator[tuple[int, int, int, float]]:
