@@ -2,7 +2,7 @@
 
 `plan/` makes a `ContractionPlan`, `lowering/` turns that into index arrays, and `executors/` runs either. A batch is a
 `Task` for `evaluate`, which runs it in the CPU kernel or in JAX. A plan for one concrete case goes through `fold` and a
-`NumpyExecutor`.
+`NumpyExecutor`, or through `simplify` if it is heavy.
 """
 
 from jbn._engine.consistency import Search, find_state, possible_states

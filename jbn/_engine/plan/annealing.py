@@ -24,7 +24,7 @@ _MAX_SWEEPS = 1_500
 _MAX_BITS = 20_000
 
 
-def anneal(tree: Tree, sizes: Sequence[int], runs: float, compiled: bool = True) -> Tree:
+def anneal(tree: Tree, sizes: Sequence[int], runs: float, compiled: bool = True, seed: int = 0) -> Tree:
     """Return a tree for the same sum that costs no more, searching for about as long as `runs` passes would take."""
     total, store_cost = operations(tree, sizes), _STORE_COST if compiled else _STORE_COST_IN_NUMPY
     children = dict(enumerate(tree.pairs, tree.num_leaves))
@@ -39,7 +39,7 @@ def anneal(tree: Tree, sizes: Sequence[int], runs: float, compiled: bool = True)
         return tree
 
     masks = {t: sum(bits[v] for v in tree.scopes[t]) for node in active for t in (node, *children[node])}
-    _rotate({node: children[node] for node in active}, masks, sweeps, width, children, store_cost)
+    _rotate({node: children[node] for node in active}, masks, sweeps, width, children, store_cost, seed)
     scopes = list(tree.scopes)
     for node in active:
         scopes[node] = tuple(v for v in variables if masks[node] & bits[v])
@@ -68,10 +68,11 @@ def _rotate(
     width: int,
     children: dict[int, tuple[int, int]],
     store_cost: float,
+    seed: int,
 ) -> None:
     """Anneal among the `active` nodes, updating `masks` and `children` in place."""
     size = [2 ** min(count / _BITS_PER_DOUBLING, 500) for count in range(width + 1)]
-    uniform = random.Random(0).random
+    uniform = random.Random(seed).random
     for sweep in range(sweeps):
         temperature = 0.25 * max(0.0, 1 - sweep / (0.9 * sweeps)) ** 2
         for node in active:

@@ -42,12 +42,13 @@ class ContractionPlan:
     may_slice: bool = True
     rounds: int = 1
     """How often the tree is annealed at most. Each round takes the contractions that are then the heaviest."""
+    seed: int = 0
 
     @cached_property
     def tree(self) -> Tree:
         tree = bucket_tree(self.leaves, self.sizes, self.order.variables)
         for _ in range(self.rounds if self.runs and self.order.cost < _reach(self.budget, self.compiled) else 0):
-            before, tree = tree, anneal(tree, self.sizes, self.runs, self.compiled)
+            before, tree = tree, anneal(tree, self.sizes, self.runs, self.compiled, self.seed)
             if tree is before or _MIN_GAIN * _stored(tree, self.sizes) > _stored(before, self.sizes):
                 break
         return tree

@@ -29,8 +29,8 @@ OUT_OF_REACH = 2**43
 _FAR_OUT_OF_REACH = 32 * HOPELESS
 """If the first run costs more, they are not even tried."""
 
-_SHARE_OF_RESTARTS = 0.6
-_POWERS, _MAX_NOISE = (0.5, 1.8), 0.3
+_SHARE_OF_RESTARTS = 0.4
+_POWERS, _MAX_NOISE = (0.6, 2.0), 0.5
 
 
 def moral_graph(scopes: Iterable[Scope]) -> Graph:

@@ -11,12 +11,14 @@ from jbn._progress import progress
 _DOUBTFUL = 2**34, 2**41
 """The costs of an order for which a little more search may decide whether any plan fits, if it has helped so far."""
 _WORK_BEFORE_REFUSING = 2 * WORK_PER_SECOND
-_MAX_WORK = 16 * WORK_PER_SECOND
+_MAX_WORK = 8 * WORK_PER_SECOND
 
 _EFFORT_PER_WORK = 60
 """This makes the search about half as long as the run."""
 
 _ANNEALING_ROUNDS = 3
+_WORK_PER_TREE = 2 * WORK_PER_SECOND
+"""The trees of one order differ severalfold by the luck of annealing, so a long search tries several."""
 
 
 def plan_thoroughly(
@@ -31,7 +33,7 @@ def plan_thoroughly(
 ) -> ContractionPlan:
     """The search is doubled for as long as the run would repay that. It is short until some plan fits."""
 
-    def plan_of(order: Order) -> ContractionPlan:
+    def plan_of(order: Order, seed: int = 0) -> ContractionPlan:
         return ContractionPlan(
             leaves,
             sizes,
@@ -43,6 +45,7 @@ def plan_thoroughly(
             compiled=False,
             may_slice=may_slice,
             rounds=_ANNEALING_ROUNDS,
+            seed=seed,
         )
 
     with progress("Planning", None):
@@ -52,8 +55,9 @@ def plan_thoroughly(
             order = search.improved(runs=1, max_work=_WORK_BEFORE_REFUSING)
         best, work = plan_of(order), max(search.work, WORK_PER_SECOND // 8)
         while not best.shortfall and (work := 2 * work) <= min(_MAX_WORK, _effort(best) / _EFFORT_PER_WORK):
-            if (better := search.improved(runs=math.inf, max_work=work)).cost < order.cost:
-                best = min(best, plan_of(order := better), key=_effort)
+            order = search.improved(runs=math.inf, max_work=work)
+            seeds = range(work, work + 1 + (0 if maximized else work // _WORK_PER_TREE))
+            best = min(best, *(plan_of(order, seed) for seed in seeds), key=_effort)
         return best
 
 

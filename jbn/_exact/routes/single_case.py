@@ -28,7 +28,7 @@ _OPERATIONS_PER_LEAF = 5_000
 
 _MAX_BYTES_PER_OPERATION = 1_000
 
-_HEAVY_PER_FACTOR = 100_000
+_HEAVY_PER_FACTOR = 40_000
 """An order whose clusters have more entries for each factor repays simplifying the factors, and planning anew."""
 
 _MANY_LEAVES = 5_000
