@@ -64,7 +64,7 @@ def _mask(domain: int, size: int) -> Host:
     return np.unpackbits(packed, count=size, bitorder="little").view(bool)
 
 
-def _domain(mask: Host) -> int:
+def _domain(mask: Host | np.bool_) -> int:
     return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
 

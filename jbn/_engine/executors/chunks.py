@@ -93,7 +93,7 @@ def _run_pending(
         for whole, part in zip(outputs, done, strict=True):
             if whole is not outputs.gradient or task.wrt is not Source.TABLES:
                 whole[rows] = np.asarray(part)[: len(rows)]
-        advance(len(rows) - np.count_nonzero(outputs.pending[rows]))
+        advance(len(rows) - int(outputs.pending[rows].sum()))
         return np.asarray(done.gradient, np.float64) if task.wrt is Source.TABLES else 0
 
     total = map_chunks(one_chunk, range(0, len(pending), length), threads, fold=sum)

@@ -118,7 +118,7 @@ def greedy(
     current = {v: entry(v) for v in graph if v not in kept}
     heap = sorted(current.values())
     separators: dict[int, set[int]] = {}
-    total, clique = 0.0, set[int]()
+    total = 0.0
     while heap:
         is_last, score, tie, v = top = heapq.heappop(heap)
         if current.get(v) is not top:
@@ -127,8 +127,8 @@ def greedy(
             break
         size = cluster_size(v, graph[v], sizes)
         if not tie and heap and heap[0][:2] == (is_last, score):
-            current[v] = key = is_last, score, size, v
-            heapq.heappush(heap, key)
+            current[v] = is_last, score, size, v
+            heapq.heappush(heap, current[v])
             continue
         if (total := total + size) > bound or len(graph[v]) > _MAX_DEGREE:
             return Run(separators, math.inf, work)
@@ -142,9 +142,14 @@ def greedy(
             stale = fill.eliminate(v)
             work += fill.work
         else:
-            stale = _remove(graph, v) if graph[v] <= clique else eliminate(graph, v)
+            stale = eliminate(graph, v)
             work += len(stale) ** 2 // 4
-        clique = separators[v]
+            # Those with no neighbour outside this cluster add no edge, and need no scoring one by one.
+            enclosed = [u for u in stale if len(graph[u]) < len(stale) and u in current and (u in last) == is_last]
+            for u in sorted(enclosed):
+                total += cluster_size(u, graph[u], sizes)
+                separators[u] = _remove(graph, u)
+                del current[u]
         work += _WORK_PER_SCORE * (len(stale) + 1)
         for u in stale:
             if u in current:
