@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 
-from jbn._engine.plan import OrderSearch, eliminate, moral_graph, search_order, size_of
+from jbn._engine.plan import OrderSearch, eliminate, moral_graph, plan_contraction, search_order, size_of
 from jbn._engine.plan.greedy import Heuristic, greedy
 
 
@@ -75,3 +75,14 @@ def test_a_dense_graph_gets_a_whole_order_and_a_refusal():
     assert sorted(order.variables) == list(range(301))
     assert order.variables[-1] == 5
     assert order.shortfall
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_plan_in_slices_does_not_keep_an_order_that_slices_badly(compiled):
+    leaves = [(), *grid_scopes(16)]
+    arguments = leaves, [2] * 256, range(1, len(leaves))
+    whole = plan_contraction(*arguments, runs=10, compiled=compiled)
+    sliced = plan_contraction(*arguments, runs=10, compiled=compiled, budget=whole.whole_cost.peak_bytes // 5)
+    assert sliced.sliced
+    assert sliced.cost.peak_bytes <= sliced.budget
+    assert sliced.order.cost > whole.order.cost

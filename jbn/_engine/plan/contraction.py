@@ -1,7 +1,7 @@
 """The plan of a sum of products: elimination order, contraction tree, program and slices."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from jbn._budget import Shortfall, bytes_text
@@ -17,6 +17,8 @@ MANY_RUNS = 30_000
 
 _FEW_SECONDS = 2**29
 """The entries that NumPy goes through in that time."""
+
+_TOLERABLE_OVERHEAD = 2
 
 _MIN_GAIN = 3
 """A round of annealing that shrinks the tensors by less is the last."""
@@ -145,7 +147,7 @@ def plan_contraction(
     search = OrderSearch(leaves, sizes, first=first, last=maximized, variant=variant)
     order = search.order if variant else search.improved(runs, reach=_reach(budget, compiled))
     annealing_runs = 0 if maximized or given_order is not None else runs
-    return ContractionPlan(
+    plan = ContractionPlan(
         leaves,
         sizes,
         wanted,
@@ -156,3 +158,16 @@ def plan_contraction(
         compiled=compiled,
         may_slice=may_slice,
     )
+    return plan if variant else with_cheaper_slices(plan, search)
+
+
+def with_cheaper_slices(plan: ContractionPlan, search: OrderSearch) -> ContractionPlan:
+    """The plan for the best order of a search, or if that one slices badly, the plan for another."""
+    if plan.budget is None or not plan.may_slice or plan.order.cost > MAX_OPERATIONS // 2 or not plan.whole_shortfall:
+        return plan
+    if plan.sliced and plan.cost.operations < _TOLERABLE_OVERHEAD * plan.whole_cost.operations:
+        return plan
+    order = search.for_slicing(plan.budget / plan.whole_cost.peak_bytes, MAX_OPERATIONS)
+    if not order or (other := replace(plan, order=order)).shortfall:
+        return plan
+    return other if plan.shortfall or other.cost.operations < plan.cost.operations else plan

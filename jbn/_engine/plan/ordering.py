@@ -158,6 +158,23 @@ class OrderSearch:
                 advance(run.work)
         return self.order
 
+    def for_slicing(self, share: float, most: float) -> Order | None:
+        """The min-fill order that costs least, and under `most`, when sliced to `share` of the best order's size.
+
+        A sweep has many large clusters that no few variables cover. Min-fill has larger ones, but they overlap.
+        """
+        room, least, found, work = share * self._best.cost, most, None, 0
+        if not self._best.separators:
+            return None
+        for restart in range(_MAX_RUNS // 2):
+            heuristic = Heuristic(self._weights[restart % 2], noise=0.6 if restart > 1 else 0)
+            run = greedy(copy_of(self._graph), self._sizes, heuristic, self._generator, last=self._last, bound=least)
+            if (cost := _cost_in_slices(run, self._sizes, self._last, room, least)) < least:
+                least, found = cost, run
+            if (work := work + run.work) > WORK_PER_SECOND // 2:
+                break
+        return found and Order([*self._start.variables, *found.separators], self._start.cost + found.cost)
+
     def _random_heuristic(self, weights: Sequence[Sequence[int]]) -> Heuristic:
         generator = self._generator
         return Heuristic(generator.choice(weights), generator.uniform(*_POWERS), generator.uniform(0, _MAX_NOISE))
@@ -182,6 +199,28 @@ class OrderSearch:
     def _keep(self, run: Run) -> None:
         self._best = run if run.cost < self._best.cost else self._best
         self.work += run.work
+
+
+def _cost_in_slices(run: Run, sizes: Sequence[int], last: Collection[int], room: float, bound: float) -> float:
+    """An estimate, with variables fixed until the clusters' total is within `room`. It is infinite past `bound`."""
+    if run.cost > bound:
+        return math.inf
+    clusters = [{v, *others} for v, others in run.separators.items()]
+    entries, slices = [float(cluster_size(v, others, sizes)) for v, others in run.separators.items()], 1
+    while (total := sum(entries)) > room:
+        held: dict[int, float] = {}
+        for cluster, size in zip(clusters, entries, strict=True):
+            for v in cluster if size * len(entries) >= total else ():
+                if sizes[v] > 1 and (not last or v in last):
+                    held[v] = held.get(v, 0) + size
+        if not held or total * slices > bound:
+            return math.inf
+        slices *= sizes[v := max(held, key=held.__getitem__)]
+        for i, cluster in enumerate(clusters):
+            if v in cluster:
+                cluster.remove(v)
+                entries[i] /= sizes[v]
+    return total * slices
 
 
 def _breadth_first(graph: Graph) -> list[int]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from jbn._engine.plan.contraction import ContractionPlan
+from jbn._engine.plan.contraction import ContractionPlan, with_cheaper_slices
 from jbn._engine.plan.cost import effort_in_numpy
 from jbn._engine.plan.ordering import WORK_PER_SECOND, Order, OrderSearch, Scope
 from jbn._progress import progress
@@ -53,7 +53,7 @@ def plan_thoroughly(
         fixed, order = search.improved(runs=1, reach=0), search.improved(runs=1)
         if _DOUBTFUL[0] < order.cost < min(_DOUBTFUL[1], fixed.cost / 2):
             order = search.improved(runs=1, max_work=_WORK_BEFORE_REFUSING)
-        best, work = plan_of(order), max(search.work, WORK_PER_SECOND // 8)
+        best, work = with_cheaper_slices(plan_of(order), search), max(search.work, WORK_PER_SECOND // 8)
         while not best.shortfall and (work := 2 * work) <= min(_MAX_WORK, _effort(best) / _EFFORT_PER_WORK):
             order = search.improved(runs=math.inf, max_work=work)
             seeds = range(work, work + 1 + (0 if maximized else work // _WORK_PER_TREE))

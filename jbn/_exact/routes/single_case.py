@@ -11,7 +11,16 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._budget import Shortfall
 from jbn._engine import Factor, NumpyExecutor, Result, Term, fold, product, simplify
-from jbn._engine.plan import ContractionPlan, Order, OrderSearch, Scope, plan_thoroughly, search_order, size_of
+from jbn._engine.plan import (
+    ContractionPlan,
+    Order,
+    OrderSearch,
+    Scope,
+    plan_thoroughly,
+    search_order,
+    size_of,
+    with_cheaper_slices,
+)
 from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.route import Outline
@@ -282,6 +291,7 @@ def _planned(
         compiled=False,
         may_slice=question.may_slice,
     )
+    plan = with_cheaper_slices(plan, search)
     return None if is_free and plan.shortfall else _Planned.of(plan)
 
 
