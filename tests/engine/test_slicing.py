@@ -104,6 +104,7 @@ def test_gradients_are_right_where_a_slice_is_impossible(sliced):
 
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
 def test_slices_far_below_the_range_of_a_float(transform, sliced):
+    jbn.clear_caches()  # the plain call plans the traced call's slices too, and the spy sees a plan only once
     base = web(7)
     nodes = [jbn.Node(v, base[v], parents=base.parents(v), states=base.states(v)) for v in base.variables]
     rare = [binary(f"R{i}", [1e-30, 2e-30] if i % 2 else [2e-30, 1e-30], "A") for i in range(14)]
