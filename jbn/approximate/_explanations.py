@@ -50,6 +50,8 @@ class BoundedExplanation(Explanation):
     """A lower bound on the true `log_prob` of these states. It equals `log_prob` where that is exact."""
     gap: jax.Array
     """The most by which the best `log_prob` exceeds that of these states. It needs no partition function."""
+    ok: jax.Array
+    """Whether to trust `log_prob`, as for the estimate of a `LogPartition`."""
 
     def __repr__(self) -> str:
         first, rest = super().__repr__().split("\n", 1)
@@ -64,6 +66,7 @@ class _Weights(NamedTuple):
     lower: AnyArray
     estimate: AnyArray
     upper: AnyArray
+    ok: AnyArray
 
 
 def most_probable(
@@ -89,7 +92,7 @@ def most_probable(
     check_key(key)
     domain = checked_domain_of(net)
     data = encode(domain, evidence)
-    if is_hybrid(net) or has_tracers(key, net, data) or 0 in data.shape:
+    if is_hybrid(net) or has_tracers(key, net, data):
         return _without_search(net, evidence, targets, memory_budget)
     model, positions = expansion_of(net), tuple(sorted(target_positions(domain, targets)))
     maximized = (*positions, *determined_auxiliaries(net, positions))
@@ -98,19 +101,28 @@ def most_probable(
     def exact(data: Cases) -> _Weights:
         weight, states = answer_unnormalized(model.precise, data, question._replace(may_slice=False), "elimination")
         weight = np.asarray(weight) + (model.log_scale or 0)
-        return _Weights(filled_in(states, data.without_index(), positions), weight, weight, weight)
+        return _Weights(filled_in(states, data.without_index(), positions), weight, weight, weight, ~np.isnan(weight))
 
     def approximate(case: Cases, row: int) -> _Weights:
         if found := search(model, case, question, np.random.default_rng(seed_of(key, row))):
-            return _Weights(found.codes, found.weight.lower, found.weight.estimate, found.upper)
+            return _Weights(found.codes, found.weight.lower, found.weight.estimate, found.upper, found.weight.ok)
         if not data.shape:
             raise impossible_evidence(data)
-        return _Weights(case.codes, -np.inf, -np.inf, -np.inf)
+        return _Weights(case.codes, -np.inf, -np.inf, -np.inf, True)
 
-    weights = unless_refused(exact, data) or case_by_case(data, exact, approximate)
+    if 0 in data.shape:
+        weights = _Weights(data.codes, *np.zeros((3, *data.shape)), np.zeros(data.shape, bool))
+    else:
+        weights = unless_refused(exact, data) or case_by_case(data, exact, approximate)
     best = replace(data, codes=weights.codes, maybe_observed=tuple(sorted({*data.maybe_observed, *positions})))
     total = _partition_function(model, encode(domain, None), question)
-    return BoundedExplanation(data_on_device(best), *_normalized(weights, total, model.dtype))
+    if not data.likelihoods and total.lower < total.upper:  # the states that were found are a part of the total
+        known = np.max(weights.lower, where=np.isfinite(weights.lower), initial=total.lower)
+        total = total._replace(
+            lower=known, estimate=max(total.estimate, known), ok=total.ok and known < total.estimate + 0.1
+        )
+    ok = to_device(np.asarray(weights.ok & total.ok))
+    return BoundedExplanation(data_on_device(best), *_normalized(weights, total, model.dtype), ok)
 
 
 def _partition_function(model: Expansion, nothing: Cases, question: Question) -> Bounds:
@@ -149,4 +161,6 @@ def _without_search(
         ) from None
     xp = namespace(best.log_prob)
     gap = xp.where(xp.isnan(best.log_prob), np.nan, 0).astype(best.log_prob.dtype)
-    return BoundedExplanation(best.data, best.log_prob, best.log_prob, best.log_prob, to_device(gap))
+    return BoundedExplanation(
+        best.data, best.log_prob, best.log_prob, best.log_prob, to_device(gap), to_device(gap == 0)
+    )

@@ -54,26 +54,27 @@ class Factors(NamedTuple):
     log_scale: AnyArray
     """The log of the constant that they are multiplied by. It is NaN for an invalid case."""
 
-    def supports(self, count: int | None = None) -> list[tuple[Scope, Host]]:
-        """The concrete factors that have zeros, as tables of what is possible."""
+    def supports(self) -> list[tuple[Scope, Host]]:
+        """The concrete factors that have zeros and are not barren, as tables of what is possible."""
         scopes, starts, sizes = self.layout.scopes, self.layout.starts, self.layout.sizes
         possible = self.logs > LOG_ZERO
         with_zeros = np.flatnonzero(~np.logical_and.reduceat(np.append(possible, [True]), starts))
         return [
             (scopes[i], possible[starts[i] : starts[i + 1]].reshape([sizes[v] for v in scopes[i]]))
-            for i in with_zeros[with_zeros < (len(scopes) if count is None else count)]
+            for i in with_zeros[with_zeros < self.layout.num_weighed]
         ]
 
     def original(self, v: int, state: int) -> int:
         """The model's own number for one of the states that a variable has left."""
         return int(self.codes[v]) if len(states := self.layout.states[v]) == 1 else states[state]
 
-    def log_weight(self, state: Host) -> float:
-        """That of one joint state, without `log_scale`."""
-        layout = self.layout
-        strides = (strides_of(scope, layout.sizes).items() for scope in layout.scopes)
-        places = [sum(state[v] * stride for v, stride in axes) for axes in strides]
-        return float(self.logs[np.add(layout.starts[:-1], places, dtype=int)].sum())
+    def log_weights(self, states: Host) -> Host:
+        """Those of some joint states, `[variables, count]`, without `log_scale` or the tables of barren variables."""
+        layout, total = self.layout, np.zeros(states.shape[1])
+        for scope, start in zip(layout.scopes[: layout.num_weighed], layout.starts, strict=False):
+            strides = strides_of(scope, layout.sizes).items()
+            total += self.logs[sum((states[v] * stride for v, stride in strides), start)]
+        return total
 
     def spread(self, variables: Scope, values: AnyArray, fixed: float = 1) -> AnyArray:
         """From values for the states that some variables have left, to values for all their states, end to end.
@@ -128,7 +129,7 @@ def factors_of(model: Expansion, data: Cases, asked: Scope = (), *, all_weighed:
     factors = read(fixed)
     if xp is not np or data.shape:
         return factors
-    masks = possible_states(factors.supports(factors.layout.num_weighed), sizes.tolist())
+    masks = possible_states(factors.supports(), sizes.tolist())
     if masks is None:
         return factors._replace(log_scale=-np.inf)
     left = {v: tuple(np.flatnonzero(mask).tolist()) for v, mask in masks.items()}

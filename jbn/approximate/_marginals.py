@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arguments import check_key
-from jbn._arrays import AnyArray, Host, filled, has_tracers, namespace
+from jbn._arrays import AnyArray, Host, as_array, filled, has_tracers, namespace
 from jbn._budget import MEMORY_BUDGET
-from jbn._engine import LOG_ZERO, find_state
+from jbn._engine import LOG_ZERO
 from jbn._engine.plan import Scope
 from jbn._errors import AccuracyWarning, warn
 from jbn._exact import Need, answer, impossible_evidence, make_question, precise_unless_traced
@@ -22,20 +22,20 @@ from jbn._runtime import to_device
 from jbn.approximate._cases import case_by_case, seed_of, unless_refused
 from jbn.approximate._factors import Factors, factors_of
 from jbn.approximate._hybrid import hybrid_marginals
-from jbn.approximate._islands import run_islands
 from jbn.approximate._join_graph import Propagation
 from jbn.approximate._particles import Descent
 from jbn.approximate._passes import propagated, tightened, traced_propagation
 from jbn.approximate._relaxation import Relaxation, join_graph, relaxation
 from jbn.approximate._result import ApproximateMarginals
+from jbn.approximate._survey import survey
 
-_METHODS = (
-    "exact",
-    "sequential Monte Carlo",
-    "sequential Monte Carlo with join-graph propagation",
-    "join-graph propagation",
-)
-_EXACT, _SAMPLED, _BLENDED, _PROPAGATED = range(len(_METHODS))
+_EXACT, _PROPAGATED, _SAMPLED, _ANNEALED = 0, 1, 2, 4
+_METHODS = {
+    _SAMPLED: "sequential Monte Carlo",
+    _ANNEALED: "population annealing",
+    _PROPAGATED: "join-graph propagation",
+}
+"""A method is a set of these, as bits."""
 
 _SMALL_ERROR = 0.003
 """Above this root-mean-square standard error, propagation is tried too."""
@@ -71,14 +71,14 @@ def marginals(
 ) -> ApproximateMarginals:
     """Return the posterior of each target, or of every variable, in any model. More budget gives less error.
 
-    Where no exact plan fits, it samples from a mini-bucket tree, and corrects that by join-graph propagation if the
-    samples are noisy. Under a trace it only propagates, which is differentiable. A network with continuous variables
-    gets likelihood weighting or Gibbs sampling. The arguments are those of `jbn.marginals`.
+    Where no exact plan fits, it samples from a mini-bucket tree or by annealing, and blends noisy samples with
+    join-graph propagation. Under a trace it only propagates, which is differentiable. A network with continuous
+    variables gets likelihood weighting or Gibbs sampling. The arguments are those of `jbn.marginals`.
 
     >>> import jbn
     >>> posterior = marginals(jax.random.key(0), jbn.examples.sprinkler(), {"Wet": 1}, memory_budget=100)
     >>> print(posterior.method, posterior.ok, f"{posterior['Rain'][1]:.1f}")
-    sequential Monte Carlo with join-graph propagation True 0.7
+    sequential Monte Carlo True 0.7
     """
     check_key(key)
     domain = checked_domain_of(net)
@@ -100,16 +100,15 @@ def marginals(
 
     if (found := unless_refused(exact, data)) is None:
         if has_tracers(key, net, data) or 0 in data.shape:
-            found = _normalized(_traced(model, data, positions, budget), model, data)
+            found = _normalized(_traced(expansion_of(net), data, positions, budget), model, data)
         else:
             found = case_by_case(data, exact, approximate)
             _warn_unless_ok(found)
     dtype, used = expansion_of(net).dtype, np.unique(found.method).tolist() or [_EXACT]
+    names = (" with ".join(name for bit, name in _METHODS.items() if method & bit) or "exact" for method in used)
     probabilities, errors, log_evidence, log_error, ess = (to_device(namespace(x).asarray(x, dtype)) for x in found[:5])
     results = probabilities, log_evidence, domain.select(positions), data.frame_kind, errors, log_error, ess
-    return ApproximateMarginals(
-        *results, to_device(found.ok), found.num_samples, method=", ".join(_METHODS[method] for method in used)
-    )
+    return ApproximateMarginals(*results, to_device(found.ok), found.num_samples, method=", ".join(names))
 
 
 def _sampled(model: Expansion, case: Cases, targets: Scope, seed: list[int], budget: int) -> _Found:
@@ -119,23 +118,22 @@ def _sampled(model: Expansion, case: Cases, targets: Scope, seed: list[int], bud
         return impossible._replace(log_evidence=factors.log_scale)
     relaxed = relaxation(factors.layout, budget)
     descent = Descent(factors, relaxed, tightened(relaxed, factors)[0])
-    if descent.bound < LOG_ZERO / 2:
+    if not (sampled := survey(factors, descent, seed, budget, free := factors.layout.free(targets))):
         return impossible
-    islands = run_islands(descent, seed, budget, 1, free := factors.layout.free(targets))
-    if islands.is_empty:
-        if find_state(factors.supports(), factors.layout.sizes, np.random.default_rng(seed)).is_impossible:
-            return impossible
+    if (islands := sampled.islands).is_empty:
         return _propagated(model, case, targets, budget)[0]
 
     frequencies, errors, ess = islands.posterior()
     weight = islands.log_total + factors.log_scale, islands.log_total_error
     posterior = factors.spread(targets, frequencies), factors.spread(targets, errors, fixed=0)
-    found = _Found(*posterior, *weight, ess, islands.agree, islands.num_samples, _SAMPLED)
-    if free and relaxed.plan.shifts and not (islands.agree and np.square(errors).mean() <= _SMALL_ERROR**2):
+    method = _ANNEALED if sampled.is_annealed else _SAMPLED
+    found = _Found(*posterior, *weight, ess, sampled.is_trusted, islands.num_samples, method)
+    is_precise = not free or (found.ok and np.square(errors).mean() <= _SMALL_ERROR**2)
+    if relaxed.plan.shifts and not is_precise and (found.ok or not sampled.is_annealed):
         guess, has_settled = _propagated(model, case, targets, budget)
         if has_settled:
             sizes = np.take(model.structure.domain.sizes, targets)
-            found = _blended(found, guess.probabilities, sizes) if islands.agree else guess
+            found = _blended(found, guess.probabilities, sizes) if found.ok else guess
     return found._replace(ok=found.ok and found.errors.max() <= _MAX_ERROR)
 
 
@@ -151,7 +149,9 @@ def _blended(sampled: _Found, guess: Host, sizes: Host) -> _Found:
     bias = np.maximum(usual, distance - 3 * noise)
     trust = np.repeat(bias / (bias + noise), sizes)
     probabilities = trust * sampled.probabilities + (1 - trust) * guess
-    return sampled._replace(probabilities=probabilities, errors=sampled.errors * np.sqrt(trust), method=_BLENDED)
+    return sampled._replace(
+        probabilities=probabilities, errors=sampled.errors * np.sqrt(trust), method=sampled.method | _PROPAGATED
+    )
 
 
 def _probed(model: Expansion, data: Cases, targets: Scope, budget: int) -> tuple[Factors, Relaxation]:
@@ -171,7 +171,7 @@ def _traced(model: Expansion, data: Cases, targets: Scope, budget: int) -> _Foun
 
 
 def _read(factors: Factors, relaxed: Relaxation, result: Propagation, targets: Scope) -> _Found:
-    xp = namespace(result.log_total, factors.log_scale)
+    xp, result = namespace(result.log_total, factors.log_scale), jax.tree.map(as_array, result)
     log_total = xp.where(result.log_total > LOG_ZERO / 2, result.log_total, -np.inf) + factors.log_scale
     probabilities = factors.spread(targets, result.beliefs[..., 1 + relaxed.num_read :])
     probabilities = xp.where(xp.isfinite(log_total)[..., None], probabilities, np.nan)

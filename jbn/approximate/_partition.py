@@ -11,7 +11,7 @@ from jbn._arguments import whole_number
 from jbn._arrays import AnyArray, filled, is_traced, namespace, nan_if
 from jbn._budget import MEMORY_BUDGET
 from jbn._display import is_printable
-from jbn._engine import LOG_ZERO, find_state
+from jbn._engine import LOG_ZERO
 from jbn._exact import Need, Question, answer_unnormalized, make_question, precise_unless_traced
 from jbn._exact import log_partition as exact_log_partition
 from jbn._model import Model, checked_domain_of, expansion_of, is_hybrid, markov_network
@@ -21,10 +21,10 @@ from jbn._model.results import Factor
 from jbn._runtime import to_device
 from jbn.approximate._cases import case_by_case, unless_refused
 from jbn.approximate._factors import Factors, factors_of
-from jbn.approximate._islands import FAILURE_PROBABILITY, run_islands
 from jbn.approximate._particles import Descent
 from jbn.approximate._passes import passes_for, propagated, tightened, traced_bounds, traced_propagation
 from jbn.approximate._relaxation import join_graph, relaxation
+from jbn.approximate._survey import FAILURE_PROBABILITY, survey
 
 _SAMPLING_EFFORT = 0.25
 """Beside that for marginals."""
@@ -45,7 +45,7 @@ class LogPartition:
     failure_probability: jax.Array
     """That of `lower`: one in a billion if it comes from samples, and otherwise 0."""
     ok: jax.Array
-    """Whether to trust `estimate`: it is exact, or independent runs agree on it. The bounds hold in any case."""
+    """Whether to trust `estimate`: it is exact, or independent runs agree on it and no check refutes it."""
 
     def __repr__(self) -> str:
         numbers = {"lower": self.lower, "estimate": self.estimate, "upper": self.upper, "ok": self.ok}
@@ -138,20 +138,17 @@ def _concrete(factors: Factors, budget: int, i_bound: float, passes: int | None)
     relaxed = relaxation(factors.layout, budget, i_bound)
     workspace, certain = tightened(relaxed, factors, passes)
     descent = Descent(factors, relaxed, workspace)
-    if not relaxed.plan.shifts or descent.bound < LOG_ZERO / 2:
+    if not relaxed.plan.shifts:
         return Bounds(certain, descent.bound, descent.bound)
-    islands = run_islands(descent, [0], budget, _SAMPLING_EFFORT)
-    if islands.is_empty:
-        state, is_impossible = find_state(factors.supports(), factors.layout.sizes, np.random.default_rng(0))
-        if is_impossible:
-            return Bounds(LOG_ZERO, LOG_ZERO, LOG_ZERO)
-        certain = certain if state is None else max(certain, factors.log_weight(state))
-    likely, estimate = min(islands.lower_bound(), descent.bound), islands.log_total
-    if not islands.agree:  # which as a rule means that they fall short
+    if not (found := survey(factors, descent, [0], budget, effort=_SAMPLING_EFFORT)):
+        return Bounds(LOG_ZERO, LOG_ZERO, LOG_ZERO)
+    certain, estimate = max(certain, found.certain), found.islands.log_total
+    if not (found.is_trusted or found.is_annealed):  # the samples have as a rule fallen short
         guess = propagated(join_graph(factors.layout, budget, i_bound), factors)
-        estimate = float(guess.log_total) if guess.has_settled or islands.is_empty else estimate
-    failure = FAILURE_PROBABILITY if likely > certain else 0.0
-    return Bounds(max(certain, likely), descent.bound, estimate, failure, islands.agree)
+        if (guess.has_settled or found.islands.is_empty) and estimate < guess.log_total < descent.bound:
+            estimate = float(guess.log_total)
+    failure = FAILURE_PROBABILITY if found.likely > certain else 0.0
+    return Bounds(max(certain, found.likely), descent.bound, estimate, failure, found.is_trusted)
 
 
 def _traced(factors: Factors, budget: int, i_bound: float, passes: int | None, dtype: np.dtype[Any]) -> Bounds:

@@ -24,7 +24,6 @@ LEAST_BUDGET = 2**20
 
 _SIDE_BUDGET = 2**25
 """The most that goes to scoring one candidate, or to solving one neighbourhood."""
-_LEAST_WIDTH, _MOST_WIDTH, _MAX_WORK = 16, 2**14, 10**9
 _CANDIDATES = 4
 _FIRST_BLOCK, _MAX_ROUNDS, _PATIENCE, _MAX_TABLES_VISITED = 8, 200, 25, 300_000
 
@@ -48,8 +47,7 @@ def search(model: Expansion, case: Cases, question: Question, generator: np.rand
     free = factors.layout.free(question.maximized)
     relaxed = relaxation(factors.layout, question.budget, maximized=free)
     descent = Descent(factors, relaxed, tightened(relaxed, factors)[0])
-    fitting = min(question.budget // (2 * descent.particle_bytes), _MAX_WORK // max(descent.work, 1))
-    states, upper = descent.search(len(free), int(np.clip(fitting, _LEAST_WIDTH, _MOST_WIDTH)), _CANDIDATES)
+    states, upper = descent.search(question.budget, _CANDIDATES, len(free))
     if upper < LOG_ZERO / 2:
         return None
 

@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 
 import jbn
 from jbn import approximate
-from jbn.approximate._islands import FAILURE_PROBABILITY, Islands
+from jbn.approximate._islands import Islands
 
 
 def log_of(total):
@@ -120,11 +120,11 @@ def test_a_jitted_call_has_the_bound_of_a_plain_one():
 
 def test_the_lower_bound_allows_for_estimates_that_are_nearly_always_too_high():
     """An estimate of 1 that is 1 / p with probability p, and else 0, is the worst case for Markov's inequality."""
-    chance = 1.01 * FAILURE_PROBABILITY ** (1 / 32)
+    chance = 1.01 * 1e-9 ** (1 / 32)
     all_lucky = Islands(np.full(32, -np.log(chance)), np.zeros((32, 0)), 32)
-    assert -0.1 < all_lucky.lower_bound() < 0
+    assert -0.1 < all_lucky.lower_bound(1e-9) < 0
     spread = np.random.default_rng(0).normal(size=32)
-    assert Islands(spread, np.zeros((32, 0)), 32).lower_bound() < logsumexp(spread) - np.log(32) - 0.6
+    assert Islands(spread, np.zeros((32, 0)), 32).lower_bound(1e-9) < logsumexp(spread) - np.log(32) - 0.6
 
 
 @pytest.mark.parametrize("option", ["i_bound", "num_steps", "memory_budget"])

@@ -115,3 +115,10 @@ def test_continuous_variables():
     assert exact.method == "exact"
     assert exact.standard_errors["X"].mean == 0
     assert exact["Y"][1] == pytest.approx(0.5)
+
+
+@pytest.mark.slow
+def test_a_traced_key_alone_is_a_trace():
+    net = wide.ising(4, 0.3)
+    posterior = jax.jit(lambda key: approximate.marginals(key, net, memory_budget=1))(KEY)
+    assert errors(posterior, jbn.marginals(net)).max() < 0.01

@@ -5,7 +5,7 @@ import wide
 
 import jbn
 from jbn import approximate
-from jbn.approximate import _search
+from jbn.approximate import _particles
 
 KEY = jax.random.key(0)
 
@@ -13,7 +13,7 @@ KEY = jax.random.key(0)
 @pytest.mark.parametrize("num_targets", [None, 3])
 @pytest.mark.parametrize("width", [1, 16])
 def test_the_state_is_possible_and_the_bound_holds(problem, num_targets, width, monkeypatch):
-    monkeypatch.setattr(_search, "_LEAST_WIDTH", width)
+    monkeypatch.setattr(_particles, "_LEAST_WIDTH", width)
     net, evidence, weights, budget = problem
     targets = net.variables[:num_targets]
     if not weights.any():
@@ -62,3 +62,8 @@ def test_under_a_trace_it_is_exact_or_refused():
     assert best.upper == pytest.approx(float(jbn.most_probable(net).log_prob), rel=1e-5)
     with pytest.raises(jbn.IntractableError, match="outside jit"):
         jax.jit(lambda net: approximate.most_probable(KEY, net, memory_budget=1))(net)
+
+
+def test_an_empty_batch():
+    best = approximate.most_probable(KEY, wide.ising(3), {"0": np.zeros(0, int)}, memory_budget=1)
+    assert best.log_prob.shape == best.ok.shape == best.data.shape == (0,)

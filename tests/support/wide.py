@@ -60,3 +60,14 @@ def random_evidence(rng, net):
     state, given = rng.integers(len(net.states(hard))), 3 * rng.random(len(net.states(soft)))
     evidence = {hard: net.states(hard)[state], soft: jbn.Likelihood(given)}
     return evidence, {hard: np.eye(len(net.states(hard)))[state], soft: given}
+
+
+def spin_glass(seed, size=18, strength=3.0):
+    """Every pair is strongly coupled, so that mini-buckets are a poor guide to the few heavy states."""
+    rng, signs = np.random.default_rng(seed), np.array([[1, -1], [-1, 1]])
+    return jbn.markov_network(
+        jbn.Factor(
+            {f"V{v}": [0, 1] for v in pair}, np.exp(rng.normal() * strength * signs + rng.normal(0, 0.3, (2, 2)))
+        )
+        for pair in itertools.combinations(range(size), 2)
+    )
