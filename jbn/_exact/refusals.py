@@ -44,7 +44,8 @@ def _approximation(net: Model, question: Question) -> str:
         sampler = "gibbs" if not isinstance(net, Network) or is_hybrid(net) else "importance_sampling"
         return f"jbn.{sampler} estimates a joint posterior, and jbn.approximate.marginals each variable's own."
     if question.targets or question.continuous_targets:
-        return "jbn.approximate.marginals gives an approximate answer."
+        samplers = " or jbn.likelihood_weighting or jbn.gibbs" if is_hybrid(net) else ""
+        return f"jbn.approximate.marginals{samplers} gives an approximate answer."
     if is_hybrid(net):
         return "jbn.likelihood_weighting estimates it as `log_evidence`, and jbn.approximate.marginals the posteriors."
     of_markov = "" if isinstance(net, Network) else " of log Z, with or without evidence"

@@ -17,9 +17,10 @@ def log_of(total):
 
 
 @pytest.mark.parametrize("i_bound", [None, 4])
-def test_the_bounds_hold(problem, i_bound):
-    net, evidence, weights, budget = problem
-    z = approximate.log_partition(net, evidence, **({"i_bound": i_bound} if i_bound else {"memory_budget": budget}))
+@wide.each_problem
+def test_the_bounds_hold(kind, seed, i_bound):
+    net, evidence, weights = wide.problem(kind, seed)
+    z = approximate.log_partition(net, evidence, **({"i_bound": i_bound} if i_bound else {"memory_budget": 1}))
     truth = log_of(weights.sum())
     if z.lower == z.upper:
         np.testing.assert_allclose(z.estimate, truth, rtol=1e-6, atol=1e-6)
@@ -31,8 +32,9 @@ def test_the_bounds_hold(problem, i_bound):
 
 
 @pytest.mark.big
-def test_the_traced_bounds_hold(problem):
-    net, evidence, weights, _ = problem
+@wide.each_problem
+def test_the_traced_bounds_hold(kind, seed):
+    net, evidence, weights = wide.problem(kind, seed)
     z = jax.jit(lambda net: approximate.log_partition(net, evidence, i_bound=3))(net)
     assert float(z.lower) <= log_of(weights.sum()) <= float(z.upper)
     assert z.failure_probability == 0

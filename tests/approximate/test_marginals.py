@@ -17,14 +17,15 @@ def errors(posterior, exact):
     return np.array([abs(np.asarray(posterior[v]) - exact[v]).max() for v in posterior])
 
 
-def test_errors_are_within_the_standard_errors(problem):
-    net, evidence, weights, budget = problem
+@wide.each_problem
+def test_errors_are_within_the_standard_errors(kind, seed):
+    net, evidence, weights = wide.problem(kind, seed)
     if not weights.any():
         with pytest.raises(jbn.ImpossibleEvidenceError):
-            approximate.marginals(KEY, net, evidence, memory_budget=budget)
+            approximate.marginals(KEY, net, evidence, memory_budget=1)
         return
     with warnings.catch_warnings(record=True, action="always") as caught:
-        posterior = approximate.marginals(KEY, net, evidence, memory_budget=budget)
+        posterior = approximate.marginals(KEY, net, evidence, memory_budget=1)
     assert bool(caught) != bool(posterior.ok)
     for v in net.variables if posterior.ok else ():
         exact = wide.summed_to(net, weights, [v]) / weights.sum()

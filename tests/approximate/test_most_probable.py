@@ -12,15 +12,16 @@ KEY = jax.random.key(0)
 
 @pytest.mark.parametrize("num_targets", [None, 3])
 @pytest.mark.parametrize("width", [1, 16])
-def test_the_state_is_possible_and_the_bound_holds(problem, num_targets, width, monkeypatch):
+@wide.each_problem
+def test_the_state_is_possible_and_the_bound_holds(kind, seed, num_targets, width, monkeypatch):
     monkeypatch.setattr(_particles, "_LEAST_WIDTH", width)
-    net, evidence, weights, budget = problem
+    net, evidence, weights = wide.problem(kind, seed)
     targets = net.variables[:num_targets]
     if not weights.any():
         with pytest.raises(jbn.ImpossibleEvidenceError):
-            approximate.most_probable(KEY, net, evidence, targets=targets, memory_budget=budget)
+            approximate.most_probable(KEY, net, evidence, targets=targets, memory_budget=1)
         return
-    best = approximate.most_probable(KEY, net, evidence, targets=targets, memory_budget=budget)
+    best = approximate.most_probable(KEY, net, evidence, targets=targets, memory_budget=1)
     table = wide.summed_to(net, weights, targets) / wide.weights(net).sum()
     found, optimum = np.log([table[tuple(best.data.codes[:num_targets])], table.max()])
     slack = 1e-6 * (1 + abs(optimum))

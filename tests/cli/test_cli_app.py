@@ -54,7 +54,7 @@ def test_the_manual_names_every_option():
     page = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text("utf-8")
     commands = typer.main.get_command(app).commands.values()
     flags = {(one.secondary_opts or one.opts)[0] for command in commands for one in command.params}
-    assert {flag for flag in flags if flag.startswith("--")} <= set(re.findall(r"--[a-z-]+", page))
+    assert {flag for flag in flags if flag.startswith("--")} <= set(re.findall(r"--[a-z0-9-]+", page))
 
 
 @pytest.mark.parametrize(

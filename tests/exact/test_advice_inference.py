@@ -55,10 +55,14 @@ def advised(call, *arguments, **options):
         ("Bayesian", {"approximate.marginals"}, {"approximate.log_partition"}),
         ("Markov", {"approximate.marginals"}, {"approximate.log_partition"}),
         ("Markov with zeros", {"approximate.marginals"}, {"approximate.log_partition"}),
-        ("hybrid", {"approximate.marginals"}, {"approximate.marginals", "likelihood_weighting"}),
+        (
+            "hybrid",
+            {"approximate.marginals", "gibbs", "likelihood_weighting"},
+            {"approximate.marginals", "likelihood_weighting"},
+        ),
         (
             "no closed form",
-            {"approximate.marginals", "discretize"},
+            {"approximate.marginals", "discretize", "gibbs", "likelihood_weighting"},
             {"approximate.marginals", "discretize", "likelihood_weighting"},
         ),
     ],
@@ -85,7 +89,7 @@ def test_a_refused_joint_gets_a_sampler(kind):
 
 @pytest.mark.big
 def test_a_linkage_problem_gets_advice_that_works():
-    model, budget = jbn.read(shared("corpus/uai/linkage_12.uai")), {"memory_budget": 2**28}
+    model, budget = jbn.read(shared("corpus/uai/linkage_12.uai")), {"memory_budget": 2**20}
     assert advised(jbn.marginals, model, **budget) == {"approximate.marginals"}
     assert advised(jbn.most_probable, model, **budget) == {"approximate.most_probable"}
     assert np.isfinite(jbn.approximate.most_probable(KEY, model, **budget).log_prob)

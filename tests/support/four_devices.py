@@ -14,7 +14,8 @@ from jax.sharding import PartitionSpec as P
 import jbn
 from jbn._engine.executors import chunks
 from jbn._learning.gradient.loop import _compiled_steps
-from jbn._learning.gradient.objective import Objective, RowLoss
+from jbn._learning.gradient.losses import RowLoss
+from jbn._learning.gradient.objective import Objective
 from jbn._learning.gradient.on_mesh import sharded as sharded_rows
 from jbn._learning.gradient.rows import WeightedRows
 from jbn._runtime.mesh import from_host

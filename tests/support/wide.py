@@ -3,6 +3,8 @@
 import itertools
 
 import numpy as np
+import pytest
+from models import random_network
 
 import jbn
 
@@ -71,3 +73,23 @@ def spin_glass(seed, size=18, strength=3.0):
         )
         for pair in itertools.combinations(range(size), 2)
     )
+
+
+KINDS = {
+    "markov": random_markov,
+    "zeros": lambda rng: random_markov(rng, zeros=0.12),
+    "steep": lambda rng: random_markov(rng, spread=8),
+    "many states": lambda rng: random_markov(rng, 6, zeros=0.3, max_states=9),
+    "bayesian": lambda rng: random_network(rng, 10, zeros=0.15, max_states=3),
+}
+each_problem = pytest.mark.parametrize(
+    ("kind", "seed"),
+    [pytest.param(kind, seed, marks=[pytest.mark.big] * (seed > 1)) for kind in KINDS for seed in range(30)],
+)
+
+
+def problem(kind, seed):
+    """A small model, evidence, and the weight of each joint state with that evidence."""
+    net = KINDS[kind](rng := np.random.default_rng(seed))
+    evidence, likelihoods = random_evidence(rng, net)
+    return net, evidence, weights(net, likelihoods)
