@@ -3,14 +3,18 @@
 import threading
 import time
 from collections.abc import Callable
-from functools import cache
-from typing import TYPE_CHECKING, Self
+from functools import cache, wraps
+from typing import TYPE_CHECKING, ParamSpec, Self, TypeVar
 
 if TYPE_CHECKING:
-    from rich.progress import Progress, TaskID
+    from rich.progress import Progress
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 _DELAY = 2.0
 """The seconds that a job runs before `progress` shows a bar."""
+_REFRESH = 0.1
 
 _live: list["_Job | None"] = []
 """The jobs that are running on any thread, outermost first. None stands for one that has a bar of its own."""
@@ -37,13 +41,21 @@ def _bar_class() -> type["Progress"]:
 
     class Bar(Progress):
         def __enter__(self) -> Self:
-            self.start()
             _live.append(None)
+            try:
+                for job in filter(None, _live[:]):
+                    job.hide()
+                self.start()
+            except BaseException:
+                _live.remove(None)
+                raise
             return self
 
         def __exit__(self, *_: object) -> None:
-            _live.remove(None)
-            self.stop()
+            try:
+                self.stop()
+            finally:
+                _live.remove(None)
 
     return Bar
 
@@ -51,51 +63,109 @@ def _bar_class() -> type["Progress"]:
 def progress(description: str, total: float | None, *, timer: bool = False) -> "_Job":
     """For a job that is usually short: `with progress("Cases", 100) as advance`, and then `advance(1)` for each.
 
-    A transient bar appears at the first call of `advance` after two seconds, unless the job is part of another.
-    `advance` may be called from any thread. With a `total` of None the bar shows only that work goes on.
-    With `timer` it appears on time without any such call. That takes a thread, so it is not for the shortest jobs.
+    A transient bar appears at the first call of `advance` after two seconds, and a job that is part of another shows
+    that one's. `advance` may be called from any thread. With a `total` of None the bar shows only that work goes on.
+    With `timer` it appears on time without any such call, even after this part of a job has ended. That takes a thread,
+    so it is not for the shortest jobs.
     """
-    return _Job(description, total, timer)
+    return _Job(description, total, timer, False)
+
+
+def phases(description: str, *, timer: bool = False) -> "_Job":
+    """For a call whose jobs follow each other. They share one delay and one bar. `description` fills the gaps."""
+    return _Job(description, None, timer, True)
+
+
+def in_phases(description: str) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """`phases` around each call of a function."""
+
+    def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        @wraps(function)
+        def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+            with _Job(description, None, False, True):
+                return function(*arguments, **options)
+
+        return call
+
+    return decorate
 
 
 class _Job:
-    def __init__(self, description: str, total: float | None, timer: bool) -> None:
-        self._description, self._total, self._done = description, total, 0.0
-        self._due, self._lock = time.monotonic() + _DELAY, threading.Lock()
-        self._shown: tuple[Progress, TaskID] | None = None
-        self._timer = threading.Timer(_DELAY, self._advance, [0]) if timer else None
+    """Only the outermost job has a bar, and a thread that draws it. Both end with the job."""
+
+    _done = 0.0
+    _bar: "Progress | None" = None
+    _shown: "_Job | None" = None
+    """The job that the bar describes."""
+    _thread: tuple[threading.Thread, threading.Event] | None = None
+    """With the event that ends it."""
+
+    def __init__(self, description: str, total: float | None, timer: bool, has_phases: bool) -> None:
+        self._description, self._total, self._timer, self._has_phases = description, total, timer, has_phases
+        self._began, self._lock = time.monotonic(), threading.Lock()
 
     def __enter__(self) -> Callable[[float], None]:
         _live.append(self)
-        if self._timer:
-            self._timer.start()
+        if self._timer and (outermost := _live[0]):
+            try:
+                with outermost._lock:
+                    outermost._start_thread()
+            except BaseException:  # such as Ctrl-C, after which the bar would never end
+                self.__exit__()
+                raise
         return self._advance
 
     def __exit__(self, *_: object) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer.join()
         with self._lock:
             _live.remove(self)
-            if self._shown:
-                self._shown[0].stop()
+        if self._thread:
+            thread, ended = self._thread
+            ended.set()
+            self.hide()
+            if thread.is_alive():
+                thread.join()
+
+    def hide(self) -> None:
+        with self._lock:
+            if self._bar:
+                self._bar.stop()
+            self._bar = self._shown = None
 
     def _advance(self, amount: float) -> None:
         """A part of another job lets that one's bar appear, since its next step may be far off."""
         self._done += amount
         for outermost in _live[:1]:
-            if outermost and time.monotonic() >= outermost._due:
+            if outermost and time.monotonic() >= outermost._began + _DELAY:
                 outermost._show()
 
-    def _show(self) -> None:
+    def _start_thread(self) -> None:
+        def draw() -> None:
+            wait = self._began + _DELAY - time.monotonic()
+            while not ended.wait(wait):
+                self._show(refresh=True)
+                wait = _REFRESH
+
+        if not self._thread and self in _live:
+            ended = threading.Event()
+            self._thread = threading.Thread(target=draw, name="jbn progress", daemon=True), ended
+            self._thread[0].start()
+
+    def _show(self, *, refresh: bool = False) -> None:
         with self._lock:
-            if self not in _live or None in _live:
+            if self not in (live := _live[:]) or None in live:
                 return
-            if not self._shown:
-                bar = progress_bar(wanted=True, transient=True, counts=False)
-                self._shown = bar, bar.add_task(self._description, total=self._total, completed=int(self._done))
+            self._start_thread()
+            if not (bar := self._bar):
+                bar = self._bar = progress_bar(wanted=True, transient=True, counts=False)
+                bar.live.auto_refresh = False  # rich would not wait for its own thread to end
                 bar.start()
-            self._shown[0].update(self._shown[1], completed=self._done)
+            job = next((job for job in live if job and not job._has_phases), self)
+            if job is not self._shown:
+                for task in bar.task_ids:
+                    bar.remove_task(task)
+                bar.add_task(job._description, total=job._total, visible=False)
+                self._shown, bar.tasks[0].start_time, refresh = job, self._began, True
+            bar.update(bar.task_ids[0], completed=job._done, visible=True, refresh=refresh)
 
 
 class Pace:

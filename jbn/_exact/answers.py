@@ -18,6 +18,7 @@ from jbn._exact.routes.whole_network import WholeNetwork
 from jbn._model.data import Cases, encode
 from jbn._model.layout import Expansion
 from jbn._model.variables import Domain
+from jbn._progress import in_phases, phases
 from jbn._runtime import follows_device, reshaped
 
 BY_ROWS: Any = object()
@@ -41,10 +42,11 @@ def answer(model: Expansion, data: Cases, question: Question, method: Method) ->
     """For an undirected model, P(evidence) is the weight of the evidence divided by the partition function."""
     if model.log_scale is None or question.need is not Need.PROBABILITY:
         return answer_unnormalized(model, data, question, method)
-    weight, result = answer_unnormalized(precise_unless_traced(model, data), data, question, method)
-    total = weight
-    if data.observed or question.maximized:
-        total = log_total(model, data.domain, question.budget, method, required=not question.variables)
+    with phases("Inference"):
+        weight, result = answer_unnormalized(precise_unless_traced(model, data), data, question, method)
+        total = weight
+        if data.observed or question.maximized:
+            total = log_total(model, data.domain, question.budget, method, required=not question.variables)
     return _divided(weight, total, result, model.dtype)
 
 
@@ -75,6 +77,7 @@ def log_total(
     return model.memo[key]
 
 
+@in_phases("Inference")
 def answer_unnormalized(model: Expansion, data: Cases, question: Question, method: Method) -> Answer:
     """Choose a route and run it. For an undirected model, `log_evidence` is not divided by the partition function."""
     if method is BY_ROWS:

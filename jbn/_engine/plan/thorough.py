@@ -48,7 +48,7 @@ def plan_thoroughly(
             seed=seed,
         )
 
-    with progress("Planning", None):
+    with progress("Planning", None, timer=True):
         search = OrderSearch(leaves, sizes, last=maximized, hints=hints)
         fixed, order = search.improved(runs=1, reach=0), search.improved(runs=1)
         if _DOUBTFUL[0] < order.cost < min(_DOUBTFUL[1], fixed.cost / 2):
