@@ -15,6 +15,7 @@ from jbn._engine.consistency import possible_states
 from jbn._engine.plan.ordering import Scope
 
 Factor: TypeAlias = tuple[Scope, Host]
+"""A scope, and a table with an axis for each of its variables."""
 
 _MAX_SPLIT = 4_096
 """A table with more entries is not searched for a way to split it."""

@@ -19,8 +19,9 @@ from jbn._exact import Need, answer_unnormalized, impossible_evidence, log_total
 from jbn._model import Model, checked_domain_of, domain_of, dtype_of, expansion_of, is_hybrid, parts_of
 from jbn._model.data import Cases, Evidence, check_range, encode
 from jbn._model.layout import Expansion, check_values
-from jbn._sampling.diagnostics import MAX_R_HAT, Diagnostics, shortfall
-from jbn._sampling.discrete.blocks.planning import Budgets, plans_each_case
+from jbn._progress import progress
+from jbn._sampling.diagnostics import MAX_R_HAT, MIN_STARTS, Diagnostics, shortfall
+from jbn._sampling.discrete.blocks.planning import MAX_BLOCK_BUDGET, Budgets, binding_limits, plans_each_case
 from jbn._sampling.discrete.kernel import discrete_kernel
 from jbn._sampling.discrete.posterior import approximate_methods, exact_draws_fit, plan_or_refuse
 from jbn._sampling.hybrid.kernel import HybridKernel, hybrid_case
@@ -43,6 +44,7 @@ class Call(NamedTuple):
     """What `without_offsets` took out of the log-weights of `data`."""
     memory_budget: float
     block_budget: int | None = None
+    num_chains: int = 0
 
     @staticmethod
     def of(method: Sampler | Literal["loopy_propagation"], net: Model, evidence: Evidence, budget: float) -> "Call":
@@ -72,7 +74,7 @@ class Call(NamedTuple):
     def with_block_budget(self, block_budget: object) -> "Call":
         if block_budget is None:
             return self
-        entries = whole_number("block_budget", block_budget, 0, 2**28)
+        entries = whole_number("block_budget", block_budget, 0, MAX_BLOCK_BUDGET)
         if entries and is_hybrid(self.net):
             raise ArgumentError("block_budget needs a network of discrete variables, since only those form blocks.")
         return self._replace(block_budget=entries)
@@ -97,7 +99,8 @@ class Call(NamedTuple):
         """
 
         def one_batch(key: jax.Array, data: Cases) -> tuple[Tree, AnyArray]:
-            kernel, cases = self.kernel(data)
+            with progress("Planning", None):
+                kernel, cases = self.kernel(data)
             with np.errstate(all="ignore"):
                 return driver(key, kernel, cases), cases.log_likelihoods > -np.inf
 
@@ -106,9 +109,12 @@ class Call(NamedTuple):
         if self.method != "gibbs" or is_hybrid(self.net) or not plans_each_case(self.tables, self.data, self.budgets):
             with contextlib.suppress(IntractableError):
                 return one_batch(key, self.data)
-        flat = self.data.flat()
-        # Each case stays a batch, so that an impossible one gets NaN.
-        parts = [one_batch(jax.random.fold_in(key, i), flat.rows(np.s_[i : i + 1])) for i in range(len(flat))]
+        flat, parts = self.data.flat(), []
+        with progress("Cases", len(flat)) as advance:
+            for i in range(len(flat)):
+                # Each case stays a batch, so that an impossible one gets NaN.
+                parts.append(one_batch(jax.random.fold_in(key, i), flat.rows(np.s_[i : i + 1])))
+                advance(1)
         joined: tuple[Tree, AnyArray] = jax.tree.map(
             lambda *x: namespace(*x).concatenate(x).reshape(self.data.shape + x[0].shape[1:]), *parts
         )
@@ -214,7 +220,8 @@ class Call(NamedTuple):
         names = self.data.domain.names
         worst = np.nan_to_num(np.asarray(r_hat), nan=0, posinf=np.inf).reshape(-1, len(names)).max(0, initial=0)
         if unmixed := [names[v] for v in np.argsort(-worst, kind="stable") if worst[v] > MAX_R_HAT]:
-            larger = "" if is_hybrid(self.net) else " A larger block_budget draws more variables together."
+            limits = [] if is_hybrid(self.net) else binding_limits(self.tables, self.budgets)
+            larger = f" A larger {' with a larger '.join(limits)} draws more variables together." if limits else ""
             remedy = (
                 f"Zeros in the tables may have trapped them.{larger} Use"
                 if np.isinf(worst).any()
@@ -223,6 +230,13 @@ class Call(NamedTuple):
             warn(
                 f"The Gibbs chains have not mixed on {listing(unmixed, 5)}: R-hat reaches {worst.max():.3g}, so do not "
                 f"trust the estimates. {remedy} {self.alternatives()}.",
+                AccuracyWarning,
+            )
+        elif np.any(few_starts) and self.num_chains < MIN_STARTS:
+            warn(
+                f"Draws found too few states of positive probability, and {self.num_chains} Gibbs chains have too few "
+                "starts for R-hat to show a trap, so do not trust the estimates. "
+                f"Raise num_chains to {MIN_STARTS} or more, or use {self.alternatives()}.",
                 AccuracyWarning,
             )
         elif np.any(few_starts):

@@ -16,6 +16,7 @@ from jax import lax
 from jbn._arguments import whole_number
 from jbn._arrays import AnyArray, has_tracers, is_traced, namespace, nan_if
 from jbn._model.variables import Domain
+from jbn._progress import progress as show_progress
 from jbn._runtime import bucket
 from jbn._sampling.diagnostics import MAX_R_HAT, MIN_EVEN_ESS, Diagnostics, chain_diagnostics, split_r_hat
 from jbn._sampling.independent import blanked
@@ -281,13 +282,22 @@ def _one_case(
         half = progress.lengths[0] >= length // 2
         return stream.step(progress, chains * (length // 2 + half * (length - length // 2)), half)
 
-    if fixed and stream.is_traced:
+    def sweeps_after_warmup(progress: _Progress) -> int:
+        return int(progress.lengths.sum()) * int(settings.thin) + int(progress.phase)
+
+    if not stream.is_traced:
+        progress = stream.begin()
+        with show_progress("Sweeps", int(settings.warmup) + int(length) * int(settings.thin)) as advance:
+            while progress.lengths.sum() < length:
+                before, progress = sweeps_after_warmup(progress), step(progress)
+                advance(sweeps_after_warmup(progress) - before)
+    elif fixed:
         middle = chains * (length // 2)
         halves = stream.steps_towards(0, middle), stream.steps_towards(middle, chains * length)
         progress = repeat(sum(half[0] for half in halves if half), lambda _, progress: step(progress), stream.begin())
     else:
         # The condition ignores impossible cases, or under `vmap` every sweep would copy all the draws.
-        progress = while_loop(lambda progress: progress.lengths.sum() < length, step, stream.begin(), stream.is_traced)
+        progress = while_loop(lambda progress: progress.lengths.sum() < length, step, stream.begin(), traced=True)
     return progress.kept, stream.diagnostics(progress, share)
 
 

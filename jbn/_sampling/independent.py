@@ -16,6 +16,7 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, has_tracers, may_be_set, namespace, nan_if
+from jbn._progress import progress as show_progress
 from jbn._runtime import aligned_zeros, cached_jit
 from jbn._sampling.bits import RANGE, random_bits, seed_of
 from jbn._sampling.diagnostics import MIN_EXACT_DRAWS, Diagnostics, weights_suffice
@@ -293,14 +294,16 @@ def _keep_accepted(key: jax.Array, proposal: Proposal, slots: int, whole: _Stret
     if workers == Workers() or has_tracers(shared, whole) or not whole.allowed:
         return _fill(slots, shared, whole)
     job, kept, filled, tried = Job(_fill, min(workers.padded(slots), length)), None, 0, 0
-    while (wanted := int(whole.wanted) - filled) and (allowed := int(whole.allowed) - tried):
-        ahead = _stretches(proposal, tried // length, (filled + 1) / (tried + 1), wanted, allowed)
-        new, counts, trials = jax.tree.map(np.asarray, spread(job, shared, ahead, CHUNK_WORK, ahead.wanted.shape))
-        kept = kept or jax.tree.map(lambda x: aligned_zeros((slots, x.shape[-1]), x.dtype), new)
-        for i in np.flatnonzero(_are_final(counts, wanted)):
-            for array, part in zip(jax.tree.leaves(kept), jax.tree.leaves(new), strict=True):
-                array[filled : filled + counts[i]] = part[i, : counts[i]]
-            filled, tried = filled + int(counts[i]), tried + int(trials[i])
+    with show_progress("Sampling", int(whole.wanted)) as advance:
+        while (wanted := int(whole.wanted) - filled) and (allowed := int(whole.allowed) - tried):
+            ahead = _stretches(proposal, tried // length, (filled + 1) / (tried + 1), wanted, allowed)
+            new, counts, trials = jax.tree.map(np.asarray, spread(job, shared, ahead, CHUNK_WORK, ahead.wanted.shape))
+            kept = kept or jax.tree.map(lambda x: aligned_zeros((slots, x.shape[-1]), x.dtype), new)
+            for i in np.flatnonzero(_are_final(counts, wanted)):
+                for array, part in zip(jax.tree.leaves(kept), jax.tree.leaves(new), strict=True):
+                    array[filled : filled + counts[i]] = part[i, : counts[i]]
+                filled, tried = filled + int(counts[i]), tried + int(trials[i])
+                advance(int(counts[i]))
     assert kept is not None
     for array in jax.tree.leaves(kept):
         array[filled:] = _blank(array)

@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, has_tracers, is_symbolic, is_traced, is_tracing, namespace
+from jbn._progress import progress
 from jbn._runtime import (
     ONE_CORE,
     AnyMesh,
@@ -106,6 +107,7 @@ def spread(
     axes: int = 1,
     together: int = 1,
     show: Show | None = None,
+    label: str = "Sampling",
 ) -> Any:
     """Call `job(shared, piece)`, which takes `work`, along the first axis of the pytree `pieces`.
 
@@ -117,7 +119,7 @@ def spread(
     if not (workers.are_threads and count):
         mesh = workers.mesh if not is_symbolic(count) and count > 1 else None
         return _on_devices(job, mesh, shape, axes, together, shared, pieces)
-    return _arranged(_in_threads(job, shared, pieces, work, workers.number, show), shape, axes)
+    return _arranged(_in_threads(job, shared, pieces, work, workers.number, show, label), shape, axes)
 
 
 def over_tiles(job: Job, shared: object, count: int, size: int, work: int) -> Any:
@@ -148,9 +150,13 @@ def over_cases(
         indices = (jnp if is_symbolic(count) else np).arange(count, dtype=np.int32)
         job, shared, cases = Job(_with_own_key, job), (key, shared), (indices, cases)
     if are_threads and count and work > LONGEST_WORK:
-        each = (jax.tree.map(operator.itemgetter(i), cases) for i in range(count))
-        return stacked([awaited(job(shared, case)) for case in each], shape)
-    return spread(job, shared, cases, work, shape, together=together, show=show)
+        results = []
+        with progress("Cases", count) as advance:
+            for i in range(count):
+                results.append(awaited(job(shared, jax.tree.map(operator.itemgetter(i), cases))))
+                advance(1)
+        return stacked(results, shape)
+    return spread(job, shared, cases, work, shape, together=together, show=show, label="Cases")
 
 
 def for_each_case(function: Callable[..., Tree], shape: tuple[int, ...], *by_case: object, together: int = 1) -> Tree:
@@ -276,7 +282,9 @@ def _one_chunk(job: Job, shared: Any, pieces: Any, count: jax.Array) -> Any:
     return lax.fori_loop(0, count, add, jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), shapes))
 
 
-def _in_threads(job: Job, shared: object, pieces: object, work: int, threads: int, show: Show | None) -> Any:
+def _in_threads(
+    job: Job, shared: object, pieces: object, work: int, threads: int, show: Show | None, label: str
+) -> Any:
     """The stacked results as NumPy arrays, which may end with padding."""
     count, most = len(jax.tree.leaves(pieces)[0]), max(1, CHUNK_WORK // max(work, 1))
     step = -(-count // (threads * -(-count // (threads * most))))
@@ -300,6 +308,8 @@ def _in_threads(job: Job, shared: object, pieces: object, work: int, threads: in
         for number, _ in enumerate(chunks):
             if show:
                 show(number * step, count)
+            advance(step)
 
-    map_chunks(run, range(0, count, step), threads, fold=wait)
+    with progress(label, count) as advance:
+        map_chunks(run, range(0, count, step), threads, fold=wait)
     return results

@@ -12,6 +12,7 @@ from jbn._budget import MEMORY_BUDGET
 from jbn._errors import AccuracyWarning, ArgumentError, warn
 from jbn._model import Model, Network, directed_domain_of, dtype_of, is_hybrid, parts_of
 from jbn._model.data import Data, Evidence, as_data
+from jbn._progress import phases
 from jbn._runtime import to_device
 from jbn._sampling.call import MIN_DRAWS_TO_WARN, Call
 from jbn._sampling.chains import NUM_CHAINS, Settings, chain_samples
@@ -19,10 +20,13 @@ from jbn._sampling.diagnostics import Diagnostics
 from jbn._sampling.discrete.layout import Layout, layout_of
 from jbn._sampling.discrete.proposals import prior_proposal
 from jbn._sampling.independent import blanked, independent_samples, keep_all
-from jbn._sampling.kernel import Case, Draws, Kernel, Sampler
-from jbn._sampling.parallel import placed
+from jbn._sampling.kernel import Case, Draws, Kernel, Sampler, known_cases
+from jbn._sampling.parallel import CHUNK_WORK, placed
 from jbn._sampling.platforms import by_platform, with_suited_kernel
 from jbn._sampling.samples import Samples, complete_cases
+
+_MANY_VARIABLES = 500
+"""Laying out such a network may take seconds, however few the draws."""
 
 
 def sample(key: jax.Array, net: Network, num_samples: int, *, memory_budget: float = MEMORY_BUDGET) -> Data:
@@ -39,12 +43,13 @@ def sample(key: jax.Array, net: Network, num_samples: int, *, memory_budget: flo
     check_key(key)
     domain, call = directed_domain_of(net, continuous=True), Call.of("likelihood_weighting", net, None, memory_budget)
     count = call.count_to_keep(num_samples)
-    if is_hybrid(net):
-        draws = with_suited_kernel(partial(_hybrid_draws, count), count, key, *call.kernel(call.data))
-    else:
-        tables = call.tables
-        model = layout_of(tables.structure, tables.num_visible), tables.entries.astype(tables.dtype)
-        draws = by_platform(partial(_prior_draws, count, False), partial(_prior_draws, count, True), key, *model)
+    with phases("Sampling", timer=_may_be_long(call, count)):
+        if is_hybrid(net):
+            draws = with_suited_kernel(partial(_hybrid_draws, count), count, key, *call.kernel(call.data))
+        else:
+            tables = call.tables
+            model = layout_of(tables.structure, tables.num_visible), tables.entries.astype(tables.dtype)
+            draws = by_platform(partial(_prior_draws, count, False), partial(_prior_draws, count, True), key, *model)
     call.check_resolution(draws.values)
     return as_data(complete_cases(domain, blanked(parts_of(net).is_invalid, draws, code=-2, value=np.inf)))
 
@@ -148,7 +153,8 @@ def gibbs(
     Variable elimination first sums out as much of a discrete model as fits in `block_budget` table entries, 2^26 by
     default. If that is all of it, the draws are independent. The rest is covered by overlapping blocks that keep
     tightly tied variables together. A wide model with no such ties is updated one variable at a time, unless
-    `block_budget` is given. So is any model if it is 0.
+    `block_budget` is given. So is any model if it is 0. With traced evidence or tables, each case needs its own
+    entries, and the default is 2,048 for each variable.
 
     >>> import jbn
     >>> samples = gibbs(jax.random.key(0), jbn.examples.sprinkler(), {"Sprinkler": 1, "Wet": 1}, 400_000)
@@ -161,9 +167,11 @@ def gibbs(
     settings = Settings.checked(count, num_chains, warmup, thin)
     if settings.warmup + settings.thin * settings.length > MAX_COUNT:
         raise ArgumentError(f"A chain can make at most {MAX_COUNT:,} sweeps. Lower thin or warmup.")
-    return _samples(
-        call, partial(chain_samples, call.data.domain, count, settings), key, -(-count // settings.num_chains)
+    call, driver = (
+        call._replace(num_chains=settings.num_chains),
+        partial(chain_samples, call.data.domain, count, settings),
     )
+    return _samples(call, driver, key, count, -(-count // settings.num_chains))
 
 
 def proposal_cap(count: int, max_proposals: int | None, most: int) -> int:
@@ -185,18 +193,31 @@ def _independent(
 ) -> tuple[Call, Samples]:
     check_key(key)
     call = Call.of(method, net, evidence, budget)
-    return call, _samples(call, partial(independent_samples, method, call.count_to_keep(num_samples), cap), key)
+    count = call.count_to_keep(num_samples)
+    return call, _samples(call, partial(independent_samples, method, count, cap), key, count)
+
+
+def _may_be_long(call: Call, count: int) -> bool:
+    """Other calls show their progress only when they report some, which spares the shortest a thread."""
+    variables = len(call.data.domain.names)
+    return (
+        call.method == "gibbs"
+        or variables >= _MANY_VARIABLES
+        or variables * count * known_cases(call.data) > CHUNK_WORK
+    )
 
 
 def _samples(
     call: Call,
     driver: Callable[[jax.Array, Kernel, Case], tuple[Draws, Diagnostics]],
     key: jax.Array,
+    count: int,
     chain_length: int = 0,
 ) -> Samples:
-    (draws, report), allowed = call.run(driver, key)
+    with phases("Sampling", timer=_may_be_long(call, count)):
+        (draws, report), allowed = call.run(driver, key)
     report, warned = call.concluded(report._replace(values=draws.values))
-    if not warned and (count := draws.log_weights.shape[-1]) >= MIN_DRAWS_TO_WARN:
+    if not warned and count >= MIN_DRAWS_TO_WARN:
         call.warn_of_weights(report.ok, report.ess, count)
     report, allowed = placed((report, allowed), dtype_of(call.net))
     return Samples(

@@ -109,7 +109,7 @@ def estimate(
         shortest = settings.num_chains * MIN_LENGTH
         goal = goal._replace(first=max(min(goal.first, goal.cap // 2), shortest // 2), cap=max(goal.cap, shortest))
         settings, samples = settings._replace(length=goal.cap // settings.num_chains), settings.num_chains
-        stream = partial(ChainStream, domain=domain, settings=settings)
+        call, stream = call._replace(num_chains=samples), partial(ChainStream, domain=domain, settings=settings)
     else:
         if name == "rejection_sampling":  # how many samples a relative error needs is not known in advance
             cap = proposal_cap(10**6 if goal.relative else goal.first, max_proposals, most)
@@ -136,30 +136,33 @@ def estimate(
             return for_each_case(
                 one_case, shape, jax.random.split(key, shape) if shape else key, *by_case, together=together
             )
-        with progress_bar(progress, transient=True) as bar:
-            task, work = bar.add_task("Cases"), kernel.work(name, goal.cap)
+        work = kernel.work(name, goal.cap)
+        bar.update(task, description="Cases")
 
-            def show(done: int, total: int) -> None:
-                bar.update(task, completed=done, total=total)
+        def show(done: int, total: int) -> None:
+            bar.update(task, completed=done, total=total)
 
-            are_short = goal.is_count and work < LONGEST_WORK // 4 and name not in ("gibbs", "rejection_sampling")
-            if shape and are_short and (kernel.is_wide or domain.continuous or math.prod(shape) >= _MANY_CASES):
-                job, shared = (
-                    Job(_short_case, name, goal if kernel.is_wide else None),
-                    (kernel, asked, np.int32(goal.cap)),
-                )
-                return cast(
-                    _Outcome, over_cases(job, shared, by_case, shape, work, key=key, together=together, show=show)
-                )
-            outcomes = []
-            for i, index in enumerate(np.ndindex(shape)):
-                bar.reset(task, description=f"Samples, case {i + 1:,} of {math.prod(shape):,}" if shape else "Samples")
-                case, uncertain = jax.tree.map(operator.itemgetter(index), by_case)
-                outcomes.append(one_case(jax.random.fold_in(key, i) if shape else key, case, uncertain, show))
-            return stacked(outcomes, shape)
+        are_short = goal.is_count and work < LONGEST_WORK // 4 and name not in ("gibbs", "rejection_sampling")
+        if shape and are_short and (kernel.is_wide or domain.continuous or math.prod(shape) >= _MANY_CASES):
+            job, shared = (
+                Job(_short_case, name, goal if kernel.is_wide else None),
+                (kernel, asked, np.int32(goal.cap)),
+            )
+            return cast(_Outcome, over_cases(job, shared, by_case, shape, work, key=key, together=together, show=show))
+        outcomes = []
+        for i, index in enumerate(np.ndindex(shape)):
+            bar.reset(
+                task,
+                description=f"Samples, case {i + 1:,} of {math.prod(shape):,}" if math.prod(shape) > 1 else "Samples",
+            )
+            case, uncertain = jax.tree.map(operator.itemgetter(index), by_case)
+            outcomes.append(one_case(jax.random.fold_in(key, i) if shape else key, case, uncertain, show))
+        return stacked(outcomes, shape)
 
     with contextlib.nullcontext() if traced else jax.core.eval_context():
-        (averages, report, errors, count, met), _ = call.run(all_cases, key)
+        with progress_bar(progress and not traced, transient=True) as bar:
+            task = bar.add_task("Planning", total=None)
+            (averages, report, errors, count, met), _ = call.run(all_cases, key)
         report, warned = call.concluded(report._replace(ok=report.ok & met))
         if not (traced or warned) and (short := np.asarray(~met & (report.ess > 0))).any():
             limits = "max_proposals or num_samples" if name == "rejection_sampling" else "num_samples"

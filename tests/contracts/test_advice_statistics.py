@@ -1,5 +1,6 @@
 """What the errors and warnings of samplers, fits and causal queries advise succeeds on the same model."""
 
+import itertools
 import re
 import warnings
 from functools import partial
@@ -55,6 +56,13 @@ def methods_advised(call):
         big(jbn.importance_sampling, GRID, None, {"memory_budget": 100}, ["gibbs", "loopy_propagation"]),
         big(
             jbn.posterior_sampling,
+            XOR,
+            SIGN,
+            {"memory_budget": 100},
+            ["importance_sampling", "gibbs", "loopy_propagation"],
+        ),
+        big(
+            jbn.posterior_sampling,
             grid(3),
             {"2_2": 1},
             {"memory_budget": 100},
@@ -88,9 +96,10 @@ def test_a_linkage_problem():
         *(partial(jbn.estimate, KEY, model, None, 1_000, method=name) for name in METHODS[:3]),
         partial(jbn.posterior_sampling, KEY, model, None, 10**8),
     ):
-        assert methods_advised(call) == ["loopy_propagation"]
+        assert methods_advised(call) == ["gibbs", "loopy_propagation"]
         assert "jbn.approximate.marginals" in complaint(call)
     assert jbn.loopy_propagation(model).converged
+    assert jbn.gibbs(KEY, model, None, COUNT).ok
 
 
 def test_a_model_with_no_state_is_not_said_to_have_evidence():
@@ -108,6 +117,11 @@ def kept(sampler, *arguments, **options):
 
 def sticky(count, block_budget=0, **options):
     return kept(jbn.gibbs, chain(3, 0.02), None, count, block_budget=block_budget, **options)
+
+
+def all_equal():
+    pairs = itertools.combinations("ABCDE", 2)
+    return jbn.markov_network(jbn.Factor(dict.fromkeys(pair, (0, 1)), np.eye(2)) for pair in pairs)
 
 
 def loopy(**options):
@@ -201,6 +215,10 @@ SLOW_SAMPLING = {
         lambda: (sticky(320_000), sticky(3_200, thin=99)),
     ),
     "A larger block_budget": (lambda: sticky(3_200), lambda: sticky(3_200, block_budget=100)),
+    "A larger memory_budget draws": (
+        lambda: weighted(all_equal(), method="gibbs", memory_budget=64),
+        lambda: weighted(all_equal(), method="gibbs", memory_budget=10**6),
+    ),
     "Lower thin or warmup": (
         lambda: kept(jbn.gibbs, SPRINKLER, None, COUNT, thin=10**8),
         lambda: kept(jbn.gibbs, SPRINKLER, None, COUNT, thin=10),

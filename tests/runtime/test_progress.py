@@ -1,6 +1,8 @@
 """The bar that appears by itself on a long job."""
 
 import threading
+import time
+from functools import partial
 
 import jax
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.testing import assert_array_equal
 import jbn
 from jbn import _progress
 from jbn._engine.executors import native
-from jbn._progress import progress, progress_bar
+from jbn._progress import phases, progress, progress_bar
 
 
 @pytest.fixture
@@ -62,11 +64,57 @@ def test_an_error_ends_the_job(terminal):
 
 
 def test_a_timer_shows_the_bar_of_a_job_that_cannot_report(terminal):
-    threads = threading.active_count()
-    with (job := progress("Silent", None, timer=True)):
-        job._timer.join()
-    assert "Silent" in terminal()
-    assert threading.active_count() <= threads + 1  # rich's own, which is told to end
+    threads = set(threading.enumerate())
+    with progress("Silent", None, timer=True):
+        wait_for("Silent", terminal)
+    assert set(threading.enumerate()) <= threads
+
+
+def wait_for(label, terminal):
+    assert any(label in terminal() or time.sleep(0.01) for _ in range(6_000))
+
+
+def test_the_phases_of_a_call_share_its_delay_and_its_bar(terminal, monkeypatch):
+    monkeypatch.setattr(_progress, "_DELAY", 1e6)
+    with (call := phases("Call")):
+        work("Early")
+        call._began -= 1e6
+        work("Second")
+        work("Third")
+    work("Next call")
+    text = terminal()
+    assert [label in text for label in ("Early", "Second", "Third", "Next call")] == [False, True, True, False]
+    assert text.count("\x1b[?25l") == 1  # each bar hides the cursor
+
+
+def test_the_timer_of_one_phase_serves_the_later_ones(terminal):
+    with phases("Call"):
+        with progress("First", None, timer=True):
+            pass
+        with progress("Silent", None):
+            wait_for("Silent", terminal)
+
+
+def test_a_short_call_starts_no_thread(monkeypatch):
+    monkeypatch.setattr(_progress, "_DELAY", 1e6)
+    monkeypatch.setattr(_progress._Job, "_start_thread", lambda _: pytest.fail("A thread was started."))
+    assert jbn.log_prob(chain(5), {"X1": 0}) < 0
+    assert jbn.sample(jax.random.key(0), chain(5), 10).codes.shape == (10, 5)
+
+
+@pytest.mark.parametrize(
+    ("label", "sampler", "evidence", "count"),
+    [
+        ("Sweeps", jbn.gibbs, None, 640),
+        pytest.param("Cases", partial(jbn.gibbs, block_budget=8), {"X1": [0, 1]}, 640, marks=pytest.mark.big),
+        pytest.param("Sampling", jbn.likelihood_weighting, None, 10**7, marks=pytest.mark.big),
+        pytest.param("Sampling", jbn.rejection_sampling, {"X1": 0}, 100, marks=pytest.mark.big),
+    ],
+)
+def test_samplers_show_one_bar(terminal, label, sampler, evidence, count):
+    sampler(jax.random.key(0), chain(5), evidence, count)
+    assert label in (text := terminal())
+    assert text.count("\x1b[?25l") == 1
 
 
 @pytest.mark.parametrize(

@@ -18,10 +18,13 @@ from jbn._sampling import platforms
 from jbn._sampling.call import Call
 from jbn._sampling.discrete.blocks.collapse import collapse
 from jbn._sampling.discrete.blocks.jumps import jump, plan_jumps
+from jbn._sampling.discrete.blocks.planning import Budgets, binding_limits
 from jbn._sampling.discrete.blocks.program import lower_blocks
 from jbn._sampling.discrete.blocks.selection import choose_blocks
 from jbn._sampling.discrete.blocks.sweep import blank_workspace, sweep_blocks
 from jbn._sampling.discrete.blocks.ties import has_tight_ties, ties_of
+from jbn._sampling.discrete.posterior import approximate_methods
+from jbn._sampling.discrete.starts import _farthest_first
 
 slow, big = pytest.mark.slow, pytest.mark.big
 SAME, PARITY = np.eye(2), np.indices((2, 2, 2)).sum(0) % 2 * 1.0
@@ -198,6 +201,74 @@ def test_starts_on_a_markov_network_with_zeros(budget):
     assert np.diff(colours, axis=0).all()
     assert np.diff(colours, axis=1).all()
     assert (colours[[0, -1], [0, -1]].T == [1, 2]).all()
+
+
+def test_searched_starts_are_taken_farthest_first_from_one_that_the_key_picks():
+    states = np.int32([[0, 0, 0, 0], [0, 0, 0, 1], [0, 0, 0, 0], [1, 1, 1, 1], [-1] * 4]).T
+    orders = np.asarray(jax.jit(jax.vmap(_farthest_first, (0, None)))(jax.random.split(KEY, 50), states))
+    assert set(orders[:, 0]) == {0, 1, 2, 3}
+    assert (np.sort(orders[:, :4]) == range(4)).all()
+    assert (orders[:, :2] == 3).any(1).all()
+
+
+@pytest.mark.parametrize("chains", [2, pytest.param(8, marks=big)])
+def test_few_chains_from_searched_starts_do_not_hide_an_island(chains):
+    """Six equal variables, and parity checks that forward sampling passes with a chance of 2^-100."""
+    checks = [(scope, 1 - PARITY) for g in range(10, 110, 4) for scope in itertools.combinations(range(g, g + 4), 3)]
+    net = markov([*((pair, SAME) for pair in itertools.pairwise(range(6))), *checks])
+    for seed in range(4):
+        with pytest.warns(jbn.AccuracyWarning, match="trapped"):
+            samples = jbn.gibbs(jax.random.key(seed), net, None, 200, num_chains=chains, warmup=0, block_budget=0)
+        assert not samples.ok
+        assert 0 < samples.data["0"].mean() < 1
+
+
+@big
+def test_only_the_searched_starts_that_chains_take_are_counted():
+    checks = [(scope, 1 - PARITY) for g in range(0, 100, 4) for scope in itertools.combinations(range(g, g + 4), 3)]
+    run = partial(jbn.gibbs, KEY, markov([*checks, ((100,), [1, 2])]), None, 4_000, block_budget=0)
+    with pytest.warns(jbn.AccuracyWarning, match="Raise num_chains to 8"):
+        assert not run(num_chains=7).ok
+    assert run(num_chains=8).ok
+
+
+def test_a_traced_case_gets_a_small_plan_unless_a_budget_is_given():
+    """One block has over 2^19 entries, which `vmap` would multiply."""
+    net, kernels = markov(lattice(13, SAME + 1e-3, SAME + 1e-3)), []
+    jax.eval_shape(lambda data: kernels.extend(kernel_of(net, data, x) for x in (None, 2**26)), net.encode({"0": 1}))
+    assert len(kernels[0].layout.row_of) < 2**13
+    assert kernels[0].core.program.num_slots < 2**15
+    assert kernels[1].core is None
+
+
+@pytest.mark.parametrize(
+    ("table", "budgets", "names"),
+    [
+        (SAME, Budgets(2**32), ["block_budget"]),
+        (SAME, Budgets(2**20), ["memory_budget"]),
+        (SAME, Budgets(2**20, 0), ["block_budget"]),
+        (SAME, Budgets(2**20, 2**15), ["block_budget", "memory_budget"]),
+        (SAME, Budgets(2**40, 2**28), []),
+        (SAME + 2, Budgets(2**20), ["block_budget"]),
+    ],
+)
+def test_the_limit_that_binds(table, budgets, names):
+    assert binding_limits(Call.of("gibbs", markov([((0, 1), table)]), None, 2**32).tables, budgets) == names
+
+
+def test_gibbs_is_advised_for_a_model_with_zeros():
+    assert "gibbs" in approximate_methods(Call.of("gibbs", markov([((0, 1), SAME)]), None, 2**32).tables)
+
+
+@big
+@pytest.mark.parametrize("name", ["pathfinder", "pigs"])
+def test_reference_networks_mix_with_traced_evidence(name):
+    net = jbn.read(shared(f"networks/{name}.bif.gz"))
+    case = json.loads(gzip.decompress(shared(f"answers/{name}.json.gz").read_bytes()))[-1]
+    found = jax.jit(lambda data: jbn.estimate(KEY, net, data, 6_400, method="gibbs"))(net.encode(case["evidence"]))
+    assert found.ok
+    for v, right in case["marginals"].items():
+        assert_near(found[v], found.standard_errors[v], right)
 
 
 @big

@@ -71,9 +71,9 @@ def exact_draws_fit(model: Expansion, data: Cases, memory_budget: float) -> bool
 
 
 def approximate_methods(model: Expansion) -> list[str]:
-    """What to advise where exact inference does not fit. Zeros may trap Gibbs chains."""
-    positive = not is_traced(model.entries) and bool((model.entries > 0).all())
-    suits = {"importance_sampling": not model.pinned, "gibbs": positive, "loopy_propagation": True}
+    """What to advise where exact inference does not fit. Traced factors may leave Gibbs chains with no start."""
+    can_start = not (model.pinned and is_traced(model.entries))
+    suits = {"importance_sampling": not model.pinned, "gibbs": can_start, "loopy_propagation": True}
     return [*(name for name in suits if suits[name]), "jbn.approximate.marginals"]
 
 

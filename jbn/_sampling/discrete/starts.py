@@ -14,6 +14,7 @@ from jbn._runtime import cached, cached_jit
 from jbn._sampling.diagnostics import MIN_STARTS
 from jbn._sampling.discrete.proposals import TableArrays, guided_rows, weighted_proposal, with_links_summed
 from jbn._sampling.kernel import Case, Draws, Start
+from jbn._sampling.parallel import varying
 from jbn._sampling.sums import Sums, Targets
 
 _POOL = 4096
@@ -30,7 +31,7 @@ def start_chains(key: jax.Array, model: TableArrays, case: Case, chains: int) ->
     messages = model.propagated(case)
     guided = guided_rows(model, case, messages.log_support)
     possible = (guided > 0).astype(guided.dtype)
-    (drawing, choosing), is_wide = jax.random.split(key), model.layout.levels is not None
+    (drawing, choosing, ordering), is_wide = jax.random.split(key, 3), model.layout.levels is not None
 
     def pool(arguments: tuple[jax.Array, jax.Array]) -> Draws:
         proposal = with_links_summed(model, case, weighted_proposal(model, case, arguments[1]))
@@ -57,11 +58,29 @@ def start_chains(key: jax.Array, model: TableArrays, case: Case, chains: int) ->
     state = jnp.concatenate(codes, 1)[:, chosen]
     if case.starts is not None:  # where draws are too few to be spread, they give way to what a search has found
         searched = (case.starts[0] >= 0).sum()
-        spread = case.starts[:, jnp.arange(chains) // 2 % jnp.maximum(searched, 1)].astype(state.dtype)
         lacking = jnp.where(jnp.arange(chains) % 2, (log_weights[1] > -jnp.inf).sum(), count) < MIN_STARTS
-        state, count = jnp.where(lacking & (searched > 0), spread, state), count + searched
+        turns = (jnp.cumsum(lacking) - 1) % jnp.maximum(searched, 1)
+        spread = case.starts[:, _farthest_first(ordering, case.starts)[turns]].astype(state.dtype)
+        state = jnp.where(lacking & (searched > 0), spread, state)
+        count = jnp.where((count < MIN_STARTS) & (searched > 0), jnp.minimum(searched, chains), count)
     scarce = ~case.invalid & (count < MIN_STARTS) & (messages.log_evidence > -jnp.inf)
     return Start(state, ~case.invalid & (count > 0), lower_bounds, scarce)
+
+
+def _farthest_first(key: jax.Array, states: jax.Array) -> jax.Array:
+    """An order of the searches in `states[rows, searches]`, with those that failed last.
+
+    The key picks the first and breaks ties. Each next differs in the most rows from the nearest of those before it.
+    """
+    searches = jnp.arange(states.shape[1], dtype=np.int32)
+    lots = jax.random.uniform(key, searches.shape)
+
+    def pick(distances: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+        chosen = jnp.where(distances == distances.max(), lots, -1).argmax()
+        from_chosen = (states != states[:, chosen, None]).sum(0, dtype=np.int32)
+        return varying(jnp.where(searches == chosen, -1, jnp.minimum(distances, from_chosen))), chosen
+
+    return lax.scan(pick, varying(jnp.where(states[0] >= 0, np.int32(len(states)), -1)), length=len(searches))[1]
 
 
 def searched_starts(model: Expansion, log_likelihoods: Host, rows: int) -> Host | None:
@@ -78,7 +97,7 @@ def searched_starts(model: Expansion, log_likelihoods: Host, rows: int) -> Host 
 
 @cached
 def _search(structure: Structure, support: bytes, allowed: bytes) -> Host:
-    """The searches choose at random, but do not depend on the key, which may be traced."""
+    """The searches choose at random, but do not depend on the key, which may be traced: it picks among them."""
     domain, generator, positive = structure.domain, np.random.default_rng(0), np.frombuffer(support, bool)
     masks = np.split(np.frombuffer(allowed, bool), domain.offsets[1:-1])
     tables = (positive[structure.span(v)].reshape(shape) for v, shape in enumerate(structure.shapes))

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jbn._arrays import Host
+from jbn._engine import Factor
 from jbn._engine.plan import Scope, eliminate, moral_graph, size_of
 from jbn._runtime import check_cancelled
 from jbn._sampling.bits import RANGE
-from jbn._sampling.discrete.blocks.ties import Factor
 from jbn._sampling.discrete.posterior import affordable_order
 
 

@@ -16,12 +16,12 @@ from jax import lax
 
 from jbn._arrays import AnyArray, Host, gather
 from jbn._cpd import strides_of
+from jbn._engine import Factor
 from jbn._engine.plan import Partition, Scope, partition, search_order
 from jbn._runtime import check_cancelled, to_device
 from jbn._sampling.bits import random_bits
 from jbn._sampling.discrete.blocks.collapse import aligned, finite
 from jbn._sampling.discrete.blocks.sweep import over_states
-from jbn._sampling.discrete.blocks.ties import Factor
 from jbn._sampling.discrete.colours import choose_state
 from jbn._sampling.discrete.packing import padded
 from jbn._sampling.parallel import varying

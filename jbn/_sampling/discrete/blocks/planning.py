@@ -12,7 +12,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._budget import budget_bytes
-from jbn._engine import possible_states
+from jbn._engine import Factor, possible_states
 from jbn._engine.plan import Scope
 from jbn._errors import IntractableError
 from jbn._graph import ancestral_set
@@ -24,7 +24,7 @@ from jbn._sampling.discrete.blocks.jumps import plan_jumps
 from jbn._sampling.discrete.blocks.kernel import BlockKernel, Core
 from jbn._sampling.discrete.blocks.program import lower_blocks
 from jbn._sampling.discrete.blocks.selection import choose_blocks
-from jbn._sampling.discrete.blocks.ties import Factor, has_tight_ties, ties_of
+from jbn._sampling.discrete.blocks.ties import has_tight_ties, ties_of
 from jbn._sampling.discrete.compact_cpds import links_of
 from jbn._sampling.discrete.layout import Layout, lay_out_walk, layout_of
 from jbn._sampling.discrete.posterior import (
@@ -43,11 +43,16 @@ from jbn._sampling.loopy.messages import factor_graph
 
 BLOCK_BUDGET = 2**26
 """The default for the entries that are summed out before the chains start."""
+MAX_BLOCK_BUDGET = 2**28
 _BYTES_PER_COLLAPSED_ENTRY = 32
 _LIGHT = 2**15
 """A model with so few entries in its clusters gets one plan for all evidence, so that no evidence compiles anything."""
 _ENTRIES_PER_VARIABLE = 1_000
 """Filling so many takes about as long as the shortest warm-up of single-site updates."""
+_TRACED_PER_VARIABLE = 2**11
+"""So many entries take about as much memory as the draws that the starts are chosen from."""
+_SHARED_BY_CHAINS = 64
+"""Every chain fills a block for itself, so by default a traced case's blocks get this part of its entries."""
 _MOST_PLANNED = 3_000
 """A model with more variables and no tight ties is not worth a search for an elimination order."""
 
@@ -59,14 +64,30 @@ class Budgets(NamedTuple):
     block: int | None = None
 
     @property
+    def limits(self) -> dict[str, int]:
+        """The entries that each argument allows."""
+        return {
+            "block_budget": BLOCK_BUDGET if self.block is None else self.block,
+            "memory_budget": budget_bytes(self.memory) // _BYTES_PER_COLLAPSED_ENTRY,
+        }
+
+    @property
     def entries(self) -> int:
         """The most that one concrete case may sum out."""
-        most = budget_bytes(self.memory) // _BYTES_PER_COLLAPSED_ENTRY
-        return min(BLOCK_BUDGET if self.block is None else self.block, most)
+        return min(self.limits.values())
 
     def entries_for(self, data: Cases) -> int:
         """The most that the clusters of a plan for all these cases may have."""
         return min(self.entries, entries_that_fit(budget_bytes(self.memory), known_cases(data)))
+
+
+def binding_limits(model: Expansion, budgets: Budgets) -> list[str]:
+    """The arguments that must all grow for more variables to be drawn together. None if one is at its greatest."""
+    if not _needs_blocks(model, budgets):
+        return ["block_budget"]
+    if budgets.entries >= MAX_BLOCK_BUDGET:
+        return []
+    return [name for name, entries in budgets.limits.items() if entries == budgets.entries]
 
 
 def plans_each_case(model: Expansion, data: Cases, budgets: Budgets) -> bool:
@@ -94,8 +115,14 @@ def block_kernel(
             posterior = (tables, log_evidence) if data.shape else (tables[0], log_evidence[0])
             return _kernel(model, network.layout), cases._replace(posterior=posterior)
     if is_traced(entries, cases.log_likelihoods) and _needs_blocks(model, budgets):
-        return _uncollapsed(model, entries, data, cases, budgets.entries)
+        most = budgets.entries if budgets.block else min(budgets.entries, _traced_entries(model) // _SHARED_BY_CHAINS)
+        return _uncollapsed(model, entries, data, cases, most)
     return None
+
+
+def _traced_entries(model: Expansion) -> int:
+    """The default for a traced case. It may be one of any number under `vmap`, which no budget can see."""
+    return max(_TRACED_PER_VARIABLE * model.num_visible, _LIGHT)
 
 
 def _light_network(model: Expansion, data: Cases, budgets: Budgets) -> PosteriorNetwork | None:
@@ -113,6 +140,8 @@ def _pruned_network(model: Expansion, data: Cases, budgets: Budgets) -> Posterio
         if len(relevant - known) > _MOST_PLANNED:
             return None
         most = min(most, _ENTRIES_PER_VARIABLE * model.num_visible)
+    if budgets.block is None and (is_traced(model.entries) or data.is_traced):
+        most = min(most, _traced_entries(model))
     return network_within(model.structure, relevant, known, most, model.num_visible)
 
 

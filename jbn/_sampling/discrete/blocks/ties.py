@@ -10,10 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jbn._arrays import Host
+from jbn._engine import Factor
 from jbn._engine.plan import Scope
 
-Factor: TypeAlias = tuple[Scope, Host]
-"""A scope, and a table with an axis for each of its variables."""
 Ties: TypeAlias = dict[int, dict[int, float]]
 """For each variable and each of its neighbours, a strength from 0 to 1."""
 
