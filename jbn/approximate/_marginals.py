@@ -128,7 +128,7 @@ def _sampled(model: Expansion, case: Cases, targets: Scope, seed: list[int], bud
     posterior = factors.spread(targets, frequencies), factors.spread(targets, errors, fixed=0)
     method = _ANNEALED if sampled.is_annealed else _SAMPLED
     found = _Found(*posterior, *weight, ess, sampled.is_trusted, islands.num_samples, method)
-    is_precise = not free or (found.ok and np.square(errors).mean() <= _SMALL_ERROR**2)
+    is_precise = not free or (found.ok and np.square(found.errors[found.errors > 0]).mean() <= _SMALL_ERROR**2)
     if relaxed.plan.shifts and not is_precise and (found.ok or not sampled.is_annealed):
         guess, has_settled = _propagated(model, case, targets, budget)
         if has_settled:

@@ -28,11 +28,13 @@ _MAX_WORK = 8 * 10**9
 _NARROW_GAP = 4
 """Weights are at most the upper bound. With so little above their mean, a mode of any weight is drawn."""
 _NUM_HEAVY = 8
+_SIGNIFICANT = 4
+"""In standard errors."""
 
 
 class Survey(NamedTuple):
     islands: Islands
-    """Those of the sampler that found more weight, or if neither did, of the more precise."""
+    """Those of the sampler that found more weight, or if neither did, of the more precise. The targets come first."""
     is_annealed: bool
     is_trusted: bool
     """Whether they agree, and account for the heavy states that search found."""
@@ -48,7 +50,9 @@ def survey(
     """None if the total is proved to be zero."""
     if descent.bound < LOG_ZERO / 2:
         return None
-    generator = np.random.default_rng(seed)
+    # The checks compare the marginals of every variable, whatever was asked for.
+    generator, weighed = np.random.default_rng(seed), [step.variable for step in descent.steps]
+    targets = tuple(dict.fromkeys([*targets, *weighed]))
     runs = [_descend(descent, generator, budget, targets, effort)]
     heavy, certain = np.zeros((len(descent.sizes), 0), int), -math.inf
     if not (runs[0].agree and descent.bound - runs[0].log_total < _NARROW_GAP):
@@ -65,8 +69,7 @@ def survey(
     if heavy.size:
         certain, frequencies, _ = summary(Population(heavy, factors.log_weights(heavy)), targets, descent.sizes)
         # Search leaves the barren variables unset, so it says nothing of them.
-        is_weighed = np.isin(targets, [step.variable for step in descent.steps])
-        frequencies *= np.repeat(is_weighed, [descent.sizes[v] for v in targets])
+        frequencies *= np.repeat(np.isin(targets, weighed), [descent.sizes[v] for v in targets])
         is_trusted = is_trusted and _accounts_for(best, certain, frequencies)
     likely = max(islands.lower_bound(FAILURE_PROBABILITY / 2) for islands in runs)
     return Survey(best, best is not runs[0], is_trusted, certain, min(likely, descent.bound))
@@ -87,21 +90,24 @@ def _descend(descent: Descent, generator: np.random.Generator, budget: int, targ
         return Islands.of(map_chunks(island, generator.spawn(NUM_ISLANDS), threads))
 
 
-def _is_better(one: Islands, other: Islands) -> bool:
-    """An unbiased estimate is seldom much too high, so of two that differ, the lower has missed something."""
-    if one.is_empty or other.is_empty:
-        return not one.is_empty
-    lead = one.log_total - other.log_total
-    if abs(lead) > 3 * math.hypot(one.log_total_error, other.log_total_error):
+def _is_better(annealed: Islands, descended: Islands) -> bool:
+    """An unbiased estimate is seldom much too high, so of two that differ, the lower has missed something.
+
+    A lesser mode may show only in the marginals. Annealing, whose particles start everywhere, is then the likelier.
+    """
+    if annealed.is_empty or descended.is_empty:
+        return not annealed.is_empty
+    lead = annealed.log_total - descended.log_total
+    if abs(lead) > 3 * math.hypot(annealed.log_total_error, descended.log_total_error):
         return lead > 0
-    if one.frequencies.size:
-        return bool(one.posterior()[1].mean() < other.posterior()[1].mean())
-    return one.log_total_error < other.log_total_error
+    (ours, our_errors, _), (theirs, their_errors, _) = annealed.posterior(), descended.posterior()
+    differ = annealed.agree and (abs(ours - theirs) > _SIGNIFICANT * np.hypot(our_errors, their_errors)).any()
+    return bool(differ or our_errors.sum() < their_errors.sum())
 
 
 def _accounts_for(islands: Islands, log_total: float, frequencies: Host) -> bool:
     """Whether the estimated weight of everything, and of each state of each target, covers that of some states."""
-    if (excess := log_total - islands.log_total) > (slack := 4 * islands.log_total_error + 0.01):
+    if (excess := log_total - islands.log_total) > (slack := _SIGNIFICANT * islands.log_total_error + 0.01):
         return False
     probabilities, errors, _ = islands.posterior()
-    return bool((frequencies * math.exp(excess - slack) <= probabilities + 4 * errors).all())
+    return bool((frequencies * math.exp(excess - slack) <= probabilities + _SIGNIFICANT * errors).all())

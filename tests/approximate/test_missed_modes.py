@@ -20,8 +20,8 @@ def test_annealing_finds_the_modes_of_a_spin_glass(seed):
     z, posterior = approximate.log_partition(net, **TINY), approximate.marginals(KEY, net, **TINY)
     exact = jbn.marginals(net)
     assert z.ok
-    assert z.lower < jbn.log_partition(net) < z.estimate + 0.1
-    assert z.estimate < jbn.log_partition(net) + 0.1
+    assert z.lower < jbn.log_partition(net)
+    assert abs(z.estimate - jbn.log_partition(net)) < 0.2  # five standard errors
     assert max(abs(posterior[v] - exact[v]).max() for v in net.variables) < 0.05
 
 

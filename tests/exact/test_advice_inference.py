@@ -80,11 +80,11 @@ def test_a_refusal_names_only_methods_that_take_the_model(kind, for_posteriors, 
 
 
 @pytest.mark.big
-@pytest.mark.parametrize("kind", ["Bayesian", "Markov", "Markov with zeros"])
-def test_a_refused_joint_gets_a_sampler(kind):
-    build, evidence, budget = MODELS[kind]
-    (name,) = advised(jbn.query, net := build(), ["0_0", "0_2"], evidence, **budget) - {"approximate.marginals", "plan"}
-    assert np.asarray(APPROXIMATIONS[name](net, evidence).query(["0_0", "0_2"])).sum() == pytest.approx(1)
+@pytest.mark.parametrize("convert", [lambda net: net, jbn.markov_network], ids=["Bayesian", "Markov"])
+def test_a_refused_joint_gets_a_sampler(convert):
+    net, corners, evidence = convert(grid(12, zeros=True)), ["0_0", "0_2"], {"11_11": 1}
+    (name,) = advised(jbn.query, net, corners, evidence, **SMALL) - {"approximate.marginals", "plan"}
+    assert np.asarray(APPROXIMATIONS[name](net, evidence).query(corners)).sum() == pytest.approx(1)
 
 
 @pytest.mark.big
