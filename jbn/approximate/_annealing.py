@@ -80,4 +80,4 @@ def _sweep(steps: list[Step], states: Host, beta: float, generator: np.random.Ge
 
 
 def _at(scores: Host, states: Host) -> Host:
-    return np.take_along_axis(scores, states[None], 0)[0]
+    return np.take_along_axis(scores, states[None], 0).ravel()

@@ -8,7 +8,7 @@ import numpy as np
 
 from jbn._errors import IntractableError
 from jbn._model.data import Cases
-from jbn._progress import progress
+from jbn._progress import phases, progress
 
 Result = TypeVar("Result")
 
@@ -26,9 +26,10 @@ def case_by_case(data: Cases, exact: Callable[[Cases], Result] | None, other: Ca
     `other` gets a case and its number. The results are pytrees of arrays, which get the batch's axes.
     """
     if not data.shape:
-        return other(data.without_index(), 0)
+        with phases("Approximating", timer=True):
+            return other(data.without_index(), 0)
     flat, results = data.on_host().flat(), []
-    with progress("Cases", len(flat)) as advance:
+    with progress("Cases", len(flat), timer=True) as advance:
         for row in range(len(flat)):
             # As a batch of one, an impossible case gets NaN.
             result = unless_refused(exact, flat.rows(np.s_[row : row + 1])) if exact else None

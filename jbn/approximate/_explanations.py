@@ -26,6 +26,7 @@ from jbn._exact import most_probable as exact_most_probable
 from jbn._model import Model, checked_domain_of, expansion_of, is_hybrid, target_positions
 from jbn._model.data import Cases, Evidence, data_on_device, encode
 from jbn._model.layout import Expansion
+from jbn._progress import in_phases
 from jbn._runtime import to_device
 from jbn.approximate._cases import case_by_case, seed_of, unless_refused
 from jbn.approximate._partition import Bounds, bounds
@@ -69,6 +70,7 @@ class _Weights(NamedTuple):
     ok: AnyArray
 
 
+@in_phases("Approximating")
 def most_probable(
     key: jax.Array,
     net: Model,
@@ -111,7 +113,7 @@ def most_probable(
         return _Weights(case.codes, -np.inf, -np.inf, -np.inf, True)
 
     if 0 in data.shape:
-        weights = _Weights(data.codes, *np.zeros((3, *data.shape)), np.zeros(data.shape, bool))
+        weights = _Weights(data.codes, empty := np.zeros(data.shape), empty, empty, empty > 0)
     else:
         weights = unless_refused(exact, data) or case_by_case(data, exact, approximate)
     best = replace(data, codes=weights.codes, maybe_observed=tuple(sorted({*data.maybe_observed, *positions})))
@@ -121,8 +123,7 @@ def most_probable(
         total = total._replace(
             lower=known, estimate=max(total.estimate, known), ok=total.ok and known < total.estimate + 0.1
         )
-    ok = to_device(np.asarray(weights.ok & total.ok))
-    return BoundedExplanation(data_on_device(best), *_normalized(weights, total, model.dtype), ok)
+    return BoundedExplanation(data_on_device(best), *_normalized(weights, total, model.dtype))
 
 
 def _partition_function(model: Expansion, nothing: Cases, question: Question) -> Bounds:
@@ -133,7 +134,7 @@ def _partition_function(model: Expansion, nothing: Cases, question: Question) ->
 
 
 def _normalized(weights: _Weights, total: Bounds, dtype: np.dtype[Any]) -> list[jax.Array]:
-    """The numbers of a `BoundedExplanation`. Bounds are rounded outward, unless they are the exact value."""
+    """The arrays of a `BoundedExplanation`. Bounds are rounded outward, unless they are the exact value."""
 
     def less(x: AnyArray, y: AnyArray) -> AnyArray:
         with np.errstate(invalid="ignore"):
@@ -144,7 +145,8 @@ def _normalized(weights: _Weights, total: Bounds, dtype: np.dtype[Any]) -> list[
 
     log_prob, gap = less(weights.estimate, total.estimate), np.maximum(less(weights.upper, weights.lower), 0)
     upper, lower = outward(less(weights.upper, total.lower), np.inf), outward(less(weights.lower, total.upper), -np.inf)
-    return [to_device(np.asarray(x, dtype)) for x in (log_prob, upper, lower, gap)]
+    numbers = (np.asarray(x, dtype) for x in (log_prob, upper, lower, gap))
+    return [*map(to_device, (*numbers, np.asarray(weights.ok & total.ok)))]
 
 
 def _without_search(

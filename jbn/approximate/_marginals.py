@@ -18,6 +18,7 @@ from jbn._exact import Need, answer, impossible_evidence, make_question, precise
 from jbn._model import Model, checked_domain_of, expansion_of, is_hybrid, target_positions
 from jbn._model.data import Cases, Evidence, encode
 from jbn._model.layout import Expansion
+from jbn._progress import in_phases
 from jbn._runtime import to_device
 from jbn.approximate._cases import case_by_case, seed_of, unless_refused
 from jbn.approximate._factors import Factors, factors_of
@@ -61,6 +62,7 @@ class _Found(NamedTuple):
         return _Found(probabilities, spread[0], log_evidence, spread[1], xp.where(ok, np.inf, np.nan), ok, *counts)
 
 
+@in_phases("Approximating")
 def marginals(
     key: jax.Array,
     net: Model,

@@ -18,6 +18,7 @@ from jbn._model import Model, checked_domain_of, expansion_of, is_hybrid, markov
 from jbn._model.data import Cases, Evidence, encode
 from jbn._model.layout import Expansion
 from jbn._model.results import Factor
+from jbn._progress import in_phases
 from jbn._runtime import to_device
 from jbn.approximate._cases import case_by_case, unless_refused
 from jbn.approximate._factors import Factors, factors_of
@@ -67,6 +68,7 @@ class Bounds(NamedTuple):
         return Bounds(value, value, value, filled(value.shape, 0, value.dtype), ~namespace(value).isnan(value))
 
 
+@in_phases("Approximating")
 def log_partition(
     net: Model,
     evidence: Evidence = None,

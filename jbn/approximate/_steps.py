@@ -82,4 +82,5 @@ def resampled(weights: Host, generator: np.random.Generator) -> Host:
     """Systematic resampling: the particle that takes each place."""
     totals = np.cumsum(weights)
     points = (np.arange(len(weights)) + generator.random()) * (totals[-1] / len(weights))
-    return np.searchsorted(totals, np.minimum(points, np.nextafter(totals[-1], 0)), side="right")
+    chosen: Host = np.searchsorted(totals, np.minimum(points, np.nextafter(totals[-1], 0)), side="right")
+    return chosen

@@ -100,8 +100,10 @@ def _is_better(annealed: Islands, descended: Islands) -> bool:
     lead = annealed.log_total - descended.log_total
     if abs(lead) > 3 * math.hypot(annealed.log_total_error, descended.log_total_error):
         return lead > 0
+    if not (annealed.agree and descended.agree):  # runs that disagree have no standard errors to compare
+        return annealed.agree or (lead > 0 and not descended.agree)
     (ours, our_errors, _), (theirs, their_errors, _) = annealed.posterior(), descended.posterior()
-    differ = annealed.agree and (abs(ours - theirs) > _SIGNIFICANT * np.hypot(our_errors, their_errors)).any()
+    differ = (abs(ours - theirs) > _SIGNIFICANT * np.hypot(our_errors, their_errors)).any()
     return bool(differ or our_errors.sum() < their_errors.sum())
 
 
