@@ -50,7 +50,9 @@ def test_they_meet_where_an_exact_plan_fits():
     assert z.ok.all()
 
 
-def test_larger_buckets_and_more_steps_tighten_the_bound():
+def test_larger_buckets_and_more_steps_tighten_the_bound(monkeypatch):
+    monkeypatch.setattr("jbn.approximate._survey._MOST_PARTICLES", 1)
+    monkeypatch.setattr("jbn.approximate._annealing._MAX_VARIABLES", 0)
     net = wide.ising(6, 2)
     truth = jbn.log_partition(net)
     options = [(2, 1), (2, 30), (4, 30), (12, 1)]

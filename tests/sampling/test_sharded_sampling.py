@@ -26,10 +26,8 @@ SLOW = [name for name in SLOW if name not in QUICK]
 
 def outcomes(*names):
     script = Path(__file__).parents[1] / "support/sharded_sampling.py"
-    command, env = (
-        [sys.executable, "-W", "error", script, *names],
-        os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"},
-    )
+    command, paths = [sys.executable, "-W", "error", script, *names], os.pathsep.join(sys.path)
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu", "PYTHONPATH": paths}
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return dict(map(json.loads, done.stdout.splitlines()))
