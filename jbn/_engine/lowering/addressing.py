@@ -22,3 +22,8 @@ def offsets_along(axes: Sequence[Sequence[int]], width: int) -> Host:
         steps = np.arange(size, dtype=np.int32)[:, None, None] * np.array(strides, np.int32)
         offsets = (steps + offsets).reshape(-1, width)
     return offsets
+
+
+def offsets_of(shape: Sequence[int], strides: Sequence[int]) -> Host:
+    """`offsets_along` for one tensor."""
+    return offsets_along([*zip(shape, strides, strict=True)], 1)[:, 0]

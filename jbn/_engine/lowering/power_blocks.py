@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, Host
-from jbn._engine.lowering.addressing import offsets_along, strides_of
+from jbn._engine.lowering.addressing import offsets_of, strides_of
 from jbn._engine.plan.ordering import Scope
 from jbn._engine.plan.tree import Tree, size_of, summed_variables
 from jbn._runtime import bucket
@@ -88,7 +88,7 @@ def power_blocks(tree: Tree, sizes: Sequence[int], powers: Mapping[int, int], le
         for side, operand in enumerate(pair):
             held = strides_of(tree.scopes[operand], sizes)
             strides, stride = [held.get(v, 0) for v in scope], sum(held.get(v, 0) for v in variables)
-            rows[..., 5 + side] = _offsets(shape[:cut], strides[:cut])[:, None] + (starts[operand] + stride * states)
+            rows[..., 5 + side] = offsets_of(shape[:cut], strides[:cut])[:, None] + (starts[operand] + stride * states)
             rows[..., 7 + side] = stride
             rows[..., 9 + side] = patterns.setdefault((tuple(shape[cut:]), tuple(strides[cut:])), len(patterns))
         pieces.append(rows.reshape(-1, 11))
@@ -98,7 +98,7 @@ def power_blocks(tree: Tree, sizes: Sequence[int], powers: Mapping[int, int], le
     idle[:, 0], idle[:, 2] = starts[-1], 1
     table = np.zeros((1 << max(len(patterns), few).bit_length(), lanes), np.int32)
     for number, (lengths, steps) in enumerate(patterns):
-        table[number, : math.prod(lengths)] = _offsets(lengths, steps)
+        table[number, : math.prod(lengths)] = offsets_of(lengths, steps)
     length = bucket(max(starts[-1] + lanes, least_length), least=_FEW_TERMS)
     return Blocks(np.concatenate([*pieces, idle]), table, np.array(starts[-2], np.int32), depth, length)
 
@@ -110,7 +110,3 @@ def _best_shape(entries: Host, states: Host) -> tuple[int, int]:
         return max(float(count * (_TERMS_PER_BLOCK + lanes * (depth + 1))), 8 * _FEW_TERMS)
 
     return min(itertools.product(_LANES, _DEPTHS), key=cost)
-
-
-def _offsets(shape: Sequence[int], strides: Sequence[int]) -> Host:
-    return offsets_along([*zip(shape, strides, strict=True)], 1)[:, 0]

@@ -11,6 +11,7 @@ import numpy as np
 
 from jbn._arrays import Host
 from jbn._budget import Shortfall
+from jbn._engine import strides_of
 from jbn._engine.plan import Scope, size_of
 from jbn._exact.by_rows.stacks import Contraction
 from jbn._model.layout import Structure
@@ -28,7 +29,7 @@ class Factors:
         self.structure, self.soft, self.budget = structure, soft, budget
         self.scopes, self.sizes = (*structure.families, *soft), structure.domain.sizes
         self.lengths = np.array([size_of(scope, self.sizes) for scope in self.scopes])
-        self.strides = [{v: size_of(scope[i + 1 :], self.sizes) for i, v in enumerate(scope)} for scope in self.scopes]
+        self.strides = [strides_of(scope, self.sizes) for scope in self.scopes]
         edges = [(factor, *item) for factor, strides in enumerate(self.strides) for item in strides.items()]
         self.factor_of_edge, self.variable_of_edge, self.stride_of_edge = np.array(edges).T
         parents = {v: family[:-1] for v, family in enumerate(structure.families)}

@@ -15,8 +15,7 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, Host, gather
-from jbn._cpd import strides_of
-from jbn._engine import Factor
+from jbn._engine import Factor, strides_of
 from jbn._engine.plan import Partition, Scope, partition, search_order
 from jbn._runtime import check_cancelled, to_device
 from jbn._sampling.bits import random_bits
@@ -64,7 +63,7 @@ def plan_jumps(log_factors: Sequence[Factor], sizes: Sequence[int], budget: int,
     variables, operands, given = [], [], []
     for v, bucket in reversed(parts.buckets.items()):
         members = [member for part in bucket for member in part.members]
-        strides = [dict(zip(tensors[i][0], strides_of(tensors[i][1].shape), strict=True)) for i in members]
+        strides = [strides_of(tensors[i][0], sizes) for i in members]
         variables.append((v, sizes[v]))
         operands.append(
             [(first_entries[i], own.pop(v), i >= len(scopes)) for i, own in zip(members, strides, strict=True)]

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._cpd import strides_of
+from jbn._engine import offsets_of, strides_of
 from jbn._engine.plan import Scope, bucket_tree, size_of, summed_variables
 from jbn._runtime import to_device
 from jbn._sampling.discrete.packing import padded
@@ -116,7 +116,7 @@ def _lower_stage(order: Sequence[int], scopes: list[Scope], first_entries: list[
     leaves = [tuple(v for v in scope if v in inside) for scope in scopes]
     tree, loads, outside = bucket_tree([(), *leaves], sizes, order), [], []
     for factor, (scope, leaf) in enumerate(zip(scopes, leaves, strict=True)):
-        strides = _strides(scope, sizes)
+        strides = strides_of(scope, sizes)
         outside.append([(v, strides[v]) for v in scope if v not in inside])
         offsets = _offsets(leaf, strides, sizes)
         loads.append(np.stack([np.full_like(offsets, factor), offsets]))
@@ -127,7 +127,7 @@ def _lower_stage(order: Sequence[int], scopes: list[Scope], first_entries: list[
     tensors, drawn = [(ONE, 0), *((start, 0) for start in starts[:-1])], []
     for number, pair in enumerate(tree.pairs):
         scope, summed = tree.scopes[tree.num_leaves + number], summed_variables(tree, number)
-        strides_of_pair = [_strides(tree.scopes[tensor], sizes) for tensor in pair]
+        strides_of_pair = [strides_of(tree.scopes[tensor], sizes) for tensor in pair]
         if summed:
             drawn.append((summed[0], scope, pair, strides_of_pair))
         if not scope:  # no draw needs the total
@@ -191,13 +191,6 @@ def _in_steps(columns: Host) -> Host:
     return filled.reshape(len(columns), steps, ROWS).swapaxes(0, 1)
 
 
-def _strides(scope: Scope, sizes: Sequence[int]) -> dict[int, int]:
-    return dict(zip(scope, strides_of(tuple(sizes[v] for v in scope)), strict=True))
-
-
 def _offsets(scope: Scope, strides: dict[int, int], sizes: Sequence[int]) -> Host:
     """For each joint state of a scope, the offset in a table with these strides."""
-    offsets = np.zeros(1, int)
-    for v in scope:
-        offsets = (offsets[:, None] + strides.get(v, 0) * np.arange(sizes[v])).ravel()
-    return offsets
+    return offsets_of([sizes[v] for v in scope], [strides.get(v, 0) for v in scope])
