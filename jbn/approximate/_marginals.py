@@ -175,7 +175,7 @@ def _traced(model: Expansion, data: Cases, targets: Scope, budget: int) -> _Foun
 def _read(factors: Factors, relaxed: Relaxation, result: Propagation, targets: Scope) -> _Found:
     xp, result = namespace(result.log_total, factors.log_scale), jax.tree.map(as_array, result)
     log_total = xp.where(result.log_total > LOG_ZERO / 2, result.log_total, -np.inf) + factors.log_scale
-    probabilities = factors.spread(targets, result.beliefs[..., 1 + relaxed.num_read :])
+    probabilities = factors.spread(targets, result.beliefs[..., 1 + len(relaxed.sources) :])
     probabilities = xp.where(xp.isfinite(log_total)[..., None], probabilities, np.nan)
     return _Found.unsampled(probabilities, log_total, _PROPAGATED, is_exact=not relaxed.plan.shifts)
 

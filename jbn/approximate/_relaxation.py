@@ -1,12 +1,13 @@
 """The mini-bucket tree that a budget allows, with the index arrays that tie the parts of each bucket together."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from jbn._arrays import AnyArray, namespace
-from jbn._engine import Blocks, power_blocks, tensor_starts
+from jbn._arrays import AnyArray, Host, namespace
+from jbn._engine import Blocks, offsets_of, power_blocks, strides_of, tensor_starts
 from jbn._engine.plan import MiniBucketTree, Scope, plan_mini_buckets, size_of
 from jbn._runtime import bucket, cached
 from jbn.approximate._factors import Factors, Layout
@@ -40,8 +41,8 @@ class Relaxation(NamedTuple):
     starts: list[int]
     """Of each tensor in the workspace."""
     ties: Ties
-    num_read: int
-    """How many of the factors' entries the leaves start with."""
+    sources: Host
+    """The entries of the factors that the leaves start with, since those have their axes in another order."""
 
     @property
     def work(self) -> int:
@@ -51,7 +52,7 @@ class Relaxation(NamedTuple):
 
     def leaves(self, factors: Factors) -> AnyArray:
         """`[..., entries]`: the logs of the constant 1, of the factors, and of shifts that change nothing."""
-        logs, spare = factors.logs[..., : self.num_read], len(self.ties.part_of_entry) - 1 - self.num_read
+        logs, spare = factors.logs[..., self.sources], len(self.ties.part_of_entry) - 1 - len(self.sources)
         return namespace(logs).pad(logs, [*[(0, 0)] * (logs.ndim - 1), (1, spare)])
 
 
@@ -85,7 +86,15 @@ def relaxation(
         np.pad(bucket_of_cell, (0, _padded(len(bucket_of_cell)) - len(bucket_of_cell))).astype(np.int32),
         np.pad(is_maximized, (0, count - len(is_maximized))),
     )
-    return Relaxation(plan, starts, ties, layout.starts[layout.num_weighed])
+    return Relaxation(plan, starts, ties, _sources(layout, plan.tree.scopes[1 : 1 + layout.num_weighed]))
+
+
+def _sources(layout: Layout, leaves: list[Scope]) -> Host:
+    sizes, offsets, pieces = layout.sizes, cache(offsets_of), [np.zeros(0, int)]
+    for leaf, scope, start in zip(leaves, layout.scopes, layout.starts, strict=False):
+        strides = strides_of(scope, sizes)
+        pieces.append(start + offsets(tuple([sizes[v] for v in leaf]), tuple([strides[v] for v in leaf])))
+    return np.concatenate(pieces)
 
 
 def join_graph(layout: Layout, budget: int, i_bound: float = math.inf, probed: Scope = ()) -> Relaxation:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import gather
+from jbn._arrays import AnyArray, gather
 from jbn._engine.lowering.power_blocks import Block, Blocks
 from jbn._runtime import backend_is_cpu, unfused, with_own_gradient
 
@@ -32,11 +32,11 @@ def upward(blocks: Blocks, leaves: jax.Array, powers: jax.Array) -> jax.Array:
 
     def step(workspace: jax.Array, row: jax.Array) -> tuple[jax.Array, None]:
         block = Block.of(row)
-        power, so_far = powers[block.power], lax.dynamic_slice_in_dim(workspace, block.out, blocks.lanes)
+        power, so_far = powers[block.power], _window(blocks, workspace, block.out)
         sign = jnp.sign(power)
         terms = [jnp.where(block.is_continued, sign * so_far, -jnp.inf)]
         for state in range(blocks.depth):
-            product = _product(workspace, _places(blocks, block, state))
+            product = _product(blocks, workspace, block, state)
             terms.append(jnp.where(state < block.num_states, sign * product, -jnp.inf))
 
         def exponentials() -> tuple[jax.Array, jax.Array]:
@@ -47,7 +47,7 @@ def upward(blocks: Blocks, leaves: jax.Array, powers: jax.Array) -> jax.Array:
         # Fused with a gather or a logarithm, the exponentials would not be vectorised.
         peak, total = unfused(exponentials, backend_is_cpu())
         result = jnp.maximum(sign * peak + power * jnp.log(total), LOG_ZERO)
-        return lax.dynamic_update_slice_in_dim(workspace, result, block.out, 0), None
+        return _with_window(workspace, block.out, result), None
 
     return lax.scan(step, jnp.pad(leaves, (0, blocks.length - len(leaves))), blocks.rows)[0]
 
@@ -62,31 +62,45 @@ def _total_and_gradient(num_entries: int, blocks: Blocks, point: jax.Array) -> t
 
 def _downward(blocks: Blocks, workspace: jax.Array, powers: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The derivatives of the root in the workspace, and in the powers."""
-    states, lanes = np.arange(blocks.depth, dtype=np.int32)[:, None], np.arange(blocks.lanes, dtype=np.int32)
+    states, lanes = range(blocks.depth), np.arange(blocks.lanes, dtype=np.int32)
 
     def step(carry: tuple[jax.Array, jax.Array], rows: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
         (beliefs, belief), block = carry, Block.of(rows[0])
-        places, result = _places(blocks, block, states), lax.dynamic_slice_in_dim(workspace, block.out, blocks.lanes)
-        log_shares = jnp.minimum((_product(workspace, places) - result) * (1 / powers[block.power]), 0)
-        is_used = (states < block.num_states) & (lanes < block.num_lanes)
+        result = _window(blocks, workspace, block.out)
+        products = [_product(blocks, workspace, block, state) for state in states]
+        log_shares = jnp.minimum((jnp.stack(products) - result) * (1 / powers[block.power]), 0)
+        is_used = (np.array(states, np.int32)[:, None] < block.num_states) & (lanes < block.num_lanes)
         shares = unfused(lambda: jnp.where(is_used, belief * jnp.exp(log_shares), 0), backend_is_cpu())
-        for operand in places:
-            beliefs = beliefs.at[operand].add(shares, mode="promise_in_bounds", wrap_negative_indices=False)
+        for side, pattern in enumerate(block.patterns):
+            places = jnp.zeros_like(shares.T).at[blocks.patterns[pattern]]
+            sums = places.add(shares.T, mode="promise_in_bounds", wrap_negative_indices=False)
+            for state in states:
+                start = _starts(block, state)[side]
+                beliefs = _with_window(beliefs, start, _window(blocks, beliefs, start) + sums[:, state])
         # The next block's belief is read after the stores. Before them, XLA would copy the whole array.
-        return (beliefs, lax.dynamic_slice_in_dim(beliefs, rows[1], blocks.lanes)), -(shares * log_shares).sum()
+        return (beliefs, _window(blocks, beliefs, rows[1])), -(shares * log_shares).sum()
 
     columns, seed = Block.of(blocks.rows.T), jnp.zeros_like(workspace).at[blocks.root].set(1)
-    start = seed, lax.dynamic_slice_in_dim(seed, columns.out[-1], blocks.lanes)
+    start = seed, _window(blocks, seed, columns.out[-1])
     (beliefs, _), entropies = lax.scan(step, start, (blocks.rows, jnp.roll(columns.out, 1)), reverse=True)
     return beliefs, jax.ops.segment_sum(entropies, columns.power, len(powers))
 
 
-def _product(workspace: jax.Array, places: list[jax.Array]) -> jax.Array:
-    return jnp.add(*(gather(workspace, operand) for operand in places))
+def _product(blocks: Blocks, workspace: jax.Array, block: Block, state: int) -> jax.Array:
+    operands = zip(_starts(block, state), block.patterns, strict=True)
+    return jnp.add(*(gather(_window(blocks, workspace, start), blocks.patterns[i]) for start, i in operands))
 
 
-def _places(blocks: Blocks, block: Block, states: Any) -> list[jax.Array]:
-    """For each operand, where the lanes read it at some states. A spare state repeats the last one."""
-    states = jnp.minimum(states, block.num_states - 1)
-    operands = zip(block.starts, block.strides, block.patterns, strict=True)
-    return [start + stride * states + blocks.patterns[pattern] for start, stride, pattern in operands]
+def _starts(block: Block, state: int) -> list[AnyArray]:
+    """Of each operand's window. A spare state repeats the last one."""
+    held = jnp.minimum(state, block.num_states - 1)
+    return [start + stride * held for start, stride in zip(block.starts, block.strides, strict=True)]
+
+
+def _window(blocks: Blocks, array: jax.Array, start: AnyArray) -> jax.Array:
+    """XLA shares even a small gather or scatter among the cores, if its array is large. A window avoids that."""
+    return lax.dynamic_slice_in_dim(array, start, blocks.lanes, allow_negative_indices=False)
+
+
+def _with_window(array: jax.Array, start: AnyArray, values: jax.Array) -> jax.Array:
+    return lax.dynamic_update_slice_in_dim(array, values, start, 0, allow_negative_indices=False)

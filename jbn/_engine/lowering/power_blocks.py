@@ -2,6 +2,8 @@
 
 Every tensor has its own stretch of one workspace. A block makes up to `lanes` consecutive entries of a step's result,
 from up to `depth` states of the variable that it sums. A longer sum goes on in the next block.
+
+All scopes must be sorted in one order. At each state, a block then reads a window of `lanes` entries of an operand.
 """
 
 import itertools

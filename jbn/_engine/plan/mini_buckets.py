@@ -86,7 +86,7 @@ def _packed(
 
 class MiniBucketTree(NamedTuple):
     tree: Tree
-    """Its leaves are the constant 1, the factors and the shifts. A shift has its bucket's variable first."""
+    """Its leaves are the constant 1, the factors and the shifts. Every scope is in the order of elimination."""
     sizes: Sequence[int]
     messages: dict[int, list[int]]
     """For each variable in the order of elimination, the tensor that each part of its bucket sums it out of."""
@@ -124,8 +124,8 @@ def plan_mini_buckets(
 
 
 def _tree(factors: Sequence[Scope], sizes: Sequence[int], parts: Partition, has_unary_shifts: bool) -> MiniBucketTree:
-    leaves, shifts = [(), *factors], {}
     rank = {v: i for i, v in enumerate(parts.buckets)}.__getitem__
+    leaves, shifts = [(), *(tuple(sorted(scope, key=rank)) for scope in factors)], {}
     for v, bucket in parts.buckets.items():
         if len(bucket) > 1:
             shifts[v] = [*range(len(leaves), len(leaves) + len(bucket))]
