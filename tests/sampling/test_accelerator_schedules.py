@@ -30,10 +30,10 @@ def exported(function, *arguments, names=("cuda",)):
     return jax.export.export(jax.jit(function), platforms=names, disabled_checks=unchecked)(*arguments)
 
 
-def as_for_cuda(function, *arguments):
+def as_for_cuda(function, *arguments, **compiler_options):
     """Run the program that a GPU would get, or failing that, the same schedule lowered for this device."""
     if RUNS_CUDA_PROGRAMS:
-        return exported(function, *arguments).call(*arguments)
+        return jax.jit(exported(function, *arguments).call, compiler_options=compiler_options)(*arguments)
     with always_wide():
         return jax.jit(lambda *given: function(*given))(*arguments)
 
@@ -135,7 +135,9 @@ def test_a_sweep_by_colours_reaches_the_state_of_the_loop(name, chains, paired, 
 def test_kept_draws_against_the_joint(sampler):
     case, count = STUDENT.encode({"Grade": {"A", "C"}, "SAT": jbn.Likelihood([2, 7]), "Letter": 1}), 20_001
     options = {"thin": 3, "warmup": 21, "block_budget": 0} if sampler is jbn.gibbs else {}
-    samples = as_for_cuda(lambda key, case: sampler(key, STUDENT, case, count, **options), KEY, case)
+    # For a CPU, XLA fuses CUDA's unrolled Threefry into the posterior's draws, and LLVM never ends optimising that.
+    run = partial(sampler, net=STUDENT, num_samples=count, **options)
+    samples = as_for_cuda(lambda key, case: run(key, evidence=case), KEY, case, xla_backend_optimization_level=0)
     joint = oracle.joint(STUDENT, case)
     assert samples.ok
     assert (joint[tuple(np.asarray(samples.data.codes).T)] > 0).all()
