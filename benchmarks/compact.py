@@ -27,7 +27,7 @@ def noisy_or(report: Report, only: Sequence[str] | None) -> None:
     report.at_most("Error of the diseases' posteriors", figures[-1], peers.TOLERANCE)
     header = "Diseases", "Parents of a finding", "`marginals`", "`log_prob`", "Error of `log_prob`"
     report.table("22 positive and 100 negative findings, seconds for the first call", *header)
-    for diseases, parents in (600, 20), (600, 60), (100, 40):
+    for diseases, parents in (600, 20), (600, 60), (100, 40), (60, 60):
         report.row(diseases, parents, *(figures := in_new_process(_many_positive, diseases, parents)))
         report.at_most(f"22 positive findings with {parents} of {diseases} diseases, seconds", figures[0], 10)
         report.at_most(

@@ -1,5 +1,6 @@
 """Arithmetic on the state of a sweep: a flat array that stands for one axis of two entries for each open finding."""
 
+import bisect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
@@ -9,13 +10,16 @@ import numpy as np
 
 from jbn._arrays import Host
 
-_BLOCK_AXES = 15
-"""A block with this many axes stays in the processor's cache through all the products of one step."""
+_BLOCK_AXES = 14
+"""A block with this many axes stays in the processor's cache through one step, and is too small for BLAS's threads."""
 
 _RUN_AXES = 7
 """The last axes are never split among blocks, so that a block is copied in long runs."""
 
-_WINDOW, _LAST_WINDOW = 3, 4
+_SPARE_AXES = 1
+"""A block with so many axes too many costs less than a second pass."""
+
+_WINDOW = 4
 """How many neighbouring axes share one matrix product. The last ones always do, since their runs are short."""
 
 
@@ -50,10 +54,10 @@ class Plain:
         return float(np.log(np.einsum("i,i", a, b)))
 
     def operator(self, logs: Host, axes: Sequence[int], width: int) -> Callable[[Host], Host]:
-        matrices, windows, last = dict(zip(axes, np.exp(logs), strict=True)), [], max(width - _LAST_WINDOW, 0)
-        while matrices:
-            first = min(matrices)
-            end = width if first >= last else 1 + max(axis for axis in matrices if axis < min(first + _WINDOW, last))
+        matrices, windows = dict(zip(axes, np.exp(logs), strict=True)), []
+        while matrices:  # from the end, where a product costs the most
+            end = width if max(matrices) >= width - _WINDOW else max(matrices) + 1
+            first = min(axis for axis in matrices if axis >= end - _WINDOW)
             windows.append((first, reduce(_kronecker, [matrices.pop(axis, _EYE) for axis in range(first, end)])))
 
         def apply(x: Host) -> Host:
@@ -95,12 +99,23 @@ def _kronecker(a: Host, b: Host) -> Host:
 
 
 class Blocks:
-    """A state cut along some axes that a step leaves alone. Each block is a state of its own, with fewer axes."""
+    """A state cut along some axes. Each block is a state of its own, with fewer axes.
+
+    Those that a step leaves alone are cut first. If it acts on many, the first of its rising `axes` are cut too, and
+    they take a pass of their own.
+    """
 
     def __init__(self, axes: Sequence[int], width: int) -> None:
-        cut = [axis for axis in range(width - _RUN_AXES) if axis not in axes][: max(width - _BLOCK_AXES, 0)]
+        excess = max(width - _BLOCK_AXES, 0)
+        cut = [axis for axis in range(width - _RUN_AXES) if axis not in axes][:excess]
+        if excess > len(cut) + _SPARE_AXES:
+            cut += axes[: min(excess - len(cut), _BLOCK_AXES - _RUN_AXES)]
         self._choices = [(0, 1) if axis in cut else (slice(None),) for axis in range(max(cut, default=-1) + 1)]
-        self.axes, self.width = [axis - sum(other < axis for other in cut) for axis in axes], width - len(cut)
+        self.cut, self.width = sorted(cut), width - len(cut)
+
+    def inner(self, axis: int) -> int:
+        """Which axis of a block it is."""
+        return axis - bisect.bisect(self.cut, axis)
 
     def of(self, state: Host) -> Iterator[Host]:
         """Views, which `ravel` makes flat."""

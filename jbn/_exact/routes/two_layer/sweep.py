@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 
 import numpy as np
@@ -14,7 +14,7 @@ from jbn._exact.routes.two_layer.states import Blocks, Numbers
 from jbn._runtime import check_cancelled
 
 _WORKING_STATES = 7
-"""The state, its adjoint, and the temporaries of a step that cannot be cut into blocks."""
+"""The state, its adjoint, and the temporaries of a step."""
 
 _KEPT_STATES, _MIN_KEPT = 16, 2**24
 """Beyond so many of the largest states, and so many entries, fresh memory costs as much as making a state again."""
@@ -40,6 +40,8 @@ class Sweep:
     ) -> None:
         self._priors, self._findings, self._steps = priors, findings, steps
         self._numbers, self._advance = numbers, advance
+        self._scratch: dict[int, Host] = {}
+        self._used: list[Host] = []
         self._links = [dict(zip(f.causes.tolist(), f.effects, strict=True)) for f in findings]
         is_shared = np.zeros(len(priors), bool)
         is_shared[[step.cause for step in steps if step.cause is not None]] = True
@@ -72,7 +74,7 @@ class Sweep:
         for step in steps:
             check_cancelled()
             if step.cause is not None:
-                state = self._fire(step, state, np.empty_like(state) if state is given else state)
+                state = self._fire(step, state, self._empty_like(state) if state is given else state)
             elif (f := step.findings[0]) in step.before:
                 state = self._summed(state, 0, self._findings[f].likelihood)
             else:
@@ -97,6 +99,7 @@ class Sweep:
             state, f = states.pop(), step.findings[0]
             if step.cause is not None:
                 found[step.cause] = self._fire_back(step, state, adjoint)
+                self._used += [state] if states else []
             elif f in step.before:
                 adjoint = self._spread(adjoint, 0, self._findings[f].likelihood)
             else:
@@ -105,6 +108,11 @@ class Sweep:
                 adjoint = self._summed(adjoint, step.axes[0], self._starts[f][-1])
             self._advance(step.size)
         return adjoint
+
+    def _empty_like(self, state: Host) -> Host:
+        """One that the downward pass is done with, if there is any: fresh memory costs as much as a step."""
+        self._used = [used for used in self._used if len(used) == len(state)]
+        return self._used.pop() if self._used else np.empty_like(state)
 
     def _spread(self, state: Host, axis: int, logs: Host) -> Host:
         """The product of a state with a vector along a new axis."""
@@ -123,37 +131,54 @@ class Sweep:
 
     def _fire(self, step: Step, state: Host, out: Host) -> Host:
         """Sum a cause out. In each of its states it may turn each of its findings on."""
-        blocks, _, weights, operators = self._prepared(step, backwards=False)
-        for block, result in zip(blocks.of(state), blocks.of(out), strict=True):
-            flat = block.ravel()
-            result[...] = self._mixed(weights, [apply(flat) for apply in operators]).reshape(result.shape)
+        blocks, (_, weights) = Blocks(step.axes, len(step.before)), self._chances(step)
+        for terms, result in zip(self._terms(step, blocks, state, backwards=False), blocks.of(out), strict=True):
+            result[...] = self._mixed(weights, terms).reshape(result.shape)
         return out
 
     def _fire_back(self, step: Step, state: Host, adjoint: Host) -> Host:
         """Take the adjoint back past a cause, in place. Return the log-likelihood of each of the cause's states."""
-        blocks, possible, weights, operators = self._prepared(step, backwards=True)
-        logs = np.full(len(possible), -np.inf)
-        for block, result in zip(blocks.of(state), blocks.of(adjoint), strict=True):
-            flat, after = block.ravel(), result.ravel()
-            terms = [apply(after) for apply in operators]
+        blocks, (possible, weights) = Blocks(step.axes, len(step.before)), self._chances(step)
+        logs, each = np.full(len(possible), -np.inf), self._terms(step, blocks, adjoint, backwards=True)
+        for terms, block, result in zip(each, blocks.of(state), blocks.of(adjoint), strict=True):
+            flat = block.ravel()
             logs[possible] = np.logaddexp(logs[possible], [self._numbers.log_dot(flat, term) for term in terms])
             result[...] = self._mixed(weights, terms).reshape(result.shape)
         return logs
 
-    def _prepared(self, step: Step, backwards: bool) -> tuple[Blocks, Host, Host, list[Callable[[Host], Host]]]:
-        """The blocks of a step, which states of its cause are possible, and their chances and their effects."""
-        blocks, prior = Blocks(step.axes, len(step.before)), self._priors[step.cause]
-        effects = np.array([self._links[f][step.cause] for f in step.findings])
-        operators = []
-        for state in np.flatnonzero(possible := prior > -np.inf):
-            acts = np.flatnonzero(effects[:, state, ON] > -np.inf)
-            matrices = np.full((len(acts), 2, 2), -np.inf)
-            matrices[:, :, OFF], matrices[:, ON, ON] = effects[acts, state], 0
-            axes = [blocks.axes[link] for link in acts]
-            operators.append(
-                self._numbers.operator(matrices.swapaxes(1, 2) if backwards else matrices, axes, blocks.width)
-            )
-        return blocks, possible, self._numbers.lift(prior[possible]), operators
+    def _chances(self, step: Step) -> tuple[Host, Host]:
+        """Which states of a step's cause are possible, and the chances of those."""
+        prior = self._priors[step.cause]
+        return prior > -np.inf, self._numbers.lift(prior[prior > -np.inf])
+
+    def _terms(self, step: Step, blocks: Blocks, state: Host, backwards: bool) -> Iterator[list[Host]]:
+        """For each block of a state, what each possible state of the step's cause makes of it."""
+        effects, sources, operators = np.array([self._links[f][step.cause] for f in step.findings]), [], []
+        for cause_state in np.flatnonzero(self._chances(step)[0]):
+            acts = np.flatnonzero(effects[:, cause_state, ON] > -np.inf)
+            logs = np.full((len(acts), 2, 2), -np.inf)
+            logs[:, :, OFF], logs[:, ON, ON] = effects[acts, cause_state], 0
+            matrices = dict(zip([step.axes[i] for i in acts], logs.swapaxes(1, 2) if backwards else logs, strict=True))
+            across = {axis: matrices.pop(axis) for axis in blocks.cut if axis in matrices}
+            sources.append(self._applied(across, state, cause_state) if across else state)
+            operators.append(self._operator(blocks, matrices))
+        if all(source is state for source in sources):
+            return ([apply(flat) for apply in operators] for flat in map(np.ravel, blocks.of(state)))
+        parts = zip(*map(blocks.of, sources), strict=True)
+        return ([apply(block.ravel()) for apply, block in zip(operators, part, strict=True)] for part in parts)
+
+    def _applied(self, matrices: dict[int, Host], state: Host, slot: int) -> Host:
+        """The state with a few axes multiplied by their matrices. It holds until that slot is used again."""
+        if len(self._scratch.get(slot, ())) != len(state):
+            self._scratch[slot] = np.empty_like(state)
+        blocks, out = Blocks([*matrices], len(state).bit_length() - 1), self._scratch[slot]
+        apply = self._operator(blocks, matrices)
+        for block, result in zip(blocks.of(state), blocks.of(out), strict=True):
+            result[...] = apply(block.ravel()).reshape(result.shape)
+        return out
+
+    def _operator(self, blocks: Blocks, matrices: dict[int, Host]) -> Callable[[Host], Host]:
+        return self._numbers.operator(np.array([*matrices.values()]), [*map(blocks.inner, matrices)], blocks.width)
 
     def _of_private(self, f: int, given: Sequence[float]) -> Host:
         """The log-likelihoods of the causes that only one finding has, from those `given` that it starts off and on."""
