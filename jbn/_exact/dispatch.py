@@ -9,7 +9,7 @@ import numpy as np
 from jbn._arrays import Host, is_traced
 from jbn._errors import ArgumentError
 from jbn._exact.question import Need, Question
-from jbn._exact.routes.batch import Batch
+from jbn._exact.routes.batch import LARGE_NETWORK, Batch
 from jbn._exact.routes.enumeration import Enumeration
 from jbn._exact.routes.on_accelerator import OnAccelerator
 from jbn._exact.routes.route import Outline, Route
@@ -25,8 +25,6 @@ Method: TypeAlias = Literal["elimination", "enumeration"]
 
 _SMALL_NETWORK = 16
 """Up to this many variables, a plan is made in a few milliseconds."""
-_LARGE_NETWORK = 5_000
-"""From this many, even a plan with no search can take seconds."""
 _CASES_PER_PLAN, _CASES_PER_PLAN_UNCOUNTED = 64, 8
 
 
@@ -45,7 +43,7 @@ def choose_route(model: Expansion, data: Cases, question: Question, method: Meth
     """
     if method not in ("elimination", "enumeration"):
         raise ArgumentError(f"method must be 'elimination' or 'enumeration', not {method!r}.")
-    if len(model.structure.families) < _LARGE_NETWORK:
+    if len(model.structure.families) < LARGE_NETWORK:
         return _route(model, data, question, method)
     with progress("Planning", None, timer=True):
         return _route(model, data, question, method)

@@ -1,8 +1,9 @@
 """What to advise when an exact answer is refused: only what works for that question on that model."""
 
 from jbn._errors import IntractableError
+from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
-from jbn._exact.routes.batch import surely_fits
+from jbn._exact.routes.batch import LARGE_NETWORK, surely_fits
 from jbn._model import Model, Network, expansion_of, is_hybrid
 from jbn._model.data import Cases
 
@@ -30,9 +31,16 @@ def _smaller_question(net: Model, data: Cases, question: Question) -> str:
             "That is for checking the evidence that is d-separated from the targets, which themselves can be answered. "
             "Pass check_evidence=False to assume that the evidence is possible."
         )
-    if isinstance(net, Network) and len(question.variables) > 1 and fits(question._replace(targets=(), maximized=())):
+    may_need_less = isinstance(net, Network) and len(question.variables) > 1 and not _stays_large(net, data)
+    if may_need_less and fits(question._replace(targets=(), maximized=())):
         return "Fewer `targets`, near the roots or the evidence, need less: jbn.plan shows the clusters."
     return ""
+
+
+def _stays_large(net: Model, data: Cases) -> bool:
+    """Whether the evidence alone needs every table, and those are so many that another plan would delay the refusal."""
+    structure = expansion_of(net).structure
+    return len(prune(structure, Need.PROBABILITY, (), data.with_evidence)) == len(structure.families) > LARGE_NETWORK
 
 
 def _approximation(net: Model, question: Question) -> str:

@@ -41,8 +41,8 @@ _OPERATIONS_PER_COMPILATION = 3 * 10**9
 _OPERATIONS_PER_CASE_ALONE = 10**6
 """About what the engine does in the time that it takes to plan one case by itself."""
 
-_LARGE_NETWORK = 5_000
-"""Each pattern of so many variables takes a second to plan."""
+LARGE_NETWORK = 5_000
+"""From this many variables, even a plan with no search takes a second."""
 
 _HEAVY = 2**20
 """A plan with fewer entries always beats its cases one by one."""
@@ -186,7 +186,7 @@ def _choose_pattern(model: Expansion, cases: Cases, question: Question) -> Patte
     # A caller's jit compiles anyway, and how often it will run is unknown.
     runs = MANY_RUNS if traced else len(cases)
     best, narrowest, operations = None, None, math.inf
-    is_large = len(model.structure.families) > _LARGE_NETWORK and not (traced or model.decompositions)
+    is_large = len(model.structure.families) > LARGE_NETWORK and not (traced or model.decompositions)
     if is_large and question.order is None and whole_order(model.structure).is_hopeless:
         return [*_patterns(model, cases, question, traced)][-1]
     for pattern in _patterns(model, cases, question, traced):
