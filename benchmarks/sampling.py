@@ -17,18 +17,21 @@ from benchmarks.networks import draw_cases, labels_of, network_file
 
 _DRAWS = 2**27
 """Samples times variables in one timed call."""
+_GIBBS = "gibbs", "single-site gibbs"
 
 
 def speeds(report: Report, only: Sequence[str] | None) -> None:
     header = "Sampler", "jbn", "pyAgrum", "pgmpy", "jbn / faster peer", "Compile, s"
-    report.table("Samplers: proposals per second, or for single-site Gibbs updates of one variable", *header)
-    ratios: dict[str, dict[str, float]] = {method: {} for method in ("sample", "rejection", "weighting", "gibbs")}
+    report.table("Samplers: proposals per second, or for Gibbs sampling updates of one variable", *header)
+    ratios: dict[str, dict[str, float]] = {method: {} for method in ("sample", "rejection", "weighting", *_GIBBS)}
     for method, by_network in ratios.items():
-        for name in chosen(["alarm", "andes", "munin"][: 2 if method == "gibbs" else 3], only):
+        for name in chosen(["alarm", "andes", "munin"][: 2 if method in _GIBBS else 3], only):
             evidence, chance = _evidence(name, method)
             ours, setup = in_new_process(_speed, name, method, evidence, chance)
             theirs = [
-                in_new_process(peer, name, method, evidence) if report.with_peers else np.nan
+                in_new_process(peer, name, "gibbs" if method in _GIBBS else method, evidence)
+                if report.with_peers
+                else np.nan
                 for peer in peer_samplers.PEERS
             ]
             by_network[name] = ours / np.fmax(*theirs).item()
@@ -39,7 +42,11 @@ def speeds(report: Report, only: Sequence[str] | None) -> None:
         report.at_least("Forward sampling, geometric mean", statistics.geometric_mean(forward), 40)
     if plain := [*ratios["sample"].values(), *ratios["rejection"].values()]:
         report.at_least("Forward and rejection sampling, geometric mean", statistics.geometric_mean(plain), 20)
-    for method, title, bound in (("weighting", "Likelihood weighting", 50), ("gibbs", "Gibbs sampling", 30)):
+    for method, title, bound in (
+        ("weighting", "Likelihood weighting", 50),
+        ("gibbs", "Gibbs sampling", 30),
+        ("single-site gibbs", "Single-site Gibbs sampling", 30),
+    ):
         for name, ratio in ratios[method].items():
             report.at_least(f"{title} on {name}, speed over the faster peer", ratio, bound)
 
@@ -70,11 +77,12 @@ def _speed(name: str, method: str, evidence: Mapping[str, str], chance: float) -
         "sample": lambda key: jbn.sample(key, net, count),
         "rejection": lambda key: jbn.rejection_sampling(key, net, evidence, round(count * chance)),
         "weighting": lambda key: jbn.likelihood_weighting(key, net, evidence, count),
-        "gibbs": lambda key: jbn.gibbs(key, net, evidence, count // 8, warmup=0, block_budget=0),
+        "gibbs": lambda key: jbn.gibbs(key, net, evidence, count // 8, warmup=0),
+        "single-site gibbs": lambda key: jbn.gibbs(key, net, evidence, count // 8, warmup=0, block_budget=0),
     }[method]
     cold, found = timed(call, jax.random.key(0))
     warm = median_seconds(call, map(jax.random.key, range(1, 6)))
-    if method == "gibbs":
+    if method in _GIBBS:
         return count // 8 * (len(net.variables) - len(evidence)) / warm, cold - warm
     if method != "weighting":  # its weights are too uneven on the larger networks to check anything by
         codes, exact = (found if method == "sample" else found.data).codes, jbn.marginals(net, evidence)
