@@ -189,16 +189,32 @@ def test_22_positive_findings_obey_the_chain_rule(routes):
     assert set(routes) == {"TwoLayer"}
 
 
+def marginals_within(budget, net, evidence):
+    tracemalloc.start()
+    try:
+        found = jbn.marginals(net, evidence, memory_budget=budget)
+        assert tracemalloc.get_traced_memory()[1] < budget
+        return found
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("positive", [13, 16])
+def test_the_budget_holds_for_causes_with_many_states(positive, always):
+    causes, effect = [*"ABC"], np.tile([0.9, 0.1], (29, 1))
+    nodes = [jbn.Node(name, jbn.Table(np.full(30, 1 / 30)), states=range(30)) for name in causes]
+    gate = jbn.NoisyMax([effect] * 3, [0.99, 0.01])
+    net = jbn.network([*nodes, *(jbn.Node(f"F{i}", gate, parents=causes, states=(0, 1)) for i in range(positive))])
+    found = marginals_within(jbn.plan(net, evidence=seen(positive)).peak_bytes, net, seen(positive))
+    chances = [math.comb(3, on) * 29**on / 30**3 * (1 - 0.99 * 0.9**on) ** positive for on in range(4)]
+    assert_allclose(found.log_evidence, np.log(sum(chances)), rtol=1e-12)
+
+
 def test_the_budget_holds_and_the_plan_says_what_it_needs(routes):
     net, evidence = diagnosis(5, 120, 40, 16)[0], seen(16)
     plan, expected = jbn.plan(net, evidence=evidence), jbn.marginals(net, evidence)
     assert (plan.fits, plan.width, sorted(plan.order)) == (True, 16, sorted(net.variables))
-    tracemalloc.start()
-    try:
-        found = jbn.marginals(net, evidence, memory_budget=plan.peak_bytes)
-        assert tracemalloc.get_traced_memory()[1] < plan.peak_bytes
-    finally:
-        tracemalloc.stop()
+    found = marginals_within(plan.peak_bytes, net, evidence)
     assert_allclose(found["D0"], expected["D0"], rtol=1e-12)
     assert not jbn.plan(net, evidence=evidence, memory_budget=plan.peak_bytes - 1).fits
     with pytest.raises(jbn.IntractableError, match=r"needs about [\d.]+ MiB.*raise memory_budget"):

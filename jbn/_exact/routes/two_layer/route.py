@@ -110,9 +110,9 @@ class TwoLayer:
         doubled, sizes = len(singles.difference(layers.rows)), model.structure.domain.sizes
         joint = sum(size_of({*scope} & layers.rows.keys(), sizes) for scope in question.targets if len(scope) > 1)
         self._passes = (3 if self._goes_down else 1) + 2 * doubled + joint
-        self._least = least_bytes(self._steps, self._goes_down)
+        self._least = least_bytes(self._steps, layers.priors, self._goes_down)
         if doubled:
-            self._least = max(self._least, 2 * least_bytes(self._steps, downward=False))
+            self._least = max(self._least, 2 * least_bytes(self._steps, layers.priors, downward=False))
         largest = max((step.size for step in self._steps), default=1)
         self.cost = Cost(self._passes * cost_of(self._steps), largest, self._least)
         self.effort = self.cost.operations + _OPERATIONS_PER_STEP * self._passes * len(self._steps)

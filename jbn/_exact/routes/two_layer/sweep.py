@@ -14,17 +14,28 @@ from jbn._exact.routes.two_layer.states import Blocks, Numbers
 from jbn._runtime import check_cancelled
 
 _WORKING_STATES = 7
-"""The state, its adjoint, and the temporaries of a step."""
+"""The state, its adjoint, and the temporaries of a step whose cause has two states."""
 
 _KEPT_STATES, _MIN_KEPT = 16, 2**24
 """Beyond so many of the largest states, and so many entries, fresh memory costs as much as making a state again."""
 
 
-def least_bytes(steps: Sequence[Step], downward: bool) -> int:
+def least_bytes(steps: Sequence[Step], priors: Host, downward: bool) -> int:
     """The memory of a sweep that keeps no more checkpoints than it has to."""
-    sizes = [1, *(step.size for step in steps)]
+    sizes, states = [1, *(step.size for step in steps)], (priors > -np.inf).sum(1).tolist()
     checkpoints = 1 + (sum(sizes) // max(sizes)).bit_length() if downward else 0
-    return 8 * max(sizes) * (_WORKING_STATES + checkpoints)
+    terms = [
+        (states[step.cause] - 2) * _term_size(step)
+        for step in steps
+        if step.cause is not None and states[step.cause] > 2
+    ]
+    return 8 * (max(sizes) * (_WORKING_STATES + checkpoints) + max(terms, default=0))
+
+
+def _term_size(step: Step) -> int:
+    """The entries held for each state of a cause: two blocks, and a whole state if the step takes two passes."""
+    blocks = Blocks(step.axes, len(step.before))
+    return (2 << blocks.width) + step.size * (not set(blocks.cut).isdisjoint(step.axes))
 
 
 class Sweep:
