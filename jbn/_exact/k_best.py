@@ -32,6 +32,9 @@ from jbn._progress import progress
 _MIN_CASES = 16
 """Fewer do not repay a plan for their parts."""
 
+_FEW_STATES = 100
+"""More can take seconds for one case."""
+
 # Rough nanoseconds for each maximised variable: to rank a case as it backtracks, and to mask one part.
 _TO_RANK, _TO_MASK = 100_000, 50
 
@@ -62,7 +65,7 @@ def ranked(net: Model, data: Cases, question: Question, positions: Scope, method
         entries = (len(positions) + k) * sum(cases.domain.sizes[v] for v in positions)
         size = max(1, min(_CHUNK_BYTES, question.budget) // (_BYTES_PER_MASK_ENTRY * entries))
         rank = partial(_by_partition, partial(_best, net, question, method))
-    with progress("Ranking", len(cases)) as advance:
+    with progress("Ranking", len(cases), timer=k > _FEW_STATES) as advance:
         for start in range(0, len(cases), size):
             gaps, states = rank(cases.rows(rows := slice(start, start + size)), positions, k)
             found.gaps[rows, : gaps.shape[1]], found.states[rows, : gaps.shape[1]] = gaps, states

@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 import jbn
 from jbn import _progress
 from jbn._engine.executors import native
+from jbn._exact import k_best
 from jbn._progress import phases, progress, progress_bar
 
 
@@ -68,6 +69,12 @@ def test_a_timer_shows_the_bar_of_a_job_that_cannot_report(terminal):
     with progress("Silent", None, timer=True):
         wait_for("Silent", terminal)
     assert set(threading.enumerate()) <= threads
+
+
+def test_ranking_one_case_shows_a_bar_before_it_is_done(terminal, monkeypatch):
+    rank = k_best._by_backtracking
+    monkeypatch.setattr(k_best, "_by_backtracking", lambda *given: wait_for("Ranking", terminal) or rank(*given))
+    assert np.isfinite(jbn.most_probable(chain(12, 0.3), k=200).log_prob).all()
 
 
 def wait_for(label, terminal):
