@@ -123,7 +123,9 @@ def most_probable(
         total = total._replace(
             lower=known, estimate=max(total.estimate, known), ok=total.ok and known < total.estimate + 0.1
         )
-    return BoundedExplanation(data_on_device(best), *_normalized(weights, total, model.dtype))
+    return BoundedExplanation(
+        data_on_device(best), *_normalized(weights, total, model.dtype, np.inf if data.likelihoods else 0)
+    )
 
 
 def _partition_function(model: Expansion, nothing: Cases, question: Question) -> Bounds:
@@ -133,8 +135,11 @@ def _partition_function(model: Expansion, nothing: Cases, question: Question) ->
     return bounds(model.precise, nothing, whole, share=_SHARE_FOR_Z)
 
 
-def _normalized(weights: _Weights, total: Bounds, dtype: np.dtype[Any]) -> list[jax.Array]:
-    """The arrays of a `BoundedExplanation`. Bounds are rounded outward, unless they are the exact value."""
+def _normalized(weights: _Weights, total: Bounds, dtype: np.dtype[Any], ceiling: float) -> list[jax.Array]:
+    """The arrays of a `BoundedExplanation`. Bounds are rounded outward, unless they are the exact value.
+
+    No log-probability is above the `ceiling`.
+    """
 
     def less(x: AnyArray, y: AnyArray) -> AnyArray:
         with np.errstate(invalid="ignore"):
@@ -145,6 +150,7 @@ def _normalized(weights: _Weights, total: Bounds, dtype: np.dtype[Any]) -> list[
 
     log_prob, gap = less(weights.estimate, total.estimate), np.maximum(less(weights.upper, weights.lower), 0)
     upper, lower = outward(less(weights.upper, total.lower), np.inf), outward(less(weights.lower, total.upper), -np.inf)
+    upper = np.minimum(upper, np.maximum(log_prob, ceiling))
     numbers = (np.asarray(x, dtype) for x in (log_prob, upper, lower, gap))
     return [*map(to_device, (*numbers, np.asarray(weights.ok & total.ok)))]
 

@@ -49,6 +49,12 @@ def test_the_bounds_allow_for_a_partition_function_that_is_too_wide():
     np.testing.assert_allclose(best.log_prob, truth, atol=0.1)
 
 
+def test_no_bound_on_a_probability_is_above_one():
+    net = wide.ising(9, 5)
+    best = approximate.most_probable(KEY, net, memory_budget=1)
+    assert jbn.most_probable(net).log_prob <= best.upper <= 0
+
+
 def test_a_batch_keeps_its_impossible_cases():
     best = approximate.most_probable(KEY, wide.pigeons(4, 4), {"P0": [0, 0], "P1": [0, 1]}, memory_budget=10)
     assert best.data.codes[0].tolist() == [0, 0, -1, -1]
