@@ -15,6 +15,8 @@ _METHODS = re.compile(rf"(?<=[Uu]se ){_METHOD}(?: or {_METHOD})*|(?=jbn\.){_METH
 # Each is a regular expression and its replacement. They are phrases, so that a user's names are left alone.
 _EVERYWHERE = {
     r"\(memory_budget\)": "(--memory-budget)",
+    # Python counts the rows of one piece of the file.
+    r" in row \d+(?=, and the budget is)": " for one of the rows",
     r"aise memory_budget": "aise --memory-budget",
     r"Pass fewer cases at a time, or raise": "Raise",
     r"Pass check_evidence=False": "Pass --no-check-evidence",

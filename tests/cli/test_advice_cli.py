@@ -226,3 +226,11 @@ def test_a_dynamic_network_is_unrolled(run):
     assert "'jbn convert --steps N'" in run("query", model)[2]
     assert run("convert", model, "--steps", 2, "-o", "unrolled.json")[0] == 0
     assert quiet(run("query", "unrolled.json", "--json"))["rows"]
+
+
+def test_a_refusal_names_no_row_of_a_piece_of_the_file(run):
+    net = grid()
+    save_model(net, "wide.json")
+    save(table({net.variables[-1]: net.states(net.variables[-1])}), "corner.csv")
+    status, _, message = run("infer", "wide.json", "corner.csv", "--memory-budget", "1e-7")
+    assert (status, "for one of the rows, and the budget is" in " ".join(message.split())) == (1, True)
