@@ -227,7 +227,7 @@ def test_a_hybrid_network_without_branches_gives_the_draws_of_the_cpu(method):
     def draws(kernel, case):
         if method != "gibbs":
             return kernel.proposal(method, case).draw(KEY, 100)
-        sweep, start = kernel.sweeper(KEY, case, kernel.start(KEY, case, 16, False).state, None)
+        sweep, start = kernel.sweeper(KEY, case, kernel.start(KEY, case, 16).state, None)
         return sweep(0, start)
 
     for found, right in zip(*(jax.tree.leaves(draws(k, case)) for k in (kernel.as_wide(100), kernel)), strict=True):
