@@ -165,7 +165,7 @@ class Sweep:
     def _terms(self, step: Step, blocks: Blocks, state: Host, backwards: bool) -> Iterator[list[Host]]:
         """For each block of a state, what each possible state of the step's cause makes of it."""
         effects, sources, operators = np.array([self._links[f][step.cause] for f in step.findings]), [], []
-        for cause_state in np.flatnonzero(self._chances(step)[0]):
+        for cause_state in np.flatnonzero(self._chances(step)[0]).tolist():
             acts = np.flatnonzero(effects[:, cause_state, ON] > -np.inf)
             logs = np.full((len(acts), 2, 2), -np.inf)
             logs[:, :, OFF], logs[:, ON, ON] = effects[acts, cause_state], 0
