@@ -11,7 +11,7 @@ import numpy as np
 from jbn._arrays import Host
 
 _BLOCK_AXES = 14
-"""A block with this many axes stays in the processor's cache through one step, and is too small for BLAS's threads."""
+"""A block with this many axes stays in the processor's cache through all the products of one step."""
 
 _RUN_AXES = 7
 """The last axes are never split among blocks, so that a block is copied in long runs."""
