@@ -54,7 +54,17 @@ from jbn._learning.iterative import Fit
 from jbn._learning.priors import BDeu, Beta, Dirichlet, NormalInverseGamma
 from jbn._model import Is, MarkovNetwork, Network, Node, Proposition, markov_network, network
 from jbn._model.data import Data, Likelihood
-from jbn._model.results import Factor, JointMixture, JointMoments, Marginals, Mixture, Moments, Ranking
+from jbn._model.results import (
+    Factor,
+    Histogram,
+    JointMixture,
+    JointMoments,
+    Marginals,
+    Mixture,
+    Moments,
+    Ranking,
+    StandardErrors,
+)
 from jbn._runtime import clear_caches, refuse_serialized_exports
 from jbn._sampling import (
     Beliefs,
@@ -74,7 +84,9 @@ from jbn._sampling import (
 
 refuse_serialized_exports(Network, MarkovNetwork, dynamic.DynamicNetwork, Data, dynamic.Sequences, Posterior, Fit)
 refuse_serialized_exports(Marginals, Factor, Explanation, Mixture, JointMixture, Moments, JointMoments, dynamic.Belief)
-refuse_serialized_exports(Samples, Estimate, JointEstimate, Beliefs, dynamic.ParticleEstimate)
+refuse_serialized_exports(
+    Histogram, StandardErrors, Samples, Estimate, JointEstimate, Beliefs, dynamic.ParticleEstimate
+)
 
 __all__ = [
     "CPD",
@@ -100,6 +112,7 @@ __all__ = [
     "FormatError",
     "FormatWarning",
     "Graph",
+    "Histogram",
     "IdentificationError",
     "ImpossibleEvidenceError",
     "IntractableError",
@@ -129,6 +142,7 @@ __all__ = [
     "Samples",
     "SamplingError",
     "Softmax",
+    "StandardErrors",
     "Table",
     "Tree",
     "Uniform",

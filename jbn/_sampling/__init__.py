@@ -24,4 +24,4 @@ from jbn._sampling.samplers import (
 )
 from jbn._sampling.samples import Samples, chain_length_of, complete_cases
 from jbn._sampling.streaming import estimate
-from jbn._sampling.sums import Sums, Targets, centred, with_most_masses
+from jbn._sampling.sums import Sums, Targets, centred, histogram_of, with_most_masses

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -11,7 +11,7 @@ import numpy as np
 from jbn._arrays import AnyArray, namespace
 from jbn._display import is_printable, table_text
 from jbn._model.data import Cases, flattened, register_cases
-from jbn._model.results import Factor, Marginals, Moments, by_case
+from jbn._model.results import Factor, Histogram, Marginals, Moments, StandardErrors, by_case
 from jbn._runtime import to_device
 from jbn._sampling.diagnostics import Diagnostics
 from jbn._sampling.sums import Averages
@@ -39,14 +39,15 @@ class Estimate(Marginals):
     r_hat: jax.Array | None = None
     """For Gibbs sampling, each variable's split R-hat, as in `Samples`."""
     _spread: Moments | None = None
-    """The standard errors of the continuous variables' moments."""
+    """The standard errors of the continuous variables. `standard_errors` joins them to their histograms."""
 
     @property
     def standard_errors(self) -> Marginals:
-        """A mapping like this one, of the standard error of each probability, mean and variance."""
-        return Marginals(
-            self._errors, self.log_evidence_error, self._domain, self._frame_kind, _continuous=self._spread
-        )
+        """A mapping like this one, of the standard error of each probability, and of each numeric posterior."""
+        spread = self._spread
+        if isinstance(spread, StandardErrors) and isinstance(self._continuous, Histogram):
+            spread = replace(spread, _estimate=self._continuous)
+        return Marginals(self._errors, self.log_evidence_error, self._domain, self._frame_kind, _continuous=spread)
 
     def __repr__(self) -> str:
         if not is_printable(self._probabilities) or self._probabilities.ndim > 1:

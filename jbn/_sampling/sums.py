@@ -16,9 +16,11 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, namespace
 from jbn._cpd import strides_of
-from jbn._model.results import Moments
+from jbn._model.results import Histogram, Moments
 from jbn._model.variables import Domain
+from jbn._sampling.grid import pilot_of, place_grid
 from jbn._sampling.kernel import Draws
+from jbn._sampling.tally import Tally
 
 _GRID = 2.0**12
 """Multiples of 1 / `_GRID` add exactly in float32, in a run of at most `_RUN` draws."""
@@ -226,6 +228,17 @@ class Sums(NamedTuple):
         p = xp.minimum(inside / total, 1)
         variances = (inside_squares * (1 - p) ** 2 + xp.maximum(squares - inside_squares, 0) * p**2) / total / total
         return Averages(p, xp.maximum(variances, (total + 2) ** -2.0), *(self.powers.moments() if self.powers else ()))
+
+
+def histogram_of(values: jax.Array, log_weights: jax.Array, bins: int = 256) -> Histogram:
+    """The stacked histograms of `values[draws, variables]`, with two knots a bin. `bins` is a power of 2, from 32.
+
+    Draws of weight 0 may hold anything. With no other draws, or with one that is not finite, the result is NaN.
+    """
+    weights, means, deviations = centred(values, log_weights)
+    variances = (weights * jnp.where(weights == 0, 0, deviations) ** 2).sum(0)
+    tally = Tally.of(place_grid(pilot_of(values.T, log_weights, bins), bins), values.T, shares(log_weights)[0])
+    return tally.histogram(Moments(jnp.where(jnp.isfinite(means), means, jnp.nan), variances))[0]
 
 
 def _scattered(codes: jax.Array, weights: jax.Array, targets: Targets) -> tuple[jax.Array, jax.Array]:

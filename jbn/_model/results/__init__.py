@@ -2,6 +2,7 @@
 
 from jbn._model.results.densities import JointMixture, JointMoments, Mixture, Mixtures, Moments
 from jbn._model.results.factor import Factor, aligned_with
+from jbn._model.results.histogram import Histogram
 from jbn._model.results.marginals import (
     Marginals,
     batch_shape_of,
@@ -11,3 +12,4 @@ from jbn._model.results.marginals import (
     probabilities_of,
 )
 from jbn._model.results.ranking import Ranking
+from jbn._model.results.standard_errors import StandardErrors
