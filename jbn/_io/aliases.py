@@ -85,7 +85,7 @@ def _identifiers(names: Sequence[str], allowed: re.Pattern[str], prefix: str) ->
 
 
 def _renamed(node: SomeNode, name: Callable[[str], str], states: Mapping[str, str]) -> SomeNode:
-    parents = [Previous(name(p.variable)) if isinstance(p, Previous) else name(p) for p in node.parents]
+    parents = [Previous(name(p.variable), p.lag) if isinstance(p, Previous) else name(p) for p in node.parents]
     labels = {"states": [states.get(state, state) for state in states_of(node)]} if states_of(node) else {}
     return replace(node, name=name(node.name), parents=parents, **labels)  # type: ignore[arg-type]
 

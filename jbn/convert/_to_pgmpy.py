@@ -91,6 +91,11 @@ def _dynamic(dbn: DynamicNetwork, models: Any) -> Any:
     if continuous := [v for v in dbn.variables if not dbn.states(v)]:
         raise ArgumentError(f"The dynamic networks of pgmpy are discrete, and {continuous[0]!r} is continuous.")
     for v in dbn.variables:
+        if far := [parent for parent in dbn.parents(v) if isinstance(parent, Previous) and parent.lag > 1]:
+            raise ArgumentError(
+                f"The dynamic networks of pgmpy look back one step, and {v!r} has the parent {far[0]!r}. "
+                "Convert jbn.dynamic.unroll(dbn, num_steps) instead."
+            )
         if set(first.parents(v)) != {parent for parent in dbn.parents(v) if not isinstance(parent, Previous)}:
             raise ArgumentError(
                 f"pgmpy needs the same edges within every step, and {v!r} has other parents in the first. "

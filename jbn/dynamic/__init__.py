@@ -10,7 +10,8 @@ case  Rain=0    Rain=1
 from jbn.dynamic._building import hidden_markov, network, unroll
 from jbn.dynamic._fitting import fit_em, fit_gradient
 from jbn.dynamic._inference import Belief, filter, filter_step, log_prob, most_probable, predict, smooth
-from jbn.dynamic._network import DynamicNetwork, Previous
+from jbn.dynamic._lags import Previous
+from jbn.dynamic._network import DynamicNetwork
 from jbn.dynamic._particles import ParticleEstimate, particle_filter, sample
 from jbn.dynamic._sequences import Sequences
 

@@ -13,18 +13,20 @@ from jbn._arguments import whole_number
 from jbn._arrays import is_traced, nan_if, real_array
 from jbn._cpd import CPD, LinearGaussian, Table
 from jbn._errors import ArgumentError, ModelError, listing
-from jbn._graph import as_names
+from jbn._graph import DAG, as_names
 from jbn._model import Network, Node, dtype_of, is_continuous, parts_of
 from jbn._model import network as static_network
 from jbn._model.variables import state_names
-from jbn.dynamic._network import DynamicNetwork, Previous, Template, earlier, require_dynamic
+from jbn.dynamic._lags import Previous, Template, as_previous, earlier
+from jbn.dynamic._network import DynamicNetwork, require_dynamic
 
 
 def network(initial: Iterable[Node], transition: Iterable[Node]) -> DynamicNetwork:
     """Build a dynamic network from the nodes of the first step, and those of each later one.
 
-    A parent `Previous(v)` is `v` one step earlier. A variable with no such parent may be listed once, and then has
-    that CPD in every step. So does one with the same parents and numbers in both lists.
+    A parent `Previous(v, lag)` is `v` that many steps earlier, and a variable keeps its CPD of the first step until all
+    its parents exist. A variable with no such parent may be listed once, and then has that CPD in every step. So does
+    one with the same parents and numbers in both lists.
 
     >>> from jbn import Node, Table
     >>> first = Node("Rain", Table([0.5, 0.5]), states=["no", "yes"])
@@ -41,14 +43,17 @@ def tied_network(initial: Iterable[Node], transition: Iterable[Node], apart: Con
     """The variables in `apart` keep a CPD of their own for the first step, even if it equals the later one."""
     first, later = _by_name(initial, "initial"), _by_name(transition, "transition")
     names = tuple(first | later)
-    lagged = {earlier(name): name for name in names}
+    lagged = _lagged_parents([*first.values(), *later.values()], names)
     for name in names:
         _check_listing(name, first.get(name), later.get(name), lagged)
     first, later = ({name: (other | own)[name] for name in names} for own, other in ((first, later), (later, first)))
-    used = {parent for node in later.values() for parent in as_names(node.parents)}
-    carried = tuple(name for name in names if earlier(name) in used)
+    used = {v: tuple(sorted(x.lag for x in lagged.values() if x.variable == v)) for v in names}
+    carried = tuple(name for name in names if used[name])
+    lags = tuple(used[name] for name in carried) if any(x.lag > 1 for x in lagged.values()) else ()
+    template = Template(names, carried, (), (), lags)
     start = static_network(first.values())
-    step = static_network([*later.values(), *(_previous_root(start, name) for name in carried)])
+    roots = [previous_root(start, parent.variable, name) for name, parent in template.previous.items()]
+    step = static_network([*later.values(), *roots])
     for name in names:
         if start.states(name) != step.states(name):
             shown = (listing(net.states(name)) or "none" for net in (start, step))
@@ -57,13 +62,43 @@ def tied_network(initial: Iterable[Node], transition: Iterable[Node], apart: Con
             )
     tied = {name for name in names if name not in apart and _same(first[name], later[name], start, step)}
     stored = {name: name if name in tied else f"{name}[0]" for name in names}
-    if taken := [name for name in names if name in lagged or (name.endswith("[0]") and name[:-3] in stored)]:
+    reserved = {*map(earlier, names), *template.incoming}
+    if taken := [name for name in names if name in reserved or (name.endswith("[0]") and name[:-3] in stored)]:
         raise ModelError(
             f"{taken[0]!r} is also the name of another variable at some step. Rename it.", variable=taken[0]
         )
     own = [_renamed(node, stored) for node in parts_of(start).nodes() if stored[node.name] != node.name]
-    template = Template(names, carried, tuple(stored.values()), tuple(map(start.parents, names)))
-    return DynamicNetwork(static_network([*parts_of(step).nodes(), *own]), template)
+    template = template._replace(first_names=tuple(stored.values()), first_parents=tuple(map(start.parents, names)))
+    dbn = DynamicNetwork(static_network([*parts_of(step).nodes(), *own]), template)
+    _check_early_steps(dbn)
+    return dbn
+
+
+def _lagged_parents(nodes: Iterable[Node], names: Sequence[str]) -> dict[str, Previous]:
+    """A plain string that is the name of a variable stands for that variable, whatever it looks like."""
+    lagged = {}
+    for name in (name for node in nodes for name in as_names(node.parents)):
+        if (parent := as_previous(name)) and parent.variable in names:
+            if name not in names:
+                lagged[str(name)] = parent
+            elif isinstance(name, Previous):
+                raise ModelError(
+                    f"{name!r} is also the name of another variable at some step. Rename it.", variable=name
+                )
+    return lagged
+
+
+def _check_early_steps(dbn: DynamicNetwork) -> None:
+    """Until the longest lag, some variables have their parents of the first step and others those of the transition."""
+    first, starts = dict(zip(dbn.variables, dbn._template.first_parents, strict=True)), dbn._starts
+    for step in sorted({1, *starts.values()})[:-1]:
+        try:
+            DAG({v: first[v] if step < starts[v] else dbn._store.parents(v) for v in first})
+        except ModelError as error:
+            waiting = listing([v for v in first if step < starts[v]])
+            raise ModelError(
+                f"In step {step} the parents of {waiting} are still those of the first step. {error}"
+            ) from None
 
 
 def _by_name(given: Iterable[Node], which: str) -> dict[str, Node]:
@@ -77,7 +112,7 @@ def _by_name(given: Iterable[Node], which: str) -> dict[str, Node]:
     return nodes
 
 
-def _check_listing(name: str, first: Node | None, later: Node | None, lagged: Mapping[str, str]) -> None:
+def _check_listing(name: str, first: Node | None, later: Node | None, lagged: Container[str]) -> None:
     def looks_back(node: Node) -> bool:
         return any(isinstance(parent, Previous) or parent in lagged for parent in as_names(node.parents))
 
@@ -94,12 +129,12 @@ def _check_listing(name: str, first: Node | None, later: Node | None, lagged: Ma
         raise ModelError(f"{name!r} {problem}.", variable=name)
 
 
-def _previous_root(start: Network, name: str) -> Node:
-    """The root that stands for a `Previous` variable in the transition. Its CPD is never used."""
-    zero, states = np.zeros((), dtype_of(start)), start.states(name)
+def previous_root(model: Network | DynamicNetwork, variable: str, name: str) -> Node:
+    """A root that stands for a variable at some step. Its CPD is never used."""
+    zero, states = np.zeros((), dtype_of(model)), model.states(variable)
     if states:
-        return Node(earlier(name), Table(np.full(len(states), 1 / len(states), zero.dtype)), states=states)
-    return Node(earlier(name), LinearGaussian(np.zeros(0, zero.dtype), zero, zero + 1))
+        return Node(name, Table(np.full(len(states), 1 / len(states), zero.dtype)), states=states)
+    return Node(name, LinearGaussian(np.zeros(0, zero.dtype), zero, zero + 1))
 
 
 def _same(first: Node, later: Node, start: Network, step: Network) -> bool:
@@ -162,9 +197,9 @@ def unroll(dbn: DynamicNetwork, num_steps: int) -> Network:
     """
     variables = require_dynamic(dbn).names
     first, later = parts_of(dbn.initial).nodes(), parts_of(dbn.transition).nodes()[: len(variables)]
-    unrolled: list[Node] = []
+    previous, starts, unrolled = dbn._template.previous, dbn._starts, list[Node]()
     for t in range(whole_number("num_steps", num_steps)):
-        names = {v: f"{v}[{t}]" for v in variables} | {earlier(v): f"{v}[{t - 1}]" for v in variables}
-        unrolled += [_renamed(node, names) for node in (later if t else first)]
+        names = {v: f"{v}[{t}]" for v in variables} | {u: f"{x.variable}[{t - x.lag}]" for u, x in previous.items()}
+        unrolled += [_renamed(a if t < starts[a.name] else b, names) for a, b in zip(first, later, strict=True)]
     net: Network = jax.tree.map(partial(nan_if, dbn._is_invalid), static_network(unrolled))
     return net

@@ -27,7 +27,8 @@ from jbn._model.data import Cases
 from jbn._model.layout import Expansion, Regression, Regressions, Structure, expand
 from jbn._model.results import Mixtures
 from jbn._runtime import cached, varying_with
-from jbn.dynamic._network import DynamicNetwork, Template
+from jbn.dynamic._lags import Template, earlier
+from jbn.dynamic._network import DynamicNetwork
 from jbn.dynamic._scan import Stage, TimeSlice
 from jbn.dynamic._slices import Request, Steps, lagged, needed
 
@@ -49,13 +50,18 @@ class SlicePlan(NamedTuple):
     """The variables that may be observed. Each has a look-up from its code to a factor."""
     logs: list[Scope]
     """The scopes of the log-likelihoods of continuous and soft evidence."""
+    roots: Scope
+    """The variables of earlier steps. One that is in `observed` and lies before the first step has the state 0."""
 
 
 def plan_of(dbn: DynamicNetwork, steps: Steps, request: Request) -> SlicePlan:
     view, cases, count = dbn._views[steps.which], steps.cases, len(dbn._domain.variables)
     evidence = tuple(v for v in cases.maybe_observed if v < count), tuple(cases.likelihoods), cases.maybe_measured
     complete = request.complete if request.task == "maximize" else None
-    return _plan(dbn._template, view.structure, view.regressions, request.targets, request.budget, complete, evidence)
+    window = [(v, lag) for v, lag in dbn._template.window if dbn.states(v) and v not in request.known]
+    messages = tuple(earlier(*x) for x in window if steps.which), tuple(earlier(v, lag - 1) for v, lag in window)
+    layout = dbn._template, view.structure, view.regressions
+    return _plan(*layout, request.targets, request.budget, complete, evidence, messages)
 
 
 @cached
@@ -67,22 +73,28 @@ def _plan(
     budget: int,
     complete: tuple[str, ...] | None,
     evidence: tuple[Scope, Scope, Scope],
+    messages: tuple[tuple[str, ...], tuple[str, ...]],
 ) -> SlicePlan:
-    """`names` are the targets. They are maximised, unless `complete` is None."""
+    """`names` are the targets. They are maximised, unless `complete` is None.
+
+    `messages` has the variables of the incoming message and of the outgoing one. Any other discrete variable of an
+    earlier step has its state in the cases.
+    """
     domain, structure = regressions.domain, expand(tables, np.zeros(tables.offsets[-1]), np.dtype(float)).structure
     (observed, soft, measured), count, past = evidence, len(domain.variables), lagged(template, regressions)
     relevant = needed(template, regressions, names, {*observed, *soft, *(count + column for column in measured)})
     blocks = blocks_of(regressions, Selection(relevant, frozenset(past)), budget)
     logistic_cpds = [regressions.of[v] for v in regressions.logistic_cpds if v in relevant]
-    before, after = domain.split(past)[0], domain.split(domain.positions(template.carried, continuous=True))[0]
+    (before, after), roots = map(domain.positions, messages), domain.split(past)[0]
+    observed = (*observed, *(v for v in roots if v not in before and (regressions.children[v] or v in after)))
     logs = [*filter(None, scopes_of(blocks, measured)), *((*one.given, one.child) for one in logistic_cpds)]
     logs = list(dict.fromkeys([*logs, *((v,) for v in soft)]))
     targets, columns = domain.split(domain.positions(names, continuous=True))
     groups = scopes_of(blocks, columns)
     hidden = {v for v in targets if complete is not None and domain.variables[v] not in complete}
-    kept = {*before, *after, *hidden, *(v for scope in (*logs, *groups) for v in scope)}
+    kept = {*roots, *after, *hidden, *(v for scope in (*logs, *groups) for v in scope)}
     leaves = [v for v in range(count) if not structure.children[v] and v not in kept]
-    own = [v for v in range(len(structure.families)) if v not in before and v not in leaves]
+    own = [v for v in range(len(structure.families)) if v not in roots and v not in leaves]
 
     def scope_of(v: int) -> Scope:
         return structure.families[v][:-1] if v in leaves else (v,)
@@ -93,7 +105,7 @@ def _plan(
     plan = TimeSlice(structure.domain.sizes, before, after, factors, wanted, maximized)
     if shortfall := plan.contraction.order.shortfall:
         raise IntractableError(f"{shortfall.refusal(budget)} {COST}")
-    return SlicePlan(plan, blocks, logistic_cpds, own, leaves, list(observed), logs)
+    return SlicePlan(plan, blocks, logistic_cpds, own, leaves, list(observed), logs, roots)
 
 
 def bytes_per_sequence(plan: SlicePlan, steps: int) -> int:
@@ -124,7 +136,7 @@ class Prepared(NamedTuple):
             column = cases.codes[:, v].astype(np.int32).reshape(active.shape)
             # One more symbol stands for a missing cell.
             lookups.append(jnp.concatenate([lookup, lookup.sum(-1, keepdims=True)], -1))
-            codes.append(jnp.where(column < 0, sizes[v], column))
+            codes.append(jnp.where(column < 0, 0 if v in plan.roots else sizes[v], column))
         return Stage(plan.slice, [*map(self._table, plan.tables)], lookups, self.logs, codes, active, self.make_logs)
 
     def marginals(self, posteriors: Sequence[jax.Array], targets: Sequence[str]) -> tuple[jax.Array, Mixtures | None]:

@@ -23,11 +23,12 @@ from jbn._model.layout import Expansion
 from jbn._runtime import across_devices, in_float64, map_chunks
 from jbn.dynamic import _kalman
 from jbn.dynamic._discrete import prepare
-from jbn.dynamic._inference import log_prob
-from jbn.dynamic._network import DynamicNetwork, Template, earlier, require_dynamic
+from jbn.dynamic._inference import log_prob_of
+from jbn.dynamic._lags import Template
+from jbn.dynamic._network import DynamicNetwork, require_dynamic
 from jbn.dynamic._passes import discrete_log_probs, total
 from jbn.dynamic._sequences import AnySequences, SequenceBatch, encode_sequences, padded
-from jbn.dynamic._slices import Request, Steps, is_linear_gaussian, split_steps
+from jbn.dynamic._slices import Request, Steps, always_observed, is_linear_gaussian, split_steps
 from jbn.dynamic._tiling import Tiles, as_group, compiled, grouped
 
 if TYPE_CHECKING:
@@ -78,7 +79,8 @@ def fit_em(
             return
         for group in groups:
             arguments = dbn, group.batch, point.entries, point.coefficients
-            counts, statistics, log_probs = in_float64(partial(compiled, _e_step, request), arguments, dbn._dtype)
+            run = partial(compiled, _e_step, request._replace(known=group.request.known))
+            counts, statistics, log_probs = in_float64(run, arguments, dbn._dtype)
             log_probs = jnp.where(group.invalid.any(1), np.nan, log_probs)
             yield Expectation.of(counts, statistics, log_probs, np.ones(len(group.batch)))
 
@@ -114,12 +116,15 @@ def fit_gradient(
     """
     check_prior(prior)
     batch, survey = _survey(dbn, sequences)
-    bytes_each = as_group(dbn, batch, Request((), budget := budget_bytes(memory_budget), "fit")).bytes_each
+    budget, seen = budget_bytes(memory_budget), always_observed(dbn, batch)
+    carried = dbn._template.carried if dbn._template.lags else ()
+    known = tuple(v for v in carried if not pooled_maximum("gaps", int(v not in seen)))
+    bytes_each = as_group(dbn, batch, Request((), budget, "fit", known=known)).bytes_each
     if not batch._is_traced:
         steps = pooled_maximum("padded lengths", fit_bucket(batch._steps, batch))
         batch = SequenceBatch(padded(batch.data, steps), batch.lengths)
     dbn._check_data(batch.data)
-    loss: Any = _SequenceLoss(dbn._template, budget, budget // bytes_each)
+    loss: Any = _SequenceLoss(dbn._template, Request((), budget, known=known), budget // bytes_each)
     summary, fixed = survey.summary, _with_previous(dbn, fixed)
     objective = make_objective(dbn._store, summary.total_weight, summary.sizes, loss, prior, fixed, checkpoint)
     settings = Descent(optimizer, num_steps, key, batch_size, tol, progress, checkpoint, budget)
@@ -133,12 +138,12 @@ class _SequenceLoss:
     """-log P(sequence). Equal instances share compiled code."""
 
     template: Template
-    budget: int
+    request: Request
     most_at_once: int
     """The most sequences that fit the budget at once."""
 
     def __call__(self, store: Network, batch: SequenceBatch) -> jax.Array:
-        of = partial(log_prob, DynamicNetwork(store, self.template), memory_budget=self.budget)
+        of = partial(log_prob_of, DynamicNetwork(store, self.template), request=self.request)
         if len(batch) <= self.most_at_once:
             return -of(batch)
         return jnp.negative(jax.lax.map(jax.checkpoint(of), batch, batch_size=self.most_at_once))
@@ -146,7 +151,7 @@ class _SequenceLoss:
 
 def _with_previous(dbn: DynamicNetwork, fixed: str | Iterable[str]) -> list[str]:
     """The store has a root for each `Previous` variable, whose CPD is never fitted."""
-    return [*as_names(fixed), *map(earlier, dbn._template.carried)]
+    return [*as_names(fixed), *dbn._template.previous]
 
 
 def _survey(dbn: DynamicNetwork, sequences: AnySequences) -> tuple[SequenceBatch, Survey]:
@@ -161,7 +166,8 @@ def _survey(dbn: DynamicNetwork, sequences: AnySequences) -> tuple[SequenceBatch
     summary = DataSummary.of(cases, np.ones(len(cases)))._replace(total_weight=steps, rows=count, weighted_rows=count)
     summary = pooled("the survey", summary)
     # "Rain[t-1]" and "Rain[0]" in the store both take their summary from "Rain".
-    names = {earlier(v): v for v in domain.names} | dict(zip(dbn._template.first_names, domain.names, strict=True))
+    names = {name: parent.variable for name, parent in dbn._template.previous.items()}
+    names |= dict(zip(dbn._template.first_names, domain.names, strict=True))
     sources = [domain.position(names.get(v, v), continuous=True) for v in domain_of(dbn._store).by_position]
     scatter = jax.tree.map(lambda x: x[np.array(domain.split(sources)[1], int)], summary.scatter)
     summary = summary._replace(

@@ -17,6 +17,7 @@ from jbn._exact import Explanation
 from jbn._learning.data import with_copies
 from jbn._model import domain_of, target_positions
 from jbn._model.data import (
+    Cases,
     Evidence,
     as_data,
     broadcast,
@@ -108,7 +109,10 @@ def log_prob(dbn: DynamicNetwork, sequence: AnySequences, *, memory_budget: floa
     >>> print(f"{log_prob(jbn.examples.umbrella(), {'Umbrella': [1, 1]}):.4f}")
     -1.0455
     """
-    given, request = encode_sequences(require_dynamic(dbn), sequence), Request((), budget_bytes(memory_budget))
+    return log_prob_of(dbn, encode_sequences(require_dynamic(dbn), sequence), Request((), budget_bytes(memory_budget)))
+
+
+def log_prob_of(dbn: DynamicNetwork, given: SequenceBatch, request: Request) -> jax.Array:
     if dbn._is_traced or given._is_traced:
         return to_device(run_exact(_passes.log_probs, dbn, given._flat(), request).reshape(given.shape))
     return to_device(run_exact(_passes.posteriors, dbn, given._flat(), request).log_evidence.reshape(given.shape))
@@ -202,7 +206,7 @@ def filter_step(
     """
     data = encode(domain := require_dynamic(dbn), observation)
     asked, request = _request(domain, targets, memory_budget)
-    if belief is not None and not (isinstance(belief, Belief) and domain_of(belief._carry.last) is domain):
+    if belief is not None and not _continues(dbn, belief):
         raise ArgumentError("`belief` must be what filter_step last returned for this network, or None to begin.")
     shape = data.shape if belief is None else belief.log_evidence.shape
     if data.shape not in ((), shape):
@@ -222,12 +226,13 @@ def filter_step(
         kind = shared_kind(kind if data.shape else library_of(kind), frame_kind_of(belief))
         if (order := matching_cases(frame_kind_of(belief), kind, shape, "the belief", "the observation")) is not None:
             before = jax.tree.map(lambda x: x[order.ravel()], before)
-    group = as_group(dbn, batch, with_dtypes(request, dbn, batch), cases_of(before[1].last) if before else None)
+    group = as_group(dbn, batch, with_dtypes(request, dbn, batch), before[1].history if before else None)
     rows = batch, group.invalid, before
     rows = rows if has_tracers(dbn, rows) else with_copies(rows, bucket(len(cases)))
     stepped = compiled(_passes.one_step, group.request, dbn._tabulated(), *rows)
     passed, message, residuals = jax.tree.map(lambda x: as_array(x)[: len(cases)], stepped)
-    carry = Carry(message, as_data(replace(cases.with_likelihoods_of(()), frame_kind="pandas")), residuals)
+    last, count = _remembered(dbn, cases, before[1] if before else None)
+    carry = Carry(message, as_data(last), residuals, count)
     results = jax.tree.map(lambda x: x[:, 0], (passed.result, passed.continuous))
     (probabilities, continuous), so_far, kept = jax.tree.map(
         lambda x: to_device(x.reshape(shape + x.shape[1:])), (results, passed.log_evidence, carry)
@@ -235,6 +240,29 @@ def filter_step(
     if not shape and not is_traced(so_far) and passed.log_evidence[0] == -np.inf:
         raise ImpossibleEvidenceError(f"The evidence on {listing(data.observed)} has probability zero in this step.")
     return Belief(probabilities, so_far, asked, kind, kept, _continuous=continuous)
+
+
+def _continues(dbn: DynamicNetwork, belief: object) -> bool:
+    if not isinstance(belief, Belief) or domain_of(belief._carry.last) is not dbn._domain:
+        return False
+    remembered = belief._carry.last.shape[belief.log_evidence.ndim :]
+    return remembered == ((dbn._template.max_lag,) if dbn._template.lags else ())
+
+
+def _remembered(dbn: DynamicNetwork, cases: Cases, carry: Carry | None) -> tuple[Cases, AnyArray]:
+    """`Carry.last` and `Carry.num_steps` after one more step."""
+    last, depth = replace(cases.with_likelihoods_of(()), frame_kind="pandas"), dbn._template.max_lag
+    if depth == 1:
+        return last, None
+    if carry is None:
+        first = jax.tree.map(lambda x: namespace(x).pad(x[:, None], [(0, 0), (0, depth - 1), (0, 0)]), last)
+        return first, np.ones(len(cases), np.int32)
+
+    def shifted(new: AnyArray, old: AnyArray) -> AnyArray:
+        return namespace(new, old).concatenate([new[:, None], old[:, :-1]], 1)
+
+    count = namespace(carry.num_steps).minimum(carry.num_steps + 1, depth)
+    return jax.tree.map(shifted, last, cases_of(carry.last)), count
 
 
 def _request(domain: Domain, targets: Targets, budget: float) -> tuple[Domain, Request]:

@@ -17,7 +17,7 @@ from jbn._budget import MEMORY_BUDGET
 from jbn._cpd import rounding
 from jbn._gaussian import Selection, blocks_of, covariance_of, floors_of, log_density, sweep, total_effects
 from jbn._model import NetworkParts
-from jbn.dynamic._network import Template
+from jbn.dynamic._lags import Template
 from jbn.dynamic._scan import scan_steps
 from jbn.dynamic._slices import Request, Steps, lagged
 
@@ -50,12 +50,15 @@ class _Model(NamedTuple):
 
 
 def _model_of(template: Template, net: NetworkParts) -> _Model:
-    own, past = tuple(range(len(template.variables))), frozenset(lagged(template, net.regressions))
-    block = blocks_of(net.regressions, Selection(frozenset(own), past, own), MEMORY_BUDGET)[0]
-    flat, columns = jnp.append(net.checked_coefficients, 0), [*block.inputs[0].tolist(), *block.columns[0].tolist()]
-    weights = jnp.concatenate([flat[block.outer_at[0, 0]].T, flat[block.inner_at[0, 0]]], 1)
-    carried, bias_at = [columns.index(net.domain.column(name)) for name in template.carried], block.bias_at[0, 0]
-    return _Model(columns, len(columns) - len(own), carried, flat[bias_at], weights, flat[bias_at + 1])
+    past = lagged(template, net.regressions)
+    own = tuple(range(len(template.variables)))
+    block = blocks_of(net.regressions, Selection(frozenset(own), frozenset(past), own), MEMORY_BUDGET)[0]
+    flat, columns = jnp.append(net.checked_coefficients, 0), [*past, *block.columns[0].tolist()]
+    outer_at = np.full((len(past), len(own)), -1, np.int32)  # a lag that is only handed on has weights of 0
+    outer_at[[*map(past.index, block.inputs[0].tolist())]] = block.outer_at[0, 0]
+    weights = jnp.concatenate([flat[outer_at].T, flat[block.inner_at[0, 0]]], 1)
+    carried, bias_at = [columns.index(net.domain.column(name)) for name in template.outgoing], block.bias_at[0, 0]
+    return _Model(columns, len(past), carried, flat[bias_at], weights, flat[bias_at + 1])
 
 
 def run(
@@ -64,7 +67,8 @@ def run(
     """Return the last filtered belief, and for each stage the columns of its joint and the estimates of them."""
     models, passes, regressions = [_model_of(template, nets[steps.which]) for steps in stages], [], []
     count, dtype = stages[0].active.shape[1], models[0].bias.dtype
-    belief = belief or Normal(jnp.zeros((count, 0), dtype), jnp.zeros((count, 0, 0), dtype))
+    past = models[0].past
+    belief = belief or Normal(jnp.zeros((count, past), dtype), jnp.zeros((count, past, past), dtype))
     for model, (_, cases, active) in zip(models, stages, strict=True):
         values = cases.values[:, np.array(model.columns)].reshape(*active.shape, -1).astype(dtype)
         measured = [i for i, column in enumerate(model.columns) if i >= model.past and column in cases.maybe_measured]

@@ -1,59 +1,28 @@
-"""The dynamic network. One ordinary network, the store, holds each CPD once. The two time slices are views of it."""
+"""The dynamic network. One ordinary network, the store, holds each CPD once. The time slices are views of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from jbn._arguments import require_mapping
 from jbn._arrays import AnyArray, Host, as_array, has_tracers, is_traced
 from jbn._cpd import CPD
 from jbn._display import table_text
-from jbn._errors import ArgumentError, wrong_kind
-from jbn._graph import DAG
+from jbn._errors import ArgumentError, unknown_variable, wrong_kind
+from jbn._graph import DAG, spelled
 from jbn._model import BaseModel, Network, NetworkParts, as_network, check_parameters, dtype_of, is_invalid, parts_of
 from jbn._model.data import Cases, check_range, data_on_device
 from jbn._model.layout import Regressions, Structure, check_values, discrete_part, intern_regressions, intern_structure
 from jbn._model.variables import Domain, mixed_domain
 from jbn._runtime import cached, to_device
+from jbn.dynamic._lags import Previous as Previous
+from jbn.dynamic._lags import Template as Template
+from jbn.dynamic._lags import earlier as earlier
 from jbn.dynamic._sequences import Sequences, encode_sequences
-
-
-class Previous(str):
-    """A variable one step earlier, as a parent in the transition. It is the name `"Rain[t-1]"`.
-
-    >>> Previous("Rain").variable
-    'Rain'
-    """
-
-    variable: str
-
-    def __new__(cls, variable: str) -> Self:
-        if not isinstance(variable, str) or isinstance(variable, Previous):
-            raise ArgumentError(
-                f"Previous takes the name of a variable, not {variable!r}. To look back further, copy the earlier "
-                "value into a variable of its own."
-            )
-        name = super().__new__(cls, f"{variable}[t-1]")
-        name.variable = variable
-        return name
-
-    def __getnewargs__(self) -> tuple[str]:
-        return (self.variable,)
-
-
-def earlier(variable: str) -> str:
-    return str(Previous(variable))
-
-
-class Template(NamedTuple):
-    variables: tuple[str, ...]
-    carried: tuple[str, ...]
-    """The interface variables: those that the next step depends on."""
-    first_names: tuple[str, ...]
-    """For each variable, the name in the store of its CPD for the first step."""
-    first_parents: tuple[tuple[str, ...], ...]
 
 
 class View(NamedTuple):
@@ -66,6 +35,8 @@ class View(NamedTuple):
     entries: Host
     coefficients: Host
     """Where its parameters are in the store's buffers."""
+    start: int
+    """The first step that it describes."""
 
     def of(self, entries: AnyArray, flat: AnyArray, custom_cpds: dict[int, CPD] | None = None) -> NetworkParts:
         own = {v: custom_cpds[u] for v, u in enumerate(self.stored) if custom_cpds and u in custom_cpds}
@@ -73,25 +44,46 @@ class View(NamedTuple):
         return NetworkParts(to_device(tables), self.structure, own, to_device(rows), self.regressions)
 
 
-@cached
-def views(template: Template, tables: Structure, regressions: Regressions) -> tuple[View, View]:
-    def view(names: tuple[str, ...], stored_as: tuple[str, ...], parents: tuple[tuple[str, ...], ...]) -> View:
-        source, dag = dict(zip(names, stored_as, strict=True)), DAG(dict(zip(names, parents, strict=True)))
-        domain = mixed_domain({name: regressions.domain.states_of(source[name]) or None for name in names})
-        stored = regressions.domain.positions([source[name] for name in domain.by_position], continuous=True)
-        forms = tuple((v, tables.forms[u]) for v, u in enumerate(stored) if u in tables.forms)
-        kinds = tuple((v, regressions.of[u].kind) for v, u in enumerate(stored) if u in regressions.of)
-        spans = (
-            [*map(tables.span, stored[: len(domain.variables)])],
-            [regressions.of[u].span for u in stored if u in regressions.of],
-        )
-        entries, coefficients = (np.r_[0:0, *group].astype(np.int32) for group in spans)
-        discrete = intern_structure(domain.discrete, discrete_part(domain, dag), forms)
-        return View(discrete, intern_regressions(domain, dag, kinds), stored, entries, coefficients)
+def transition_starts(template: Template, dag: DAG) -> dict[str, int]:
+    """For each variable, the first step at which it has its CPD of the transition. `dag` is the store's."""
+    lags = {name: parent.lag for name, parent in template.previous.items()}
+    return {v: max((lags.get(parent, 1) for parent in dag.parents(v)), default=1) for v in template.variables}
 
-    later = (*template.variables, *map(earlier, template.carried))
-    first = view(template.variables, template.first_names, template.first_parents)
-    return first, view(later, later, tuple(map(regressions.dag.parents, later)))
+
+@cached
+def _view(template: Template, tables: Structure, regressions: Regressions, step: int, roots: tuple[str, ...]) -> View:
+    """The time slice of a step, with these variables of earlier steps as roots."""
+    starts, source, parents = transition_starts(template, regressions.dag), {}, {}
+    for v, name, own in zip(template.variables, template.first_names, template.first_parents, strict=True):
+        source[v], parents[v] = (name, own) if step < starts[v] else (v, regressions.dag.parents(v))
+    # No root's CPD is read, so one at a lag that the store lacks borrows that of another lag.
+    spare = {parent.variable: name for name, parent in template.previous.items()}
+    borrowed = {earlier(v, lag): spare[v] for v, lag in template.window}
+    source |= {root: root if root in regressions.domain else borrowed[root] for root in roots}
+    dag = DAG(parents | dict.fromkeys(roots, ()))
+    domain = mixed_domain({name: regressions.domain.states_of(stored) or None for name, stored in source.items()})
+    stored = tuple(regressions.domain.position(source[name], continuous=True) for name in domain.by_position)
+    forms = tuple((v, tables.forms[u]) for v, u in enumerate(stored) if u in tables.forms)
+    kinds = tuple((v, regressions.of[u].kind) for v, u in enumerate(stored) if u in regressions.of)
+    spans = (
+        [*map(tables.span, stored[: len(domain.variables)])],
+        [regressions.of[u].span for u in stored if u in regressions.of],
+    )
+    entries, coefficients = (np.r_[0:0, *group].astype(np.int32) for group in spans)
+    discrete = intern_structure(domain.discrete, discrete_part(domain, dag), forms)
+    return View(discrete, intern_regressions(domain, dag, kinds), stored, entries, coefficients, step)
+
+
+@cached
+def views(template: Template, tables: Structure, regressions: Regressions) -> tuple[View, ...]:
+    """The time slices that inference runs through: the first step, and each at which some variable changes its CPD.
+
+    All have the whole window as roots, except the first step of a network whose lags are all 1. A root that lies before
+    the first step is no parent, and holds 0.
+    """
+    starts, window = sorted({1, *transition_starts(template, regressions.dag).values()}), template.incoming
+    first = _view(template, tables, regressions, 0, window if template.lags else ())
+    return first, *(_view(template, tables, regressions, step, window) for step in starts)
 
 
 @jax.tree_util.register_dataclass
@@ -107,24 +99,25 @@ class DynamicNetwork(BaseModel):
     @property
     def initial(self) -> Network:
         """The first step."""
-        return as_network(self._slices[0])
+        return as_network(self._parts_of(self._first_view))
 
     @property
     def transition(self) -> Network:
         """A later step. In it each `Previous` is a root, with a distribution that means nothing."""
-        return as_network(self._slices[1])
+        store, template = parts_of(self._store), self._template
+        view = _view(template, store.structure, store.regressions, template.max_lag, tuple(template.previous))
+        return as_network(self._parts_of(view))
 
     @property
     def num_parameters(self) -> int:
         """The number of free parameters. A CPD that both time slices share counts once."""
-        return self._store.num_parameters - sum(
-            len(states) - 1 if states else 2 for states in map(self.states, self._template.carried)
-        )
+        roots = map(self._store.states, self._template.previous)
+        return self._store.num_parameters - sum(len(states) - 1 if states else 2 for states in roots)
 
     def parents(self, variable: str) -> tuple[str, ...]:
         """A variable's parents in the transition."""
         self._domain.position(variable, continuous=True)
-        lagged = {earlier(v): Previous(v) for v in self._template.carried}
+        lagged = self._template.previous
         return tuple(lagged.get(parent, parent) for parent in self._store.parents(variable))
 
     def __getitem__(self, variable: str) -> CPD:
@@ -133,6 +126,28 @@ class DynamicNetwork(BaseModel):
         return self._store[variable]
 
     __iter__ = None  # `__getitem__` takes names, so Python must not try it with 0, 1, 2
+
+    def replace(self, cpds: Mapping[str, CPD]) -> "DynamicNetwork":
+        """Return a copy with new CPDs over the same parents. "Rain" is the transition's, and "Rain[0]" the first one.
+
+        >>> import jbn
+        >>> dry_start = jbn.examples.umbrella().replace({"Rain[0]": jbn.Table([1, 0])})
+        >>> dry_start.initial.table("Rain").tolist()
+        [1.0, 0.0]
+        """
+        require_mapping(cpds, "replace", "{variable: cpd}")
+        template, stored = self._template, {}
+        first = dict(zip(template.first_names, template.variables, strict=True))
+        for key, cpd in cpds.items():
+            if (name := spelled(key)) not in first and name not in template.variables:
+                if shared := [v for v in template.variables if name == f"{v}[0]"]:
+                    raise ArgumentError(f"{shared[0]!r} has one CPD for all steps, so there is no {name!r} to replace.")
+                raise unknown_variable(name, [*dict.fromkeys((*template.variables, *first))])
+            if name not in template.variables and self._store.parents(name) != self.initial.parents(first[name]):
+                # The store has other names for these parents, and a CPD such as a tree refers to them by name.
+                cpd = parts_of(self.initial.replace({first[name]: cpd})).bound(first[name])
+            stored[name] = cpd
+        return DynamicNetwork(self._store.replace(stored), template)
 
     def encode(self, labels: Any) -> Any:
         """Turn a sequence into `Data`, or a list of sequences of any lengths into `Sequences`. Both can cross `jit`."""
@@ -151,18 +166,31 @@ class DynamicNetwork(BaseModel):
         return DynamicNetwork(self._store.constrain(params), self._template)
 
     @cached_property
-    def _views(self) -> tuple[View, View]:
+    def _views(self) -> tuple[View, ...]:
         store = parts_of(self._store)
         return views(self._template, store.structure, store.regressions)
 
+    @cached_property
+    def _first_view(self) -> View:
+        """The first step, with nothing but its own variables."""
+        store = parts_of(self._store)
+        return _view(self._template, store.structure, store.regressions, 0, ())
+
+    def _parts_of(self, view: View) -> NetworkParts:
+        store = parts_of(self._store)
+        return view.of(store.parameters, store.coefficients, store.custom_cpds)
+
     @property
     def _slices(self) -> list[NetworkParts]:
-        store = parts_of(self._store)
-        return [view.of(store.parameters, store.coefficients, store.custom_cpds) for view in self._views]
+        return [*map(self._parts_of, self._views)]
+
+    @property
+    def _starts(self) -> dict[str, int]:
+        return transition_starts(self._template, self._store.dag)
 
     @property
     def _domain(self) -> Domain:
-        return self._views[0].regressions.domain
+        return self._first_view.regressions.domain
 
     @property
     def _dtype(self) -> np.dtype[Any]:
@@ -182,7 +210,7 @@ class DynamicNetwork(BaseModel):
         if data.maybe_measured and not is_traced(data.values) and not self._is_traced:
             store = parts_of(self._store)
             limits = store.value_limits[[*map(store.domain.continuous.index, self._domain.continuous)]]
-            check_values(self._views[0].regressions, limits, np.asarray(data.values), self._dtype)
+            check_values(self._first_view.regressions, limits, np.asarray(data.values), self._dtype)
 
     def _tabulated(self) -> "DynamicNetwork":
         """This network with a table for each custom CPD, whose code need not work in another dtype."""

@@ -42,21 +42,25 @@ from jbn._sampling import (
     with_most_masses,
     workers_for,
 )
-from jbn.dynamic._network import DynamicNetwork, earlier, require_dynamic
+from jbn.dynamic._network import DynamicNetwork, require_dynamic
 from jbn.dynamic._passes import total
 from jbn.dynamic._sequences import SequenceBatch, encode_sequences, padded
-from jbn.dynamic._slices import lagged, with_previous
+from jbn.dynamic._slices import lagged, slice_cases, spans_of
 
 _FEW_PARTICLES = 10
 
 
 class _TimeSlice:
-    """The first time slice or a later one. What particles carry between them is `[carried variables, particles]`."""
+    """One of a network's time slices. What particles carry between them is `[window, particles]`."""
 
-    def __init__(self, dbn: DynamicNetwork, *, is_later: bool) -> None:
-        self.net, carried = dbn._slices[is_later], dbn._template.carried
-        self.layout = hybrid_layout(self.net, lagged(dbn._template, self.net.regressions))
-        self._inputs, self._outputs = self.rows(map(earlier, carried) if is_later else ()), self.rows(carried)
+    def __init__(self, dbn: DynamicNetwork, which: int) -> None:
+        self.net, template = dbn._parts_of(dbn._views[which]), dbn._template
+        self.layout = hybrid_layout(self.net, lagged(template, self.net.regressions))
+        self._inputs = self.rows(template.incoming if which or template.lags else ())
+        self._outputs = self.rows(template.outgoing)
+
+    def nothing_carried(self, count: int) -> jax.Array:
+        return jnp.zeros((len(self._inputs), count), self.net.dtype)
 
     def rows(self, names: Iterable[str]) -> Any:
         """Where some variables lie in a state."""
@@ -70,16 +74,21 @@ class _TimeSlice:
         return drawn, drawn.state[self._outputs]
 
 
-def _over_time(first: Any, step: Callable[[Any, Any], Any], inputs: Any, active: jax.Array) -> Any:
-    """Go on from the `first` carry and results, and stack all results. A step that is not active takes no time."""
-    carry, results = varying(first)
-    blank = jax.tree.map(jnp.zeros_like, results)
+def _over_time(first: Any, later: Iterable[tuple[Callable[[Any, Any], Any], Any, jax.Array]]) -> Any:
+    """Go on from the `first` carry and results, and stack all results. A step that is not active takes no time.
 
-    def if_active(carry: Any, given: tuple[Any, jax.Array]) -> Any:
+    `later` has, for each later time slice, its step function, its inputs, and which of its steps are active.
+    """
+    carry, results = varying(first)
+    blank, pieces = jax.tree.map(jnp.zeros_like, results), [jax.tree.map(lambda x: x[None], results)]
+
+    def if_active(step: Callable[[Any, Any], Any], carry: Any, given: tuple[Any, jax.Array]) -> Any:
         return lax.cond(given[1], lambda: varying(step(carry, given[0])), lambda: varying((carry, blank)))
 
-    later = lax.scan(if_active, carry, (inputs, active[1:]))[1]
-    return jax.tree.map(lambda x, y: jnp.concatenate([x[None], y]), results, later)
+    for step, inputs, active in later:
+        carry, results = lax.scan(partial(if_active, step), carry, (inputs, active))
+        pieces.append(results)
+    return jax.tree.map(lambda *x: jnp.concatenate(x), *pieces)
 
 
 def sample(
@@ -116,8 +125,9 @@ def _sequences(key: jax.Array, dbn: DynamicNetwork, active: jax.Array, count: in
         return carried, Draws(codes.astype(dbn._domain.code_dtype), values if dbn._domain.continuous else None)
 
     keys = jax.random.split(key, len(active))
-    first = step(_TimeSlice(dbn, is_later=False), jnp.zeros((0, count), dbn._dtype), keys[0])
-    by_step = _over_time(first, partial(step, _TimeSlice(dbn, is_later=True)), keys[1:], active)
+    initial, spans = _TimeSlice(dbn, 0), enumerate(spans_of(dbn, len(active)))
+    first = step(initial, initial.nothing_carried(count), keys[0])
+    by_step = _over_time(first, [(partial(step, _TimeSlice(dbn, i)), keys[x], active[x]) for i, x in spans if i])
     return blanked(dbn._is_invalid, jax.tree.map(lambda x: x.swapaxes(0, 1), by_step), code=-2, value=np.inf)
 
 
@@ -204,10 +214,12 @@ def _filtered(
         results = increment, sums.averages().probabilities, moments, sums.ess
         return (jnp.where(resamples, carried[:, chosen], carried), logs), results
 
-    initial, later = _TimeSlice(dbn, is_later=False), _TimeSlice(dbn, is_later=True)
-    keys, data, active = jax.random.split(key, sequence._steps), sequence.data, sequence._active
-    first = step(initial, (jnp.zeros((0, slots), even.dtype), even), (keys[0], hybrid_case(initial.net, data.rows(0))))
-    rest = with_previous(dbn._template, later.net.domain, data.rows(np.s_[1:]), data.rows(np.s_[:-1]))
-    increments, *others = _over_time(first, partial(step, later), (keys[1:], hybrid_case(later.net, rest)), active)
+    keys, active, cases = jax.random.split(key, sequence._steps), sequence._active, slice_cases(dbn, sequence.data)
+    initial, later = _TimeSlice(dbn, 0), []
+    first = step(initial, (initial.nothing_carried(slots), even), (keys[0], hybrid_case(initial.net, cases[0].rows(0))))
+    for which, span in enumerate(spans_of(dbn, sequence._steps)[1:], 1):
+        now = _TimeSlice(dbn, which)
+        later.append((partial(step, now), (keys[span], hybrid_case(now.net, cases[which])), active[span]))
+    increments, *others = _over_time(first, later)
     others = jax.tree.map(lambda x: jnp.where(active, x.T, np.nan).T, others)
     return jax.tree.map(partial(nan_if, dbn._is_invalid), (increments, *others))

@@ -4,7 +4,7 @@ In each, `invalid` is `bool[sequences, steps]` from `unanswered`, or None. The s
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -19,7 +19,7 @@ from jbn.dynamic import _kalman, _scan
 from jbn.dynamic._discrete import Prepared, prepare
 from jbn.dynamic._network import DynamicNetwork
 from jbn.dynamic._sequences import SequenceBatch
-from jbn.dynamic._slices import Request, Steps, is_linear_gaussian, split_steps
+from jbn.dynamic._slices import History, Request, Steps, is_linear_gaussian, split_steps
 
 Result = TypeVar("Result")
 
@@ -52,8 +52,19 @@ class Carry(NamedTuple):
     message: AnyArray
     """The logarithms of a discrete belief about the carried variables, or a `_kalman.Normal`."""
     last: Data
+    """With lags above 1, it has a last batch axis for the steps, latest first."""
     residuals: Any = None
     """What rounding to the network's dtype took from the log-evidence and the message, as `split_float64` gives it."""
+    num_steps: Any = None
+    """With lags above 1, the number of steps so far, up to the longest lag."""
+
+    @property
+    def history(self) -> History:
+        """Of a belief with one batch axis."""
+        last = cases_of(self.last)
+        if self.num_steps is None:
+            return History([last], None)
+        return History([jax.tree.map(lambda x, i=i: x[:, i], last) for i in range(last.shape[1])], self.num_steps)
 
 
 def _widened(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -89,6 +100,8 @@ def one_step(
         so_far, message = jax.tree.map(join_float64, (so_far, carry.message), carry.residuals)
         carry = carry._replace(message=message)
     stages, message = _filter_or_smooth(request, dbn, batch, carry)
+    if carry and len(stages) > 1:
+        stages = [_active_stage(stages, split_steps(dbn, batch, carry.history))]
     passed = _joined(stages, batch, invalid, request)
     leaves, tree = jax.tree.flatten((so_far + passed.log_evidence, message))
     parts = zip(*(split_float64(x, request.result_dtype) for x in leaves), strict=True)
@@ -129,7 +142,7 @@ def _filter_or_smooth(
     request: Request, dbn: DynamicNetwork, batch: SequenceBatch, carry: Carry | None = None
 ) -> tuple[list[_StageResults], AnyArray]:
     """Each stage's results, and the last forward message."""
-    stages, results = split_steps(dbn, batch, cases_of(carry.last) if carry else None), []
+    stages, results = split_steps(dbn, batch, carry.history if carry else None), []
     if is_linear_gaussian(dbn):
         message, estimates = _kalman.run(dbn._template, dbn._slices, stages, request, carry.message if carry else None)
         for columns, (increments, means, covariances) in estimates:
@@ -145,6 +158,15 @@ def _filter_or_smooth(
         marginals = jax.tree.map(lambda x, shape=shape: x.reshape(*shape, x.shape[1]), marginals)
         results.append(_StageResults(done.increments, *marginals))
     return results, jnp.moveaxis(last, -1, 0)
+
+
+def _active_stage(results: list[_StageResults], stages: list[Steps]) -> _StageResults:
+    """The results of one step, which for each sequence is active in one of the stages."""
+    chosen, *others = with_equal_mixtures(results)
+    for other, steps in zip(others, stages[1:], strict=True):
+        pick = partial(jnp.where, steps.active[..., None])
+        chosen = _StageResults(chosen.increments + other.increments, *jax.tree.map(pick, other[1:], chosen[1:]))
+    return chosen
 
 
 def _joined(stages: list[_StageResults], batch: SequenceBatch, invalid: AnyArray | None, request: Request) -> Passed:

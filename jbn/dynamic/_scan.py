@@ -62,7 +62,7 @@ class TimeSlice:
 
 
 class Stage(NamedTuple):
-    """Steps that share a time slice: the first step, or all the later ones."""
+    """Steps that share a time slice: the first step, or a run of later ones."""
 
     slice: TimeSlice
     tables: list[jax.Array]
@@ -137,7 +137,7 @@ def _over(step: Callable[..., Any], stage: Stage, carry: Any, *more: Any, revers
 
 
 def _kept(stage: Stage, active: jax.Array, new: jax.Array, old: jax.Array) -> jax.Array:
-    return jnp.where(active, new, old) if stage.slice.before else new
+    return jnp.where(active, new, old) if stage.slice.before or not stage.slice.after else new
 
 
 class Forward(NamedTuple):

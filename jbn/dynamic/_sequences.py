@@ -113,6 +113,12 @@ def padded(data: Cases, *shape: int) -> Cases:
     return _filled(data, lambda x, blank: namespace(x).pad(x, [*widths, (0, 0)], constant_values=blank))
 
 
+def delayed(data: Cases, steps: int) -> Cases:
+    """Begin the first batch axis with so many cases that observe nothing."""
+    widths = [(steps, 0)] + [(0, 0)] * len(data.shape)
+    return _filled(data, lambda x, blank: namespace(x).pad(x, widths, constant_values=blank))
+
+
 def encode_sequences(domain: Domain, given: AnySequences) -> SequenceBatch:
     if isinstance(given, list | tuple):
         return _joined(domain, given)

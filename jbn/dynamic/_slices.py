@@ -1,5 +1,6 @@
-"""A batch of sequences as the cases of the two time slices, and which exact method suits a network."""
+"""A batch of sequences as the cases of the time slices, and which exact method suits a network."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
@@ -16,8 +17,9 @@ from jbn._model import parts_of
 from jbn._model.data import Cases, invalid_cases
 from jbn._model.layout import Regressions
 from jbn._model.variables import Domain
-from jbn.dynamic._network import DynamicNetwork, Template, earlier
-from jbn.dynamic._sequences import SequenceBatch
+from jbn.dynamic._lags import Template
+from jbn.dynamic._network import DynamicNetwork
+from jbn.dynamic._sequences import SequenceBatch, delayed
 
 Task = Literal["filter", "smooth", "maximize", "fit"]
 
@@ -35,6 +37,8 @@ class Request(NamedTuple):
     result_dtype: Any = np.float64
     degenerate: bool = True
     """Whether a scale may be 0."""
+    known: tuple[str, ...] = ()
+    """Discrete carried variables that every step observes. Later steps read them from the data, not from a message."""
 
 
 def is_linear_gaussian(dbn: DynamicNetwork) -> bool:
@@ -45,45 +49,91 @@ def _all_gaussian(dbn: DynamicNetwork) -> bool:
     return all(one.kind is Kind.GAUSSIAN for one in parts_of(dbn._store).regressions)
 
 
-def with_previous(template: Template, domain: Domain, now: Cases, before: Cases) -> Cases:
-    """Cases of the transition, which has this `domain`, from those of a step and of the step before."""
-    positions, columns = now.domain.split(now.domain.positions(template.carried, continuous=True))
+def always_observed(dbn: DynamicNetwork, batch: SequenceBatch) -> tuple[str, ...]:
+    """What `Request.known` can be. It only pays where long lags would make the messages large."""
+    if not dbn._template.lags or batch._is_traced:
+        return ()
+    seen = (batch.data.codes >= 0)[batch._active].all(0)
+    return tuple(v for v in dbn._template.carried if dbn.states(v) and seen[dbn._domain.position(v)])
 
-    def joined(own: AnyArray, old: AnyArray, chosen: tuple[int, ...]) -> AnyArray:
-        return namespace(own, old).concatenate([own, old[..., np.array(chosen, int)]], -1)
 
-    observed = (len(now.domain.variables) + i for i, v in enumerate(positions) if v in before.maybe_observed)
-    measured = (len(now.domain.continuous) + i for i, column in enumerate(columns) if column in before.maybe_measured)
+def with_previous(template: Template, domain: Domain, now: Cases, *before: Cases) -> Cases:
+    """Cases of a time slice, which has this `domain`, from those of a step and of the steps before, latest first."""
+    codes, values, observed, measured = [now.codes], [now.values], [*now.maybe_observed], [*now.maybe_measured]
+    window = template.window
+    for lag, old in enumerate(before, 1):
+        names = [v for v, k in window if k == lag]
+        positions, columns = now.domain.split(now.domain.positions(names, continuous=True))
+        start = sum(x.shape[-1] for x in codes)
+        observed += [start + i for i, v in enumerate(positions) if v in old.maybe_observed]
+        codes.append(old.codes[..., np.array(positions, int)])
+        if now.values is not None:
+            start = sum(x.shape[-1] for x in values)
+            measured += [start + i for i, column in enumerate(columns) if column in old.maybe_measured]
+            values.append(old.values[..., np.array(columns, int)])
     return replace(
         now,
-        codes=joined(now.codes, before.codes, positions),
-        values=None if now.values is None else joined(now.values, before.values, columns),
+        codes=namespace(*codes).concatenate(codes, -1),
+        values=None if now.values is None else namespace(*values).concatenate(values, -1),
         domain=domain,
-        maybe_observed=(*now.maybe_observed, *observed),
-        maybe_measured=(*now.maybe_measured, *measured),
+        maybe_observed=tuple(observed),
+        maybe_measured=tuple(measured),
         always_observed=(),
     )
+
+
+def spans_of(dbn: DynamicNetwork, steps: int) -> list[slice]:
+    """The steps of each time slice that a sequence of this length reaches."""
+    starts = [view.start for view in dbn._views if view.start < steps]
+    return [slice(*ends) for ends in itertools.pairwise([*starts, steps])]
+
+
+def slice_cases(dbn: DynamicNetwork, data: Cases) -> list[Cases]:
+    """For each of `spans_of`, the cases of its time slice. The first axis is time, in `data` and in these."""
+    template, cases = dbn._template, []
+    shift = template.max_lag if template.lags else 0
+    past = delayed(data, shift) if shift else data
+    for view, span in zip(dbn._views, spans_of(dbn, data.shape[0]), strict=False):
+        now = data.rows(span)
+        if view.start or shift:
+            lags = range(1, template.max_lag + 1)
+            before = (past.rows(np.s_[span.start + shift - lag : span.stop + shift - lag]) for lag in lags)
+            now = with_previous(template, view.regressions.domain, now, *before)
+        cases.append(now)
+    return cases
+
+
+class History(NamedTuple):
+    """The steps before one that continues a sequence."""
+
+    before: list[Cases]
+    """One for each lag, latest first."""
+    count: AnyArray
+    """`[sequences]`: how many of those exist, or None if all do."""
 
 
 class Steps(NamedTuple):
     """Some steps of a batch that share a time slice."""
 
     which: int
-    """0 for the initial slice, and 1 for the transition."""
+    """The place of that slice in `DynamicNetwork._views`: 0 for the first step, and the last for the transition."""
     cases: Cases
     """Along one axis, with the sequences varying fastest."""
     active: AnyArray
     """`[steps, sequences]`."""
 
 
-def split_steps(dbn: DynamicNetwork, batch: SequenceBatch, last: Cases | None = None) -> list[Steps]:
-    """`last` is the step before, if the batch is one step that continues a sequence."""
+def split_steps(dbn: DynamicNetwork, batch: SequenceBatch, last: History | None = None) -> list[Steps]:
+    """With `last`, the batch is one step. It is then in every later time slice, and active in one of them."""
     data, active = jax.tree.map(lambda x: x.swapaxes(0, 1), (batch.data, batch._active))
-    domain = dbn._views[1].regressions.domain
-    if last is not None:
-        return [Steps(1, with_previous(dbn._template, domain, data.rows(0), last), active)]
-    later = with_previous(dbn._template, domain, data.rows(np.s_[1:]), data.rows(np.s_[:-1]))
-    return [Steps(0, data.rows(0), active[:1]), Steps(1, later.flat(), active[1:])][: batch._steps]
+    if last is None:
+        stages = zip(slice_cases(dbn, data), spans_of(dbn, batch._steps), strict=True)
+        return [Steps(which, cases.flat(), active[span]) for which, (cases, span) in enumerate(stages)]
+    cases = with_previous(dbn._template, dbn._views[-1].regressions.domain, data.rows(0), *last.before)
+    if last.count is None:
+        return [Steps(1, cases, active)]
+    spans = enumerate(spans_of(dbn, len(last.before) + 1))
+    return [Steps(i, cases, active & (x.start <= last.count) & (last.count < x.stop)) for i, x in spans if i]
 
 
 def needed(template: Template, regressions: Regressions, targets: Sequence[str], observed: set[int]) -> frozenset[int]:
@@ -93,13 +143,13 @@ def needed(template: Template, regressions: Regressions, targets: Sequence[str],
 
 
 def lagged(template: Template, regressions: Regressions) -> tuple[int, ...]:
-    """The positions of the `Previous` variables in a time slice."""
-    names = [name for name in map(earlier, template.carried) if name in regressions.domain]
+    """The positions of the variables of earlier steps in a time slice."""
+    names = [name for name in template.incoming if name in regressions.domain]
     return regressions.domain.positions(names, continuous=True)
 
 
 def unanswered(
-    dbn: DynamicNetwork, batch: SequenceBatch, targets: Sequence[str], last: Cases | None = None
+    dbn: DynamicNetwork, batch: SequenceBatch, targets: Sequence[str], last: History | None = None
 ) -> AnyArray:
     """`bool[sequences, steps]`: where traced input is invalid, or has no exact answer. Concrete input is refused."""
     bad_length = (batch.lengths < 1) | (batch.lengths > batch._steps)
@@ -110,13 +160,17 @@ def unanswered(
     marks = []
     for which, cases, active in split_steps(dbn, batch, last):
         regressions, inexact = dbn._views[which].regressions, filled((active.size,), False, bool)
-        for name in carried if which else ():
-            values = cases.values[:, regressions.domain.column(earlier(name))]
-            gaps = namespace(values).isnan(values) & active.ravel()
-            if earlier(name) not in cases.observed if is_traced(gaps) else gaps.any():
-                where = "" if is_traced(gaps) or last else f" in step {gaps.argmax() // len(batch)}"
+        for root, parent in dbn._template.previous.items():
+            if parent.variable not in carried or root not in regressions.domain or not regressions.dag.children(root):
+                continue
+            values = cases.values[:, regressions.domain.column(root)]
+            gaps = namespace(values, active).isnan(values) & active.ravel()
+            if root not in cases.observed if is_traced(gaps) else gaps.any():
+                start = dbn._views[which].start - parent.lag
+                where = "" if is_traced(gaps) or last else f" in step {start + gaps.argmax() // len(batch)}"
+                name, to = parent.variable, "the next" if parent.lag == 1 else "a later"
                 raise IntractableError(
-                    f"{name!r} is continuous, unobserved{where} and carried to the next step, in a network that is not "
+                    f"{name!r} is continuous, unobserved{where} and carried to {to} step, in a network that is not "
                     f"linear Gaussian. That has no exact answer."
                 )
             inexact = inexact | gaps
@@ -124,4 +178,5 @@ def unanswered(
         wanted = regressions.domain.positions(dict.fromkeys((*targets, *dbn._template.carried)), continuous=True)
         inexact = inexact | inexact_cases(regressions, relevant, cases, wanted, True, active.ravel(), "")[0]
         marks.append(inexact.reshape(active.shape))
-    return invalid | namespace(*marks).concatenate(marks).T
+    by_step = namespace(*marks).concatenate(marks).T
+    return invalid | (by_step.any(1, keepdims=True) if last else by_step)

@@ -12,7 +12,6 @@ from jbn._budget import Shortfall, bytes_text
 from jbn._errors import IntractableError
 from jbn._learning.data import fit_bucket
 from jbn._model import parts_of
-from jbn._model.data import Cases
 from jbn._runtime import (
     ONE_CORE,
     WIDE_VECTORS,
@@ -32,7 +31,7 @@ from jbn.dynamic import _discrete
 from jbn.dynamic._network import DynamicNetwork
 from jbn.dynamic._passes import Passed, no_answer, with_equal_mixtures
 from jbn.dynamic._sequences import SequenceBatch, padded
-from jbn.dynamic._slices import Request, is_linear_gaussian, split_steps, unanswered
+from jbn.dynamic._slices import History, Request, always_observed, is_linear_gaussian, split_steps, unanswered
 
 Result = TypeVar("Result")
 
@@ -138,15 +137,19 @@ def with_dtypes(request: Request, dbn: DynamicNetwork, batch: SequenceBatch) -> 
 
 def grouped(dbn: DynamicNetwork, batch: SequenceBatch, request: Request) -> list[Group]:
     """The whole batch, or if it is concrete and no one plan fits it, each of its sequences alone."""
+
+    def group_of(batch: SequenceBatch) -> Group:
+        return as_group(dbn, batch, request._replace(known=request.known or always_observed(dbn, batch)))
+
     try:
-        return [as_group(dbn, batch, request)]
+        return [group_of(batch)]
     except IntractableError:
         if dbn._is_traced or batch._is_traced or not len(batch):
             raise
     groups = []
     for row in range(len(batch)):
         try:
-            groups.append(as_group(dbn, batch._alone(row), request))
+            groups.append(group_of(batch._alone(row)))
         except IntractableError as error:
             if len(batch) > 1:
                 error.add_note(f"This is in sequence {row} of the batch.")
@@ -154,8 +157,8 @@ def grouped(dbn: DynamicNetwork, batch: SequenceBatch, request: Request) -> list
     return groups
 
 
-def as_group(dbn: DynamicNetwork, batch: SequenceBatch, request: Request, last: Cases | None = None) -> Group:
-    """Refuse a batch that is too large or has no exact answer. `last` is the step before, as for `split_steps`."""
+def as_group(dbn: DynamicNetwork, batch: SequenceBatch, request: Request, last: History | None = None) -> Group:
+    """Refuse a batch that is too large or has no exact answer. `last` is as for `split_steps`."""
     if request.task == "maximize" and not batch._is_traced:
         seen = (batch.data.codes >= 0)[batch._active].all(0)
         request = request._replace(complete=tuple(v for v in request.targets if seen[dbn._domain.position(v)]))
@@ -170,11 +173,12 @@ def _bytes_per_sequence(dbn: DynamicNetwork, batch: SequenceBatch, request: Requ
     """At the length that it is padded to, so that all the lengths of a bucket get one tile size."""
     lengths = batch._steps, bucket(batch._steps)
     if is_linear_gaussian(dbn):
-        size, when_padded = (24 * n * (len(dbn.variables) + len(dbn._template.carried)) ** 2 for n in lengths)
+        size, when_padded = (24 * n * (len(dbn.variables) + len(dbn._template.window)) ** 2 for n in lengths)
         cost = "The cost is linear in the steps, and quadratic in the variables."
     else:
-        like = jax.tree.map(lambda x: np.zeros((1, 2, x.shape[-1]), x.dtype), batch.data)
-        plans = [_discrete.plan_of(dbn, x, request) for x in split_steps(dbn, SequenceBatch(like, np.array([2])))]
+        steps = min(dbn._template.max_lag, max(lengths)) + 1
+        like = jax.tree.map(lambda x: np.zeros((1, steps, x.shape[-1]), x.dtype), batch.data)
+        plans = [_discrete.plan_of(dbn, x, request) for x in split_steps(dbn, SequenceBatch(like, np.array([steps])))]
         size, when_padded = (max(_discrete.bytes_per_sequence(plan, n) for plan in plans) for n in lengths)
         cost = _discrete.COST
     if size > request.budget:

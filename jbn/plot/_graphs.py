@@ -8,7 +8,7 @@ from jbn._graph import DAG, PDAG, Edge, Graph
 from jbn._model import MarkovNetwork, Network
 from jbn.decision import InfluenceDiagram
 from jbn.dynamic import DynamicNetwork
-from jbn.dynamic._interface import earlier, template_of
+from jbn.dynamic._interface import template_of
 from jbn.plot._diagram import Box, Diagram, Direction, Link, Stroke
 from jbn.plot._drawing import picture
 from jbn.plot._layout import check_size
@@ -102,7 +102,7 @@ def _plain(variables: Iterable[str], directed: Iterable[Edge], undirected: Itera
 
 
 def _transition(model: DynamicNetwork) -> Diagram:
-    past = {earlier(v): v for v in template_of(model).carried}
+    past = {name: parent.variable for name, parent in template_of(model).previous.items()}
     before = (Box(u, fill="white", colour=GREY, dashes="dashed", double=not model.states(v)) for u, v in past.items())
     now = (Box(v, double=not model.states(v)) for v in model.variables)
     through_time = Stroke(BLUE, "dashed", 1.3)
@@ -111,7 +111,8 @@ def _transition(model: DynamicNetwork) -> Diagram:
         for v in model.variables
         for parent in model.parents(v)
     )
-    return Diagram((*before, *now), links, (("within a step", Stroke()), ("from the step before", through_time)))
+    source = "from an earlier step" if template_of(model).max_lag > 1 else "from the step before"
+    return Diagram((*before, *now), links, (("within a step", Stroke()), (source, through_time)))
 
 
 def _influences(model: InfluenceDiagram) -> Diagram:

@@ -92,7 +92,9 @@ def test_mending_a_template():
     assert "`initial` needs a node" in refusal(dynamic.network, [], [flip])
     assert "List it in `transition` too" in refusal(dynamic.network, [first], [])
     assert dynamic.network([first], [first]).parents("A") == ()
-    assert "copy the earlier value" in refusal(Previous, Previous("A"))
+    assert "give a lag" in refusal(Previous, Previous("A"))
+    lagged = dynamic.network([first, binary("Old", 0)], [flip, binary("Old", [0, 1], Previous("A", 2))])
+    assert_allclose(dynamic.predict(lagged, None, 4)["Old"][:, 1], [0, 0, 1, 0])
     dbn = dynamic.network([first, binary("Copy", 0)], [flip, binary("Copy", [0, 1], Previous("A"))])
     assert_allclose(dynamic.predict(dbn, None, 3)["Copy"][:, 1], [0, 1, 0])
 

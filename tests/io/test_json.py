@@ -327,7 +327,7 @@ def changed(root, path, value):
 @pytest.mark.parametrize(
     ("name", "path", "value", "message"),
     [
-        ("dag", "version", 2, "version is 2, and this jbn reads up to version 1"),
+        ("dag", "version", 3, "version is 3, and this jbn reads up to version 2"),
         ("dag", "version", True, "version must be an integer"),
         ("dag", "format", ..., "neither the key 'format'"),
         ("dag", "dtype", "float32", "unknown key 'dtype'"),

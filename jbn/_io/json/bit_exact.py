@@ -14,7 +14,7 @@ from jbn._runtime import to_device
 from jbn.causal import StructuralModel
 from jbn.decision import InfluenceDiagram
 from jbn.dynamic import DynamicNetwork
-from jbn.dynamic._interface import earlier, template_of
+from jbn.dynamic._interface import template_of
 
 _NETWORK_FIELD = {DynamicNetwork: "_store", InfluenceDiagram: "network", StructuralModel: "with_noise"}
 
@@ -82,5 +82,5 @@ def network_of(model: object) -> Network | None:
 
 def _placeholders(model: object) -> Iterable[str]:
     if isinstance(model, DynamicNetwork):
-        return map(earlier, template_of(model).carried)
+        return template_of(model).previous
     return model.decisions if isinstance(model, InfluenceDiagram) else ()

@@ -21,8 +21,16 @@ from jbn._model import MarkovNetwork, Network, dtype_of, parts_of
 from jbn.causal import StructuralModel
 from jbn.decision import InfluenceDiagram
 from jbn.dynamic import DynamicNetwork
+from jbn.dynamic._interface import template_of
 
-VERSION = 1
+VERSION = 2
+"""The newest that this release reads. A file is written in the oldest version that can hold its model."""
+
+_CPDS_OF_VERSION_1 = frozenset(
+    {"table", "noisy_or", "noisy_max", "tree", "deterministic", "gate"}
+    | {"linear_gaussian", "uniform", "probit", "sigmoid", "softmax"}
+)
+"""This list is closed: a CPD of any other kind needs version 2."""
 
 AnyModel: TypeAlias = (
     Network | MarkovNetwork | DynamicNetwork | InfluenceDiagram | StructuralModel | Posterior | DAG | PDAG | Graph
@@ -102,6 +110,7 @@ def format_json(model: AnyModel) -> list[str]:
     check_writable(model)
     with jax.enable_x64(document.get("dtype") == "float64"):
         document |= _KINDS[name].describe(model)
+        document["version"] = _version_for(model, document)
         loaded = _read_back(text := dump(document))
         usual = unused_numbers(loaded)
         if moved := {v: x for v, x in unused_numbers(model).items() if not _same_bits(x, usual.get(v))}:
@@ -112,6 +121,14 @@ def format_json(model: AnyModel) -> list[str]:
             f"This {type(model).__name__} would not load as it is, since its parts disagree in structure or dtype."
         )
     return [text, "\n"]
+
+
+def _version_for(model: AnyModel, document: Object) -> int:
+    """The oldest version that can hold a model, so that as many releases as possible read its file."""
+    variables = [x for key in ("variables", "initial", "transition") for x in document.get(key, ())]
+    kinds = {x["cpd"]["kind"] for x in variables if isinstance(x, dict) and "cpd" in x}
+    has_long_lags = isinstance(model, DynamicNetwork) and template_of(model).max_lag > 1
+    return 2 if has_long_lags or not kinds <= _CPDS_OF_VERSION_1 else 1
 
 
 def advice_on_saving(model: object) -> str:

@@ -15,7 +15,7 @@ from jbn._runtime import to_device
 from jbn.causal import StructuralModel
 from jbn.decision import Decision, InfluenceDiagram, Utility, influence_diagram
 from jbn.dynamic import DynamicNetwork
-from jbn.dynamic._interface import earlier, store_of, template_of, tied_network
+from jbn.dynamic._interface import as_previous, earlier, store_of, template_of, tied_network
 
 Fields = dict[str, Value]
 Dtype = np.dtype[Any]
@@ -66,7 +66,9 @@ def read_dynamic(fields: Fields, dtype: Dtype) -> DynamicNetwork:
     if absent := [name for name in initial if name not in transition]:
         raise initial[absent[0]].fault("is not in the transition")
     states = read_states(transition)
-    lagged = {earlier(name): labels for name, labels in states.items()} | states
+    parents = [as_previous(x.raw) for variable in transition.values() for x in variable.member("parents").items()]
+    lagged = {earlier(name): labels for name, labels in states.items()}
+    lagged |= {str(x): states[x.variable] for x in parents if x and x.variable in states} | states
     later = {name: read_node(variable, lagged, dtype) for name, variable in transition.items()}
     states |= read_states(initial)
     first = later | {name: read_node(variable, states, dtype) for name, variable in initial.items()}

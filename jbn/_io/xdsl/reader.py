@@ -198,7 +198,7 @@ class _Reader:
         for element in (child for part in self.root.all("dynamic") for child in part.children):
             name, order = _name(element), element.attributes.get("order")
             if order != "1":
-                raise element.error(f"{name!r} looks back {order} steps, and a dynamic network in jbn looks back one.")
+                raise element.error(f"{name!r} looks back {order} steps, and jbn reads only order 1 from XDSL.")
             if name not in plate or name in later or _KINDS.get(element.tag) != "chance":
                 raise element.error(f"{name!r} must be a chance node on the plate, with one entry under <dynamic>.")
             parents = [*first[name].parents, *map(dynamic.Previous, _parents(element))]

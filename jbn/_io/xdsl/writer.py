@@ -115,6 +115,8 @@ def _formula(
 
 def _time_slices(dbn: DynamicNetwork) -> tuple[list[AnyNode], list[AnyNode], set[str]]:
     """The first time slice, the later nodes that have a parent in the past, and the variables that change over time."""
+    if far := [p for v in dbn.variables for p in dbn.parents(v) if isinstance(p, Previous) and p.lag > 1]:
+        raise BeyondFormatError(f"jbn writes XDSL only for a lag of 1, and this network has the parent {far[0]!r}.")
     first, after = (nodes_of(net, "A dynamic XDSL file") for net in (dbn.initial, dbn.transition))
     lagged_parents = {
         p.variable for v in dbn.variables for p in dbn.parents(v) if isinstance(p, Previous) and p.variable != v
