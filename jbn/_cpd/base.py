@@ -54,9 +54,9 @@ class Family(NamedTuple):
 
 
 class CPD:
-    """The base class of all conditional distributions. A custom CPD is a pytree that has `log_probs`.
+    """The base class of all conditional distributions. A custom CPD is a pytree, whose arrays are its parameters.
 
-    Its leaves are its parameters, and must be floats. jbn tabulates it, so it is for a moderate number of parents.
+    A discrete one has `log_probs`. jbn tabulates it, so it is for a moderate number of parents.
 
     >>> @jax.tree_util.register_dataclass
     ... @dataclass
@@ -65,10 +65,44 @@ class CPD:
     ...
     ...     def log_probs(self, parents):
     ...         return jnp.stack([0.0, self.weights @ parents])
+
+    A numeric one has `log_density` and `draw`. They get the parents one by one, in declared order: a numeric parent as
+    its value, and a discrete one as the position of its state.
+
+    >>> @jax.tree_util.register_dataclass
+    ... @dataclass
+    ... class Laplace(CPD):
+    ...     centers: jax.Array
+    ...
+    ...     def log_density(self, x, group):
+    ...         return jax.scipy.stats.laplace.logpdf(x, self.centers[group])
+    ...
+    ...     def draw(self, key, group):
+    ...         return self.centers[group] + jax.random.laplace(key)
     """
 
     def log_probs(self, parents: jax.Array) -> jax.Array:
         """From the parents' positions `int[parents]`, the log-probability of each state, up to a constant."""
+        raise NotImplementedError
+
+    def log_density(self, x: jax.Array, *parents: Any) -> jax.Array:
+        """The log density of a number, or for a count its log-probability. Outside the support it must be -inf."""
+        raise NotImplementedError
+
+    def draw(self, key: jax.Array, *parents: Any) -> jax.Array:
+        """One random number."""
+        raise NotImplementedError
+
+    def cdf(self, x: jax.Array, *parents: Any) -> jax.Array:
+        """Optional: the probability of at most `x`. With it, discretising needs no draws, and gets the tails right."""
+        raise NotImplementedError
+
+    def sufficient_statistics(self, x: jax.Array, *parents: Any) -> Any:
+        """Optional: a pytree of arrays for one row. With it and `from_statistics`, a fit needs no search."""
+        raise NotImplementedError
+
+    def from_statistics(self, means: Any) -> Self:
+        """The most likely CPD, given the means of `sufficient_statistics` over the rows."""
         raise NotImplementedError
 
     def unconstrain(self) -> Any:
@@ -82,17 +116,16 @@ class CPD:
     @property
     def num_parameters(self) -> int:
         """The number of free parameters."""
-        return sum(np.size(leaf) for leaf in jax.tree.leaves(self.unconstrain()))
+        return sum(np.size(leaf) for leaf in jax.tree.leaves(self.unconstrain()) if is_parameter(leaf))
 
     def _bind(self, family: Family) -> "Bound":
         """Check this CPD against a family. The rows are checked later, all at once."""
         kind = type(self).__name__
-        if type(self).log_probs is CPD.log_probs:
+        if not defines(self, "log_probs"):
+            if defines(self, "draw") or defines(self, "log_density"):
+                raise family.fault(f"is a {kind}, which is for a continuous variable. Leave `states` out")
             raise family.fault(f"is a {kind}, which has no method log_probs")
-        if any(leaf is self for leaf in jax.tree.leaves(self)):
-            raise family.fault(
-                f"is a {kind}, which is no pytree. Register it, as with jax.tree_util.register_dataclass"
-            )
+        require_pytree(self, family)
         family.check_table()
         try:
             result = jax.eval_shape(type(self).log_probs, self, np.zeros(len(family.names) - 1, np.int32))
@@ -101,6 +134,23 @@ class CPD:
         if getattr(result, "shape", None) != family.sizes[-1:]:
             raise family.fault(f"must give {family.sizes[-1]} log-probabilities, but its log_probs gives {result}")
         return Bound(None, tabulate(self, family.sizes), self)
+
+
+def defines(cpd: object, method: str) -> bool:
+    """Whether a CPD has its own version of one of the base class's methods."""
+    return isinstance(cpd, CPD) and getattr(type(cpd), method) is not getattr(CPD, method)
+
+
+def is_parameter(leaf: object) -> bool:
+    """Whether a leaf of a custom CPD is a number or an array, and not a function, a name or a flag."""
+    return not isinstance(leaf, bool) and real_array(leaf) is not None
+
+
+def require_pytree(cpd: CPD, family: Family) -> None:
+    if any(leaf is cpd for leaf in jax.tree.leaves(cpd)):
+        raise family.fault(
+            f"is a {type(cpd).__name__}, which is no pytree. Register it, as with jax.tree_util.register_dataclass"
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,6 +26,8 @@ _GATES = {"or": "max", "and": "min", "xor": "sum", "max": "max", "min": "min", "
 class Deterministic(CPD):
     """The child as a function of its parents. It works on positions among the states, and not on labels.
 
+    For arithmetic on the numbers that the states are labelled with, use `Formula`.
+
     `function` is a Python function of the parents' positions, or an array `[*parents]` of the child's positions, or a
     gate, which may have any number of parents:
 

@@ -25,7 +25,7 @@ from jbn._gaussian import (
     inexact_cases,
     joint_mixture_of,
     mixtures_of,
-    observe_constants,
+    observe_determined,
     observed_cells,
     output_limit,
     peak_bytes,
@@ -46,11 +46,12 @@ class Inferred(NamedTuple):
 
 
 def infer_hybrid(net: NetworkParts, data: Cases, question: Question, method: Method) -> Inferred:
-    num_discrete, cases = len(net.domain.variables), observe_constants(net, data.flat())
+    num_discrete, cases = len(net.domain.variables), observe_determined(net, data.flat())
     targets = [v for v in question.variables if v < num_discrete]
     targets += [num_discrete + column for column in question.continuous_targets]
     relevant = prune(net.regressions, Need.PROBABILITY, targets, cases.with_evidence)
-    inexact = inexact_cases(net.regressions, relevant, cases, targets, bool(question.maximized) or not targets)
+    need_evidence = bool(question.maximized) or not targets
+    inexact = inexact_cases(net.regressions, relevant, cases, targets, need_evidence, joint=question.joint)
     traced, joined = net.is_traced or cases.is_traced, tuple(targets) if question.joint else ()
     net.check_resolution(data)
     if traced:

@@ -16,7 +16,7 @@ from jbn._exact.dispatch import choose_route
 from jbn._exact.question import Need, Question, order_of
 from jbn._exact.routes.batch import Batch
 from jbn._exact.routes.route import Outline
-from jbn._gaussian import Group, observe_constants, peak_bytes
+from jbn._gaussian import Group, observe_determined, peak_bytes
 from jbn._model import Model, checked_domain_of, expansion_of, is_hybrid, parts_of, target_positions
 from jbn._model.data import Cases, Columns, Evidence, assemble, encode
 from jbn._model.layout import Expansion
@@ -121,7 +121,7 @@ def plan(
     groups: list[Group] = []
     if is_hybrid(net):
         parts, joined = parts_of(net), tuple(v for v in chosen if joint and v >= len(domain.variables))
-        data = observe_constants(parts, data)
+        data = observe_determined(parts, data)
         continuous = prune_continuous(parts, data, chosen, budget, joined, narrowest=by_name or len(data) == 1)
         model, groups = parts.expansion, continuous.groups
         data, question = discrete_question(data, continuous, question)

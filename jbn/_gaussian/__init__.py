@@ -1,6 +1,6 @@
 """Conditional Gaussian inference: what is left of continuous variables once the discrete ones are given."""
 
-from jbn._gaussian.closed_form import inexact_cases, observe_constants, observed_cells
+from jbn._gaussian.closed_form import inexact_cases, observed_cells
 from jbn._gaussian.components import (
     BlockPosterior,
     GroupPosteriors,
@@ -11,6 +11,7 @@ from jbn._gaussian.components import (
     total_effects,
 )
 from jbn._gaussian.conditioning import Spread, covariance_of, floors_of, sweep
+from jbn._gaussian.determined import harmless, observe_determined, observe_formulas
 from jbn._gaussian.groups import Block, Group, Selection, blocks_of, check_size, groups_of, peak_bytes
 from jbn._gaussian.mixtures import (
     check_output,
@@ -20,3 +21,4 @@ from jbn._gaussian.mixtures import (
     scopes_of,
     with_equal_components,
 )
+from jbn._gaussian.stand_ins import StandIn

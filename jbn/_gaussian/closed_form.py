@@ -1,10 +1,9 @@
-"""Which cases have an exact answer although the network holds logistic CPDs or uniforms.
+"""Which cases have an exact answer although the network holds CPDs that are not linear Gaussian.
 
-Such a CPD is no obstacle where its continuous variables are observed, or where the answer does not depend on it.
+Such a CPD is no obstacle where its numeric variables are observed, or where the answer does not depend on it.
 """
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,11 +11,11 @@ from jbn._arrays import AnyArray, filled, is_traced, namespace
 from jbn._cpd import Kind
 from jbn._errors import IntractableError
 from jbn._graph import ancestral_set, requisite
-from jbn._model import NetworkParts
 from jbn._model.data import Cases, first_row
 from jbn._model.layout import Regression, Regressions
 
 _ADVICE = "Observe it, or jbn.discretize the network."
+_NAME_TARGETS = "If you do not need it, name the `targets` that you do."
 
 
 def observed_cells(data: Cases) -> AnyArray:
@@ -24,21 +23,6 @@ def observed_cells(data: Cases) -> AnyArray:
     xp = namespace(data.codes, data.values)
     values = filled((data.size, 0), 0, float) if data.values is None else data.values
     return xp.concatenate([xp.asarray(data.codes) >= 0, ~xp.isnan(values)], 1)
-
-
-def observe_constants(net: NetworkParts, cases: Cases) -> Cases:
-    """A root of scale 0, as `do` makes it, counts as observed. That matters only to a logistic CPD below it."""
-    regressions, first, flat = net.regressions, len(net.domain.variables), net.checked_coefficients
-    parents = {regressions.of[first + column] for v in regressions.logistic_cpds for column in regressions.of[v].inputs}
-    roots = [one for one in parents if one.kind is Kind.GAUSSIAN and not one.given and not one.inputs]
-    if not (roots := [one for one in roots if net.is_traced or flat[one.start + 1] == 0]):
-        return cases
-    places = np.full(len(net.domain.continuous), -1)
-    places[[*map(regressions.column, roots)]] = [one.start for one in roots]
-    xp = namespace(flat, cases.values)
-    values = xp.where(xp.isnan(cases.values) & (places >= 0) & (flat[places + 1] == 0), flat[places], cases.values)
-    measured = tuple(sorted({*cases.maybe_measured, *map(regressions.column, roots)}))
-    return replace(cases, values=values.astype(cases.values.dtype if xp is np else net.dtype), maybe_measured=measured)
 
 
 def inexact_cases(
@@ -49,33 +33,59 @@ def inexact_cases(
     need_evidence: bool,
     counted: AnyArray = True,
     advice: str = _ADVICE,
+    joint: bool = False,
 ) -> tuple[AnyArray, AnyArray]:
-    """Mark the cases with no exact posterior, and those with no exact log-probability. If concrete, refuse them."""
+    """Mark the cases with no exact posterior, and those with no exact log-probability. If concrete, refuse them.
+
+    `joint` says that the targets are wanted together, which is only possible for normals.
+    """
     no_posterior: AnyArray = filled((data.size,), False, bool)
     no_log_evidence: AnyArray = filled((data.size,), False, bool)
     non_gaussian = [one for one in regressions if one.kind is not Kind.GAUSSIAN and one.child in relevant]
     if not non_gaussian:
         return no_posterior, no_log_evidence
-    first, seen = len(regressions.domain.variables), observed_cells(data)
-    for one in non_gaussian:
-        below = ancestral_set(regressions.children, [one.child])
-        needed = np.array([first + p for p in one.inputs] if one.kind.has_discrete_child else [one.child])
-        intractable = ~seen[:, needed].all(1) & counted
-        if below.isdisjoint([*targets, *data.likelihoods]):
-            intractable = intractable & seen[:, np.array([*below])].any(1)
+    seen = observed_cells(data)
+    asked = {*targets, *data.likelihoods}
+    for one, needed, users in _requirements(regressions, non_gaussian, joint):
+        intractable = (~seen[:, np.array(needed)].all(1) if needed else seen[:, one.child]) & counted
+        if users.isdisjoint(asked):
+            intractable = intractable & seen[:, np.array([*users])].any(1)
         no_log_evidence = no_log_evidence | intractable
         if is_traced(intractable):
             if need_evidence or _matters(regressions, one, relevant, targets, data.always_observed):
-                if not data.with_evidence.issuperset(needed.tolist()) and not below.isdisjoint(targets):
-                    raise _refusal(regressions, one, min(set(needed.tolist()) - data.with_evidence), "", advice)
+                if (absent := set(needed) - data.with_evidence) and not users.isdisjoint(targets):
+                    raise _refusal(regressions, one, min(absent), "", advice)
                 no_posterior = no_posterior | intractable
             continue
         for row, observed in _patterns(seen, intractable):
             behind = ancestral_set(regressions.families, [*targets, *observed, *data.likelihoods])
             if need_evidence or _matters(regressions, one, behind, targets, observed):
                 where = first_row(np.arange(len(seen)) == row) if len(seen) > 1 else ""
-                raise _refusal(regressions, one, needed[seen[row, needed].argmin()], where, advice)
+                hidden = next((v for v in needed if not seen[row, v]), None)
+                only_asked = users.isdisjoint([*observed, *data.likelihoods]) and not users.issuperset(targets)
+                raise _refusal(regressions, one, hidden, where, f"{advice} {_NAME_TARGETS * only_asked}".strip())
     return no_posterior, no_log_evidence
+
+
+def _requirements(
+    regressions: Regressions, chosen: Iterable[Regression], joint: bool
+) -> Iterator[tuple[Regression, list[int], set[int]]]:
+    """Each says that some variables must be observed, if any of some others is observed or asked for.
+
+    An empty list says that the child must not be observed, since it has no density.
+    """
+    first = len(regressions.domain.variables)
+    for one in chosen:
+        traits, below = one.kind.traits, ancestral_set(regressions.children, [one.child])
+        if one.inputs:
+            yield one, [first + column for column in one.inputs], below
+        if not traits.has_density:
+            yield one, [], {one.child}
+        is_mixture = bool(traits.distribution) and not joint
+        if not (traits.has_discrete_child or traits.is_formula) and (
+            users := below - ({one.child} if is_mixture else set())
+        ):
+            yield one, [one.child], users
 
 
 def _patterns(seen: AnyArray, chosen: AnyArray) -> Iterator[tuple[int, list[int]]]:
@@ -91,9 +101,16 @@ def _matters(
     return one.child in requisite(regressions.families, regressions.children, among, set(targets) - given, given)
 
 
-def _refusal(regressions: Regressions, one: Regression, hidden: int, where: str, advice: str) -> IntractableError:
-    name = regressions.domain.by_position[hidden]
-    cause = (
-        f"{regressions.name(one)!r} is a discrete child of {name!r}, which" if one.inputs else f"The uniform {name!r}"
-    )
-    return IntractableError(f"{cause} is unobserved{where}, so the answer has no closed form. {advice}")
+def _refusal(
+    regressions: Regressions, one: Regression, hidden: int | None, where: str, advice: str
+) -> IntractableError:
+    name = regressions.name(one)
+    if hidden is None:
+        cause = f"{name!r} has no density, and is observed"
+    elif hidden == one.child:
+        cause = f"The uniform {name!r}" if one.kind is Kind.UNIFORM else f"{name!r}, which is not normal,"
+        cause += " is unobserved"
+    else:
+        role = "a discrete child" if one.kind.has_discrete_child else "no linear Gaussian child"
+        cause = f"{name!r} is {role} of {regressions.domain.by_position[hidden]!r}, which is unobserved"
+    return IntractableError(f"{cause}{where}, so the answer has no closed form. {advice}")

@@ -9,10 +9,11 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, matmul, namespace, stop_gradients
-from jbn._cpd import normal_log_density, rounding, state_log_probs, uniform_log_density
+from jbn._cpd import PointMass, normal_log_density, rounding, state_log_probs
 from jbn._engine.plan import Scope
 from jbn._gaussian.conditioning import Spread, condition, floors_of
 from jbn._gaussian.groups import Block
+from jbn._gaussian.stand_ins import StandIn, stand_in
 from jbn._model.data import Cases
 from jbn._model.layout import Expansion, Regression
 
@@ -28,6 +29,8 @@ class BlockPosterior(NamedTuple):
     """The log density of what is observed."""
     masses: AnyArray
     """How many of its terms are point masses, or None if no scale is 0."""
+    others: Sequence[StandIn] = ()
+    """The members that are not normal. Where one is unobserved, `means` and `spread` are those of its stand-in."""
 
 
 class GroupPosteriors(NamedTuple):
@@ -67,8 +70,9 @@ def condition_groups(
         groups.logs[scope] = groups.logs[scope] + logs if scope in groups.logs else logs
 
     for block in blocks:
-        groups.parts.append(_condition(block, flat, values, seen, spread, rounding(dtypes[1]) * degenerate))
-        logs, masses = groups.parts[-1][-2:]
+        has_masses = degenerate or any(member.kind.traits.is_formula for member in block.others)
+        groups.parts.append(part := _condition(block, flat, values, seen, spread, rounding(dtypes[1]) * has_masses))
+        logs, masses = part.logs, part.masses
         measured, start = np.isin(block.columns, data.maybe_measured), 0
         for scope, run in itertools.groupby(block.scopes):
             span = slice(start, start := start + len(list(run)))
@@ -112,13 +116,29 @@ def log_density(residuals: AnyArray, pivots: AnyArray, seen: AnyArray, slack: An
 def _condition(
     block: Block, flat: AnyArray, values: AnyArray, seen: AnyArray, spread: Spread, tolerance: float
 ) -> BlockPosterior:
-    xp, uniform = namespace(flat, values), block.is_uniform[:, None, None]
+    xp, others = namespace(flat, values), [stand_in(block, member, flat, values, seen) for member in block.others]
     x, seen = values[block.columns].swapaxes(1, 2)[:, None], seen[block.columns].swapaxes(1, 2)[:, None]
+    if block.columns.shape[1] == 1 and others and not others[0].member.kind.traits.is_formula:
+        logs = others[0].log_density()
+        shape = (*block.bias_at.shape[:2], logs.shape[-1], 1)
+        means, spreads = (
+            xp.broadcast_to(x, shape),
+            np.zeros((*shape[:2], *[1] * (2 + (spread == "covariances"))), x.dtype),
+        )
+        return BlockPosterior(block, means, spreads, xp.broadcast_to(logs, shape[:-1]), None, others)
     if not is_traced(seen) and (seen == seen[:, :, :1]).all():
         seen = seen[:, :, :1]
-    first, second = flat[block.bias_at][:, :, None], flat[block.bias_at + 1][:, :, None]
-    # A uniform is observed wherever it matters, so any normal can stand in for it.
-    bias, scale = xp.where(uniform, 0, first), xp.where(uniform, 1, second)
+    bias, scale = flat[block.bias_at][:, :, None], flat[block.bias_at + 1][:, :, None]
+    counted, own_logs, own_terms = seen, 0, 0
+    for other in others:
+        here = np.arange(x.shape[-1]) == other.member.place
+        if isinstance(mass := other.distribution, PointMass):
+            center = xp.where(other.has_inputs, mass.value, x[..., other.member.place])
+            if is_traced(seen) or (seen & here).any():
+                own_terms = own_terms + xp.where(here, mass.terms[..., None], 0)
+        else:
+            center, counted, own_logs = x[..., other.member.place], counted & ~here, own_logs + other.log_density()
+        bias, scale = xp.where(here, center[..., None], bias), xp.where(here, not isinstance(mass, PointMass), scale)
     inputs, outer, inner = values[block.inputs].swapaxes(1, 2)[:, None], flat[block.outer_at], flat[block.inner_at]
     prior = bias + matmul(inputs, outer) if block.inputs.size else bias
     if block.columns.shape[1] == 1:
@@ -134,12 +154,15 @@ def _condition(
     slack = None
     if may_be_degenerate:
         assert means is not None
-        terms = abs(x) + abs(bias) + (matmul(abs(inputs), abs(outer)) if block.inputs.size else 0)
+        terms = (
+            abs(x)
+            + xp.nan_to_num(abs(bias), posinf=0)
+            + own_terms
+            + (matmul(abs(inputs), abs(outer)) if block.inputs.size else 0)
+        )
         slack = tolerance * (terms + matmul(abs(means), abs(inner).swapaxes(-1, -2)) if x.shape[-1] > 1 else terms)
-    logs, masses = log_density(residuals, pivots, seen & ~uniform, slack)
-    if block.is_uniform.any():
-        logs = logs + xp.where(uniform & seen, uniform_log_density(x, first, second), 0).sum(-1)
-    return BlockPosterior(block, means, spreads, logs, masses)
+    logs, masses = log_density(residuals, pivots, counted, slack)
+    return BlockPosterior(block, means, spreads, logs + own_logs if others else logs, masses, others)
 
 
 def prefer_point_masses(

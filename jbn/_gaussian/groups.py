@@ -12,10 +12,10 @@ import numpy as np
 
 from jbn._arrays import Host
 from jbn._budget import bytes_text
-from jbn._cpd import Kind, strides_of
+from jbn._cpd import AnyKind, Kind, strides_of
 from jbn._engine.plan import Scope
 from jbn._errors import IntractableError, listing
-from jbn._model.layout import Regressions
+from jbn._model.layout import Regression, Regressions
 from jbn._runtime import cached
 
 _BYTES_PER_ENTRY = 64
@@ -47,10 +47,7 @@ def groups_of(regressions: Regressions, selection: Selection) -> list[Group]:
     linked = UnionFind(members)
     linked.union(*selection.joined)
     for v in members:
-        linked.union(
-            v,
-            *(num_discrete + p for p in regressions.of[v].inputs if num_discrete + p not in selection.always_observed),
-        )
+        linked.union(v, *{num_discrete + p for p in _normal_inputs(regressions.of[v])} - selection.always_observed)
     by_root = defaultdict(list)
     for v in members:
         by_root[linked[v]].append(v)
@@ -60,6 +57,11 @@ def groups_of(regressions: Regressions, selection: Selection) -> list[Group]:
         Group(tuple(group), scope, math.prod(sizes[u] for u in scope))
         for group, scope in zip(by_root.values(), scopes, strict=True)
     ]
+
+
+def _normal_inputs(one: Regression) -> tuple[int, ...]:
+    """Any other kind is exact only where its numeric parents are observed, so it needs no group with them."""
+    return one.inputs if one.kind is Kind.GAUSSIAN else ()
 
 
 def peak_bytes(groups: list[Group]) -> int:
@@ -77,6 +79,21 @@ def check_size(regressions: Regressions, groups: list[Group], needed: float, bud
         )
 
 
+class Member(NamedTuple):
+    """A member that is not normal, at the same place in each group of a block."""
+
+    place: int
+    kind: AnyKind
+    rows_at: Host
+    """`[groups, components, width]`, or `[width]` for a formula or a custom CPD, whose block has one group."""
+    states: Host
+    """`[discrete parents, groups, components]`, for those two."""
+    inputs: Host
+    """`[groups, inputs]`: the columns of its numeric parents."""
+    configurations: Host
+    """`[groups, components]`: that of its discrete parents."""
+
+
 class Block(NamedTuple):
     """Groups of one shape, stacked. The arrays ending in `_at` are places among the coefficients, or -1 for a zero.
 
@@ -87,9 +104,9 @@ class Block(NamedTuple):
     """Each group's. Equal ones are neighbours."""
     columns: Host
     """`[groups, n]`."""
-    is_uniform: Host
+    others: list[Member]
     bias_at: Host
-    """`[groups, components, n]`. The scale follows the bias, as a uniform's upper end does its lower."""
+    """`[groups, components, n]`. The scale follows the bias. The `others` have -1."""
     inner_at: Host
     """`[groups, components, child, parent]`."""
     inputs: Host
@@ -103,18 +120,26 @@ def blocks_of(regressions: Regressions, selection: Selection, budget: int) -> li
     groups, by_shape = groups_of(regressions, selection), defaultdict(list)
     check_size(regressions, groups, peak_bytes(groups), budget)
     for group in sorted(groups, key=lambda group: group.scope):
-        by_shape[len(group.members), group.components].append(group)
+        by_shape[tuple(_likeness(regressions.of[v]) for v in group.members), group.components].append(group)
     return [_block(regressions, alike, selection.always_observed) for alike in by_shape.values()]
+
+
+def _likeness(one: Regression) -> object:
+    """What the members at one place in a block have in common."""
+    if one.kind is Kind.GAUSSIAN:
+        return None
+    return (one.kind, len(one.inputs)) if one.kind.traits.is_linear else one.child
 
 
 def _block(regressions: Regressions, groups: list[Group], always_observed: frozenset[int]) -> Block:
     num_discrete, sizes = len(regressions.domain.variables), regressions.domain.sizes
     outside = [
-        sorted({p for v in g.members for p in regressions.of[v].inputs if num_discrete + p in always_observed})
+        sorted({p for v in g.members for p in _normal_inputs(regressions.of[v]) if num_discrete + p in always_observed})
         for g in groups
     ]
     count, components, n, width = len(groups), groups[0].components, len(groups[0].members), max(map(len, outside))
-    bias_at, inputs = np.zeros((count, components, n), np.int32), np.zeros((count, width), np.int32)
+    bias_at, inputs = np.full((count, components, n), -1, np.int32), np.zeros((count, width), np.int32)
+    configurations = np.zeros((n, count, components), np.int32)
     inner_at, outer_at = (np.full((count, components, rows, n), -1, np.int32) for rows in (n, width))
     for g, (group, known) in enumerate(zip(groups, outside, strict=True)):
         inputs[g, : len(known)] = known
@@ -122,13 +147,27 @@ def _block(regressions: Regressions, groups: list[Group], always_observed: froze
         places = {v - num_discrete: i for i, v in enumerate(group.members)}
         for i, one in enumerate(map(regressions.of.__getitem__, group.members)):
             pairs = zip(one.given, strides_of(one.shape), strict=True)
-            starts = one.start + one.width * sum(np.arange(components) // steps[u] % sizes[u] * k for u, k in pairs)
+            configurations[i, g] = sum(np.arange(components) // steps[u] % sizes[u] * k for u, k in pairs)
+            if one.kind is not Kind.GAUSSIAN:
+                continue
+            starts = one.start + one.width * configurations[i, g]
             bias_at[g, :, i] = starts + len(one.inputs)
             for k, parent in enumerate(one.inputs):
                 if num_discrete + parent in always_observed:
                     outer_at[g, :, known.index(parent), i] = starts + k
                 else:
                     inner_at[g, :, i, places[parent]] = starts + k
-    is_uniform = np.array([[regressions.of[v].kind is Kind.UNIFORM for v in group.members] for group in groups])
+    by_place = [[regressions.of[v] for v in alike] for alike in zip(*(g.members for g in groups), strict=True)]
+    others = [_member(i, x, configurations[i]) for i, x in enumerate(by_place) if x[0].kind is not Kind.GAUSSIAN]
     columns = np.array([group.members for group in groups], np.int32) - num_discrete
-    return Block([group.scope for group in groups], columns, is_uniform, bias_at, inner_at, inputs, outer_at)
+    return Block([group.scope for group in groups], columns, others, bias_at, inner_at, inputs, outer_at)
+
+
+def _member(place: int, alike: list[Regression], configurations: Host) -> Member:
+    first, inputs = alike[0], np.array([one.inputs for one in alike], np.int32)
+    if first.kind.traits.is_linear:
+        starts, states = np.array([[one.start] for one in alike]) + first.width * configurations, []
+    else:
+        starts, states = np.array(first.start), first.states_in(configurations)
+    rows_at = (starts[..., None] + np.arange(first.width)).astype(np.int32)
+    return Member(place, first.kind, rows_at, np.array(states, np.int32), inputs, configurations)

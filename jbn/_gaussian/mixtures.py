@@ -8,14 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, namespace
+from jbn._arrays import AnyArray, Host, namespace
 from jbn._budget import MEMORY_BUDGET, bytes_text
+from jbn._cpd import MAX_PARAMETERS, Kind, Parametric
 from jbn._engine.plan import Scope
 from jbn._errors import IntractableError
 from jbn._gaussian.components import BlockPosterior
 from jbn._gaussian.groups import Block
 from jbn._model import NetworkParts
-from jbn._model.results import JointMixture, Mixture, Mixtures
+from jbn._model.results import JointMixture, Mixtures, alike, mixture_of
 
 
 def scopes_of(blocks: Sequence[Block], columns: Sequence[int]) -> list[Scope]:
@@ -29,19 +30,39 @@ def mixtures_of(
 ) -> Mixtures:
     """The posteriors of some columns, `[cases, components of all]`."""
     pieces, spans, done = [], {}, 0
+    wanted = ((other.member, part.block.columns) for part in parts for other in part.others)
+    kinds = {x.kind for x, held in wanted if isinstance(x.kind, Kind) and np.isin(held[:, x.place], columns).any()}
     for part in parts:
         groups, members = np.nonzero(np.isin(part.block.columns, columns))
         if not len(groups):
             continue
         weights = _weights_of([part.block.scopes[g] for g in groups], posteriors)
-        fields = weights, part.means[groups, :, :, members], part.spread[groups, :, :, members]
+        fields = [weights, *_fields_of(part, groups, members, weights, with_kinds=bool(kinds))]
         count, components, cases = weights.shape
         pieces.append([namespace(x).broadcast_to(x, weights.shape).reshape(count * components, cases) for x in fields])
         for column in part.block.columns[groups, members].tolist():
             spans[column], done = range(done, done + components), done + components
     order = np.concatenate([spans[column] for column in columns])
     joined = (namespace(*field).concatenate(field)[order].T for field in zip(*pieces, strict=True))
-    return Mixtures(Mixture(*joined), (0, *itertools.accumulate(len(spans[column]) for column in columns)))
+    return Mixtures(mixture_of(kinds, *joined), (0, *itertools.accumulate(len(spans[column]) for column in columns)))
+
+
+def _fields_of(
+    part: BlockPosterior, groups: Host, members: Host, weights: AnyArray, with_kinds: bool
+) -> list[AnyArray]:
+    """The means and variances `[chosen members, components, cases]`, and if asked the kinds and their parameters."""
+    fields = [part.means[groups, :, :, members], part.spread[groups, :, :, members]]
+    fields += [np.zeros((), part.means.dtype)] * (1 + MAX_PARAMETERS) * with_kinds
+    for other in part.others:
+        xp, here = namespace(weights, other.weighed, *fields), (members == other.member.place)[:, None, None]
+        if other.member.kind.traits.is_formula:  # it need not be defined where it cannot occur
+            fields[0] = xp.where(weights == 0, 0, fields[0])
+        elif isinstance(own := other.distribution, Parametric) and here.any():
+            values = [*own.moments(), np.full((1, 1, 1), other.member.kind, part.means.dtype), *own.parameters]
+            for i, value in enumerate(values):
+                chosen = here & (~other.weighed & other.has_inputs)[groups] if i < 2 else here
+                fields[i] = xp.where(chosen, value[groups] if len(value) > 1 else value, fields[i])
+    return fields
 
 
 def joint_mixture_of(
@@ -77,16 +98,15 @@ def with_equal_components(batches: Sequence[Any], budget: int) -> list[Any]:
     most = np.diff(offsets).max(0)
     cases = sum(len(jax.tree.leaves(one)[0]) for one in batches)
     check_output(8 * cases * int(most.sum()) * (len(batches[0].variables) ** 2 if joint else 1), budget)
-    ranks = np.concatenate([np.arange(count) for count in most])
+    if not joint:
+        return alike(batches)
 
-    def padded(one: Any, starts: Sequence[int]) -> Any:
-        counts = np.repeat(np.diff(starts), most)
-        sources = np.repeat(starts[:-1], most) + np.minimum(ranks, counts - 1)
-        wider = jax.tree.map(lambda x: x[:, sources], one if joint else one.components)
-        wider = replace(wider, weights=wider.weights * (ranks < counts))
-        return wider if joint else Mixtures(wider, (0, *itertools.accumulate(most.tolist())))
+    def padded(one: JointMixture) -> JointMixture:
+        ranks, count = np.arange(most[0]), one.weights.shape[1]
+        wider: JointMixture = jax.tree.map(lambda x: x[:, np.minimum(ranks, count - 1)], one)
+        return replace(wider, weights=wider.weights * (ranks < count))
 
-    return list(map(padded, batches, offsets))
+    return list(map(padded, batches))
 
 
 def _weights_of(scopes: Sequence[Scope], posteriors: Mapping[Scope, AnyArray]) -> AnyArray:

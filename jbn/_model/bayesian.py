@@ -13,7 +13,7 @@ import numpy as np
 
 from jbn._arguments import require_mapping
 from jbn._arrays import AnyArray, as_array, float_dtype, is_traced, namespace, nan_if, safe_log
-from jbn._cpd import CPD, Bound, Table, cpd_of
+from jbn._cpd import CPD, Bound, Partitioned, Table, cpd_of
 from jbn._display import table_text
 from jbn._errors import ArgumentError, listing, wrong_kind
 from jbn._graph import DAG, spelled
@@ -99,7 +99,9 @@ class Network(BaseModel):
             return cpd_of(regression.kind, regression.rows(as_array(parts.coefficients)), len(self.states(variable)))
         if form := self._structure.forms.get(v):
             return form.cpd(parts.rows(v), self._structure.family(v))
-        return self._custom_cpds[v] if v in self._custom_cpds else Table(self.table(variable))
+        if (custom := self._custom_cpds.get(v)) is None:
+            return Table(self.table(variable))
+        return custom.whole if isinstance(custom, Partitioned) else custom
 
     __iter__ = None  # `__getitem__` takes names, so Python must not try it with 0, 1, 2
 
@@ -115,16 +117,14 @@ class Network(BaseModel):
         pieces = [nan_if(self._is_invalid, safe_log(self._structure.completed(self._parameters)))]
         pieces += [leaf.ravel() for leaf in self._custom_parameters()[0]]
         if self._regressions:
-            flat, is_scale = self._parts.checked_coefficients, self._regressions.is_scale
-            xp = namespace(flat)
-            pieces.append(xp.where(is_scale, safe_log(xp.where(is_scale, flat, 1)), flat).astype(self._dtype))
+            pieces.append(self._regressions.unconstrain(self._parts.checked_coefficients).astype(self._dtype))
         return to_device(namespace(*pieces).concatenate(pieces))
 
     def constrain(self, params: jax.Array) -> "Network":
         """Return the network that free parameters stand for. Entries and scales that are zero here stay zero."""
         parts, regressions, coefficients = self._parts, self._regressions, None
         leaves, tree = self._custom_parameters()
-        ends = [*itertools.accumulate([len(self._single), *(leaf.size for leaf in leaves), parts.regressions.length])]
+        ends = [*itertools.accumulate([len(self._single), *(leaf.size for leaf in leaves), parts.regressions.num_free])]
         if getattr(params, "shape", None) != (ends[-1],):
             raise ArgumentError(_MISFIT)
         flat, invalid = as_array(params), parts.is_invalid
@@ -132,11 +132,7 @@ class Network(BaseModel):
         leaves = [to_device(x.reshape(leaf.shape).astype(leaf.dtype)) for x, leaf in zip(pieces, leaves, strict=True)]
         custom_cpds = {v: self._custom_cpds[v].constrain(x) for v, x in tree.unflatten(leaves).items()}
         if regressions:
-            old, is_scale = as_array(parts.coefficients), regressions.is_scale
-            xp, is_fixed = namespace(free, old), regressions.is_bound | (is_scale & (old == 0))
-            with np.errstate(over="ignore"):
-                new = xp.where(is_scale, xp.exp(xp.where(is_scale, free, 0)), free)
-            coefficients = to_device(nan_if(invalid, xp.where(is_fixed, old, new)))
+            coefficients = to_device(nan_if(invalid, regressions.constrain(as_array(parts.coefficients), free)))
         support = self._structure.completed(self._parameters) > 0
         entries = nan_if(invalid, self._structure.rows.softmax(logits, support))
         net = Network(entries, self._structure, custom_cpds, coefficients, regressions, self._zeros_hint)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, as_array, float_dtype, is_traced, namespace
-from jbn._cpd import CPD, Bound, Form, Regressed, bind, regress
+from jbn._cpd import CPD, Bound, Form, Regressed, bind, partitioned, regress
 from jbn._errors import ArgumentError, ModelError
 from jbn._graph import DAG
 from jbn._model.layout import resolution
@@ -63,9 +63,9 @@ def build(domain: Domain, dag: DAG, cpds: Mapping[str, CPD], base: NetworkParts 
         inputs = tuple([parent for parent in parents if not domain.states_of(parent)]) if domain.continuous else ()
         family = family_of(domain, (*[parent for parent in parents if parent not in inputs], domain.by_position[v]))
         if family.states[-1] and not inputs:
-            tables[v] = bind(cpd, family)
+            tables[v] = bind(partitioned(cpd), family)
             continue
-        regressions[v] = regress(cpd, family, inputs)
+        regressions[v] = regress(cpd, family, inputs, parents)
         if size := family.sizes[-1]:  # a logistic or probit CPD, which among the tables is a uniform root
             tables[v] = Bound(None, np.full(size, 1 / size, np.float32))
     arrays = [cpd.rows for cpd in tables.values()] + [cpd.rows for cpd in regressions.values()]
@@ -137,7 +137,7 @@ def _lay_out_tables(
 def _lay_out_coefficients(layout: Regressions, cpds: Mapping[int, Regressed], dtype: np.dtype[Any]) -> jax.Array:
     pieces = [cpds[v].rows.ravel() for v in layout.of]
     for regression, piece in zip(layout, pieces, strict=True):
-        if not is_traced(piece) and (peak := abs(piece).max()) > np.finfo(dtype).max:
+        if not is_traced(piece) and (peak := abs(piece).max(initial=0)) > np.finfo(dtype).max:
             name = layout.name(regression)
             raise ModelError(f"The CPD of {name!r} holds {peak:g}, which is beyond {dtype}.", variable=name)
     flat = namespace(*pieces).concatenate(pieces)

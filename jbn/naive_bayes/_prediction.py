@@ -174,11 +174,11 @@ def _continuous_terms(parts: NetworkParts, data: Cases) -> Iterator[tuple[int, A
         return
     cases, scope = data.flat(), (_class_position(parts.regressions),)
     flat = parts.checked_coefficients
-    [part] = condition_groups(parts.expansion, _blocks(parts), (), flat, cases, "nothing", parts.dtype).parts
-    for g, column in enumerate(part.block.columns[:, 0].tolist()):
-        masses = None if part.masses is None else part.masses[g]
-        logs = prefer_point_masses(part.logs[g], masses, scope, parts.expansion, cases)
-        yield len(parts.domain.variables) + column, logs.T.reshape(*data.shape, len(logs))
+    for part in condition_groups(parts.expansion, _blocks(parts), (), flat, cases, "nothing", parts.dtype).parts:
+        for g, column in enumerate(part.block.columns[:, 0].tolist()):
+            masses = None if part.masses is None else part.masses[g]
+            logs = prefer_point_masses(part.logs[g], masses, scope, parts.expansion, cases)
+            yield len(parts.domain.variables) + column, logs.T.reshape(*data.shape, len(logs))
 
 
 @cached

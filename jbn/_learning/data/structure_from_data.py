@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jbn._arguments import require_mapping
-from jbn._arrays import float_dtype, is_traced
+from jbn._arrays import AnyArray, float_dtype, is_traced
 from jbn._cpd import Kind
 from jbn._errors import (
     NEEDS_DIRECTION,
@@ -43,6 +43,8 @@ from jbn._model.variables import Domain, intern_domain, mixed_domain, state_name
 MAX_CELLS = 2**26
 """The most table entries that a fit lays out, in all."""
 
+_FROM_DATA_ALONE = Kind.GAUSSIAN, Kind.UNIFORM, Kind.PROBIT, Kind.SIGMOID, Kind.SOFTMAX
+
 States: TypeAlias = Mapping[str, Sequence[object] | EllipsisType | None]
 """The states of some variables. None makes a variable continuous, and `...` discrete with the labels in the data."""
 
@@ -57,6 +59,8 @@ class StructureFinder:
     _few_values: Mapping[str, FewValues] = MappingProxyType({})
     """Of the variables that are continuous because their column has a fraction."""
     _reported: frozenset[str] = frozenset()
+    coefficients: AnyArray = None
+    """Those of a network, for the CPDs that hold some fixed or start from them. A bare graph has no such CPD."""
 
     def __init__(self, model: DAG | Network, states: States | None) -> None:
         self._is_graph, self._is_first = isinstance(model, DAG), True
@@ -66,6 +70,8 @@ class StructureFinder:
                 raise ArgumentError("A Network has its states. `states` is for a DAG, such as net.dag.")
             net = parts_of(model)
             self.structure, self.regressions, self.dtype = net.structure, net.regressions, dtype_of(model)
+            if any(one.kind not in _FROM_DATA_ALONE for one in net.regressions):
+                self.coefficients = net.checked_coefficients
             return
         if isinstance(model, MarkovNetwork):
             raise ArgumentError(f"{NEEDS_DIRECTION} At any size, fit takes it with objective='pseudo-likelihood'.")

@@ -1,7 +1,9 @@
 """The E step: the expected sufficient statistics of a batch, at some parameters."""
 
 import math
+import operator
 from collections.abc import Container, Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -11,9 +13,9 @@ from jbn._arrays import AnyArray, broadcast_to, has_tracers, is_traced, may_be_s
 from jbn._cpd import CPD, Kind
 from jbn._engine.plan import Scope
 from jbn._exact import Need, Question, case_chunks, infer_discrete, prune_continuous, table_gradient
-from jbn._gaussian import BlockPosterior, centered_logs, condition_groups, inexact_cases
+from jbn._gaussian import BlockPosterior, StandIn, centered_logs, condition_groups, inexact_cases, observe_formulas
 from jbn._learning.data import Batch
-from jbn._learning.statistics import Choices, Scatter, Statistics, added, sums_by
+from jbn._learning.statistics import Choices, Outcomes, Scatter, Statistics, added, is_fitted, summarize, sums_by
 from jbn._model import NetworkParts
 from jbn._model.data import Cases, invalid_cases
 from jbn._model.layout import Expansion, Regression, Regressions, pull_back
@@ -99,6 +101,7 @@ def expectation(
         if isinstance(log_probs, np.ndarray):  # as from the rows' own plans, even if the cases are on an accelerator
             weights = np.asarray(weights)
     else:
+        data = observe_formulas(net.regressions, data)
         pruned, question = prune_continuous(net, data, (), budget), Question((), (), Need.PROBABILITY, None, budget)
         invalid = invalid | inexact_cases(net.regressions, pruned.selection.relevant, data, (), True)[0]
         blocks, logistic_cpds, counts, pieces = pruned.blocks, pruned.logistic_cpds, 0 * point.entries, []
@@ -143,12 +146,23 @@ def expected_statistics(
     """From the blocks' means and covariances, and the posteriors `[cases, entries]` of their discrete parents."""
     first, statistics = len(regressions.domain.variables), Statistics()
     for part in blocks:
+        others = {other.member.place: other for other in part.others}
         for g, (scope, columns) in enumerate(zip(part.block.scopes, part.block.columns.tolist(), strict=True)):
-            group = GroupMoments(columns, (posteriors[scope] * weights[:, None]).T, part.means[g], part.spread[g])
+            shares, barren = (posteriors[scope] * weights[:, None]).T, dict[int, AnyArray]()
             for i, one in enumerate(regressions.of[first + column] for column in columns):
-                if one.kind is Kind.GAUSSIAN:
-                    configurations = (part.block.bias_at[g, :, i] - one.start) // one.width
-                    statistics[one.child] = group.scatter(one, columns[i], configurations, values)
+                if other := others.get(i):
+                    barren[columns[i]] = other.is_unknown[g]
+                    if is_fitted(one) and one.kind is not Kind.UNIFORM:
+                        statistics[one.child] = _summary(one, other, g, shares)
+                    continue
+                own = shares
+                # Below a stand-in that says nothing, a variable is barren, and would only slow EM down.
+                if above := [barren[column] for column in one.inputs if column in barren]:
+                    barren[columns[i]] = reduce(operator.or_, above)
+                    own = shares * ~barren[columns[i]]
+                configurations = (part.block.bias_at[g, :, i] - one.start) // one.width
+                group = GroupMoments(columns, own, part.means[g], part.spread[g])
+                statistics[one.child] = group.scatter(one, columns[i], configurations, values)
     for one in logistic_cpds:
         inputs, shares = values[:, np.array(one.inputs)], posteriors[*one.given, one.child] * weights[:, None]
         xp = namespace(inputs, shares)
@@ -157,6 +171,22 @@ def expected_statistics(
         rows, cells = jnp.indices(shares.shape).reshape(2, -1) if is_traced(shares) else np.nonzero(shares)
         statistics[one.child] = Choices(inputs[rows], cells, shares[rows, cells])
     return statistics
+
+
+def _summary(one: Regression, other: StandIn, g: int, shares: AnyArray) -> AnyArray:
+    """The statistics of a member of group `g` that is not normal. Each case is an outcome in each component."""
+    xp, configurations = namespace(shares, other.x, other.rows), other.member.configurations[g]
+    weights, rows = xp.where(other.weighed[g], shares, 0), other.rows[None]
+    if len(configurations) > (count := math.prod(one.shape)):
+        weights = sums_by(configurations, weights, count)
+    elif count > 1:
+        weights = weights[np.argsort(configurations)]
+    if one.kind.traits.is_linear:
+        rows = other.rows[g, np.unique(configurations, return_index=True)[1], 0]
+    columns = np.arange(count, dtype=np.int32)[:, None], other.x[g], *(x[g] for x in other.inputs)
+    cells, values, *inputs = (broadcast_to(x, weights.shape).ravel() for x in columns)
+    parents = xp.stack(inputs, 1) if inputs else values[:, None][:, :0]
+    return summarize(one, rows, Outcomes(parents, cells, values, weights.ravel()))
 
 
 class GroupMoments(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._cpd import Kind
 from jbn._errors import FitError, FitWarning, warn
+from jbn._learning.estimation.generalized import first_guess, is_collapsed, refitted, unseen_rows
 from jbn._learning.estimation.lbfgs import MAX_STEPS, fit_logistic
 from jbn._learning.priors import Belief, NormalInverseGamma, least_squares
 from jbn._learning.statistics import Scatter, Statistics
@@ -17,20 +18,38 @@ from jbn._model.layout import Regression, Regressions
 Priors = Mapping[int, NormalInverseGamma]
 
 _USE_A_PRIOR = "A prior, such as jbn.NormalInverseGamma(), settles it."
+_SINGULAR = "is singular: it has too few rows, or its parents are constant or collinear in them."
 
 
 def estimated(
-    regressions: Regressions, statistics: Statistics, priors: Priors, smoothing: float | None = None
+    regressions: Regressions,
+    statistics: Statistics,
+    priors: Priors,
+    given: AnyArray = None,
+    smoothing: float | None = None,
 ) -> AnyArray:
-    """From complete rows. `smoothing` is a variance to add to each, which makes the warnings needless."""
+    """From complete rows. `given` has the network's coefficients, for what a fit holds fixed or has no rows for.
+
+    `smoothing` is a variance to add to each, which makes the warnings needless.
+    """
     pieces, doubts = [np.zeros(0, np.float32)], list[str]()
     for one in regressions:
-        summary = statistics[one.child]
-        if one.kind.has_discrete_child:
+        summary = statistics.get(one.child)
+        if summary is None:
+            rows = given[one.span]
+        elif one.kind.has_discrete_child:
             rows = fit_logistic(one, np.zeros((math.prod(one.shape), one.width)), summary, MAX_STEPS)
         elif one.kind is Kind.UNIFORM:
             ends, problem = namespace(*summary).stack(summary, 1), "is a Uniform, and needs two different values."
             rows = _checked(regressions, one, ends, ~(summary.low < summary.high), problem)
+        elif one.kind is not Kind.GAUSSIAN:
+            start, singular = first_guess(one, summary, given[one.span].reshape(-1, one.width))
+            rows = _refitted(
+                regressions, one, summary, _checked(regressions, one, start, singular, _SINGULAR), MAX_STEPS
+            )
+            if (unseen := unseen_rows(summary, len(rows))).any():
+                context = regressions.context(one, unseen.argmax())
+                warn(f"The data never shows {context}, which keeps the parameters that it had.", FitWarning)
         elif one.child in priors:
             rows = _finite(regressions, one, Belief(priors[one.child], summary).scaled().mean())
         else:
@@ -53,7 +72,7 @@ def warn_of_rounding(
     """Far from the origin, a narrow float cannot place a mean to within its scale."""
     if is_traced(coefficients):
         return
-    for one in (one for one in regressions if not one.kind.has_discrete_child):
+    for one in (one for one in regressions if one.kind in (Kind.GAUSSIAN, Kind.UNIFORM)):
         rows = np.asarray(coefficients[one.span]).reshape(-1, one.width)
         if one.kind is Kind.UNIFORM:
             sizes, scales = abs(rows).max(1), rows[:, 1] - rows[:, 0]
@@ -75,9 +94,11 @@ def improved(
     """The M step. A regression with no statistics stays as it is, and so does a row of scale 0."""
     pieces = [coefficients[:0]]
     for one in regressions:
-        rows = old = coefficients[one.span].reshape(-1, one.width)
+        rows = old = coefficients[one.span].reshape(one.num_rows, one.width)
         if one.child in statistics and one.kind.has_discrete_child:
             rows = fit_logistic(one, old, statistics[one.child], max_steps)
+        elif one.child in statistics and one.kind is not Kind.GAUSSIAN:
+            rows = _refitted(regressions, one, statistics[one.child], old, max_steps)
         elif one.child in statistics:
             summary, free = statistics[one.child], old[:, -1] != 0
             if one.child in priors:
@@ -89,6 +110,13 @@ def improved(
             rows = namespace(rows, old).where(free[:, None], rows, old)
         pieces.append(rows.ravel())
     return namespace(*pieces).concatenate(pieces).astype(coefficients.dtype)
+
+
+def _refitted(regressions: Regressions, one: Regression, summary: AnyArray, old: AnyArray, max_steps: int) -> AnyArray:
+    rows = refitted(one, summary, old, max_steps)
+    collapsed = "has shrunk to a single value, where the likelihood has no maximum. It needs rows that differ."
+    rows = _checked(regressions, one, rows, is_collapsed(one, summary, rows), collapsed)
+    return _checked(regressions, one, rows, ~namespace(rows).isfinite(rows).all(1), "has no finite estimate.")
 
 
 def _checked(regressions: Regressions, one: Regression, rows: AnyArray, wrong: AnyArray, problem: str) -> AnyArray:
@@ -104,8 +132,7 @@ def _most_likely(
     rows = xp.where(seen[:, None], line.rows(line.residual / xp.where(seen, summary.count, 1)), unseen)
     if smoothing:
         rows[:, -1] = np.sqrt(rows[:, -1] ** 2 + smoothing)
-    problem = f"is singular: it has too few rows, or its parents are constant or collinear in them. {_USE_A_PRIOR}"
-    return _checked(regressions, one, rows, line.singular & seen, problem)
+    return _checked(regressions, one, rows, line.singular & seen, f"{_SINGULAR} {_USE_A_PRIOR}")
 
 
 def unconditional(summary: Scatter) -> AnyArray:

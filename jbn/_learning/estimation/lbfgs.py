@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, has_tracers, is_traced, nan_if, widened
-from jbn._cpd import CPD, Form, Kind, log_table, state_log_probs
+from jbn._cpd import CPD, CustomKind, Form, Kind, log_table, state_log_probs
 from jbn._derivatives import refusing_derivative
-from jbn._learning.statistics import Choices
+from jbn._gaussian import harmless
+from jbn._learning.statistics import Choices, Outcomes
 from jbn._model.layout import Regression
 from jbn._runtime import cached_jit, to_device
 
@@ -21,7 +22,7 @@ MAX_STEPS = 500
 _TOLERANCE = 1e-9
 """For the largest derivative of the mean log-likelihood."""
 _NO_DERIVATIVE = (
-    "This fit has no derivative, since a CPD with no closed form is fitted by L-BFGS. Differentiate "
+    "This fit has no derivative, since a CPD with no closed form is fitted by iteration. Differentiate "
     "fit_gradient or gradient_step."
 )
 
@@ -29,23 +30,31 @@ _NO_DERIVATIVE = (
 def fit_custom_cpd(cpd: CPD, counts: AnyArray, max_steps: int = MAX_STEPS) -> CPD:
     """Maximise the likelihood of a table of counts, starting from `cpd`. The result is never worse."""
     start = jax.tree.map(widened, cpd)
-    best = _in_float64(_fit_custom_cpd, start, counts, max_steps)
+    best = solved(_fit_custom_cpd, start, counts, max_steps)
     fitted: CPD = jax.tree.map(lambda new, old: to_device(new.astype(old.dtype)), best, cpd)
     return fitted
 
 
 def fit_rows(form: Form, alpha: AnyArray, cases: AnyArray, weights: AnyArray) -> AnyArray:
     """The rows that best explain weighted cases `[cases, family]`, with the sum of alpha * log(theta) as a prior."""
-    return _in_float64(partial(_fit_rows, form), alpha, *_padded(cases, weights))
+    return solved(partial(_fit_rows, form), alpha, *padded(cases, weights))
 
 
 def fit_logistic(one: Regression, rows: AnyArray, choices: Choices, max_steps: int) -> AnyArray:
     """Maximise the likelihood of a logistic, softmax or probit CPD, starting from the coefficients `rows`."""
     start = rows.reshape(len(rows), one.predictors, -1)
-    return _in_float64(partial(_fit_logistic, one.kind), start, *_padded(*choices), max_steps).reshape(rows.shape)
+    return solved(partial(_fit_logistic, one.kind), start, *padded(*choices), max_steps).reshape(rows.shape)
 
 
-def _padded(*arrays: AnyArray) -> tuple[AnyArray, ...]:
+def fit_custom_density(one: Regression, coefficients: AnyArray, outcomes: Outcomes, max_steps: int) -> AnyArray:
+    """Maximise the likelihood of a custom numeric CPD, starting from its `coefficients`."""
+    inputs, cells, values, weights = padded(*outcomes)
+    return solved(
+        partial(_fit_custom_density, one._replace(start=0)), coefficients, inputs, cells, values, weights, max_steps
+    )
+
+
+def padded(*arrays: AnyArray) -> tuple[AnyArray, ...]:
     """Add rows of zeros, so that similar sizes share their compiled code."""
     if is_traced(*arrays):
         return arrays
@@ -53,9 +62,10 @@ def _padded(*arrays: AnyArray) -> tuple[AnyArray, ...]:
     return tuple(np.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1)) for x in arrays)
 
 
-def _in_float64(function: Callable[..., Any], *arguments: Any) -> Any:
+def solved(function: Callable[..., Any], *arguments: Any, is_closed: bool = False) -> Any:
+    """Run a solver, in float64 unless it is traced. Only one in closed form has a derivative."""
     if has_tracers(arguments):
-        return function(*refusing_derivative(_NO_DERIVATIVE, arguments))
+        return function(*(arguments if is_closed else refusing_derivative(_NO_DERIVATIVE, arguments)))
     with jax.core.eval_context(), jax.enable_x64(True):
         return jax.tree.map(np.asarray, jax.block_until_ready(function(*arguments)))
 
@@ -103,6 +113,29 @@ def _fit_logistic(
     first = start[..., :-1] * spread, start[..., -1] + (start[..., :-1] * mean).sum(-1)
     slopes, bias = _minimize(loss, first, max_steps)
     return jnp.concatenate([slopes / spread, (bias - (slopes / spread * mean).sum(-1))[..., None]], -1)
+
+
+@partial(cached_jit, static_argnums=0)
+def _fit_custom_density(
+    one: Regression,
+    start: jax.Array,
+    inputs: jax.Array,
+    cells: jax.Array,
+    values: jax.Array,
+    weights: jax.Array,
+    max_steps: int,
+) -> jax.Array:
+    kind, counts = one.kind, weights > 0
+    assert isinstance(kind, CustomKind)
+    values, cells, *parents = (harmless(x, counts) for x in (values, cells, *inputs.T))
+
+    def loss(free: jax.Array) -> jax.Array:
+        logs = one.distribution(kind.constrain(start, free), one.states_in(cells), parents).log_density(values)
+        return -(weights * jnp.where(counts, logs, 0)).sum() / jnp.maximum(weights.sum(), 1e-30)
+
+    first = jnp.asarray(kind.unconstrain(start))
+    fitted = kind.constrain(start, _minimize(loss, first, max_steps)) if first.size else start
+    return jnp.where(jnp.isfinite(loss(first)), fitted, np.nan)
 
 
 def _minimize(loss: Callable[[Params], jax.Array], start: Params, max_steps: int) -> Params:

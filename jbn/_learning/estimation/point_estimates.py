@@ -49,7 +49,8 @@ def estimate(
     counter: Counter, prior: Prior | None, custom_cpds: Mapping[int, CPD] | None = None, smoothing: float | None = None
 ) -> Network:
     layout = counter.layout.regressions
-    coefficients = estimated(layout, counter.statistics, gaussian_priors(layout, prior), smoothing)
+    priors = gaussian_priors(layout, prior)
+    coefficients = estimated(layout, counter.statistics, priors, counter.layout.coefficients, smoothing)
     warn_of_rounding(layout, counter.statistics, coefficients, counter.layout.dtype)
     structure, custom_cpds = counter.structure, custom_cpds or {}
     alpha = prior_counts(structure, prior)

@@ -10,7 +10,7 @@ import jax
 from jbn._arrays import has_tracers, is_traced
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError
-from jbn._gaussian import inexact_cases
+from jbn._gaussian import inexact_cases, observe_determined
 from jbn._graph import DAG
 from jbn._learning.data import Observations, States, Weights, batches, empty_data, is_stream
 from jbn._learning.gradient.loop import Descent, descend
@@ -107,7 +107,8 @@ def fit_gradient(
         check_informed(survey, goal.fixed)
         # Inside the compiled loop, a row with no closed form would only be NaN.
         for rows in (cases, cases.without(row_loss.targets)) if is_hybrid(start) and not cases.is_traced else ():
-            inexact_cases(parts_of(start).regressions, range(len(start.variables)), rows, (), True)
+            parts = parts_of(start)
+            inexact_cases(parts.regressions, range(len(start.variables)), observe_determined(parts, rows), (), True)
     check_range(cases, dtype_of(start))
     check_resolution(start, cases)  # rounding may make the fit diverge
     settings = Descent(optimizer, num_steps, key, batch_size, tol, progress, checkpoint, memory_budget)

@@ -14,6 +14,7 @@ from jbn._errors import ArgumentError, FitWarning, ImpossibleEvidenceError, list
 from jbn._graph import ancestral_set
 from jbn._learning.data import unobserved_columns
 from jbn._learning.iterative.survey import DataSummary, Survey
+from jbn._learning.statistics import is_fitted
 from jbn._model import MarkovNetwork, Network, NetworkParts, domain_of, parts_of
 from jbn._model.data import Cases
 from jbn._model.layout import Regression
@@ -56,6 +57,7 @@ def check_informed(survey: Survey, fixed: Iterable[int]) -> None:
     net, observed = parts_of(survey.start), np.flatnonzero(survey.summary.observed).tolist()
     names, informed = net.domain.by_position, ancestral_set(net.regressions.families, observed) | set(fixed)
     informed |= {v for v, shape in enumerate(net.structure.shapes) if not shape[0]}
+    informed |= {one.child for one in net.regressions if not is_fitted(one)}
     if barren := [v for v in range(len(names)) if v not in informed]:
         absent = [names[v] for v in barren if not survey.summary.has_column[v]]
         advice = "No descendant is observed either, so there is nothing to learn. To keep a table, name it in `fixed`."
@@ -91,7 +93,9 @@ def warn_of_symmetry(fitted: Network, summary: DataSummary, fixed: Iterable[int]
     for v in () if has_tracers(fitted) else np.flatnonzero(~summary.observed).tolist():
         children = net.regressions.children[v]
         has_free_children = not fixed.issuperset(children)
-        if has_free_children and net.structure.forms.keys().isdisjoint(children) and (fault := _symmetry(net, v)):
+        is_plain = all(net.regressions.of[c].kind.traits.is_linear for c in children if c in net.regressions.of)
+        is_plain = is_plain and net.structure.forms.keys().isdisjoint(children)
+        if has_free_children and is_plain and (fault := _symmetry(net, v)):
             warn(f"{fault} {advice}", FitWarning)
             return
 

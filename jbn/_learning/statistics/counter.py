@@ -10,7 +10,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._errors import ArgumentError, EvidenceError, listing
-from jbn._gaussian import observed_cells
+from jbn._gaussian import observe_formulas, observed_cells
 from jbn._graph import DAG
 from jbn._learning.data import (
     Batch,
@@ -24,7 +24,8 @@ from jbn._learning.data import (
     unobserved_columns,
     weight_totals,
 )
-from jbn._learning.statistics.regressions import Scatter, Statistics, added, statistics_of, widened
+from jbn._learning.statistics.regressions import Scatter, Statistics, added, widened
+from jbn._learning.statistics.rows import statistics_of
 from jbn._learning.statistics.tables import count_tables, count_traced, family_codes
 from jbn._model import Network
 from jbn._model.data import Cases, invalid_cases
@@ -74,6 +75,7 @@ class Counter:
             if self.layout.regressions is not before:
                 self._widen(before)
             if batch.data.size != 0:
+                batch = batch._replace(data=observe_formulas(self.layout.regressions, batch.data))
                 self._check(batch)
                 self._tally(batch)
                 self.rows += batch.data.size
@@ -141,7 +143,8 @@ class Counter:
             self.counts = self.counts + count_tables(self.structure, batch.data.codes, batch.weights)
         for v in self._uncountable:
             self._note_cases(v, batch)
-        self.statistics = added(self.statistics, statistics_of(self.layout.regressions, batch.data, weights))
+        more = statistics_of(self.layout.regressions, self.layout.coefficients, batch.data, weights, batch.first_row)
+        self.statistics = added(self.statistics, more)
 
     @property
     def _uncountable(self) -> list[int]:

@@ -1,15 +1,14 @@
 """The sufficient statistics of regressions."""
 
 import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, matmul, namespace
-from jbn._cpd import Kind, strides_of
-from jbn._model.data import Cases
 from jbn._model.layout import Regression, Regressions
 
 
@@ -99,50 +98,61 @@ class Choices(NamedTuple):
     weights: AnyArray
 
     def plus(self, other: "Choices") -> "Choices":
-        return Choices(*(namespace(*pair).concatenate(pair) for pair in zip(self, other, strict=True)))
+        return Choices(*_concatenated(self, other))
 
     def moved(self, places: Host, count: int) -> "Choices":
         return self._replace(cells=places[self.cells])
 
 
+class Outcomes(NamedTuple):
+    """The rows of a numeric CPD that has no sufficient statistics. A cell is a configuration."""
+
+    inputs: AnyArray
+    cells: AnyArray
+    values: AnyArray
+    weights: AnyArray
+
+    def plus(self, other: "Outcomes") -> "Outcomes":
+        return Outcomes(*_concatenated(self, other))
+
+
+class Totals(NamedTuple):
+    """For each row of coefficients: the weight, and the weighted sums of a pytree of sufficient statistics."""
+
+    count: AnyArray
+    sums: AnyArray
+
+    def plus(self, other: "Totals") -> "Totals":
+        total: Totals = jax.tree.map(operator.add, self, other)
+        return total
+
+    def means(self) -> AnyArray:
+        count = namespace(self.count).where(self.count == 0, 1, self.count)
+        return jax.tree.map(lambda x: (x.T / count).T, self.sums)
+
+
+def _concatenated(first: Iterable[AnyArray], second: Iterable[AnyArray]) -> list[AnyArray]:
+    return [namespace(*pair).concatenate(pair) for pair in zip(first, second, strict=True)]
+
+
 Statistics: TypeAlias = dict[int, AnyArray]
-"""By the position of the child: a `Scatter`, an `Extent` or `Choices`."""
+"""By the position of the child: one of the classes above. A CPD that no fit changes has none."""
 
 
 def added(first: Mapping[int, AnyArray], second: Mapping[int, AnyArray]) -> Statistics:
     return {**first, **{v: first[v].plus(more) if v in first else more for v, more in second.items()}}
 
 
-def statistics_of(regressions: Regressions, data: Cases, weights: AnyArray) -> Statistics:
-    """Of rows in which only a leaf may be missing."""
-    xp, statistics = namespace(data.codes, data.values, weights), Statistics()
-    for one in regressions:
-        scope = _scope(one)
-        codes, sizes = xp.asarray(data.codes)[:, np.array(scope, int)], [regressions.domain.sizes[v] for v in scope]
-        columns = one.inputs if one.kind.has_discrete_child else (*one.inputs, regressions.column(one))
-        points = xp.asarray(data.values)[:, np.array(columns)]
-        cells = (xp.maximum(codes, 0) * np.array(strides_of(sizes), np.int32)).sum(1)
-        amounts = xp.where(xp.isnan(points).any(1) | (codes < 0).any(1), 0, weights)
-        if one.kind is Kind.GAUSSIAN:
-            statistics[one.child] = Scatter.of(cells, amounts, points, math.prod(sizes))
-        elif one.kind is Kind.UNIFORM:
-            low, high = (xp.where(amounts == 0, far, points[:, 0] + 0 * amounts) for far in (np.inf, -np.inf))
-            statistics[one.child] = Extent.of(cells, low, high, math.prod(sizes))
-        else:
-            statistics[one.child] = Choices(xp.where(amounts[:, None] == 0, 0, points), cells, amounts)
-    return statistics
-
-
 def widened(statistics: Statistics, old: Regressions, new: Regressions, places: Sequence[Host]) -> Statistics:
     """Move to a layout that has more states. `places` has each old state's new position."""
     moved = {}
     for v, summary in statistics.items():
-        scope = _scope(old.of[v])
+        scope = scope_of(old.of[v])
         sizes = [new.domain.sizes[u] for u in scope]
         cells = np.arange(math.prod(sizes)).reshape(sizes)[np.ix_(*(places[u] for u in scope))].ravel()
         moved[v] = summary.moved(cells, math.prod(sizes))
     return moved
 
 
-def _scope(one: Regression) -> tuple[int, ...]:
+def scope_of(one: Regression) -> tuple[int, ...]:
     return (*one.given, one.child) if one.kind.has_discrete_child else one.given

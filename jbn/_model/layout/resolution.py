@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._cpd import rounding
+from jbn._cpd import Kind, Parametric, rounding
 from jbn._errors import AccuracyWarning, ModelError, listing, warn
 from jbn._model.layout.regressions import Regressions
 
@@ -15,6 +15,9 @@ _TOLERANCE = 1e-3
 
 _FEW_STEPS = 64
 """A column that spans fewer ulps of its dtype than this has lost its distribution."""
+
+_IN_OWN_UNITS = Kind.GAUSSIAN, Kind.UNIFORM, Kind.STUDENT_T
+"""The kinds whose linear predictor is in the units of the child."""
 
 _USE_X64 = "call jax.config.update('jax_enable_x64', True) before building the model from float64 numbers"
 
@@ -39,17 +42,25 @@ def check_means(layout: Regressions, flat: Host, dtype: np.dtype[Any]) -> list[s
     """
     means, coarse = np.zeros(len(layout.domain.continuous)), []
     for cpd in (layout.of[v] for v in layout.order if v >= len(layout.domain.variables)):
-        rows = cpd.rows(flat).reshape(-1, cpd.width)
+        if not cpd.kind.traits.distribution:
+            continue
+        rows, bias = cpd.rows(flat).reshape(-1, cpd.width), len(cpd.inputs)
+        terms = rows[:, : bias + 1] * np.append(means[list(cpd.inputs)], [1])
         if cpd.kind.traits.has_bounds:
             terms, scales = rows.mean(1, keepdims=True), (rows[:, 1] - rows[:, 0]) / np.sqrt(12)
-        else:
-            terms, scales = rows[:, :-1] * np.append(means[list(cpd.inputs)], [1]), rows[:, -1]
+        elif cpd.kind in _IN_OWN_UNITS:
+            scales = rows[:, bias + 1]
+        else:  # its predictor is a logarithm or log-odds, like that of a logistic CPD below
+            typical = cpd.kind.distribution(rows, (), list(means[list(cpd.inputs)]))
+            assert isinstance(typical, Parametric)
+            means[layout.column(cpd)] = np.nan_to_num(typical.moments()[0], posinf=0).max()
+            continue
         centers = np.clip(terms.sum(1), -1e250, 1e250)  # means may grow exponentially along a path
         means[layout.column(cpd)] = centers[abs(centers).argmax()]
         if ((scales > 0) & (abs(terms).sum(1) > _largest_value(scales, dtype))).any():
             coarse.append(layout.name(cpd))
-    for cpd in (layout.of[v] for v in layout.logistic_cpds):
-        rows = cpd.rows(flat).reshape(-1, len(cpd.inputs) + 1)
+    for cpd in (cpd for cpd in layout if cpd.kind.traits.is_linear and cpd.kind not in _IN_OWN_UNITS):
+        rows = cpd.rows(flat)[..., : cpd.predictors * (len(cpd.inputs) + 1)].reshape(-1, len(cpd.inputs) + 1)
         terms = rows[:, :-1] * means[list(cpd.inputs)]
         offsets = np.maximum(abs(rows[:, -1]) * rows[:, :-1].any(1), (abs(terms).sum(1) - abs(terms.sum(1))) / 2)
         if (offsets > _largest_value(np.ones(1), dtype)).any():
@@ -68,6 +79,8 @@ def check_cast(layout: Regressions, flat: Host, dtype: np.dtype[Any]) -> None:
                 f"The ends of {name!r} are one number in {dtype}. Subtract an offset from them, or {_USE_X64}.",
                 variable=name,
             )
+        if cpd.kind.traits.has_trials and ((trials := cpd.rows(flat)[..., -1]).astype(dtype) != trials).any():
+            coarse.append(layout.name(cpd))
         if cpd.kind.traits.is_normal and (rows := cpd.rows(flat).reshape(-1, cpd.width))[:, -1].min() < 1e-30:
             scales, points = rows[:, -1], np.unique(rows[rows[:, -1] == 0, -2])
             underflows = ((scales > 0) & (scales < np.finfo(dtype).tiny)).any()

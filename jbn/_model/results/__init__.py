@@ -1,6 +1,6 @@
 """What inference returns, with labels."""
 
-from jbn._model.results.densities import JointMixture, JointMoments, Mixture, Mixtures, Moments
+from jbn._model.results.densities import JointMixture, JointMoments, Mixture, Mixtures, Moments, alike, mixture_of
 from jbn._model.results.factor import Factor, aligned_with
 from jbn._model.results.histogram import Histogram
 from jbn._model.results.marginals import (

@@ -1,20 +1,23 @@
 """Posteriors of continuous variables."""
 
+import itertools
 import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
 from jax.typing import ArrayLike
 
-from jbn._arrays import AnyArray, as_array, is_traced, namespace, widened
-from jbn._cpd import normal_log_density
+from jbn._arrays import AnyArray, as_array, has_tracers, is_traced, namespace, real_array, widened
+from jbn._cpd import MAX_PARAMETERS, Kind
 from jbn._display import is_printable, table_text
 from jbn._errors import ArgumentError, listing
-from jbn._runtime import to_device
+from jbn._model.results.components import Components, log_mixture
+from jbn._runtime import in_float64, to_device
 
 _STATIC = {"static": True}
 
@@ -35,7 +38,9 @@ class Moments:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Mixture:
-    """A mixture of normals. Its fields are `[..., components]`, and a component of variance 0 is a point mass.
+    """An exact posterior: a mixture of the variable's own distribution, such as of normals or of Poissons.
+
+    Its fields are `[..., components]`, and a component of variance 0 is a point mass.
 
     >>> import jbn
     >>> cost = jbn.marginals(jbn.examples.harvest(), targets="Cost")["Cost"]
@@ -46,6 +51,9 @@ class Mixture:
     weights: jax.Array
     means: jax.Array
     variances: jax.Array
+    _parameters: tuple[jax.Array, ...] = field(default=(), kw_only=True)
+    _kinds: tuple[Kind, ...] = field(default=(), kw_only=True, metadata=_STATIC)
+    """As in `Components`."""
 
     @property
     def mean(self) -> jax.Array:
@@ -58,43 +66,54 @@ class Mixture:
         return to_device(self._moments()[1].astype(self.means.dtype))
 
     def log_density(self, x: ArrayLike) -> jax.Array:
-        """The log density at `x`, which broadcasts against the batch axes. On a point mass it is infinite."""
-        return to_device(self._log_density(x))
+        """The log density at `x`, which broadcasts against the batch axes. On a point mass it is infinite.
 
-    @np.errstate(all="ignore")
+        For a count it is the log-probability.
+        """
+        return self._at(Components.log_density, x)
+
     def density(self, x: ArrayLike) -> jax.Array:
-        """The density at `x`."""
-        logs = self._log_density(x)
-        return to_device(namespace(logs).exp(logs))
+        """The density at `x`, or for a count its probability."""
+        return self._at(lambda parts, x: namespace(logs := parts.log_density(x)).exp(logs), x)
 
-    @np.errstate(all="ignore")
     def cdf(self, x: ArrayLike) -> jax.Array:
         """The probability of at most `x`."""
-        xp, weights, deviations, scales, is_point = self._components_at(x)
-        below = (scipy.special if xp is np else jax.scipy.special).ndtr(deviations / scales)
-        return to_device((weights * xp.where(is_point, deviations >= 0, below)).sum(-1))
+        return self._at(Components.tail, x)
 
-    @np.errstate(all="ignore")
-    def _log_density(self, x: ArrayLike) -> AnyArray:
-        xp, weights, deviations, scales, is_point = self._components_at(x)
-        logs = _log_mixture(normal_log_density(deviations, scales), xp.where(is_point, 0, weights))
-        return xp.where((is_point & (deviations == 0) & (weights > 0)).any(-1), np.inf, logs)
+    def survival(self, x: ArrayLike) -> jax.Array:
+        """The probability of more than `x`. Unlike `1 - cdf(x)`, it keeps its digits far in the upper tail."""
+        return self._at(partial(Components.tail, upper=True), x)
 
-    def _components_at(self, x: ArrayLike) -> tuple[Any, AnyArray, AnyArray, AnyArray, AnyArray]:
-        """The namespace, and for each component: its weight, x - mean, its scale, and whether it is a point mass."""
+    def quantile(self, q: ArrayLike) -> jax.Array:
+        """The least x whose `cdf` is at least `q`, which broadcasts against the batch axes."""
+        shares = checked_shares(q)
+        slack = 2 * float(np.finfo(self.weights.dtype).eps)
+        return self._in_float64(partial(Components.quantile, slack=slack), shares, self.means.dtype)
+
+    def _at(self, function: Callable[[Components, AnyArray], AnyArray], x: ArrayLike) -> jax.Array:
         points = _points(x, self.means)
-        xp = namespace(points, self.weights, self.means, self.variances)
-        weights, means, variances = map(xp.asarray, (self.weights, self.means, self.variances))
-        deviations, is_point = points[..., None] - means, variances == 0
-        if xp is np and means.shape[-1] < 16:  # NumPy is several times faster if its inner loop is over the points
-            deviations = np.asfortranarray(deviations)
-        return xp, weights, deviations, xp.sqrt(xp.where(is_point, 1, variances)), is_point
+        if self._kinds:  # the incomplete gamma and beta functions need the digits
+            return self._in_float64(function, points, points.dtype)
+        with np.errstate(all="ignore"):
+            return to_device(function(self._components(as_array), points).astype(points.dtype))
+
+    def _in_float64(self, function: Callable[[Components, AnyArray], AnyArray], x: AnyArray, dtype: Any) -> jax.Array:
+        if is_traced(x) or has_tracers(self):
+            return jnp.asarray(in_float64(function, (self._components(jnp.asarray), x), dtype))
+        with np.errstate(all="ignore"):
+            return to_device(np.asarray(function(self._components(widened), widened(x)), dtype))
+
+    def _components(self, convert: Callable[[AnyArray], AnyArray]) -> Components:
+        fields = self.weights, self.means, self.variances, self._parameters
+        return Components(*jax.tree.map(convert, fields), kinds=self._kinds)
 
     def _moments(self) -> tuple[AnyArray, AnyArray]:
         weights, means, variances = map(widened, (self.weights, self.means, self.variances))
         if weights.shape[-1] == 1:
             return means[..., 0], variances[..., 0]
         xp = namespace(weights, means, variances)
+        if self._kinds:  # a component of weight 0 may have no moments
+            means, variances = (xp.where(weights == 0, 0, x) for x in (means, variances))
         # Measured from the heaviest component, equal means stay exact whatever the rounding of the weights.
         origin = xp.take_along_axis(means, weights.argmax(-1)[..., None], -1)
         mean = origin + (weights * (means - origin)).sum(-1, keepdims=True)
@@ -119,6 +138,38 @@ class Mixtures:
         span = slice(*self.offsets[column : column + 2])
         picked: Mixture = jax.tree.map(lambda x: to_device(as_array(x)[..., span]), self.components)
         return picked
+
+
+def mixture_of(
+    kinds: Iterable[Kind], weights: AnyArray, means: AnyArray, variances: AnyArray, *rest: AnyArray
+) -> Mixture:
+    """`rest` is each component's kind and parameters, if there are other `kinds` than the normal."""
+    return Mixture(weights, means, variances, _parameters=rest, _kinds=tuple(sorted(set(kinds))))
+
+
+def alike(batches: Sequence[Mixtures]) -> list[Mixtures]:
+    """Give each variable the same number and kinds of components in all of these. The added ones have weight 0."""
+    most, kinds = np.diff([one.offsets for one in batches]).max(0), {k for x in batches for k in x.components._kinds}
+    ranks, padded = np.concatenate([np.zeros(0, int), *map(np.arange, most)]), []
+    for one in batches:
+        counts = np.repeat(np.diff(one.offsets), most)
+        sources = np.repeat(one.offsets[:-1], most).astype(int) + np.minimum(ranks, counts - 1)
+        weights, *others = (x[..., sources] for x in jax.tree.leaves(one.components))
+        if kinds and not one.components._kinds:
+            others += [namespace(weights).zeros_like(weights)] * (1 + MAX_PARAMETERS)
+        components = mixture_of(kinds, weights * (ranks < counts), *others)
+        padded.append(Mixtures(components, (0, *itertools.accumulate(most.tolist()))))
+    return padded
+
+
+def checked_shares(q: ArrayLike) -> AnyArray:
+    """The argument of `quantile`, as floats. A traced one outside [0, 1] becomes NaN."""
+    if (given := real_array(q)) is None:
+        raise ArgumentError(f"q must be a probability or an array of them, not {q!r}.")
+    is_valid = (given >= 0) & (given <= 1)
+    if not is_traced(given) and not is_valid.all():
+        raise ArgumentError(f"q must lie between 0 and 1, not {given[~is_valid][0]:g}.")
+    return namespace(given).where(is_valid, given, np.nan)
 
 
 def _joint_text(joint: "JointMoments | JointMixture") -> str:
@@ -183,7 +234,7 @@ class JointMixture:
         covariances = xp.where((weights == 0)[..., None, None], identity, self.covariances)
         factor, whitened = _whitened(covariances, points[..., None, :] - xp.asarray(self.means))
         logs = -(0.5 * (whitened**2 + math.log(2 * math.pi)) + xp.log(xp.diagonal(factor, 0, -2, -1))).sum(-1)
-        return to_device(_log_mixture(logs, weights))
+        return to_device(log_mixture(logs, weights))
 
     def _mean(self) -> AnyArray:
         weights, means = widened(self.weights)[..., None], widened(self.means)
@@ -197,15 +248,6 @@ def _points(x: ArrayLike, means: jax.Array) -> AnyArray:
     """`x` in the dtype that JAX would give to x - means, so that a point mass is hit exactly, traced or not."""
     points = as_array(x)
     return points.astype(jnp.result_type(x if isinstance(x, int | float) else points, means))
-
-
-def _log_mixture(logs: AnyArray, weights: AnyArray) -> AnyArray:
-    """log Σ weights exp(logs) over the last axis. A component of weight 0 is left out, even if its log is NaN."""
-    if is_traced(logs, weights):
-        return jax.nn.logsumexp(logs, -1, jnp.broadcast_to(weights, logs.shape))
-    logs = np.where(weights == 0, -np.inf, logs)
-    peak = np.nan_to_num(logs.max(-1), neginf=0)
-    return np.log((weights * np.exp(logs - peak[..., None])).sum(-1)) + peak
 
 
 def _whitened(covariances: AnyArray, deviations: AnyArray) -> tuple[AnyArray, AnyArray]:

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, has_tracers, namespace
+from jbn._errors import ArgumentError
 from jbn._model import NetworkParts
 from jbn._model.data import Cases
 from jbn._runtime import cached_jit
 from jbn._sampling.hybrid.layout import EdgeCounts, HybridLayout, Step
-from jbn._sampling.hybrid.sweeps import start_chains, sweep
+from jbn._sampling.hybrid.sweeps import start_chains, step_sizes, sweep
 from jbn._sampling.hybrid.weighting import weighted_draws
 from jbn._sampling.kernel import Case, Draws, Sampler, Start, Sweeper, log_likelihoods, without_derivative
 from jbn._sampling.parallel import TILE_SIZE, wide_tile_size
@@ -80,16 +81,28 @@ class HybridKernel(NamedTuple):
         return HybridProposal(self.layout, case, _log_envelope(self.layout, case))
 
     def start(self, key: jax.Array, case: Case, num_chains: int) -> Start:
+        if not all(kind.traits.has_density for kind in self.layout.others):
+            raise ArgumentError(
+                "Gibbs sampling needs the density of every CPD, and a RandomSum, or a custom CPD with no log_density, "
+                "has none. Use likelihood_weighting or jbn.approximate.marginals."
+            )
         return start_chains(key, self.layout, case, num_chains)
 
     def sweeper(self, key: jax.Array, case: Case, state: jax.Array, group: jax.Array) -> Sweeper:
-        return partial(sweep, key, self.layout, case), (state,)
+        return partial(sweep, key, self.layout, case, step_sizes(jax.random.key(0), self.layout, case)), (state,)
 
     def split(self, state: AnyArray) -> Draws:
         return self.layout.split(state)
 
 
 def hybrid_case(net: NetworkParts, data: Cases) -> Case:
+    for one in net.regressions:
+        is_measured = not one.kind.traits.has_density and (column := net.regressions.column(one)) in data.maybe_measured
+        if is_measured and not has_tracers(data) and not np.isnan(np.asarray(data.values)[..., column]).all():
+            raise ArgumentError(
+                f"{net.regressions.name(one)!r} has no density, so no sampler can weigh a value of it. "
+                "jbn.approximate.marginals takes one, or an interval as jbn.Between(low, high)."
+            )
     values = namespace(data.codes).zeros((*data.shape, 0)) if data.values is None else data.values
     logs, values = log_likelihoods(net.expansion, data), namespace(values).asarray(values).astype(net.dtype)
     if has_tracers(data):

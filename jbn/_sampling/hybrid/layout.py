@@ -16,7 +16,18 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, is_traced
-from jbn._cpd import Kind, normal_log_density, rounding, state_log_probs, strides_of, uniform_log_density
+from jbn._cpd import (
+    AnyKind,
+    Distribution,
+    FunctionKind,
+    Kind,
+    PointMass,
+    normal_log_density,
+    rounding,
+    state_log_probs,
+    strides_of,
+    uniform_log_density,
+)
 from jbn._model import NetworkParts
 from jbn._model.layout import Regressions, Structure
 from jbn._runtime import cached, to_device
@@ -25,6 +36,8 @@ from jbn._sampling.kernel import Case, Draws, Tree, without_derivative
 from jbn._sampling.parallel import varying
 
 TABLE = -1
+_FIRST_OTHER = 64
+"""The steps number the kinds in `HybridLayout.others` from here, past every `Kind`."""
 _PADDED_EDGES = 8
 """An accelerator pads a loop over a variable's edges to the network's longest, if that is no longer than this."""
 
@@ -94,6 +107,8 @@ class HybridLayout:
     wide_tile: int = field(default=0, metadata={"static": True})
     """The size of a tile on an accelerator, which computes every branch so that the host need not wait. 0 on a CPU."""
     most_edges: EdgeCounts = field(default=EdgeCounts(), metadata={"static": True})
+    others: tuple[AnyKind, ...] = field(default=(), metadata={"static": True})
+    """The kinds of the numeric variables that are neither normal nor uniform. Each is compiled once."""
 
     def split(self, state: AnyArray) -> Draws:
         values = state[..., self.first_value :, :] if self.first_value < len(self.steps) else None
@@ -163,7 +178,54 @@ class HybridLayout:
         row = self.row(step, read)
         mean, terms = self.linear(step, read, row)
         scale = self.at(row + step.first_child - step.first_input + 1)
-        return Continuous(mean, scale, terms, step.kind == Kind.UNIFORM)
+        own = Continuous(mean, scale, terms, step.kind == Kind.UNIFORM)
+
+        def formula(kind: AnyKind, mass: Distribution) -> Continuous:
+            assert isinstance(mass, PointMass)
+            return own._replace(first=mass.value + 0 * row, second=jnp.zeros_like(scale), terms=mass.terms + 0 * row)
+
+        return self._by_kind(step, read, lambda kind: kind.traits.is_formula, formula, lambda: own)
+
+    def by_distribution(
+        self, step: Step, read: Read, drawn: Callable[[AnyKind, Distribution], Tree], otherwise: Callable[[], Tree]
+    ) -> Tree:
+        """Choose by whether a numeric variable has a distribution of its own to draw from, or else is `Continuous`."""
+        return self._by_kind(step, read, lambda kind: not kind.traits.is_formula, drawn, otherwise)
+
+    def marks(self, test: Callable[[AnyKind], bool]) -> jax.Array:
+        """`bool[variables, 1]`: those whose kind is among the `others`, and passes a test."""
+        return jnp.isin(self.steps[:, :1], jnp.array([*self._numbered(test)], np.int32))
+
+    def _numbered(self, test: Callable[[AnyKind], bool]) -> dict[int, AnyKind]:
+        return {number: kind for number, kind in enumerate(self.others, _FIRST_OTHER) if test(kind)}
+
+    def _by_kind(
+        self,
+        step: Step,
+        read: Read,
+        test: Callable[[AnyKind], bool],
+        chosen: Callable[[AnyKind, Distribution], Tree],
+        otherwise: Callable[[], Tree],
+    ) -> Tree:
+        def branch(kind: AnyKind | None) -> Tree:
+            return varying(otherwise() if kind is None else chosen(kind, self._distribution(kind, step, read)))
+
+        if not (kinds := self._numbered(test)):
+            return otherwise()
+        index = (jnp.array([TABLE, *kinds]) == step.kind).argmax()
+        return cast(Tree, lax.switch(index, [partial(branch, kind) for kind in (None, *kinds.values())]))
+
+    def _distribution(self, kind: AnyKind, step: Step, read: Read) -> Distribution:
+        def parents(first: jax.Array, count: int) -> list[jax.Array]:
+            return [read(self.edges[first + k, 0]) for k in range(count)]
+
+        if isinstance(kind, FunctionKind):
+            states = [x.astype(np.int32) for x in parents(step.first_parent, kind.is_numeric.count(False))]
+            coefficients = self.at(step.start + np.arange(kind.width, dtype=np.int32))
+            return kind.distribution(coefficients, states, parents(step.first_input, sum(kind.is_numeric)))
+        row = self.row(step, read)
+        extras = [self.at(row + step.first_child - step.first_input + 1 + k) for k in range(kind.traits.num_extras)]
+        return kind.given(self.linear(step, read, row)[0], extras, *parents(step.first_input, 1))
 
     def density(self, v: jax.Array, read: Read) -> tuple[jax.Array, jax.Array]:
         """The log of a variable's own factor, and whether it is a point mass."""
@@ -173,7 +235,15 @@ class HybridLayout:
             logs = jnp.where(self.states(x.ndim) == x, self.log_probs(step, read), 0).sum(0)
             return logs, jnp.zeros(x.shape, np.int32)
 
-        return self.by_type(step, discrete, lambda: self.continuous(step, read).density(x))
+        def own(kind: AnyKind, distribution: Distribution) -> tuple[jax.Array, jax.Array]:
+            return log_density(kind, distribution, x), jnp.zeros(x.shape, np.int32)
+
+        numeric = partial(self.by_distribution, step, read, own, lambda: self.continuous(step, read).density(x))
+        return self.by_type(step, discrete, numeric)
+
+    def key_of(self, noise: jax.Array) -> jax.Array:
+        """A key, from one variable's noise, for a distribution that needs more than one random number for each draw."""
+        return jax.random.wrap_key_data((noise[np.array([0, -1])] * 2.0**31).astype(np.uint32), impl="threefry2x32")
 
     def noise(self, key: jax.Array, size: int) -> jax.Array:
         """`[variables, size]`: standard normal for a Gaussian variable, and else uniform."""
@@ -183,8 +253,13 @@ class HybridLayout:
         return jnp.where(self.steps[:, :1] == Kind.GAUSSIAN, math.sqrt(2) * lax.erf_inv(2 * uniform - 1), uniform)
 
 
+def log_density(kind: AnyKind, distribution: Distribution, x: jax.Array) -> jax.Array:
+    """NaN for a kind that has none."""
+    return jnp.asarray(distribution.log_density(x)) if kind.traits.has_density else jnp.full_like(x, np.nan)
+
+
 class Continuous(NamedTuple):
-    """A continuous variable's distribution: its mean and scale, or its two ends."""
+    """A function of one random number, by its mean and scale, or its two ends. A formula has a scale of 0."""
 
     first: jax.Array
     second: jax.Array
@@ -208,7 +283,8 @@ def hybrid_layout(net: NetworkParts, given: tuple[int, ...] = ()) -> HybridLayou
     tables = net.expansion
     with np.errstate(divide="ignore"):
         logs = (jnp if is_traced(tables.entries) else np).log(tables.entries)
-    numbers = (jnp if net.is_traced else np).concatenate([logs, net.checked_coefficients]).astype(net.dtype)
+    spare = np.zeros(int(not len(logs) + net.regressions.length), logs.dtype)  # formulas alone have no number to read
+    numbers = (jnp if net.is_traced else np).concatenate([logs, net.checked_coefficients, spare]).astype(net.dtype)
     numbers = without_derivative(numbers) if net.is_traced else to_device(numbers)
     return replace(_lay_out(tables.structure, net.regressions, given), numbers=numbers)
 
@@ -228,10 +304,12 @@ def _lay_out(tables: Structure, regressions: Regressions, given: tuple[int, ...]
     def row_of(position: int) -> int:
         return position if position < visible else position - visible + first
 
+    others: dict[AnyKind, int] = {}
     for one in regressions:
-        v = row_of(one.child)
-        kinds[v], starts[v] = one.kind, tables.offsets[-1] + one.start
-        edges[v] = list(zip(one.given, strides_of((*one.shape, one.width)), strict=False))
+        v, is_plain = row_of(one.child), one.kind.has_discrete_child or one.kind in (Kind.GAUSSIAN, Kind.UNIFORM)
+        kinds[v] = cast(Kind, one.kind) if is_plain else others.setdefault(one.kind, _FIRST_OTHER + len(others))
+        starts[v], width = tables.offsets[-1] + one.start, one.width * one.kind.traits.is_linear
+        edges[v] = list(zip(one.given, strides_of((*one.shape, width)), strict=False))
         inputs[v] = [(first + column, k) for k, column in enumerate(one.inputs)]
     children = [[(v, 0)] for v in range(len(sizes))]
     for v in range(len(sizes)):
@@ -256,4 +334,5 @@ def _lay_out(tables: Structure, regressions: Regressions, given: tuple[int, ...]
         num_visible=visible,
         first_value=first,
         code_dtype=regressions.domain.code_dtype,
+        others=tuple(others),
     )

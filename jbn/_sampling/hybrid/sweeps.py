@@ -3,6 +3,9 @@
 A sweep redraws each variable given its Markov blanket, with a Metropolis-Hastings test for the continuous ones. Then
 one joint move changes the noise behind some variables, and lets their descendants follow. That crosses what single
 changes cannot: scales of zero, strong correlations, and mixture components that lie far apart.
+
+A variable that has a distribution of its own, such as a count, has no such noise. Both moves draw it anew from its CPD
+or take a random step from it, and otherwise the joint move holds its value.
 """
 
 import math
@@ -14,11 +17,11 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray
-from jbn._cpd import Kind
+from jbn._cpd import AnyKind, Distribution, Kind
 from jbn._runtime import cached_jit
 from jbn._sampling.diagnostics import MIN_STARTS
-from jbn._sampling.hybrid.layout import HybridLayout, Step, over_edges
-from jbn._sampling.hybrid.weighting import choose, weighted_draws
+from jbn._sampling.hybrid.layout import HybridLayout, Step, log_density, over_edges
+from jbn._sampling.hybrid.weighting import Held, choose, weighted_draws
 from jbn._sampling.kernel import Carry, Case, Start
 from jbn._sampling.sums import shares, with_most_masses
 
@@ -39,13 +42,40 @@ def start_chains(key: jax.Array, layout: HybridLayout, case: Case, chains: int) 
     return Start(state, count > 0, scarce=(count > 0) & (count < min(MIN_STARTS, chains)))
 
 
-def sweep(key: jax.Array, layout: HybridLayout, case: Case, index: jax.Array, carry: Carry) -> Carry:
+def step_sizes(key: jax.Array, layout: HybridLayout, case: Case) -> jax.Array | None:
+    """`[variables, 1]`: the largest scale of a random step, from draws that no chain's state has a part in.
+
+    It is 0 for a custom CPD, which may mix point masses with a density, so that no step is sure to be reversible.
+    """
+    if not layout.others:
+        return None
+    draws = weighted_draws(layout, case, layout.noise(key, _POOL)).state
+    spread = jnp.diff(jnp.nanquantile(draws, jnp.array([0.1, 0.9]), 1), axis=0).T.astype(draws.dtype)
+    return jnp.where(layout.marks(lambda kind: bool(kind.traits.distribution)), spread + layout.marks(_is_count), 0)
+
+
+def _is_count(kind: AnyKind) -> bool:
+    return bool(kind.traits.distribution and kind.traits.distribution.is_count)
+
+
+def _stepped(x: jax.Array, size: jax.Array, is_count: AnyArray, normal: jax.Array, uniform: jax.Array) -> jax.Array:
+    """A symmetric step, on a scale from `size` down to a ten-thousandth of it."""
+    step = size * _SMALLEST_STEP ** (2 * uniform) * normal
+    return x + jnp.where(is_count, jnp.sign(step) * jnp.ceil(abs(step)), step)
+
+
+def sweep(
+    key: jax.Array, layout: HybridLayout, case: Case, sizes: jax.Array | None, index: jax.Array, carry: Carry
+) -> Carry:
     single, joint = jax.random.split(jax.random.fold_in(key, index))
-    return (_joint_move(joint, layout, case, _single_moves(single, layout, case, carry[0])),)
+    return (_joint_move(joint, layout, case, sizes, _single_moves(single, layout, case, sizes, carry[0])),)
 
 
-def _single_moves(key: jax.Array, layout: HybridLayout, case: Case, state: jax.Array) -> jax.Array:
+def _single_moves(
+    key: jax.Array, layout: HybridLayout, case: Case, sizes: jax.Array | None, state: jax.Array
+) -> jax.Array:
     shape, (normal, uniform) = (len(layout.order), state.shape[1]), jax.random.split(key)
+    drawing = jax.random.fold_in(key, 2**31)
     randoms = jax.random.normal(normal, shape, state.dtype), *jax.random.uniform(uniform, (2, *shape), state.dtype)
 
     def update(state: jax.Array, drawn: Carry) -> tuple[jax.Array, None]:
@@ -55,8 +85,16 @@ def _single_moves(key: jax.Array, layout: HybridLayout, case: Case, state: jax.A
         def discrete() -> Carry:
             return jnp.broadcast_to(jnp.minimum(states, step.size - 1), (len(states), len(normal))), 0 * normal
 
+        def own(kind: AnyKind, distribution: Distribution) -> Carry:
+            assert sizes is not None
+            x, fresh = state[v], distribution.draw(jax.random.fold_in(drawing, v), normal.shape)
+            walks, logs = (spare < 0.5) & (sizes[v] > 0), log_density(kind, distribution, jnp.stack([x, fresh]))
+            stepped = _stepped(x, sizes[v], _is_count(kind), normal, 2 * spare)
+            return jnp.where(walks, stepped, fresh), jnp.where(walks, 0, logs[0] - logs[1])
+
         def continuous() -> Carry:
-            new, correction = _propose(layout, step, state, v, normal, spare)
+            normal_proposal = partial(_propose, layout, step, state, v, normal, spare)
+            new, correction = layout.by_distribution(step, state.__getitem__, own, normal_proposal)
             return jnp.where((states == 1) & jnp.isnan(case.values[v - layout.first_value]), new, state[v]), correction
 
         candidates, correction = layout.by_type(step, discrete, continuous)
@@ -109,7 +147,9 @@ def _propose(
     return jnp.where(jnp.isfinite(precision), new, x), correction
 
 
-def _joint_move(key: jax.Array, layout: HybridLayout, case: Case, state: jax.Array) -> jax.Array:
+def _joint_move(
+    key: jax.Array, layout: HybridLayout, case: Case, sizes: jax.Array | None, state: jax.Array
+) -> jax.Array:
     """The proposal leaves the prior of the noise invariant, so only the likelihood weights enter the test."""
     chains, (spreading, drawing, choosing, sizing) = state.shape[1], jax.random.split(key, 4)
     old, fresh = _noise_behind(layout, case, state, layout.noise(spreading, chains)), layout.noise(drawing, chains)
@@ -117,10 +157,24 @@ def _joint_move(key: jax.Array, layout: HybridLayout, case: Case, state: jax.Arr
     chosen = jax.random.uniform(choosing, state.shape) < len(state) ** -share
     angle = math.pi / 2 * _SMALLEST_STEP ** jnp.maximum(1.25 * angle - 0.25, 0)
     moved = jnp.where(layout.steps[:, :1] == Kind.GAUSSIAN, jnp.cos(angle) * old + jnp.sin(angle) * fresh, fresh)
-    both = weighted_draws(layout, case, jnp.concatenate([old, jnp.where(chosen, moved, old)], 1))
+    held = None if sizes is None else _held(jax.random.fold_in(sizing, 1), layout, sizes, state, chosen)
+    both = weighted_draws(layout, case, jnp.concatenate([old, jnp.where(chosen, moved, old)], 1), held=held)
     (before, after), (had, has) = both.log_weights.reshape(2, -1), both.masses.reshape(2, -1)
     accepted = jnp.where(has == had, jnp.log(uniform) < after - before, (has > had) & (after > -jnp.inf))
     return jnp.where(accepted, both.state[:, chains:], state)
+
+
+def _held(key: jax.Array, layout: HybridLayout, sizes: jax.Array, state: jax.Array, chosen: jax.Array) -> Held:
+    """Before the move and after it. The density of a variable that is drawn anew cancels with its proposal."""
+    first, second = jax.random.split(key)
+    normal, uniform = (
+        jax.random.normal(first, state.shape, state.dtype),
+        jax.random.uniform(second, state.shape, state.dtype),
+    )
+    walks = (uniform < 0.5) & (sizes > 0)
+    stepped, is_redrawn = _stepped(state, sizes, layout.marks(_is_count), normal, 2 * uniform), chosen & ~walks
+    after = jnp.where(is_redrawn, jnp.nan, jnp.where(chosen, stepped, state))
+    return Held(jnp.concatenate([state, after], 1), jnp.tile(~is_redrawn, 2))
 
 
 def _noise_behind(layout: HybridLayout, case: Case, state: jax.Array, fresh: jax.Array) -> jax.Array:
@@ -140,4 +194,4 @@ def _noise_behind(layout: HybridLayout, case: Case, state: jax.Array, fresh: jax
         return layout.by_type(step, discrete, continuous)
 
     noise: jax.Array = lax.map(one, jnp.arange(len(state)))
-    return noise
+    return jnp.where(layout.marks(lambda _: True), fresh, noise) if layout.others else noise

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._sampling.hybrid.layout import HybridLayout
+from jbn._cpd import AnyKind, Distribution
+from jbn._sampling.hybrid.layout import HybridLayout, log_density
 from jbn._sampling.kernel import Carry, Case
 from jbn._sampling.parallel import varying
 from jbn._sampling.sums import shares
@@ -20,6 +21,15 @@ class WeightedStates(NamedTuple):
     """How many observed values lie on point masses."""
 
 
+class Held(NamedTuple):
+    """What a joint move makes of the variables that have a distribution of their own, `[variables, draws]`."""
+
+    values: jax.Array
+    """NaN to draw anew."""
+    weighed: jax.Array
+    """Whether the density of a value enters the weight."""
+
+
 def choose(weights: jax.Array, uniform: jax.Array) -> jax.Array:
     """Invert the distribution along the first axis. No rounding reaches a weight of zero."""
     ends = jnp.cumsum(weights, 0)
@@ -27,7 +37,7 @@ def choose(weights: jax.Array, uniform: jax.Array) -> jax.Array:
 
 
 def weighted_draws(
-    layout: HybridLayout, case: Case, noise: jax.Array, state: jax.Array | None = None
+    layout: HybridLayout, case: Case, noise: jax.Array, state: jax.Array | None = None, held: Held | None = None
 ) -> WeightedStates:
     """The variables that are not in the layout's order keep their rows of `state`."""
 
@@ -46,7 +56,27 @@ def weighted_draws(
             terms = (jnp.where(jnp.isnan(x), 0, term) for term in cpd.density(x))
             return jnp.where(jnp.isnan(x), cpd.first + cpd.width * noise[v], x), *terms
 
-        row, logs, masses = layout.by_type(step, discrete, continuous)
+        def drawn(kind: AnyKind, distribution: Distribution) -> Carry:
+            x = jnp.broadcast_to(case.values[v - layout.first_value], done.masses.shape)
+            weighed = ~jnp.isnan(x)
+            if held:
+                x, weighed = jnp.where(weighed, x, held.values[v]), weighed | held.weighed[v]
+
+            def filled() -> jax.Array:
+                return jnp.where(jnp.isnan(x), distribution.draw(layout.key_of(noise[v]), x.shape), x)
+
+            def weight() -> jax.Array:
+                return jnp.where(weighed, log_density(kind, distribution, x), 0)
+
+            row = lax.cond(jnp.isnan(x).any(), lambda: varying(filled()), lambda: varying(x))
+            logs = lax.cond(weighed.any(), lambda: varying(weight()), lambda: varying(jnp.zeros_like(x)))
+            return row, logs, jnp.zeros_like(done.masses)
+
+        row, logs, masses = layout.by_type(
+            step, discrete, lambda: layout.by_distribution(step, read, drawn, continuous)
+        )
+        if layout.others:  # what follows an impossible value may be undefined
+            logs = jnp.where(done.log_weights == -jnp.inf, 0, logs)
         return WeightedStates(done.state.at[v].set(row), done.log_weights + logs, done.masses + masses), None
 
     logs = jnp.full(noise.shape[1], jnp.where(case.invalid, jnp.nan, 0), noise.dtype)

@@ -1,0 +1,143 @@
+"""A number that is a function of its parents' values."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbn._arrays import AnyArray, has_tracers, namespace
+from jbn._cpd.base import Family
+from jbn._cpd.distributions import Distribution
+from jbn._cpd.elementwise import elementwise
+from jbn._cpd.expressions import Expression, translated
+from jbn._cpd.kinds import FunctionKind, Regressed, Regressive, Traits
+from jbn._errors import class_text, listing
+
+_TRUTH = {"false": 0.0, "true": 1.0}
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True, eq=False)
+class Formula(Regressive):
+    """A numeric child that is a function of its parents' values, which it gets one by one in declared order.
+
+    A discrete parent gives the number that its state is labelled with. The function is traced by JAX when the network
+    is built, so it uses `jax.numpy`, and `jnp.where` in place of `if`.
+
+    >>> import jbn
+    >>> events = jbn.Node("Events", jbn.Table([0.5, 0.3, 0.2]), states=[0, 1, 2])
+    >>> size = jbn.Node("Size", jbn.Table([0.5, 0.5]), states=[1, 5])
+    >>> loss = jbn.Node("Loss", Formula(lambda events, size: events * size), parents=["Events", "Size"])
+    >>> posterior = jbn.marginals(jbn.network([events, size, loss]))["Loss"]
+    >>> print(f"{posterior.mean:.1f} {posterior.quantile(0.95):.1f}")
+    2.1 10.0
+    """
+
+    function: Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class FormulaKind(FunctionKind):
+    function: Callable[..., Any]
+    """An `Expression`, unless the user's function does more than arithmetic."""
+    numbers: tuple[tuple[float, ...], ...]
+    """For each discrete parent, the number that each state stands for."""
+    name: ClassVar[str] = "FORMULA"
+    traits: ClassVar[Traits] = Traits(is_linear=False, is_formula=True)
+    width: ClassVar[int] = 0
+
+    def distribution(self, rows: AnyArray, states: Sequence[AnyArray], inputs: Sequence[AnyArray]) -> "PointMass":
+        xp = namespace(rows, *states, *inputs)
+        dtype = np.float64 if xp is np else jnp.result_type(rows, *inputs)
+        numbers = [xp.asarray(labels, dtype)[state] for labels, state in zip(self.numbers, states, strict=True)]
+        return PointMass(self.function, xp.zeros(0, dtype), self.in_declared_order(numbers, inputs))
+
+    def cpd(self, coefficients: AnyArray) -> Formula:
+        return Formula(self.function)
+
+
+class PointMass(Distribution):
+    """At `value`. It has no density: the callers treat it as a normal of scale 0."""
+
+    def __init__(self, function: Callable[..., Any], empty: AnyArray, arguments: Sequence[AnyArray]) -> None:
+        self._function, self._empty, self._arguments = function, empty, arguments
+
+    @cached_property
+    def value(self) -> AnyArray:
+        return elementwise(_value, self._function, self._empty, *self._arguments)
+
+    @cached_property
+    def terms(self) -> AnyArray:
+        """How far the value moves if each argument is rounded, in units of the relative rounding."""
+        return elementwise(_terms, self._function, self._empty, *self._arguments)
+
+    def draw(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        return jnp.broadcast_to(self.value, shape)
+
+    def tail(self, x: AnyArray, *, upper: bool = False) -> AnyArray:
+        xp = namespace(x, self.value)
+        return xp.where(xp.isnan(self.value), np.nan, (x < self.value) == upper)
+
+
+def _value(function: Callable[..., Any], empty: jax.Array, *arguments: jax.Array) -> jax.Array:
+    return jnp.asarray(function(*(x.astype(empty.dtype) for x in arguments)), empty.dtype)
+
+
+def _terms(function: Callable[..., Any], empty: jax.Array, *arguments: jax.Array) -> jax.Array:
+    def value(point: jax.Array) -> jax.Array:
+        return _value(function, empty, *point)
+
+    point = jax.lax.stop_gradient(jnp.array(arguments, empty.dtype))
+    slopes = (jax.grad if isinstance(function, Expression) else jax.jacfwd)(value)(point)
+    return jnp.nan_to_num(abs(value(point)), posinf=0) + jnp.nan_to_num(abs(slopes * point), posinf=0).sum()
+
+
+def regress_formula(formula: Formula, family: Family, is_numeric: tuple[bool, ...]) -> Regressed:
+    """Trace the function, so that nothing that it reads can change the network later."""
+    if not callable(function := formula.function):
+        raise family.fault(
+            f"is a Formula, which takes a function such as lambda a, b: a * b, not {class_text(function)}"
+        )
+    numbers = tuple(_numbers(family, axis) for axis in range(len(family.names) - 1))
+    if not (isinstance(function, Expression) and function.num_arguments == len(is_numeric)):
+        with jax.enable_x64(True):
+            function = translated(_traced(function, family, len(is_numeric))) or function
+    return Regressed(FormulaKind(is_numeric, function, numbers), np.zeros(0, np.float32))
+
+
+def _traced(function: Callable[..., Any], family: Family, count: int) -> Any:
+    try:
+        traced, result = jax.make_jaxpr(lambda *parents: function(*parents), return_shape=True)(*np.zeros(count))
+    except jax.errors.JAXTypeError as error:
+        raise family.fault(
+            "is a Formula that JAX cannot trace. Use jnp.where in place of `if`, and the functions of jax.numpy in "
+            "place of those of math, NumPy and Python, such as jnp.maximum for max"
+        ) from error
+    except (TypeError, ValueError, IndexError) as error:
+        raise family.fault(f"is a Formula that fails on the values of its {count} parents: {error}") from error
+    if getattr(result, "shape", None) != () or result.dtype.kind not in "fiub":
+        raise family.fault(f"is a Formula, which must give one real number, and gives {result}")
+    if has_tracers(traced.consts):
+        raise family.fault(
+            "is a Formula that holds a traced value. Make that a parent, with the CPD LinearGaussian([], value, 0)"
+        )
+    return traced
+
+
+def _numbers(family: Family, axis: int) -> tuple[float, ...]:
+    try:
+        numbers = tuple(float(_TRUTH.get(label.lower(), label)) for label in family.states[axis])
+    except ValueError:
+        numbers = (math.nan,)
+    if not all(map(math.isfinite, numbers)):
+        raise family.fault(
+            f"is a Formula, so the states of its parent {family.names[axis]!r} must be numbers, and they are "
+            f"{listing(family.states[axis], 4)}. Rename them, or put a node between that has a number for each, with "
+            "the CPD LinearGaussian([], numbers, 0)"
+        )
+    return numbers
