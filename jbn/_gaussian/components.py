@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, matmul, namespace, stop_gradients
+from jbn._arrays import AnyArray, broadcast_to, is_traced, matmul, namespace, stop_gradients
 from jbn._cpd import PointMass, normal_log_density, rounding, state_log_probs
 from jbn._engine.plan import Scope
 from jbn._gaussian.conditioning import Spread, condition, floors_of
@@ -119,13 +119,7 @@ def _condition(
     xp, others = namespace(flat, values), [stand_in(block, member, flat, values, seen) for member in block.others]
     x, seen = values[block.columns].swapaxes(1, 2)[:, None], seen[block.columns].swapaxes(1, 2)[:, None]
     if block.columns.shape[1] == 1 and others and not others[0].member.kind.traits.is_formula:
-        logs = others[0].log_density()
-        shape = (*block.bias_at.shape[:2], logs.shape[-1], 1)
-        means, spreads = (
-            xp.broadcast_to(x, shape),
-            np.zeros((*shape[:2], *[1] * (2 + (spread == "covariances"))), x.dtype),
-        )
-        return BlockPosterior(block, means, spreads, xp.broadcast_to(logs, shape[:-1]), None, others)
+        return _alone(block, others[0], x, spread)
     if not is_traced(seen) and (seen == seen[:, :, :1]).all():
         seen = seen[:, :, :1]
     bias, scale = flat[block.bias_at][:, :, None], flat[block.bias_at + 1][:, :, None]
@@ -163,6 +157,14 @@ def _condition(
         slack = tolerance * (terms + matmul(abs(means), abs(inner).swapaxes(-1, -2)) if x.shape[-1] > 1 else terms)
     logs, masses = log_density(residuals, pivots, counted, slack)
     return BlockPosterior(block, means, spreads, logs + own_logs if others else logs, masses, others)
+
+
+def _alone(block: Block, other: StandIn, x: AnyArray, spread: Spread) -> BlockPosterior:
+    """Groups of one member that has a density of its own need no algebra."""
+    logs = other.log_density()
+    shape = (*block.bias_at.shape[:2], logs.shape[-1])
+    no_spread = np.zeros((*shape[:2], 1, 1, 1) if spread == "covariances" else (*shape[:2], 1, 1), x.dtype)
+    return BlockPosterior(block, broadcast_to(x, (*shape, 1)), no_spread, broadcast_to(logs, shape), None, [other])
 
 
 def prefer_point_masses(

@@ -59,6 +59,9 @@ class PoissonDistribution(_Count):
 
     def _log_density(self, xp: Any, x: AnyArray) -> AnyArray:
         log_mean, positive = self.parameters[0], xp.maximum(x, 1)
+        if xp is jnp and self.dtype == np.float64:
+            # This leaves six digits at a count of a billion, and needs no exponential for each state of each step.
+            return x * log_mean - xp.exp(log_mean) - special(xp).gammaln(x + 1)
         return xp.where(x > 0, poisson_term(positive, log_mean - xp.log(positive)), -xp.exp(log_mean))
 
     def _tail_at(self, xp: Any, count: AnyArray, upper: bool) -> AnyArray:

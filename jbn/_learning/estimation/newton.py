@@ -79,4 +79,4 @@ def _direction(gradient: jax.Array, hessian: jax.Array) -> jax.Array:
     units = jnp.where(diagonal > 0, lax.rsqrt(diagonal), 0)
     curvatures, axes = jnp.linalg.eigh(hessian * units[:, :, None] * units[:, None])
     along = ((gradient * units)[:, :, None] * axes).sum(1) / jnp.maximum(abs(curvatures), _FLAT)
-    return -units * (axes * along[:, None]).sum(2)
+    return -units * jnp.sum(axes * along[:, None], 2)

@@ -104,8 +104,8 @@ class Mixture:
             return to_device(np.asarray(function(self._components(widened), widened(x)), dtype))
 
     def _components(self, convert: Callable[[AnyArray], AnyArray]) -> Components:
-        fields = self.weights, self.means, self.variances, self._parameters
-        return Components(*jax.tree.map(convert, fields), kinds=self._kinds)
+        parameters = tuple(map(convert, self._parameters))
+        return Components(convert(self.weights), convert(self.means), convert(self.variances), parameters, self._kinds)
 
     def _moments(self) -> tuple[AnyArray, AnyArray]:
         weights, means, variances = map(widened, (self.weights, self.means, self.variances))

@@ -243,7 +243,8 @@ class HybridLayout:
 
     def key_of(self, noise: jax.Array) -> jax.Array:
         """A key, from one variable's noise, for a distribution that needs more than one random number for each draw."""
-        return jax.random.wrap_key_data((noise[np.array([0, -1])] * 2.0**31).astype(np.uint32), impl="threefry2x32")
+        bits = (noise[np.array([0, -1])] * 2.0**31).astype(np.uint32)
+        return cast(jax.Array, jax.random.wrap_key_data(bits, impl="threefry2x32"))
 
     def noise(self, key: jax.Array, size: int) -> jax.Array:
         """`[variables, size]`: standard normal for a Gaussian variable, and else uniform."""
