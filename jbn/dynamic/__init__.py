@@ -8,7 +8,7 @@ case  Rain=0    Rain=1
 """
 
 from jbn.dynamic._building import hidden_markov, network, unroll
-from jbn.dynamic._fitting import fit_em, fit_gradient
+from jbn.dynamic._fitting import fit, fit_em, fit_gradient
 from jbn.dynamic._inference import Belief, filter, filter_step, log_prob, most_probable, predict, smooth
 from jbn.dynamic._lags import Previous
 from jbn.dynamic._network import DynamicNetwork
@@ -23,6 +23,7 @@ __all__ = [
     "Sequences",
     "filter",
     "filter_step",
+    "fit",
     "fit_em",
     "fit_gradient",
     "hidden_markov",

@@ -11,21 +11,25 @@ import numpy as np
 
 from jbn._arrays import has_tracers, is_traced, nan_if
 from jbn._budget import MEMORY_BUDGET, budget_bytes
-from jbn._graph import as_names
-from jbn._learning.data import Batch, empty_data, fit_bucket, pooled, pooled_maximum
+from jbn._errors import ArgumentError
+from jbn._graph import DAG, as_names
+from jbn._learning.data import Batch, States, empty_data, fit_bucket, pooled, pooled_maximum
 from jbn._learning.em import Expectation, GroupMoments, Point, em_settings, expected_statistics, run_em
 from jbn._learning.gradient import Descent, descend, make_objective
 from jbn._learning.iterative import DataSummary, Fit, Location, Survey, fixed_positions
-from jbn._learning.priors import Prior, check_prior
+from jbn._learning.priors import Prior, check_prior, prior_counts
 from jbn._learning.statistics import Statistics, added
-from jbn._model import Network, NetworkParts, domain_of
+from jbn._model import Network, NetworkParts, domain_of, parts_of
 from jbn._model.layout import Expansion
 from jbn._runtime import across_devices, in_float64, map_chunks
 from jbn.dynamic import _kalman
+from jbn.dynamic._counting import counted, from_graph, require_complete, started, with_frequencies
 from jbn.dynamic._discrete import prepare
+from jbn.dynamic._first_step import undetermined, with_marginals
 from jbn.dynamic._inference import log_prob_of
 from jbn.dynamic._lags import Template
 from jbn.dynamic._network import DynamicNetwork, require_dynamic
+from jbn.dynamic._panel import Keys
 from jbn.dynamic._passes import discrete_log_probs, total
 from jbn.dynamic._sequences import AnySequences, SequenceBatch, encode_sequences, padded
 from jbn.dynamic._slices import Request, Steps, always_observed, is_linear_gaussian, split_steps
@@ -36,10 +40,43 @@ if TYPE_CHECKING:
 
 
 @across_devices
-def fit_em(
-    dbn: DynamicNetwork,
+def fit(
+    model: DynamicNetwork | DAG,
     sequences: AnySequences,
     *,
+    series: Keys = None,
+    time: Keys = None,
+    prior: Prior | None = None,
+    states: States | None = None,
+) -> DynamicNetwork:
+    """Estimate every CPD from complete sequences in one pass, by counting and least squares, as `jbn.fit` does.
+
+    A `DAG` is the graph of the transition, with `Previous` parents, and gets its states as in `jbn.fit`. A CPD of the
+    first step for which there are too few series gets the distribution of its variable over all steps.
+
+    >>> from jbn.dynamic import Previous
+    >>> dbn = fit(DAG({"y": [Previous("y")]}), {"y": [0.5, 1.5, 2.5, 2.5]})
+    >>> print(f"{dbn['y'].weights[0]:.3f} {dbn['y'].bias:.3f}")
+    0.500 1.417
+    """
+    check_prior(prior)
+    dbn, batch = _model_and_batch(model, sequences, series, time, states)
+    if has_tracers(dbn, batch, prior):
+        raise ArgumentError("jbn.dynamic.fit does not work inside jit, vmap or grad. There, use jbn.dynamic.fit_em.")
+    require_complete(batch := batch._flat())
+    dbn, tables = with_frequencies(dbn, batch, _with_prior(dbn, prior))
+    _, survey, kept = _survey(dbn, batch, prior, tables)
+    return counted(DynamicNetwork(survey.start, dbn._template), batch, prior, kept)
+
+
+@across_devices
+def fit_em(
+    dbn: DynamicNetwork | DAG,
+    sequences: AnySequences,
+    *,
+    series: Keys = None,
+    time: Keys = None,
+    states: States | None = None,
     prior: Prior | None = None,
     max_steps: int = 100,
     tol: float = 1e-6,
@@ -53,7 +90,11 @@ def fit_em(
     """Fit by EM, which for a hidden Markov model is Baum-Welch. On complete sequences one step is enough.
 
     The arguments are those of `jbn.fit_em`, and `tol` is for each step of the data. In `prior` and `fixed`, "Rain" is
-    the CPD of the transition, and "Rain[0]" that of the first step if it has its own.
+    the CPD of the transition, and "Rain[0]" that of the first step if it has its own. A `DAG` is as in `fit`, and
+    starts from the fit to its complete rows.
+
+    A Gaussian CPD of the first step that too few series leave undetermined gets the mean and the standard deviation of
+    its variable over all steps, unless it has a prior.
 
     >>> import jbn
     >>> days = {"Rain": [0, 0, 0, 0, 1, 1, 0], "Umbrella": [0, 0, 1, 0, 1, 1, 0]}
@@ -62,8 +103,13 @@ def fit_em(
      [0.5  0.5 ]]
     """
     settings = em_settings(prior, max_steps, tol, key, restarts, checkpoint, progress)
-    batch, survey = _survey(dbn, sequences)
-    positions = fixed_positions(dbn._store, _with_previous(dbn, fixed))
+    is_graph, fixed = isinstance(dbn, DAG), as_names(fixed)
+    dbn, batch = _model_and_batch(dbn, sequences, series, time, states)
+    if is_graph:
+        dbn, tables = with_frequencies(dbn, batch := batch._flat(), [*fixed, *_with_prior(dbn, prior)])
+        dbn = started(dbn, batch, fixed := [*fixed, *tables])
+    batch, survey, fixed = _survey(dbn, batch, prior, fixed)
+    dbn, positions = DynamicNetwork(survey.start, dbn._template), fixed_positions(survey.start, fixed)
     request = Request((), budget_bytes(memory_budget), "fit", dtype=dbn._dtype)
     groups = grouped(dbn, batch, request)
     tiles = [] if batch._is_traced else [(x, x.at(span)) for x in map(Tiles, groups) for span in x.spans]
@@ -84,8 +130,8 @@ def fit_em(
             log_probs = jnp.where(group.invalid.any(1), np.nan, log_probs)
             yield Expectation.of(counts, statistics, log_probs, np.ones(len(group.batch)))
 
-    fit = run_em(survey, e_step, positions, prior, settings)
-    return replace(fit, network=DynamicNetwork(fit.network, dbn._template))
+    result = run_em(survey, e_step, positions, prior, settings)
+    return replace(result, network=DynamicNetwork(result.network, dbn._template))
 
 
 @across_devices
@@ -95,6 +141,8 @@ def fit_gradient(
     optimizer: "GradientTransformation",
     *,
     num_steps: int,
+    series: Keys = None,
+    time: Keys = None,
     key: jax.Array | None = None,
     batch_size: int | None = None,
     prior: Prior | None = None,
@@ -115,7 +163,7 @@ def fit_gradient(
     [0.75 0.25]
     """
     check_prior(prior)
-    batch, survey = _survey(dbn, sequences)
+    batch, survey, fixed = _survey(dbn, encode_sequences(require_dynamic(dbn), sequences, series, time), prior, fixed)
     budget, seen = budget_bytes(memory_budget), always_observed(dbn, batch)
     carried = dbn._template.carried if dbn._template.lags else ()
     known = tuple(v for v in carried if not pooled_maximum("gaps", int(v not in seen)))
@@ -125,12 +173,12 @@ def fit_gradient(
         batch = SequenceBatch(padded(batch.data, steps), batch.lengths)
     dbn._check_data(batch.data)
     loss: Any = _SequenceLoss(dbn._template, Request((), budget, known=known), budget // bytes_each)
-    summary, fixed = survey.summary, _with_previous(dbn, fixed)
-    objective = make_objective(dbn._store, summary.total_weight, summary.sizes, loss, prior, fixed, checkpoint)
+    summary = survey.summary
+    objective = make_objective(survey.start, summary.total_weight, summary.sizes, loss, prior, fixed, checkpoint)
     settings = Descent(optimizer, num_steps, key, batch_size, tol, progress, checkpoint, budget)
-    fit = descend(objective, survey._replace(batch=Batch(cast(Any, batch), None, 0)), settings)
-    store = jax.tree.map(partial(nan_if, dbn._is_invalid), fit.network)
-    return replace(fit, network=DynamicNetwork(store, dbn._template))
+    result = descend(objective, survey._replace(batch=Batch(cast(Any, batch), None, 0)), settings)
+    store = jax.tree.map(partial(nan_if, dbn._is_invalid), result.network)
+    return replace(result, network=DynamicNetwork(store, dbn._template))
 
 
 @dataclass(frozen=True)
@@ -149,14 +197,32 @@ class _SequenceLoss:
         return jnp.negative(jax.lax.map(jax.checkpoint(of), batch, batch_size=self.most_at_once))
 
 
-def _with_previous(dbn: DynamicNetwork, fixed: str | Iterable[str]) -> list[str]:
-    """The store has a root for each `Previous` variable, whose CPD is never fitted."""
-    return [*as_names(fixed), *dbn._template.previous]
+def _model_and_batch(
+    model: DynamicNetwork | DAG, sequences: AnySequences, series: Keys, time: Keys, states: States | None
+) -> tuple[DynamicNetwork, SequenceBatch]:
+    if isinstance(model, DAG):
+        return from_graph(model, sequences, series, time, states)
+    domain = require_dynamic(model)
+    if states is not None:
+        raise ArgumentError("A DynamicNetwork has its states. `states` is for a DAG.")
+    return model, encode_sequences(domain, sequences, series, time)
 
 
-def _survey(dbn: DynamicNetwork, sequences: AnySequences) -> tuple[SequenceBatch, Survey]:
-    """Summarise the data for a fit. A sequence is a row of weight 1, and the total weight is the number of steps."""
-    batch = encode_sequences(domain := require_dynamic(dbn), sequences)._flat()
+def _with_prior(dbn: DynamicNetwork, prior: Prior | None) -> list[str]:
+    """The names of the tables that have a prior."""
+    tables = parts_of(dbn._store).structure
+    counts = prior_counts(tables, prior)
+    return [name for v, name in enumerate(tables.domain.variables) if is_traced(counts) or counts[tables.span(v)].any()]
+
+
+def _survey(
+    dbn: DynamicNetwork, given: SequenceBatch, prior: Prior | None, fixed: str | Iterable[str]
+) -> tuple[SequenceBatch, Survey, list[str]]:
+    """Summarise the data for a fit. A sequence is a row of weight 1, and the total weight is the number of steps.
+
+    The names are of the CPDs that stay as they start: `fixed`, the undetermined ones, and the store's `Previous` roots.
+    """
+    batch, domain, fixed = given._flat(), dbn._domain, as_names(fixed)
     if not len(batch):
         raise empty_data(0)
     # Several processes compile one program for gradients, so their arrays must be equally long.
@@ -174,7 +240,9 @@ def _survey(dbn: DynamicNetwork, sequences: AnySequences) -> tuple[SequenceBatch
         has_column=summary.has_column[sources], observed=summary.observed[sources], scatter=scatter
     )
     whole = Batch(cast(Any, batch), None, 0)
-    return batch, Survey(dbn._store, summary, lambda: [whole], whole)
+    held = undetermined(dbn, batch, summary.observed, prior, fixed)
+    start = with_marginals(dbn._store, held, summary.sizes) if held else dbn._store
+    return batch, Survey(start, summary, lambda: [whole], whole), [*fixed, *held, *dbn._template.previous]
 
 
 def _e_step(

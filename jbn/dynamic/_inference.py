@@ -34,8 +34,9 @@ from jbn._model.variables import Domain
 from jbn._runtime import bucket, to_device
 from jbn.dynamic import _passes
 from jbn.dynamic._network import DynamicNetwork, require_dynamic
+from jbn.dynamic._panel import Keys, names_columns
 from jbn.dynamic._passes import Carry, Passed
-from jbn.dynamic._sequences import AnySequences, SequenceBatch, blanked, encode_sequences, padded
+from jbn.dynamic._sequences import AnySequences, SequenceBatch, blanked, encode_sequences, labelled, padded
 from jbn.dynamic._slices import Request, Task, is_linear_gaussian
 from jbn.dynamic._tiling import as_group, compiled, run_exact, with_dtypes
 
@@ -43,7 +44,13 @@ Targets = str | Iterable[str] | None
 
 
 def filter(
-    dbn: DynamicNetwork, sequence: AnySequences, *, targets: Targets = None, memory_budget: float = MEMORY_BUDGET
+    dbn: DynamicNetwork,
+    sequence: AnySequences,
+    *,
+    series: Keys = None,
+    time: Keys = None,
+    targets: Targets = None,
+    memory_budget: float = MEMORY_BUDGET,
 ) -> Marginals:
     """Return each step's posteriors given the evidence so far, as `[..., steps, states]`.
 
@@ -51,15 +58,25 @@ def filter(
     Sequences of unequal length are a list of those, or `Sequences`; results past an end are NaN. `log_evidence` has
     one number for each sequence. From an impossible step on, a sequence in a batch has NaN.
 
+    With `series` or `time`, it is a long table in any row order, and they name its columns. A missing time is an
+    unobserved step. The batch axis has the series in the sorted order of their ids, and `to_frame` the table's rows.
+
     >>> import jbn
     >>> print(np.array(filter(jbn.examples.umbrella(), {"Umbrella": [1, 1]})["Rain"][:, 1]).round(3))
     [0.818 0.883]
     """
-    return _marginals(dbn, encode_sequences(require_dynamic(dbn), sequence), targets, memory_budget, "filter")
+    given = encode_sequences(require_dynamic(dbn), sequence, series, time)
+    return labelled(given, _marginals(dbn, given, targets, memory_budget, "filter"))
 
 
 def smooth(
-    dbn: DynamicNetwork, sequence: AnySequences, *, targets: Targets = None, memory_budget: float = MEMORY_BUDGET
+    dbn: DynamicNetwork,
+    sequence: AnySequences,
+    *,
+    series: Keys = None,
+    time: Keys = None,
+    targets: Targets = None,
+    memory_budget: float = MEMORY_BUDGET,
 ) -> Marginals:
     """Return each step's posteriors given the whole sequence. The arguments are those of `filter`.
 
@@ -67,7 +84,8 @@ def smooth(
     >>> print(np.array(smooth(jbn.examples.umbrella(), {"Umbrella": [1, 1]})["Rain"][:, 1]).round(3))
     [0.883 0.883]
     """
-    return _marginals(dbn, encode_sequences(require_dynamic(dbn), sequence), targets, memory_budget, "smooth")
+    given = encode_sequences(require_dynamic(dbn), sequence, series, time)
+    return labelled(given, _marginals(dbn, given, targets, memory_budget, "smooth"))
 
 
 def predict(
@@ -75,6 +93,8 @@ def predict(
     sequence: AnySequences,
     num_steps: int,
     *,
+    series: Keys = None,
+    time: Keys = None,
     targets: Targets = None,
     memory_budget: float = MEMORY_BUDGET,
 ) -> Marginals:
@@ -85,10 +105,10 @@ def predict(
     [0.653 0.561]
     """
     domain, num_steps = require_dynamic(dbn), whole_number("num_steps", num_steps)
-    if sequence is None:
+    if sequence is None and not names_columns(series, time):
         nothing = jax.tree.map(lambda x: x[None], encode(domain, None))
         return filter(dbn, padded(nothing, num_steps), targets=targets, memory_budget=memory_budget)
-    given = encode_sequences(domain, sequence)
+    given = encode_sequences(domain, sequence, series, time)
     longer = SequenceBatch(
         padded(blanked(given.data, given._active), given._steps + num_steps), given.lengths + num_steps
     )
@@ -99,17 +119,27 @@ def predict(
         return to_device(namespace(x, steps).take_along_axis(as_array(x), steps, -2))
 
     library = library_of(frame_kind_of(filtered))  # the future steps are not the caller's rows
-    return replace(map_posteriors(future, filtered), _frame_kind=library)
+    return labelled(given, replace(map_posteriors(future, filtered), _frame_kind=library), num_steps)
 
 
-def log_prob(dbn: DynamicNetwork, sequence: AnySequences, *, memory_budget: float = MEMORY_BUDGET) -> jax.Array:
+def log_prob(
+    dbn: DynamicNetwork,
+    sequence: AnySequences,
+    *,
+    series: Keys = None,
+    time: Keys = None,
+    memory_budget: float = MEMORY_BUDGET,
+) -> jax.Array:
     """Return the log-probability of each sequence, summing out what is unobserved. It is differentiable.
+
+    The series of a long table are in the sorted order of their ids.
 
     >>> import jbn
     >>> print(f"{log_prob(jbn.examples.umbrella(), {'Umbrella': [1, 1]}):.4f}")
     -1.0455
     """
-    return log_prob_of(dbn, encode_sequences(require_dynamic(dbn), sequence), Request((), budget_bytes(memory_budget)))
+    given = encode_sequences(require_dynamic(dbn), sequence, series, time)
+    return log_prob_of(dbn, given, Request((), budget_bytes(memory_budget)))
 
 
 def log_prob_of(dbn: DynamicNetwork, given: SequenceBatch, request: Request) -> jax.Array:
@@ -119,7 +149,13 @@ def log_prob_of(dbn: DynamicNetwork, given: SequenceBatch, request: Request) -> 
 
 
 def most_probable(
-    dbn: DynamicNetwork, sequence: AnySequences, *, targets: Targets = None, memory_budget: float = MEMORY_BUDGET
+    dbn: DynamicNetwork,
+    sequence: AnySequences,
+    *,
+    series: Keys = None,
+    time: Keys = None,
+    targets: Targets = None,
+    memory_budget: float = MEMORY_BUDGET,
 ) -> Explanation:
     """Return the most probable path of the discrete variables (Viterbi), or of `targets` with the others summed out.
 
@@ -130,7 +166,7 @@ def most_probable(
     >>> most_probable(jbn.examples.umbrella(), {"Umbrella": [1, 1, 0, 1, 1]}).data["Rain"].tolist()
     [1, 1, 0, 1, 1]
     """
-    given = encode_sequences(domain := require_dynamic(dbn), sequence)
+    given = encode_sequences(domain := require_dynamic(dbn), sequence, series, time)
     if is_linear_gaussian(dbn):
         return _smoothed_means(dbn, given, targets, memory_budget)
     constant, batch = stop_gradients((dbn, given._flat()))
@@ -153,7 +189,7 @@ def most_probable(
     if dbn._is_traced or given._is_traced:
         path = SequenceBatch(cases_of(best), given.lengths)
         value = with_derivative_of(partial(log_prob, memory_budget=memory_budget), value, dbn, path)
-    return Explanation(best, value)
+    return Explanation(labelled(given, best), value)
 
 
 def _smoothed_means(dbn: DynamicNetwork, given: SequenceBatch, targets: Targets, budget: float) -> Explanation:
@@ -166,7 +202,8 @@ def _smoothed_means(dbn: DynamicNetwork, given: SequenceBatch, targets: Targets,
     )
     values = xp.where(xp.isnan(given.data.values), xp.stack(columns, -1), given.data.values)
     best = replace(given.data, values=values, maybe_measured=measured)
-    return Explanation(data_on_device(best), log_prob(dbn, SequenceBatch(best, given.lengths), memory_budget=budget))
+    value = log_prob(dbn, SequenceBatch(best, given.lengths), memory_budget=budget)
+    return Explanation(labelled(given, data_on_device(best)), value)
 
 
 @register_cases

@@ -22,7 +22,9 @@ from jbn._runtime import cached, to_device
 from jbn.dynamic._lags import Previous as Previous
 from jbn.dynamic._lags import Template as Template
 from jbn.dynamic._lags import earlier as earlier
-from jbn.dynamic._sequences import Sequences, encode_sequences
+from jbn.dynamic._panel import Keys, names_columns, warn_if_panel
+from jbn.dynamic._panel_results import as_panel_result
+from jbn.dynamic._sequences import PanelBatch, PanelSequences, Sequences, encode_sequences, labelled
 
 
 class View(NamedTuple):
@@ -149,13 +151,24 @@ class DynamicNetwork(BaseModel):
             stored[name] = cpd
         return DynamicNetwork(self._store.replace(stored), template)
 
-    def encode(self, labels: Any) -> Any:
-        """Turn a sequence into `Data`, or a list of sequences of any lengths into `Sequences`. Both can cross `jit`."""
-        if not isinstance(labels, list | tuple):
+    def encode(self, labels: Any, *, series: Keys = None, time: Keys = None) -> Any:
+        """Turn a sequence into `Data`, and a list of them or a long table into `Sequences`. Both can cross `jit`.
+
+        Those of a long table list their ids in `series`.
+
+        >>> import jbn
+        >>> table = {"town": ["Oslo", "Lima", "Oslo"], "day": [3, 1, 1], "Umbrella": [1, 0, 1]}
+        >>> jbn.examples.umbrella().encode(table, series="town", time="day").series
+        ['Lima', 'Oslo']
+        """
+        if not isinstance(labels, list | tuple) and not names_columns(series, time):
+            if series is None:
+                warn_if_panel(labels, self._domain)
             return super().encode(labels)
-        batch = encode_sequences(self._domain, labels)
+        batch = encode_sequences(self._domain, labels, series, time)
         self._check_data(batch.data)
-        return Sequences(data_on_device(batch.data), to_device(batch.lengths))
+        encoded = Sequences(labelled(batch, data_on_device(batch.data)), to_device(batch.lengths))
+        return as_panel_result(PanelSequences, encoded, batch._panel) if isinstance(batch, PanelBatch) else encoded
 
     def unconstrain(self) -> jax.Array:
         """Return finite free parameters for an optimiser. Their layout is private; `constrain` reads them."""

@@ -43,8 +43,10 @@ from jbn._sampling import (
     workers_for,
 )
 from jbn.dynamic._network import DynamicNetwork, require_dynamic
+from jbn.dynamic._panel import Keys
+from jbn.dynamic._panel_results import PanelRows
 from jbn.dynamic._passes import total
-from jbn.dynamic._sequences import SequenceBatch, encode_sequences, padded
+from jbn.dynamic._sequences import SequenceBatch, encode_sequences, labelled, padded
 from jbn.dynamic._slices import lagged, slice_cases, spans_of
 
 _FEW_PARTICLES = 10
@@ -140,12 +142,20 @@ class ParticleEstimate(Marginals):
     """`[..., steps]`."""
 
 
+@register_cases
+@dataclass(frozen=True, eq=False, repr=False)
+class PanelEstimate(PanelRows, ParticleEstimate):
+    pass
+
+
 def particle_filter(
     key: jax.Array,
     dbn: DynamicNetwork,
     sequence: Any,
     num_particles: int,
     *,
+    series: Keys = None,
+    time: Keys = None,
     targets: str | Iterable[str] | None = None,
     memory_budget: float = MEMORY_BUDGET,
 ) -> ParticleEstimate:
@@ -159,7 +169,7 @@ def particle_filter(
     [0.82 0.88]
     """
     check_key(key)
-    given = encode_sequences(domain := require_dynamic(dbn), sequence)
+    given = encode_sequences(domain := require_dynamic(dbn), sequence, series, time)
     count = count_that_fits(dbn.transition, (4,), whole_number("num_particles", num_particles), memory_budget)
     dbn._check_data(given.data)
     asked = domain.select(target_positions(domain, targets, continuous=True))
@@ -184,7 +194,8 @@ def particle_filter(
             )
     results = probabilities, total(increments), ess, moments
     probabilities, log_evidence, ess, moments = placed(results, dbn._dtype)
-    return ParticleEstimate(probabilities, log_evidence, asked, given.data.frame_kind, ess, _continuous=moments)
+    estimate = ParticleEstimate(probabilities, log_evidence, asked, given.data.frame_kind, ess, _continuous=moments)
+    return labelled(given, estimate, kind=PanelEstimate)
 
 
 @partial(cached_jit, static_argnums=(0, 1))

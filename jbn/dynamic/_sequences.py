@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
 import jax
 import numpy as np
@@ -11,7 +11,12 @@ import numpy as np
 from jbn._arrays import AnyArray, as_array, filled, is_traced, namespace, real_array
 from jbn._errors import ArgumentError, Error, EvidenceError
 from jbn._model.data import Cases, Data, Evidence, encode, stacked_sequences
+from jbn._model.results import Marginals
 from jbn._model.variables import MISSING, Domain
+from jbn.dynamic._panel import Keys, Panel, names_columns, read_panel, warn_if_panel
+from jbn.dynamic._panel_results import PanelData, PanelMarginals, as_panel_result
+
+Result = TypeVar("Result", bound=Marginals | Data)
 
 
 @jax.tree_util.register_dataclass
@@ -34,6 +39,21 @@ class Sequences:
 
     def __len__(self) -> int:
         return len(self.lengths)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class PanelSequences(Sequences):
+    """The `Sequences` of a long table."""
+
+    _panel: ClassVar[Panel | None] = None
+
+    @property
+    def series(self) -> list[Any]:
+        """The ids, in the order of the batch axis."""
+        if self._panel is None:
+            raise ArgumentError("A JAX transformation has dropped the ids. Ask what dbn.encode returned.")
+        return list(self._panel.ids)
 
 
 @jax.tree_util.register_dataclass
@@ -89,6 +109,14 @@ class SequenceBatch:
         return SequenceBatch(data, self.lengths[row : row + 1])
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class PanelBatch(SequenceBatch):
+    """The working form of `PanelSequences`. In both, the panel is no part of the pytree."""
+
+    _panel: ClassVar[Panel | None] = None
+
+
 AnySequences: TypeAlias = Evidence | Sequence[Evidence] | Sequences | SequenceBatch
 """Evidence whose last batch axis is time, or a list of sequences of any lengths, or `Sequences`."""
 
@@ -119,7 +147,41 @@ def delayed(data: Cases, steps: int) -> Cases:
     return _filled(data, lambda x, blank: namespace(x).pad(x, widths, constant_values=blank))
 
 
-def encode_sequences(domain: Domain, given: AnySequences) -> SequenceBatch:
+def encode_sequences(domain: Domain, given: AnySequences, series: Keys = None, time: Keys = None) -> SequenceBatch:
+    """With `series` or `time`, `given` is a long table."""
+    if names_columns(series, time):
+        return _from_panel(domain, read_panel(given, series, time))
+    batch = _encoded(domain, given)
+    if series is None:
+        warn_if_panel(given, domain)
+    is_panel = isinstance(given, PanelSequences | PanelBatch)
+    return as_panel_result(PanelBatch, batch, given._panel) if is_panel else batch
+
+
+def labelled(given: SequenceBatch, result: Result, future: int = 0, kind: type | None = None) -> Result:
+    """`Marginals` or `Data` for these sequences. If they are a panel, it names the series and times in `to_frame`.
+
+    `future` is the number of steps of a prediction. A subclass of `Marginals` gives its own `kind` with `PanelRows`.
+    """
+    if not isinstance(given, PanelBatch):
+        return result
+    kind = kind or (PanelData if isinstance(result, Data) else PanelMarginals)
+    return cast(Result, as_panel_result(kind, result, given._panel, future))
+
+
+def _from_panel(domain: Domain, panel: Panel) -> SequenceBatch:
+    data = encode(domain, panel.data_for(domain)).without_index()
+    if data.shape not in ((), panel.steps.shape):
+        raise EvidenceError(
+            f"The variables have columns of shape {data.shape}, and the table has {len(panel.steps):,} rows."
+        )
+    rows, lengths = (panel.rows, panel.lengths) if panel.series_columns else (panel.rows[0], panel.lengths.reshape(()))
+    spread = jax.tree.map(lambda x: namespace(x).broadcast_to(x, (len(panel.steps), x.shape[-1]))[rows], data)
+    data = replace(blanked(spread, rows >= 0), frame_kind=data.frame_kind)
+    return as_panel_result(PanelBatch, SequenceBatch(data, lengths), panel)
+
+
+def _encoded(domain: Domain, given: AnySequences) -> SequenceBatch:
     if isinstance(given, list | tuple):
         return _joined(domain, given)
     data = encode(domain, given.data if isinstance(given, Sequences | SequenceBatch) else given)
@@ -142,7 +204,7 @@ def _joined(domain: Domain, sequences: Sequence[Evidence]) -> SequenceBatch:
     parts = []
     for number, sequence in enumerate(sequences):
         try:
-            if isinstance(sequence, list | tuple) or (part := encode_sequences(domain, sequence)).shape:
+            if isinstance(sequence, list | tuple) or (part := _encoded(domain, sequence)).shape:
                 raise ArgumentError("Each item of a list is one sequence: a mapping of columns, a frame or a Data.")
             parts.append(part)
         except Error as error:

@@ -13,7 +13,7 @@ from jbn._learning.iterative.diagnostics import (
 from jbn._learning.iterative.fingerprints import Facts, agreed_facts, columns_in
 from jbn._learning.iterative.methods import FitMethod, advising_approximation, is_approximate, warn_of_unsettled_rows
 from jbn._learning.iterative.priors import LogPrior, log_prior
-from jbn._learning.iterative.starts import starts
+from jbn._learning.iterative.starts import starting_coefficients, starts
 from jbn._learning.iterative.survey import (
     DataSummary,
     Survey,

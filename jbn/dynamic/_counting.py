@@ -1,0 +1,208 @@
+"""Fitting complete sequences in one pass, and the network that a bare graph stands for."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._cpd import Table
+from jbn._errors import ArgumentError, EvidenceError, ModelError, listing
+from jbn._graph import DAG
+from jbn._learning.data import (
+    Reading,
+    States,
+    StructureFinder,
+    pooled,
+    pooled_maximum,
+    read_with_layout,
+    require_same_structure,
+    unobserved_columns,
+)
+from jbn._learning.estimation import estimate, network_of
+from jbn._learning.iterative import DataSummary, starting_coefficients
+from jbn._learning.priors import Dirichlet, NormalInverseGamma, Prior
+from jbn._learning.statistics import Counter
+from jbn._model import Node, domain_of, parts_of, with_regressions
+from jbn._model import network as static_network
+from jbn._model.data import Cases, Encoded, frames
+from jbn._model.variables import MISSING, Domain
+from jbn.dynamic._building import previous_root, tied_network
+from jbn.dynamic._lags import Previous, as_previous
+from jbn.dynamic._network import DynamicNetwork
+from jbn.dynamic._panel import Keys, names_columns, read_panel
+from jbn.dynamic._sequences import AnySequences, SequenceBatch, Sequences, encode_sequences
+
+
+def from_graph(
+    dag: DAG, sequences: AnySequences, series: Keys, time: Keys, states: States | None
+) -> tuple[DynamicNetwork, SequenceBatch]:
+    """A network in which no variable yet depends on its parents, and the sequences in its terms.
+
+    In the first step a variable has its parents within the step.
+    """
+    lagged = {name: parent for name in dag.variables if (parent := as_previous(name))}
+    if fitted := [name for name in lagged if dag.parents(name)]:
+        raise ModelError(f"{fitted[0]!r} is in an earlier step, so it cannot have parents.", variable=fitted[0])
+    names = [*dict.fromkeys(lagged[name].variable if name in lagged else name for name in dag.variables)]
+    domain = _typed(names, sequences, series, time, states)
+    batch = encode_sequences(domain, sequences, series, time)
+    if batch._is_traced:
+        raise ArgumentError("A bare graph cannot be fitted inside jit, vmap or grad. Pass a DynamicNetwork.")
+    parents = {v: dag.parents(v) if v in dag.variables else () for v in names}
+    first = DAG({v: [parent for parent in own if parent not in lagged] for v, own in parents.items()})
+    flat = batch._flat().data.flat()
+    summary = pooled("the columns", DataSummary.of(flat, np.ones(len(flat))))
+    initial, later = (_independent(graph, lagged, domain, summary) for graph in (first, DAG(parents)))
+    apart = [v for v in names if first.parents(v) != parents[v]]
+    return tied_network([initial[v] for v in names], [(later if v in apart else initial)[v] for v in names]), batch
+
+
+def _typed(names: list[str], sequences: Any, series: Keys, time: Keys, states: States | None) -> Domain:
+    """The variables with the states that `jbn.fit` would find."""
+    graph = DAG(dict.fromkeys(names, ()))
+    if names_columns(series, time):
+        tables = [read_panel(sequences, series, time).data_for(StructureFinder(graph, states).domain)]
+    else:
+        tables = list(sequences) if isinstance(sequences, list | tuple) else [sequences]
+    tables = [x.data if isinstance(x, Sequences | SequenceBatch) else x for x in tables]
+    if not tables or not all(isinstance(x, Mapping | Encoded) or frames.frame_kind(x) for x in tables):
+        raise ArgumentError("The sequences must be a mapping of columns, a frame or a Data, or a list of those.")
+    if len(tables) > 1:  # the first table would decide alone, and a short one may have no fraction
+        continuous = [{*read_with_layout(x, names, states)[1].domain.continuous} for x in tables]
+        states = dict.fromkeys(set.union(*continuous) - continuous[0]) | dict(states or {})
+    finder, reading = StructureFinder(graph, states), Reading(tables if len(tables) > 1 else tables[0], None)
+    read = [finder.read(reading, table).data for table in reading]
+    require_same_structure(finder, sum(map(len, read)))
+    if stateless := finder.stateless():
+        absent = [name for name in stateless if not any(name in x.observed for x in read)]
+        raise unobserved_columns(
+            absent, stateless, "For a hidden variable, list its states in `states`, and use fit_em."
+        )
+    finder.warn_of_ambiguous_columns()
+    return finder.domain
+
+
+def _independent(dag: DAG, lagged: Mapping[str, Previous], domain: Domain, summary: DataSummary) -> dict[str, Node]:
+    """Uniform tables, and Gaussians with the mean and the standard deviation of their columns."""
+    sources = {name: lagged[name].variable if name in lagged else name for name in dag.variables}
+    finder = StructureFinder(dag, {name: domain.states_of(v) or None for name, v in sources.items()})
+    structure, layout = finder.structure, finder.regressions
+    columns = np.array([domain.column(sources[name]) for name in finder.domain.continuous], int)
+    sizes = summary.sizes[0][columns], summary.sizes[1][columns]
+    tables = network_of(structure, structure.rows.normalize(np.ones(structure.offsets[-1])), finder.dtype)
+    coefficients = starting_coefficients(layout, sizes, np.zeros(layout.length)).astype(finder.dtype)
+    return {node.name: node for node in parts_of(with_regressions(tables, coefficients, layout)).nodes()}
+
+
+def require_complete(batch: SequenceBatch) -> None:
+    data, active = batch.data, batch._active
+    if data.likelihoods:
+        soft = listing([data.domain.variables[v] for v in data.likelihoods])
+        raise EvidenceError(f"The evidence on {soft} is soft, so it cannot be counted. Use jbn.dynamic.fit_em.")
+    for name in data.variables:
+        if (gaps := active & ~_is_seen(data, name)).any():
+            sequence, step = np.argwhere(gaps)[0]
+            raise EvidenceError(
+                f"{name!r} is missing in step {step} of sequence {sequence}, and in {gaps.sum():,} of the "
+                f"{active.sum():,} steps in all. For missing cells and times, and for hidden variables, use "
+                "jbn.dynamic.fit_em."
+            )
+
+
+def _is_seen(data: Cases, name: str) -> Host:
+    return np.asarray(data.column(name) >= 0 if data.states(name) else ~np.isnan(data.column(name)))
+
+
+class _Counts(NamedTuple):
+    states: Host
+    """Over all steps."""
+    series: int
+
+    def plus(self, other: "_Counts") -> "_Counts":
+        return _Counts(self.states + other.states, self.series + other.series)
+
+
+def with_frequencies(
+    dbn: DynamicNetwork, batch: SequenceBatch, kept: Collection[str]
+) -> tuple[DynamicNetwork, list[str]]:
+    """A table of the first step with fewer series than cells gets its variable's frequencies over all steps.
+
+    Counting would rule out every other start. The names of such tables are returned too.
+    """
+    store, tables = parts_of(dbn._store), {}
+    for v, name in zip(dbn.variables, dbn._template.first_names, strict=True):
+        position = store.domain.position(name, continuous=True)
+        if name == v or name in kept or position in store.regressions.of or not isinstance(dbn._store[name], Table):
+            continue
+        codes, shape = batch.data.column(v), store.structure.shapes[position]
+        own = _Counts(np.bincount(codes[codes >= 0], minlength=shape[-1]), len(batch))
+        counts, series = pooled("the first steps", own)
+        if counts.any() and series < np.prod(shape):
+            tables[name] = Table(np.broadcast_to(counts / counts.sum(), shape))
+    return dbn.replace(tables) if tables else dbn, [*tables]
+
+
+def counted(dbn: DynamicNetwork, batch: SequenceBatch, prior: Prior | None, kept: Collection[str]) -> DynamicNetwork:
+    """Estimate each CPD that is not `kept` from the steps that observe its whole family.
+
+    The CPDs apply to different steps, so each is a leaf of one static network, and missing where it does not apply. Its
+    parents there are roots that hold copies of the columns.
+    """
+    template, store, starts, data = dbn._template, parts_of(dbn._store), dbn._starts, batch.data
+    sequence, step = np.nonzero(batch._active)
+    owners = dict(zip(template.first_names, template.variables, strict=True)) | {v: v for v in template.variables}
+    sources = {name: (v, 0) for name, v in owners.items()} | {
+        u: (x.variable, x.lag) for u, x in template.previous.items()
+    }
+    leaves, roots, columns = [], {}, {}
+
+    def column(v: str, lag: int) -> tuple[Host, Host]:
+        places = sequence, np.maximum(step - lag, 0)
+        return np.asarray(data.column(v))[places], _is_seen(data, v)[places]
+
+    for node in store.nodes():
+        if node.name not in owners or node.name in kept:
+            continue
+        v, parents = owners[node.name], [sources[parent] for parent in node.parents]
+        cells, applies = column(v, 0)
+        if f"{v}[0]" in owners:
+            applies = applies & ((step >= starts[v]) == (node.name == v))
+        names = [f"{u}[t-{lag}]" if lag else f"{u}[t]" for u, lag in parents]
+        for name, (u, lag) in zip(names, parents, strict=True):
+            own, seen = column(u, lag)
+            applies = applies & seen
+            roots[name], columns[name] = previous_root(dbn, u, name), np.where(seen, own, 0)
+        leaves.append(replace(node, parents=names))
+        columns[node.name] = np.where(applies, cells, MISSING if node.states else np.nan)
+    if not leaves:
+        return dbn
+    net = static_network([*leaves, *roots.values()])
+    counter = Counter(net, skip_leaves=True).add(_as_cases(domain_of(net), columns, len(step)), None).finish()
+    prior = {name: x for name, x in prior.items() if name not in kept} if isinstance(prior, Mapping) else prior
+    fitted = parts_of(estimate(counter, prior, parts_of(net).custom_cpds))
+    return DynamicNetwork(dbn._store.replace({x.name: fitted.bound(x.name) for x in leaves}), template)
+
+
+def _as_cases(domain: Domain, columns: Mapping[str, Host], count: int) -> Cases:
+    codes, values = (
+        np.array([columns[v] for v in names]).reshape(-1, count).T for names in (domain.variables, domain.continuous)
+    )
+    cases = Cases(codes.astype(domain.code_dtype), {}, domain, tuple(range(len(domain.variables))))
+    return replace(cases, values=values, maybe_measured=tuple(range(values.shape[1]))) if domain.continuous else cases
+
+
+def started(dbn: DynamicNetwork, batch: SequenceBatch, kept: Collection[str]) -> DynamicNetwork:
+    """Where EM starts for a bare graph: the fit to the complete rows, with a weak prior so that it has no zeros."""
+    template, starts, skipped = dbn._template, dbn._starts, {*kept, *dbn._template.first_names}
+    for v, first in zip(template.variables, template.first_names, strict=True):
+        complete = _is_seen(batch.data, v) & (np.arange(batch._steps) >= (0 if first == v else starts[v]))
+        for parent in dbn.parents(v):
+            u, lag = (parent.variable, parent.lag) if isinstance(parent, Previous) else (parent, 0)
+            complete &= np.roll(_is_seen(batch.data, u), lag, 1)
+        if v not in kept and pooled_maximum("complete rows", int(complete.sum())) > len(dbn.parents(v)) + 2:
+            skipped.discard(v)
+        else:
+            skipped.add(v)
+    return counted(dbn, batch, (Dirichlet(1.0), NormalInverseGamma()), skipped)

@@ -1,0 +1,230 @@
+"""Long tables, which have a row for each series and time. Nothing here needs a model."""
+
+import itertools
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import narwhals as nw
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._errors import ArgumentError, EvidenceError, class_text, listing, warn
+from jbn._learning.data import aligned_table, find_header, named_columns
+from jbn._model.data import RowIndex, frames, labels_of
+from jbn._model.variables import Domain, is_missing
+from jbn.dynamic._times import Grid, RepeatedTimeError, grid_of
+
+Keys: TypeAlias = Hashable | Sequence[Hashable] | None
+"""The names of some columns, or of levels of a pandas index."""
+
+_SPARSEST, _SPARE_STEPS = 20, 1000
+"""A grid may have so many steps for each row, and so many more."""
+
+_TIME = r"t|time|timestamp|datetime|date|year|yr|month|quarter|week|day|hour|step|period|wave|visit"
+_CALENDAR = rf"{_TIME}|q|qtr|season|weekday|dow|dayofweek|minute|second|half|semester|decade"
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Where the rows of a long table lie in its series. The series are in the sorted order of their ids."""
+
+    table: Any
+    """The frame, or the mapping with its pandas series aligned."""
+    index: Any
+    """Its pandas index, or None."""
+    series_columns: dict[Any, Any]
+    time_columns: dict[Any, Any]
+    levels: tuple[Any, ...]
+    """The names among those two that are levels of the index."""
+    ids: list[Any]
+    """One for each series: a tuple if there are several columns."""
+    series: Host
+    """`int[rows]`: each row's series."""
+    steps: Host
+    """`int[rows]`: each row's step, from 0 at the first time of its series."""
+
+    @property
+    def lengths(self) -> Host:
+        """`int[series]`: the steps from the first time to the last."""
+        lengths = np.zeros(len(self.ids), np.int32)
+        np.maximum.at(lengths, self.series, (self.steps + 1).astype(np.int32))
+        return lengths
+
+    @property
+    def rows(self) -> Host:
+        """`int[series, steps]`: the row of the table, or -1 at a missing time and past the end."""
+        rows = np.full((len(self.ids), self.steps.max() + 1), -1)
+        rows[self.series, self.steps] = np.arange(len(self.steps))
+        return rows
+
+    @property
+    def grid(self) -> Grid:
+        return grid_of(self.time_columns, self.series)
+
+    def data_for(self, domain: Domain) -> Any:
+        """The table as evidence. A mapping loses the columns of series and time, unless they are variables."""
+        if not isinstance(self.table, Mapping):
+            return self.table
+        keys = self.series_columns | self.time_columns
+        return {name: x for name, x in self.table.items() if name not in keys or domain.headers.matches(name)}
+
+
+def names_columns(*keys: Keys) -> bool:
+    return any(key is not None and not (isinstance(key, list | tuple) and not key) for key in keys)
+
+
+def read_panel(table: Any, series: Keys, time: Keys) -> Panel:
+    """Without `series` the table is one series. Without `time` the rows of each series are its steps, in order."""
+    if not isinstance(table, Mapping) and not frames.frame_kind(table):
+        raise ArgumentError(
+            f"`series` and `time` name columns of a data frame or of a mapping, and this is {class_text(table)}."
+        )
+    table, kind = aligned_table(table)
+    index = kind.labels if isinstance(kind, RowIndex) else None
+    (series_columns, by_series), (time_columns, by_time) = (
+        _key_columns(table, index, keys, role) for keys, role in ((series, "`series`"), (time, "`time`"))
+    )
+    if both := [name for name in series_columns if name in time_columns]:
+        raise ArgumentError(f"{both[0]!r} cannot be both `series` and `time`.")
+    keys = series_columns | time_columns
+    columns = keys.values() or [column for _, column in named_columns(table)[:1]]
+    if len(counts := {*map(len, columns)}) > 1:
+        raise EvidenceError(f"The columns {listing([*keys])} differ in length.")
+    if not (count := max(counts, default=0)):
+        raise EvidenceError("The table has no rows.")
+    ids, codes = _numbered(series_columns, count)
+    if time_columns:
+        steps = _steps(time_columns, ids, codes)
+    else:
+        order, steps = np.argsort(codes, kind="stable"), np.empty(count, np.int64)
+        steps[order] = np.arange(count) - np.searchsorted(codes[order], codes[order])
+    return Panel(table, index, series_columns, time_columns, (*by_series, *by_time), ids, codes, steps)
+
+
+def _key_columns(table: Any, index: Any, keys: Keys, role: str) -> tuple[dict[Any, Any], list[Any]]:
+    """The columns by name, and the names of those that are levels of the index."""
+    named, levels = named_columns(table), [] if index is None else list(index.names)
+    headers, columns, in_index = [header for header, _ in named], {}, []
+    for key in [] if keys is None else keys if isinstance(keys, list | tuple) else [keys]:
+        if not isinstance(key, str | int):
+            raise ArgumentError(f"{role} takes the name of a column, or a list of names, not {class_text(key)}.")
+        if key in levels and key not in headers:
+            columns[key] = index.get_level_values(key).to_series()
+            in_index.append(key)
+        else:
+            header, column = named[find_header(headers, key, role)]
+            columns[header] = _as_column(header, column, in_frame=not isinstance(table, Mapping))
+    return columns, in_index
+
+
+def _as_column(name: object, column: Any, *, in_frame: bool) -> Any:
+    """A pandas series, a series of the frame's own library, or a NumPy array."""
+    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(column, arrow.Array):
+        column = arrow.chunked_array([column])
+    if in_frame or nw.dependencies.is_pandas_series(column):
+        return column
+    if frames.is_series(column):
+        column = nw.from_native(column, series_only=True).to_list()
+    array = np.array(column, object) if isinstance(column, list | tuple) else np.asarray(column)
+    if array.ndim != 1:
+        raise EvidenceError(f"{name!r} must be a column, with one cell for each row.")
+    return np.where(column.mask, np.array(None), array) if np.ma.is_masked(column) else array
+
+
+def _ranks(name: object, column: Any) -> tuple[list[Any], Host]:
+    """The distinct ids in sorted order, and each row's place among them, or -1 if it has none."""
+    labels = labels_of(str(name), column)
+    values = [x.item() if isinstance(x, np.generic) and x.dtype.kind not in "mM" else x for x in labels.distinct]
+    present = {x for x in values if not is_missing(x)}
+    ids = sorted(present, key=lambda x: (isinstance(x, str), x))
+    ranks = {x: i for i, x in enumerate(ids)}
+    return ids, np.array([*(-1 if is_missing(x) else ranks[x] for x in values), -1])[labels.places]
+
+
+def _numbered(columns: dict[Any, Any], count: int) -> tuple[list[Any], Host]:
+    codes, parts = np.zeros(count, np.int64), []
+    for name, column in columns.items():
+        ids, ranks = _ranks(name, column)
+        if ranks.min() < 0:
+            raise EvidenceError(f"{name!r} has no id in row {ranks.argmin()}. Fill it in, or drop the row.")
+        codes = np.unique(codes * len(ids) + ranks, return_inverse=True)[1]
+        parts.append((ids, ranks))
+    firsts = np.unique(codes, return_index=True)[1]
+    tuples = [tuple(ids[ranks[row]] for ids, ranks in parts) for row in firsts]
+    return [x[0] for x in tuples] if len(parts) == 1 else tuples, codes
+
+
+def _steps(columns: dict[Any, Any], ids: list[Any], series: Host) -> Host:
+    try:
+        steps = grid_of(columns, series).steps
+    except RepeatedTimeError as error:
+        first, second = error.args
+        advice = "If the table holds several series, name their column in `series`."
+        if ids != [()]:
+            advice = f"Both are of the series {ids[series[first]]!r}. Keep one, or name more columns in `series`."
+        raise EvidenceError(
+            f"Rows {first} and {second} have the same time in {listing([*columns])}. {advice}"
+        ) from None
+    ends = np.zeros(len(ids))
+    np.maximum.at(ends, series, steps + 1.0)
+    if ends.sum() > _SPARSEST * len(steps) + _SPARE_STEPS:
+        raise EvidenceError(
+            f"The times in {listing([*columns])} make a grid of {ends.sum():,.0f} steps for only {len(steps):,} rows. "
+            "Look for a stray time, or round them to a coarser grid. If the gaps are real, add an empty row for each."
+        )
+    return steps
+
+
+def warn_if_panel(table: Any, domain: Domain) -> None:
+    """Warn of a frame whose spare columns or index levels hold times that repeat, and ids that tell the repeats apart.
+
+    A year with its quarters is one series, so a unit of the calendar is never taken for an id.
+    """
+    if not frames.frame_kind(table):
+        return
+    spare = {name: x for name, x in frames.columns(table) if not domain.headers.matches(name)}
+    levels = []
+    if nw.dependencies.is_pandas_dataframe(table) and (table.index.nlevels > 1 or table.index.name is not None):
+        levels = [f"level {i}" if name is None else name for i, name in enumerate(table.index.names)]
+        spare |= {name: table.index.get_level_values(i).to_series() for i, name in enumerate(levels)}
+    if len(spare) < 2:
+        return
+    last_level = levels[1:][-1:]
+    times = {name: _codes(name, x) for name, x in spare.items() if name in last_level or _is_time(name, x, _TIME)}
+    if not times or any(x is None or x.max() + 1 == len(x) for x in times.values()):
+        return
+    ids = {name: _codes(name, x) for name, x in spare.items() if not _is_time(name, x, _CALENDAR)}
+    for (series, a), (time, b) in itertools.product(ids.items(), times.items()):
+        if a is None or b is None or series == time or not 2 <= a.max() + 1 <= len(a) / 2:
+            continue
+        is_dense = (a.max() + 1) * (b.max() + 1) <= 10 * len(a)
+        if is_dense and len(np.unique(a * len(b) + b)) == len(a) and not _is_unnamed_year(series, spare[series]):
+            unnamed = levels and None in table.index.names
+            naming = f"name the index with rename_axis({levels}), and " if unnamed else ""
+            warn(
+                f"This table looks like {a.max() + 1:,} series, but is read as one sequence. For a panel, {naming}pass "
+                f"series={series!r}, time={time!r}. If it is one sequence, pass series=[]."
+            )
+            return
+
+
+def _is_time(name: object, column: Any, pattern: str) -> bool:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", str(name))
+    if any(re.fullmatch(pattern, word, re.IGNORECASE) for word in words):
+        return True
+    return bool(re.match("date|timestamp|period", str(getattr(column, "dtype", getattr(column, "type", ""))).lower()))
+
+
+def _is_unnamed_year(name: object, column: Any) -> bool:
+    return name == "level 0" and column.dtype.kind in "iu" and bool(column.between(1000, 2999).all())
+
+
+def _codes(name: object, column: Any) -> Host | None:
+    """Each row's label, numbered from 0. None for a column of lists or the like."""
+    try:
+        places = labels_of(str(name), column).places
+    except Exception:  # a spare column may hold anything, and each library fails in its own way
+        return None
+    return np.unique(places, return_inverse=True)[1] if len(places) else None

@@ -1,0 +1,274 @@
+"""The regular grid on which a column of times lies. In each function, `series` numbers the series of each row."""
+
+import contextlib
+import datetime
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._errors import ArgumentError, EvidenceError, listing
+from jbn._model.variables import as_number, is_missing
+
+_QUARTER = re.compile(r"(\d{4})(-?Q)([1-4])")
+_PERIODS_IN_A_YEAR = {"half": 2, "semester": 2, "quarter": 4, "qtr": 4, "q": 4, "month": 12}
+_COARSEST = 3
+"""If no two times are within so many steps of each other, their common divisor is a coincidence and not a grid."""
+_ROUNDING = 0.05
+"""How far a float may be from its grid, in steps. Fractions of a year are often written with few digits."""
+_HOLIDAYS = 4
+"""How many days a monthly date may be from its usual place."""
+_HOUR, _DAY = np.timedelta64(1, "h"), np.timedelta64(1, "D")
+
+
+class Grid(NamedTuple):
+    steps: Host
+    """Each row's step, from 0 at the first time of its series."""
+    at: Callable[[Host, Host], Any]
+    """The times of some steps, given their series and their numbers."""
+
+    def then(self, convert: Callable[[Any], Any]) -> "Grid":
+        return Grid(self.steps, lambda series, steps: convert(self.at(series, steps)))
+
+
+class _IrregularError(Exception):
+    pass
+
+
+class RepeatedTimeError(Exception):
+    """Its arguments are two rows of one series that have the same time."""
+
+
+def grid_of(columns: dict[Any, Any], series: Host) -> Grid:
+    """`Grid.at` gives a list of Python values for each of these columns."""
+    cells = {name: _cells(name, column) for name, column in columns.items()}
+    try:
+        if len(cells) > 1:
+            return _of_fields(cells, series)
+        return _of_column(*cells.values(), series).then(lambda times: [times])
+    except _IrregularError:
+        raise EvidenceError(
+            f"The times in {listing([*columns])} lie on no regular grid. Round them to one, or to take the rows of "
+            "each series as consecutive steps, sort them and leave out `time`."
+        ) from None
+    except (ValueError, TypeError, OverflowError) as error:
+        if isinstance(error, EvidenceError | ArgumentError):
+            raise
+        raise EvidenceError(
+            f"The times in {listing([*columns])} must be of one kind: numbers, dates, timestamps, periods, or ISO text "
+            f"such as '2024-03-31' ({error})."
+        ) from None
+
+
+def _cells(name: object, column: Any) -> Host:
+    if nw.dependencies.is_pandas_series(column):
+        column = column.to_numpy()
+    elif not isinstance(column, np.ndarray):
+        column = nw.from_native(column, series_only=True)
+        is_plain = not (getattr(column.dtype, "time_zone", None) or column.null_count())
+        column = column.to_numpy() if is_plain else np.array(column.to_list(), object)
+    empty = np.array([*map(is_missing, column)]) if column.dtype.kind in "OUT" else ~np.isfinite(column)
+    if empty.any():
+        raise EvidenceError(f"{name!r} has no time in row {empty.argmax()}. Fill it in, or drop the row.")
+    return np.asarray(column)
+
+
+def _of_column(cells: Host, series: Host) -> Grid:
+    if cells.dtype.kind in "iuf":
+        return _of_numbers(cells, series).then(np.ndarray.tolist)
+    if cells.dtype.kind == "M":
+        return _of_timestamps(cells, cells, series, None)
+    if cells.dtype.kind == "m":
+        return _even(cells.astype(np.int64), series).then(lambda x: x.astype(cells.dtype).astype("m8[us]").tolist())
+    values, first = cells.tolist(), cells[0]
+    if all(isinstance(x, str) for x in values):
+        return _of_text([x.strip() for x in values], series)
+    if all(isinstance(x, datetime.datetime) for x in values):
+        return _of_datetimes(values, series)
+    if all(isinstance(x, datetime.date | np.datetime64) for x in values):
+        return _of_column(np.array(values, "datetime64"), series)
+    if all(hasattr(x, "ordinal") and x.freq == first.freq for x in values):  # the periods of pandas
+        periods = _even(np.array([x.ordinal for x in values]), series, first.freq.n)
+        return periods.then(lambda ordinals: [type(first)(ordinal=x, freq=first.freq) for x in ordinals.tolist()])
+    if any(isinstance(x, str | bool) or as_number(x) is None for x in values):
+        raise TypeError(f"they hold {listing(sorted({type(x).__name__ for x in values}))}")
+    return _of_column(np.array(values, int if all(isinstance(x, int) for x in values) else float), series)
+
+
+def _of_text(values: list[str], series: Host) -> Grid:
+    if all(as_number(x) is not None for x in values):
+        return _of_numbers(np.array(values, float), series).then(lambda times: [f"{x:.15g}" for x in times])
+    if _QUARTER.fullmatch(values[0]) and all(quarters := [*map(_QUARTER.fullmatch, values)]):
+        grid, mark = _even(np.array([4 * int(x[1]) + int(x[3]) - 1 for x in quarters if x]), series), values[0][4:-1]
+        return grid.then(lambda times: [f"{x // 4}{mark}{x % 4 + 1}" for x in times])
+    if max(map(len, values)) > len("2024-03-31"):
+        grid = _of_datetimes([*map(datetime.datetime.fromisoformat, values)], series)
+        return grid.then(lambda times: [x.isoformat(" " if " " in values[0] else "T") for x in times])
+    dates = np.array(values, "datetime64")
+    return _of_column(dates, series).then(lambda times: np.array(times, dates.dtype).astype(str).tolist())
+
+
+def _of_datetimes(values: list[datetime.datetime], series: Host) -> Grid:
+    wall = np.array([x.replace(tzinfo=None) for x in values], "M8[us]")
+    offsets = np.array([x.utcoffset() or datetime.timedelta() for x in values], "m8[us]")
+    return _of_timestamps(wall, wall - offsets, series, max(values).tzinfo)
+
+
+def _of_numbers(numbers: Host, series: Host) -> Grid:
+    if not np.isfinite(numbers).all():
+        raise ValueError("one is not finite")
+    if numbers.dtype.kind != "f" or ((numbers % 1 == 0) & (abs(numbers) < 2.0**62)).all():
+        return _of_integers(numbers.astype(np.int64), series)
+    numbers = numbers.astype(float)
+    gaps, origins, step = _distinct_gaps(numbers, series), _least(numbers, series), 1.0
+    if gaps.size:
+        step = gaps[gaps < 1.5 * gaps.min()].mean()
+        step = gaps.sum() / np.rint(gaps / step).sum()
+    steps = (numbers - origins[series]) / step
+    if abs(steps - np.rint(steps)).max() > _ROUNDING or steps.max() > 2.0**52:
+        raise _IrregularError
+    return Grid(np.rint(steps).astype(np.int64), lambda series, steps: origins[series] + steps * step)
+
+
+def _of_integers(numbers: Host, series: Host) -> Grid:
+    """Numbers that all spell quarters (20241), months (202403) or dates (20240331) are those."""
+    for unit, count in ((10, 4), (100, 12)):
+        years, periods = np.divmod(numbers, unit)
+        if _between(years, 1000, 2999) and _between(periods, 1, count) and np.ptp(years):
+            grid = _even(years * count + periods - 1, series)
+            return grid.then(lambda x, unit=unit, count=count: x // count * unit + x % count + 1)  # type: ignore[misc]
+    years, months, days = numbers // 10_000, numbers // 100 % 100, numbers % 100
+    if _between(years, 1000, 2999) and (dates := _dates(years, months, days)) is not None:
+        _distinct_gaps(numbers, series)
+        return _of_dates(dates, series).then(lambda x: np.array([10_000, 100, 1]) @ _fields(x))
+    return _even(numbers, series)
+
+
+def _of_fields(cells: dict[Any, Host], series: Host) -> Grid:
+    """A year and a part of it. The values cannot show how many parts a year has, so the name must."""
+    parts = [str(name).lower() for name in cells][1:]
+    if parts != ["month", "day"] and not (len(parts) == 1 and parts[0] in _PERIODS_IN_A_YEAR):
+        raise ArgumentError(
+            f"Several columns of `time` must be a year and then 'half', 'quarter', 'month', or 'month' and 'day', not "
+            f"{listing([*cells])}. Join them into one column of dates or of step numbers."
+        )
+    numbers, count = np.array([*cells.values()], float), _PERIODS_IN_A_YEAR[parts[0]]
+    if (numbers % 1).any() or not _between(numbers[1], 1, count):
+        raise EvidenceError(f"{listing([*cells])} must hold whole numbers, with the {parts[0]} from 1 to {count}.")
+    years, periods, *days = numbers.astype(np.int64)
+    if not days:
+        grid = _even(years * count + periods - 1, series)
+        return grid.then(lambda x: [(x // count).tolist(), (x % count + 1).tolist()])
+    if (dates := _dates(years, periods, days[0])) is None:
+        raise EvidenceError(f"Some row of {listing([*cells])} is no date.")
+    _distinct_gaps(dates.astype(np.int64), series)
+    return _of_dates(dates, series).then(lambda x: _fields(x).tolist())
+
+
+def _of_timestamps(wall: Host, universal: Host, series: Host, zone: Any) -> Grid:
+    """`wall` is what the clock shows, and `universal` the same in UTC."""
+    if np.datetime_data(wall.dtype)[0] in "YMWD":
+        _distinct_gaps(wall.astype(np.int64), series)
+        return _of_dates(wall.astype("M8[D]"), series).then(np.ndarray.tolist)
+    _distinct_gaps(universal.astype(np.int64), series)
+
+    def from_wall(times: Host) -> list[datetime.datetime]:
+        localize = getattr(zone, "localize", lambda x: x.replace(tzinfo=zone))
+        return [*map(localize, times.astype(wall.dtype).astype("M8[us]").tolist())]
+
+    def from_universal(times: Host) -> list[datetime.datetime]:
+        naive = times.astype(wall.dtype).astype("M8[us]").tolist()
+        return [x.replace(tzinfo=datetime.UTC).astimezone(zone) for x in naive] if zone else [*naive]
+
+    starts = _least(wall, series)
+    days, first_days = np.rint((wall - starts[series]) / _DAY).astype(int), starts.astype("M8[D]")
+    drift = abs(wall - starts[series] - days * _DAY)  # a change of clocks moves a day by an hour
+    if ((drift == 0 * _HOUR) | (drift == _HOUR)).all() and _gaps(days, series).all():
+        daily = _of_dates(first_days[series] + days, series)
+        return Grid(daily.steps, lambda series, k: from_wall(daily.at(series, k) + (starts - first_days)[series]))
+    grids = []
+    for times, convert in ((universal, from_universal), (wall, from_wall)):
+        with contextlib.suppress(_IrregularError, RepeatedTimeError):
+            grids.append(_even(times.astype(np.int64), series).then(convert))
+    if not grids:
+        raise _IrregularError
+    # The clock wins only with a coarser step, as when readings at 0, 6, 12 and 18 o'clock go through a change of it.
+    return grids[-1] if 1.5 * grids[-1].steps.max() < grids[0].steps.max() else grids[0]
+
+
+def _of_dates(dates: Host, series: Host) -> Grid:
+    """Months or multiples of them, or else business days, or else days or multiples of them."""
+    days, months = dates.astype(np.int64), dates.astype("M8[M]")
+    gaps, usual_days = _gaps(days, series), -_least(-_fields(dates)[2], series)
+
+    def same_day(series: Host, months: Host) -> Host:
+        return np.minimum(months + (usual_days[series] - 1) * _DAY, last_day(series, months))
+
+    def last_day(_: Host, months: Host) -> Host:
+        return np.asarray(months + 1 - _DAY)
+
+    def first_business_day(_: Host, months: Host) -> Host:
+        return np.busday_offset(months.astype("M8[D]"), 0, "forward")
+
+    def last_business_day(series: Host, months: Host) -> Host:
+        return np.busday_offset(last_day(series, months), 0, "backward")
+
+    if gaps.size and _gaps(months.astype(np.int64), series).all():
+        rules = last_day, same_day, first_business_day, last_business_day
+        errors = [abs(rule(series, months) - dates).max() / _DAY for rule in rules]
+        if min(errors) <= (_HOLIDAYS if (gaps % gaps.min()).any() else 0):
+            grid, rule = _even(months.astype(np.int64), series), rules[int(np.argmin(errors))]
+            return Grid(grid.steps, lambda series, steps: rule(series, grid.at(series, steps).astype("M8[M]")))
+    weeks = (days + 3) // 7  # day 0 is a Thursday
+    if np.is_busday(dates).all() and _gaps(weeks, series).any():
+        monday = np.datetime64("1970-01-05")
+        if _gaps(working := np.busday_count(monday, dates), series).min() == 1:
+            return _even(working, series).then(lambda x: np.busday_offset(monday, x))
+    return _even(days, series).then(lambda x: x.astype("M8[D]"))
+
+
+def _even(numbers: Host, series: Host, step: int | None = None) -> Grid:
+    """The step is by default the greatest common divisor of the gaps."""
+    gaps, origins = _distinct_gaps(numbers, series), _least(numbers, series)
+    size = step or int(np.gcd.reduce(gaps)) or 1
+    if (gaps % size).any() or (gaps < 0).any() or (step is None and gaps.size and gaps.min() > _COARSEST * size):
+        raise _IrregularError
+    return Grid((numbers - origins[series]) // size, lambda series, steps: origins[series] + steps * size)
+
+
+def _gaps(numbers: Host, series: Host) -> Host:
+    """The differences between neighbouring times of a series."""
+    order = np.lexsort((numbers, series))
+    return np.asarray(np.diff(numbers[order])[np.diff(series[order]) == 0])
+
+
+def _distinct_gaps(numbers: Host, series: Host) -> Host:
+    if not (gaps := _gaps(numbers, series)).all():
+        order = np.lexsort((numbers, series))
+        place = ((np.diff(numbers[order]) == 0) & (np.diff(series[order]) == 0)).argmax()
+        raise RepeatedTimeError(*order[place : place + 2].tolist())
+    return gaps
+
+
+def _least(numbers: Host, series: Host) -> Host:
+    """`[series]`."""
+    order = np.lexsort((numbers, series))
+    return np.asarray(numbers[order][np.diff(series[order], prepend=-1) > 0])
+
+
+def _between(numbers: Host, low: int, high: int) -> bool:
+    return bool(low <= numbers.min() and numbers.max() <= high)
+
+
+def _dates(years: Host, months: Host, days: Host) -> Host | None:
+    dates = (12 * (years - 1970) + months - 1).astype("M8[M]") + (days - 1) * _DAY
+    return dates if (_fields(dates) == [years, months, days]).all() else None
+
+
+def _fields(dates: Host) -> Host:
+    """`[year, month, day]`."""
+    months = dates.astype("M8[M]")
+    return np.stack([months.astype(int) // 12 + 1970, months.astype(int) % 12 + 1, (dates - months).astype(int) + 1])

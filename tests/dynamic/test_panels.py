@@ -1,0 +1,267 @@
+"""Long tables, bare graphs and single series."""
+
+import datetime
+import pickle
+
+import jax
+import numpy as np
+import optax
+import pandas as pd
+import pyarrow as pa
+import pytest
+from models import polars_frame, shared
+from numpy.testing import assert_allclose
+
+import jbn
+from jbn import LinearGaussian, Node, dynamic
+from jbn.dynamic import Previous
+from jbn.dynamic._interface import read_panel
+
+UMBRELLA = jbn.examples.umbrella()
+LONG = {"town": ["Oslo", "Lima", "Oslo", "Lima", "Oslo"], "day": [4, 8, 1, 7, 2], "Umbrella": [1, 0, 1, 1, 0]}
+LISTED = [{"Umbrella": [1, 0]}, {"Umbrella": [1, 0, None, 1]}]
+KEYS = {"series": "town", "time": "day"}
+MAKERS = {"dict": dict, "pandas": pd.DataFrame, "polars": polars_frame, "arrow": pa.table}
+
+
+def columns(frame):
+    if isinstance(frame, pd.DataFrame):
+        return frame.to_dict("list")
+    return frame.to_pydict() if isinstance(frame, pa.Table) else frame.to_dict(as_series=False)
+
+
+@pytest.mark.parametrize("kind", MAKERS)
+def test_a_long_table_is_its_list_of_series(kind):
+    table, listed = MAKERS[kind](LONG), dynamic.smooth(UMBRELLA, LISTED)
+    smoothed = dynamic.smooth(UMBRELLA, table, **KEYS)
+    assert_allclose(smoothed["Rain"], listed["Rain"])
+    assert_allclose(smoothed.log_evidence, listed.log_evidence)
+    frame = columns(pickle.loads(pickle.dumps(smoothed)).to_frame())
+    assert (frame["town"], frame["day"]) == (LONG["town"], LONG["day"])
+    assert_allclose(frame["Rain=1"], np.asarray(listed["Rain"])[[1, 0, 1, 0, 1], [3, 1, 0, 0, 1], 1])
+    assert columns(smoothed.to_frame(gaps=True))["day"] == [7, 8, 1, 2, 3, 4]
+    ahead = columns(dynamic.predict(UMBRELLA, table, 2, **KEYS).to_frame())
+    assert (ahead["town"], ahead["day"]) == (["Lima", "Lima", "Oslo", "Oslo"], [9, 10, 5, 6])
+    assert_allclose(ahead["Rain=1"], np.ravel(dynamic.predict(UMBRELLA, LISTED, 2)["Rain"][..., 1]))
+
+
+def test_results_align_with_a_pandas_index():
+    frame = pd.DataFrame(LONG, index=list("vwxyz"))
+    best = dynamic.most_probable(UMBRELLA, frame, **KEYS).data.to_frame()
+    assert best.index.equals(frame.index)
+    assert best["Umbrella"].tolist() == [*map(str, LONG["Umbrella"])]
+    indexed = frame.set_index(["town", "day"])
+    assert dynamic.smooth(UMBRELLA, indexed, **KEYS).to_frame().index.equals(indexed.index)
+    assert dynamic.predict(UMBRELLA, indexed, 1, **KEYS).to_frame().index.tolist() == [("Lima", 9), ("Oslo", 5)]
+    one = dynamic.smooth(UMBRELLA, frame[frame.town == "Oslo"], time="day")
+    assert one["Rain"].shape == (4, 2)
+    assert one.to_frame().index.tolist() == ["v", "x", "z"]
+
+
+@pytest.mark.slow
+def test_a_panel_crosses_jit_and_has_particles():
+    encoded = UMBRELLA.encode(pd.DataFrame(LONG), **KEYS)
+    assert encoded.series == ["Lima", "Oslo"]
+    expected, traced = dynamic.filter(UMBRELLA, encoded).to_frame(), jax.jit(dynamic.filter)(UMBRELLA, encoded)
+    pd.testing.assert_frame_equal(traced.to_frame(index=encoded), expected)
+    with pytest.warns(UserWarning, match="dropped its series and times"):
+        traced.to_frame()
+    estimate = dynamic.particle_filter(jax.random.key(0), UMBRELLA, LONG, 20_000, **KEYS)
+    pd.testing.assert_frame_equal(estimate.to_frame(), expected, atol=0.02)
+
+
+def dates(start, frequency, **options):
+    return pd.date_range(start, periods=14, freq=frequency, **options)
+
+
+BERLIN = {"tz": "Europe/Berlin"}
+GRIDS = {
+    "fives": 1990 + 5 * np.arange(14),
+    "floats": 0.1 * np.arange(14),
+    "daily across a change of clocks": dates("2024-03-25", "D", **BERLIN),
+    "hourly across a change of clocks": dates("2024-10-26 22:00", "h", **BERLIN),
+    "six-hourly by the clock": dates("2024-03-29", "6h").tz_localize("Europe/Berlin"),
+    "weekly": dates("2024-01-03", "7D"),
+    "four-weekly": dates("2024-01-03", "28D"),
+    **{name: dates("2023-11-01", name) for name in ("B", "MS", "ME", "BME", "BMS", "QS", "QE", "YE", "15min")},
+    "the 30th": pd.DatetimeIndex([pd.Timestamp("2023-12-30") + pd.DateOffset(months=i) for i in range(14)]),
+    "periods": pd.period_range("2020Q3", periods=14, freq="Q"),
+    "durations": pd.timedelta_range("0s", periods=14, freq="30s"),
+    "dates": dates("2024-01-01", "B").date,
+    "ISO dates": dates("2024-01-01", "MS").strftime("%Y-%m-%d"),
+    "ISO months": dates("2024-01-01", "MS").strftime("%Y-%m"),
+    "ISO times": [x.isoformat() for x in dates("2024-01-01", "h", tz="UTC")],
+    "quarters": pd.period_range("2020Q3", periods=14, freq="Q").astype(str),
+    "packed months": dates("2023-08-01", "MS").strftime("%Y%m").astype(int),
+    "packed dates": dates("2023-12-25", "D").strftime("%Y%m%d").astype(int),
+}
+
+
+@pytest.mark.parametrize("name", GRIDS)
+def test_grids_of_time(name):
+    times, kept = pd.Series(GRIDS[name]), [11, 0, 1, 2, 5, 6, 7, 3, 9, 10]
+    frame = pd.DataFrame({"when": times[kept], "Umbrella": 1})
+    tables = [frame] if name == "periods" else [frame, pa.Table.from_pandas(frame, preserve_index=False)]
+    if name in ("daily across a change of clocks", "dates", "ISO dates", "ME"):
+        tables += [frame.to_dict("list"), polars_frame(tables[1])]
+    for table in tables:
+        assert read_panel(table, None, "when").steps.tolist() == kept
+        every = columns(dynamic.filter(UMBRELLA, table, time="when").to_frame(gaps=True))["when"]
+        every += columns(dynamic.predict(UMBRELLA, table, 2, time="when").to_frame())["when"]
+        assert every == (pytest.approx(times.tolist()) if name == "floats" else times.tolist())
+
+
+def test_other_forms_of_series_and_time():
+    def steps(times):
+        return read_panel({"t": times}, None, "t").steps.tolist()
+
+    assert steps(dates("2024-03-25", "D", **BERLIN).tz_convert("UTC").tz_localize(None)) == [*range(14)]
+    assert steps(np.round(1959 + np.arange(30) / 12, 3)) == [*range(30)]
+    assert steps([datetime.date(2024, 1, 1), datetime.date(2024, 1, 4), datetime.date(2024, 1, 6)]) == [0, 3, 5]
+    table = {"a": [2, 1, 2, 1], "b": ["x", "y", "x", "x"]}
+    panel = read_panel(table, ["a", "b"], None)
+    assert (panel.ids, panel.steps.tolist()) == ([(1, "x"), (1, "y"), (2, "x")], [0, 0, 1, 0])
+    table = {"year": [2001, 2000, 2001], "quarter": [3, 4, 1], "Umbrella": [1, 1, 0]}
+    assert read_panel(table, None, ["year", "quarter"]).steps.tolist() == [3, 0, 1]
+    ahead = dynamic.predict(UMBRELLA, table, 2, time=["year", "quarter"]).to_frame()
+    assert ahead[["year", "quarter"]].to_numpy().tolist() == [[2001, 4], [2002, 1]]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"day": [1, 8, 1, 7, 2]}, "Rows 0 and 2 have the same time.*'Oslo'"),
+        ({"day": [4, 8, None, 7, 2]}, "no time in row 2"),
+        ({"town": ["Oslo", "", "Oslo", "Lima", "Oslo"]}, "no id in row 1"),
+        ({"day": [3.7, 8, 1, 7, 2.3]}, "no regular grid"),
+        ({"day": ["2024-01-16", "2024-01-08", "2024-01-01", "2024-01-01", "2024-01-08"]}, "no regular grid"),
+        ({"day": [10**9, 8, 1, 7, 2]}, "steps for only 5 rows"),
+        ({"day": list("abcde")}, "must be of one kind"),
+        ({"day": [1, 2]}, "differ in length"),
+        ({"Umbrella": [1, 0]}, "has 5 rows"),
+    ],
+)
+def test_faults_in_a_table(change, message):
+    with pytest.raises(jbn.EvidenceError, match=message):
+        dynamic.log_prob(UMBRELLA, LONG | change, **KEYS)
+
+
+def test_a_panel_is_not_silently_one_sequence():
+    panel = pd.DataFrame({"firm": np.repeat([7, 9], 4), "year": [*range(2000, 2004)] * 2, "Umbrella": 1})
+    for table in (panel, panel.set_index(["firm", "year"]), pa.Table.from_pandas(panel)):
+        with pytest.warns(UserWarning, match="series='firm', time='year'"):
+            dynamic.log_prob(UMBRELLA, table)
+    with pytest.warns(UserWarning, match="rename_axis"):
+        UMBRELLA.encode(pd.concat({name: panel[["Umbrella"]] for name in "ab"}))
+    single = pd.DataFrame({"year": np.repeat([2000, 2001], 4), "quarter": [1, 2, 3, 4] * 2, "Umbrella": 1})
+    expected = dynamic.log_prob(UMBRELLA, panel, series=[])
+    for table in (single, single.set_index(["year", "quarter"]), single.assign(note=[[1]] * 8, mood=list("aabbabab"))):
+        assert dynamic.log_prob(UMBRELLA, table) == expected
+
+
+def least_squares(y, *inputs):
+    design = np.column_stack([*inputs, np.ones(len(y))])
+    solution = np.linalg.lstsq(design, y)[0]
+    return [*solution, np.std(y - design @ solution)]
+
+
+def coefficients(cpd):
+    return np.r_[cpd.weights, cpd.bias, cpd.scale]
+
+
+def walk(seed, steps=60):
+    return np.random.default_rng(seed).normal(size=(2, steps)).cumsum(1)
+
+
+def test_a_vector_autoregression_is_least_squares():
+    x, y = walk(0)
+    lags = [Previous(v, lag) for lag in (1, 2) for v in "xy"]
+    graph, inputs = jbn.DAG({"x": lags, "y": lags}), (x[1:-1], y[1:-1], x[:-2], y[:-2])
+    for dbn in (dynamic.fit(graph, {"x": x, "y": y}), dynamic.fit_em(graph, {"x": x, "y": y}).network):
+        assert dbn.variables == ("x", "y")
+        assert_allclose(coefficients(dbn["x"]), least_squares(x[2:], *inputs), atol=1e-5)
+        assert_allclose(coefficients(dbn["y"]), least_squares(y[2:], *inputs), atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [1, pytest.param(2, marks=pytest.mark.big), pytest.param(3, marks=pytest.mark.big)])
+def test_few_series_fit(count):
+    x, y = np.stack([walk(seed) for seed in range(count)], 1)
+    first = [Node("x", LinearGaussian([], 0, 1)), Node("y", LinearGaussian([1], 0, 1), parents=["x"])]
+    start = dynamic.network(first, [first[0], Node("y", LinearGaussian([0, 0], 0, 1), parents=[Previous("y"), "x"])])
+    expected = least_squares(y[:, 1:].ravel(), y[:, :-1].ravel(), x[:, 1:].ravel())
+    at_first = [0, y.mean(), y.std()] if count < 3 else least_squares(y[:, 0], x[:, 0])
+    data = [{"x": a, "y": b} for a, b in zip(x, y, strict=True)]
+    for dbn in (dynamic.fit_em(start, data).network, dynamic.fit(start, data)):
+        assert_allclose(coefficients(dbn["y"]), expected, atol=1e-5)
+        assert_allclose(coefficients(dbn.initial["y"]), at_first, atol=1e-5)
+
+
+@pytest.mark.big
+def test_one_series_by_gradient_and_under_jit():
+    y = walk(1)[0]
+    later = Node("y", LinearGaussian([0], 0, 1), parents=[Previous("y")])
+    start = dynamic.network([Node("y", LinearGaussian([], 0, 1))], [later])
+    by_gradient = dynamic.fit_gradient(start, {"y": y}, optax.adam(0.02), num_steps=2000, tol=0).network
+    traced = jax.jit(lambda data: dynamic.fit_em(start, data, max_steps=2).network)(start.encode({"y": y}))
+    for dbn in (by_gradient, traced):
+        assert_allclose(coefficients(dbn["y"]), least_squares(y[1:], y[:-1]), atol=0.02)
+        assert_allclose(coefficients(dbn.initial["y"]), [y.mean(), y.std()], rtol=1e-5)
+
+
+@pytest.mark.big
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_switching_autoregression_from_few_series(count):
+    rng, y = np.random.default_rng(0), np.zeros((count, 300))
+    for t in range(2, 300):
+        y[:, t] = 0.5 * y[:, t - 1] - 0.3 * y[:, t - 2] + 4 * (t // 30 % 2) + rng.normal(size=count)
+    graph = jbn.DAG({"S": [Previous("S")], "y": ["S", Previous("y"), Previous("y", 2)]})
+    data, options = [{"y": x} for x in y[:, 2:]], {"states": {"S": [0, 1]}, "key": jax.random.key(0)}
+    fitted = dynamic.fit_em(graph, data, **options).network["y"]
+    assert_allclose(fitted.weights, [[0.5, -0.3]] * 2, atol=0.15)
+    assert_allclose(np.sort(fitted.bias), [0, 4], atol=0.6)
+
+
+def test_a_mixed_graph_is_what_the_static_fit_gives():
+    rng = np.random.default_rng(0)
+    x, a = rng.normal(size=200), rng.choice(["down", "up"], 200)
+    graph = jbn.DAG({"A": [Previous("x", 2)], "x": ["A", Previous("A"), Previous("x")]})
+    dbn = dynamic.fit(graph, {"A": a, "x": x})
+    logistic = jbn.fit(jbn.DAG({"A": ["old"]}), {"A": a[2:], "old": x[:-2]})
+    linear = jbn.fit(jbn.DAG({"x": ["A", "B", "old"]}), {"x": x[1:], "A": a[1:], "B": a[:-1], "old": x[:-1]})
+    jax.tree.map(lambda x, y: assert_allclose(x, y, atol=1e-4), (dbn["A"], dbn["x"]), (logistic["A"], linear["x"]))
+
+
+def test_a_discrete_graph_is_counted():
+    x = np.random.default_rng(0).integers(0, 2, 80)
+    graph, counts = jbn.DAG({"A": [Previous("A", 2)]}), np.zeros((2, 2))
+    np.add.at(counts, (x[:-2], x[2:]), 1)
+    dbn = dynamic.fit(graph, {"A": np.array(["no", "yes"])[x]}, prior={"A": jbn.Dirichlet(1.0)})
+    assert dbn.states("A") == ("no", "yes")
+    assert_allclose(dbn["A"].probs, (counts + 1) / (counts + 1).sum(1, keepdims=True), rtol=1e-6)
+    once = dynamic.fit(jbn.DAG({"A": [Previous("A")]}), {"A": x})
+    assert_allclose(once.initial.table("A"), [1 - x.mean(), x.mean()], rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_graph_with_gaps_reaches_the_maximum():
+    x, y = walk(2)
+    table = pd.DataFrame({"t": range(60), "x": x, "y": y}).drop([7, 30])
+    table.loc[[0, 12], "y"] = np.nan
+    graph = jbn.DAG({"y": [Previous("y"), "x"]})
+    with pytest.raises(jbn.EvidenceError, match=r"'y' is missing in step 0.*fit_em"):
+        dynamic.fit(graph, table, time="t")
+    dbn = dynamic.fit_em(graph, table, time="t", tol=1e-10).network
+    slopes = jax.grad(lambda cpd: dynamic.log_prob(dbn.replace({"y": cpd}), table, time="t"))(dbn["y"])
+    assert_allclose(coefficients(slopes), 0, atol=0.02)
+
+
+def test_grunfeld():
+    table = pd.read_csv(shared("corpus/data/grunfeld.csv"))
+    graph = jbn.DAG({"invest": [Previous("invest"), "value"], "value": [Previous("value")]})
+    by_firm = [rows.sort_values("year") for _, rows in table.groupby("firm")]
+    long = dynamic.fit(graph, table.sample(frac=1, random_state=0), series="firm", time="year")
+    assert_allclose(long.unconstrain(), dynamic.fit(graph, by_firm).unconstrain(), rtol=1e-6)
+    rows = table.assign(before=table.groupby("firm").invest.shift()).dropna()
+    assert_allclose(coefficients(long["invest"]), least_squares(rows.invest, rows.before, rows.value), rtol=1e-5)
+    by_em = dynamic.fit_em(long, table.sample(frac=1, random_state=1), series="firm", time="year").network
+    assert_allclose(by_em.unconstrain(), long.unconstrain(), rtol=1e-4)
