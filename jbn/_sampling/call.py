@@ -120,10 +120,15 @@ class Call(NamedTuple):
         )
         return joined
 
-    def concluded(self, report: Diagnostics) -> tuple[Diagnostics, bool]:
-        """Raise if one case has no draw. Return the final `ok` and `log_evidence`, and whether there was a warning."""
-        self.check_resolution(report.values)
+    def concluded(self, report: Diagnostics, log_weights: AnyArray = None) -> tuple[Diagnostics, bool]:
+        """Return the final `ok` and `log_evidence`, and whether there was a warning.
+
+        Raise if one case has no draw, or one that is not finite. `log_weights` are those of `report.values`.
+        """
         is_concrete = not has_tracers(report)
+        if is_concrete and not self.data.shape:
+            self.check_finite(report.non_finite)
+        self.check_resolution(report.values, log_weights)
         if is_concrete and not self.data.shape and not report.has_draws:
             raise self._no_sample()
         ok, log_evidence, warned = self.with_log_range(report.ok, report.log_evidence, report.least_log_likelihood)
@@ -132,7 +137,7 @@ class Call(NamedTuple):
             log_evidence = namespace(log_evidence, total).subtract(log_evidence, total)
         if is_concrete and not warned and report.r_hat is not None:
             warned = self._warn_of_chains(report.r_hat, report.few_starts)
-        return report._replace(ok=ok, log_evidence=log_evidence, values=None), warned
+        return report._replace(ok=ok, log_evidence=log_evidence, values=None, non_finite=None), warned
 
     def with_log_range(
         self, ok: AnyArray, log_evidence: AnyArray, log_size: AnyArray = None, *, limit: float | None = None
@@ -146,7 +151,20 @@ class Call(NamedTuple):
         xp = namespace(ok, lost, log_evidence, self.offset)
         return xp.asarray(ok) & ~lost, xp.add(log_evidence, self.offset), not is_traced(lost) and bool(lost.any())
 
-    def check_resolution(self, values: AnyArray) -> None:
+    def check_finite(self, non_finite: AnyArray, method: str | None = None) -> None:
+        """Raise if any continuous variable is flagged. The first in topological order is the cause of the others."""
+        if non_finite is None or not np.any(non_finite):
+            return
+        net = parts_of(self.net)
+        flagged = {name for name, flag in zip(net.domain.continuous, np.asarray(non_finite), strict=True) if flag}
+        name = next(name for name in net.regressions.dag.order if name in flagged)
+        raise SamplingError(
+            f"{method or self.method} drew NaN or infinity for {name!r}. Either its CPD is undefined for some values "
+            f"of its parents, as the logarithm of a negative number is, or it overflows {net.dtype}. Change the model "
+            "so that those values cannot occur, or measure the variable in larger units."
+        )
+
+    def check_resolution(self, values: AnyArray, log_weights: AnyArray = None) -> None:
         """Warn if the dtype is too coarse for `values[..., draws, variables]`, or if they are traced, the evidence."""
         if not is_hybrid(self.net):
             return
@@ -154,8 +172,12 @@ class Call(NamedTuple):
         if values is None or is_traced(values):
             net.check_resolution(self.data)
         else:
-            some = np.asarray(values)[..., :: -(-values.shape[-2] // _DRAWS_CHECKED), :]
-            check_values(net.regressions, net.value_limits, some, net.dtype)
+            every = -(-values.shape[-2] // _DRAWS_CHECKED)
+            some = np.asarray(values)[..., ::every, :]
+            has_weight = True if log_weights is None else np.asarray(log_weights)[..., ::every, None] > -np.inf
+            check_values(
+                net.regressions, net.value_limits, np.where(has_weight & np.isfinite(some), some, 0), net.dtype
+            )
 
     def alternatives(self, *, without: tuple[str, ...] = ()) -> str:
         """The other methods to try on this model and evidence, with "or" between them."""

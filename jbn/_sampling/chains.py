@@ -17,9 +17,10 @@ from jbn._arguments import whole_number
 from jbn._arrays import AnyArray, has_tracers, is_traced, namespace, nan_if
 from jbn._model.variables import Domain
 from jbn._progress import progress as show_progress
-from jbn._runtime import bucket
+from jbn._runtime import bucket, cached_jit
 from jbn._sampling.diagnostics import MAX_R_HAT, MIN_EVEN_ESS, Diagnostics, chain_diagnostics, split_r_hat
-from jbn._sampling.independent import blanked
+from jbn._sampling.grid import pilot_of, place_grid
+from jbn._sampling.independent import blanked, spoiled
 from jbn._sampling.kernel import Carry, Case, Draws, Kernel, Tree
 from jbn._sampling.parallel import (
     LONGEST_WORK,
@@ -35,6 +36,7 @@ from jbn._sampling.parallel import (
 )
 from jbn._sampling.platforms import with_suited_kernel
 from jbn._sampling.sums import Averages, Powers, Targets, chain_averages
+from jbn._sampling.tally import MOST_GROUPS, Tally
 
 NUM_CHAINS = 64
 MIN_LENGTH = 4
@@ -90,6 +92,11 @@ class _Progress(NamedTuple):
     """`[2, chains, 3, continuous variables]`: the sums of `Powers`, with the median as the origin."""
     kept: Draws | None
     """`[chains, slots, variables]`."""
+    non_finite: AnyArray
+    """For each continuous variable, whether it was NaN or infinite when any first was. None without such variables."""
+    grid: AnyArray = None
+    """That of the continuous targets. The first draws after the warm-up place it."""
+    tally: Tally | None = None
 
 
 class _Segment(NamedTuple):
@@ -143,7 +150,14 @@ class ChainStream:
         visits = xp.zeros((2, chains, self._sizes.sum()), int)
         powers = np.zeros((2, chains, 3, len(self._domain.continuous)), dtype if self.is_traced else float)
         zero, lengths, phase = xp.zeros((), int), xp.zeros(2, int), -xp.asarray(warmup, int)
-        return _Progress(zero, ~possible, state, phase, zero, lengths, visits, self._quartiles(state), powers, kept)
+        non_finite = ~xp.isfinite(self._kernel.split(state).values).all(1) if self._domain.continuous else None
+        progress = _Progress(
+            zero, ~possible, state, phase, zero, lengths, visits, self._quartiles(state), powers, kept, non_finite
+        )
+        if self._targets is None or not self._targets.bins:
+            return progress
+        tally = Tally.none(len(self._targets.columns), self._targets.bins, powers.dtype, min(chains, MOST_GROUPS))
+        return progress._replace(grid=xp.zeros(tally.least.shape, dtype), tally=tally)
 
     def new_round(self, progress: _Progress) -> _Progress:
         """Make the draws so far the first half of each chain."""
@@ -175,9 +189,14 @@ class ChainStream:
         work = self._kernel.work("gibbs", self._capacity)
         groups = min(workers_for(segment, chains * work).number, chains // self._kernel.smallest_group)
         size = -(-chains // max(groups, 1))
-        job = Job(_run_group, self._domain, self._capacity, size, bool(self._slots))
+        job = Job(_run_group, self._domain, self._capacity, size, bool(self._slots or self._domain.continuous))
         state, visits, powers, new = _on_host(over_tiles(job, segment, chains, size, work))
         draws, chosen = xp.maximum(phase + sweeps, 0) // thin, xp.arange(2) == half
+        if progress.non_finite is not None:
+            progress = progress._replace(non_finite=_earliest(progress.non_finite, ~xp.isfinite(new.values).all(0)))
+        if progress.tally is not None and (self.is_traced or draws):
+            grid, tally = _on_host(_tallied(self._targets, progress.grid, done == 0, new.values, draws))
+            progress = progress._replace(grid=grid, tally=progress.tally.plus(tally))
         return progress._replace(
             count=progress.count + draws * chains,
             state=state.T,
@@ -187,7 +206,7 @@ class ChainStream:
             visits=progress.visits + chosen[:, None, None] * visits,
             quartiles=xp.where(phase < 0, self._quartiles(state.T), progress.quartiles),
             powers=progress.powers + chosen[:, None, None, None] * powers,
-            kept=jax.tree.map(partial(_stored, done), progress.kept, new),
+            kept=progress.kept and jax.tree.map(partial(_stored, done), progress.kept, new),
         )
 
     def diagnostics(self, progress: _Progress, share: AnyArray = 1) -> Diagnostics:
@@ -218,7 +237,7 @@ class ChainStream:
             few_starts=scarce & possible,
             least_log_likelihood=xp.where(visited, self._case.log_likelihoods[:states], 0).min(initial=0),
             values=None if values is None else values.T,
-        )
+        ).with_non_finite(None if progress.non_finite is None else progress.non_finite & possible)
 
     def summary(self, progress: _Progress) -> tuple[Averages, Diagnostics]:
         assert self._targets is not None
@@ -226,7 +245,8 @@ class ChainStream:
         visits = progress.visits.sum(0)[:, self._domain.state_positions(variables)].astype(real)
         lengths = np.ones(len(visits), real) * progress.lengths.sum().astype(real)
         powers = Powers(*_unit(progress.quartiles[:, columns]), progress.powers.sum(0).transpose(1, 2, 0)[:, columns])
-        return chain_averages(visits, lengths, powers if len(columns) else None), self.diagnostics(progress)
+        averages, report = chain_averages(visits, lengths, powers if len(columns) else None), self.diagnostics(progress)
+        return averages.with_histograms(progress.tally, of_chains=True).unless(report.non_finite), report
 
     def _quartiles(self, state: AnyArray) -> AnyArray:
         if (values := self._kernel.split(state).values) is None:
@@ -260,7 +280,7 @@ def _chain_samples(
     xp = namespace(diagnostics.has_draws)
     log_weights = xp.where(diagnostics.has_draws[..., None], xp.zeros(count, cases.log_likelihoods.dtype), -np.inf)
     draws = blanked(~diagnostics.has_draws, jax.tree.map(end_to_end, kept))
-    return draws._replace(log_weights=log_weights), diagnostics
+    return spoiled(diagnostics, draws._replace(log_weights=log_weights)), diagnostics
 
 
 def _one_case(
@@ -350,6 +370,26 @@ def _run_group(
         last, (visits, powers) = state_of(carry), lax.fori_loop(np.int32(0), filled, add, varying(none))
     draws = jax.tree.map(lambda x: x.transpose(2, 0, 1), kernel.split(kept)) if keep else None
     return last.T, visits, powers, draws
+
+
+@cached_jit
+def _tallied(
+    targets: Targets, grid: jax.Array, is_first: jax.Array, values: jax.Array, draws: jax.Array
+) -> tuple[jax.Array, Tally]:
+    """The grid, and the tally of each chain's first `draws` in `values[chains, capacity, variables]`."""
+    chains, slots = jnp.indices(values.shape[:2], np.int32).reshape(2, -1)
+    counted, flat = slots < draws, values.reshape(len(slots), -1).T[targets.columns]
+
+    def placed() -> jax.Array:
+        return place_grid(pilot_of(flat, jnp.log(counted.astype(flat.dtype)), targets.bins), targets.bins)
+
+    grid = lax.cond(is_first, lambda: varying(placed()), lambda: varying(grid))
+    return grid, Tally.of_chains(grid, flat, counted, chains, min(len(values), MOST_GROUPS))
+
+
+def _earliest(before: AnyArray, flags: AnyArray) -> AnyArray:
+    """The first row of `flags[sweeps, variables]` with any set, unless `before` has. Later, NaN spreads to parents."""
+    return namespace(before, flags).where(before.any(), before, flags[flags.any(1).argmax()])
 
 
 def _unit(quartiles: AnyArray) -> tuple[AnyArray, AnyArray]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jbn._arrays import AnyArray, namespace
+from jbn._arrays import AnyArray, namespace, nan_if
 from jbn._sampling.sums import Sums
 
 MAX_R_HAT = 1.1
@@ -48,6 +48,22 @@ class Diagnostics(NamedTuple):
     """The least of any state that a chain visited."""
     values: AnyArray = None
     """`[some draws, continuous variables]`, to check that the dtype resolves them."""
+    non_finite: AnyArray = None
+    """For each continuous variable, whether it is NaN or infinite in a draw that has weight."""
+
+    def with_non_finite(self, non_finite: AnyArray) -> "Diagnostics":
+        """Such a draw spoils its case."""
+        if non_finite is None:
+            return self
+        is_lost = non_finite.any(-1)
+        return self._replace(
+            ess=nan_if(is_lost, self.ess),
+            ok=self.ok & ~is_lost,
+            log_evidence=nan_if(is_lost, self.log_evidence),
+            log_evidence_error=nan_if(is_lost, self.log_evidence_error),
+            r_hat=None if self.r_hat is None else nan_if(is_lost[..., None], self.r_hat),
+            non_finite=non_finite,
+        )
 
 
 def weights_suffice(sums: Sums, count: AnyArray, log_bound: AnyArray = None) -> AnyArray:

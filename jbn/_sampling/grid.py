@@ -5,10 +5,15 @@ three kinds. Order statistics of the pilot follow the modes and isolate the poin
 asinh((x - median) / scale) reach the tails that the pilot missed. And edges that are even in log |x| approach zero.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+
+from jbn._runtime import cached_jit
+from jbn._sampling.parallel import varying
 
 _MOST_BINS, _FEWEST_BINS = 2**11, 2**5
 _BINS_IN_A_CASE = 2**17
@@ -27,6 +32,10 @@ def num_bins(draws: int, variables: int, cases: int) -> int:
     return bins
 
 
+def pilot_size(bins: int) -> int:
+    return max(bins // 2, 64)
+
+
 def pilot_of(values: jax.Array, log_weights: jax.Array, bins: int) -> jax.Array:
     """Resample `values[variables, draws]` for a grid of so many bins.
 
@@ -35,11 +44,12 @@ def pilot_of(values: jax.Array, log_weights: jax.Array, bins: int) -> jax.Array:
     """
     usable = jnp.isfinite(log_weights)
     gaps = jnp.where(usable, log_weights, -jnp.inf).max() - log_weights
-    ends, size = jnp.cumsum(jnp.where(usable, 1 / (1 + gaps), ~usable.any())), max(bins // 2, 64)
+    ends, size = jnp.cumsum(jnp.where(usable, 1 / (1 + gaps), ~usable.any())), pilot_size(bins)
     chosen = jnp.searchsorted(ends, (np.arange(size, dtype=ends.dtype) + 0.5) / size * ends[-1])
-    return jnp.nan_to_num(values.at[:, chosen].get(mode="clip"), posinf=0, neginf=0)
+    return jnp.nan_to_num(jnp.take(values, chosen, 1, mode="clip"), posinf=0, neginf=0)
 
 
+@partial(cached_jit, static_argnums=1)
 def place_grid(pilot: jax.Array, bins: int) -> jax.Array:
     """The grid for `pilot[variables, draws]`."""
     pilot, dtype, limits = _sorted(pilot), pilot.dtype, jnp.finfo(pilot.dtype)
@@ -67,11 +77,15 @@ def place_grid(pilot: jax.Array, bins: int) -> jax.Array:
 
 def bins_of(grid: jax.Array, values: jax.Array) -> jax.Array:
     """The bin of each of `values[variables, draws]`, as an index into the flattened grid, by bisection."""
-    variables, bins = grid.shape
-    edges, index = grid.ravel(), jnp.broadcast_to(bins * jnp.arange(variables, dtype=np.int32)[:, None], values.shape)
-    for bit in reversed(range(bins.bit_length() - 1)):
-        edge = edges.at[index + ((1 << bit) - 1)].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        index = jnp.where(edge < values, index + (1 << bit), index)
+    (variables, bins), edges = grid.shape, grid.ravel()
+
+    def halve(step: jax.Array, index: jax.Array) -> jax.Array:
+        half = np.int32(bins // 2) >> step.astype(np.int32)
+        edge = edges.at[index + half - 1].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return index + half * (edge < values)
+
+    first = jnp.broadcast_to(bins * jnp.arange(variables, dtype=np.int32)[:, None], values.shape)
+    index: jax.Array = lax.fori_loop(0, bins.bit_length() - 1, halve, varying(first))
     return index
 
 

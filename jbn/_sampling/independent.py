@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, has_tracers, may_be_set, namespace, nan_if
+from jbn._arrays import AnyArray, as_array, has_tracers, may_be_set, namespace, nan_if
 from jbn._progress import progress as show_progress
 from jbn._runtime import aligned_zeros, cached_jit
 from jbn._sampling.bits import RANGE, random_bits, seed_of
@@ -33,8 +33,9 @@ from jbn._sampling.parallel import (
     widened,
     workers_for,
 )
+from jbn._sampling.pilot import grid_for
 from jbn._sampling.platforms import with_suited_kernel
-from jbn._sampling.sums import Averages, Sums, Targets, with_most_masses
+from jbn._sampling.sums import Averages, Sums, Targets, faults_of, with_most_masses
 
 _MAX_TILES = 256
 """In a stretch. Its counts are then exact in float32."""
@@ -81,8 +82,10 @@ def _independent_samples(
             filled = xp.where(empty, 0, filled)
         log_weights = xp.where(xp.arange(count) < filled[..., None], np.zeros((), dtype), np.array(-np.inf, dtype))
         sums = Sums(xp.zeros_like(log_scale), xp.stack([filled] * 3, -1).astype(log_scale.dtype))
+    if draws.values is not None:
+        sums = sums._replace(faults=faults_of(as_array(draws.values).swapaxes(-1, -2), as_array(log_weights)))
     diagnostics = _diagnostics(method, widened(sums), filled, trials, log_scale, log_bound, cases.invalid)
-    draws = blanked(empty, draws)._replace(log_weights=log_weights)
+    draws = spoiled(diagnostics, blanked(empty, draws)._replace(log_weights=log_weights))
     return draws, diagnostics._replace(ok=diagnostics.ok & (filled == count))
 
 
@@ -95,6 +98,13 @@ def blanked(empty: AnyArray, draws: Draws, code: int = -1, value: float = np.nan
     return draws._replace(codes=xp.where(empty, code, draws.codes), values=values)
 
 
+def spoiled(report: Diagnostics, draws: Draws) -> Draws:
+    """Give NaN weights, and so NaN estimates, to each case that has a value that is not finite."""
+    if report.non_finite is None:
+        return draws
+    return draws._replace(log_weights=nan_if(report.non_finite.any(-1, keepdims=True), draws.log_weights))
+
+
 class _Progress(NamedTuple):
     count: AnyArray
     exhausted: AnyArray
@@ -102,23 +112,32 @@ class _Progress(NamedTuple):
     trials: AnyArray
     sums: Sums
     largest: AnyArray
-    """The largest absolute value that each continuous variable has had, whether it is a target or not."""
+    """The largest absolute value that each continuous variable, target or not, has had in a draw with weight."""
 
 
 class IndependentStream:
-    """Each step runs a stretch on each worker, and adds their sums in order."""
+    """Each step runs a stretch on each worker, and adds their sums in order. About `proposals` will be made."""
 
     def __init__(
-        self, key: jax.Array, kernel: Kernel, case: Case, targets: Targets, method: Sampler, max_proposals: int
+        self,
+        key: jax.Array,
+        kernel: Kernel,
+        case: Case,
+        targets: Targets,
+        method: Sampler,
+        max_proposals: int,
+        proposals: AnyArray,
     ) -> None:
         self._key, self._case, self._targets, self._max_proposals = key, case, targets, max_proposals
         self._method, self._proposal = method, kernel.proposal(method, case)
         self._log_scale, self._log_bound = widened((self._proposal.log_scale, self._proposal.log_bound))
+        self._grid = grid_for(key, self._proposal, targets, proposals)
 
     def begin(self) -> _Progress:
         case, dtype = self._case, self._case.log_likelihoods.dtype
         largest = np.zeros(0 if case.values is None else len(case.values), dtype)
-        return _Progress(0, ~(self._log_scale > -np.inf) | case.invalid, 0, 0, Sums.none(self._targets, dtype), largest)
+        sums = Sums.none(self._targets, dtype, len(largest))
+        return _Progress(0, ~(self._log_scale > -np.inf) | case.invalid, 0, 0, sums, largest)
 
     def new_round(self, progress: _Progress) -> _Progress:
         return progress
@@ -134,7 +153,7 @@ class IndependentStream:
         rejects, wanted = self._method == "rejection_sampling", goal - count
         allowed = self._max_proposals - trials if rejects else wanted
         ahead = _stretches(self._proposal, done, (count + 1) / (trials + 1), wanted, allowed)
-        shared, width = (self._key, self._proposal, self._targets), len(ahead.number)
+        shared, width = (self._key, self._proposal, self._targets, self._grid), len(ahead.number)
         job = Job(_sum_stretch, rejects, len(largest))
         (new, peaks), counts, tried = widened(spread(job, shared, ahead, CHUNK_WORK, (width,)))
         taken = (tried > 0) & (_are_final(counts, wanted) if rejects else True)
@@ -147,7 +166,8 @@ class IndependentStream:
     def summary(self, progress: _Progress) -> tuple[Averages, Diagnostics]:
         count, _, _, trials, sums, largest = progress
         report = _diagnostics(self._method, sums, count, trials, self._log_scale, self._log_bound, self._case.invalid)
-        return sums.averages(), report._replace(values=largest[None])
+        averages = sums.averages().with_histograms(sums.tally)
+        return averages.unless(report.non_finite), report._replace(values=largest[None])
 
 
 def _diagnostics(
@@ -168,7 +188,9 @@ def _diagnostics(
         error = xp.sqrt(xp.maximum(1 / ess - 1 / xp.maximum(trials, 1), 0))
     ok = weights_suffice(sums, trials, log_bound) if method in WEIGHTED else (ess > 0) & (count >= MIN_EXACT_DRAWS)
     rate = xp.divide(count, trials) if method == "rejection_sampling" else None
-    return Diagnostics(ess, ok, log_evidence, error, has_draws=ess > 0, acceptance_rate=rate)
+    return Diagnostics(ess, ok, log_evidence, error, has_draws=ess > 0, acceptance_rate=rate).with_non_finite(
+        sums.non_finite
+    )
 
 
 def _one_case(
@@ -255,6 +277,8 @@ def _run_stretch(
         if rejects:
             limits = (jnp.exp(tile.log_weights) * float(RANGE)).astype(np.uint32)
             accepted = counted & (random_bits(seed_of(accepting), jnp.int32(0), places) < limits)
+            if tile.values is not None:  # a draw whose NaN hides whether it agrees must be reported, not rejected
+                accepted |= counted & jnp.isnan(tile.log_weights) & ~jnp.isfinite(tile.values).all(0)
 
             def cut() -> tuple[jax.Array, jax.Array]:
                 needed = jnp.cumsum(accepted, dtype=np.int32) - accepted < stretch.wanted - count
@@ -274,17 +298,20 @@ def _run_stretch(
 
 
 def _sum_stretch(
-    rejects: bool, num_values: int, shared: tuple[jax.Array, Proposal, Targets], stretch: _Stretch
+    rejects: bool, num_values: int, shared: tuple[jax.Array, Proposal, Targets, jax.Array | None], stretch: _Stretch
 ) -> tuple[tuple[Sums, jax.Array], jax.Array, jax.Array]:
-    (key, proposal, targets), dtype = shared, shared[1].log_scale.dtype
+    (key, proposal, targets, grid), dtype = shared, shared[1].log_scale.dtype
 
     def add(held: tuple[Sums, AnyArray], tile: Draws, counted: jax.Array, _: jax.Array) -> tuple[Sums, AnyArray]:
         log_weights = jnp.zeros((), dtype) if rejects or tile.log_weights is None else tile.log_weights
         tile = tile._replace(log_weights=jnp.where(counted, log_weights, -jnp.inf))
-        sums = held[0].plus(Sums.of(tile, targets, is_wide=proposal.is_wide))
-        return sums, jnp.maximum(held[1], abs(tile.values).max(1)) if num_values else held[1]
+        sums = held[0].plus(Sums.of(tile, targets, grid, is_wide=proposal.is_wide))
+        if not num_values:
+            return sums, held[1]
+        sizes = jnp.where((tile.log_weights > -jnp.inf) & jnp.isfinite(tile.values), abs(tile.values), 0)
+        return sums, jnp.maximum(held[1], sizes.max(1))
 
-    start = Sums.none(targets, dtype), jnp.zeros(num_values, dtype)
+    start = Sums.none(targets, dtype, num_values), jnp.zeros(num_values, dtype)
     return _run_stretch(key, proposal, stretch, rejects, add, start, is_one_tile=proposal.is_wide)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jbn._arguments import MAX_COUNT, check_key, whole_number
@@ -34,6 +35,7 @@ def sample(key: jax.Array, net: Network, num_samples: int, *, memory_budget: flo
 
     More draws than fit in `memory_budget` bytes raise `IntractableError`. Under a trace, invalid parameters give
     the code -2 and the value infinity, for which every function gives NaN. NaN itself would mean a missing value.
+    A draw that is not finite raises `SamplingError`, and under a trace is infinity too.
 
     >>> import jbn
     >>> data = sample(jax.random.key(0), jbn.examples.sprinkler(), 100_000)
@@ -50,6 +52,10 @@ def sample(key: jax.Array, net: Network, num_samples: int, *, memory_budget: flo
             tables = call.tables
             model = layout_of(tables.structure, tables.num_visible), tables.entries.astype(tables.dtype)
             draws = by_platform(partial(_prior_draws, count, False), partial(_prior_draws, count, True), key, *model)
+    if is_traced(draws.values):
+        draws = draws._replace(values=jnp.where(jnp.isnan(draws.values), jnp.inf, draws.values))
+    elif draws.values is not None and not (is_finite := np.isfinite(np.asarray(draws.values))).all():
+        call.check_finite(~is_finite.all(0), "sample")
     call.check_resolution(draws.values)
     return as_data(complete_cases(domain, blanked(parts_of(net).is_invalid, draws, code=-2, value=np.inf)))
 
@@ -75,9 +81,10 @@ def rejection_sampling(
     """
     cap = proposal_cap(whole_number("num_samples", num_samples, most=2**62), max_proposals, MAX_COUNT)
     call, samples = _independent("rejection_sampling", key, net, evidence, num_samples, memory_budget, cap)
-    if not is_traced(samples.ok) and not np.all(np.asarray(samples.log_weights)[..., -1] == 0):
+    if not is_traced(samples.ok) and np.any(np.asarray(samples.log_weights)[..., -1] == -np.inf):
+        fewest = int(np.nanmin(np.asarray(samples.ess)))
         warn(
-            f"rejection_sampling accepted only {int(np.asarray(samples.ess).min()):,} of {int(num_samples):,} samples "
+            f"rejection_sampling accepted only {fewest:,} of {int(num_samples):,} samples "
             f"in {cap:,} proposals. Raise max_proposals, or use {call.alternatives()}.",
             AccuracyWarning,
         )
@@ -216,7 +223,7 @@ def _samples(
 ) -> Samples:
     with phases("Sampling", timer=_may_be_long(call, count)):
         (draws, report), allowed = call.run(driver, key)
-    report, warned = call.concluded(report._replace(values=draws.values))
+    report, warned = call.concluded(report._replace(values=draws.values), draws.log_weights)
     if not warned and count >= MIN_DRAWS_TO_WARN:
         call.warn_of_weights(report.ok, report.ess, count)
     report, allowed = placed((report, allowed), dtype_of(call.net))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,14 +21,19 @@ from jbn._model.variables import Domain
 from jbn._runtime import aligned_zeros, cached_jit, to_device, to_device_quickly
 from jbn._sampling.diagnostics import Diagnostics
 from jbn._sampling.estimates import Estimate, JointEstimate, make_estimate
+from jbn._sampling.grid import pilot_of, place_grid
 from jbn._sampling.kernel import Draws
-from jbn._sampling.parallel import Job, over_cases, placed, side_by_side, varying, wide_tile_size, workers_for
+from jbn._sampling.parallel import Job, over_cases, placed, side_by_side, varying, wide_tile_size, widened, workers_for
 from jbn._sampling.platforms import by_platform
 from jbn._sampling.sums import Averages, Powers, Sums, Targets, centred, chain_averages
+from jbn._sampling.tally import MOST_GROUPS, Tally
 
 MAX_JOINT_CELLS = 2**20
 
 _TILE = 4096
+
+_Shared: TypeAlias = tuple[Targets, jax.Array, jax.Array | None]
+"""What to estimate, the number of draws, and for Gibbs sampling the lengths of the chains."""
 
 
 @jax.tree_util.register_dataclass
@@ -68,7 +73,8 @@ class Samples:
     def marginals(self, *, targets: str | Iterable[str] | None = None) -> Estimate:
         """Estimate the posterior of each target, or of every variable, with standard errors."""
         positions = target_positions(domain_of(self.data), targets, continuous=True)
-        averages, errors = self._averages(Targets.of(domain_of(self.data), positions))
+        asked = Targets.of(domain_of(self.data), positions).with_bins(self.log_weights.shape[-1], self.ok.shape)
+        averages, errors = self._averages(asked)
         xp = jnp if is_symbolic(*self.ok.shape) else np
         count = xp.full(self.ok.shape, self.log_weights.shape[-1], np.int32)
         if self.acceptance_rate is not None:
@@ -131,9 +137,27 @@ def _padded(axis: int, extra: int, array: AnyArray) -> Host:
     return padded
 
 
+def _averages(wide_tile: int, shared: _Shared, draws: Draws) -> Averages:
+    """`wide_tile` is the size of a tile, or 0 on a CPU.
+
+    One concrete case takes the steps in turn, so other calls share the grid's program and NumPy makes the histograms.
+    """
+    targets, _, lengths = shared
+    grid = place_grid(_pilot(targets, draws.values, draws.log_weights), targets.bins) if targets.bins else None
+    averages, tally = _summed(wide_tile, shared, draws, grid)
+    if tally is None:
+        return cast(Averages, averages)
+    averages, tally = widened((averages, tally))
+    return placed(averages.with_histograms(tally, of_chains=lengths is not None), draws.log_weights.dtype)
+
+
+@cached_jit
+def _pilot(targets: Targets, values: jax.Array, log_weights: jax.Array) -> jax.Array:
+    return pilot_of(values.T, log_weights, targets.bins)[targets.columns]
+
+
 @partial(cached_jit, static_argnums=0)
-def _averages(wide_tile: int, shared: tuple[Targets, jax.Array, jax.Array | None], draws: Draws) -> Averages:
-    """For Gibbs sampling, `lengths` are those of the chains. `wide_tile` is the size of a tile, or 0 on a CPU."""
+def _summed(wide_tile: int, shared: _Shared, draws: Draws, grid: jax.Array | None) -> tuple[Averages, Tally | None]:
     (targets, count, lengths), slots, dtype = shared, len(draws.log_weights), draws.log_weights.dtype
     size = min(wide_tile or _TILE, slots)
     tiles = -(-(slots if wide_tile else count) // size)
@@ -146,9 +170,10 @@ def _averages(wide_tile: int, shared: tuple[Targets, jax.Array, jax.Array | None
         return Draws(jnp.maximum(codes, 0), values, jnp.where(places < index * size, -jnp.inf, log_weights)), places
 
     if lengths is None:
-        none, sums_of = varying(Sums.none(targets, dtype)), partial(Sums.of, targets=targets, is_wide=bool(wide_tile))
+        none = varying(Sums.none(targets, dtype))
+        sums_of = partial(Sums.of, targets=targets, grid=grid, is_wide=bool(wide_tile))
         sums: Sums = lax.fori_loop(0, tiles, lambda i, x: x.plus(sums_of(tile_at(i)[0])), none)
-        return sums.averages()
+        return sums.averages(), sums.tally
 
     def add_by_chain(index: jax.Array, sums: tuple[jax.Array, Powers | None]) -> tuple[jax.Array, Powers | None]:
         (visits, powers), (tile, places) = sums, tile_at(index)
@@ -156,15 +181,20 @@ def _averages(wide_tile: int, shared: tuple[Targets, jax.Array, jax.Array | None
         if targets.num_cells:
             visits = visits.at[chains, targets.cells(tile.codes)].add(counted, mode="promise_in_bounds")
 
-        def add_up(terms: jax.Array) -> jax.Array:
-            return jax.ops.segment_sum((terms * counted).T, chains, len(lengths)).T
+        def add_up(terms: list[jax.Array]) -> jax.Array:
+            return jax.ops.segment_sum((jnp.stack(terms) * counted).T, chains, len(lengths)).T
 
         return visits, powers and powers.plus(Powers.of(tile.values[targets.columns], tile.log_weights, 3, add_up))
 
     shape = len(lengths), targets.num_cells
     start = jnp.zeros(shape, np.int32), Powers.none((3, len(targets.columns), len(lengths)), dtype)
     visits, powers = lax.fori_loop(0, tiles, add_by_chain, varying(start))
-    return chain_averages(jnp.where(visits.any(), visits.astype(dtype), jnp.nan), lengths.astype(dtype), powers)
+    tally = None
+    if grid is not None:
+        chains = jnp.minimum(jnp.arange(slots, dtype=np.int32) // lengths[0], len(lengths) - 1).astype(np.int32)
+        values, groups = draws.values.T[targets.columns], min(len(lengths), MOST_GROUPS)
+        tally = Tally.of_chains(grid, values, draws.log_weights == 0, chains, groups)
+    return chain_averages(jnp.where(visits.any(), visits.astype(dtype), jnp.nan), lengths.astype(dtype), powers), tally
 
 
 @cached_jit

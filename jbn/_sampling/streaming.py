@@ -113,8 +113,9 @@ def estimate(
     else:
         if name == "rejection_sampling":  # how many samples a relative error needs is not known in advance
             cap = proposal_cap(10**6 if goal.relative else goal.first, max_proposals, most)
-        stream = partial(IndependentStream, method=name, max_proposals=cap)
         samples = expected_proposals(name, goal.first if goal.is_count else min(goal.cap, max(goal.first, 2**16)), cap)
+        stream = partial(IndependentStream, method=name, max_proposals=cap, proposals=samples)
+    asked = asked.with_bins(goal.cap, call.data.shape)
 
     def all_cases(key: jax.Array, kernel: Kernel, cases: Case) -> _Outcome:
         allowed = cases.log_likelihoods > -np.inf
@@ -209,7 +210,10 @@ def _short_case(
     """One of many cases that each take less time than a loop in Python would add. A wide kernel's goal is `fixed`."""
     (kernel, targets, count), (case, uncertain) = shared, by_case
     return _run(
-        IndependentStream(key, kernel, case, targets, method, MAX_COUNT), fixed or Goal(count, count), uncertain, None
+        IndependentStream(key, kernel, case, targets, method, MAX_COUNT, count),
+        fixed or Goal(count, count),
+        uncertain,
+        None,
     )
 
 
@@ -232,8 +236,10 @@ def _run(stream: Any, goal: Goal, uncertain: AnyArray, show: Show | None) -> _Ou
             return progress, rounds + 1, progress.count >= goal.cap
         averages, report = stream.summary(progress)
         met = report.ok & goal.is_met(rounds + 1, report.ess, averages, uncertain)
-        # More draws do not help trapped chains, nor weights that stay zero.
+        # More draws do not help trapped chains, nor weights that stay zero, nor a value that is not finite.
         hopeless = (report.ess == 0) & (progress.count >= _PATIENCE)
+        if report.non_finite is not None:
+            hopeless |= report.non_finite.any()
         return progress._replace(exhausted=progress.exhausted | hopeless), rounds + 1, met
 
     if not show and goal.is_count and stream.steps_towards(0, 1):

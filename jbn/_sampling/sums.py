@@ -1,4 +1,4 @@
-"""From draws to probabilities, means and variances, with their standard errors.
+"""From draws to probabilities, means, variances and histograms, with their standard errors.
 
 A cell is what has a probability: a state of a variable, or an entry of a joint. Sums of tiles need JAX. All else also
 works on NumPy arrays, which keeps long runs in float64.
@@ -6,28 +6,32 @@ works on NumPy arrays, which keeps long runs in float64.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import reduce
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jbn._arrays import AnyArray, Host, namespace
+from jbn._arrays import AnyArray, Host, is_symbolic, namespace, nan_if
 from jbn._cpd import strides_of
-from jbn._model.results import Histogram, Moments
+from jbn._model.results import Histogram, Moments, StandardErrors
 from jbn._model.variables import Domain
-from jbn._sampling.grid import pilot_of, place_grid
+from jbn._sampling.grid import num_bins, pilot_of, place_grid
 from jbn._sampling.kernel import Draws
 from jbn._sampling.tally import Tally
 
 _GRID = 2.0**12
 """Multiples of 1 / `_GRID` add exactly in float32, in a run of at most `_RUN` draws."""
 _RUN = 2**12
+_LANES = 64
 _COMPARED_CELLS = 32
 """Up to so many cells for each target, an accelerator compares every draw with every cell. The atomic additions of a
 scatter would queue up at so few cells."""
+_NEGLIGIBLE = 87.0
+"""A draw whose log weight trails the largest by more has weight 0 in float32."""
 
 
 @jax.tree_util.register_dataclass
@@ -43,6 +47,8 @@ class Targets:
     """Those of the continuous targets."""
     num_cells: int = field(metadata={"static": True})
     is_joint: bool = field(metadata={"static": True})
+    bins: int = field(default=0, metadata={"static": True})
+    """Those of each continuous target's histogram."""
 
     @staticmethod
     def of(domain: Domain, positions: tuple[int, ...], *, is_joint: bool = False) -> "Targets":
@@ -51,6 +57,11 @@ class Targets:
         offsets = strides_of(sizes) if is_joint else np.cumsum([0, *sizes])[:-1]
         a, b, c = (np.array(x, np.int32) for x in (variables, offsets, columns))
         return Targets(a, b, c, math.prod(sizes) if is_joint else sum(sizes), is_joint)
+
+    def with_bins(self, draws: int, batch_shape: tuple[int, ...]) -> "Targets":
+        """With histograms that suit so many draws in each case."""
+        cases = math.prod(size for size in batch_shape if not is_symbolic(size))
+        return replace(self, bins=num_bins(draws, len(self.columns), cases)) if len(self.columns) else self
 
     def cells(self, codes: jax.Array) -> AnyArray:
         """For `codes[variables, draws]`: `[targets, draws]`, or for a joint `[1, draws]`."""
@@ -92,6 +103,20 @@ class Averages(NamedTuple):
     moments: Moments | None = None
     moment_errors: Moments | None = None
 
+    def with_histograms(self, tally: Tally | None, *, of_chains: bool = False) -> "Averages":
+        if tally is None or self.moments is None or self.moment_errors is None:
+            return self
+        histogram, at_knots = tally.histogram(self.moments, chain_factor(len(tally.sums)) if of_chains else None)
+        errors = StandardErrors(self.moment_errors.mean, self.moment_errors.variance, at_knots)
+        return self._replace(moments=histogram, moment_errors=errors)
+
+    def unless(self, non_finite: AnyArray) -> "Averages":
+        """All NaN if any variable is flagged."""
+        if non_finite is None:
+            return self
+        lost: Averages = jax.tree.map(lambda x: nan_if(non_finite.any(), x) if x.dtype.kind == "f" else x, self)
+        return lost
+
     def standard_errors(self, ess: AnyArray, uncertain: AnyArray) -> AnyArray:
         """A cell that no draw fell in is not thereby known to be empty, so no error is less than one effective draw."""
         xp = namespace(self.variances, ess, uncertain)
@@ -111,14 +136,16 @@ class Powers(NamedTuple):
     """`[powers, variables, 2]`: the sums of w d^k and w^2 d^k. For chains, `[powers, variables, chains]`: of d^k."""
 
     @staticmethod
-    def of(values: jax.Array, log_weights: jax.Array, count: int, add_up: Callable[[jax.Array], jax.Array]) -> "Powers":
+    def of(
+        values: jax.Array, log_weights: jax.Array, count: int, add_up: Callable[[list[jax.Array]], jax.Array]
+    ) -> "Powers":
         """`add_up` takes the first `count` powers of `values[variables, draws]` to their sums."""
         weights, origin, _ = centred(values.T, log_weights)
         origin = jnp.where(log_weights.max() == -jnp.inf, 0, origin)
         deviations = jnp.where(weights.T > 0, values - origin[:, None], 0)
         scale = abs(deviations).max(1)
         deviations /= jnp.where(scale > 0, scale, 1)[:, None]
-        return Powers(origin, scale, add_up(jnp.stack([deviations**k for k in range(count)])))
+        return Powers(origin, scale, add_up([deviations**k for k in range(count)]))
 
     @staticmethod
     def none(shape: tuple[int, int, int], dtype: np.dtype[np.floating]) -> "Powers | None":
@@ -170,11 +197,17 @@ class Sums(NamedTuple):
     powers: Powers | None = None
     masses: AnyArray = np.int32(0)
     """The number of point masses of each draw that was counted. Draws with fewer have no weight."""
+    tally: Tally | None = None
+    faults: AnyArray = None
+    """For every continuous variable, target or not: what `faults_of` gives."""
 
     @staticmethod
-    def none(targets: Targets, dtype: np.dtype[np.floating]) -> "Sums":
+    def none(targets: Targets, dtype: np.dtype[np.floating], num_values: int = 0) -> "Sums":
+        """With `faults` for so many continuous variables."""
         by_cell, powers = np.zeros((targets.num_cells, 2), dtype), Powers.none((5, len(targets.columns), 2), dtype)
-        return Sums(np.array(-np.inf, dtype), np.zeros(3, dtype), by_cell, powers)
+        tally = Tally.none(len(targets.columns), targets.bins, dtype) if targets.bins else None
+        faults = np.full(num_values, -np.inf, dtype) if num_values else None
+        return Sums(np.array(-np.inf, dtype), np.zeros(3, dtype), by_cell, powers, tally=tally, faults=faults)
 
     @staticmethod
     def of_weights(log_weights: AnyArray) -> "Sums":
@@ -184,18 +217,22 @@ class Sums(NamedTuple):
         return Sums(log_unit, namespace(log_unit).stack(totals, -1))
 
     @staticmethod
-    def of(draws: Draws, targets: Targets, *, is_wide: bool = False) -> "Sums":
-        """Sum a tile, on an accelerator if `is_wide`."""
+    def of(draws: Draws, targets: Targets, grid: jax.Array | None = None, *, is_wide: bool = False) -> "Sums":
+        """Sum a tile, on an accelerator if `is_wide`. Histograms need a `grid`."""
         log_weights, masses = with_most_masses(draws.log_weights, draws.masses)
         weights, log_unit = shares(log_weights)
         add_by_cell = _compared if is_wide and targets.has_few_cells else _scattered
         totals, by_cell = add_by_cell(draws.codes, weights, targets)
 
-        def add_up(terms: jax.Array) -> jax.Array:
-            return jnp.stack([(terms * weights).sum(-1), (terms * weights**2).sum(-1)], -1)
-
-        powers = Powers.of(draws.values[targets.columns], log_weights, 5, add_up) if len(targets.columns) else None
-        return Sums(log_unit, jnp.append(totals, (weights**4).sum()), by_cell, powers, masses)
+        sums = Sums(log_unit, jnp.append(totals, (weights**4).sum()), by_cell, masses=masses)
+        if draws.values is not None:
+            sums = sums._replace(faults=faults_of(draws.values, log_weights))
+        if not len(targets.columns):
+            return sums
+        # The tile's heaviest draw may have no weight beside those of other tiles. If it has, `faults` tell.
+        values = jnp.where(jnp.isfinite(values := draws.values[targets.columns]), values, 0)
+        tally = None if grid is None else Tally.of(grid, values, weights)
+        return sums._replace(powers=Powers.of(values, log_weights, 5, partial(_weighted_sums, weights)), tally=tally)
 
     def plus(self, other: "Sums") -> "Sums":
         xp = namespace(self.log_unit, other.log_unit)
@@ -204,10 +241,23 @@ class Sums(NamedTuple):
         log_unit, exponents = units.max(), np.array([1, 2, 4], units.dtype)
         a, b = xp.exp(exponents * (units - xp.where(log_unit == -np.inf, 0, log_unit))[:, None])
         totals, by_cell = a * self.totals + b * other.totals, a[:2] * self.by_cell + b[:2] * other.by_cell
+        sums = Sums(log_unit, totals, by_cell, masses=masses)
+        if self.faults is not None and other.faults is not None:
+            faults = xp.where(units[:, None] == -np.inf, -np.inf, xp.stack([self.faults, other.faults]))
+            sums = sums._replace(faults=faults.max(0))
+        if self.tally and other.tally:
+            sums = sums._replace(tally=self.tally.scaled(a[:2]).plus(other.tally.scaled(b[:2])))
         if not (self.powers and other.powers):
-            return Sums(log_unit, totals, by_cell, None, masses)
+            return sums
         mine, theirs = (x._replace(sums=factors[:2] * x.sums) for x, factors in ((self.powers, a), (other.powers, b)))
-        return Sums(log_unit, totals, by_cell, mine.plus(theirs), masses)
+        return sums._replace(powers=mine.plus(theirs))
+
+    @property
+    def non_finite(self) -> AnyArray:
+        """For each continuous variable, whether it is NaN or infinite in a draw that has weight."""
+        if self.faults is None:
+            return None
+        return (self.faults > -np.inf) & ~(self.faults < self.log_unit[..., None] - _NEGLIGIBLE)
 
     @property
     def ess(self) -> AnyArray:
@@ -230,6 +280,18 @@ class Sums(NamedTuple):
         return Averages(p, xp.maximum(variances, (total + 2) ** -2.0), *(self.powers.moments() if self.powers else ()))
 
 
+def faults_of(values: AnyArray, log_weights: AnyArray) -> AnyArray:
+    """For `values[..., variables, draws]`: the largest log weight of a draw in which each variable is not finite.
+
+    Such a value often makes the weight NaN, which then counts as infinite.
+    """
+    xp = namespace(values, log_weights)
+    if xp is np and np.isfinite(values).all():
+        return np.full(values.shape[:-1], -np.inf, values.dtype)
+    log_weights = xp.where(xp.isnan(log_weights), np.inf, log_weights)[..., None, :]
+    return xp.where(xp.isfinite(values), -np.inf, log_weights).max(-1)
+
+
 def histogram_of(values: jax.Array, log_weights: jax.Array, bins: int = 256) -> Histogram:
     """The stacked histograms of `values[draws, variables]`, with two knots a bin. `bins` is a power of 2, from 32.
 
@@ -239,6 +301,17 @@ def histogram_of(values: jax.Array, log_weights: jax.Array, bins: int = 256) -> 
     variances = (weights * jnp.where(weights == 0, 0, deviations) ** 2).sum(0)
     tally = Tally.of(place_grid(pilot_of(values.T, log_weights, bins), bins), values.T, shares(log_weights)[0])
     return tally.histogram(Moments(jnp.where(jnp.isfinite(means), means, jnp.nan), variances))[0]
+
+
+def _weighted_sums(weights: jax.Array, terms: list[jax.Array]) -> jax.Array:
+    """`[terms, variables, 2]`: the sums of `[variables, draws]` times w and w^2.
+
+    One reduction makes them all, in lanes, so that a CPU reads each draw once and stores no product.
+    """
+    lanes, zero = math.gcd(len(weights), _LANES), np.zeros((), weights.dtype)
+    products = [(x * w).reshape(len(x), -1, lanes) for x in terms for w in (weights, weights**2)]
+    by_lane = lax.reduce(products, [zero] * len(products), lambda a, b: list(map(jnp.add, a, b)), (1,))
+    return jnp.stack(by_lane).sum(-1).reshape(len(terms), 2, -1).swapaxes(1, 2)
 
 
 def _scattered(codes: jax.Array, weights: jax.Array, targets: Targets) -> tuple[jax.Array, jax.Array]:

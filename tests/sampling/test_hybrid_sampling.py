@@ -20,9 +20,8 @@ COUNT = 64_000
 
 def assert_within_errors(found, exact, sigmas=5):
     for v, right in exact.items():
-        parts = [jax.tree.leaves(x[v]) for x in (found, found.standard_errors)]
-        right = [right] if exact.states(v) else [right.mean, right.variance]
-        for estimate, error, value in zip(*parts, right, strict=True):
+        parts = [[x] if exact.states(v) else [x.mean, x.variance] for x in (found[v], found.standard_errors[v], right)]
+        for estimate, error, value in zip(*parts, strict=True):
             assert (abs(estimate - value) <= sigmas * error + 1e-5 * (1 + abs(value))).all(), (
                 v,
                 estimate,
