@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._cpd import Table
+from jbn._cpd import CPD, Table
 from jbn._errors import ArgumentError, EvidenceError, ModelError, listing
 from jbn._graph import DAG
 from jbn._learning.data import (
     Reading,
     States,
     StructureFinder,
+    empty_data,
     pooled,
     pooled_maximum,
     read_with_layout,
@@ -22,9 +23,9 @@ from jbn._learning.data import (
 )
 from jbn._learning.estimation import estimate, network_of
 from jbn._learning.iterative import DataSummary, starting_coefficients
-from jbn._learning.priors import Dirichlet, NormalInverseGamma, Prior
+from jbn._learning.priors import Dirichlet, NormalInverseGamma, Prior, gaussian_priors
 from jbn._learning.statistics import Counter
-from jbn._model import Node, domain_of, parts_of, with_regressions
+from jbn._model import Network, Node, domain_of, parts_of, with_regressions
 from jbn._model import network as static_network
 from jbn._model.data import Cases, Encoded, frames
 from jbn._model.variables import MISSING, Domain
@@ -96,8 +97,16 @@ def _independent(dag: DAG, lagged: Mapping[str, Previous], domain: Domain, summa
     return {node.name: node for node in parts_of(with_regressions(tables, coefficients, layout)).nodes()}
 
 
-def require_complete(batch: SequenceBatch) -> None:
+def require_complete(dbn: DynamicNetwork, batch: SequenceBatch) -> None:
     data, active = batch.data, batch._active
+    if not len(batch):
+        raise empty_data(0)
+    longest = pooled_maximum("lengths", int(batch.lengths.max()))
+    for name, start in dbn._starts.items():
+        if longest <= start and name not in dbn._template.first_names:
+            raise EvidenceError(
+                f"The transition of {name!r} needs a sequence of over {start} steps, and the longest has {longest}."
+            )
     if data.likelihoods:
         soft = listing([data.domain.variables[v] for v in data.likelihoods])
         raise EvidenceError(f"The evidence on {soft} is soft, so it cannot be counted. Use jbn.dynamic.fit_em.")
@@ -145,29 +154,42 @@ def with_frequencies(
 
 
 def counted(dbn: DynamicNetwork, batch: SequenceBatch, prior: Prior | None, kept: Collection[str]) -> DynamicNetwork:
-    """Estimate each CPD that is not `kept` from the steps that observe its whole family.
+    """Estimate each CPD that is not `kept` from the steps that observe its whole family."""
+    store, cpds = parts_of(dbn._store), dict[str, CPD]()
+    nodes = [node for node in store.nodes() if node.name not in kept and node.name not in dbn._template.previous]
+    compact = {store.domain.variables[v] for v in store.structure.forms}
+    # A compact CPD is fitted to whole cases, from which it cannot be missing, so each has a pass of its own.
+    groups = [[x for x in nodes if x.name not in compact], *([x] for x in nodes if x.name in compact)]
+    gaussian_priors(store.regressions, prior)  # it refuses a prior that fits no CPD
+    for group in filter(None, groups):
+        net, cases = _as_leaves(dbn, batch, group)
+        own = {x.name: prior[x.name] for x in group if x.name in prior} if isinstance(prior, Mapping) else prior
+        if group[0].name in compact:
+            cases = cases.rows(cases.column(group[0].name) >= 0)
+        counter = Counter(net, skip_leaves=True).add(cases, None).finish()
+        fitted = parts_of(estimate(counter, own, parts_of(net).custom_cpds))
+        cpds |= {x.name: fitted.bound(x.name) for x in group}
+    return DynamicNetwork(dbn._store.replace(cpds), dbn._template) if cpds else dbn
 
-    The CPDs apply to different steps, so each is a leaf of one static network, and missing where it does not apply. Its
-    parents there are roots that hold copies of the columns.
+
+def _as_leaves(dbn: DynamicNetwork, batch: SequenceBatch, nodes: list[Node]) -> tuple[Network, Cases]:
+    """A static network in which some nodes of the store are leaves, and a case of it for each step.
+
+    A leaf is missing in the steps that its CPD does not describe. Its parents are roots with copies of the columns.
     """
-    template, store, starts, data = dbn._template, parts_of(dbn._store), dbn._starts, batch.data
-    sequence, step = np.nonzero(batch._active)
-    owners = dict(zip(template.first_names, template.variables, strict=True)) | {v: v for v in template.variables}
-    sources = {name: (v, 0) for name, v in owners.items()} | {
-        u: (x.variable, x.lag) for u, x in template.previous.items()
-    }
-    leaves, roots, columns = [], {}, {}
+    template, starts, data = dbn._template, dbn._starts, batch.data
+    sources = {name: (v, 0) for name, v in zip(template.first_names, template.variables, strict=True)}
+    sources |= {v: (v, 0) for v in template.variables} | {u: (x.variable, x.lag) for u, x in template.previous.items()}
+    (sequence, step), leaves, roots, columns = np.nonzero(batch._active), [], {}, {}
 
     def column(v: str, lag: int) -> tuple[Host, Host]:
         places = sequence, np.maximum(step - lag, 0)
         return np.asarray(data.column(v))[places], _is_seen(data, v)[places]
 
-    for node in store.nodes():
-        if node.name not in owners or node.name in kept:
-            continue
-        v, parents = owners[node.name], [sources[parent] for parent in node.parents]
+    for node in nodes:
+        v, parents = sources[node.name][0], [sources[parent] for parent in node.parents]
         cells, applies = column(v, 0)
-        if f"{v}[0]" in owners:
+        if v not in template.first_names:
             applies = applies & ((step >= starts[v]) == (node.name == v))
         names = [f"{u}[t-{lag}]" if lag else f"{u}[t]" for u, lag in parents]
         for name, (u, lag) in zip(names, parents, strict=True):
@@ -176,13 +198,8 @@ def counted(dbn: DynamicNetwork, batch: SequenceBatch, prior: Prior | None, kept
             roots[name], columns[name] = previous_root(dbn, u, name), np.where(seen, own, 0)
         leaves.append(replace(node, parents=names))
         columns[node.name] = np.where(applies, cells, MISSING if node.states else np.nan)
-    if not leaves:
-        return dbn
     net = static_network([*leaves, *roots.values()])
-    counter = Counter(net, skip_leaves=True).add(_as_cases(domain_of(net), columns, len(step)), None).finish()
-    prior = {name: x for name, x in prior.items() if name not in kept} if isinstance(prior, Mapping) else prior
-    fitted = parts_of(estimate(counter, prior, parts_of(net).custom_cpds))
-    return DynamicNetwork(dbn._store.replace({x.name: fitted.bound(x.name) for x in leaves}), template)
+    return net, _as_cases(domain_of(net), columns, len(step))
 
 
 def _as_cases(domain: Domain, columns: Mapping[str, Host], count: int) -> Cases:

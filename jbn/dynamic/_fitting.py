@@ -63,7 +63,7 @@ def fit(
     dbn, batch = _model_and_batch(model, sequences, series, time, states)
     if has_tracers(dbn, batch, prior):
         raise ArgumentError("jbn.dynamic.fit does not work inside jit, vmap or grad. There, use jbn.dynamic.fit_em.")
-    require_complete(batch := batch._flat())
+    require_complete(dbn, batch := batch._flat())
     dbn, tables = with_frequencies(dbn, batch, _with_prior(dbn, prior))
     _, survey, kept = _survey(dbn, batch, prior, tables)
     return counted(DynamicNetwork(survey.start, dbn._template), batch, prior, kept)

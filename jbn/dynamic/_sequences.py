@@ -154,8 +154,9 @@ def encode_sequences(domain: Domain, given: AnySequences, series: Keys = None, t
     batch = _encoded(domain, given)
     if series is None:
         warn_if_panel(given, domain)
-    is_panel = isinstance(given, PanelSequences | PanelBatch)
-    return as_panel_result(PanelBatch, batch, given._panel) if is_panel else batch
+    if isinstance(given, PanelSequences | PanelBatch):
+        return as_panel_result(PanelBatch, batch, given._panel)
+    return batch
 
 
 def labelled(given: SequenceBatch, result: Result, future: int = 0, kind: type | None = None) -> Result:

@@ -48,7 +48,7 @@ def grid_of(columns: dict[Any, Any], series: Host) -> Grid:
     try:
         if len(cells) > 1:
             return _of_fields(cells, series)
-        return _of_column(*cells.values(), series).then(lambda times: [times])
+        return _of_column(next(iter(cells.values())), series).then(lambda times: [times])
     except _IrregularError:
         raise EvidenceError(
             f"The times in {listing([*columns])} lie on no regular grid. Round them to one, or to take the rows of "
@@ -205,7 +205,7 @@ def _of_dates(dates: Host, series: Host) -> Grid:
     gaps, usual_days = _gaps(days, series), -_least(-_fields(dates)[2], series)
 
     def same_day(series: Host, months: Host) -> Host:
-        return np.minimum(months + (usual_days[series] - 1) * _DAY, last_day(series, months))
+        return np.asarray(np.minimum(months + (usual_days[series] - 1) * _DAY, last_day(series, months)))
 
     def last_day(_: Host, months: Host) -> Host:
         return np.asarray(months + 1 - _DAY)

@@ -231,6 +231,16 @@ def test_a_mixed_graph_is_what_the_static_fit_gives():
     jax.tree.map(lambda x, y: assert_allclose(x, y, atol=1e-4), (dbn["A"], dbn["x"]), (logistic["A"], linear["x"]))
 
 
+def test_a_compact_cpd_is_fitted_to_its_own_steps():
+    a, binary = np.random.default_rng(0).integers(0, 2, 200), {"states": [0, 1]}
+    later = Node("A", jbn.NoisyOr([0.5, 0.5], 0.1), parents=[Previous("A"), Previous("A", 2)], **binary)
+    dbn = dynamic.network([Node("A", jbn.Table([0.5, 0.5]), **binary)], [later])
+    expected = jbn.fit(dbn.transition, {"A": a[2:], "A[t-1]": a[1:-1], "A[t-2]": a[:-2]})
+    assert_allclose(dynamic.fit(dbn, {"A": a}).transition.table("A"), expected.table("A"), atol=1e-5)
+    with pytest.raises(jbn.EvidenceError, match="over 2 steps, and the longest has 2"):
+        dynamic.fit(dbn, {"A": a[:2]})
+
+
 def test_a_discrete_graph_is_counted():
     x = np.random.default_rng(0).integers(0, 2, 80)
     graph, counts = jbn.DAG({"A": [Previous("A", 2)]}), np.zeros((2, 2))
