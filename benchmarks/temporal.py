@@ -21,19 +21,22 @@ class Model(NamedTuple):
     initial: np.ndarray
     transition: np.ndarray
     table: np.ndarray | None
-    """The emissions are this, or else normal with `means` and a scale of 1."""
+    """The emissions are this, or else normal with `means` and a scale of 1, or Poisson with `rates`."""
     means: np.ndarray
+    rates: np.ndarray | None
 
     @classmethod
     def draw(cls, emissions: str) -> "Model":
         rng = np.random.default_rng(0)
         transition = 0.8 * np.eye(STATES) + 0.2 * rng.dirichlet(np.ones(STATES), STATES)
         table = rng.dirichlet(np.ones(SYMBOLS), STATES) if emissions == "discrete" else None
-        return cls(rng.dirichlet(np.ones(STATES)), transition, table, np.arange(float(STATES)))
+        means = np.arange(float(STATES))
+        rates = 1 + 2 * means if emissions == "Poisson" else None
+        return cls(rng.dirichlet(np.ones(STATES)), transition, table, means, rates)
 
     def network(self) -> dynamic.DynamicNetwork:
-        emission = jbn.LinearGaussian([], self.means, 1) if self.table is None else self.table
-        return dynamic.hidden_markov(self.initial, self.transition, emission)
+        numeric = jbn.LinearGaussian([], self.means, 1) if self.rates is None else jbn.Poisson([], np.log(self.rates))
+        return dynamic.hidden_markov(self.initial, self.transition, numeric if self.table is None else self.table)
 
 
 def smoothing(report: Report, only: Sequence[str] | None) -> None:
@@ -41,7 +44,7 @@ def smoothing(report: Report, only: Sequence[str] | None) -> None:
         return
     header = "Emissions", "jbn, first call", "jbn", "hmmlearn", "dynamax", "hmmlearn / jbn", "dynamax / jbn"
     report.table(f"Smoothing {SEQUENCES:,} sequences of {STEPS:,} steps, seconds", *header)
-    for emissions in ("discrete", "Gaussian"):
+    for emissions in ("discrete", "Gaussian", "Poisson"):
         first, times = in_new_process(_race, emissions, report.with_peers)
         ours, other = times["jbn"], times.get("dynamax", np.nan)
         theirs = min(times["scaling"], times["log"]) if report.with_peers else np.nan
@@ -86,7 +89,10 @@ def _race(emissions: str, with_peers: bool) -> tuple[float, dict[str, float]]:
 def _hmmlearn(model: Model, mode: str) -> Callable[[np.ndarray], Any]:
     from hmmlearn import hmm
 
-    if model.table is None:
+    if model.rates is not None:
+        peer = hmm.PoissonHMM(STATES, implementation=mode)
+        peer.lambdas_ = model.rates[:, None]
+    elif model.table is None:
         peer = hmm.GaussianHMM(STATES, "diag", implementation=mode)
         peer.means_, peer.covars_ = model.means[:, None], np.ones((STATES, 1))
     else:
@@ -101,7 +107,9 @@ def _dynamax(model: Model) -> Callable[[np.ndarray], Any]:
     from dynamax.hidden_markov_model import hmm_smoother
 
     def one(x: jax.Array) -> jax.Array:
-        if model.table is None:
+        if model.rates is not None:
+            logs = jax.scipy.stats.poisson.logpmf(x[:, None], model.rates)
+        elif model.table is None:
             logs = jax.scipy.stats.norm.logpdf(x[:, None], model.means)
         else:
             logs = jax.numpy.log(model.table.T)[x]

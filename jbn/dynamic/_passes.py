@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, is_traced, namespace
+from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._model.data import Data, cases_of
-from jbn._model.results import Mixture, Mixtures
+from jbn._model.results import Mixture, Mixtures, alike
 from jbn._runtime import as_written, in_float64, join_float64, split_float64
 from jbn.dynamic import _kalman, _scan
 from jbn.dynamic._discrete import Prepared, prepare
@@ -182,17 +182,9 @@ def _joined(stages: list[_StageResults], batch: SequenceBatch, invalid: AnyArray
 
 def with_equal_mixtures(parts: list[_Results]) -> list[_Results]:
     """Give each variable as many components in all of these results as it has in any. The added ones have weight 0."""
-    if not (counts := [np.diff(part.continuous.offsets) for part in parts if part.continuous is not None]):
+    if not (mixtures := [part.continuous for part in parts if part.continuous is not None]):
         return parts
-    most: Host = np.max(counts, 0)
-    within, padded = np.concatenate([np.zeros(0, int), *map(np.arange, most)]), []
-    for part, own in zip(parts, counts, strict=True):
-        real = within < own.repeat(most)
-        places = (np.cumsum(own) - own).repeat(most) + within * real
-        weights, means, variances = (x[..., places] for x in jax.tree.leaves(part.continuous))
-        mixtures = Mixtures(Mixture(weights * real, means, variances), (0, *np.cumsum(most).tolist()))
-        padded.append(part._replace(continuous=mixtures))
-    return padded
+    return [part._replace(continuous=padded) for part, padded in zip(parts, alike(mixtures), strict=True)]
 
 
 def no_answer(like: AnyArray) -> float:

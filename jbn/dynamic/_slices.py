@@ -11,7 +11,7 @@ import numpy as np
 from jbn._arrays import AnyArray, filled, is_traced, namespace
 from jbn._cpd import Kind
 from jbn._errors import IntractableError
-from jbn._gaussian import inexact_cases
+from jbn._gaussian import inexact_cases, observe_formulas
 from jbn._graph import ancestral_set
 from jbn._model import parts_of
 from jbn._model.data import Cases, invalid_cases
@@ -125,15 +125,19 @@ class Steps(NamedTuple):
 
 def split_steps(dbn: DynamicNetwork, batch: SequenceBatch, last: History | None = None) -> list[Steps]:
     """With `last`, the batch is one step. It is then in every later time slice, and active in one of them."""
+
+    def steps(which: int, cases: Cases, active: AnyArray) -> Steps:
+        return Steps(which, observe_formulas(dbn._views[which].regressions, cases), active)
+
     data, active = jax.tree.map(lambda x: x.swapaxes(0, 1), (batch.data, batch._active))
     if last is None:
         stages = zip(slice_cases(dbn, data), spans_of(dbn, batch._steps), strict=True)
-        return [Steps(which, cases.flat(), active[span]) for which, (cases, span) in enumerate(stages)]
+        return [steps(which, cases.flat(), active[span]) for which, (cases, span) in enumerate(stages)]
     cases = with_previous(dbn._template, dbn._views[-1].regressions.domain, data.rows(0), *last.before)
     if last.count is None:
-        return [Steps(1, cases, active)]
+        return [steps(1, cases, active)]
     spans = enumerate(spans_of(dbn, len(last.before) + 1))
-    return [Steps(i, cases, active & (x.start <= last.count) & (last.count < x.stop)) for i, x in spans if i]
+    return [steps(i, cases, active & (x.start <= last.count) & (last.count < x.stop)) for i, x in spans if i]
 
 
 def needed(template: Template, regressions: Regressions, targets: Sequence[str], observed: set[int]) -> frozenset[int]:
