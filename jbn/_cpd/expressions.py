@@ -1,6 +1,7 @@
 """A function of single numbers as a list of arithmetic steps, which can be compared, pickled, saved and taken apart."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -72,6 +73,8 @@ class Expression:
     """A place among the values."""
 
     def __call__(self, *arguments: AnyArray) -> jax.Array:
+        if len(arguments) != self.num_arguments:
+            raise TypeError(f"The formula takes {self.num_arguments} arguments, not {len(arguments)}.")
         dtype = jnp.result_type(float, *arguments)
         values: list[Any] = [jnp.asarray(x, dtype) for x in arguments]
         for operation, operands, constant in self.steps:
@@ -166,7 +169,9 @@ class _Translator:
 
     def constant(self, value: AnyArray) -> AnyArray:
         array = np.asarray(value)
-        return np.reshape([self.place(Step("constant", (), float(x))) for x in array.flat], array.shape)
+        # Tuples compare by identity first, so steps that hold this one NaN are equal.
+        numbers = (math.nan if np.isnan(x) else float(x) for x in array.flat)
+        return np.reshape([self.place(Step("constant", (), x)) for x in numbers], array.shape)
 
     def place(self, step: Step) -> int:
         if len(self.steps) >= MAX_STEPS:

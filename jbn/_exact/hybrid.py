@@ -132,6 +132,7 @@ def _answer(
         elif columns:
             mixtures = mixtures_of(groups.parts, posteriors, columns)
 
+        @np.errstate(over="ignore")
         def marked(x: AnyArray) -> AnyArray:
             xp = namespace(x, answered)
             if x.dtype.kind == "i":

@@ -1,6 +1,6 @@
 """Conditional Gaussian inference: what is left of continuous variables once the discrete ones are given."""
 
-from jbn._gaussian.closed_form import inexact_cases, observed_cells
+from jbn._gaussian.closed_form import inexact_cases, observed_cells, undefined_cases
 from jbn._gaussian.components import (
     BlockPosterior,
     GroupPosteriors,

@@ -9,7 +9,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, filled, is_traced, namespace
 from jbn._cpd import Kind
-from jbn._errors import IntractableError
+from jbn._errors import EvidenceError, IntractableError, listing
 from jbn._graph import ancestral_set, requisite
 from jbn._model.data import Cases, first_row
 from jbn._model.layout import Regression, Regressions
@@ -46,6 +46,10 @@ def inexact_cases(
         return no_posterior, no_log_evidence
     seen = observed_cells(data)
     asked = {*targets, *data.likelihoods}
+    for one in (one for one in regressions.formulas if one.child in relevant):
+        below = ancestral_set(regressions.children, [one.child])
+        is_used = counted & (not below.isdisjoint(asked) or seen[:, np.array([*below])].any(1))
+        no_posterior = no_posterior | undefined_cases(regressions, one, seen, is_used)
     for one, needed, users in _requirements(regressions, non_gaussian, joint):
         intractable = (~seen[:, np.array(needed)].all(1) if needed else seen[:, one.child]) & counted
         if users.isdisjoint(asked):
@@ -65,6 +69,19 @@ def inexact_cases(
                 only_asked = users.isdisjoint([*observed, *data.likelihoods]) and not users.issuperset(targets)
                 raise _refusal(regressions, one, hidden, where, f"{advice} {_NAME_TARGETS * only_asked}".strip())
     return no_posterior, no_log_evidence
+
+
+def undefined_cases(
+    regressions: Regressions, formula: Regression, seen: AnyArray, counted: AnyArray, first: int = 0
+) -> AnyArray:
+    """Mark the cases in which `observe_formulas` has left a formula of observed parents empty. Refuse concrete ones."""
+    parents = np.array(regressions.families[formula.child][:-1], int)
+    undefined = seen[:, parents].all(1) & ~seen[:, formula.child] & counted
+    if not is_traced(undefined) and undefined.any():
+        where = f" in row {first + undefined.argmax()}" if len(seen) > 1 or first else ""
+        names = listing([regressions.domain.by_position[v] for v in parents])
+        raise EvidenceError(f"The Formula of {regressions.name(formula)!r} has no finite value, given {names}{where}.")
+    return undefined
 
 
 def _requirements(
@@ -106,11 +123,11 @@ def _refusal(
 ) -> IntractableError:
     name = regressions.name(one)
     if hidden is None:
-        cause = f"{name!r} has no density, and is observed"
+        cause, advice = f"{name!r} has no density, and is observed", ""
     elif hidden == one.child:
         cause = f"The uniform {name!r}" if one.kind is Kind.UNIFORM else f"{name!r}, which is not normal,"
         cause += " is unobserved"
     else:
         role = "a discrete child" if one.kind.has_discrete_child else "no linear Gaussian child"
         cause = f"{name!r} is {role} of {regressions.domain.by_position[hidden]!r}, which is unobserved"
-    return IntractableError(f"{cause}{where}, so the answer has no closed form. {advice}")
+    return IntractableError(f"{cause}{where}, so the answer has no closed form. {advice}".strip())

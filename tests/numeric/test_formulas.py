@@ -100,10 +100,12 @@ def test_its_own_draws_are_possible_although_the_terms_cancel():
 
 def test_where_it_is_undefined_there_is_no_number():
     net = jbn.network([A, formula(jnp.log, "A"), jbn.Node("Y", jbn.LinearGaussian([1], 0, 1), parents=["F"])])
-    found = jbn.marginals(net, {"A": [-1.0, 1.0]})
-    np.testing.assert_array_equal(found["Y"].mean, [np.nan, 0])
-    np.testing.assert_array_equal(found["F"].quantile(0.5), [np.nan, 0])
-    assert not np.isfinite(jbn.log_prob(net, {"A": [-1.0], "Y": [0.0]})).any()
+    rows = {"A": [1.0, -1.0], "Y": [0.0, 0.0]}
+    for ask in (jbn.log_prob, jbn.marginals, jbn.fit, jbn.fit_em):
+        with pytest.raises(jbn.EvidenceError, match="The Formula of 'F' has no finite value, given 'A' in row 1"):
+            ask(net, rows)
+    np.testing.assert_array_equal(np.isnan(jax.jit(jbn.log_prob)(net, net.encode(rows))), [False, True])
+    assert jbn.log_prob(net, {"A": -1.0}) == pytest.approx(stats.norm.logpdf(-1, 0, 3))
     assert not np.isfinite(jbn.log_prob(net, {"A": [-1.0], "F": [0.0]})).any()
 
 
@@ -114,6 +116,7 @@ def test_where_it_is_undefined_there_is_no_number():
         (formula(math.exp, "A"), "cannot trace"),
         (formula(lambda a, b: a, "A"), "fails on the values of its 1 parents"),
         (formula(lambda a: (a, a), "A"), "must give one real number"),
+        (formula(jbn.network([A, formula(abs, "A")])["F"].function, "A", "Size"), "takes 1 arguments, not 2"),
         (formula("A * 2", "A"), "takes a function"),
         (formula(lambda z: z, "Z"), "the states of its parent 'Z' must be numbers"),
         (jbn.Node("F", jbn.Formula(lambda a: a), parents=["A"], states=[0, 1]), "Leave `states` out"),
@@ -121,7 +124,7 @@ def test_where_it_is_undefined_there_is_no_number():
 )
 def test_a_bad_formula_is_explained(node, message):
     with pytest.raises(jbn.ModelError, match=message):
-        jbn.network([A, coin(), node])
+        jbn.network([A, SIZE, coin(), node])
 
 
 def test_a_traced_constant_is_refused_with_a_way_out():

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
-from jbn._arrays import AnyArray, namespace
+from jbn._arrays import AnyArray, is_traced, namespace
+from jbn._runtime import cached_jit
 
 MAX_PARAMETERS = 3
 """Of a `Parametric` distribution."""
@@ -49,9 +50,8 @@ class Parametric(Distribution):
 
     @np.errstate(all="ignore")
     def log_density(self, x: AnyArray) -> AnyArray:
-        xp, inside = namespace(x, *self.parameters), self.supports(x)
-        # A value outside the support is replaced before any arithmetic, or NaN would reach the gradient.
-        return xp.where(inside, self._log_density(xp, xp.where(inside, x, self._some_value)), -np.inf)
+        # One compiled call, since `grad` without `jit` would compile each of its many operations apart.
+        return (_compiled if is_traced(x, *self.parameters) else _log_density)(type(self), self.parameters, x)
 
     @np.errstate(all="ignore")
     def tail(self, x: AnyArray, *, upper: bool = False) -> AnyArray:
@@ -94,6 +94,16 @@ class Parametric(Distribution):
 
     @abc.abstractmethod
     def _moments(self, xp: Any) -> tuple[AnyArray, AnyArray]: ...
+
+
+def _log_density(class_: type[Parametric], parameters: tuple[AnyArray, ...], x: AnyArray) -> AnyArray:
+    distribution, xp = class_(*parameters), namespace(x, *parameters)
+    inside = distribution.supports(x)
+    # A value outside the support is replaced before any arithmetic, or NaN would reach the gradient.
+    return xp.where(inside, distribution._log_density(xp, xp.where(inside, x, distribution._some_value)), -np.inf)
+
+
+_compiled = cached_jit(_log_density, static_argnums=0)
 
 
 def special(xp: Any) -> Any:

@@ -5,6 +5,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from jbn._cpd import AnyKind, Expression, FormulaKind, SumKind
 from jbn._learning.iterative.survey import Survey
 from jbn._model import MarkovNetwork, Network, domain_of, expansion_of, parts_of
 from jbn._model.data import Cases
@@ -40,8 +41,14 @@ def _of_model(model: Network | MarkovNetwork) -> tuple[object, ...]:
     """The forms of compact CPDs show in the tables that they expand to."""
     net = parts_of(model) if isinstance(model, Network) else None
     tables = expansion_of(model) if net is None else net.expansion
-    graph = net and (net.regressions.families, [one.kind.name for one in net.regressions])
+    graph = net and (net.regressions.families, [_of_kind(one.kind) for one in net.regressions])
     custom = net and {v: type(cpd).__name__ for v, cpd in net.custom_cpds.items()}
     static = domain_of(model).names, domain_of(model).states, tables.structure.families, graph, custom
     numbers = (net.parameters, net.custom_cpds, net.coefficients if net.regressions.of else ()) if net else model
     return repr(static), np.asarray(tables.entries) > 0, numbers
+
+
+def _of_kind(kind: AnyKind) -> object:
+    if isinstance(kind, FormulaKind) and isinstance(kind.function, Expression):
+        return kind.name, kind.function.steps, kind.function.result
+    return (kind.name, kind.term.name) if isinstance(kind, SumKind) else kind.name

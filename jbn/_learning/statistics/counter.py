@@ -10,7 +10,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._errors import ArgumentError, EvidenceError, listing
-from jbn._gaussian import observe_formulas, observed_cells
+from jbn._gaussian import observe_formulas, observed_cells, undefined_cases
 from jbn._graph import DAG
 from jbn._learning.data import (
     Batch,
@@ -25,7 +25,7 @@ from jbn._learning.data import (
     weight_totals,
 )
 from jbn._learning.statistics.regressions import Scatter, Statistics, added, widened
-from jbn._learning.statistics.rows import statistics_of
+from jbn._learning.statistics.rows import is_fitted, statistics_of
 from jbn._learning.statistics.tables import count_tables, count_traced, family_codes
 from jbn._model import Network
 from jbn._model.data import Cases, invalid_cases
@@ -154,7 +154,12 @@ class Counter:
     @property
     def _required(self) -> Host:
         """The positions that every row must observe."""
-        return np.flatnonzero([not self._skip_leaves or bool(below) for below in self.layout.regressions.children])
+        regressions = self.layout.regressions
+        optional = {one.child for one in regressions if not is_fitted(one)}
+        leaves = {
+            v for v, below in enumerate(regressions.children) if not below and (self._skip_leaves or v in optional)
+        }
+        return np.array([v for v in range(len(regressions.children)) if v not in leaves], int)
 
     def _missing(self, data: Cases) -> AnyArray:
         """`bool[rows, required positions]`."""
@@ -165,7 +170,8 @@ class Counter:
         if data.likelihoods:
             soft = listing([names[v] for v in data.likelihoods])
             raise EvidenceError(f"The evidence on {soft} is soft, so it cannot be counted. Use jbn.fit_em.")
-        if absent := sorted(set(range(len(names))) - data.with_evidence):
+        wanted = range(len(names)) if self._skip_leaves else self._required.tolist()
+        if absent := sorted(set(wanted) - data.with_evidence):
             raise unobserved_columns([names[v] for v in absent], (), "" if self._skip_leaves else self._for_gaps)
         if data.is_traced or is_traced(batch.weights):
             return
@@ -175,6 +181,9 @@ class Counter:
             data = (batch := batch.on_host()).data
         if data.values is None and data.codes.min() >= 0:
             return
+        for one in (regressions := self.layout.regressions).formulas:
+            is_used = (batch.weights_or_ones() > 0) & bool(regressions.children[one.child])
+            undefined_cases(regressions, one, observed_cells(data), is_used, batch.first_row)
         required, missing = self._required, self._missing(data)
         if (empty := required[missing.all(0)]).size and len(missing) > 1 and not self.rows:
             raise unobserved_columns((), [names[v] for v in empty], self._for_gaps)

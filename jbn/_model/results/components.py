@@ -47,12 +47,10 @@ class Components:
             result = namespace(chosen, own, result).where(chosen, own, result)
         return result
 
-    @np.errstate(all="ignore")
     def tail(self, x: AnyArray, upper: bool = False) -> AnyArray:
         tails = self.each(lambda one: one.tail(self._against(x), upper=upper))
         return namespace(x, tails).where(x != x, np.nan, self._total(tails))
 
-    @np.errstate(all="ignore")
     def log_density(self, x: AnyArray) -> AnyArray:
         """On a point mass it is infinite, unless the variable is a count."""
         xp, points, is_point = namespace(x, *jax.tree.leaves(self)), self._against(x), self.variances == 0
@@ -63,14 +61,16 @@ class Components:
         logs = xp.where((is_hit & xp.logical_not(is_count) & (self.weights > 0)).any(-1), np.inf, logs)
         return xp.where(x != x, np.nan, logs)
 
-    @np.errstate(all="ignore")
+    def density(self, x: AnyArray) -> AnyArray:
+        return namespace(logs := self.log_density(x)).exp(logs)
+
     def quantile(self, q: AnyArray, slack: float) -> AnyArray:
         """The least x whose CDF is q, to within a relative `slack`. All arrays must be float64."""
         xp = namespace(q, *jax.tree.leaves(self))
         if xp is np:
             x = _bisect(self, q, slack)
         else:
-            x = _compiled_bisect(*stop_gradients((self, q)), slack)
+            x = _bisect(*stop_gradients((self, q)), slack)
             x = x + self._shift(x, q)
         is_live = self.weights > 0
         low = xp.where(is_live, self.each(lambda one: one.ends[0]), np.inf).min(-1)
@@ -125,7 +125,17 @@ def _bisect(components: Components, q: AnyArray, slack: float) -> AnyArray:
     return number(ends[1])
 
 
-_compiled_bisect = cached_jit(_bisect, static_argnums=2)
+def evaluate(method: str, options: tuple[object, ...], components: Components, x: AnyArray) -> AnyArray:
+    """Call a method of `Components`: in NumPy, or under a trace as one compiled program."""
+    with np.errstate(all="ignore"):
+        return (_compiled if has_tracers(components, x) else _call)(method, options, components, x)
+
+
+def _call(method: str, options: tuple[object, ...], components: Components, x: AnyArray) -> AnyArray:
+    return getattr(components, method)(x, *options)
+
+
+_compiled = cached_jit(_call, static_argnums=(0, 1))
 
 
 def log_mixture(logs: AnyArray, weights: AnyArray) -> AnyArray:

@@ -16,7 +16,7 @@ from jbn._arrays import AnyArray, as_array, has_tracers, is_traced, namespace, r
 from jbn._cpd import MAX_PARAMETERS, Kind
 from jbn._display import is_printable, table_text
 from jbn._errors import ArgumentError, listing
-from jbn._model.results.components import Components, log_mixture
+from jbn._model.results.components import Components, evaluate, log_mixture
 from jbn._runtime import in_float64, to_device
 
 _STATIC = {"static": True}
@@ -70,38 +70,38 @@ class Mixture:
 
         For a count it is the log-probability.
         """
-        return self._at(Components.log_density, x)
+        return self._at("log_density", x)
 
     def density(self, x: ArrayLike) -> jax.Array:
         """The density at `x`, or for a count its probability."""
-        return self._at(lambda parts, x: namespace(logs := parts.log_density(x)).exp(logs), x)
+        return self._at("density", x)
 
     def cdf(self, x: ArrayLike) -> jax.Array:
         """The probability of at most `x`."""
-        return self._at(Components.tail, x)
+        return self._at("tail", x)
 
     def survival(self, x: ArrayLike) -> jax.Array:
         """The probability of more than `x`. Unlike `1 - cdf(x)`, it keeps its digits far in the upper tail."""
-        return self._at(partial(Components.tail, upper=True), x)
+        return self._at("tail", x, True)
 
     def quantile(self, q: ArrayLike) -> jax.Array:
         """The least x whose `cdf` is at least `q`, which broadcasts against the batch axes."""
         shares = checked_shares(q)
         slack = 2 * float(np.finfo(self.weights.dtype).eps)
-        return self._in_float64(partial(Components.quantile, slack=slack), shares, self.means.dtype)
+        return self._in_float64("quantile", shares, (slack,), self.means.dtype)
 
-    def _at(self, function: Callable[[Components, AnyArray], AnyArray], x: ArrayLike) -> jax.Array:
+    def _at(self, method: str, x: ArrayLike, *options: object) -> jax.Array:
         points = _points(x, self.means)
         if self._kinds:  # the incomplete gamma and beta functions need the digits
-            return self._in_float64(function, points, points.dtype)
-        with np.errstate(all="ignore"):
-            return to_device(function(self._components(as_array), points).astype(points.dtype))
+            return self._in_float64(method, points, options, points.dtype)
+        return to_device(evaluate(method, options, self._components(as_array), points).astype(points.dtype))
 
-    def _in_float64(self, function: Callable[[Components, AnyArray], AnyArray], x: AnyArray, dtype: Any) -> jax.Array:
+    def _in_float64(self, method: str, x: AnyArray, options: tuple[object, ...], dtype: Any) -> jax.Array:
         if is_traced(x) or has_tracers(self):
-            return jnp.asarray(in_float64(function, (self._components(jnp.asarray), x), dtype))
-        with np.errstate(all="ignore"):
-            return to_device(np.asarray(function(self._components(widened), widened(x)), dtype))
+            arguments = self._components(jnp.asarray), x
+            return jnp.asarray(in_float64(partial(evaluate, method, options), arguments, dtype))
+        with np.errstate(over="ignore"):
+            return to_device(np.asarray(evaluate(method, options, self._components(widened), widened(x)), dtype))
 
     def _components(self, convert: Callable[[AnyArray], AnyArray]) -> Components:
         parameters = tuple(map(convert, self._parameters))
