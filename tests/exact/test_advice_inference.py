@@ -205,9 +205,9 @@ ADVICE = {
         lambda: below(THREE, jbn.NoisyOr([0.5], 0.1)),
         lambda: below(THREE, jbn.NoisyMax([[[0.5, 0.5], [0.2, 0.8]]], [0.9, 0.1])),
     ),
-    "must be a LinearGaussian or a Uniform": (
+    "such as a LinearGaussian or a Poisson": (
         lambda: HARVEST.replace({"Harvest": Table([1.0])}),
-        lambda: HARVEST.replace({"Harvest": jbn.Uniform(0, 1)}),
+        lambda: HARVEST.replace({"Harvest": jbn.Poisson([], 1)}),
     ),
     "use NaN or None": (
         lambda: HARVEST.encode({"Cost": [np.inf]}),
