@@ -51,9 +51,8 @@ class Mixture:
     weights: jax.Array
     means: jax.Array
     variances: jax.Array
-    _parameters: tuple[jax.Array, ...] = field(default=(), kw_only=True)
-    _kinds: tuple[Kind, ...] = field(default=(), kw_only=True, metadata=_STATIC)
-    """As in `Components`."""
+    _parameters: ClassVar[tuple[jax.Array, ...]] = ()
+    _kinds: ClassVar[tuple[Kind, ...]] = ()
 
     @property
     def mean(self) -> jax.Array:
