@@ -196,3 +196,20 @@ def test_under_jit_and_vmap():
 def test_the_histograms_of_a_large_batch_stay_within_a_gibibyte():
     for cases in (1, 1_000, 100_000):
         assert num_bins(10**6, 10, cases) * 10 * cases * 2 * 4 * 4 <= 2**30
+
+
+@pytest.mark.big
+@pytest.mark.parametrize("method", ["likelihood_weighting", "gibbs"])
+def test_one_exported_program_for_any_number_of_cases_and_for_a_gpu(method):
+    def medians(data):
+        both = (
+            getattr(jbn, method)(KEY, PAIR, data, 6_400).marginals(),
+            jbn.estimate(KEY, PAIR, data, 6_400, method=method),
+        )
+        return [found["X"].quantile(0.5) for found in both]
+
+    y = np.array([-1.0, 0.5, 2.0])
+    data, (size,) = PAIR.encode({"Y": y}), jax.export.symbolic_shape("cases")
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), data)
+    exported = jax.export.export(jax.jit(medians), platforms=["cpu", "cuda"])(shapes)
+    assert_allclose(exported.call(data), [y / 2] * 2, atol=0.08)
