@@ -153,7 +153,7 @@ class Call(NamedTuple):
 
     def check_finite(self, non_finite: AnyArray, method: str | None = None) -> None:
         """Raise if any continuous variable is flagged. The first in topological order is the cause of the others."""
-        if non_finite is None or not np.any(non_finite):
+        if non_finite is None or not is_hybrid(self.net) or not np.any(non_finite):
             return
         net = parts_of(self.net)
         flagged = {name for name, flag in zip(net.domain.continuous, np.asarray(non_finite), strict=True) if flag}

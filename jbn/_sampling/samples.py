@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -146,7 +146,7 @@ def _averages(wide_tile: int, shared: _Shared, draws: Draws) -> Averages:
     grid = place_grid(_pilot(targets, draws.values, draws.log_weights), targets.bins) if targets.bins else None
     averages, tally = _summed(wide_tile, shared, draws, grid)
     if tally is None:
-        return cast(Averages, averages)
+        return averages
     averages, tally = widened((averages, tally))
     return placed(averages.with_histograms(tally, of_chains=lengths is not None), draws.log_weights.dtype)
 

@@ -39,8 +39,8 @@ class StandardErrors(Moments):
     @staticmethod
     def _between(estimate: Histogram, other: Histogram) -> "StandardErrors":
         """The errors that a second answer implies. It may have other knots."""
-        pairs = (estimate.mean, other.mean), (estimate.variance, other.variance)
-        return StandardErrors(*(_distance(*pair) for pair in pairs), _other=other, _estimate=estimate)
+        mean, variance = _distance(estimate.mean, other.mean), _distance(estimate.variance, other.variance)
+        return StandardErrors(mean, variance, _other=other, _estimate=estimate)
 
     @np.errstate(all="ignore")
     def cdf(self, x: ArrayLike) -> jax.Array:
