@@ -14,7 +14,7 @@ from jbn._cpd.distributions import (
     normal_log_density,
     uniform_log_density,
 )
-from jbn._cpd.expressions import Expression
+from jbn._cpd.expressions import MAX_STEPS, OPERATIONS, Expression, Step
 from jbn._cpd.formula import Formula, FormulaKind, PointMass
 from jbn._cpd.generalized import (
     BetaRegression,
@@ -29,5 +29,6 @@ from jbn._cpd.generalized import (
 from jbn._cpd.kinds import AnyKind, FunctionKind, Kind, Regressed, Regressive, SumKind
 from jbn._cpd.noisy import NoisyMax, NoisyOr
 from jbn._cpd.numeric import cpd_of, has_continuous_child, regress
+from jbn._cpd.ranked import Ranked
 from jbn._cpd.table import ROW_TOLERANCE, Rows, Table, normalized_table, strides_of
 from jbn._cpd.tree import Tree

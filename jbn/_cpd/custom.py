@@ -60,7 +60,7 @@ class Partitioned(CPD):
 
 def partitioned(cpd: CPD) -> CPD:
     """The CPD itself, unless it is a custom discrete one that needs to be `Partitioned`."""
-    if not defines(cpd, "log_probs"):
+    if not defines(cpd, "log_probs") or defines(cpd, "_bind"):
         return cpd
     parameters, skeleton = split(cpd)
     others = [leaf for leaf in skeleton.others if leaf is not None and leaf is not cpd]

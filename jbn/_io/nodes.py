@@ -70,7 +70,7 @@ def check_dtype(model: object, title: str) -> None:
 
 def _cpd(net: Network, variable: str, title: str, kinds: Collection[type]) -> CPD:
     cpd = net[variable]
-    if isinstance(cpd, Regressive):
+    if isinstance(cpd, Regressive) or not net.states(variable):
         if type(cpd) not in kinds:
             raise BeyondFormatError(f"{title} cannot hold {variable!r}, which is {class_text(cpd)}.")
         return replace(cpd, **{name: np.asarray(value) for name, value in vars(cpd).items()})  # type: ignore[type-var]

@@ -25,6 +25,7 @@ class _Buffers:
     def __init__(self, net: Network, dtype: np.dtype[Any] | None = None) -> None:
         parts = parts_of(net)
         self.structure, self.regressions = parts.structure, parts.regressions
+        self.custom_cpds = parts.custom_cpds
         self.tables = np.array(parts.parameters, dtype)
         self.coefficients = np.array(parts.coefficients, dtype)
 
@@ -35,22 +36,22 @@ class _Buffers:
         return self.tables[self.structure.span(v)] if is_discrete else self.coefficients[self.regressions.of[v].span]
 
     def network(self) -> Network:
-        return with_regressions(Network(to_device(self.tables), self.structure), self.coefficients, self.regressions)
+        tables = Network(to_device(self.tables), self.structure, self.custom_cpds)
+        return with_regressions(tables, self.coefficients, self.regressions)
 
     def unused(self, placeholders: Iterable[str]) -> dict[str, Host]:
         """Views of the parameters that no result depends on: stored complements, placeholders and unread tables."""
         names = self.structure.domain.variables
         complements = {names[v]: self[names[v]][::2] for v, form in self.structure.forms.items() if form.complemented}
-        return complements | {
-            name: self[name] for name in (*placeholders, *(names[v] for v in self.regressions.logistic_cpds))
-        }
+        unread = (names[v] for v in (*self.regressions.logistic_cpds, *self.custom_cpds))
+        return complements | {name: self[name] for name in (*placeholders, *unread)}
 
 
 def with_saved_rows(net: Network, nodes: Mapping[str, Node], dtype: np.dtype[Any]) -> Network:
     """`net`, which was built from `nodes`, with their rows in place of the renormalized ones."""
     buffers = _Buffers(net, dtype)
     for name, node in nodes.items():
-        if isinstance(node.cpd, Bound):
+        if isinstance(node.cpd, Bound) and node.cpd.custom_cpd is None:
             buffers[name][:] = node.cpd.rows.ravel()
     return buffers.network()
 

@@ -7,11 +7,12 @@ import jax
 import numpy as np
 
 from jbn._arrays import float_dtype
+from jbn._cpd import CustomKind, Expression, FormulaKind, Ranked
 from jbn._errors import AccuracyWarning, Error, FormatError, class_text, listing, warn
 from jbn._graph import DAG, PDAG, Graph
 from jbn._io.json import models
 from jbn._io.json.bit_exact import network_of, unused_numbers, with_unused
-from jbn._io.json.cpds import Object
+from jbn._io.json.cpds import HOW_TO_PICKLE_A_FORMULA, Object
 from jbn._io.json.gaussian import read_gaussian
 from jbn._io.json.posteriors import describe_posterior, read_posterior
 from jbn._io.json.values import Value, dump, load
@@ -135,7 +136,12 @@ def advice_on_saving(model: object) -> str:
     """Say how else to save a model that some format cannot hold."""
     if not isinstance(model, AnyModel):
         return ""
-    if any(isinstance(net, Network) and parts_of(net).custom_cpds for net in networks_in(model)):
+    nets = [parts_of(net) for net in networks_in(model) if isinstance(net, Network)]
+    kinds = [regression.kind for net in nets for regression in net.regressions]
+    if any(isinstance(kind, FormulaKind) and not isinstance(kind.function, Expression) for kind in kinds):
+        return f"Pickle it, since a .json file cannot hold its Formula. {HOW_TO_PICKLE_A_FORMULA}"
+    discrete = [cpd for net in nets for cpd in net.custom_cpds.values() if type(cpd) is not Ranked]
+    if discrete or any(isinstance(kind, CustomKind) for kind in kinds):
         return "Pickle it, since a .json file cannot hold its custom CPD."
     return "Write a .json file."
 

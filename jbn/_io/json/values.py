@@ -72,6 +72,11 @@ class Value(NamedTuple):
             raise self.fault(f"holds the surrogate {surrogate[0]!r}, which is no character")
         return self.raw
 
+    def flag(self) -> bool:
+        if not isinstance(self.raw, bool):
+            raise self.fault("must be true or false")
+        return self.raw
+
     def choice(self, options: Collection[str]) -> str:
         if (text := self.text()) not in options:
             raise self.fault(f"is {text!r}, and must be one of {listing(list(options)) or 'none'}")
