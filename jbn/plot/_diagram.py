@@ -22,6 +22,18 @@ class Row(NamedTuple):
     error: float | None = None
 
 
+class Density(NamedTuple):
+    """A small chart of a numeric posterior. Places along its axis and heights run from 0 to 1."""
+
+    curve: tuple[float, ...] = ()
+    """The heights at the middles of equal bins."""
+    bars: tuple[float, ...] = ()
+    spikes: tuple[tuple[float, float], ...] = ()
+    """The place and the height of each point mass."""
+    ticks: tuple[tuple[float, str], ...] = ()
+    note: str = ""
+
+
 @dataclass(frozen=True)
 class Box:
     name: str
@@ -31,6 +43,7 @@ class Box:
     dashes: Dashes = "solid"
     double: bool = False
     rows: tuple[Row, ...] = ()
+    density: Density | None = None
     evidence: str = ""
     """What kind of evidence the variable has, if any."""
 

@@ -10,12 +10,13 @@ from matplotlib.patches import BoxStyle, Patch, PathPatch
 from matplotlib.path import Path
 from matplotlib.transforms import Affine2D
 
-from jbn.plot._diagram import Box, Diagram, Direction, Stroke, dot_source
+from jbn.plot._diagram import Box, Density, Diagram, Direction, Stroke, dot_source
 from jbn.plot._layout import Layers, Point, Route, check_direction, lay_out, layers_of
 from jbn.plot._lettering import FONT_SIZE, SMALL, Lettering, width
 from jbn.plot._picture import FAINT, GREY, INK, Picture
 
 _MARGIN, _PAD, _LINE, _ROW, _BAR, _KEY = 10.0, 6.0, 12.5, 12.0, 46.0, 26.0
+_CHART_WIDTH, _CHART_HEIGHT, _TINY = 96.0, 30.0, 7.5
 _DASHES = {"solid": "solid", "dashed": (0, (3.5, 2)), "dotted": (0, (1, 1.8))}
 _HEXAGON = np.array([(-1, 0), (-0.5, 1), (0.5, 1), (1, 0), (0.5, -1), (-0.5, -1), (-1, 0)]) / 2
 
@@ -68,6 +69,10 @@ def _face(box: Box, lettering: Lettering) -> _Face:
         rows = max((width(label, SMALL) for label in labels), default=0) + _PAD + bars + values
         wide = max(wide, rows, width(box.evidence, SMALL)) + 2 * _PAD
         high += 11 + _ROW * (len(labels) + bool(box.evidence))
+        if box.density:
+            ticks = sum(width(text, _TINY) + _PAD for _, text in box.density.ticks)
+            wide = max(wide, max(_CHART_WIDTH, ticks, width(box.density.note, _TINY)) + 2 * _PAD)
+            high += _height(box.density)
     elif box.shape in ("ellipse", "hexagon"):
         wide, high = wide * (1.15 if len(title) == 1 else 1.4) + 4 * _PAD, high * 1.4 + 2 * _PAD
     else:
@@ -141,6 +146,8 @@ def _draw_card(canvas: _Canvas, box: Box, face: _Face, centre: Point) -> None:
         canvas.text(centre[0], top - 3 - (i + 0.5) * _LINE, line, FONT_SIZE, ha="center", weight="bold")
     # Every bar has the same scale, so that they can be compared across nodes.
     start, y = right - 2 * _PAD - face.values - _BAR, top - header - 3 - _ROW / 2
+    if box.density:
+        y -= _height(box.density)
     for row, label in zip(box.rows, face.labels, strict=True):
         canvas.text(left + _PAD, y, label)
         canvas.text(right - _PAD, y, row.value, ha="right")
@@ -151,5 +158,35 @@ def _draw_card(canvas: _Canvas, box: Box, face: _Face, centre: Point) -> None:
                 ends = np.clip([row.share - 2 * row.error, row.share + 2 * row.error], 0, 1)
                 canvas.shape(Path([(start + _BAR * end, y) for end in ends]), stroke=Stroke(INK, width=1.5))
         y -= _ROW
+    if box.density:
+        _draw_density(canvas, box.density, (left + _PAD, top - header - 6 - _CHART_HEIGHT), wide - 2 * _PAD, box.colour)
     if box.evidence:
         canvas.text(centre[0], y, box.evidence, ha="center", color="#7a5200")
+
+
+def _height(density: Density) -> float:
+    """With the lines of text beneath it."""
+    return _CHART_HEIGHT + 5 + (_ROW - 2) * (1 + bool(density.note))
+
+
+def _draw_density(canvas: _Canvas, density: Density, origin: Point, wide: float, colour: str) -> None:
+    (left, base), chart = origin, Affine2D().scale(wide, _CHART_HEIGHT).translate(*origin)
+    if heights := density.curve:
+        middles = (np.arange(len(heights)) + 0.5) / len(heights)
+        curve = [(0, heights[0]), *zip(middles, heights, strict=True), (1, heights[-1])]
+        canvas.shape(Path([(0, 0), *curve, (1, 0), (0, 0)], closed=True).transformed(chart), f"{colour}55")
+        canvas.shape(Path(curve).transformed(chart), stroke=Stroke(colour, width=0.9))
+    for i, height in enumerate(density.bars):
+        step = 1 / len(density.bars)
+        canvas.shape(_rectangle((i + 0.12) * step, 0, 0.76 * step, height).transformed(chart), colour)
+    canvas.shape(Path([(0, 0), (1, 0)]).transformed(chart), stroke=Stroke(width=0.6))
+    for place, height in density.spikes:
+        x, top = left + wide * place, base + _CHART_HEIGHT * height
+        canvas.shape(Path([(x, base), (x, top)]), stroke=Stroke(INK, width=1.1))
+        canvas.shape(Path.circle((x, top), 1.5), INK)
+    for place, text in density.ticks:
+        x, half = left + wide * place, width(text, _TINY) / 2
+        canvas.shape(Path([(x, base), (x, base - 2)]), stroke=Stroke(width=0.6))
+        canvas.text(min(max(x, left + half), left + wide - half), base - 7, text, _TINY, ha="center", color=GREY)
+    if density.note:
+        canvas.text(left + wide / 2, base - 5 - _ROW, density.note, _TINY, ha="center", color=GREY)

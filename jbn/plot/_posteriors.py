@@ -17,8 +17,9 @@ from jbn._graph import Names
 from jbn._io import check_exportable
 from jbn._model import MarkovNetwork, Network, domain_of, target_positions
 from jbn._model.data import Cases, Evidence, encode
-from jbn._model.results import Marginals, batch_shape_of, by_case
+from jbn._model.results import Histogram, Marginals, Mixture, batch_shape_of
 from jbn._sampling import Beliefs, Estimate
+from jbn.plot._densities import density_of, number_text
 from jbn.plot._diagram import Box, Diagram, Direction, Row
 from jbn.plot._drawing import picture
 from jbn.plot._graphs import diagram_of
@@ -40,10 +41,10 @@ def posteriors(
     direction: Direction = "auto",
     memory_budget: float = MEMORY_BUDGET,
 ) -> Picture:
-    """Draw the graph with the posterior of each target, or of every variable, as bars. The evidence is marked.
+    """Draw the graph with the posterior of each target, or of every variable, as bars or as a density.
 
-    The posteriors are exact, unless `marginals` gives them, such as an `Estimate` for the same evidence. A variable
-    with more than `max_states` states shows the most probable, and one bar for the rest.
+    The evidence is marked. The posteriors are exact, unless `marginals` gives them, such as an `Estimate` for the same
+    evidence. A variable with more than `max_states` states shows the most probable, and one bar for the rest.
 
     >>> import jbn
     >>> ">70.8%<" in posteriors(jbn.examples.sprinkler(), {"Wet": 1}, targets="Rain").svg()
@@ -78,6 +79,8 @@ def posteriors(
         elif v in marginals and (v in asked or v in marks):
             error = None if errors is None else errors[v]
             rows = _bars(net.states(v), marginals[v], error, limit) if net.states(v) else _moments(marginals[v], error)
+            if isinstance(marginals[v], Mixture | Histogram):
+                box = replace(box, density=density_of(marginals[v]))
         box = replace(box, rows=rows)
         return replace(box, evidence=marks[v], fill="#fbdf9d", colour=ORANGE) if v in marks else box
 
@@ -119,7 +122,7 @@ def _checked(marginals: Marginals, net: Network | MarkovNetwork, data: Cases) ->
     marginals = one_case(marginals, batch_shape_of(marginals), "marginals")
     if odd := [v for v in marginals if v not in net or marginals.states(v) != net.states(v)]:
         raise ArgumentError(f"marginals is of another network: this one lacks {listing(odd)}, or has other states.")
-    if np.isnan(by_case(marginals)).any():
+    if any(map(_is_nan, marginals.values())):
         raise EvidenceError("marginals holds NaN: its evidence is impossible, or no sample agreed with it.")
     for v, (name, code) in enumerate(zip(data.domain.variables, np.asarray(data.codes), strict=True)):
         allowed = (np.arange(len(net.states(name))) == code) | (code < 0)
@@ -128,6 +131,13 @@ def _checked(marginals: Marginals, net: Network | MarkovNetwork, data: Cases) ->
         if name in marginals and np.asarray(marginals[name])[~allowed].sum() > 1e-6:
             raise ArgumentError(f"marginals is for other evidence: it allows a state of {name!r} that this rules out.")
     return marginals
+
+
+def _is_nan(posterior: Any) -> bool:
+    """A Student t may have no mean, and is a distribution all the same."""
+    if isinstance(posterior, Mixture):
+        return bool(np.isnan(posterior.cdf(0.0)))
+    return any(np.isnan(leaf).any() for leaf in jax.tree.leaves(posterior))
 
 
 def _bars(states: tuple[str, ...], posterior: ArrayLike, errors: ArrayLike | None, limit: int) -> tuple[Row, ...]:
@@ -154,11 +164,22 @@ def _percent(p: Host, states: Host | list[int]) -> str:
 
 def _moments(posterior: Any, errors: Any) -> tuple[Row, ...]:
     mean, sd = float(posterior.mean), math.sqrt(posterior.variance)
+    if not math.isfinite(mean + sd):
+        median = [_median(posterior)] if isinstance(posterior, Mixture | Histogram) else []
+        words = {"nan": "undefined", "inf": "infinite"}
+        return *median, *(Row(name, words.get(str(x), f"{x:.4g}")) for name, x in (("mean", mean), ("sd", sd)))
     # Show the mean to about a hundredth of the standard deviation, but with no more digits than its dtype holds.
     digits = 3 + math.ceil(math.log10(max(abs(mean) / sd, 10))) if sd else 7
-    margin = "" if errors is None else f" ± {2 * float(errors.mean):.2g}"
+    margin = "" if errors is None else f" ± {number_text(2 * float(errors.mean), 2)}"
     shown = min(digits, np.finfo(posterior.mean.dtype).precision + 1)
-    return Row("mean", f"{mean:.{shown}g}{margin}"), Row("sd", f"{sd:.3g}")
+    return Row("mean", number_text(mean, shown) + margin), Row("sd", number_text(sd, 3))
+
+
+def _median(posterior: Mixture | Histogram) -> Row:
+    """To about a hundredth of the interquartile range."""
+    low, median, high = posterior.quantile(np.array([0.25, 0.5, 0.75])).tolist()
+    decimals = 2 - math.floor(math.log10(high - low)) if 0 < high - low < math.inf else 7
+    return Row("median", f"{round(median, decimals) + 0.0:.7g}")
 
 
 def _notes(marginals: Marginals) -> tuple[str, ...]:
