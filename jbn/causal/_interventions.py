@@ -1,6 +1,7 @@
 """Interventions, as the mutilated network."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import jax
@@ -9,9 +10,9 @@ import numpy as np
 
 from jbn._arguments import require_mapping
 from jbn._arrays import is_traced, may_be_set, namespace, nan_if, real_array
-from jbn._cpd import CPD, LinearGaussian, Table
-from jbn._errors import ArgumentError, listing
-from jbn._model import Network, Node, directed_domain_of, domain_of, is_continuous, is_invalid, with_nodes
+from jbn._cpd import CPD, Formula, LinearGaussian, Ranked, Regressive, Table
+from jbn._errors import ArgumentError, ModelError, listing
+from jbn._model import Network, Node, directed_domain_of, domain_of, is_continuous, is_invalid, network, with_nodes
 from jbn._model.data import Cases, Data, Encoded, encode, invalid_cases, match_headers, measurements
 from jbn._model.variables import MISSING, scalar, state_names
 
@@ -73,6 +74,7 @@ def _node(net: Network, position: int, value: object) -> Node | None:
         return replace(value, states=states)
     if isinstance(value, CPD):
         is_root = isinstance(value, Table) and getattr(real_array(value.probs), "ndim", None) == 1
+        is_root |= isinstance(value, Ranked) and value.mean is not None
         return Node(name, value, parents=() if is_root else net.parents(name), states=states)
     if is_traced(value):
         raise ArgumentError(f"The label for {name!r} is traced, but labels must be concrete. {_BATCHES}")
@@ -84,20 +86,29 @@ def _node(net: Network, position: int, value: object) -> Node | None:
 
 def _continuous_node(net: Network, name: str, value: object) -> Node | None:
     if isinstance(value, CPD):
-        value = Node(name, value, parents=() if _is_root(value) else net.parents(name))
+        value = Node(name, value, parents=() if _is_root(net, name, value) else net.parents(name))
     if isinstance(value, Node):
         if value.name != name or not is_continuous(value):
-            raise ArgumentError(f"{name!r} is continuous, so it takes a number, a LinearGaussian or a Uniform.")
+            raise ArgumentError(f"{name!r} is continuous, so it takes a number, or a numeric CPD such as a LogNormal.")
         return value
     if (number := measurements(name, value)).ndim:
         raise ArgumentError(f"do takes one number for {name!r}. For a batch, map over the numbers with jax.vmap.")
     return None if not is_traced(number) and np.isnan(number) else Node(name, LinearGaussian([], number, 0))
 
 
-def _is_root(cpd: CPD) -> bool:
-    """Whether a continuous CPD takes no parents: it has no weights, and its other fields are scalars."""
-    fields = vars(cpd).items()
-    return all(getattr(real_array(x), "shape", None) == ((0,) if name == "weights" else ()) for name, x in fields)
+def _is_root(net: Network, name: str, cpd: CPD) -> bool:
+    """Whether a numeric CPD takes no parents. A built-in one then has no weights, and its other fields are scalars."""
+    if isinstance(cpd, Regressive) and not isinstance(cpd, Formula):
+        fields = vars(cpd).items()
+        return all(getattr(real_array(x), "shape", None) == ((0,) if key == "weights" else ()) for key, x in fields)
+    # Code shows its parents only by running. If it can take the present ones, it keeps them.
+    try:
+        net.replace({name: cpd})
+    except ModelError:
+        with suppress(ModelError):
+            network([Node(name, cpd)])
+            return True
+    return False
 
 
 def _from_codes(net: Network, data: Cases) -> Iterator[Node]:

@@ -455,9 +455,9 @@ CAUSES = {
         lambda: causal.do(TAIL, {"X": X}),
         lambda: jax.vmap(lambda x: causal.do(TAIL, {"X": x}))(X),
     ),
-    "a number, a LinearGaussian or a Uniform": (
+    "a number, or a numeric CPD such as a LogNormal": (
         lambda: causal.do(TAIL, {"X": jbn.Table([1.0])}),
-        lambda: [causal.do(TAIL, {"X": x}) for x in (1.0, jbn.LinearGaussian([], 0, 2), jbn.Uniform(0, 1))],
+        lambda: [causal.do(TAIL, {"X": x}) for x in (1.0, jbn.LogNormal([], 0, 2), jbn.Uniform(0, 1))],
     ),
     "must have that name, and the states": (
         lambda: wet({"Rain": Node("Snow", jbn.Table([0.5, 0.5]))}),
