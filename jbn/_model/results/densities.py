@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -126,6 +126,15 @@ class Mixture:
 
 
 @jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class GeneralMixture(Mixture):
+    """A mixture in which not all components are normal. The further fields are those of `Components`."""
+
+    _parameters: tuple[jax.Array, ...] = ()  # type: ignore[misc]
+    _kinds: tuple[Kind, ...] = field(default=(), metadata=_STATIC)  # type: ignore[misc]
+
+
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Mixtures:
     """The mixtures of several variables, with their components end to end."""
@@ -143,7 +152,8 @@ def mixture_of(
     kinds: Iterable[Kind], weights: AnyArray, means: AnyArray, variances: AnyArray, *rest: AnyArray
 ) -> Mixture:
     """`rest` is each component's kind and parameters, if there are other `kinds` than the normal."""
-    return Mixture(weights, means, variances, _parameters=rest, _kinds=tuple(sorted(set(kinds))))
+    fields = weights, means, variances
+    return GeneralMixture(*fields, rest, tuple(sorted(set(kinds)))) if rest else Mixture(*fields)
 
 
 def alike(batches: Sequence[Mixtures]) -> list[Mixtures]:
