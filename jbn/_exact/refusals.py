@@ -4,7 +4,7 @@ from jbn._errors import IntractableError
 from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.batch import LARGE_NETWORK, surely_fits
-from jbn._model import Model, Network, expansion_of, is_hybrid
+from jbn._model import Model, Network, expansion_of, is_hybrid, parts_of
 from jbn._model.data import Cases
 
 
@@ -48,6 +48,8 @@ def _approximation(net: Model, question: Question) -> str:
     if question.maximized:
         first = "After jbn.discretize, " if is_hybrid(net) else ""
         return f"{first}jbn.approximate.most_probable finds one good state, with a bound on the best."
+    if is_hybrid(net) and not all(one.kind.traits.has_density for one in parts_of(net).regressions):
+        return "jbn.approximate.marginals gives approximate posteriors, and their `log_evidence`."
     if question.joint or any(len(scope) > 1 for scope in question.targets):
         sampler = "gibbs" if not isinstance(net, Network) or is_hybrid(net) else "importance_sampling"
         return f"jbn.{sampler} estimates a joint posterior, and jbn.approximate.marginals each variable's own."

@@ -123,11 +123,12 @@ def _refusal(
 ) -> IntractableError:
     name = regressions.name(one)
     if hidden is None:
-        cause, advice = f"{name!r} has no density, and is observed", ""
+        cause, advice = f"{name!r} has no density, and is observed", "For a fit, leave its column out."
     elif hidden == one.child:
         cause = f"The uniform {name!r}" if one.kind is Kind.UNIFORM else f"{name!r}, which is not normal,"
         cause += " is unobserved"
+        advice = advice if one.kind.traits.has_density else advice.removeprefix(_ADVICE)
     else:
         role = "a discrete child" if one.kind.has_discrete_child else "no linear Gaussian child"
         cause = f"{name!r} is {role} of {regressions.domain.by_position[hidden]!r}, which is unobserved"
-    return IntractableError(f"{cause}{where}, so the answer has no closed form. {advice}".strip())
+    return IntractableError(f"{cause}{where}, so the answer has no closed form. {advice.strip()}".strip())

@@ -150,7 +150,10 @@ def _minimize(loss: Callable[[Params], jax.Array], start: Params, max_steps: int
         moved = optax.apply_updates(params, updates)
         better = loss(moved) < value
         steep = optax.tree.norm(gradient, ord="inf") > _TOLERANCE
-        return optax.tree.where(better, moved, params), state, count + 1, better & steep
+        # Where the loss is not convex, the memory can point uphill. It is then dropped, and the gradient is tried.
+        is_fresh = optax.tree.get(state[0], "count") == 1
+        params, state = optax.tree.where(better, (moved, state), (params, optimizer.init(params)))
+        return params, state, count + 1, (better | ~is_fresh) & steep
 
     first = start, optimizer.init(start), 0, True
     return jax.lax.while_loop(lambda carry: carry[3] & (carry[2] < max_steps), step, first)[0]

@@ -75,9 +75,10 @@ def weighted_draws(
         row, logs, masses = layout.by_type(
             step, discrete, lambda: layout.by_distribution(step, read, drawn, continuous)
         )
-        if layout.others:  # what follows an impossible value may be undefined
-            logs = jnp.where(done.log_weights == -jnp.inf, 0, logs)
-        return WeightedStates(done.state.at[v].set(row), done.log_weights + logs, done.masses + masses), None
+        # An impossible draw has no weight, even if some other term of it is undefined.
+        is_out = ((done.log_weights == -jnp.inf) | (logs == -jnp.inf)) & ~case.invalid
+        log_weights = jnp.where(is_out, -jnp.inf, done.log_weights + logs)
+        return WeightedStates(done.state.at[v].set(row), log_weights, done.masses + masses), None
 
     logs = jnp.full(noise.shape[1], jnp.where(case.invalid, jnp.nan, 0), noise.dtype)
     start = WeightedStates(jnp.zeros_like(noise) if state is None else state, logs, jnp.zeros(len(logs), np.int32))
