@@ -106,7 +106,7 @@ from jbn._sampling import (
 refuse_serialized_exports(Network, MarkovNetwork, dynamic.DynamicNetwork, Data, dynamic.Sequences, Posterior, Fit)
 refuse_serialized_exports(Marginals, Factor, Explanation, Mixture, JointMixture, Moments, JointMoments, dynamic.Belief)
 refuse_serialized_exports(
-    Histogram, StandardErrors, Samples, Estimate, JointEstimate, Beliefs, dynamic.ParticleEstimate
+    Histogram, StandardErrors, Samples, Estimate, JointEstimate, Beliefs, dynamic.ParticleEstimate, dynamic.Paths
 )
 
 __all__ = [

@@ -4,9 +4,10 @@ from jbn._sampling.call import count_that_fits
 from jbn._sampling.diagnostics import MAX_R_HAT
 from jbn._sampling.discrete.blanket import blanket_posterior
 from jbn._sampling.estimates import Estimate, JointEstimate
+from jbn._sampling.grid import num_bins
 from jbn._sampling.hybrid.kernel import STEP_WORK, hybrid_case
 from jbn._sampling.hybrid.layout import hybrid_layout
-from jbn._sampling.hybrid.weighting import WeightedStates, weighted_draws
+from jbn._sampling.hybrid.weighting import WeightedStates, choose, weighted_draws
 from jbn._sampling.independent import blanked
 from jbn._sampling.kernel import Case, Draws, log_likelihoods
 from jbn._sampling.loopy.beliefs import Beliefs

@@ -10,15 +10,18 @@ case  Rain=0    Rain=1
 from jbn.dynamic._building import hidden_markov, network, unroll
 from jbn.dynamic._fitting import fit, fit_em, fit_gradient
 from jbn.dynamic._inference import Belief, filter, filter_step, log_prob, most_probable, predict, smooth
+from jbn.dynamic._joints import query
 from jbn.dynamic._lags import Previous
 from jbn.dynamic._network import DynamicNetwork
-from jbn.dynamic._particles import ParticleEstimate, particle_filter, sample
+from jbn.dynamic._particles import ParticleEstimate, particle_filter, particle_smoother, sample
+from jbn.dynamic._paths import Paths, sample_paths
 from jbn.dynamic._sequences import Sequences
 
 __all__ = [
     "Belief",
     "DynamicNetwork",
     "ParticleEstimate",
+    "Paths",
     "Previous",
     "Sequences",
     "filter",
@@ -31,8 +34,11 @@ __all__ = [
     "most_probable",
     "network",
     "particle_filter",
+    "particle_smoother",
     "predict",
+    "query",
     "sample",
+    "sample_paths",
     "smooth",
     "unroll",
 ]

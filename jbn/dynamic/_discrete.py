@@ -61,7 +61,8 @@ def plan_of(dbn: DynamicNetwork, steps: Steps, request: Request) -> SlicePlan:
     window = [(v, lag) for v, lag in dbn._template.window if dbn.states(v) and v not in request.known]
     messages = tuple(earlier(*x) for x in window if steps.which), tuple(earlier(v, lag - 1) for v, lag in window)
     layout = dbn._template, view.structure, view.regressions
-    return _plan(*layout, request.targets, request.budget, complete, evidence, messages)
+    joint = tuple(v for v in request.joint if v in view.regressions.domain)
+    return _plan(*layout, request.targets, request.budget, complete, evidence, messages, joint)
 
 
 @cached
@@ -74,8 +75,9 @@ def _plan(
     complete: tuple[str, ...] | None,
     evidence: tuple[Scope, Scope, Scope],
     messages: tuple[tuple[str, ...], tuple[str, ...]],
+    joint: tuple[str, ...],
 ) -> SlicePlan:
-    """`names` are the targets. They are maximised, unless `complete` is None.
+    """`names` are the targets. They are maximised, unless `complete` is None. A `joint` is wanted in their place.
 
     `messages` has the variables of the incoming message and of the outgoing one. Any other discrete variable of an
     earlier step has its state in the cases.
@@ -86,13 +88,15 @@ def _plan(
     blocks = blocks_of(regressions, Selection(relevant, frozenset(past)), budget)
     logistic_cpds = [regressions.of[v] for v in regressions.logistic_cpds if v in relevant]
     (before, after), roots = map(domain.positions, messages), domain.split(past)[0]
-    observed = (*observed, *(v for v in roots if v not in before and (regressions.children[v] or v in after)))
+    together = domain.positions(joint)
+    read = (v for v in roots if v not in before and (regressions.children[v] or v in (*after, *together)))
+    observed = (*observed, *read)
     logs = [*filter(None, scopes_of(blocks, measured)), *((*one.given, one.child) for one in logistic_cpds)]
     logs = list(dict.fromkeys([*logs, *((v,) for v in soft)]))
     targets, columns = domain.split(domain.positions(names, continuous=True))
     groups = scopes_of(blocks, columns)
     hidden = {v for v in targets if complete is not None and domain.variables[v] not in complete}
-    kept = {*roots, *after, *hidden, *(v for scope in (*logs, *groups) for v in scope)}
+    kept = {*roots, *after, *hidden, *together, *(v for scope in (*logs, *groups) for v in scope)}
     leaves = [v for v in range(count) if not structure.children[v] and v not in kept]
     own = [v for v in range(len(structure.families)) if v not in roots and v not in leaves]
 
@@ -102,7 +106,7 @@ def _plan(
     factors = *(structure.families[v] for v in own), *map(scope_of, observed), *logs
     wanted = tuple(dict.fromkeys([*map(scope_of, targets), *groups])) if complete is None else ()
     maximized = () if complete is None else tuple(sorted({*before, *after, *targets}.difference(leaves)))
-    plan = TimeSlice(structure.domain.sizes, before, after, factors, wanted, maximized)
+    plan = TimeSlice(structure.domain.sizes, before, after, factors, (together,) if joint else wanted, maximized)
     if shortfall := plan.contraction.order.shortfall:
         raise IntractableError(f"{shortfall.refusal(budget)} {COST}")
     return SlicePlan(plan, blocks, logistic_cpds, own, leaves, list(observed), logs, roots)

@@ -1,6 +1,6 @@
 """Fitting a dynamic network, whose parameters are tied across time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -14,26 +14,22 @@ from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._errors import ArgumentError
 from jbn._graph import DAG, as_names
 from jbn._learning.data import Batch, States, empty_data, fit_bucket, pooled, pooled_maximum
-from jbn._learning.em import Expectation, GroupMoments, Point, em_settings, expected_statistics, run_em
+from jbn._learning.em import em_settings, run_em
 from jbn._learning.gradient import Descent, descend, make_objective
 from jbn._learning.iterative import DataSummary, Fit, Location, Survey, fixed_positions
 from jbn._learning.priors import Prior, check_prior, prior_counts
-from jbn._learning.statistics import Statistics, added
-from jbn._model import Network, NetworkParts, domain_of, parts_of
-from jbn._model.layout import Expansion
-from jbn._runtime import across_devices, in_float64, map_chunks
-from jbn.dynamic import _kalman
+from jbn._model import Network, domain_of, parts_of
+from jbn._runtime import across_devices
 from jbn.dynamic._counting import counted, from_graph, require_complete, started, with_frequencies
-from jbn.dynamic._discrete import prepare
+from jbn.dynamic._e_step import SequenceEStep
 from jbn.dynamic._first_step import undetermined, with_marginals
 from jbn.dynamic._inference import log_prob_of
 from jbn.dynamic._lags import Template
 from jbn.dynamic._network import DynamicNetwork, require_dynamic
 from jbn.dynamic._panel import Keys
-from jbn.dynamic._passes import discrete_log_probs, total
 from jbn.dynamic._sequences import AnySequences, SequenceBatch, encode_sequences, padded
-from jbn.dynamic._slices import Request, Steps, always_observed, is_linear_gaussian, split_steps
-from jbn.dynamic._tiling import Tiles, as_group, compiled, grouped
+from jbn.dynamic._slices import Request, always_observed
+from jbn.dynamic._tiling import as_group
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
@@ -82,6 +78,7 @@ def fit_em(
     tol: float = 1e-6,
     key: jax.Array | None = None,
     restarts: int | None = None,
+    num_particles: int | None = None,
     fixed: str | Iterable[str] = (),
     checkpoint: Location = None,
     progress: bool = True,
@@ -95,6 +92,10 @@ def fit_em(
 
     A Gaussian CPD of the first step that too few series leave undetermined gets the mean and the standard deviation of
     its variable over all steps, unless it has a prior.
+
+    A switching linear system with no exact E step needs a `key`. Each E step then averages over the paths of
+    `particle_smoother`, with 200 particles, and there are no restarts unless you ask. `history` is an estimate, whose
+    noise usually keeps EM going for `max_steps`. Giving `num_particles` always chooses this Monte Carlo EM.
 
     >>> import jbn
     >>> days = {"Rain": [0, 0, 0, 0, 1, 1, 0], "Umbrella": [0, 0, 1, 0, 1, 1, 0]}
@@ -111,26 +112,11 @@ def fit_em(
     batch, survey, fixed = _survey(dbn, batch, prior, fixed)
     dbn, positions = DynamicNetwork(survey.start, dbn._template), fixed_positions(survey.start, fixed)
     request = Request((), budget_bytes(memory_budget), "fit", dtype=dbn._dtype)
-    groups = grouped(dbn, batch, request)
-    tiles = [] if batch._is_traced else [(x, x.at(span)) for x in map(Tiles, groups) for span in x.spans]
-
-    def of_tile(point: Point, pair: tuple[Tiles, SequenceBatch]) -> Expectation:
-        counts, statistics, log_probs = pair[0].run(_e_step, dbn, pair[1], point.entries, point.coefficients)
-        log_probs = log_probs[pair[1].lengths > 0]
-        return Expectation.of(counts, statistics, log_probs, np.ones(len(log_probs)))
-
-    def e_step(_support: object, point: Point, _is_last: bool) -> Iterator[Expectation]:
-        if not has_tracers(point, batch):
-            yield from map_chunks(partial(of_tile, point), tiles, min(x.threads for x, *_ in tiles))
-            return
-        for group in groups:
-            arguments = dbn, group.batch, point.entries, point.coefficients
-            run = partial(compiled, _e_step, request._replace(known=group.request.known))
-            counts, statistics, log_probs = in_float64(run, arguments, dbn._dtype)
-            log_probs = jnp.where(group.invalid.any(1), np.nan, log_probs)
-            yield Expectation.of(counts, statistics, log_probs, np.ones(len(group.batch)))
-
+    e_step = SequenceEStep(dbn, batch, request, key, num_particles)
+    if e_step.particles:
+        settings = settings._replace(approximate=True, restarts=0 if restarts is None else settings.restarts)
     result = run_em(survey, e_step, positions, prior, settings)
+    e_step.check_particles(result.network)
     return replace(result, network=DynamicNetwork(result.network, dbn._template))
 
 
@@ -243,61 +229,3 @@ def _survey(
     held = undetermined(dbn, batch, summary.observed, prior, fixed)
     start = with_marginals(dbn._store, held, summary.sizes) if held else dbn._store
     return batch, Survey(start, summary, lambda: [whole], whole), [*fixed, *held, *dbn._template.previous]
-
-
-def _e_step(
-    request: Request, dbn: DynamicNetwork, batch: SequenceBatch, entries: jax.Array, coefficients: jax.Array
-) -> tuple[jax.Array, Statistics, jax.Array]:
-    """The expected counts and statistics of the store, and each sequence's log-probability."""
-    batch = jax.tree.map(lambda x: x.astype(coefficients.dtype) if x.dtype.kind == "f" else x, batch)
-    stages, nets = split_steps(dbn, batch), [view.of(entries, coefficients) for view in dbn._views]
-    of_stages = _kalman_e_step if is_linear_gaussian(dbn) else _discrete_e_step
-    counts, by_stage, log_probs = of_stages(request, dbn, nets, stages, entries)
-    statistics = Statistics()
-    for view, more in zip(dbn._views, by_stage, strict=False):
-        statistics = added(statistics, {view.stored[v]: x for v, x in more.items()})
-    return counts, statistics, log_probs
-
-
-def _weights(steps: Steps, log_probs: jax.Array) -> jax.Array:
-    """1 for each case that is a step of a possible sequence, and 0 for the others."""
-    return jnp.ravel(steps.active & (log_probs != -np.inf)).astype(log_probs.dtype)
-
-
-def _kalman_e_step(
-    request: Request, dbn: DynamicNetwork, nets: list[NetworkParts], stages: list[Steps], entries: jax.Array
-) -> tuple[jax.Array, list[Statistics], jax.Array]:
-    passes, statistics = _kalman.run(dbn._template, nets, stages, request, None)[1], list[Statistics]()
-    log_probs = total(jnp.concatenate([estimates.increments for _, estimates in passes]).T)
-    for steps, (columns, estimates) in zip(stages, passes, strict=True):
-        moments = (x.reshape(1, len(steps.cases), *x.shape[2:]) for x in estimates[1:])
-        group, values = GroupMoments(columns, _weights(steps, log_probs)[None], *moments), steps.cases.values
-        own = [one for one in nets[steps.which].regressions if one.child < len(dbn.variables)]
-        statistics.append({one.child: group.scatter(one, one.child, np.zeros(1, np.int32), values) for one in own})
-    return entries, statistics, log_probs
-
-
-def _discrete_e_step(
-    request: Request, dbn: DynamicNetwork, nets: list[NetworkParts], stages: list[Steps], entries: jax.Array
-) -> tuple[jax.Array, list[Statistics], jax.Array]:
-    """The count of an entry theta is theta * d log P / d theta. The derivative in a log-likelihood is a posterior."""
-
-    def tables(steps: Steps, entries: jax.Array) -> Expansion:
-        return nets[steps.which].expanded(entries[dbn._views[steps.which].entries])
-
-    def objective(entries: jax.Array, logs: list[list[jax.Array]]) -> tuple[jax.Array, jax.Array]:
-        moved = [x._replace(tables=tables(x.steps, entries), logs=own) for x, own in zip(prepared, logs, strict=True)]
-        log_probs = discrete_log_probs(moved)
-        return jnp.where(log_probs == -np.inf, 0, log_probs).sum(), log_probs
-
-    prepared = [prepare(dbn, nets[x.which], tables(x, entries), x, request, lazy=False) for x in stages]
-    (gradient, posteriors), log_probs = jax.grad(objective, (0, 1), has_aux=True)(entries, [x.logs for x in prepared])
-    statistics = []
-    for (plan, steps, *_, groups), own in zip(prepared, posteriors, strict=True):
-        count, regressions, weights = len(steps.cases), nets[steps.which].regressions, _weights(steps, log_probs)
-        by_scope = {scope: jnp.moveaxis(x, -1, 1).reshape(count, -1) for scope, x in zip(plan.logs, own, strict=True)}
-        by_scope[()] = jnp.ones((count, 1), entries.dtype)
-        statistics.append(
-            expected_statistics(regressions, groups.parts, plan.logistic_cpds, by_scope, steps.cases.values, weights)
-        )
-    return entries * gradient, statistics, log_probs

@@ -179,7 +179,7 @@ def most_probable(
     if not names:
         raise ArgumentError("This network has no discrete variable, so it has no path. Use smooth.")
     request = Request(names, budget_bytes(memory_budget), "maximize")
-    passed = _shaped(given, run_exact(_passes.best_states, constant, batch, request))
+    passed = shaped(given, run_exact(_passes.best_states, constant, batch, request))
     xp = namespace(passed.result, given.data.codes)
     codes = xp.where(passed.result < 0, given.data.codes, passed.result)
     best = data_on_device(
@@ -309,18 +309,22 @@ def _request(domain: Domain, targets: Targets, budget: float) -> tuple[Domain, R
 
 def _marginals(dbn: DynamicNetwork, given: SequenceBatch, targets: Targets, budget: float, task: Task) -> Marginals:
     asked, request = _request(dbn._domain, targets, budget)
-    passed = _shaped(given, run_exact(_passes.posteriors, dbn, given._flat(), request._replace(task=task)))
+    passed = shaped(given, run_exact(_passes.posteriors, dbn, given._flat(), request._replace(task=task)))
     log_evidence, probabilities, continuous = jax.tree.map(
         to_device, (passed.log_evidence, passed.result, passed.continuous)
     )
     return Marginals(probabilities, log_evidence, asked, given.data.frame_kind, _continuous=continuous)
 
 
-def _shaped(given: SequenceBatch, passed: Passed) -> Passed:
+def shaped(given: SequenceBatch, passed: Passed) -> Passed:
     if not given.shape and not is_traced(passed.log_evidence) and passed.log_evidence[0] == -np.inf:
-        raise ImpossibleEvidenceError(
-            f"The evidence has probability zero from step {passed.first_impossible[0]} on, so it has no posterior. "
-            "Check it against the zeros in the network."
-        )
-    shaped: Passed = jax.tree.map(lambda x: x.reshape(given.shape + x.shape[1:]), passed)
-    return shaped
+        raise impossible_from(passed.first_impossible[0])
+    whole: Passed = jax.tree.map(lambda x: x.reshape(given.shape + x.shape[1:]), passed)
+    return whole
+
+
+def impossible_from(step: int) -> ImpossibleEvidenceError:
+    return ImpossibleEvidenceError(
+        f"The evidence has probability zero from step {step} on, so it has no posterior. "
+        "Check it against the zeros in the network."
+    )

@@ -1,9 +1,4 @@
-"""The square-root Kalman filter and smoother.
-
-Each step forms the joint of the previous carried variables and its own, and conditions it on what is observed. A second
-conditioning, on the new carried variables, gives the square root of their covariance for the next step, and the
-regression of all the others on them, which the Rauch-Tung-Striebel smoother follows backwards.
-"""
+"""The square-root Kalman filter and smoother of a linear Gaussian network, for a batch of sequences."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -15,11 +10,12 @@ import numpy as np
 from jbn._arrays import matmul
 from jbn._budget import MEMORY_BUDGET
 from jbn._cpd import rounding
-from jbn._gaussian import Selection, blocks_of, covariance_of, floors_of, log_density, sweep, total_effects
+from jbn._gaussian import Selection, blocks_of, covariance_of, total_effects
 from jbn._model import NetworkParts
 from jbn.dynamic._lags import Template
 from jbn.dynamic._scan import scan_steps
 from jbn.dynamic._slices import Request, Steps, lagged
+from jbn.dynamic._square_root import Backward, Linear, carry_over, moved_covariances, moved_means, observe
 
 
 class Normal(NamedTuple):
@@ -37,16 +33,14 @@ class Estimates(NamedTuple):
 
 
 class _Model(NamedTuple):
-    """own variables = bias + weights @ joint + scale * noise, where the joint has `past` earlier variables first."""
+    """A time slice, whose joint has `past` earlier variables first."""
 
     columns: list[int]
     """The column in the time slice of each variable of the joint."""
     past: int
     carried: list[int]
     """The places in the joint of the variables that the next step depends on."""
-    bias: jax.Array
-    weights: jax.Array
-    scale: jax.Array
+    linear: Linear
 
 
 def _model_of(template: Template, net: NetworkParts) -> _Model:
@@ -58,7 +52,7 @@ def _model_of(template: Template, net: NetworkParts) -> _Model:
     outer_at[[*map(past.index, block.inputs[0].tolist())]] = block.outer_at[0, 0]
     weights = jnp.concatenate([flat[outer_at].T, flat[block.inner_at[0, 0]]], 1)
     carried, bias_at = [columns.index(net.domain.column(name)) for name in template.outgoing], block.bias_at[0, 0]
-    return _Model(columns, len(past), carried, flat[bias_at], weights, flat[bias_at + 1])
+    return _Model(columns, len(past), carried, Linear(flat[bias_at], weights, flat[bias_at + 1]))
 
 
 def run(
@@ -66,7 +60,7 @@ def run(
 ) -> tuple[Normal, list[tuple[list[int], Estimates]]]:
     """Return the last filtered belief, and for each stage the columns of its joint and the estimates of them."""
     models, passes, regressions = [_model_of(template, nets[steps.which]) for steps in stages], [], []
-    count, dtype = stages[0].active.shape[1], models[0].bias.dtype
+    count, dtype = stages[0].active.shape[1], models[0].linear.bias.dtype
     past = models[0].past
     belief = belief or Normal(jnp.zeros((count, past), dtype), jnp.zeros((count, past, past), dtype))
     for model, (_, cases, active) in zip(models, stages, strict=True):
@@ -78,7 +72,7 @@ def run(
         regressions.append(regression)
     later = Normal(belief.mean, covariance_of(belief.spread))
     for i in () if request.task == "filter" else reversed(range(len(stages))):
-        inputs = passes[i].means, *regressions[i], stages[i].active
+        inputs = regressions[i], stages[i].active
         later, smoothed = scan_steps(_smoother_step(models[i]), later, inputs, reverse=True)
         passes[i] = Estimates(passes[i].increments, *smoothed)
     return belief, [(model.columns, estimates) for model, estimates in zip(models, passes, strict=True)]
@@ -93,45 +87,28 @@ def _kept(active: jax.Array, new: Normal, old: Normal) -> Normal:
 
 
 def _filter_step(model: _Model, measured: list[int], tolerance: float) -> Callable[..., tuple[Normal, object]]:
-    size, past = len(model.columns), model.past
-    effects = total_effects(model.weights[:, past:])
-    offset = jnp.pad((effects * model.bias).sum(1), (past, 0))
-    transition = jnp.concatenate([jnp.eye(past, dtype=effects.dtype), matmul(effects, model.weights[:, :past])])
-    noise, degenerate = jnp.pad(effects * model.scale, ((past, 0), (0, 0))), jnp.pad(model.scale == 0, (past, 0))
-    carried, observed, dtype = np.array(model.carried, int), np.array(measured, int), effects.dtype
-    selector = np.eye(size, dtype=dtype)[:, carried]
+    past, (bias, weights, scale) = model.past, model.linear
+    effects = total_effects(weights[:, past:])
+    offset, noise = jnp.pad((effects * bias).sum(1), (past, 0)), jnp.pad(effects * scale, ((past, 0), (0, 0)))
+    transition = jnp.concatenate([jnp.eye(past, dtype=effects.dtype), matmul(effects, weights[:, :past])])
 
     def step(belief: Normal, inputs: Sequence[jax.Array]) -> tuple[Normal, object]:
         values, active = inputs
-        seen = ~jnp.isnan(values) & np.isin(np.arange(size), observed)
-        values, prior = jnp.where(seen, values, 0), offset + (transition * belief.mean[:, None]).sum(-1)
+        prior = offset + (transition * belief.mean[:, None]).sum(-1)
         propagated = (transition[..., None] * belief.spread[:, None]).sum(2)
         root = jnp.concatenate([propagated, jnp.broadcast_to(noise, (prior.shape[0], *noise.shape))], 2)
-        floors = floors_of(root)
-        given = sweep(
-            root, seen, jnp.where(degenerate, floors, 0), jnp.where(seen, values - prior, 0)[..., None], measured
-        )
-        residuals = given.residuals[..., 0]
-        means = jnp.where(seen, values, prior - residuals)
-        terms = jnp.pad(abs(model.bias) + (abs(model.weights) * abs(means)[:, None]).sum(-1), ((0, 0), (past, 0)))
-        slack = tolerance * (abs(values) + terms)
-        logs = log_density(residuals[:, observed], given.pivots, seen[:, observed], slack[:, observed])[0]
-        given_carried = sweep(given.root, selector.any(1), floors, selector, model.carried)
-        next_belief = Normal(means[:, carried], given_carried.gains[:, carried] * given_carried.pivots[:, None])
-        gains = jnp.where(selector.any(1, keepdims=True), selector, -given_carried.residuals)
-        estimates = Estimates(jnp.where(active, logs, 0), means, covariance_of(given.root))
-        return _kept(active, next_belief, belief), (estimates, (gains, covariance_of(given_carried.root)))
+        joint, logs, _ = observe(model.linear, prior, root, values, measured, tolerance)
+        mean, spread, backward = carry_over(joint, model.carried)
+        estimates = Estimates(jnp.where(active, logs, 0), joint.means, covariance_of(joint.root))
+        return _kept(active, Normal(mean, spread), belief), (estimates, backward)
 
     return step
 
 
 def _smoother_step(model: _Model) -> Callable[..., tuple[Normal, object]]:
-    past, carried = model.past, np.array(model.carried, int)
-
-    def step(later: Normal, inputs: Sequence[jax.Array]) -> tuple[Normal, object]:
-        means, gains, unexplained, active = inputs
-        means = means + (gains * (later.mean - means[:, carried])[:, None]).sum(-1)
-        covariances = unexplained + matmul(matmul(gains, later.spread), gains.swapaxes(1, 2))
+    def step(later: Normal, inputs: tuple[Backward, jax.Array]) -> tuple[Normal, object]:
+        (backward, active), past = inputs, model.past
+        means, covariances = moved_means(backward, model.carried, later.mean), moved_covariances(backward, later.spread)
         return _kept(active, Normal(means[:, :past], covariances[:, :past, :past]), later), (means, covariances)
 
     return step

@@ -4,20 +4,21 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+import jax
 import narwhals as nw
 import numpy as np
 
 from jbn._arrays import Host
 from jbn._errors import ArgumentError, warn
 from jbn._model.data import Data, register_cases
-from jbn._model.results import Marginals
+from jbn._model.results import Factor, Marginals
 from jbn.dynamic._panel import Panel
 
 Result = TypeVar("Result")
 
 
 class PanelRows:
-    """It goes before `Marginals` or `Data` among the bases. No pytree holds the panel, so a transformation drops it."""
+    """It goes before the result's class among the bases. No pytree holds the panel, so a transformation drops it."""
 
     _panel: Panel | None = None
     _future = 0
@@ -51,6 +52,11 @@ class PanelMarginals(PanelRows, Marginals):
 @register_cases
 @dataclass(frozen=True, eq=False, repr=False)
 class PanelData(PanelRows, Data):
+    pass
+
+
+@jax.tree_util.register_pytree_node_class
+class PanelFactor(PanelRows, Factor):
     pass
 
 

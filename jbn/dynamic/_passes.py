@@ -3,6 +3,7 @@
 In each, `invalid` is `bool[sequences, steps]` from `unanswered`, or None. The steps that it marks get no answer.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar
@@ -87,6 +88,30 @@ def posteriors(request: Request, dbn: DynamicNetwork, batch: SequenceBatch, inva
 
 
 @_widened
+def joints(request: Request, dbn: DynamicNetwork, batch: SequenceBatch, invalid: AnyArray | None) -> Passed:
+    """The result has the entries of the smoothed joint: a table, or the means and then the covariances.
+
+    They mean nothing in a step for which some variable lies before the sequence.
+    """
+    stages, results = split_steps(dbn, batch), []
+    if is_linear_gaussian(dbn):
+        estimates = _kalman.run(dbn._template, dbn._slices, stages, request, None)[1]
+        for steps, (columns, (increments, means, covariances)) in zip(stages, estimates, strict=True):
+            domain = steps.cases.domain
+            at = np.array([columns.index(domain.column(v)) if v in domain else 0 for v in request.joint])
+            entries = means[..., at], covariances[..., at[:, None], at].reshape(*increments.shape, len(at) ** 2)
+            results.append(_StageResults(increments, jnp.concatenate(entries, -1), None))
+    else:
+        size = math.prod(len(dbn._views[-1].regressions.domain.states_of(v)) for v in request.joint)
+        passes = _scan.smooth([x.stage for x in prepared_stages(request, dbn, stages)], None, request.result_dtype)[1]
+        for steps, done in zip(stages, passes, strict=True):
+            is_whole = all(v in steps.cases.domain for v in request.joint)
+            table = done.posteriors[0] if is_whole else jnp.zeros((*done.increments.shape, size), request.result_dtype)
+            results.append(_StageResults(done.increments, table, None))
+    return _joined(results, batch, invalid, request)
+
+
+@_widened
 def one_step(
     request: Request,
     dbn: DynamicNetwork,
@@ -114,14 +139,14 @@ def log_probs(request: Request, dbn: DynamicNetwork, batch: SequenceBatch, inval
     """`[sequences]`, with derivatives that are right at zeros."""
     if is_linear_gaussian(dbn):
         return _joined(_filter_or_smooth(request, dbn, batch)[0], batch, invalid, request).log_evidence
-    prepared = _prepared(request, dbn, split_steps(dbn, batch), lazy=False)
+    prepared = prepared_stages(request, dbn, split_steps(dbn, batch), lazy=False)
     return jnp.where(invalid.any(1), np.nan, discrete_log_probs(prepared))
 
 
 @_widened
 def best_states(request: Request, dbn: DynamicNetwork, batch: SequenceBatch, invalid: AnyArray | None) -> Passed:
     """The result has every discrete variable's codes."""
-    prepared, count, results = _prepared(request, dbn, split_steps(dbn, batch)), len(dbn._domain.variables), []
+    prepared, count, results = prepared_stages(request, dbn, split_steps(dbn, batch)), len(dbn._domain.variables), []
     for one, (increments, chosen) in zip(prepared, _scan.best_paths([x.stage for x in prepared]), strict=True):
         codes = one.steps.cases.codes[:, :count].reshape(*increments.shape, count)
         codes = jnp.stack([chosen[v].astype(codes.dtype) if v in chosen else codes[..., v] for v in range(count)], -1)
@@ -133,7 +158,7 @@ def discrete_log_probs(prepared: list[Prepared]) -> AnyArray:
     return total(jnp.stack([_scan.log_totals([x.stage for x in prepared]), *(x.constants.sum(0) for x in prepared)], 1))
 
 
-def _prepared(request: Request, dbn: DynamicNetwork, stages: list[Steps], lazy: bool = True) -> list[Prepared]:
+def prepared_stages(request: Request, dbn: DynamicNetwork, stages: list[Steps], lazy: bool = True) -> list[Prepared]:
     nets = dbn._slices
     return [prepare(dbn, nets[x.which], nets[x.which].expansion, x, request, lazy=lazy) for x in stages]
 
@@ -150,7 +175,7 @@ def _filter_or_smooth(
             mixture = Mixture(jnp.ones_like(means[..., at]), means[..., at], covariances[..., at, at])
             results.append(_StageResults(increments, means[..., :0], Mixtures(mixture, tuple(range(len(at) + 1)))))
         return results, message
-    prepared, scan = _prepared(request, dbn, stages), _scan.smooth if request.task == "smooth" else _scan.forward
+    prepared, scan = prepared_stages(request, dbn, stages), _scan.smooth if request.task == "smooth" else _scan.forward
     start = jnp.moveaxis(carry.message, 0, -1) if carry else None
     last, passes = scan([x.stage for x in prepared], start, request.result_dtype)
     for one, done in zip(prepared, passes, strict=True):

@@ -80,7 +80,7 @@ class Stage(NamedTuple):
     """
 
 
-class _Contraction:
+class Contraction:
     """One step's tensors."""
 
     def __init__(self, stage: Stage, logs: Any, codes: Codes, before: jax.Array, after: jax.Array | None) -> None:
@@ -129,7 +129,7 @@ def scan_steps(step: Callable[[Any, Any], Any], carry: Any, inputs: Any, reverse
     return carry, jax.tree.map(lambda x: x[None], outputs)
 
 
-def _over(step: Callable[..., Any], stage: Stage, carry: Any, *more: Any, reverse: bool = False) -> Any:
+def over_stage(step: Callable[..., Any], stage: Stage, carry: Any, *more: Any, reverse: bool = False) -> Any:
     """Scan a step, which gets the stage with logarithms in its tables."""
     logged = stage._replace(tables=[*map(log_of, stage.tables)], lookups=[*map(log_of, stage.lookups)])
     steps = stage.logs, stage.codes, stage.active, *more
@@ -155,7 +155,7 @@ def forward(
     """Return the last message too. `message` is `[*before, cases]`, or None at step 0. The posteriors have `dtype`."""
 
     def step(stage: Stage, before: jax.Array, logs: Any, codes: Codes, active: jax.Array) -> Any:
-        contraction = _Contraction(stage, logs, codes, before, None)
+        contraction = Contraction(stage, logs, codes, before, None)
         joint = contraction.adjoint(_AFTER)
         peak = largest(joint, _states(joint))
         after = _kept(stage, active, joint - jnp.where(peak == -jnp.inf, 0, peak), before)
@@ -164,7 +164,7 @@ def forward(
 
     message, passes = jnp.zeros(stages[0].active.shape[1], np.float64) if message is None else message, []
     for stage in stages:
-        message, done = _over(step, stage, message)
+        message, done = over_stage(step, stage, message)
         passes.append(done)
     if not stages[0].slice.maximized:
         rest = log_sum(message, _states(message))
@@ -177,19 +177,19 @@ def smooth(stages: Sequence[Stage], message: jax.Array | None, dtype: DTypeLike)
     """The same as the forward pass, with the posteriors given all the steps."""
 
     def step(stage: Stage, carry: Any, logs: Any, codes: Codes, active: jax.Array, before: jax.Array) -> Any:
-        contraction = _Contraction(stage, logs, codes, before, future := carry[0])
+        contraction = Contraction(stage, logs, codes, before, future := carry[0])
         earlier = _backward_message(stage, contraction, active, future)
         return (earlier, before), contraction.posteriors(future + carry[1], dtype)
 
     last, passes = forward(stages, message, dtype)
     carry = jnp.zeros_like(last), last
     for i in reversed(range(len(stages))):
-        carry, posteriors = _over(step, stages[i], carry, passes[i].before, reverse=True)
+        carry, posteriors = over_stage(step, stages[i], carry, passes[i].before, reverse=True)
         passes[i] = passes[i]._replace(posteriors=posteriors)
     return last, passes
 
 
-def _backward_message(stage: Stage, contraction: _Contraction, active: jax.Array, future: jax.Array) -> jax.Array:
+def _backward_message(stage: Stage, contraction: Contraction, active: jax.Array, future: jax.Array) -> jax.Array:
     logs = contraction.adjoint(_BEFORE)
     return _kept(stage, active, logs - peak_of(logs, _states(logs)), future)
 
@@ -203,7 +203,7 @@ def log_totals(stages: list[Stage]) -> jax.Array:
 @log_totals.defjvp
 def _derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     def step(stage: Stage, carry: Any, logs: Any, codes: Codes, active: jax.Array, before: jax.Array) -> Any:
-        contraction, (future, sums) = _Contraction(stage, logs, codes, before, carry[0]), carry
+        contraction, (future, sums) = Contraction(stage, logs, codes, before, carry[0]), carry
         root, count = contraction.tensors[stage.slice.program.root], len(sums) + len(codes)
         counted, ceiling = active & (root != -jnp.inf), 0.8 * np.log(np.finfo(root.dtype).max).item()
         adjoints = [contraction.adjoint(_FIRST_FACTOR + i) for i in range(len(stage.slice.factors))]
@@ -220,7 +220,7 @@ def _derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     future, change = jnp.zeros_like(last), jnp.zeros(cases := last.shape[-1], last.dtype)
     for stage, tangent, done in reversed([*zip(stages, stage_tangents, passes, strict=True)]):
         sums = [jnp.zeros((*table.shape, cases), last.dtype) for table in stage.tables]
-        (future, sums), by_step = _over(step, stage, (future, sums), done.before, reverse=True)
+        (future, sums), by_step = over_stage(step, stage, (future, sums), done.before, reverse=True)
         pairs = zip(tangent.lookups, stage.codes, strict=True)
         chosen = [jnp.moveaxis(table.at[..., codes].get(mode="clip"), -2, 0) for table, codes in pairs]
         directions = *(table[..., None] for table in tangent.tables), *chosen, *tangent.logs
@@ -233,7 +233,7 @@ def best_paths(stages: Sequence[Stage]) -> list[tuple[jax.Array, dict[int, jax.A
     """For each stage, the increments of the best path's log-probability and each maximised variable's states."""
 
     def step(stage: Stage, future: jax.Array, logs: Any, codes: Codes, active: jax.Array, before: jax.Array) -> Any:
-        plan, tensors = stage.slice, _Contraction(stage, logs, codes, before, future).tensors
+        plan, tensors = stage.slice, Contraction(stage, logs, codes, before, future).tensors
         chosen: dict[int, jax.Array] = {}
 
         def at(tensor: int, variable: int) -> jax.Array:
@@ -252,6 +252,6 @@ def best_paths(stages: Sequence[Stage]) -> list[tuple[jax.Array, dict[int, jax.A
     last, passes = forward(stages)
     future, paths = jnp.zeros_like(last), []
     for stage, done in reversed([*zip(stages, passes, strict=True)]):
-        future, chosen = _over(step, stage, future, done.before, reverse=True)
+        future, chosen = over_stage(step, stage, future, done.before, reverse=True)
         paths.append((done.increments, chosen))
     return paths[::-1]

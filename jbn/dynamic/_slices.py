@@ -31,7 +31,7 @@ class Request(NamedTuple):
     budget: int
     task: Task = "filter"
     complete: tuple[str, ...] = ()
-    """The targets to maximise that every step is known to observe."""
+    """Variables that every step is known to observe. A best path needs only the targets among them."""
     dtype: Any = None
     """The narrowest of the network's and the data's, before a pass widens them. It decides what counts as equal."""
     result_dtype: Any = np.float64
@@ -39,6 +39,10 @@ class Request(NamedTuple):
     """Whether a scale may be 0."""
     known: tuple[str, ...] = ()
     """Discrete carried variables that every step observes. Later steps read them from the data, not from a message."""
+    joint: tuple[str, ...] = ()
+    """Variables whose joint posterior is wanted in place of the targets' own. Some may be of earlier steps."""
+    particles: int = 0
+    """For an E step that is not exact."""
 
 
 def is_linear_gaussian(dbn: DynamicNetwork) -> bool:
@@ -152,12 +156,17 @@ def lagged(template: Template, regressions: Regressions) -> tuple[int, ...]:
     return regressions.domain.positions(names, continuous=True)
 
 
+def invalid_input(dbn: DynamicNetwork, batch: SequenceBatch) -> AnyArray:
+    """`bool[..., steps]`: where traced input would be refused if it were concrete."""
+    bad_length = (batch.lengths < 1) | (batch.lengths > batch._steps)
+    return invalid_cases(batch.data) | bad_length[..., None] | dbn._is_invalid
+
+
 def unanswered(
     dbn: DynamicNetwork, batch: SequenceBatch, targets: Sequence[str], last: History | None = None
 ) -> AnyArray:
     """`bool[sequences, steps]`: where traced input is invalid, or has no exact answer. Concrete input is refused."""
-    bad_length = (batch.lengths < 1) | (batch.lengths > batch._steps)
-    invalid = invalid_cases(batch.data) | bad_length[:, None] | dbn._is_invalid
+    invalid = invalid_input(dbn, batch)
     carried = [name for name in dbn._template.carried if not dbn.states(name)]
     if is_linear_gaussian(dbn) or (not carried and _all_gaussian(dbn)):
         return invalid

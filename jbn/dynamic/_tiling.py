@@ -32,6 +32,7 @@ from jbn.dynamic._network import DynamicNetwork
 from jbn.dynamic._passes import Passed, no_answer, with_equal_mixtures
 from jbn.dynamic._sequences import SequenceBatch, padded
 from jbn.dynamic._slices import History, Request, always_observed, is_linear_gaussian, split_steps, unanswered
+from jbn.dynamic._switching import is_switching
 
 Result = TypeVar("Result")
 
@@ -47,6 +48,15 @@ _ADVICE = {
     "maximize": "If all variables are discrete, use jbn.approximate.most_probable on the network from "
     "jbn.dynamic.unroll. For others jbn has no approximate method.",
     "fit": "jbn has no approximate method for this fit.",
+}
+_SWITCHING_ADVICE = {
+    "filter": "It is a switching linear system, so jbn.dynamic.particle_filter estimates the posteriors and the "
+    "log-likelihood of a whole sequence.",
+    "smooth": "It is a switching linear system, so jbn.dynamic.particle_smoother estimates the posteriors, and "
+    "jbn.dynamic.sample_paths draws from them.",
+    "maximize": "It is a switching linear system, so jbn.dynamic.sample_paths draws likely paths, and "
+    "jbn.dynamic.particle_smoother estimates each step's posteriors.",
+    "fit": "It is a switching linear system, so jbn.dynamic.fit_em fits it by Monte Carlo EM, if you pass a `key`.",
 }
 
 _STEPS_PER_THREAD = 2**14
@@ -166,7 +176,8 @@ def as_group(dbn: DynamicNetwork, batch: SequenceBatch, request: Request, last: 
         size = _bytes_per_sequence(dbn, batch, request)
         return Group(batch, request, size, unanswered(dbn, batch, request.targets, last))
     except IntractableError as error:
-        raise IntractableError(f"{str(error).rstrip()} {_ADVICE[request.task]}") from None
+        advice = _SWITCHING_ADVICE if is_switching(dbn, batch) else _ADVICE
+        raise IntractableError(f"{str(error).rstrip()} {advice[request.task]}") from None
 
 
 def _bytes_per_sequence(dbn: DynamicNetwork, batch: SequenceBatch, request: Request) -> int:

@@ -168,13 +168,13 @@ def test_kalman_with_scales_of_zero(noise):
             assert_step(found, t, right, t)
 
 
-def switching():
+def switching(*others):
     first = [binary("Mode", 0.5), normal("X", [], 0, 1)]
     later = [
         binary("Mode", [0.1, 0.8], Previous("Mode")),
         normal("X", [[0.9], [-0.5]], [0, 1], [0.5, 1], "Mode", Previous("X")),
     ]
-    return dynamic.network(first, [*later, normal("Y", [1], 0, 1, "X")])
+    return dynamic.network(first, [*later, normal("Y", [1], 0, 1, "X"), *others])
 
 
 def test_an_observed_autoregression_is_exact_and_a_hidden_one_is_not():
@@ -190,11 +190,17 @@ def test_an_observed_autoregression_is_exact_and_a_hidden_one_is_not():
 @pytest.mark.slow
 @pytest.mark.draws
 def test_the_particle_filter():
-    dbn = switching()
+    """With a uniform in it, the network is no switching linear system, so the particles hold X too."""
+    dbn = switching(jbn.Node("U", jbn.Uniform(0, 1)))
     data = dbn.encode([{"Y": [0.5, 2.5, None, -1, 1]}, {"Y": [3.0, 1]}])
-    found, net = dynamic.particle_filter(KEY, dbn, data, 200_000), dynamic.unroll(dbn, 5)
+    found, net = dynamic.particle_filter(KEY, dbn, data, 200_000), dynamic.unroll(switching(), 5)
     for i, t in ((0, 2), (0, 4), (1, 1)):
-        right = jbn.marginals(net, unrolled_evidence(data.data[i], t + 1))
+        seen = {name: cell for name, cell in unrolled_evidence(data.data[i], t + 1).items() if name[0] == "Y"}
+        right = jbn.marginals(net, seen)
+        own, levels = jax.tree.map(lambda x, at=(i, t): x[at], found["X"]), np.array([0.01, 0.5, 0.9])
+        points = right[f"X[{t}]"].quantile(levels)
+        assert_allclose(own.cdf(points), levels, atol=0.005)
+        assert_allclose(own.quantile(levels), points, atol=0.04)
         for v in ("Mode", "X"):
             assert_allclose(numbers(found[v])[i, t], numbers(right[f"{v}[{t}]"]), atol=0.015)
         assert t == 2 or found.log_evidence[i] == pytest.approx(float(right.log_evidence), abs=0.02)
