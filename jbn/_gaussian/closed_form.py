@@ -66,8 +66,14 @@ def inexact_cases(
             if need_evidence or _matters(regressions, one, behind, targets, observed):
                 where = first_row(np.arange(len(seen)) == row) if len(seen) > 1 else ""
                 hidden = next((v for v in needed if not seen[row, v]), None)
-                only_asked = users.isdisjoint([*observed, *data.likelihoods]) and not users.issuperset(targets)
-                raise _refusal(regressions, one, hidden, where, f"{advice} {_NAME_TARGETS * only_asked}".strip())
+                only_asked = users.isdisjoint([*observed, *data.likelihoods])
+                if only_asked and joint and hidden == one.child and one.kind.traits.distribution:
+                    raise IntractableError(
+                        f"An exact joint posterior is for normal variables, and {regressions.name(one)!r} is none. "
+                        "For each variable's own, use jbn.marginals."
+                    )
+                can_leave_out = only_asked and not (joint or users.issuperset(targets))
+                raise _refusal(regressions, one, hidden, where, f"{advice} {_NAME_TARGETS * can_leave_out}")
     return no_posterior, no_log_evidence
 
 
@@ -98,10 +104,9 @@ def _requirements(
             yield one, [first + column for column in one.inputs], below
         if not traits.has_density:
             yield one, [], {one.child}
-        is_mixture = bool(traits.distribution) and not joint
-        if not (traits.has_discrete_child or traits.is_formula) and (
-            users := below - ({one.child} if is_mixture else set())
-        ):
+        # A built-in distribution that is only asked for is a mixture of its own kind.
+        users = below - {one.child} if traits.distribution and not joint else below
+        if users and not (traits.has_discrete_child or traits.is_formula):
             yield one, [one.child], users
 
 

@@ -180,7 +180,7 @@ def test_a_normal_child_of_an_observed_count_and_a_count_of_trials_are_exact():
             "'poisson' is no linear Gaussian child of 'X', which is unobserved",
         ),
         (lambda: jbn.marginals(NET), "name the `targets`"),
-        (lambda: jbn.query(NET, "gamma", {"X": 1.0}), "'gamma', which is not normal, is unobserved"),
+        (lambda: jbn.query(NET, "gamma", {"X": 1.0}), "'gamma' is none. For each variable's own, use jbn.marginals"),
     ],
 )
 def test_what_has_no_closed_form_is_refused(ask, message):
