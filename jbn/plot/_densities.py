@@ -104,4 +104,4 @@ def _cdf(posterior: Mixture | Histogram, x: Host) -> Host:
 
 
 def _just_below(x: Host) -> Host:
-    return np.minimum(np.nextafter(x, -np.inf, dtype=x.dtype), x - np.finfo(x.dtype).tiny)
+    return np.asarray(np.minimum(np.nextafter(x, -np.inf, dtype=x.dtype), x - np.finfo(x.dtype).tiny))

@@ -19,6 +19,7 @@ from jbn._model import MarkovNetwork, Network, domain_of, target_positions
 from jbn._model.data import Cases, Evidence, encode
 from jbn._model.results import Histogram, Marginals, Mixture, batch_shape_of
 from jbn._sampling import Beliefs, Estimate
+from jbn.approximate import ApproximateMarginals
 from jbn.plot._densities import density_of, number_text
 from jbn.plot._diagram import Box, Diagram, Direction, Row
 from jbn.plot._drawing import picture
@@ -183,6 +184,10 @@ def _median(posterior: Mixture | Histogram) -> Row:
 
 
 def _notes(marginals: Marginals) -> tuple[str, ...]:
+    if isinstance(marginals, ApproximateMarginals) and not marginals.num_samples:
+        doubt = () if marginals.ok else ("Do not trust these: their errors are large or unknown.",)
+        method = marginals.method
+        return () if method == "exact" else (f"Approximations by {method}, ± twice their estimated errors.", *doubt)
     if isinstance(marginals, Estimate):
         doubt = () if marginals.ok else ("Do not trust these: the sampler reports a fault.",)
         return f"Estimates from {int(marginals.num_samples):,} samples, ± 2 standard errors.", *doubt

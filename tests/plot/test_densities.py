@@ -1,5 +1,8 @@
 """The charts of numeric posteriors, against SciPy's distributions."""
 
+from dataclasses import replace
+
+import jax
 import numpy as np
 import pytest
 from numeric import coin
@@ -115,3 +118,11 @@ def manual_picture():
 
 def test_the_picture_in_the_manual_is_current():
     assert texts((ROOT / "docs/images/densities.svg").read_bytes()) == texts(manual_picture().svg())
+
+
+def test_an_approximation_names_its_method_and_counts_no_samples():
+    net = network_of(jbn.Poisson([], np.log(3)))
+    exact = jbn.approximate.marginals(jax.random.key(0), net)
+    assert not any("samples" in text or "Approx" in text for text in texts(plot.posteriors(net, marginals=exact).svg()))
+    other = plot.posteriors(net, marginals=replace(exact, method="discretisation"))
+    assert "Approximations by discretisation, ± twice their estimated errors." in texts(other.svg())
