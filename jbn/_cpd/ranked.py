@@ -1,7 +1,7 @@
 """Ranked nodes: a table over ordinal scales, from a few numbers that an expert can give."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache
 from typing import Any, Literal, TypeAlias, get_args
@@ -12,7 +12,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, float_dtype, is_traced, real_array, safe_log
 from jbn._cpd.base import CPD, Bound, Family, tabulate
-from jbn._errors import listing
+from jbn._errors import ArgumentError, listing
 
 Function: TypeAlias = Literal["mean", "min", "max", "mix"]
 FUNCTIONS: tuple[Function, ...] = get_args(Function)
@@ -58,11 +58,16 @@ class Ranked(CPD):
     """
 
     weights: Any
+    """One for each parent, or two for "mix". None is negative."""
     scale: Any
+    """The standard deviation of the normal before it is truncated."""
     _: KW_ONLY
     function: Function = field(default="mean", metadata=_STATIC)
+    """One of "mean", "min", "max" and "mix"."""
     reverse: Sequence[bool] | None = field(default=None, metadata=_STATIC)
+    """For each parent, whether its later states pull the child down."""
     mean: Any = None
+    """For a root, the centre of the normal, from 0 to 1."""
     _sizes: tuple[int, ...] = field(default=(), repr=False, metadata=_STATIC)
     """The numbers of states in the family that it was checked against."""
 
@@ -72,6 +77,8 @@ class Ranked(CPD):
 
     def log_probs(self, parents: jax.Array) -> jax.Array:
         """From the parents' positions, each state's log-probability. It is for the CPD that `net[v]` returns."""
+        if not self._sizes:
+            raise ArgumentError("A Ranked learns its numbers of states from a network. Take net[v], or net.table(v).")
         *sizes, count = self._sizes
         dtype, scale = self.scale.dtype, jnp.clip(self.scale, *_SCALES)
         edges = np.linspace(0, 1, count + 1, dtype=dtype)
@@ -150,7 +157,7 @@ class Ranked(CPD):
         dtype = float_dtype(*(array.dtype for array in arrays.values() if array.size))
         with np.errstate(over="ignore"):
             arrays = {name: array.astype(dtype) for name, array in arrays.items()}
-        rules = {
+        rules: dict[str, tuple[Callable[[Host], Host], str]] = {
             "weights": (lambda x: (x >= 0) & (x < np.inf), "finite and not negative. `reverse` turns a parent round"),
             "scale": (lambda x: (x > 0) & (x < np.inf), "finite and above 0"),
             "mean": (lambda x: (x >= 0) & (x <= 1), "from 0 to 1, the two ends of its scale"),

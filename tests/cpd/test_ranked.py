@@ -185,3 +185,10 @@ def test_an_update_that_makes_it_invalid_gives_no_answer():
 def test_too_large_a_table_is_refused():
     with pytest.raises(jbn.IntractableError, match="The table of 'Y'"):
         family(Ranked([1] * 8, 0.1), (5,) * 9)
+
+
+def test_it_has_no_probabilities_outside_a_network():
+    with pytest.raises(jbn.ArgumentError, match=r"Take net\[v\]"):
+        Ranked([1, 1], 0.1).log_probs(np.array([0, 1]))
+    net = family(Ranked([1, 1], 0.1))
+    assert_allclose(np.exp(net["Y"].log_probs(np.array([0, 1]))), net.table("Y")[0, 1], rtol=1e-4)
