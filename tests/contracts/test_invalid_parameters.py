@@ -163,6 +163,9 @@ def test_only_the_invalid_one_of_a_stack_is_nan():
         (jbn.Uniform(0, 1), lambda x: x[::-1], "runs from 1 to 0"),
         (jbn.LinearGaussian([], 2, 1), lambda x: x - 1.5, "has the scale -0.5"),
         (jbn.LinearGaussian([], 2, 1), lambda x: x * np.inf, "holds inf"),
+        (jbn.Poisson([], 2), lambda x: x * np.inf, "holds inf"),
+        (jbn.Gamma([], 2, 1), lambda x: x - 1, "has 0 in `shape`"),
+        (jbn.Binomial([], 0, 4), lambda x: x + 0.5, "has 4.5 trials"),
     ],
 )
 def test_invalid_coefficients(cpd, change, message):

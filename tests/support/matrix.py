@@ -57,6 +57,7 @@ KINDS = {
     "Hybrid": lambda: jbn.network(
         [A, B, _normal("X", [], [-0.5, 1], [1, 0.7]), _child("C", jbn.Probit([0.8], 0.1), "X")]
     ),
+    "Counts": lambda: jbn.network([A, B, _child("C", jbn.Poisson([], [-0.5, 0.4]), states=None)]),
     "Markov": lambda: jbn.markov_network([_pair("B", [[3, 1], [2, 4]]), _pair("C", [[1, 2], [0.5, 3]])]),
     "Factor": lambda: jbn.joint(jbn.network([A, B, C])),
     "Dynamic": lambda: dynamic.network(
@@ -84,7 +85,7 @@ def example(kind):
     case = {"C": 1}
     if kind == "Hybrid":
         rows, case = rows | {"X": [0.1, -1.2, 0.8, 1.9, 0.4, -0.3, 1.1, 0.6]}, case | {"X": 0.4}
-    encoder = model if kind in ("Gaussian", "Hybrid", "Kalman") else KINDS["Tables"]()
+    encoder = model if kind in ("Gaussian", "Hybrid", "Counts", "Kalman") else KINDS["Tables"]()
     return model, Given(encoder.encode(case), encoder.encode(rows), jax.random.key(0), model)
 
 
@@ -110,7 +111,9 @@ def _sampler(sampler, **options):
     def call(model, given):
         rejects = sampler is jbn.rejection_sampling or options.get("method") == "rejection_sampling"
         has_x = isinstance(model, jbn.Network) and "X" in model.variables
-        return sampler(given.key, model, {"C": 1} if rejects and has_x else given.case, 8, **options)
+        counts = isinstance(given.original, jbn.Network) and isinstance(given.original["C"], jbn.Poisson)
+        labels = {"C": 1} if has_x else {"B": 1} if counts else given.case
+        return sampler(given.key, model, labels if rejects else given.case, 8, **options)
 
     return call
 
@@ -184,7 +187,11 @@ CALLS = {
     "dynamic.most_probable": lambda m, g: dynamic.most_probable(m, _seen(g)),
     "dynamic.sample": lambda m, g: dynamic.sample(g.key, m, 3),
     "dynamic.particle_filter": lambda m, g: dynamic.particle_filter(g.key, m, _seen(g), 8),
+    "dynamic.particle_smoother": lambda m, g: dynamic.particle_smoother(g.key, m, _seen(g), 8),
+    "dynamic.sample_paths": lambda m, g: dynamic.sample_paths(g.key, m, _seen(g), 4),
+    "dynamic.query": lambda m, g: dynamic.query(m, ["A", "B"], _seen(g)),
     "dynamic.unroll": lambda m, g: dynamic.unroll(m, 2),
+    "dynamic.fit": lambda m, g: dynamic.fit(m, g.rows, prior=PRIOR),
     "dynamic.fit_em": lambda m, g: dynamic.fit_em(m, _seen(g), prior=PRIOR, max_steps=1, **QUIET).network,
     "dynamic.fit_gradient": lambda m, g: dynamic.fit_gradient(m, _seen(g), SGD, num_steps=1, **QUIET).network,
     "independence.dependence": lambda m, g: independence.dependence(m, "A", "B", evidence=g.case),
