@@ -12,6 +12,7 @@ from jbn.dynamic._fitting import fit, fit_em, fit_gradient
 from jbn.dynamic._inference import Belief, filter, filter_step, log_prob, most_probable, predict, smooth
 from jbn.dynamic._joints import query
 from jbn.dynamic._lags import Previous
+from jbn.dynamic._learning import learn
 from jbn.dynamic._network import DynamicNetwork
 from jbn.dynamic._particles import ParticleEstimate, particle_filter, particle_smoother, sample
 from jbn.dynamic._paths import Paths, sample_paths
@@ -30,6 +31,7 @@ __all__ = [
     "fit_em",
     "fit_gradient",
     "hidden_markov",
+    "learn",
     "log_prob",
     "most_probable",
     "network",

@@ -47,20 +47,26 @@ def from_graph(
     if fitted := [name for name in lagged if dag.parents(name)]:
         raise ModelError(f"{fitted[0]!r} is in an earlier step, so it cannot have parents.", variable=fitted[0])
     names = [*dict.fromkeys(lagged[name].variable if name in lagged else name for name in dag.variables)]
-    domain = _typed(names, sequences, series, time, states)
-    batch = encode_sequences(domain, sequences, series, time)
+    batch = encode_sequences(typed(names, sequences, series, time, states), sequences, series, time)
     if batch._is_traced:
         raise ArgumentError("A bare graph cannot be fitted inside jit, vmap or grad. Pass a DynamicNetwork.")
+    return unfitted(dag, batch), batch
+
+
+def unfitted(dag: DAG, batch: SequenceBatch) -> DynamicNetwork:
+    """The network of `from_graph`, for sequences that are encoded."""
+    domain, lagged = batch.data.domain, {name: parent for name in dag.variables if (parent := as_previous(name))}
+    names = domain.names
     parents = {v: dag.parents(v) if v in dag.variables else () for v in names}
     first = DAG({v: [parent for parent in own if parent not in lagged] for v, own in parents.items()})
     flat = batch._flat().data.flat()
     summary = pooled("the columns", DataSummary.of(flat, np.ones(len(flat))))
     initial, later = (_independent(graph, lagged, domain, summary) for graph in (first, DAG(parents)))
     apart = [v for v in names if first.parents(v) != parents[v]]
-    return tied_network([initial[v] for v in names], [(later if v in apart else initial)[v] for v in names]), batch
+    return tied_network([initial[v] for v in names], [(later if v in apart else initial)[v] for v in names])
 
 
-def _typed(names: list[str], sequences: Any, series: Keys, time: Keys, states: States | None) -> Domain:
+def typed(names: list[str], sequences: Any, series: Keys, time: Keys, states: States | None) -> Domain:
     """The variables with the states that `jbn.fit` would find."""
     graph = DAG(dict.fromkeys(names, ()))
     if names_columns(series, time):
@@ -199,10 +205,10 @@ def _as_leaves(dbn: DynamicNetwork, batch: SequenceBatch, nodes: list[Node]) -> 
         leaves.append(replace(node, parents=names))
         columns[node.name] = np.where(applies, cells, MISSING if node.states else np.nan)
     net = static_network([*leaves, *roots.values()])
-    return net, _as_cases(domain_of(net), columns, len(step))
+    return net, as_cases(domain_of(net), columns, len(step))
 
 
-def _as_cases(domain: Domain, columns: Mapping[str, Host], count: int) -> Cases:
+def as_cases(domain: Domain, columns: Mapping[str, Host], count: int) -> Cases:
     codes, values = (
         np.array([columns[v] for v in names]).reshape(-1, count).T for names in (domain.variables, domain.continuous)
     )

@@ -210,6 +210,10 @@ def warn_if_panel(table: Any, domain: Domain) -> None:
             return
 
 
+def has_name_of_time(name: str) -> bool:
+    return bool(re.fullmatch(_TIME, name.strip(), re.IGNORECASE))
+
+
 def _is_time(name: object, column: Any, pattern: str) -> bool:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", str(name))
     if any(re.fullmatch(pattern, word, re.IGNORECASE) for word in words):

@@ -2,8 +2,10 @@
 
 import contextlib
 import datetime
+import itertools
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -13,7 +15,14 @@ from jbn._arrays import Host
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._model.variables import as_number, is_missing
 
-_QUARTER = re.compile(r"(\d{4})(-?Q)([1-4])")
+_QUARTER = re.compile(r"(\d{4})([- ]?Q)([1-4])")
+_ISO = re.compile(r"\d{4}-(0[1-9]|1[0-2])($|-\d\d)|\d{8}T")
+_DATE_FORMS = [
+    *(x.replace("Y", year) for x in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%b-%Y", "%b-%Y") for year in "Yy"),
+    *("%d-%m-%Y", "%m-%d-%Y", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%Y/%m", "%m/%Y"),
+    *(x.replace("b", month) for x in ("%d %b %Y", "%b %d, %Y", "%b %Y") for month in "bB"),
+]
+_CLOCK_FORMS = "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
 _PERIODS_IN_A_YEAR = {"half": 2, "semester": 2, "quarter": 4, "qtr": 4, "q": 4, "month": 12}
 _COARSEST = 3
 """If no two times are within so many steps of each other, their common divisor is a coincidence and not a grid."""
@@ -104,11 +113,55 @@ def _of_text(values: list[str], series: Host) -> Grid:
     if _QUARTER.fullmatch(values[0]) and all(quarters := [*map(_QUARTER.fullmatch, values)]):
         grid, mark = _even(np.array([4 * int(x[1]) + int(x[3]) - 1 for x in quarters if x]), series), values[0][4:-1]
         return grid.then(lambda times: [f"{x // 4}{mark}{x % 4 + 1}" for x in times])
+    if not _ISO.match(values[0]) and (grid := _of_written_dates(values, series)):
+        return grid
     if max(map(len, values)) > len("2024-03-31"):
         grid = _of_datetimes([*map(datetime.datetime.fromisoformat, values)], series)
         return grid.then(lambda times: [x.isoformat(" " if " " in values[0] else "T") for x in times])
     dates = np.array(values, "datetime64")
     return _of_column(dates, series).then(lambda times: np.array(times, dates.dtype).astype(str).tolist())
+
+
+def _of_written_dates(values: list[str], series: Host) -> Grid | None:
+    """Dates that are not ISO. If both day and month may come first, one order must leave far fewer gaps."""
+    by_dates, errors = dict[tuple[datetime.datetime, ...], Grid](), list[Exception]()
+    for form in _forms(values[0]):
+        try:
+            parsed = {x: datetime.datetime.strptime(x, form) for x in set(values)}
+            grid = _of_datetimes([parsed[x] for x in values], series).then(partial(_written, form))
+            by_dates.setdefault(tuple(parsed.values()), grid)
+        except (ValueError, _IrregularError) as error:
+            errors.append(error)
+    if errors and not by_dates:
+        raise errors[0]
+    readings = sorted(by_dates.values(), key=lambda grid: grid.steps.max())
+    if len(readings) > 1 and 2 * readings[0].steps.max() >= readings[1].steps.max() > 0:
+        raise EvidenceError(
+            f"In dates such as {values[0]!r}, either the day or the month may come first. Write them as '2024-03-31'."
+        )
+    return readings[0] if readings else None
+
+
+def _written(form: str, times: list[datetime.datetime]) -> list[str]:
+    return [x.strftime(form) for x in times]
+
+
+def _forms(text: str) -> list[str]:
+    """The formats of `strptime` that fit a text."""
+    forms = []
+    for date, clock in itertools.product(_DATE_FORMS, _CLOCK_FORMS):
+        with contextlib.suppress(ValueError):
+            datetime.datetime.strptime(text, date + clock)
+            forms.append(date + clock)
+    return forms
+
+
+def is_date(cell: object) -> bool:
+    """Whether a cell is a date, a timestamp or a period, or text that spells one."""
+    if isinstance(cell, str):
+        text = cell.strip()
+        return bool(_QUARTER.fullmatch(text) or _ISO.match(text) or _forms(text))
+    return isinstance(cell, datetime.date | np.datetime64) or hasattr(cell, "ordinal")
 
 
 def _of_datetimes(values: list[datetime.datetime], series: Host) -> Grid:

@@ -153,8 +153,12 @@ def read_table(
     return table
 
 
+def is_identifier(num_labels: int, num_rows: float) -> bool:
+    return num_labels > max(_MANY_STATES, num_rows / 2)
+
+
 def refuse_identifier(name: str, num_labels: int, num_rows: int, total_weight: float, advice: str) -> None:
-    if num_labels > max(_MANY_STATES, num_rows / 2, total_weight / 2):
+    if is_identifier(num_labels, max(num_rows, total_weight)):
         raise EvidenceError(
             f"The column {name!r} has {num_labels:,} different labels in {num_rows:,} rows, as an identifier does. "
             + advice

@@ -77,6 +77,9 @@ def unlearnable_edges(table: CaseTable) -> dict[str, Host]:
 class SearchProblem:
     """Scores of families, which are cached and include the log prior odds of their edges."""
 
+    roots = 0
+    """The variables that come first in every order."""
+
     def __init__(
         self,
         data: Evidence,
@@ -96,17 +99,27 @@ class SearchProblem:
             discrete=[roles.get("target") or ""],
             scored_edges=knowledge.get("required", ()) if graph is None else graph.edges,
         )
-        self.table = table = table.require_complete() if graph is None else table.require_complete(DROP_INCOMPLETE)
-        self.criterion, self.size = _criterion_of(score, table), len(table.names)
+        table = table.require_complete() if graph is None else table.require_complete(DROP_INCOMPLETE)
         self.progress = options.get("progress", True)
-        self.unscored = (table.sizes[:, None] == 0) & (table.sizes > 0)
-        impossible = unlearnable_edges(table) | {_UNSCORED: self.unscored}
-        constraints = knowledge_of(table.names, table.constant, impossible, **knowledge)
-        self.allowed, self.required, self.max_parents = constraints
-        self.log_odds, self.offset = edge_prior_of(table.names, edge_prior)
+        self._set_up(table, score, edge_prior, knowledge, unlearnable_edges(table))
         if graph is None:
             warn_of_duplicates(table, knowledge | roles)
             warn_of_directions(table, knowledge | roles)
+
+    def _set_up(
+        self,
+        table: CaseTable,
+        score: Score,
+        edge_prior: GraphPrior,
+        knowledge: Mapping[str, Any],
+        impossible: dict[str, Host],
+    ) -> None:
+        self.table, self.criterion, self.size = table, _criterion_of(score, table), len(table.names)
+        self.unscored = (table.sizes[:, None] == 0) & (table.sizes > 0)
+        impossible = impossible | {_UNSCORED: self.unscored}
+        constraints = knowledge_of(table.names, table.constant, impossible, **knowledge)
+        self.allowed, self.required, self.max_parents = constraints
+        self.log_odds, self.offset = edge_prior_of(table.names, edge_prior)
         counts = Counts(table)
         self.discrete = DiscreteScores(table, counts, self.criterion)
         self.gaussian = GaussianScores(table, counts, self.criterion)
@@ -140,6 +153,17 @@ class SearchProblem:
                 self._additions.clear()
             self._additions[child, parents] = scores
         return scores
+
+    def gains(self, child: int, parents: int) -> Host:
+        """For each variable, the change in the score if it joins the parents or leaves them, or -inf if it may not."""
+        scores = self.additions(child, parents).copy()
+        for u in members(parents & ~self.required_parents[child]):
+            scores[u] = self.family(child, parents ^ 1 << u)
+        return scores - self.family(child, parents)
+
+    def reversal_gains(self, graph: list[int], gains: Host, tails: Host, heads: Host) -> Host:
+        """The change in the score from reversing each of some edges. `gains` has a column for each child."""
+        return np.asarray(gains[tails, heads] + gains[heads, tails])
 
     def total(self, parents: Iterable[int]) -> float:
         return math.fsum(map(self.family, range(self.size), parents)) + self.offset

@@ -78,7 +78,8 @@ class _Graph:
         np.copyto(moves[0], self.gains, where=~self.ancestors)
         u, v = np.nonzero(self.edges)
         detours = (self.edges[u] & self.ancestors[v]).any(1)
-        moves[1, u, v] = np.where(detours, -np.inf, self.gains[u, v] + self.gains[v, u])
+        u, v = u[~detours], v[~detours]
+        moves[1, u, v] = self.problem.reversal_gains(self.parents, self.gains, u, v)
         return moves
 
     def apply(self, reverse: int, u: int, v: int) -> None:
@@ -95,12 +96,8 @@ class _Graph:
             self._find_ancestors()
 
     def _refresh(self, v: int) -> None:
-        problem, parents = self.problem, self.parents[v]
-        self.gains[:, v], self.edges[:, v] = problem.additions(v, parents), False
-        for u in members(parents):
-            self.edges[u, v] = True
-            self.gains[u, v] = -np.inf if problem.required[u, v] else problem.family(v, parents ^ 1 << u)
-        self.gains[:, v] -= problem.family(v, parents)
+        self.gains[:, v], self.edges[:, v] = self.problem.gains(v, self.parents[v]), False
+        self.edges[[*members(self.parents[v])], v] = True
 
     def _find_ancestors(self) -> None:
         """`ancestors[v, u]` says whether u is an ancestor of v."""
@@ -115,7 +112,7 @@ class _Graph:
 def climb(problem: SearchProblem, start: list[int], tabu: int, advance: Callable[[], None]) -> list[int]:
     """Return the best graph visited. It was found `idle_steps` ago, and its score is `deficit` above the current."""
     graph, recent = _Graph(problem, start), deque[tuple[int, int]](maxlen=tabu)
-    best, deficit, idle_steps = list(start), 0.0, 0
+    best, deficit, idle_steps, peaks = list(start), 0.0, 0, {tuple(start)}
     while True:
         moves = graph.moves()
         if moves.max() <= deficit + problem.tolerance:
@@ -131,7 +128,10 @@ def climb(problem: SearchProblem, start: list[int], tabu: int, advance: Callable
         recent.append((u, v))
         deficit, idle_steps = deficit - moves[reverse, u, v], idle_steps + 1
         if deficit < -problem.tolerance / 2:
+            if tuple(graph.parents) in peaks:  # gains that are measured on different rows can lead in a circle
+                return best
             best, deficit, idle_steps = list(graph.parents), 0.0, 0
+            peaks.add(tuple(best))
             recent.clear()
         advance()
 

@@ -48,6 +48,11 @@ def order_search(
     return problem.graph(best)
 
 
+def best_by_orders(problem: SearchProblem, advance: Callable[[], None]) -> list[int]:
+    """One run of the search, from the required edges."""
+    return _Search(problem, advance).from_graph(climb(problem, problem.required_parents, TABU, advance))
+
+
 def _respecting_required(problem: SearchProblem, order: list[int]) -> list[int]:
     """Adjust an order so that each variable comes after its required parents."""
     placed: dict[int, None] = {}
@@ -75,9 +80,10 @@ class _Search:
             parents = climbed
 
     def from_order(self, order: list[int]) -> list[int]:
+        order = [v for v in order if not self.problem.roots >> v & 1]
         while sum(self._move(order, v) for v in list(order)):
             pass
-        parents, before = [0] * len(order), 0
+        parents, before = [0] * self.problem.size, self.problem.roots
         for v in order:
             parents[v], before = self._best(v, before)[1], before | 1 << v
         return parents
@@ -86,8 +92,8 @@ class _Search:
         """Move a variable to its best place in the order, and return whether that raised the score."""
         now, required, bit = order.index(v), self.problem.required_parents, 1 << v
         del order[now]
-        first = max((order.index(u) + 1 for u in members(required[v])), default=0)
-        before, passed, totals = bits_of(order[:first]), 0.0, []
+        first = max((order.index(u) + 1 for u in members(required[v] & ~self.problem.roots)), default=0)
+        before, passed, totals = bits_of(order[:first]) | self.problem.roots, 0.0, []
         for w in order[first:]:
             totals.append(self._best(v, before)[0] + passed)
             if required[w] & bit:
