@@ -53,6 +53,26 @@ _EVERYWHERE = {
     r"(?<=ead it with )first_parent_fastest=False|(?<=needs, or with )False|(?<=saved it\. Use )False": (
         "'jbn convert --last-parent-fastest'"
     ),
+    r"name their column in `series`": "pass their column to --series",
+    r"name more columns in `series`": "pass more columns to --series",
+    r"leave out `time`": "leave out --time",
+    r"Several columns of `time`": "Several columns of --time",
+    r"both `series` and `time`": "both --series and --time",
+    r"pass series=('.*'), time=('.*')\. If it is one sequence, pass series=\[\]": r"pass --series \1 --time \2",
+    r"Pass time='.*', or leave it out with `variables`": "Pass it to --time or --ignore",
+    r"unless you pass time=.*\.$": "unless you pass the times to --time.",
+    r"To choose the columns, pass `variables`": "To keep one, pass it to --continuous or --discrete",
+    r"For measurements, pass states=.*? For labels, pass states=.*": (
+        "For measurements, pass each to --continuous. For labels, pass each to --discrete."
+    ),
+    r"\bmax_lag=(?=\d)": "--max-lag ",
+    r"Lower max_lag": "Lower --max-lag",
+    r"(?<=[Uu]se )jbn\.dynamic\.fit_em(?=\.)": "--em",
+    r"(?:jbn\.dynamic\.particle_filter gives an approximate answer|It is a switching linear system, so "
+    r"jbn\.dynamic\.particle_(?:filter|smoother) estimates).*": "For an estimate, pass --particles 1000.",
+    r"jbn\.dynamic\.particle_filter estimates the filtered posteriors.*": (
+        "For an estimate of the filtered posteriors, pass --filter --particles 1000."
+    ),
     r"^first_parent_fastest(?:=True)? is for": "The option for the order of tables is for",
 }
 

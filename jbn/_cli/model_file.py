@@ -37,14 +37,13 @@ def read_model(path: Path, **reading: Any) -> AnyModel:
     return model
 
 
-def require_static(model: AnyModel, path: Path, in_time: str) -> jbn.Network | jbn.MarkovNetwork:
-    """Require a Bayesian or Markov network. `in_time` names the function of `jbn.dynamic` to advise for sequences."""
+def require_static(model: AnyModel, path: Path) -> jbn.Network | jbn.MarkovNetwork:
+    """Require a Bayesian or Markov network."""
     if isinstance(model, jbn.Network | jbn.MarkovNetwork):
         return model
     if isinstance(model, jbn.dynamic.DynamicNetwork):
         raise ArgumentError(
-            f"{path} is a dynamic network. Unroll it with 'jbn convert --steps N', or use jbn.dynamic.{in_time} in "
-            "Python."
+            f"{path} is a dynamic network. Unroll it with 'jbn convert --steps N', or give 'jbn infer' a table."
         )
     if isinstance(model, jbn.decision.InfluenceDiagram):
         raise ArgumentError(

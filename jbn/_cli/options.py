@@ -2,6 +2,7 @@
 
 import codecs
 import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, TypeAlias
 
@@ -31,6 +32,16 @@ class Dialect(NamedTuple):
     multiline_cells: bool = False
 
 
+class PanelColumns(NamedTuple):
+    """The columns that --series and --time name."""
+
+    series: Sequence[str] = ()
+    time: Sequence[str] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.series or self.time)
+
+
 class Destination(NamedTuple):
     """Where a result goes: to a file, or else to standard output. `as_json` is about standard output alone."""
 
@@ -44,6 +55,12 @@ def _codec(name: str) -> str:
         return codecs.lookup(name).name
     except (LookupError, ValueError):
         raise BadParameter(f"Python knows no text encoding {name!r}. Try utf-8, cp1252 or utf-16.") from None
+
+
+def _shares(shares: list[float] | None) -> list[float] | None:
+    if any(not 0 < share < 1 for share in shares or ()):
+        raise BadParameter("A quantile lies between 0 and 1, such as 0.95.")
+    return shares and list(dict.fromkeys(shares))
 
 
 NetworkFile = Annotated[
@@ -96,3 +113,13 @@ Seed = Annotated[int, Option(metavar="N", min=0, max=2**32 - 1, help="The same s
 CheckEvidence = Annotated[bool, Option(help="Check evidence that is d-separated from the targets.")]
 Budget = Annotated[float, Option(metavar="GIB", min=0, help="The memory that exact inference may use, in GiB.")]
 Edges = Annotated[list[str] | None, Option(metavar="A->B", help="Edges. Repeat for more.")]
+Series = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="In a long table, the ids of the series. Repeat for more.")
+]
+Time = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="In a long table, the times. Repeat for a year and its quarter.")
+]
+Quantiles = Annotated[
+    list[float] | None,
+    Option("--quantile", metavar="Q", callback=_shares, help="Add this quantile of numeric targets. Repeat for more."),
+]

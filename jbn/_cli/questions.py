@@ -31,11 +31,14 @@ class Table(NamedTuple):
 Answer: TypeAlias = tuple[Table, dict[str, Any]]
 
 
-def posteriors(net: Model, names: list[str], evidence: dict[str, object], how: Inference) -> Answer:
-    # Discrete and continuous targets have no joint table, so each gets its own posterior.
+def posteriors(
+    net: Model, names: list[str], evidence: dict[str, object], how: Inference, *, quantiles: Sequence[float] = ()
+) -> Answer:
+    # Discrete and continuous targets have no joint table, nor have quantiles, so each gets its own posterior.
     discrete = [bool(net.states(v)) for v in names]
-    posterior, facts = _posterior(net, names, evidence, len(names) > 1 and len(set(discrete)) == 1, how)
-    return _table(posterior, by_state=discrete == [True]), facts
+    is_joint = len(names) > 1 and len(set(discrete)) == 1 and not quantiles
+    posterior, facts = _posterior(net, names, evidence, is_joint, how)
+    return _table(posterior, quantiles, by_state=discrete == [True]), facts
 
 
 def explanations(net: Model, names: list[str], evidence: dict[str, object], how: Inference, *, count: int) -> Answer:
@@ -100,16 +103,18 @@ def _posterior(
     return posterior, {"ess": round(float(run.ess)), "ok": bool(run.ok)}
 
 
-def _table(posterior: jbn.Marginals | jbn.Factor | jbn.JointMixture, *, by_state: bool) -> Table:
+def _table(
+    posterior: jbn.Marginals | jbn.Factor | jbn.JointMixture, quantiles: Sequence[float], *, by_state: bool
+) -> Table:
     labels: Sequence[tuple[str, ...]]
     columns: list[tuple[str, ArrayLike]]
     if isinstance(posterior, jbn.Marginals):
-        header, labels = ["variable", "state"], quantities(domain_of(posterior), posterior.variables)
+        header, labels = ["variable", "state"], quantities(domain_of(posterior), posterior.variables, quantiles)
         if by_state:
             header, labels = list(posterior.variables), [label[1:] for label in labels]
-        columns = [("value" if domain_of(posterior).continuous else "probability", values_of(posterior))]
+        columns = [("value" if domain_of(posterior).continuous else "probability", values_of(posterior, quantiles))]
         if isinstance(posterior, jbn.Estimate):
-            columns.append(("standard_error", errors_of(posterior)))
+            columns.append(("standard_error", errors_of(posterior, quantiles)))
     elif isinstance(posterior, jbn.Factor):
         header, labels = list(posterior.variables), list(itertools.product(*map(posterior.states, posterior.variables)))
         columns = [("probability", by_case(posterior))]

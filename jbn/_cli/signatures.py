@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from typer import Argument, BadParameter, Option
 
 from jbn._cli import options
-from jbn._cli.options import DEFAULT_BUDGET, GIB, Destination, Dialect
+from jbn._cli.options import DEFAULT_BUDGET, GIB, Destination, Dialect, PanelColumns
 
 
 def info(network: options.NetworkFile, as_json: options.Json = False) -> None:
@@ -28,6 +28,7 @@ def query(
     targets: Annotated[list[str] | None, Argument(metavar="TARGET", help="The same as --target.")] = None,
     target: options.Targets = None,
     given: options.Given = None,
+    quantile: options.Quantiles = None,
     most_probable: Annotated[
         bool, Option("--most-probable", help="Print the best joint state of the targets, or of all variables.")
     ] = False,
@@ -56,7 +57,8 @@ def query(
     from jbn._cli.questions import Inference
 
     inference = Inference(method, num_samples, seed, check_evidence, memory_budget * GIB)
-    question, names = question_of(most_probable, best, log_partition), [*(targets or ()), *(target or ())]
+    question = question_of(most_probable, best, log_partition, quantile or ())
+    names = [*(targets or ()), *(target or ())]
     answer(network, question, names, given or (), inference, Destination(output, as_json))
 
 
@@ -67,6 +69,19 @@ def infer(
     keep: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="A column to copy to the output, such as an identifier.")
     ] = None,
+    quantile: options.Quantiles = None,
+    series: options.Series = None,
+    time: options.Time = None,
+    filtered: Annotated[
+        bool, Option("--filter", help="For a dynamic network, use only the steps up to each row.")
+    ] = False,
+    forecast: Annotated[
+        int | None, Option(metavar="N", min=1, help="For a dynamic network, the N steps after each series.")
+    ] = None,
+    particles: Annotated[
+        int | None, Option(metavar="N", min=1, help="For a dynamic network, estimate with N particles.")
+    ] = None,
+    seed: options.Seed = 0,
     output: options.TableOutput = None,
     as_json: options.Json = False,
     missing: options.Missing = None,
@@ -80,16 +95,23 @@ def infer(
 ) -> None:
     """Write the posteriors for a table of cases.
 
-    They are exact, in the order of the cases, and come with the log-probability of each.
+    They are exact, in the order of the cases, and come with the log-probability of each. For a dynamic network the
+    rows are steps, and each gets its posteriors given the whole of its series.
 
     \b
     Example: jbn infer alarm.bif patients.csv --keep patient --output posteriors.csv
     """
+    if forecast and (filtered or keep):
+        raise BadParameter("--forecast writes new rows, so it takes no --filter or --keep.")
     from jbn._cli.commands.infer import write_posteriors
+    from jbn._cli.commands.infer_over_time import OverTime
+    from jbn._cli.posterior_table import Reported
 
     dialect = Dialect(missing, encoding, delimiter, decimal, sheet, multiline_cells)
     to = Destination(output, as_json)
-    write_posteriors(network, cases, dialect, target or (), keep or (), to, check_evidence, memory_budget * GIB)
+    reported = Reported(target or (), quantile or (), keep or ())
+    over_time = OverTime(PanelColumns(series or (), time or ()), filtered, forecast or 0, particles or 0, seed)
+    write_posteriors(network, cases, dialect, reported, over_time, to, check_evidence, memory_budget * GIB)
 
 
 def sample(
@@ -97,6 +119,9 @@ def sample(
     num_samples: options.NumSamples = 1_000,
     given: options.Given = None,
     method: Annotated[options.Sampler | None, Option(help="[default: exact draws, where there are any]")] = None,
+    steps: Annotated[
+        int | None, Option(metavar="N", min=1, help="For a dynamic network, the steps of each sample.")
+    ] = None,
     seed: options.Seed = 0,
     output: options.TableOutput = None,
     as_json: options.Json = False,
@@ -111,7 +136,8 @@ def sample(
     """
     from jbn._cli.commands.sample import write_samples
 
-    write_samples(network, num_samples, given or (), method, seed, Destination(output, as_json), memory_budget * GIB)
+    to = Destination(output, as_json)
+    write_samples(network, num_samples, steps, given or (), method, seed, to, memory_budget * GIB)
 
 
 def fit(
@@ -126,6 +152,8 @@ def fit(
     ] = None,
     continuous: options.Continuous = None,
     discrete: options.Discrete = None,
+    series: options.Series = None,
+    time: options.Time = None,
     em: Annotated[bool, Option("--em", help="Allow missing cells and hidden variables.")] = False,
     method: Annotated[
         Literal["elimination", "loopy_propagation"], Option(help="For EM, the E step: exact, or approximate.")
@@ -178,6 +206,7 @@ def fit(
         continuous=continuous or (),
         discrete=discrete or (),
         em=EM(fixed or (), max_steps, restarts, seed, memory_budget * GIB, method) if em else None,
+        keys=PanelColumns(series or (), time or ()),
         objective=objective,
         l2=l2,
     )
@@ -185,6 +214,12 @@ def fit(
 
 def learn(
     cases: options.Cases,
+    series: options.Series = None,
+    time: options.Time = None,
+    max_lag: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="For time series, how many steps a parent may lie back. [default: 1]"),
+    ] = None,
     method: Annotated[options.Search, Option(help="The search.")] = "order",
     score: Annotated[Literal["bic", "aic", "k2", "bdeu", "bge"] | None, Option(help="[default: bic]")] = None,
     edge_prior: Annotated[float | None, Option(metavar="P", help="The prior probability of each edge.")] = None,
@@ -223,6 +258,8 @@ def learn(
 ) -> None:
     """Learn a graph and its parameters from a table.
 
+    With --series, --time or --max-lag the rows are time series, and the result is a dynamic network.
+
     \b
     Example: jbn learn patients.csv --ignore id --tier Age,Sex --tier Diagnosis --output patients.bif
     """
@@ -232,21 +269,21 @@ def learn(
         raise BadParameter("--alpha is for --method pc, and --score and --edge-prior are for the other methods.")
     if bins == 1:
         raise BadParameter("--bins takes 2 or more, or 0 to keep measurements continuous.")
+    keys = PanelColumns(series or (), time or ())
+    if (keys or max_lag) and (method != "order" or edge_prior is not None or tier or weights or interventions):
+        raise BadParameter("Time series take no --method, --edge-prior, --tier, --weights or --interventions.")
     from jbn._cli.commands.fit import prior_of
-    from jbn._cli.commands.learn import Search, write_learned
+    from jbn._cli.commands.learn import Search, write_learned, write_learned_over_time
     from jbn._cli.whole_table import Roles
 
-    write_learned(
-        cases,
-        Dialect(missing, encoding, delimiter, decimal, sheet, multiline_cells),
-        Destination(output, as_json),
-        Roles(ignore or (), continuous or (), discrete or (), weights, interventions),
-        Search(method, {**settings, "max_parents": max_parents}, require or (), forbid or (), tier or ()),
-        bins=bins,
-        prior=prior_of(None, bdeu, normal_prior),
-        em=em,
-        seed=seed,
-    )
+    dialect, to = Dialect(missing, encoding, delimiter, decimal, sheet, multiline_cells), Destination(output, as_json)
+    roles = Roles(ignore or (), continuous or (), discrete or (), weights, interventions)
+    search = Search(method, {**settings, "max_parents": max_parents}, require or (), forbid or (), tier or ())
+    prior = prior_of(None, bdeu, normal_prior)
+    if keys or max_lag:
+        write_learned_over_time(cases, dialect, to, roles, search, keys, max_lag=max_lag or 1, bins=bins, prior=prior)
+    else:
+        write_learned(cases, dialect, to, roles, search, bins=bins, prior=prior, em=em, seed=seed)
 
 
 def convert(

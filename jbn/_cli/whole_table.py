@@ -27,10 +27,13 @@ class Roles(NamedTuple):
     interventions: str | None
 
 
-def read_whole(table: TableFile, roles: Roles, bins: int, *, complete: bool) -> tuple[Cases, Host, dict[str, Host]]:
+def read_whole(
+    table: TableFile, roles: Roles, bins: int, *, complete: bool, over_time: bool = False
+) -> tuple[Cases, Host, dict[str, Host]]:
     """Return the cases, the weight of each row, and for each variable that was ever set the rows in which it was.
 
-    Every named column that has no other role is a variable. With no `bins`, measurements stay continuous.
+    Every named column that has no other role is a variable. With no `bins`, measurements stay continuous. For time
+    series many whole numbers are measurements too, and `jbn.dynamic.learn` warns of the guesses.
     """
     of_weights = None if roles.weights is None else table.column_named(roles.weights)
     of_interventions = None if roles.interventions is None else table.column_named(roles.interventions)
@@ -44,12 +47,13 @@ def read_whole(table: TableFile, roles: Roles, bins: int, *, complete: bool) -> 
     check_for_learning(table, continuous, discrete)
     batches = list(batches_of(table))
     undeclared = [name for name in columns if name not in (*continuous, *discrete)]
-    guessed = [name for name in undeclared if holds_measurements(table, batches, columns[name])]
+    guessed = [name for name in undeclared if holds_measurements(table, batches, columns[name], or_many=over_time)]
     measured = {*continuous, *guessed}
     bare = mixed_domain({name: None if name in measured else () for name in columns})
     source = CaseFile(table, bare, of_weights, range(len(table.header)))
     weights = [source.weights(rows) for rows in batches]
-    source.find_states(batches, "Pass it to --ignore or, if it is a measurement, to --continuous.", discrete)
+    flags = "--time or --ignore" if over_time else "--ignore"
+    source.find_states(batches, f"Pass it to {flags} or, if it is a measurement, to --continuous.", discrete)
     domain = source.domain
     parts = [(source.codes(rows), source.values(rows)) for rows in batches]
     codes, values = map(np.concatenate, zip(*parts, strict=True))
@@ -58,7 +62,8 @@ def read_whole(table: TableFile, roles: Roles, bins: int, *, complete: bool) -> 
         raise EvidenceError(f"Every cell is empty in the column of {listing(empty)}. Pass it to --ignore.")
     for rows, part, row_weights in zip(batches, parts, weights, strict=True) if complete else ():
         source.require_complete(rows, *part, row_weights)
-    source.warn_of_guesses(batches, guessed)
+    if not over_time:
+        source.warn_of_guesses(batches, guessed)
     cases = _as_cases(domain, codes, values, bins)
     interventions = {} if of_interventions is None else _interventions(table, domain, batches, of_interventions)
     return cases, np.concatenate(weights), interventions

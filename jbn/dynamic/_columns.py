@@ -1,6 +1,6 @@
 """Which columns of a raw table of time series are variables, and which of those are measurements."""
 
-import numbers
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +12,7 @@ from jbn._errors import ArgumentError, EvidenceError, FitWarning, class_text, li
 from jbn._graph import Names, as_names, spelled
 from jbn._learning.data import States, find_header, may_be_measurement, named_columns, select
 from jbn._model.data import Encoded, frames, has_fractions, labels_of
-from jbn._model.variables import is_missing, mixed_domain, spellings
+from jbn._model.variables import as_number, is_missing, mixed_domain, spellings
 from jbn.dynamic._counting import typed
 from jbn.dynamic._lags import as_previous
 from jbn.dynamic._panel import Keys, has_name_of_time, names_columns, read_panel, warn_if_panel
@@ -83,6 +83,10 @@ def _columns(tables: list[Any], keys: list[Any], variables: Names | None) -> dic
                 columns.setdefault(spellings(header)[0], []).append(column)
     if variables is not None:
         names = [*columns]
+        if both := [name for name in as_names(variables) if name in keys]:
+            raise ArgumentError(
+                f"{both[0]!r} is in `series` or `time`, so it is no variable. Use a copy of the column."
+            )
         chosen = (names[find_header(names, name, "a variable")] for name in as_names(variables))
         columns = {name: columns[name] for name in chosen}
     if lagged := [name for name in columns if as_previous(name)]:
@@ -99,7 +103,7 @@ def _by_labels(columns: dict[str, list[Any]], has_time: bool, may_drop: bool) ->
         labels = [labels_of(name, part) for part in parts]
         present = [x for part in labels for x in part.used() if not is_missing(x)]
         count, is_declared = len(set(present)), any(part.categories for part in labels)
-        if not is_declared and may_be_measurement(count) and all(isinstance(x, numbers.Number) for x in present):
+        if not is_declared and may_be_measurement(count) and all(map(_is_number, present)):
             whole[name] = count
         elif may_drop and not count:
             left_out[name] = "is empty"
@@ -112,6 +116,11 @@ def _by_labels(columns: dict[str, list[Any]], has_time: bool, may_drop: bool) ->
         elif may_drop and is_identifier(count, sum(part.places.size for part in labels)):
             left_out[name] = f"has {count:,} different labels, as an identifier does"
     return left_out, whole
+
+
+def _is_number(cell: object) -> bool:
+    """Text may spell one, but with a leading zero it is a code."""
+    return as_number(cell) is not None and not (isinstance(cell, str) and re.match(r"\s*0\d", cell))
 
 
 def _by_course(batch: SequenceBatch, names: list[str], has_time: bool) -> dict[str, str]:

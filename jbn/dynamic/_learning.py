@@ -27,7 +27,7 @@ from jbn.structure._interface import Score, lagged_search
 _MAX_CANDIDATES = 2_000
 """The most variables times lags. The search holds a matrix of them."""
 _SERIES_PER_PARAMETER = 3
-_EM_WORK = 2e9
+_EM_WORK = 3e8
 """The most operations, roughly, that one E step may take."""
 _EM_TOLERANCE = 1e-5
 

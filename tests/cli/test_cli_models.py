@@ -94,9 +94,7 @@ def test_plot(run):
     [
         ("dynamic network", ["query"], "--steps"),
         ("dynamic network", ["plot", "--posteriors"], "--steps"),
-        ("dynamic network", ["infer", "cases.csv"], "jbn.dynamic.filter"),
         ("dynamic network", ["sample"], "jbn.dynamic.sample"),
-        ("dynamic network", ["fit", "cases.csv"], "jbn.dynamic.fit_em"),
         ("influence diagram", ["infer", "cases.csv"], "jbn query"),
         ("influence diagram", ["sample"], "jbn query"),
         ("influence diagram", ["fit", "cases.csv"], "jbn.fit"),

@@ -184,6 +184,7 @@ def test_a_calendar_that_is_not_named_is_no_variable():
 def test_whole_numbers_of_many_values_are_measurements():
     x = gaussian(1, 300)["x"]
     assert not dynamic.learn({"x": (100 * x).round()}).states("x")
+    assert not dynamic.learn({"x": (30 * x).astype(int).astype(str)}).states("x")
     with pytest.warns(jbn.FitWarning, match="continuous measurements in 'x'"):
         assert not dynamic.learn({"x": (4 * x).round()}).states("x")
     assert len(dynamic.learn({"x": (4 * x).round()}, states={"x": ...}).states("x")) == (4 * x).round().nunique()

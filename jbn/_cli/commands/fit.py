@@ -11,8 +11,9 @@ import numpy as np
 
 import jbn
 from jbn._cli.case_file import CaseFile, batches_of, check_for_learning
+from jbn._cli.long_table import LongTable
 from jbn._cli.model_file import check_destination, is_json, kind_of, not_taken, write_model
-from jbn._cli.options import Destination, Dialect
+from jbn._cli.options import Destination, Dialect, PanelColumns
 from jbn._cli.tables.number_cells import holds_measurements
 from jbn._cli.tables.table_file import TableFile
 from jbn._cli.terminal import note
@@ -25,14 +26,12 @@ from jbn._learning.undirected import Criterion
 from jbn._model import domain_of
 from jbn._model.data import Labels
 from jbn._model.variables import MISSING, Domain, mixed_domain, state_names
+from jbn.dynamic import DynamicNetwork
+from jbn.dynamic._interface import as_previous
 
 _KEPT_CELLS = 2**28
 """EM keeps this many cells in memory. A larger file is read again for each step."""
 _WEIGHTS = "\0weights"  # a header that no variable has
-_IN_PYTHON: dict[type, str] = {
-    jbn.dynamic.DynamicNetwork: "jbn.dynamic.fit_em",
-    jbn.decision.InfluenceDiagram: "jbn.fit on its chance variables",
-}
 
 
 class EM(NamedTuple):
@@ -64,6 +63,7 @@ def write_fit(
     continuous: Sequence[str],
     discrete: Sequence[str],
     em: EM | None,
+    keys: PanelColumns,
     objective: Criterion,
     l2: float,
 ) -> None:
@@ -77,9 +77,11 @@ def write_fit(
             )
     elif objective != "likelihood" or l2:
         raise ArgumentError("--objective and --l2 are for a Markov network.")
-    if not isinstance(start, jbn.DAG | jbn.Network | jbn.Posterior | jbn.MarkovNetwork):
-        if function := _IN_PYTHON.get(type(start)):
-            raise ArgumentError(f"Fit the {kind_of(start)} of {network} in Python, with {function}.")
+    if not isinstance(start, jbn.DAG | jbn.Network | jbn.Posterior | jbn.MarkovNetwork | DynamicNetwork):
+        if isinstance(start, jbn.decision.InfluenceDiagram):
+            raise ArgumentError(
+                f"Fit the {kind_of(start)} of {network} in Python, with jbn.fit on its chance variables."
+            )
         raise not_taken(start, Path(network))
     if not is_graph and (states or continuous or discrete):
         raise ArgumentError(f"{network} has its states. Leave out --states, --continuous and --discrete.")
@@ -87,14 +89,31 @@ def write_fit(
         raise ArgumentError(
             f"{network} is a parameter posterior. It is updated with no --em or prior, to a .json file."
         )
+    looks_back = isinstance(start, jbn.DAG) and any(map(as_previous, start.variables))
+    if keys and not (is_graph or isinstance(start, DynamicNetwork)):
+        raise ArgumentError(
+            f"--series and --time are for a dynamic network, not for the {kind_of(start)} in {network}."
+        )
+    if isinstance(start, DynamicNetwork) or (keys and isinstance(start, jbn.DAG)):
+        if weights or (em and em.method != "elimination"):
+            raise ArgumentError("A dynamic network is fitted with no --weights or --method.")
+        domain = _declared(_one_step(start), states, continuous) if isinstance(start, jbn.DAG) else domain_of(start)
+        table = TableFile(cases, domain, dialect)
+        check_destination(to, [cases] if is_graph else [cases, Path(network)])
+        source = _cases(table, domain, None, variable_names(domain, discrete), keys)
+        _fit_over_time(start, source, LongTable(table, keys), to, prior, em)
+        return
     domain = _declared(start, states, continuous) if isinstance(start, jbn.DAG) else domain_of(start)
     table = TableFile(cases, domain, dialect)
     check_destination(to, [cases] if is_graph else [cases, Path(network)])
     hidden = [name for name in domain.names if name not in table.columns]
     if hidden and not em:
         advice = "fit it in Python with jbn.fit_gradient" if is_markov else "pass --em"
-        raise EvidenceError(f"{table.file} has no column for {listing(hidden)}. For hidden variables, {advice}.")
-    source = _cases(table, domain, weights, variable_names(domain, discrete))
+        in_time = " For time series, pass --time or --series." if looks_back else ""
+        raise EvidenceError(
+            f"{table.file} has no column for {listing(hidden)}. For hidden variables, {advice}.{in_time}"
+        )
+    source = _cases(table, domain, weights, variable_names(domain, discrete), keys)
     domain, stream = source.domain, partial(_stream, source, complete=not (em or is_markov))
     facts: dict[str, Any] = {}
     declared = {name: domain.states_of(name) or None for name in domain.names} if is_graph else None
@@ -118,13 +137,50 @@ def write_fit(
             states=declared,
             memory_budget=em.memory_budget,
         )
-        note(f"{run}." if run.converged else f"warning: {run}. Raise --max-steps.")
-        fitted = run.network
-        facts = {"converged": bool(run.converged), "history": np.asarray(run.history).tolist()}
-        facts |= {"approximate": True} if run.approximate else {}
+        fitted, facts = run.network, _facts_of(run)
     else:
         fitted = jbn.fit(start, stream, prior=prior, weights=_WEIGHTS, states=declared)
     write_model(fitted, to, **facts)
+
+
+def _fit_over_time(
+    start: jbn.DAG | DynamicNetwork,
+    source: CaseFile,
+    long: LongTable,
+    to: Destination,
+    prior: Prior | None,
+    em: EM | None,
+) -> None:
+    domain, sequences = source.domain, long.sequences(source)
+    states = {v: domain.states_of(v) or None for v in domain.names} if isinstance(start, jbn.DAG) else None
+    if not em:
+        write_model(jbn.dynamic.fit(start, sequences, prior=prior, states=states), to)
+        return
+    has_hidden = any(v not in source.table.columns for v in domain.names)
+    run = jbn.dynamic.fit_em(
+        start,
+        sequences,
+        states=states,
+        prior=prior,
+        max_steps=em.max_steps,
+        key=jax.random.key(em.seed),
+        restarts=em.restarts if em.restarts is not None else RESTARTS if has_hidden else 0,
+        fixed=em.fixed,
+        memory_budget=em.memory_budget,
+    )
+    write_model(run.network, to, **_facts_of(run))
+
+
+def _facts_of(run: jbn.Fit) -> dict[str, Any]:
+    """What --json reports of EM, which is also noted."""
+    note(f"{run}." if run.converged else f"warning: {run}. Raise --max-steps.")
+    facts = {"converged": bool(run.converged), "history": np.asarray(run.history).tolist()}
+    return facts | ({"approximate": True} if run.approximate else {})
+
+
+def _one_step(dag: jbn.DAG) -> jbn.DAG:
+    """The variables of a transition, with no edges."""
+    return jbn.DAG({parent.variable if (parent := as_previous(name)) else name: () for name in dag.variables})
 
 
 def _declared(dag: jbn.DAG, assignments: Sequence[str], continuous: Sequence[str]) -> Domain:
@@ -142,7 +198,9 @@ def _declared(dag: jbn.DAG, assignments: Sequence[str], continuous: Sequence[str
     return mixed_domain({name: given.get(name, ()) for name in dag.variables})
 
 
-def _cases(table: TableFile, domain: Domain, weights: str | None, discrete: Sequence[str]) -> CaseFile:
+def _cases(
+    table: TableFile, domain: Domain, weights: str | None, discrete: Sequence[str], keys: PanelColumns
+) -> CaseFile:
     """Decide which variables are continuous, from the first batch of rows, and find the states of the others."""
     check_for_learning(table, domain.continuous, discrete)
     measured: list[str] = []
@@ -152,7 +210,8 @@ def _cases(table: TableFile, domain: Domain, weights: str | None, discrete: Sequ
             note(f"These columns hold measurements, and are continuous: {listing(measured)}.")
             continuous = {*measured, *domain.continuous}
             domain = mixed_domain({v: None if v in continuous else domain.states_of(v) for v in domain.names})
-    source = CaseFile(table, domain, None if weights is None else table.column_named(weights))
+    others = map(table.column_named, (*keys.series, *keys.time))
+    source = CaseFile(table, domain, None if weights is None else table.column_named(weights), others)
     advice = "Pass it to --continuous if it is a measurement, or else to --discrete."
     source.find_states(batches_of(table), advice, discrete)
     if stateless := [name for name, size in zip(domain.variables, source.domain.sizes, strict=True) if not size]:

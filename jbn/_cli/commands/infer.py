@@ -1,6 +1,6 @@
 """`jbn infer`: posteriors for a file of cases."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +10,16 @@ import jbn
 from jbn._arrays import Host
 from jbn._atomic import is_replaced
 from jbn._cli.case_file import BATCH_CELLS, CaseFile
+from jbn._cli.commands.infer_over_time import OverTime, write_steps
 from jbn._cli.model_file import read_model, require_static
 from jbn._cli.options import Destination, Dialect
-from jbn._cli.posterior_table import quantities, values_of
+from jbn._cli.posterior_table import Reported, headers_of, values_of
 from jbn._cli.tables.result_file import result_file, table_format
 from jbn._cli.tables.table_file import TableFile
 from jbn._cli.tables.table_source import TOP_ROWS
 from jbn._cli.terminal import note, report, shows_progress
 from jbn._cli.typed_text import variable_names
+from jbn._errors import ArgumentError
 from jbn._model import domain_of
 from jbn._model.data import from_codes
 from jbn._model.variables import MISSING
@@ -28,19 +30,28 @@ def write_posteriors(
     network: Path,
     cases: Path,
     dialect: Dialect,
-    targets: Sequence[str],
-    keep: Sequence[str],
+    reported: Reported,
+    over_time: OverTime,
     to: Destination,
     check_evidence: bool,
     budget: float,
 ) -> None:
-    net = require_static(read_model(network), network, "filter")
+    if isinstance(model := read_model(network), jbn.dynamic.DynamicNetwork):
+        table = TableFile(cases, domain_of(model), dialect)
+        write_steps(model, table, reported, over_time, to, budget, inputs=(network, cases))
+        return
+    net, (targets, quantiles, keep) = require_static(model, network), reported
+    if over_time.keys or over_time.filtered or over_time.forecast or over_time.particles:
+        raise ArgumentError(
+            f"--series, --time, --filter, --forecast and --particles are for a dynamic network, and {network} is none. "
+            "To copy a column, pass it to --keep."
+        )
     domain = domain_of(net)
     targets = variable_names(domain, targets or net.variables)
     table = TableFile(cases, domain, dialect)
     keep_columns = [table.column_named(name) for name in keep]
     source = CaseFile(table, domain, others=keep_columns)
-    results = (f"{v}{'=' if net.states(v) else '.'}{label}" for v, label in quantities(domain, targets))
+    results = headers_of(domain, targets, quantiles)
     headers = [*(table.header[i].strip() for i in keep_columns), *results, "log_evidence"]
     size = max(1, BATCH_CELLS // max(len(headers), len(net.variables), len(table.header)))
     if table.num_rows >= size - TOP_ROWS and not (to.path and is_replaced(to.path)):
@@ -51,7 +62,7 @@ def write_posteriors(
         for codes, values, kept in _paced(source, size, keep_columns, typed=table_format(to) == ".parquet"):
             data = from_codes(domain, codes, values, list(table.columns))
             marginals = jbn.marginals(net, data, targets=targets, check_evidence=check_evidence, memory_budget=budget)
-            posteriors = values_of(marginals)
+            posteriors = values_of(marginals, quantiles)
             append([*kept, *map(pa.array, posteriors.T), pa.array(np.asarray(marginals.log_evidence))])
             written += len(codes)
             impossible += int(np.isnan(posteriors[:, 0]).sum())

@@ -10,6 +10,8 @@ import jax
 import jbn
 from jbn import structure
 from jbn._cli import options
+from jbn._cli.case_file import check_for_learning
+from jbn._cli.long_table import LongTable
 from jbn._cli.model_file import check_destination, is_json, write_model
 from jbn._cli.tables.table_file import TableFile
 from jbn._cli.terminal import note
@@ -17,7 +19,9 @@ from jbn._cli.typed_text import parse_edges, variable_names
 from jbn._cli.whole_table import Roles, read_whole
 from jbn._errors import ArgumentError, listing
 from jbn._learning.priors import Prior
+from jbn._model.data import Labels
 from jbn._model.variables import Domain
+from jbn.dynamic._interface import as_previous, earlier
 
 _METHODS: dict[options.Search, Callable[..., Any]] = {
     "order": structure.order_search,
@@ -74,11 +78,61 @@ def write_learned(
     write_model(net, to, edges=net.dag.edges)
 
 
+def write_learned_over_time(
+    cases: Path,
+    dialect: options.Dialect,
+    to: options.Destination,
+    roles: Roles,
+    search: Search,
+    keys: options.PanelColumns,
+    *,
+    max_lag: int,
+    bins: int | None,
+    prior: Prior | None,
+) -> None:
+    table = TableFile(cases, None, dialect)
+    check_destination(to, [cases])
+    roles = roles._replace(ignored=[*roles.ignored, *keys.series, *keys.time])
+    check_for_learning(table, (), ())
+    long = LongTable(table, keys)
+    data = read_whole(table, roles, bins or 0, complete=False, over_time=True)[0].rows(long.is_step)
+    domain, names = data.domain, {column: name for name, column in table.columns.items()}
+    labels = {v: [*domain.states_of(v)] for v in domain.variables}
+    columns = {
+        v: Labels(labels[v], data.column(v), categories=labels[v]) if v in labels else data.column(v)
+        for v in domain.names
+    }
+    declared = (names.get(table.column_named(name)) for name in (*roles.continuous, *roles.discrete))
+    panel = long.panel
+    chosen: dict[str, Any] = {
+        **search.settings,
+        "series": [*panel.series_columns],
+        "time": [*panel.time_columns],
+        "states": {v: labels.get(v) for v in declared if v in columns},
+        "required": _edges(domain, search.required),
+        "forbidden": _edges(domain, search.forbidden),
+    }
+    dbn = jbn.dynamic.learn(columns | panel.series_columns | panel.time_columns, max_lag=max_lag, prior=prior, **chosen)
+    edges = [(parent, v) for v in dbn.variables for parent in dbn.parents(v)]
+    note(
+        f"Learned {len(edges):,} edges among {len(dbn.variables):,} variables, from {len(panel.ids):,} series of up to "
+        f"{panel.lengths.max():,} steps."
+    )
+    write_model(dbn, to, edges=edges)
+
+
 def _edges(domain: Domain, texts: Sequence[str]) -> list[tuple[str, str]]:
     if bare := [text for text in texts if "->" not in text]:
         raise ArgumentError(f"An edge is written 'A->B', in quotes, and not {bare[0]!r}.")
     edges = itertools.chain.from_iterable(parse_edges(text).edges for text in texts)
-    return [(a, b) for a, b in (variable_names(domain, edge) for edge in edges)]
+    return [(_name(domain, parent), _name(domain, child)) for parent, child in edges]
+
+
+def _name(domain: Domain, text: str) -> str:
+    """A variable as the table spells it, perhaps in an earlier step."""
+    if not domain.headers.matches(text) and (previous := as_previous(text)):
+        return earlier(_name(domain, previous.variable), previous.lag)
+    return variable_names(domain, [text])[0]
 
 
 def _directed(graph: jbn.DAG | jbn.PDAG) -> jbn.DAG:

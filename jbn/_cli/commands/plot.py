@@ -24,7 +24,7 @@ def write_picture(
     elif bars:
         if isinstance(model, jbn.decision.InfluenceDiagram):
             model = jbn.decision.solve(model, parse_given(domain_of(model.network), given)).network
-        net = require_static(model, network, "filter")
+        net = require_static(model, network)
         domain = domain_of(net)
         picture = plot.posteriors(net, parse_given(domain, given), targets=variable_names(domain, targets) or None)
     else:

@@ -28,7 +28,11 @@ _FACTS = {
 Question: TypeAlias = Callable[[Model, list[str], dict[str, object], Inference], Answer]
 
 
-def question_of(most_probable: bool, best: int | None, partition: bool) -> Question:
+def question_of(most_probable: bool, best: int | None, partition: bool, quantiles: Sequence[float]) -> Question:
+    if quantiles:
+        if most_probable or best or partition:
+            raise jbn.ArgumentError("--quantile is for posteriors, and not for --most-probable or --log-partition.")
+        return partial(posteriors, quantiles=quantiles)
     if not partition:
         return partial(explanations, count=best or 1) if most_probable or best else posteriors
     if most_probable or best:
@@ -45,7 +49,7 @@ def answer(
         best = jbn.decision.solve(model, evidence, memory_budget=how.memory_budget)
         policies = [_policy(one, best.network, evidence, how.memory_budget)._asdict() for one in best.policies.values()]
         model, decisions = best.network, {"expected_utility": plain(best.expected_utility), "policies": policies}
-    net = require_static(model, network, "filter")
+    net = require_static(model, network)
     table, facts = question(net, variable_names(domain_of(net), targets), parse_given(domain_of(net), given), how)
     facts |= decisions
     if to.path:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from jbn._arrays import Host
 from jbn._cli.tables.table_file import Rows, TableFile, flags_of
 from jbn._errors import EvidenceError
+from jbn._learning.data import may_be_measurement
 
 _FIRST_ROWS = 10_000
 """A column's decimal mark is detected from this many rows."""
@@ -63,13 +64,25 @@ class NumberCells:
             raise EvidenceError(f"{name!r} holds numbers, but has {cell!r} in {rows.first(wrong)}. {advice}")
 
 
-def holds_measurements(table: TableFile, batches: Iterable[Rows], column: int) -> bool:
-    """Whether most of a column's different labels are numbers, and some have fractions."""
+def holds_measurements(table: TableFile, batches: Iterable[Rows], column: int, *, or_many: bool = False) -> bool:
+    """Whether most of a column's different labels are numbers, and some have fractions.
+
+    With `or_many`, many whole numbers will do, unless one has a leading zero.
+    """
     texts = pa.chunked_array([_texts(rows, column) for rows in batches], pa.string()).unique()
     texts = texts.filter(pc.invert(pc.is_in(texts, pa.array(table.marks, pa.string()))))
     numbers = _fits(texts, ".") | _fits(texts, ",")
     fractions = flags_of(pc.match_substring_regex(texts, r"[.,]\d*[1-9]|[1-9][.,]?0*[eE]-0*[1-9]"))
-    return bool(2 * numbers.sum() > len(texts) and (numbers & fractions).any())
+    are_many = (
+        or_many and may_be_measurement(numbers.sum()) and not flags_of(pc.match_substring_regex(texts, r"^0\d")).any()
+    )
+    return bool(2 * numbers.sum() > len(texts) and (are_many or (numbers & fractions).any()))
+
+
+def holds_only_numbers(batches: Iterable[Rows], column: int) -> bool:
+    """Empty cells aside."""
+    texts = pa.chunked_array([_texts(rows, column) for rows in batches], pa.string()).unique()
+    return bool((_fits(texts, ".") | _fits(texts, ",") | flags_of(pc.equal(texts, ""))).all())
 
 
 def _texts(rows: Rows, column: int) -> pa.Array:
