@@ -217,12 +217,16 @@ def _warn_of_unread_numbers(variable: str, states: Sequence[str]) -> None:
         )
 
 
+def plain_spelling(label: str) -> str:
+    """What labels that look alike have in common."""
+    return " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", label)).casefold().split()).rstrip(".")
+
+
 def _warn_of_misspellings(variable: str, states: Iterable[str]) -> None:
     """Warn of labels that differ only in spacing, invisible marks, a final stop or width. `StateFinder` checks case."""
     first: dict[str, str] = {}
     for state in states:
-        plain = " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", state)).casefold().split()).rstrip(".")
-        if (twin := first.setdefault(plain, state)).casefold() != state.casefold():
+        if (twin := first.setdefault(plain_spelling(state), state)).casefold() != state.casefold():
             warn(
                 f"{variable!r} has the labels {listing([twin, state])}, which look alike and are taken as different "
                 "states. If they mean the same, spell them alike.",

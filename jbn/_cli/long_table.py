@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from jbn._arrays import Host
-from jbn._cli.case_file import CaseFile, batches_of
+from jbn._cli.case_file import CaseFile, batches_of, plain_spelling
 from jbn._cli.options import PanelColumns
 from jbn._cli.tables.number_cells import NumberCells, holds_only_numbers
 from jbn._cli.tables.table_file import TableFile
 from jbn._cli.tables.table_header import respelled
-from jbn._errors import ArgumentError, EvidenceError
+from jbn._errors import ArgumentError, EvidenceError, FitWarning, listing, warn
 from jbn._model.data import as_data, from_codes
 from jbn._model.variables import MISSING, mixed_domain
 from jbn.dynamic import Sequences
@@ -42,6 +42,8 @@ class LongTable:
             self.panel = read_panel(columns or {"": self.is_step}, *names)
         except EvidenceError as error:
             raise EvidenceError(_ROWS.sub(self._renumbered, str(error))) from None
+        for name, ids in self.panel.series_columns.items():
+            _warn_of_twins(name, ids)
         if not keys:
             texts = {self.name(i): self.cells([i])[0] for i in range(len(table.header)) if self.name(i)}
             warn_if_panel(pa.table(texts), mixed_domain({}))
@@ -60,7 +62,8 @@ class LongTable:
         rows = np.pad(self.panel.rows, [(0, 0), (0, more)], constant_values=-1)
 
         def spread(pieces: list[Host], blank: float) -> Host:
-            return np.pad(np.concatenate(pieces)[self.is_step], [(0, 1), (0, 0)], constant_values=blank)[rows]
+            cells: Host = np.pad(np.concatenate(pieces)[self.is_step], [(0, 1), (0, 0)], constant_values=blank)
+            return np.take(cells, rows, 0)
 
         codes = spread([*map(source.codes, self._batches)], MISSING)
         values = spread([*map(source.values, self._batches)], np.nan)
@@ -83,3 +86,15 @@ class LongTable:
         """The library counts the steps from 0, and the command the rows below the header from 1."""
         rows = np.flatnonzero(self.is_step)[[*map(int, match[0].split(" and "))]] + 1
         return f"{' and '.join(f'{row:,}' for row in rows)} below the header of {self._table.file}"
+
+
+def _warn_of_twins(name: str, ids: Host) -> None:
+    first: dict[str, str] = {}
+    for one in dict.fromkeys(ids):
+        if (twin := first.setdefault(plain_spelling(one), one)) != one:
+            warn(
+                f"{name!r} has the ids {listing([twin, one])}, which look alike and are taken as different series. If "
+                "they mean the same, spell them alike.",
+                FitWarning,
+            )
+            return

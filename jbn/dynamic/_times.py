@@ -30,6 +30,8 @@ _ROUNDING = 0.05
 """How far a float may be from its grid, in steps. Fractions of a year are often written with few digits."""
 _HOLIDAYS = 4
 """How many days a monthly date may be from its usual place."""
+_SERIAL_DATES = 18_264, 73_051
+"""The numbers that a spreadsheet has for the days from 1950 to 2100."""
 _HOUR, _DAY = np.timedelta64(1, "h"), np.timedelta64(1, "D")
 
 
@@ -59,9 +61,12 @@ def grid_of(columns: dict[Any, Any], series: Host) -> Grid:
             return _of_fields(cells, series)
         return _of_column(next(iter(cells.values())), series).then(lambda times: [times])
     except _IrregularError:
+        first = next(iter(cells.values()))
+        are_serial = first.dtype.kind in "iuf" and _between(first, *_SERIAL_DATES)
+        serial = " If they are a spreadsheet's dates, format them as dates." if are_serial else ""
         raise EvidenceError(
             f"The times in {listing([*columns])} lie on no regular grid. Round them to one, or to take the rows of "
-            "each series as consecutive steps, sort them and leave out `time`."
+            f"each series as consecutive steps, sort them and leave out `time`.{serial}"
         ) from None
     except (ValueError, TypeError, OverflowError) as error:
         if isinstance(error, EvidenceError | ArgumentError):
@@ -113,8 +118,8 @@ def _of_text(values: list[str], series: Host) -> Grid:
     if _QUARTER.fullmatch(values[0]) and all(quarters := [*map(_QUARTER.fullmatch, values)]):
         grid, mark = _even(np.array([4 * int(x[1]) + int(x[3]) - 1 for x in quarters if x]), series), values[0][4:-1]
         return grid.then(lambda times: [f"{x // 4}{mark}{x % 4 + 1}" for x in times])
-    if not _ISO.match(values[0]) and (grid := _of_written_dates(values, series)):
-        return grid
+    if not _ISO.match(values[0]) and (written := _of_written_dates(values, series)):
+        return written
     if max(map(len, values)) > len("2024-03-31"):
         grid = _of_datetimes([*map(datetime.datetime.fromisoformat, values)], series)
         return grid.then(lambda times: [x.isoformat(" " if " " in values[0] else "T") for x in times])

@@ -82,6 +82,7 @@ def test_a_table_with_no_keys_is_one_sequence(run):
         (DAYS + ",5,1,e\n", ["--series", "town"], "no id in row 6 below"),
         (DAYS + "7,,1,e\n", ["--series", "town", "--time", "day"], "no time in row 6 below"),
         (DAYS, ["--series", "day", "--time", "day"], "both --series and --time"),
+        ("day,Umbrella\n45292,1\n45323,0\n45352,1\n", ["--time", "day"], "format them as dates"),
         (DAYS, ["--time", "date"], "no column 'date'"),
         ("day,Umbrella\n", ["--time", "day"], "no rows"),
     ],
@@ -89,6 +90,11 @@ def test_a_table_with_no_keys_is_one_sequence(run):
 def test_faults_in_the_keys_are_named_in_the_terms_of_the_file(run, table, flags, message):
     assert message in refusal(run("infer", save_model(jbn.examples.umbrella()), save(table), *flags))
     assert message in refusal(run("learn", "cases.csv", *flags))
+
+
+def test_ids_that_look_alike_get_a_warning(run):
+    cases = save("town,Umbrella\nOslo,1\noslo\u200b,0\n")
+    assert "look alike" in run("infer", save_model(jbn.examples.umbrella()), cases, "--series", "town")[2]
 
 
 def test_flags_for_the_other_kind_are_refused(run):

@@ -97,7 +97,7 @@ def write_learned_over_time(
     long = LongTable(table, keys)
     data = read_whole(table, roles, bins or 0, complete=False, over_time=True)[0].rows(long.is_step)
     domain, names = data.domain, {column: name for name, column in table.columns.items()}
-    labels = {v: [*domain.states_of(v)] for v in domain.variables}
+    labels = {v: list[object](domain.states_of(v)) for v in domain.variables}
     columns = {
         v: Labels(labels[v], data.column(v), categories=labels[v]) if v in labels else data.column(v)
         for v in domain.names

@@ -1,7 +1,7 @@
 """The search behind a dynamic network: in each row some variables are of earlier steps, and cells may be missing."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ def lagged_search(
     """
     table = CaseTable(data, np.ones(len(data)), {})
     problem = _AvailableCases(table, earlier, score, knowledge)
-    complete = problem.seen.all(0)
+    complete = problem.rows_with(range(problem.size))
     has_gaps = complete.mean() < _NEARLY_ALL
     whole = _LaggedProblem(
         _completed(table, problem.seen) if has_gaps else table.rows(complete), earlier, score, knowledge
@@ -124,10 +124,13 @@ class _AvailableCases(_LaggedProblem):
         self._gains: dict[tuple[int, int], Host] = {}
         self._reversals: dict[tuple[int, int, int, int], float] = {}
 
+    def rows_with(self, variables: Iterable[int]) -> Host:
+        return np.asarray(self.seen[[*variables]].all(0))
+
     def gains(self, child: int, parents: int) -> Host:
         if (child, parents) not in self._gains:
             listed, gains, free = [*members(parents)], np.full(self.size, -np.inf), self.allowed[:, child].copy()
-            rows, free[listed] = self.seen[[child, *listed]].all(0), False
+            rows, free[listed] = self.rows_with([child, *listed]), False
             alike: dict[bytes, list[int]] = {}
             for u in np.flatnonzero(free).tolist() if len(listed) < self.max_parents else ():
                 alike.setdefault(np.packbits(rows & self.seen[u]).tobytes(), []).append(u)
@@ -136,6 +139,7 @@ class _AvailableCases(_LaggedProblem):
                     gains[candidates] = self._added(child, parents, candidates, shared)
             for u in members(parents & ~self.required_parents[child]):
                 is_supported = rows.sum() >= _ROWS_PER_PARENT * len(listed)
+                # An edge that too few rows could show is dropped: any positive gain does that.
                 gains[u] = -self._added(child, parents ^ 1 << u, [u], rows)[0] if is_supported else 1
             self._gains[child, parents] = gains
         return self._gains[child, parents]
@@ -145,7 +149,7 @@ class _AvailableCases(_LaggedProblem):
         for i in np.flatnonzero(result > -np.inf):
             u, v = int(tails[i]), int(heads[i])
             if (key := (u, v, graph[u], graph[v])) not in self._reversals:
-                rows, gain = self.seen[[v, *members(graph[u] | graph[v])]].all(0), -np.inf
+                rows, gain = self.rows_with([v, *members(graph[u] | graph[v])]), -np.inf
                 if rows.sum() >= _ROWS_PER_PARENT * (graph[u] | graph[v]).bit_count():
                     gain = self._added(u, graph[u], [v], rows)[0] - self._added(v, graph[v] ^ 1 << u, [u], rows)[0]
                 self._reversals[key] = gain
