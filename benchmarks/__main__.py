@@ -22,6 +22,7 @@ from benchmarks import (
     sampling,
     scaling,
     structure,
+    switching,
     temporal,
     traced,
 )
@@ -65,6 +66,7 @@ SECTIONS = {
     "hmm": temporal.smoothing,
     "length": temporal.growth,
     "forecasts": forecasting.macroeconomy,
+    "switching": switching.particles,
     "gaussian": gaussian.prediction,
     "structure": structure.recovery,
     "sachs": structure.signalling,

@@ -19,7 +19,7 @@ from jbn._model.layout import Expansion
 from jbn._runtime import in_float64, map_chunks
 from jbn.dynamic import _kalman
 from jbn.dynamic._discrete import prepare
-from jbn.dynamic._each_sequence import check_memory
+from jbn.dynamic._each_sequence import check_memory, without_derivative
 from jbn.dynamic._network import DynamicNetwork
 from jbn.dynamic._passes import discrete_log_probs, total
 from jbn.dynamic._sequences import SequenceBatch
@@ -63,6 +63,7 @@ class SequenceEStep:
             return
         for group in self._groups:
             arguments = self._dbn, group.batch, point.entries, point.coefficients, self._key, np.int32(0)
+            arguments = without_derivative(self._dbn, arguments) if self.particles else arguments
             run = partial(compiled, _e_step, group.request)
             counts, statistics, log_probs, _ = in_float64(run, arguments, self._dbn._dtype)
             log_probs = jnp.where(group.invalid.any(1), np.nan, log_probs)

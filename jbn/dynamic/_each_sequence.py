@@ -10,12 +10,13 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_symbolic, namespace
 from jbn._budget import MEMORY_BUDGET, bytes_text
+from jbn._derivatives import refusing_derivative
 from jbn._errors import IntractableError
 from jbn._runtime import as_written, bucket, cached_jit, in_float64
 from jbn._sampling import Job, over_cases, workers_for
 from jbn.dynamic._network import DynamicNetwork
 from jbn.dynamic._sequences import SequenceBatch, padded
-from jbn.dynamic._slices import Request
+from jbn.dynamic._slices import Request, is_linear_gaussian
 
 Pass = Callable[..., Any]
 """`function(request, *sizes, key, dbn, sequence)`, whose results all have a first axis for the steps."""
@@ -25,6 +26,14 @@ _LANES = 256
 
 _WORK_PER_VARIABLE = 32
 """For one particle in one step, in units of a draw from a table."""
+
+
+def without_derivative(dbn: DynamicNetwork, arguments: Any) -> Any:
+    """Refuse to differentiate a pass, unless it is the Kalman filter's, which draws nothing discrete."""
+    message = (
+        "Samples have no derivative, since draws are discrete. Give this call jax.lax.stop_gradient of its inputs."
+    )
+    return arguments if is_linear_gaussian(dbn) else refusing_derivative(message, arguments)
 
 
 def check_memory(
@@ -84,4 +93,4 @@ def _in_float64(function: Pass, request: Request, sizes: tuple[int, ...], shared
 
         return (jax.vmap(one) if rows.ndim else one)(rows, sequences)
 
-    return in_float64(run, (*shared, *piece), request.result_dtype)
+    return in_float64(run, without_derivative(shared[1], (*shared, *piece)), request.result_dtype)

@@ -69,10 +69,10 @@ def query(
     if positions:
         asked = wider.select(positions)
         values = to_device(flat.reshape(given.data.shape + asked.sizes))
-        is_panel = isinstance(given, PanelBatch)
-        factor = (PanelFactor if is_panel else Factor).tree_unflatten((asked, given.data.frame_kind), (values,))
-        if is_panel:
-            vars(factor)["_panel"] = given._panel
+        if not isinstance(given, PanelBatch):
+            return Factor.tree_unflatten((asked, given.data.frame_kind), (values,))
+        factor = PanelFactor.tree_unflatten((asked, given.data.frame_kind), (values,))
+        vars(factor)["_panel"] = given._panel
         return factor
     moments = flat.reshape(*given.data.shape, 1, len(joint) + 1, len(joint))
     parts = 0 * moments[..., 0, 0] + 1, moments[..., 0, :], moments[..., 1:, :]

@@ -98,7 +98,9 @@ def joints(request: Request, dbn: DynamicNetwork, batch: SequenceBatch, invalid:
         estimates = _kalman.run(dbn._template, dbn._slices, stages, request, None)[1]
         for steps, (columns, (increments, means, covariances)) in zip(stages, estimates, strict=True):
             domain = steps.cases.domain
-            at = np.array([columns.index(domain.column(v)) if v in domain else 0 for v in request.joint])
+            at = np.array(
+                [columns.index(domain.position(v, continuous=True)) if v in domain else 0 for v in request.joint]
+            )
             entries = means[..., at], covariances[..., at[:, None], at].reshape(*increments.shape, len(at) ** 2)
             results.append(_StageResults(increments, jnp.concatenate(entries, -1), None))
     else:

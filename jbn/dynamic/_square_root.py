@@ -85,4 +85,4 @@ def moved_means(step: Backward, carried: Sequence[int], later: jax.Array) -> jax
 
 def moved_covariances(step: Backward, later: jax.Array) -> jax.Array:
     """The covariance of the joint, if the carried variables have the covariance `later` (Rauch-Tung-Striebel)."""
-    return covariance_of(step.root) + matmul(matmul(step.gains, later), step.gains.swapaxes(-1, -2))
+    return jnp.add(covariance_of(step.root), matmul(matmul(step.gains, later), step.gains.swapaxes(-1, -2)))

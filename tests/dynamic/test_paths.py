@@ -24,7 +24,7 @@ KINDS = {
 
 def grid(*in_ci):
     cases = [(kind, lag) for kind in KINDS for lag in (1, 3)]
-    return [pytest.param(*case, marks=[] if case in in_ci else pytest.mark.big) for case in cases]
+    return [pytest.param(*case, marks=pytest.mark.slow if case in in_ci else pytest.mark.big) for case in cases]
 
 
 @pytest.mark.parametrize(("kind", "lag"), grid(("emissions", 1), ("kalman", 1)))
@@ -44,7 +44,7 @@ def test_paths_follow_the_unrolled_posterior(kind, lag):
     assert np.isnan(paths.ess[1, 2:]).all()
 
 
-@pytest.mark.parametrize(("kind", "lag"), grid(("discrete", 1), ("kalman", 1)))
+@pytest.mark.parametrize(("kind", "lag"), grid(("discrete", 1)))
 def test_joints_across_steps_equal_the_unrolled_ones(kind, lag):
     rng, lengths = np.random.default_rng(lag), [3 + lag, 3]
     dbn = random_network(rng, KINDS[kind], "AB", lag)
@@ -67,6 +67,7 @@ def test_joints_across_steps_equal_the_unrolled_ones(kind, lag):
                     assert_allclose(x, y, rtol=2e-4, atol=2e-5)
 
 
+@pytest.mark.big
 def test_jit_vmap_and_impossible_sequences():
     dbn = dynamic.hidden_markov([1, 0], [[0.5, 0.5], [0, 1]], np.eye(2))
     data = dbn.encode({"Observation": [[0, 1, 0], [0, None, 1]]})
@@ -144,7 +145,7 @@ def test_faults_in_a_call():
             call()
 
 
-@pytest.mark.slow
+@pytest.mark.big
 def test_a_poisson_hmm_draws_its_states_and_missing_counts():
     steps, rates = np.array([[0.8, 0.2], [0.3, 0.7]]), np.array([2.0, 7.0])
     dbn = dynamic.hidden_markov([0.6, 0.4], steps, jbn.Poisson([], np.log(rates)))

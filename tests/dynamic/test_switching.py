@@ -113,14 +113,9 @@ def test_scales_of_zero_inputs_and_compact_cpds(name):
     assert_enumerated(dbn, [sequence], 1024)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param("stuck", marks=pytest.mark.slow),
-        *(pytest.param(x, marks=pytest.mark.big) for x in ("no noise", "driven", "lags")),
-    ],
-)
-def test_swapping_pasts_leaves_the_posterior_unchanged(name, monkeypatch, request):
+@pytest.mark.big
+@pytest.mark.parametrize("name", [*WORKED, "lags"])
+def test_swapping_pasts_leaves_the_posterior_unchanged(name, monkeypatch):
     """The filter is exact here, but the backward pass is told that it is not."""
     monkeypatch.setattr(passes, "run_filter", lambda *x: filtering.run_filter(*x)._replace(is_exact=np.array(False)))
     monkeypatch.setattr("jbn.dynamic._switching.estimates.paths_pass", lambda *x: passes.paths_pass(*x))
@@ -220,6 +215,7 @@ def test_a_step_of_em_equals_that_of_the_unrolled_network(name):
 
 
 @pytest.mark.big
+@pytest.mark.draws
 def test_em_recovers_a_simulated_system():
     truth = regimes(0.3, (0.97, 0.94), (0.95, 0.3), (0.2, 1), 1)
     y = np.asarray(dynamic.sample(KEY, truth, 400, 8)["Y"])
@@ -244,6 +240,10 @@ def test_exact_functions_refuse_and_name_the_estimates():
     ):
         with pytest.raises(jbn.IntractableError, match=advice):
             call(dbn, sequence)
+    with pytest.raises(jbn.ArgumentError, match="needs a `key`"):
+        dynamic.fit_em(dbn, sequence, num_particles=10)
+    with pytest.raises(jbn.ArgumentError, match="no derivative"):
+        jax.eval_shape(jax.grad(lambda model: dynamic.particle_filter(KEY, model, sequence, 1).log_evidence), dbn)
     with pytest.raises(jbn.IntractableError, match="Use fewer"):
         dynamic.particle_smoother(KEY, dbn, {"Y": np.zeros(10**5)}, 10**5)
 

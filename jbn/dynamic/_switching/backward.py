@@ -16,7 +16,9 @@ import numpy as np
 from jbn._arrays import matmul
 from jbn._gaussian import floors_of, log_density, sweep
 from jbn._model.data import Cases
+from jbn._sampling import choose
 from jbn.dynamic._kalman import Normal
+from jbn.dynamic._log_space import peak_of
 from jbn.dynamic._scan import scan_steps
 from jbn.dynamic._switching.filtering import Filtered, Particles
 from jbn.dynamic._switching.resampling import located, normalized, variance_of
@@ -70,7 +72,7 @@ def _traced_back(stages: list[Stage], filtered: Filtered, ends: jax.Array, weigh
     last, count, size = filtered.last, len(ends), len(stages[0].system.carried)
     future = Future(jnp.zeros((count, size, size)), jnp.zeros((count, size)))
     carry = ends, *taken((last.codes, last.parents), ends), future
-    parts = []
+    parts: list[tuple[Codes, jax.Array]] = []
     for (system, *inputs), before in reversed([*zip(with_other_keys(stages, 1), filtered.before, strict=True)][1:]):
         carry, part = scan_steps(partial(step, system), carry, (*inputs, before), reverse=True)
         parts.insert(0, part)
@@ -90,8 +92,8 @@ def _chosen_pasts(
     stays: jax.Array,
 ) -> tuple[jax.Array, Future]:
     """For each path, a particle of the step before, and the likelihood of this step and the later ones given it."""
-    count, (proposing, choosing) = len(parents), jax.random.split(key)
-    others = located(normalized(before.logs), jax.random.uniform(proposing, (TRIES - 1, count)))
+    uniforms = jax.random.uniform(key, (TRIES, count := len(parents)))
+    others = located(normalized(before.logs), uniforms[1:])
     tries = jnp.concatenate([parents[None], others])
     earlier, beliefs = taken((before.codes, before.belief), tries)
     inherited, logs = system.inherited(earlier), jnp.zeros(tries.shape)
@@ -103,7 +105,7 @@ def _chosen_pasts(
     if system.columns:
         future, constants = _pulled_back(system, row, codes, future, taken(before.belief, parents))
         logs = logs + constants + _expected(future, beliefs)
-    best = jnp.where(stays, 0, jax.random.categorical(choosing, logs, 0))
+    best = jnp.where(stays, 0, choose(jnp.exp(logs - peak_of(logs, 0)), uniforms[0]))
     paths = np.arange(count)
     if future.values.ndim == 3:
         future = jax.tree.map(lambda x: x[best, paths], future)

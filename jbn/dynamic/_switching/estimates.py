@@ -1,7 +1,5 @@
 """Running the passes on a batch: the checks before, and the errors and warnings after."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
@@ -44,7 +42,7 @@ def estimated_paths(
     return _checked(each_sequence(paths_pass, request, (slots, num_paths), key, dbn, given), request, count)
 
 
-def _checked(estimated: Any, request: Request, count: int) -> Any:
+def _checked(estimated: Estimated, request: Request, count: int) -> Estimated:
     increments, variances, _ = estimated
     if is_traced(increments):
         return estimated

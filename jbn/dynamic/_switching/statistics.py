@@ -48,8 +48,8 @@ def expectations(
         log_prob = total(jnp.where(invalid_steps(stages), np.nan, filtered.increments))
         worst = jnp.where(sequence._active & (log_prob != -np.inf), variances, 0).max()
         moments = smoothed(stages, codes, lambda *step: step[-2:])
-        weights = [weights * (stage.active[:, None] & (log_prob != -np.inf)) for stage in stages]
-        return [*zip((stage.rows for stage in stages), codes, weights, moments, strict=True)], log_prob, worst
+        counted = [weights * (stage.active[:, None] & (log_prob != -np.inf)) for stage in stages]
+        return [*zip((stage.rows for stage in stages), codes, counted, moments, strict=True)], log_prob, worst
 
     systems = systems_at(entries)
     by_stage, log_probs, worst = jax.vmap(paths_of)(keys, batch)

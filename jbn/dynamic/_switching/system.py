@@ -72,16 +72,19 @@ class System:
             rows = rows.reshape(*rows.shape[:-1], one.predictors, -1)
             predictors = (rows[..., :-1] * self.inputs(one, row.values)).sum(-1) + rows[..., -1]
             return jnp.moveaxis(state_log_probs(one.kind, jnp.moveaxis(predictors, -1, 0)), 0, -1) + evidence
-        structure, probs = self.tables.structure, None
-        for link in self.tables.decomposition_of.get(v, (v,)):
-            table = jnp.asarray(self.tables.entries)[structure.span(link)].reshape(structure.shapes[link])
-            if probs is None:
-                probs = table[tuple(codes[u] for u in structure.families[link][:-1])]
-            else:
-                chosen = jnp.moveaxis(table, 0, -2)[tuple(codes[u] for u in structure.families[link][1:-1])]
-                probs = (probs[..., None] * chosen).sum(-2)
-        logs: jax.Array = log_of(probs) + evidence
-        return logs
+        families, (first, *links) = self.tables.structure.families, self.tables.decomposition_of.get(v, (v,))
+        place = tuple(codes[u] for u in families[first][:-1])
+        if not links:
+            return jnp.add(log_of(self._table(v))[place], evidence)
+        probs = self._table(first)[place]
+        for link in links:
+            chosen = jnp.moveaxis(self._table(link), 0, -2)[tuple(codes[u] for u in families[link][1:-1])]
+            probs = (probs[..., None] * chosen).sum(-2)
+        return jnp.add(log_of(probs), evidence)
+
+    def _table(self, v: int) -> jax.Array:
+        structure = self.tables.structure
+        return jnp.asarray(self.tables.entries)[structure.span(v)].reshape(structure.shapes[v])
 
     def inputs(self, one: Regression, values: jax.Array) -> jax.Array:
         """Those of a logistic CPD, which are missing only past the end of a sequence."""
@@ -139,8 +142,8 @@ class System:
             whole = [jnp.broadcast_to(x, (*shape, *rest)) for x in parts]
             return jnp.stack(whole, len(shape)) if whole else jnp.zeros((*shape, 0, *rest), dtype)
 
-        bias, weights, scale = ([model[i] for model in models] for i in range(3))
-        return Linear(stacked(bias), stacked(weights, size), stacked(scale)), stacked(means), stacked(roots, size)
+        biases, slopes, scales = ([model[i] for model in models] for i in range(3))
+        return Linear(stacked(biases), stacked(slopes, size), stacked(scales)), stacked(means), stacked(roots, size)
 
     def measurements(self, row: Cases) -> tuple[jax.Array, list[int]]:
         """The values of the joint, and the places of those that this step may observe."""
