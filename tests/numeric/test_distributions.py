@@ -225,6 +225,7 @@ def test_draws_are_right_at_extreme_parameters():
     cases = {
         "many": (jbn.Poisson([], 16), stats.poisson(np.exp(16))),
         "rare": (jbn.Binomial([], -12, 2**24), stats.binom(2**24, 1 / (1 + np.exp(12)))),
+        "even": (jbn.Binomial([], 1, 37), stats.binom(37, 1 / (1 + np.exp(-1)))),
         "spiky": (jbn.Gamma([], 0, 0.125), stats.gamma(0.125, scale=8)),
     }
     rows = jbn.sample(KEY, jbn.network([jbn.Node(v, cpd) for v, (cpd, _) in cases.items()]), 20_000).to_frame()
@@ -269,3 +270,9 @@ def test_a_random_sum_has_the_moments_of_a_compound_poisson():
         jbn.likelihood_weighting(KEY, net, {"Total": 1.0}, 100)
     with pytest.raises(jbn.ArgumentError, match="needs the density"):
         jbn.gibbs(KEY, net, {}, 100)
+
+
+def test_draws_can_be_traced_inside_shard_map():
+    mesh, spec = jax.make_mesh((1,), ("keys",), axis_types=(jax.sharding.AxisType.Auto,)), jax.P("keys")
+    draw = jax.shard_map(lambda keys: jbn.sample(keys[0], NET, 3).values, mesh=mesh, in_specs=spec, out_specs=spec)
+    assert jax.eval_shape(draw, jax.random.split(KEY, 1)).shape == (3, 1 + len(FAMILIES))

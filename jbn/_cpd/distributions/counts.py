@@ -9,10 +9,12 @@ import numpy as np
 from jbn._arrays import AnyArray, namespace
 from jbn._cpd.distributions.base import Parametric, beta_tail, binomial_term, log_sigmoid, poisson_term, special
 from jbn._cpd.distributions.reals import GammaDistribution
-from jbn._runtime import in_float64
+from jbn._runtime import in_float64, varying_with
 
 _LEAST_MEAN = 1e-12
 """It stands for a mean of 0, whose logarithm no coefficient can hold."""
+_FEW_TRIALS = 16
+"""So many are drawn one by one."""
 _NEARLY_NORMAL = 2.0**13
 """JAX draws a Poisson count in float32, which is biased for large means. Beyond this one, a skewed normal is closer."""
 
@@ -145,6 +147,22 @@ def is_whole(x: AnyArray) -> AnyArray:
 
 
 def _binomial(key_data: jax.Array, trials: jax.Array, log_odds: jax.Array) -> jax.Array:
-    """It needs float64: the test that accepts a draw has an error of one rounding for each trial."""
-    key = jax.random.wrap_key_data(key_data, impl="threefry2x32")
-    return jax.random.binomial(key, trials, jax.nn.sigmoid(log_odds), dtype=trials.dtype)
+    """Count the uniform numbers below p, by drawing their median, which is a beta, and going on in one half.
+
+    `jax.random.binomial` fails inside `shard_map`. Many trials need float64.
+    """
+    splitting, last = jax.random.split(jax.random.wrap_key_data(key_data, impl="threefry2x32"))
+
+    def halve(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        step, count, left, p = carry
+        rank = jnp.maximum(jnp.ceil(left / 2), 1)
+        gammas = jax.random.gamma(jax.random.fold_in(splitting, step), jnp.stack([rank, left + 1 - rank]).clip(1))
+        median = gammas[0] / gammas.sum(0)
+        above, below = (count + rank, left - rank, (p - median) / (1 - median)), (count, rank - 1, p / median)
+        halves = zip(above, below, carry[1:], strict=True)
+        return step + 1, *(jnp.where(left > _FEW_TRIALS, jnp.where(median < p, a, b), old) for a, b, old in halves)
+
+    start = varying_with((np.int32(0), 0 * trials, trials, jax.nn.sigmoid(log_odds)), key_data)
+    _, count, left, p = jax.lax.while_loop(lambda carry: (carry[2] > _FEW_TRIALS).any(), halve, start)
+    uniforms = jax.random.uniform(last, (*left.shape, _FEW_TRIALS), left.dtype)
+    return jnp.asarray(count + 0 * p + ((uniforms < p[..., None]) & (np.arange(_FEW_TRIALS) < left[..., None])).sum(-1))
