@@ -23,6 +23,7 @@ from benchmarks import (
     scaling,
     structure,
     switching,
+    tails,
     temporal,
     traced,
 )
@@ -68,6 +69,7 @@ SECTIONS = {
     "forecasts": forecasting.macroeconomy,
     "switching": switching.particles,
     "gaussian": gaussian.prediction,
+    "tails": tails.quantiles,
     "structure": structure.recovery,
     "sachs": structure.signalling,
 }

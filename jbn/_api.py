@@ -74,7 +74,7 @@ from jbn._learning.gradient import fit_gradient, gradient_step
 from jbn._learning.iterative import Fit
 from jbn._learning.priors import BDeu, Beta, Dirichlet, NormalInverseGamma
 from jbn._model import Is, MarkovNetwork, Network, Node, Proposition, markov_network, network
-from jbn._model.data import Data, Likelihood
+from jbn._model.data import Between, Data, Likelihood
 from jbn._model.results import (
     Factor,
     Histogram,
@@ -119,6 +119,7 @@ __all__ = [
     "Beliefs",
     "Beta",
     "BetaRegression",
+    "Between",
     "Binomial",
     "Data",
     "Deterministic",

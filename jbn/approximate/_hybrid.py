@@ -1,48 +1,54 @@
-"""Marginals of a network with continuous variables, which has no mini-bucket tree."""
+"""Marginals of a network with numeric variables: exact, by adaptive discretisation, or from samples."""
 
-import warnings
-from collections.abc import Iterable
-from dataclasses import fields
-from functools import partial
-from typing import Any
+import contextlib
 
 import jax
 import numpy as np
 
-from jbn._arrays import filled, is_traced, namespace
+from jbn._arrays import filled, has_tracers, namespace
 from jbn._budget import budget_bytes
-from jbn._errors import AccuracyWarning, IntractableError, SamplingError
+from jbn._discretization import Unsuitable
+from jbn._engine.plan import Scope
+from jbn._errors import AccuracyWarning, ArgumentError, IntractableError, SamplingError, warn
 from jbn._exact import marginals
-from jbn._model import Model
-from jbn._model.data import Evidence
-from jbn._model.results import Marginals, Moments, probabilities_of
+from jbn._model import Network, domain_of
+from jbn._model.data import Cases, Intervals
+from jbn._model.results import Marginals, StandardErrors, probabilities_of
 from jbn._runtime import to_device
-from jbn._sampling import estimate
-from jbn.approximate._result import ApproximateMarginals
-
-_BYTES_PER_SAMPLE, _LEAST_SAMPLES = 2**12, 2**14
-"""The samplers keep no draws, so the budget only says how hard to try."""
-_SAMPLES_PER_SWEEP = 16
+from jbn.approximate._discretized import discretized_marginals
+from jbn.approximate._result import ApproximateMarginals, fields_of
+from jbn.approximate._sampled import sampled_marginals
 
 
 def hybrid_marginals(
-    key: jax.Array, net: Model, evidence: Evidence, targets: str | Iterable[str] | None, budget: float
+    key: jax.Array, net: Network, data: Cases, intervals: Intervals, targets: Scope, budget: float
 ) -> ApproximateMarginals:
-    targets = targets if targets is None or isinstance(targets, str | set | frozenset | dict) else list(targets)
+    names = [domain_of(net).by_position[v] for v in targets]
+    if not intervals:
+        try:
+            return _exactly(marginals(net, data, targets=names, memory_budget=budget))
+        except IntractableError:
+            pass
+
+    def sampled(*, may_warn: bool) -> ApproximateMarginals:
+        return sampled_marginals(key, net, data, intervals, names, budget_bytes(budget), may_warn)
+
+    if has_tracers(key, net, data, intervals) or 0 in data.shape:
+        return sampled(may_warn=True)
     try:
-        return _exactly(marginals(net, evidence, targets=targets, memory_budget=budget))
-    except IntractableError:
-        count = max(min(budget_bytes(budget), 2**36) // _BYTES_PER_SAMPLE, _LEAST_SAMPLES)
-    run = partial(estimate, key, net, evidence, targets=targets)
-    try:
-        with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
-            weighted = run(count, method="likelihood_weighting")
-        if is_traced(weighted.ok) or np.all(weighted.ok):
-            return ApproximateMarginals(**_fields(weighted), method="likelihood weighting")
-    except SamplingError:
-        pass
-    chains = run(max(count // _SAMPLES_PER_SWEEP, _LEAST_SAMPLES), method="gibbs")
-    return ApproximateMarginals(**_fields(chains), method="Gibbs sampling")
+        binned, discrepancies = discretized_marginals(key, net, data, intervals, targets, budget_bytes(budget))
+    except Unsuitable:
+        return sampled(may_warn=True)
+    is_answered = ~np.isnan(discrepancies)
+    if not (doubtful := is_answered & ~np.asarray(binned.ok)).any():
+        return binned
+    # The samplers refuse an observed CPD that has no density, with an `ArgumentError`.
+    with contextlib.suppress(SamplingError, IntractableError, ArgumentError):
+        if np.asarray((other := sampled(may_warn=False)).ok)[is_answered].all():
+            return other
+    cases = f" for {doubtful.sum():,} of {doubtful.size:,} cases" if doubtful.ndim else ""
+    warn(f"The discretisation has not converged{cases}, so `ok` is false. Raise memory_budget.", AccuracyWarning)
+    return binned
 
 
 def _exactly(exact: Marginals) -> ApproximateMarginals:
@@ -55,16 +61,12 @@ def _exactly(exact: Marginals) -> ApproximateMarginals:
 
     spread = errors(sum(not exact.states(v) for v in exact))
     return ApproximateMarginals(
-        **_fields(exact),
+        **fields_of(exact),
         _errors=errors(probabilities.shape[-1]),
         log_evidence_error=to_device(none),
         ess=to_device(none + np.inf),
         ok=to_device(ok),
         num_samples=filled(shape, 0, int),
-        _spread=Moments(spread, spread) if spread.shape[-1] else None,
+        _spread=StandardErrors(spread, spread) if spread.shape[-1] else None,
         method="exact",
     )
-
-
-def _fields(result: Marginals) -> dict[str, Any]:
-    return {field.name: getattr(result, field.name) for field in fields(result)}

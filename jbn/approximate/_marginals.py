@@ -15,8 +15,8 @@ from jbn._engine import LOG_ZERO
 from jbn._engine.plan import Scope
 from jbn._errors import AccuracyWarning, warn
 from jbn._exact import Need, answer, impossible_evidence, make_question, precise_unless_traced
-from jbn._model import Model, checked_domain_of, expansion_of, is_hybrid, target_positions
-from jbn._model.data import Cases, Evidence, encode
+from jbn._model import Model, Network, checked_domain_of, expansion_of, is_hybrid, target_positions
+from jbn._model.data import Cases, Evidence, encode_with_intervals
 from jbn._model.layout import Expansion
 from jbn._progress import in_phases
 from jbn._runtime import to_device
@@ -74,8 +74,9 @@ def marginals(
     """Return the posterior of each target, or of every variable, in any model. More budget gives less error.
 
     Where no exact plan fits, it samples from a mini-bucket tree or by annealing, and blends noisy samples with
-    join-graph propagation. Under a trace it only propagates, which is differentiable. A network with continuous
-    variables gets likelihood weighting or Gibbs sampling. The arguments are those of `jbn.marginals`.
+    join-graph propagation. Under a trace it only propagates, which is differentiable. Unobserved numeric
+    variables are discretised adaptively, or sampled if that would be too wide, or under a trace. The arguments are
+    those of `jbn.marginals`, and the evidence may also hold `Between`.
 
     >>> import jbn
     >>> posterior = marginals(jax.random.key(0), jbn.examples.sprinkler(), {"Wet": 1}, memory_budget=100)
@@ -84,9 +85,10 @@ def marginals(
     """
     check_key(key)
     domain = checked_domain_of(net)
-    if is_hybrid(net):
-        return hybrid_marginals(key, net, evidence, targets, memory_budget)
-    positions, data = target_positions(domain, targets), encode(domain, evidence)
+    positions = target_positions(domain, targets, continuous=True)
+    data, intervals = encode_with_intervals(domain, evidence)
+    if isinstance(net, Network) and is_hybrid(net):
+        return hybrid_marginals(key, net, data, intervals, positions, memory_budget)
     question = make_question(domain, Need.PROBABILITY, None, memory_budget, targets=tuple([(v,) for v in positions]))
     model, budget = precise_unless_traced(expansion_of(net), data), question.budget
 

@@ -109,9 +109,13 @@ def test_continuous_variables():
     x = jbn.Node("X", jbn.LinearGaussian([], 0.0, 1.0))
     net = jbn.network([x, jbn.Node("Y", jbn.Probit([1.0], 0.0), parents=["X"], states=[0, 1])])
     posterior = approximate.marginals(KEY, net, {"Y": 1}, memory_budget=2**26)
-    assert posterior.method == "likelihood weighting"
+    assert posterior.method == "adaptive discretisation"
     assert posterior.ok
-    np.testing.assert_allclose(posterior["X"].mean, 1 / np.sqrt(np.pi), atol=0.03)
+    np.testing.assert_allclose(posterior["X"].mean, 1 / np.sqrt(np.pi), atol=1e-4)
+    sampled = approximate.marginals(KEY, net, {"Y": 1}, memory_budget=100)
+    assert sampled.method == "likelihood weighting"
+    assert sampled.ok
+    np.testing.assert_allclose(sampled["X"].mean, 1 / np.sqrt(np.pi), atol=0.03)
     exact = approximate.marginals(KEY, net, {"X": 0.0})
     assert exact.method == "exact"
     assert exact.standard_errors["X"].mean == 0

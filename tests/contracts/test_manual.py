@@ -19,6 +19,7 @@ EXAMPLES = {
     "tracking.py": "Wrote tracking.png",
     "neural_cpd.py": "With 6 sensors on, the alarm is likely: 0.9",
     "neural_evidence.py": "It reads 0.9 of unseen digits right",
+    "risk.py": "In a bad year the controls are weak with probability 0.82",
     "sampler_errors.py": "Wrote sampler_errors.png",
 }
 

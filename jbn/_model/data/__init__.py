@@ -7,6 +7,8 @@ from jbn._model.data.columns import Labels, labels_of, labels_of_each
 from jbn._model.data.data import Data, Encoded, Evidence, as_data, cases_of, data_on_device
 from jbn._model.data.encoding import encode, from_codes
 from jbn._model.data.index_marks import flattened, library_of, register_cases
+from jbn._model.data.interval_encoding import Intervals, encode_with_intervals
+from jbn._model.data.intervals import Between
 from jbn._model.data.mappings import Columns, Likelihood, match_columns, match_headers
 from jbn._model.data.numeric_cells import first_row, has_fractions, measurements
 from jbn._model.data.row_index import (

@@ -11,6 +11,7 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._errors import ArgumentError, EvidenceError
 from jbn._model.data import frames
+from jbn._model.data.intervals import Between
 from jbn._model.variables.labels import scalar
 from jbn._runtime import map_chunks, num_threads
 
@@ -41,6 +42,13 @@ def labels_of(variable: str, column: object) -> Labels:
     """Factorise a series, an array or nested lists."""
     if isinstance(column, Labels):
         return column
+    labels = _labels_of(variable, column)
+    if Between in map(type, labels.distinct):
+        raise Between._refusal(variable)
+    return labels
+
+
+def _labels_of(variable: str, column: object) -> Labels:
     try:
         if not frames.is_series(column):
             return Labels(*_factorize(column))

@@ -162,6 +162,8 @@ class Domain:
                 codes = [code] * (code >= 0)
         if len(codes) == 1:
             return codes[0]
+        if refusal := getattr(label, "_refusal", None):
+            raise refusal(self.variables[position])
         shown = label.item() if isinstance(label, np.generic) else label
         problem = "matches more than one state" if codes else "is not a state"
         raise EvidenceError(

@@ -2,29 +2,25 @@
 
 import math
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias, overload
 
 import jax
 import numpy as np
-from scipy.special import ndtr
 
 from jbn._arguments import check_key, whole_number
 from jbn._arrays import Host, real_array
-from jbn._cpd import Family, Kind, Table, state_log_probs
+from jbn._discretization.binned_tables import binned_nodes
 from jbn._errors import ArgumentError, EvidenceError, FitWarning, listing, warn, wrong_kind
 from jbn._graph import spelled
 from jbn._learning.data import is_stream, named_columns, read_with_layout
-from jbn._model import Network, NetworkParts, Node, is_hybrid, network, parts_of
+from jbn._model import Network, is_hybrid, network
 from jbn._model.data import Cases, Data, Encoded, Evidence, cases_of, data_on_device, encode
-from jbn._model.layout import Regression
-from jbn._model.variables import Bins, Domain, mixed_domain, spellings
+from jbn._model.variables import Bins, mixed_domain, spellings
 from jbn._sampling import sample
 
 MAX_BINS = 10_000
 
-_POINTS = 64
-"""The number of quantiles that represent one bin of a continuous parent."""
 _DIGITS = 4
 _TAIL = 1e-3
 """The share of a network's samples in each tail that equal-width bins ignore, since a Gaussian is unbounded."""
@@ -90,8 +86,8 @@ def discretize(
         return data_on_device(encode(binned, source))
     if not is_hybrid(source):
         return source
-    points = [_points(column, cuts[name]) for name, column in columns.items()]
-    return network(_nodes(parts_of(source), binned, points))
+    assert key is not None
+    return network(binned_nodes(key, source, binned, values))
 
 
 def _read_cases(source: Evidence, continuous: Mapping[str, object]) -> Cases:
@@ -138,48 +134,3 @@ def _bins(name: str, values: Host, wanted: object, method: str, tail: float) -> 
     passed = np.searchsorted(above, rounded) > np.searchsorted(above, edges)
     kept = (round(x - 10.0**-digits, digits) if too_high else x for x, too_high in zip(rounded, passed, strict=True))
     return Bins((-math.inf, *kept, math.inf))
-
-
-def _points(values: Host, bins: Bins) -> Host:
-    """`[bins, points]`: quantiles of the samples in each bin, or of its finite edges if it has no sample."""
-    codes, shares, rows = bins.codes(values, -1), (np.arange(_POINTS) + 0.5) / _POINTS, []
-    for code in range(len(bins.edges) - 1):
-        inside, edges = values[codes == code], np.array(bins.edges[code : code + 2])
-        rows.append(np.quantile(inside if len(inside) else edges[np.isfinite(edges)], shares))
-    return np.stack(rows)
-
-
-def _nodes(parts: NetworkParts, binned: Domain, points: Sequence[Host]) -> Iterator[Node]:
-    for node in parts.nodes():
-        if not (regression := parts.regressions.of.get(parts.domain.position(node.name, continuous=True))):
-            yield node
-            continue
-        names = (*node.parents, node.name)
-        Family(names, tuple(map(binned.states_of, names)), binned.code).check_table()
-        bins = binned.matcher(binned.position(node.name)).bins
-        inputs = [points[column] for column in regression.inputs]
-        table = _tabulated(regression, regression.rows(parts.checked_coefficients), inputs, bins)
-        # Its axes are the discrete parents and then the continuous ones.
-        axes = sorted(range(len(node.parents)), key=lambda i: not parts.domain.states_of(node.parents[i]))
-        table = np.moveaxis(table, range(len(axes)), axes).astype(parts.dtype)
-        yield Node(node.name, Table(table), parents=node.parents, states=binned.states_of(node.name))
-
-
-def _tabulated(regression: Regression, rows: Host, points: Sequence[Host], bins: Bins | None) -> Host:
-    """Average the child's distribution over points within its parents' bins, taking the parents as independent."""
-    rows, total = rows.reshape(*regression.shape, *[1] * len(points), regression.predictors, -1), np.zeros(())
-    for i in range(count := _POINTS if points else 1):
-        # Each parent steps through its points with a different stride, which is a lattice rule of quasi-Monte Carlo.
-        parents = np.ix_(*(x[:, i * pow(27, k, _POINTS) % _POINTS] for k, x in enumerate(points)))
-        predictors = rows[..., len(points)] + sum(rows[..., k] * x[..., None] for k, x in enumerate(parents))
-        if regression.kind.has_discrete_child:
-            total = total + np.moveaxis(np.exp(state_log_probs(regression.kind, np.moveaxis(predictors, -1, 0))), 0, -1)
-            continue
-        assert bins is not None
-        above, last = np.array(bins.edges) - predictors, rows[..., -1]
-        if regression.kind is Kind.UNIFORM:
-            below = np.clip(above / (last - predictors), 0, 1)
-        else:
-            below = np.where(last == 0, above > 0, ndtr(above / np.where(last == 0, 1, last)))
-        total = total + np.diff(below)
-    return total / count

@@ -1,0 +1,87 @@
+"""Taking a formula apart, into functions of at most two numeric variables each."""
+
+from collections.abc import Callable, Container, Sequence
+
+import numpy as np
+import scipy.special
+
+from jbn._arrays import Host
+from jbn._cpd import Expression
+from jbn._discretization.conditionals import Function, Values
+
+_BREAKS = {"abs", "sign", "floor", "ceil", "trunc", "rint", "fmod", "minimum", "maximum"}
+_BREAKS |= {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
+"""These have a jump or a kink, which is placed far more exactly along one variable than in a plane."""
+_MOST_PARENTS = 3
+"""With the discrete ones. A function of more is split too."""
+
+
+def decomposed(
+    expression: Expression, arguments: Sequence[Function], numeric: Container[int], add: Callable[[Function], int]
+) -> Function:
+    """The last function of several. `add` gets the others, and gives each a new variable, which is then `numeric`."""
+    count, steps = expression.num_arguments, expression.steps
+    leaves = dict(enumerate(arguments))
+    sources: dict[int, frozenset[int]] = {}
+
+    def function_of(place: int) -> Function:
+        """It reads the leaves as they are now."""
+        needed, queue = {place}, [place]
+        for one in queue:
+            fresh = set() if one in leaves else set(steps[one - count].operands) - needed
+            needed |= fresh
+            queue += fresh
+        program = [(one, leaves.get(one)) for one in sorted(needed)]
+
+        def value(values: Values) -> Host:
+            results: dict[int, Host] = {}
+            for one, leaf in program:
+                results[one] = leaf.value(values) if leaf else _apply(expression, one, results)
+            return results[place]
+
+        return Function(tuple(sorted({v for _, leaf in program if leaf for v in leaf.parents})), value)
+
+    def parents(place: int) -> frozenset[int]:
+        if place in leaves:
+            return frozenset(leaves[place].parents)
+        if place not in sources:
+            sources[place] = frozenset().union(*map(parents, steps[place - count].operands))
+        return sources[place]
+
+    def width(variables: frozenset[int]) -> tuple[int, int]:
+        return sum(v in numeric for v in variables), len(variables)
+
+    def is_too_wide(operation: str, operands: Sequence[int]) -> bool:
+        each = [x for x in map(parents, operands) if x]
+        numbers, total = width(frozenset().union(*each))
+        return numbers > 2 or total > _MOST_PARENTS or (operation in _BREAKS and len(each) == 1 and numbers == 2)
+
+    for place in _needed(expression):
+        operation, operands, _ = steps[place - count]
+        while is_too_wide(operation, operands) and (joint := [x for x in operands if len(parents(x)) > 1]):
+            widest = max(joint, key=lambda x: width(parents(x)))
+            leaves[widest] = variable(add(function_of(widest)))
+        sources.pop(place, None)
+        parents(place)
+    return function_of(expression.result)
+
+
+def variable(v: int) -> Function:
+    return Function((v,), lambda values: values[v])
+
+
+def _needed(expression: Expression) -> list[int]:
+    """The places of the steps that the result depends on."""
+    count, needed = expression.num_arguments, {expression.result}
+    for place in range(expression.result, count - 1, -1):
+        if place in needed:
+            needed.update(expression.steps[place - count].operands)
+    return sorted(place for place in needed if place >= count)
+
+
+def _apply(expression: Expression, place: int, results: Values) -> Host:
+    operation, operands, constant = expression.steps[place - expression.num_arguments]
+    if not operands:
+        return np.asarray(constant, np.float64)
+    function = getattr(np, operation, None) or getattr(scipy.special, operation)
+    return np.asarray(function(*(results[x] for x in operands)), np.float64)
