@@ -18,7 +18,7 @@ MAX_STEPS = 4096
 _UNARY = "negative abs sign exp expm1 log log1p sqrt cbrt floor ceil trunc rint sin cos tan arcsin arccos arctan "
 _UNARY += "sinh cosh tanh isfinite logical_not"
 _BINARY = "add subtract multiply divide power fmod minimum maximum arctan2 less less_equal greater greater_equal equal "
-_BINARY += "not_equal logical_and logical_or logical_xor"
+_BINARY += "not_equal logical_and logical_or logical_xor logaddexp"
 
 OPERATIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     **{name: (1, getattr(jnp, name)) for name in _UNARY.split()},
@@ -119,11 +119,21 @@ class _Translator:
 
         for equation in jaxpr.eqns:
             operands, name = [*map(read, equation.invars)], equation.primitive.name
-            results = (
-                self.run(equation.params[_CALLS[name]], operands) if name in _CALLS else [self.of(equation, operands)]
-            )
+            results = self.call(equation, operands) if name in _CALLS else [self.of(equation, operands)]
             places.update(zip(equation.outvars, results, strict=True))
         return [*map(read, jaxpr.outvars)]
+
+    def call(self, equation: Any, operands: list[AnyArray]) -> list[AnyArray]:
+        """A function that has its own rule for derivatives cannot be written out, since it would lose that rule."""
+        body, before = equation.params[_CALLS[equation.primitive.name]], len(self.steps)
+        has_rule = equation.primitive.name == "custom_jvp_call"
+        if has_rule and body.jaxpr.debug_info.func_name == "logaddexp" and len(operands) == 2:
+            return [self.apply("logaddexp", *operands)]
+        results = self.run(body, operands)
+        is_rectifier = {step.operation for step in [*self.steps][before:]} <= {"maximum", "constant"}
+        if has_rule and not is_rectifier:
+            raise _Untranslatable
+        return results
 
     def of(self, equation: Any, operands: list[AnyArray]) -> AnyArray:
         name, options = equation.primitive.name, equation.params

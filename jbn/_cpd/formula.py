@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbn._arrays import AnyArray, has_tracers, namespace
+from jbn._arrays import AnyArray, float_dtype, has_tracers, namespace
 from jbn._cpd.base import Family
 from jbn._cpd.distributions import Distribution
 from jbn._cpd.elementwise import elementwise
@@ -19,6 +19,8 @@ from jbn._cpd.kinds import FunctionKind, Regressed, Regressive, Traits
 from jbn._errors import class_text, listing
 
 _TRUTH = {"false": 0.0, "true": 1.0}
+_POWERS = np.array([float(10**k) for k in range(23)])
+"""Those of ten that float64 holds exactly."""
 
 
 @jax.tree_util.register_static
@@ -47,6 +49,8 @@ class FormulaKind(FunctionKind):
     """An `Expression`, unless the user's function does more than arithmetic."""
     numbers: tuple[tuple[float, ...], ...]
     """For each discrete parent, the number that each state stands for."""
+    restores_decimals: bool
+    """Whether values may have been rounded to float32, though the function then runs in float64."""
     name: ClassVar[str] = "FORMULA"
     traits: ClassVar[Traits] = Traits(is_linear=False, is_formula=True)
     width: ClassVar[int] = 0
@@ -55,7 +59,7 @@ class FormulaKind(FunctionKind):
         xp = namespace(rows, *states, *inputs)
         dtype = np.float64 if xp is np else jnp.result_type(rows, *inputs)
         numbers = [xp.asarray(labels, dtype)[state] for labels, state in zip(self.numbers, states, strict=True)]
-        return PointMass(self.function, xp.zeros(0, dtype), self.in_declared_order(numbers, inputs))
+        return PointMass(self, xp.zeros(0, dtype), self.in_declared_order(numbers, inputs))
 
     def cpd(self, coefficients: AnyArray) -> Formula:
         return Formula(self.function)
@@ -64,17 +68,17 @@ class FormulaKind(FunctionKind):
 class PointMass(Distribution):
     """At `value`. It has no density: the callers treat it as a normal of scale 0."""
 
-    def __init__(self, function: Callable[..., Any], empty: AnyArray, arguments: Sequence[AnyArray]) -> None:
-        self._function, self._empty, self._arguments = function, empty, arguments
+    def __init__(self, kind: FormulaKind, empty: AnyArray, arguments: Sequence[AnyArray]) -> None:
+        self._kind, self._empty, self._arguments = kind, empty, arguments
 
     @cached_property
     def value(self) -> AnyArray:
-        return elementwise(_value, self._function, self._empty, *self._arguments)
+        return elementwise(_value, self._kind, self._empty, *self._arguments)
 
     @cached_property
     def terms(self) -> AnyArray:
         """How far the value moves if each argument is rounded, in units of the relative rounding."""
-        return elementwise(_terms, self._function, self._empty, *self._arguments)
+        return elementwise(_terms, self._kind, self._empty, *self._arguments)
 
     def draw(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         return jnp.broadcast_to(self.value, shape)
@@ -84,16 +88,29 @@ class PointMass(Distribution):
         return xp.where(xp.isnan(self.value), np.nan, (x < self.value) == upper)
 
 
-def _value(function: Callable[..., Any], empty: jax.Array, *arguments: jax.Array) -> jax.Array:
-    return jnp.asarray(function(*(x.astype(empty.dtype) for x in arguments)), empty.dtype)
+def _value(kind: FormulaKind, empty: jax.Array, *arguments: jax.Array) -> jax.Array:
+    values = [x.astype(empty.dtype) for x in arguments]
+    if kind.restores_decimals and empty.dtype == np.float64:
+        values = [*map(_as_typed, values)]
+    return jnp.asarray(kind.function(*values), empty.dtype)
 
 
-def _terms(function: Callable[..., Any], empty: jax.Array, *arguments: jax.Array) -> jax.Array:
+def _as_typed(x: jax.Array) -> jax.Array:
+    """The short decimal that a widened float32 stands for. Otherwise `x <= 0.1` would fail at an encoded 0.1."""
+    held, limits = jax.lax.stop_gradient(x), np.finfo(np.float32)
+    places = jnp.clip(limits.precision - jnp.floor(jnp.log10(abs(held))), 0, len(_POWERS) - 1)
+    power = jnp.asarray(_POWERS)[jnp.nan_to_num(places).astype(np.int32)]
+    decimal = jnp.round(held * power) / power
+    stands_for = jax.lax.reduce_precision(decimal, limits.nexp, limits.nmant) == held
+    return jnp.where(stands_for & jnp.isfinite(held), decimal + (x - held), x)
+
+
+def _terms(kind: FormulaKind, empty: jax.Array, *arguments: jax.Array) -> jax.Array:
     def value(point: jax.Array) -> jax.Array:
-        return _value(function, empty, *point)
+        return jnp.asarray(kind.function(*point), empty.dtype)
 
     point = jax.lax.stop_gradient(jnp.array(arguments, empty.dtype))
-    slopes = (jax.grad if isinstance(function, Expression) else jax.jacfwd)(value)(point)
+    slopes = (jax.grad if isinstance(kind.function, Expression) else jax.jacfwd)(value)(point)
     return jnp.nan_to_num(abs(value(point)), posinf=0) + jnp.nan_to_num(abs(slopes * point), posinf=0).sum()
 
 
@@ -107,7 +124,7 @@ def regress_formula(formula: Formula, family: Family, is_numeric: tuple[bool, ..
     if not (isinstance(function, Expression) and function.num_arguments == len(is_numeric)):
         with jax.enable_x64(True):
             function = translated(_traced(function, family, len(is_numeric))) or function
-    return Regressed(FormulaKind(is_numeric, function, numbers), np.zeros(0, np.float32))
+    return Regressed(FormulaKind(is_numeric, function, numbers, float_dtype() == np.float32), np.zeros(0, np.float32))
 
 
 def _traced(function: Callable[..., Any], family: Family, count: int) -> Any:
@@ -118,8 +135,11 @@ def _traced(function: Callable[..., Any], family: Family, count: int) -> Any:
             "is a Formula that JAX cannot trace. Use jnp.where in place of `if`, and the functions of jax.numpy in "
             "place of those of math, NumPy and Python, such as jnp.maximum for max"
         ) from error
-    except (TypeError, ValueError, IndexError) as error:
-        raise family.fault(f"is a Formula that fails on the values of its {count} parents: {error}") from error
+    except (TypeError, ValueError, IndexError, AttributeError) as error:
+        raise family.fault(
+            f"is a Formula that fails on the values of its {count} parents: {str(error).rstrip('.')}. Each is one "
+            "float, which can index an array after .astype(int)"
+        ) from error
     if getattr(result, "shape", None) != () or result.dtype.kind not in "fiub":
         raise family.fault(f"is a Formula, which must give one real number, and gives {result}")
     if has_tracers(traced.consts):

@@ -3,7 +3,7 @@
 The shapes of every argument are those of `LinearGaussian`. `x` holds the numeric parents in declared order.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced
 from jbn._cpd.base import Family
 from jbn._cpd.distributions import is_whole
-from jbn._cpd.kinds import Kind, Regressed, Regressive, SumKind, checked, checked_weights, joined
+from jbn._cpd.kinds import WITH_EXPOSURE, Kind, Regressed, Regressive, SumKind, checked, checked_weights, joined
 from jbn._errors import class_text
 
 
@@ -24,6 +24,11 @@ class _Generalized(Regressive):
 
     def _regress(self, family: Family, inputs: tuple[str, ...]) -> Regressed:
         extras = [_positive(family, getattr(self, name), name)[..., None] for name in self._kind.traits.positive]
+        if not isinstance(exposure := getattr(self, "exposure", False), bool):
+            raise family.fault(f"has {exposure!r} as `exposure`. Pass True, and make that the first numeric parent")
+        if exposure:
+            unread = _weight_of_count(family, inputs, "one with an `exposure`")
+            return joined(WITH_EXPOSURE[self._kind], unread, *self._line(family, inputs[1:]), *extras)
         return joined(self._kind, *self._line(family, inputs), *extras)
 
     def _line(self, family: Family, inputs: tuple[str, ...]) -> tuple[AnyArray, AnyArray]:
@@ -42,6 +47,8 @@ class Poisson(_Generalized):
     0.8833
     """
 
+    exposure: bool = field(default=False, kw_only=True, metadata={"static": True})
+    """Whether the first numeric parent, such as a time at risk, multiplies the mean. `x` then holds the others."""
     _kind = Kind.POISSON
 
 
@@ -54,6 +61,8 @@ class NegativeBinomial(_Generalized):
     """
 
     shape: Any
+    exposure: bool = field(default=False, kw_only=True, metadata={"static": True})
+    """Whether the first numeric parent, such as a time at risk, multiplies the mean. `x` then holds the others."""
     _kind = Kind.NEGATIVE_BINOMIAL
 
 
@@ -149,7 +158,7 @@ class RandomSum(Regressive):
         if not (term and isinstance(term.kind, Kind) and term.kind in _TERMS):
             raise family.fault(
                 f"is a RandomSum of {class_text(self.term)}. A term must be a built-in distribution of one number, "
-                "such as a LogNormal or a Gamma, but not a Uniform"
+                "such as a LogNormal or a Gamma, but no Uniform, and none with a parent for its trials or exposure"
             )
         return joined(SumKind(term.kind), unread, term.rows)
 
@@ -173,7 +182,7 @@ def _positive(family: Family, value: object, what: str) -> AnyArray:
 def _weight_of_count(family: Family, inputs: tuple[str, ...], what: str) -> AnyArray:
     if not inputs:
         raise family.fault(
-            f"is {what}, so it needs a numeric parent that holds a count. A Formula(lambda n: n) turns a discrete "
-            "variable whose states are numbers into one"
+            f"is {what}, so it needs a numeric parent that holds a count or an amount. A Formula(lambda n: n) turns a "
+            "discrete variable whose states are numbers into one"
         )
     return np.zeros((*family.sizes[:-1], 1), np.float32)

@@ -12,7 +12,7 @@ from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, real_array, stop_gradients
+from jbn._arrays import AnyArray, is_traced, log_of, namespace, real_array, stop_gradients
 from jbn._cpd import distributions
 from jbn._cpd.base import CPD, Bound, Family
 from jbn._cpd.distributions import Distribution, Parametric, SumDistribution
@@ -34,7 +34,9 @@ class Traits(NamedTuple):
     has_trials: bool = False
     """Whether a row ends with a whole number, which optimisers leave alone."""
     has_counting_parent: bool = False
-    """Whether the first numeric parent is a number of trials or terms. Its weight is 0, and is not read."""
+    """Whether the first numeric parent is a number of trials or terms, or an exposure. Its weight is not read."""
+    has_exposure: bool = False
+    """Whether that parent multiplies the mean."""
     is_normal: bool = False
     """Whether the child is its linear predictor plus normal noise, whose scale may be 0."""
     is_linear: bool = True
@@ -65,6 +67,8 @@ class Kind(enum.IntEnum):
     NEGATIVE_BINOMIAL = 10
     BETA = 11
     STUDENT_T = 12
+    POISSON_RATE = 13
+    NEGATIVE_BINOMIAL_RATE = 14
 
     @property
     def traits(self) -> Traits:
@@ -85,6 +89,9 @@ class Kind(enum.IntEnum):
         """The child's distribution, from its linear predictor and the coefficients after the bias."""
         traits = self.traits
         assert traits.distribution
+        if traits.has_exposure:
+            with np.errstate(invalid="ignore"):
+                return traits.distribution(predictor + log_of(first_input), *extras)
         extras = [first_input] if traits.has_counting_parent else extras
         is_whole = traits.has_trials or traits.has_counting_parent
         return traits.distribution(predictor, *(stop_gradients(extras) if is_whole else extras))
@@ -105,6 +112,8 @@ _TRAITS = {
     Kind.BETA: Traits(distributions.BetaDistribution, positive=("precision",)),
     Kind.STUDENT_T: Traits(distributions.StudentTDistribution, positive=("scale", "df")),
 }
+WITH_EXPOSURE = {Kind.POISSON: Kind.POISSON_RATE, Kind.NEGATIVE_BINOMIAL: Kind.NEGATIVE_BINOMIAL_RATE}
+_TRAITS |= {new: old.traits._replace(has_counting_parent=True, has_exposure=True) for old, new in WITH_EXPOSURE.items()}
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """From any CPD that has a numeric child or a numeric parent to its kind and coefficients, and back."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from jbn._arrays import AnyArray
 from jbn._cpd.base import CPD, Family
 from jbn._cpd.continuous import LinearGaussian, Probit, Softmax, Uniform
 from jbn._cpd.custom import is_custom_numeric, regress_custom
 from jbn._cpd.formula import Formula, regress_formula
-from jbn._cpd.generalized import GENERALIZED, Binomial, RandomSum
+from jbn._cpd.generalized import GENERALIZED, Binomial, NegativeBinomial, Poisson, RandomSum
 from jbn._cpd.kinds import AnyKind, FunctionKind, Kind, Regressed, Regressive, SumKind
 from jbn._errors import ModelError
 from jbn._runtime import to_device
@@ -56,6 +57,8 @@ def cpd_of(kind: AnyKind, rows: AnyArray, size: int) -> CPD:
         return Uniform(*others)
     if kind is Kind.BINOMIAL_OF_PARENT:
         return Binomial(weights, others[0], None)
+    if kind.traits.has_exposure:
+        rate: type = Poisson if kind is Kind.POISSON_RATE else NegativeBinomial
+        return cast(CPD, rate(weights, *others, exposure=True))
     classes: dict[Kind, type] = {Kind.GAUSSIAN: LinearGaussian, Kind.PROBIT: Probit, Kind.SIGMOID: Softmax}
-    cpd: CPD = (classes | GENERALIZED)[kind](weights, *others)
-    return cpd
+    return cast(CPD, (classes | GENERALIZED)[kind](weights, *others))

@@ -110,7 +110,7 @@ def answer_unnormalized(model: Expansion, data: Cases, question: Question, metho
 def impossible_evidence(data: Cases) -> ImpossibleEvidenceError:
     if not data.observed:
         return ImpossibleEvidenceError("Every assignment has weight zero, so this model is no distribution.")
-    others = ", zero scales and uniform ranges" if data.maybe_measured else ""
+    others = ", zero scales, formulas and the values that each distribution can take" if data.maybe_measured else ""
     return ImpossibleEvidenceError(
         f"The evidence on {listing(data.observed)} has probability zero in this network, so it has no "
         f"posterior. Check it against the zeros in the tables{others}."

@@ -29,6 +29,7 @@ from jbn._gaussian import (
     observed_cells,
     output_limit,
     peak_bytes,
+    refuse_undefined,
     scopes_of,
     with_equal_components,
 )
@@ -75,6 +76,10 @@ def infer_hybrid(net: NetworkParts, data: Cases, question: Question, method: Met
         whole = jax.tree.map(operator.itemgetter(np.argsort(order)), _concatenated(parts))
     if not traced and not data.shape and targets and whole.log_evidence[0] == -np.inf:
         raise impossible_evidence(data)
+    if not traced and not data.shape and any(np.isnan(x).any() for x in jax.tree.leaves(whole)):
+        flat = net.checked_coefficients
+        for part in condition_groups(net.expansion, shared.blocks, (), flat, cases, "nothing", net.dtype).parts:
+            refuse_undefined(net.regressions, part.block, part.others)
     with np.errstate(over="ignore"):
         whole = whole._replace(log_evidence=whole.log_evidence.astype(net.dtype))
     shaped: Inferred = jax.tree.map(lambda x: x.reshape(data.shape + x.shape[1:]), whole)

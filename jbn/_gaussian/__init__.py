@@ -11,7 +11,7 @@ from jbn._gaussian.components import (
     total_effects,
 )
 from jbn._gaussian.conditioning import Spread, covariance_of, floors_of, sweep
-from jbn._gaussian.determined import harmless, observe_determined, observe_formulas
+from jbn._gaussian.determined import contradictions, harmless, observe_determined, observe_formulas
 from jbn._gaussian.groups import Block, Group, Selection, blocks_of, check_size, groups_of, peak_bytes
 from jbn._gaussian.mixtures import (
     check_output,
@@ -21,4 +21,4 @@ from jbn._gaussian.mixtures import (
     scopes_of,
     with_equal_components,
 )
-from jbn._gaussian.stand_ins import StandIn
+from jbn._gaussian.stand_ins import StandIn, refuse_undefined

@@ -57,7 +57,8 @@ def condition_groups(
     groups = GroupPosteriors({}, [])
     if data.values is None:
         return groups
-    xp = namespace(flat, data.values)
+    runs_code = any(member.given for block in blocks for member in block.others)
+    xp = namespace(flat, data.values, data.codes if runs_code else None)
     working = np.dtype(np.float64) if xp is np else max(dtype, tables.dtype, key=lambda x: x.itemsize)
     dtypes = working, min(dtype, data.values.dtype, key=lambda x: x.itemsize)
     flat = xp.append(xp.asarray(flat, dtypes[0]), np.zeros(1, dtypes[0]))
@@ -71,7 +72,9 @@ def condition_groups(
 
     for block in blocks:
         has_masses = degenerate or any(member.kind.traits.is_formula for member in block.others)
-        groups.parts.append(part := _condition(block, flat, values, seen, spread, rounding(dtypes[1]) * has_masses))
+        others = [stand_in(block, member, flat, values, seen, data.codes) for member in block.others]
+        part = _condition(block, others, flat, values, seen, spread, rounding(dtypes[1]) * has_masses)
+        groups.parts.append(part)
         logs, masses = part.logs, part.masses
         measured, start = np.isin(block.columns, data.maybe_measured), 0
         for scope, run in itertools.groupby(block.scopes):
@@ -114,9 +117,15 @@ def log_density(residuals: AnyArray, pivots: AnyArray, seen: AnyArray, slack: An
 
 
 def _condition(
-    block: Block, flat: AnyArray, values: AnyArray, seen: AnyArray, spread: Spread, tolerance: float
+    block: Block,
+    others: list[StandIn],
+    flat: AnyArray,
+    values: AnyArray,
+    seen: AnyArray,
+    spread: Spread,
+    tolerance: float,
 ) -> BlockPosterior:
-    xp, others = namespace(flat, values), [stand_in(block, member, flat, values, seen) for member in block.others]
+    xp = namespace(flat, values)
     x, seen = values[block.columns].swapaxes(1, 2)[:, None], seen[block.columns].swapaxes(1, 2)[:, None]
     if block.columns.shape[1] == 1 and others and not others[0].member.kind.traits.is_formula:
         return _alone(block, others[0], x, spread)
@@ -127,7 +136,11 @@ def _condition(
     for other in others:
         here = np.arange(x.shape[-1]) == other.member.place
         if isinstance(mass := other.distribution, PointMass):
-            center = xp.where(other.has_inputs, mass.value, x[..., other.member.place])
+            # No observation is on an undefined formula. An unobserved one spoils its group.
+            is_seen, undefined = seen[..., other.member.place], other.is_undefined
+            center = xp.where(other.has_inputs & ~undefined, mass.value, x[..., other.member.place])
+            center = xp.where(undefined & ~is_seen, np.nan, center)
+            own_logs = own_logs + xp.where(undefined & is_seen, -np.inf, 0)
             if is_traced(seen) or (seen & here).any():
                 own_terms = own_terms + xp.where(here, mass.terms[..., None], 0)
         else:

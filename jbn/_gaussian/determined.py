@@ -1,14 +1,15 @@
 """The cells that a network fixes where the evidence has none: constants, and formulas of observed parents."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from jbn._arrays import AnyArray, namespace
-from jbn._cpd import Kind, PointMass
+from jbn._arrays import AnyArray, Host, namespace
+from jbn._cpd import Kind, PointMass, rounding
 from jbn._model import NetworkParts
 from jbn._model.data import Cases
-from jbn._model.layout import Regressions
+from jbn._model.layout import Regression, Regressions
 
 
 def observe_determined(net: NetworkParts, cases: Cases) -> Cases:
@@ -36,18 +37,32 @@ def observe_formulas(regressions: Regressions, cases: Cases) -> Cases:
     for one in regressions.formulas:
         if not (set(one.given) <= set(cases.maybe_observed) and set(one.inputs) <= set(cases.maybe_measured)):
             continue
-        xp, column = namespace(cases.codes, cases.values), regressions.column(one)
-        codes, values = xp.asarray(cases.codes), xp.asarray(cases.values)
-        known = (codes[:, np.array(one.given, int)] >= 0).all(1) & ~xp.isnan(values[:, np.array(one.inputs, int)]).any(
-            1
-        )
-        states = [xp.maximum(codes[:, v], 0) for v in one.given]
-        mass = one.distribution(np.zeros(0, values.dtype), states, [harmless(values[:, p], known) for p in one.inputs])
-        assert isinstance(mass, PointMass)
+        (mass, known), column = _evaluated(one, cases), regressions.column(one)
+        xp = namespace(cases.codes, cases.values)
+        values = xp.asarray(cases.values)
         new = xp.where(xp.isnan(values[:, column]) & known & xp.isfinite(mass.value), mass.value, values[:, column])
         values = xp.where(np.arange(values.shape[1]) == column, new[:, None].astype(values.dtype), values)
         cases = replace(cases, values=values, maybe_measured=tuple(sorted({*cases.maybe_measured, column})))
     return cases
+
+
+def contradictions(regressions: Regressions, formula: Regression, cases: Cases, dtype: np.dtype[Any]) -> Host:
+    """Mark the concrete cases whose value of a formula is not what their parents give, to within `dtype`."""
+    (mass, known), given = _evaluated(formula, cases), np.asarray(cases.values)[:, regressions.column(formula)]
+    is_close = abs(given - mass.value) <= rounding(dtype) * (abs(given) + mass.terms)
+    return np.asarray(known & ~np.isnan(given) & ~is_close)
+
+
+def _evaluated(formula: Regression, cases: Cases) -> tuple[PointMass, AnyArray]:
+    """A formula in each case, and whether the case observes all its parents."""
+    xp = namespace(cases.codes, cases.values)
+    codes = xp.asarray(cases.codes)[:, np.array(formula.given, int)]
+    inputs = xp.asarray(cases.values)[:, np.array(formula.inputs, int)]
+    known = (codes >= 0).all(1) & ~xp.isnan(inputs).any(1)
+    parents = list(xp.maximum(codes, 0).T), [harmless(x, known) for x in inputs.T]
+    mass = formula.distribution(np.zeros(0, inputs.dtype), *parents)
+    assert isinstance(mass, PointMass)
+    return mass, known
 
 
 def harmless(values: AnyArray, known: AnyArray) -> AnyArray:

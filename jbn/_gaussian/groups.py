@@ -88,6 +88,8 @@ class Member(NamedTuple):
     """`[groups, components, width]`, or `[width]` for a formula or a custom CPD, whose block has one group."""
     states: Host
     """`[discrete parents, groups, components]`, for those two."""
+    given: Scope
+    """Those parents."""
     inputs: Host
     """`[groups, inputs]`: the columns of its numeric parents."""
     configurations: Host
@@ -170,4 +172,6 @@ def _member(place: int, alike: list[Regression], configurations: Host) -> Member
     else:
         starts, states = np.array(first.start), first.states_in(configurations)
     rows_at = (starts[..., None] + np.arange(first.width)).astype(np.int32)
-    return Member(place, first.kind, rows_at, np.array(states, np.int32), inputs, configurations)
+    return Member(
+        place, first.kind, rows_at, np.array(states, np.int32), first.given[: len(states)], inputs, configurations
+    )

@@ -56,6 +56,11 @@ def test_a_bad_value_spoils_only_its_own_case():
     assert found.log_evidence[1] == -np.inf
 
 
+def test_a_density_of_nan_is_named():
+    with pytest.raises(jbn.EvidenceError, match="The CPD of 'Wait' is undefined"):
+        jbn.marginals(model(rates=(-1.0, 1.0)), {"Wait": 1.0}, targets="Z")
+
+
 def test_an_unobserved_one_has_no_exact_posterior():
     with pytest.raises(jbn.IntractableError, match=r"'Wait', which is not normal, is unobserved.*name the `targets`"):
         jbn.marginals(model(), {"X": 0.0, "R": 1.0})

@@ -276,3 +276,10 @@ def test_draws_can_be_traced_inside_shard_map():
     mesh, spec = jax.make_mesh((1,), ("keys",), axis_types=(jax.sharding.AxisType.Auto,)), jax.P("keys")
     draw = jax.shard_map(lambda keys: jbn.sample(keys[0], NET, 3).values, mesh=mesh, in_specs=spec, out_specs=spec)
     assert jax.eval_shape(draw, jax.random.split(KEY, 1)).shape == (3, 1 + len(FAMILIES))
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, pytest.param(jax.jit, marks=pytest.mark.big)])
+def test_the_limits_that_fits_run_off_to_have_the_right_cdf(transform):
+    net = jbn.network([jbn.Node("N", jbn.NegativeBinomial([], 2, 1e13)), jbn.Node("T", jbn.StudentT([], 4, 1, 1e13))])
+    found = transform(lambda net: [x.cdf(5.5) for x in jbn.marginals(net).values()])(net)
+    np.testing.assert_allclose(found, [stats.poisson.cdf(5, np.exp(2)), stats.norm.cdf(1.5)], rtol=1e-6)

@@ -156,3 +156,34 @@ def test_em_ignores_a_normal_whose_count_is_missing_too():
     net = jbn.network([jbn.Node("N", jbn.Poisson([], 0)), jbn.Node("C", jbn.LinearGaussian([0], 0, 1), parents=["N"])])
     fitted = jbn.fit_em(net, {"N": [*counts, None], "C": [*costs, None]}, max_steps=1).network
     assert fitted["C"].weights[0] == pytest.approx(np.polyfit(counts, costs, 1)[0], rel=1e-5)
+
+
+def test_an_exposure_is_held_at_weight_one(tmp_path):
+    rng = np.random.default_rng(0)
+    years, x = rng.gamma(2, size=600) * (rng.random(600) < 0.9), ROWS["X"]
+    rows = {"Years": years, "X": x, "N": rng.poisson(years**2 * np.exp(0.3 * x)) * 1.0}
+    parents = [jbn.Node(v, jbn.LinearGaussian([], 0, 1)) for v in ("Years", "X")]
+    net = jbn.network([*parents, jbn.Node("N", jbn.Poisson([0], 0, exposure=True), parents=["Years", "X"])])
+    best = optimize.minimize(lambda p: -stats.poisson.logpmf(rows["N"], years * np.exp(p[0] * x + p[1])).mean(), [0, 0])
+    for fitted in (jbn.fit(net, rows), jbn.fit_em(net, rows, key=jax.random.key(0), restarts=1).network):
+        np.testing.assert_allclose(row_of(jax.tree.map(np.atleast_1d, fitted["N"]), 0), best.x, atol=1e-4)
+    wider = net.replace({"N": jbn.NegativeBinomial([0], 0, 2, exposure=True)})
+    jbn.write(wider, tmp_path / "rates.json")
+    cases = {"Years": [0.0, 0.0, 3.0], "X": [0.0] * 3, "N": [0, 1, 2]}
+    expected = (
+        np.array([0, -np.inf, stats.nbinom.logpmf(2, 2, 0.4)]) + stats.norm.logpdf([0, 0, 3]) + stats.norm.logpdf(0)
+    )
+    np.testing.assert_allclose(jbn.log_prob(jbn.read(tmp_path / "rates.json"), cases), expected, rtol=1e-6)
+    gradient = jax.jit(jax.grad(lambda net: jbn.log_prob(net, cases)[np.array([0, 2])].sum()))(wider)
+    assert gradient["N"].bias == pytest.approx(0.4 * (2 - 3), rel=1e-5)
+    with pytest.raises(jbn.EvidenceError, match=r"'N' is 1 in row 1, .* at an exposure above 0"):
+        jbn.fit(net, cases)
+
+
+def test_a_column_that_contradicts_its_formula_is_refused():
+    nodes = [jbn.Node("X", jbn.LinearGaussian([], 0, 1)), jbn.Node("F", jbn.Formula(jnp.exp), parents=["X"])]
+    net = jbn.network([*nodes, jbn.Node("Y", jbn.LinearGaussian([0], 0, 1), parents=["F"])])
+    rows = {"X": ROWS["X"], "F": np.exp(ROWS["X"]).astype(np.float32), "Y": ROWS["gamma"]}
+    assert jbn.fit(net, rows)["Y"].weights[0] == pytest.approx(np.polyfit(rows["F"], rows["Y"], 1)[0], rel=1e-5)
+    with pytest.raises(jbn.EvidenceError, match="In row 0, 'F' is not what its Formula gives"):
+        jbn.fit(net, rows | {"F": ROWS["X"]})

@@ -130,3 +130,29 @@ def test_a_bad_formula_is_explained(node, message):
 def test_a_traced_constant_is_refused_with_a_way_out():
     with pytest.raises(jbn.ModelError, match=r"LinearGaussian\(\[\], value, 0\)"):
         jax.jit(lambda rate: jbn.network([A, formula(lambda a: a * rate, "A")]))(2.0)
+
+
+def test_a_state_at_which_it_is_undefined_must_be_ruled_out():
+    reading = jbn.Node("Y", jbn.LinearGaussian([1], 0, 1), parents=["F"])
+    net = jbn.network([EVENTS, SIZE, formula(lambda n, size: jnp.log(size / n), "Events", "Size"), reading])
+    joint = np.array([0.75, 0.25]) * stats.norm.pdf(1, np.log([0.5, 2.5]))
+    np.testing.assert_allclose(jbn.marginals(net, {"Events": 2, "Y": 1.0})["Size"], joint / joint.sum(), rtol=1e-5)
+    np.testing.assert_allclose(jbn.marginals(net, {"F": 0.0})["Events"], [0, 1, 0])
+    for evidence in ({}, {"Y": 1.0}):
+        with pytest.raises(jbn.EvidenceError, match="The CPD of 'F' is undefined"):
+            jbn.marginals(net, evidence)
+    found = jbn.marginals(net, {"Events": [None, 1], "Y": [1.0, 1.0]})
+    np.testing.assert_array_equal(np.isnan(found["F"].mean), [True, False])
+
+
+def test_a_threshold_gives_the_same_on_encoded_evidence():
+    net = jbn.network([A, formula(lambda a: (a <= 0.1) + jnp.floor(10 * a) + 100 * (a == 1234.567), "A")])
+    evidence = {"A": [0.1, 0.7, 0.0, -0.3, 1234.567]}
+    for given in (evidence, net.encode(evidence)):
+        np.testing.assert_array_equal(jbn.marginals(net, given)["F"].mean, [2, 7, 1, -2, 12445])
+
+
+@pytest.mark.parametrize("function", [jax.nn.softplus, jax.nn.log_sigmoid, lambda a: jax.scipy.special.xlogy(a, 2.0)])
+def test_it_keeps_a_rule_for_derivatives(function):
+    recorded = jbn.network([A, formula(function, "A")])["F"].function
+    assert jax.jit(jax.grad(recorded))(0.0) == jax.jit(jax.grad(function))(0.0)

@@ -15,6 +15,9 @@ from jbn._runtime import cached_jit
 MAX_PARAMETERS = 3
 """Of a `Parametric` distribution."""
 
+NEARLY_INFINITE = 1e7
+"""Fits drive shapes and degrees of freedom past this, where the limit has more digits than the incomplete beta."""
+
 _STIRLING_FROM = 16
 _STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
 
@@ -133,7 +136,11 @@ def binomial_term(successes: AnyArray, failures: AnyArray, log_p: AnyArray, log_
     xp, both = namespace(successes, failures, log_p, log_q), (successes > 0) & (failures > 0)
     a, b = xp.where(both, successes, 1), xp.where(both, failures, 1)
     terms = poisson_term(a, log_p + xp.log1p(b / a)) + poisson_term(b, log_q + xp.log1p(a / b))
-    return xp.where(both, terms + stirling_remainder(a + b), successes * log_p + failures * log_q)
+    return xp.where(
+        both,
+        terms + stirling_remainder(a + b),
+        xp.where(successes > 0, log_p, 0) * successes + xp.where(failures > 0, log_q, 0) * failures,
+    )
 
 
 def log_sigmoid(x: AnyArray) -> AnyArray:

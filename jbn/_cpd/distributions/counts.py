@@ -7,7 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, namespace
-from jbn._cpd.distributions.base import Parametric, beta_tail, binomial_term, log_sigmoid, poisson_term, special
+from jbn._cpd.distributions.base import (
+    NEARLY_INFINITE,
+    Parametric,
+    beta_tail,
+    binomial_term,
+    log_sigmoid,
+    poisson_term,
+    special,
+)
 from jbn._cpd.distributions.reals import GammaDistribution
 from jbn._runtime import in_float64, varying_with
 
@@ -63,7 +71,7 @@ class PoissonDistribution(_Count):
         log_mean, positive = self.parameters[0], xp.maximum(x, 1)
         if xp is jnp and self.dtype == np.float64:
             # This leaves six digits at a count of a billion, and needs no exponential for each state of each step.
-            return x * log_mean - xp.exp(log_mean) - special(xp).gammaln(x + 1)
+            return x * xp.where(x > 0, log_mean, 0) - xp.exp(log_mean) - special(xp).gammaln(x + 1)
         return xp.where(x > 0, poisson_term(positive, log_mean - xp.log(positive)), -xp.exp(log_mean))
 
     def _tail_at(self, xp: Any, count: AnyArray, upper: bool) -> AnyArray:
@@ -86,7 +94,10 @@ class NegativeBinomialDistribution(_Count):
 
     def _tail_at(self, xp: Any, count: AnyArray, upper: bool) -> AnyArray:
         odds, expit = self._log_odds(xp), special(xp).expit
-        return beta_tail(xp, self.parameters[1], count + 1, expit(-odds), expit(odds), upper)
+        is_poisson = self.parameters[1] > NEARLY_INFINITE * (1 + xp.exp(self.parameters[0]))
+        shape = xp.where(is_poisson, 1, self.parameters[1])
+        mixed = beta_tail(xp, shape, count + 1, expit(-odds), expit(odds), upper)
+        return xp.where(is_poisson, PoissonDistribution(*self.parameters)._tail_at(xp, count, upper), mixed)
 
     def _moments(self, xp: Any) -> tuple[AnyArray, AnyArray]:
         mean = xp.exp(self.parameters[0])

@@ -8,7 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, namespace
-from jbn._cpd.distributions.base import Parametric, beta_tail, binomial_term, poisson_term, special, stirling_remainder
+from jbn._cpd.distributions.base import (
+    NEARLY_INFINITE,
+    Parametric,
+    beta_tail,
+    binomial_term,
+    poisson_term,
+    special,
+    stirling_remainder,
+)
 
 _LARGE_SHAPE = 1e4
 """From here the first guess at a gamma's shape has more digits than the digamma function would leave."""
@@ -90,7 +98,7 @@ class StudentTDistribution(Parametric):
         far = special(xp).betainc(freedom / 2, 0.5, freedom / (freedom + t**2))
         near = special(xp).betainc(0.5, freedom / 2, 1 / (1 + freedom / t**2))
         beyond = xp.where(abs(t) < 1, 1 - near, far) / 2
-        return xp.where(t < 0, beyond, 1 - beyond)
+        return xp.where(freedom > 10 * NEARLY_INFINITE, special(xp).ndtr(t), xp.where(t < 0, beyond, 1 - beyond))
 
     def _moments(self, xp: Any) -> tuple[AnyArray, AnyArray]:
         center, scale, freedom = self.parameters

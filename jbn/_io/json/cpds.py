@@ -72,7 +72,8 @@ def _describe_cpd(net: Network, name: str, cpd: Any) -> Object:
         return {"kind": kind} | {key: None if x is None else np.asarray(x) for key, x in arrays.items()}
 
     if kind := next((kind for kind, class_ in _DISTRIBUTIONS.items() if type(cpd) is class_), None):
-        return numbers(kind, **vars(cpd))
+        arrays = {key: x for key, x in vars(cpd).items() if key != "exposure"}
+        return numbers(kind, **arrays) | ({"exposure": True} if getattr(cpd, "exposure", False) else {})
     # `network` turns a subclass of a built-in CPD into that CPD, so whatever matches no case is custom.
     match cpd:
         case Table():
@@ -232,12 +233,14 @@ def _regression(kind: str, value: Value, at: Context) -> CPD:
 
 
 def _distribution(kind: str, value: Value, at: Context, num_inputs: int) -> CPD:
-    _, *keys = (field.name for field in fields_of(_DISTRIBUTIONS[kind]))
-    fields = value.fields("kind", "weights", *keys)
+    _, *keys = (field.name for field in fields_of(_DISTRIBUTIONS[kind]) if not field.kw_only)
+    flags = [field.name for field in fields_of(_DISTRIBUTIONS[kind]) if field.kw_only]
+    fields = value.fields("kind", "weights", *keys, optional=flags)
     others = {key: None if key == "trials" and fields[key].raw is None else at.array(fields[key]) for key in keys}
-    if (num_weights := num_inputs - any(x is None for x in others.values())) < 0:
+    chosen = {key: True for key in flags if key in fields and fields[key].flag()}
+    if (num_weights := num_inputs - len(chosen) - any(x is None for x in others.values())) < 0:
         raise value.fault("lacks the continuous parent that holds its count")
-    cpd: CPD = _DISTRIBUTIONS[kind](at.array(fields["weights"], num_weights), **others)
+    cpd: CPD = _DISTRIBUTIONS[kind](at.array(fields["weights"], num_weights), **others, **chosen)
     return cpd
 
 

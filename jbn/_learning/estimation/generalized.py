@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, is_traced, namespace, nan_if
+from jbn._arrays import AnyArray, is_traced, namespace, nan_if, safe_log
 from jbn._cpd import CustomKind, Kind, flattened
 from jbn._learning.estimation.lbfgs import fit_custom_density, padded, solved
 from jbn._learning.estimation.newton import newton
@@ -55,6 +55,8 @@ def first_guess(one: Regression, summary: AnyArray, old: AnyArray) -> tuple[AnyA
         return old, least_squares(summary).singular & (summary.count > 0)
     (inputs, cells, values, weights), skipped = summary, int(kind.traits.has_counting_parent)
     linked = kind.distribution(xp.asarray(old)[cells], (), list(inputs.T)).link(values)
+    if kind.traits.has_exposure:
+        linked, weights = linked - safe_log(inputs[:, 0]), weights * (inputs[:, 0] > 0)
     scatter = Scatter.of(cells, weights, xp.concatenate([inputs[:, skipped:], linked[:, None]], 1), len(old))
     line, seen = least_squares(scatter), scatter.count > 0
     rows = line.rows(line.residual / xp.where(seen, scatter.count, 1))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, namespace
+from jbn._arrays import AnyArray, Host, namespace, safe_log
 from jbn._cpd import CustomKind, Kind, Parametric
 from jbn._learning.priors import ColumnSizes, dirichlet
 from jbn._learning.statistics import is_fitted
@@ -41,6 +41,7 @@ def starting_coefficients(
             if isinstance(kind, Kind) and kind.traits.distribution and kind not in (Kind.GAUSSIAN, Kind.UNIFORM):
                 old = given[one.span].reshape(rows.shape)
                 mean, spread = _on_link(kind.distribution(old, (), [*means[inputs]]), mean, spread)
+                mean = mean - safe_log(abs(means[inputs[0]])) if kind.traits.has_exposure else mean
                 extras = old[:, len(inputs) + 1 :]
             weights = rows[:, : len(inputs)] * spread / spreads[inputs] / (1 + len(inputs))
             weights = weights * (np.arange(len(inputs)) >= kind.traits.has_counting_parent)

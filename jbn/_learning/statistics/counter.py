@@ -10,7 +10,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._errors import ArgumentError, EvidenceError, listing
-from jbn._gaussian import observe_formulas, observed_cells, undefined_cases
+from jbn._gaussian import contradictions, observe_formulas, observed_cells, undefined_cases
 from jbn._graph import DAG
 from jbn._learning.data import (
     Batch,
@@ -181,9 +181,7 @@ class Counter:
             data = (batch := batch.on_host()).data
         if data.values is None and data.codes.min() >= 0:
             return
-        for one in (regressions := self.layout.regressions).formulas:
-            is_used = (batch.weights_or_ones() > 0) & bool(regressions.children[one.child])
-            undefined_cases(regressions, one, observed_cells(data), is_used, batch.first_row)
+        self._check_formulas(batch)
         required, missing = self._required, self._missing(data)
         if (empty := required[missing.all(0)]).size and len(missing) > 1 and not self.rows:
             raise unobserved_columns((), [names[v] for v in empty], self._for_gaps)
@@ -194,6 +192,17 @@ class Counter:
                 f"{names[required[column]]!r} is missing in row {batch.first_row + row}. Counting needs complete rows, "
                 f"and {missing.any(1).sum():,} of these {len(missing):,} are not. {self._for_gaps}"
             )
+
+    def _check_formulas(self, batch: Batch) -> None:
+        """Refuse the rows in which a formula that some CPD is fitted to is undefined, or has a wrong value."""
+        regressions, counts = self.layout.regressions, batch.weights_or_ones() > 0
+        for one in (one for one in regressions.formulas if regressions.children[one.child]):
+            undefined_cases(regressions, one, observed_cells(batch.data), counts, batch.first_row)
+            if (wrong := contradictions(regressions, one, batch.data, np.dtype(np.float32)) & counts).any():
+                raise EvidenceError(
+                    f"In row {batch.first_row + wrong.argmax()}, {regressions.name(one)!r} is not what its Formula "
+                    "gives. Leave its column out, and it is computed."
+                )
 
     def _count_traced(self, batch: Batch) -> AnyArray:
         """Rows with no weights are counted in integers, which do not round."""

@@ -86,6 +86,10 @@ def _outside_support(
     distribution = one.distribution(flat, one.states_in(outcomes.cells), list(outcomes.inputs.T))
     if isinstance(distribution, Parametric):
         inside, support = distribution.supports(outcomes.values), f"is for {distribution.support}"
+        if one.kind.traits.has_exposure:
+            exposure = outcomes.inputs[:, 0]
+            inside = inside & ((exposure > 0) | ((exposure == 0) & (outcomes.values == 0)))
+            support += ", at an exposure above 0"
     else:
         inside, support = distribution.log_density(outcomes.values) > -np.inf, "gives it no density, as it stands"
     outside = ~inside & (outcomes.weights > 0)
