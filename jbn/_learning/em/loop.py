@@ -86,7 +86,8 @@ def run_em(survey: Survey, e_step: EStep, fixed: tuple[int, ...], prior: Prior |
     tables = network_of(net.structure, best.point.entries, net.dtype, net.custom_cpds | best.point.custom_cpds)
     network = with_regressions(tables, best.point.coefficients.astype(net.dtype), net.regressions)
     if not restarts:
-        warn_of_symmetry(network, survey.summary, fixed, "Pass a key, for random restarts.")
+        advice = "Pass a key, for random restarts." if key is None else "Pass `restarts`, for random starts."
+        warn_of_symmetry(network, survey.summary, fixed, advice)
     return Fit(network, best.history, best.converged, best.impossible_rows, settings.approximate)
 
 

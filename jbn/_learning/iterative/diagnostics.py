@@ -34,7 +34,7 @@ class Fit:
     impossible_rows: AnyArray
     """The rows that have probability zero, and were left out. Under a trace the array is padded with -1."""
     approximate: bool = field(default=False, metadata={"static": True})
-    """Whether `history` holds a stand-in for the log-likelihood: loopy propagation's, or the log pseudo-likelihood."""
+    """Whether `history` holds a stand-in for the log-likelihood: an estimate of it, or the log pseudo-likelihood."""
 
     def __repr__(self) -> str:
         if not is_printable(*jax.tree.leaves(self.network)) or not isinstance(self.history, np.ndarray):

@@ -11,7 +11,8 @@ import numpy as np
 
 from jbn._arguments import graph_of
 from jbn._arrays import Host
-from jbn._errors import ArgumentError, listing
+from jbn._cpd import LinearGaussian, Uniform
+from jbn._errors import ArgumentError, class_text, listing
 from jbn._graph import DAG, Edge
 from jbn._learning.data import States, Weights
 from jbn._learning.priors import BDeu, Dirichlet, EdgePenalty, counts_of
@@ -213,6 +214,13 @@ def score(
     -11.0509
     """
     graph = graph_of(dag)
+    numeric = {name: dag[name] for name in dag.variables if not dag.states(name)} if isinstance(dag, Network) else {}
+    for name, cpd in numeric.items():
+        if not isinstance(cpd, LinearGaussian | Uniform):
+            raise ArgumentError(
+                f"No score covers {name!r}, which is {class_text(cpd)}. To score the graph alone, pass net.dag. For "
+                "the BIC of this network, take jbn.log_prob and num_parameters of what jbn.fit returns."
+            )
     if isinstance(dag, Network) and states is None:
         states = {name: dag.states(name) or None for name in dag.variables}
     options = {"variables": graph.variables, "weights": weights, "states": states, "interventions": interventions}
