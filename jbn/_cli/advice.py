@@ -36,7 +36,7 @@ _EVERYWHERE = {
     r"such as jbn\.NormalInverseGamma\(\)": "such as --normal-prior",
     r"pass method='loopy_propagation' to fit_em": "use 'jbn fit --em --method loopy_propagation'",
     r"such as with l2=1": "such as with --l2 1",
-    r"Pass a key, for random restarts": "Pass --restarts 4, for random starts",
+    r"Pass (a key, for random restarts|`restarts`, for random starts)": "Pass --restarts 4, for random starts",
     r"name it in `fixed`": "name it in --fixed",
     r"list its states in `states`": "list its states in --states",
     r"List its states\. Or in Python make it continuous .*": "Pass it to --continuous, or for labels to --discrete.",
