@@ -45,7 +45,9 @@ def test_whole_numbers_between_knots(traced):
     assert_allclose(called(traced, die, "cdf", faces + 0.9), faces / 7, rtol=1e-6)
     assert_array_equal(called(traced, die, "quantile", called(traced, die, "cdf", faces)), faces)
     assert_array_equal(called(traced, die, "quantile", [0, 0.01, 0.15, 0.5, 0.86, 0.99, 1]), [1, 1, 2, 4, 7, 7, 7])
-    assert_array_equal(called(traced, die, "density", [0, 0.5, 1, 3, 7, 7.5, 8]) > 0, [0, 0, 1, 1, 1, 0, 0])
+    points = np.array([0, 0.5, 1, 3, 7, 7.5, 8])
+    steps = (die.cdf(points) - die.cdf(points - 1)) * np.array([0, 0, 1, 1, 1, 0, 0])
+    assert_allclose(called(traced, die, "density", points), steps, rtol=1e-5)
 
 
 def test_the_quantile_of_a_counts_cdf_is_that_count():

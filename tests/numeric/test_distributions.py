@@ -283,3 +283,24 @@ def test_the_limits_that_fits_run_off_to_have_the_right_cdf(transform):
     net = jbn.network([jbn.Node("N", jbn.NegativeBinomial([], 2, 1e13)), jbn.Node("T", jbn.StudentT([], 4, 1, 1e13))])
     found = transform(lambda net: [x.cdf(5.5) for x in jbn.marginals(net).values()])(net)
     np.testing.assert_allclose(found, [stats.poisson.cdf(5, np.exp(2)), stats.norm.cdf(1.5)], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "x"),
+    [
+        ("student_t", 0.5),
+        *(
+            pytest.param(*case, marks=pytest.mark.big)
+            for case in [("beta", 0.3), ("negative_binomial", 2), ("student_t", 4)]
+        ),
+    ],
+)
+def test_a_cdf_has_a_derivative_in_every_parameter(name, x):
+    family = FAMILIES[name]
+
+    def cdf(params):
+        return jbn.marginals(jbn.network([jbn.Node("Y", family.cpd([], *params))]))["Y"].cdf(x)
+
+    params = np.array([0.5, *family.extras])
+    expected = optimize.approx_fprime(params, lambda params: family.reference(*params).cdf(x))
+    np.testing.assert_allclose(jax.jit(jax.grad(cdf))(params), expected, rtol=1e-4, atol=1e-7)

@@ -18,6 +18,7 @@ MAX_PARAMETERS = 3
 NEARLY_INFINITE = 1e7
 """Fits drive shapes and degrees of freedom past this, where the limit has more digits than the incomplete beta."""
 
+_DIFFERENCE = 1e-5
 _STIRLING_FROM = 16
 _STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
 
@@ -149,4 +150,29 @@ def log_sigmoid(x: AnyArray) -> AnyArray:
 
 def beta_tail(xp: Any, a: AnyArray, b: AnyArray, x: AnyArray, complement: AnyArray, upper: bool) -> AnyArray:
     """A tail of Beta(a, b) at x. `complement` is 1 - x, which the caller may know to more digits."""
-    return special(xp).betainc(b, a, complement) if upper else special(xp).betainc(a, b, x)
+    return incomplete_beta(xp, b, a, complement) if upper else incomplete_beta(xp, a, b, x)
+
+
+def incomplete_beta(xp: Any, a: AnyArray, b: AnyArray, x: AnyArray) -> AnyArray:
+    return scipy.special.betainc(a, b, x) if xp is np else _incomplete_beta(*jnp.broadcast_arrays(a, b, x))
+
+
+@jax.custom_jvp
+def _incomplete_beta(a: jax.Array, b: jax.Array, x: jax.Array) -> jax.Array:
+    return jax.scipy.special.betainc(a, b, x)
+
+
+@_incomplete_beta.defjvp
+def _incomplete_beta_jvp(
+    primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
+) -> tuple[jax.Array, jax.Array]:
+    """JAX has no derivative in the two shapes, so those are central differences, which keep eight digits of float64."""
+    a, b, x = primals
+    da, db = (_DIFFERENCE * jnp.minimum(shape, jnp.sqrt(shape)) for shape in (a, b))
+    at = _incomplete_beta(
+        jnp.stack([a, a + da, a - da, a, a]), jnp.stack([b, b, b, b + db, b - db]), jnp.stack([x] * 5)
+    )
+    is_inside = (x > 0) & (x < 1)
+    slope = jnp.where(is_inside, jax.scipy.stats.beta.pdf(jnp.where(is_inside, x, 0.5), a, b), 0)
+    slopes = (at[1] - at[2]) / (2 * da), (at[3] - at[4]) / (2 * db), slope
+    return at[0], jnp.stack([one * change for one, change in zip(slopes, tangents, strict=True)]).sum(0)

@@ -13,6 +13,7 @@ from jbn._cpd.distributions.base import (
     Parametric,
     beta_tail,
     binomial_term,
+    incomplete_beta,
     poisson_term,
     special,
     stirling_remainder,
@@ -95,9 +96,12 @@ class StudentTDistribution(Parametric):
     def _tail(self, xp: Any, x: AnyArray, upper: bool) -> AnyArray:
         center, scale, freedom = self.parameters
         t = (center - x if upper else x - center) / scale
-        far = special(xp).betainc(freedom / 2, 0.5, freedom / (freedom + t**2))
-        near = special(xp).betainc(0.5, freedom / 2, 1 / (1 + freedom / t**2))
-        beyond = xp.where(abs(t) < 1, 1 - near, far) / 2
+        # Near the centre, the complement has the digits. At the centre it has no derivative, so t is moved off it.
+        t = t + xp.where(t == 0, 1e-17, 0)
+        is_near, square = abs(t) < 1, xp.minimum(t**2, 1e300)
+        a, b = xp.where(is_near, 0.5, freedom / 2), xp.where(is_near, freedom / 2, 0.5)
+        share = incomplete_beta(xp, a, b, xp.where(is_near, square, freedom) / (freedom + square))
+        beyond = xp.where(abs(t) > 1e150, 0, xp.where(is_near, 1 - share, share) / 2)
         return xp.where(freedom > 10 * NEARLY_INFINITE, special(xp).ndtr(t), xp.where(t < 0, beyond, 1 - beyond))
 
     def _moments(self, xp: Any) -> tuple[AnyArray, AnyArray]:

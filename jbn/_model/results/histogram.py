@@ -99,15 +99,20 @@ class Histogram(Moments):
 
     @np.errstate(all="ignore")
     def density(self, x: ArrayLike) -> jax.Array:
-        """The slope of the CDF to the right of `x`. On a point mass, such as a value of a count, it is infinite."""
+        """The slope of the CDF to the right of `x`. It is infinite on a point mass, and a probability if `is_whole`."""
         points, is_whole = self._points(x), as_array(self.is_whole)
         right, left = self._place(points), self._after(_count(lambda value: value < points, self.values))
         xp, (start, end) = namespace(right.share), right.ends(self.values)
         jumps = (self._mass(right._replace(low=left.high, high=right.low)) > 0) & (start == points)
         jumps |= (points == as_array(self.values)[..., 0]) & (as_array(self.below)[..., 0] > 0)
-        jumps |= is_whole & (points == xp.floor(points)) & (self._mass(left) > 0)
-        slope = xp.where(is_whole, 0, _share(self._mass(right), end - start))
-        return self._result(xp.where(xp.isnan(right.share), np.nan, xp.where(jumps, np.inf, slope)))
+        slope = xp.where(jumps, np.inf, _share(self._mass(right), end - start))
+        below, above = (self._probability(points, *side) for side in ((self.below, 0), (self.above, 1)))
+        steps = (
+            self._probability(points - 1, self.above, 1) - above,
+            below - self._probability(points - 1, self.below, 0),
+        )
+        probability = xp.where(below > 0.5, *steps) * (points == xp.floor(points))
+        return self._result(xp.where(xp.isnan(right.share), np.nan, xp.where(is_whole, probability, slope)))
 
     def _points(self, x: ArrayLike) -> AnyArray:
         """`x` rounded as JAX would for x - values, so that a point mass is hit exactly, traced or not."""
