@@ -11,7 +11,7 @@ from jbn._arrays import Host
 from jbn._discretization import drawing, refinement, sums
 from jbn._discretization.cells import Binned
 from jbn._discretization.conditionals import Unsuitable
-from jbn._discretization.contraction import Limits, Size, node_cost, plan_for, plan_work
+from jbn._discretization.costs import Limits
 from jbn._discretization.graph import Graph
 from jbn._discretization.solving import Solution, Solver
 from jbn._discretization.summaries import Summary, summarized
@@ -122,34 +122,10 @@ def _located(solver: Solver) -> Solution:
 
 
 def _affordable(solver: Solver, solution: Solution, count: int, wanted: int) -> int:
-    """The most cells for each variable, up to `wanted`, whose round fits the limits. At least `count`."""
-    graph, limits = solver.graph, solver.limits
-    scopes = [scope for scope, _ in graph.tables]
-    scopes += [node.parents if v in graph.observed else (*node.parents, v) for v, node in graph.nodes.items()]
-    while wanted > count:
-        sizes = {v: _size(x, wanted, v in graph) for v, x in solution.posteriors.items()}
-        own = (sizes[v].cells if v in sizes else 1 for v in graph.nodes)
-        costs = [
-            node_cost(x, [sizes[u] for u in x.parents], n, wanted)
-            for x, n in zip(graph.nodes.values(), own, strict=True)
-        ]
-        entries, scratch, work = np.array(costs, float).reshape(-1, 3).T
-        if (room := limits.budget - 16 * entries.sum()) > scratch.max(initial=0) and work.sum() < limits.work:
-            plan = plan_for([x for x in scopes if x], {v: size.cells for v, size in sizes.items()}, int(room))
-            if work.sum() + plan_work(plan) < limits.work:
-                return wanted
+    """The most cells for each variable, from `count` to `wanted`, whose round fits the limits."""
+    while wanted > count and not solver.limits.allow(solver.graph, solution.posteriors, wanted):
         wanted = int(wanted / 1.15)
-    return count
-
-
-def _size(posterior: Binned, count: int, is_numeric: bool) -> Size:
-    """A forecast of a variable's cells."""
-    cells, live = posterior.cells, np.flatnonzero(posterior.masses > refinement.NEGLIGIBLE)
-    if not is_numeric or not (cells.widths > 0).any():
-        return Size(len(cells), False)
-    if cells.is_whole and (span := int(cells.high[live[-1]] - cells.low[live[0]])) <= 1.5 * count:
-        return Size(span + 2, False)
-    return Size(count + 2 + 2 * int((cells.widths == 0).sum()), True)
+    return max(wanted, count)
 
 
 def _compared(graph: Graph, parts: NetworkParts, targets: Sequence[int], fine: Solution, coarse: Solution) -> Answer:
@@ -170,8 +146,9 @@ def _compared(graph: Graph, parts: NetworkParts, targets: Sequence[int], fine: S
             p = probabilities[v] = fine.posteriors[v].masses
             errors[v] = abs(p - coarse.posteriors[v].masses) + 1e-5 * p * (1 - p)
             discrepancies.append((errors[v] / np.sqrt(np.maximum(p * (1 - p), 1e-4))).max())
+    floor = 1e-4 + float(np.finfo(parts.dtype).eps) * abs(fine.log_evidence)
     has_evidence = bool(graph.observed or graph.intervals or graph.log_weights)
-    log_evidence, log_error = (fine.log_evidence, log_error + 1e-5) if has_evidence else (0.0, 0.0)
+    log_evidence, log_error = (fine.log_evidence, log_error + floor) if has_evidence else (0.0, 0.0)
     return Answer(
         probabilities, errors, numbers, fine.posteriors, log_evidence, log_error, float(np.max(discrepancies))
     )

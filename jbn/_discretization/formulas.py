@@ -61,7 +61,9 @@ def decomposed(
         while is_too_wide(operation, operands) and (joint := [x for x in operands if len(parents(x)) > 1]):
             widest = max(joint, key=lambda x: width(parents(x)))
             leaves[widest] = variable(add(function_of(widest)))
-        sources.pop(place, None)
+        # What is left is a choice between two variables by a third. As a variable, the condition has just two cells.
+        if width(frozenset().union(*map(parents, operands)))[0] > 2 and operands[0] not in leaves:
+            leaves[operands[0]] = variable(add(function_of(operands[0])))
         parents(place)
     return function_of(expression.result)
 

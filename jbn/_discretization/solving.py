@@ -11,7 +11,8 @@ from jbn._arrays import Host
 from jbn._discretization import refinement
 from jbn._discretization.cells import Binned, Cells
 from jbn._discretization.conditionals import Choice, Unsuitable, Values
-from jbn._discretization.contraction import Factor, Limits, contract
+from jbn._discretization.contraction import Factor, contract
+from jbn._discretization.costs import Limits
 from jbn._discretization.graph import Graph
 from jbn._discretization.likelihoods import log_likelihood
 from jbn._discretization.nodes import Impossible, Numeric, choice_factor
@@ -19,6 +20,8 @@ from jbn._runtime import check_cancelled
 
 _DEPTHS = 80.0, 600.0, 5400.0
 """The floor of a table is exp(-depth) times its peak. Unlikely evidence needs a lower one, which is slower."""
+_USEFUL_COUNT = 40
+"""A network that cannot have so many cells for each variable is too wide to be accurate."""
 _MARGIN = 55.0
 """How far the total must lie above the floor."""
 
@@ -51,13 +54,15 @@ class Solver:
         """A variable that has no `edges` gets `count` cells from its prior. `expected` are the last posteriors."""
         while True:
             try:
-                cells, factors = self._factors(edges, expected, count)
+                guesses, factors = self._factors(edges, expected, count)
             except Impossible:
                 return Solution({}, -math.inf)
-            sizes = {v: len(x) for v, x in cells.items()}
+            if not expected and not self.limits.allow(self.graph, guesses, _USEFUL_COUNT):
+                raise Unsuitable
+            sizes = {v: len(x.cells) for v, x in guesses.items()}
             masses, log_scale, log_total = contract(factors, sizes, self._depth, self.limits)
             if log_total > _MARGIN - self._depth:
-                posteriors = {v: Binned.of(cells[v], x) for v, x in masses.items()}
+                posteriors = {v: Binned.of(guesses[v].cells, x) for v, x in masses.items()}
                 return Solution(posteriors, log_scale + log_total, self._interests(factors, posteriors))
             if self._depth < _DEPTHS[-1]:
                 self._depth = _DEPTHS[_DEPTHS.index(self._depth) + 1]
@@ -70,10 +75,11 @@ class Solver:
 
     def _factors(
         self, edges: Mapping[int, Host], expected: Mapping[int, Binned], count: int
-    ) -> tuple[dict[int, Cells], list[Factor]]:
-        """Go down the graph. Within a cell, a parent lies as its posterior does, if the child is barren.
+    ) -> tuple[dict[int, Binned], list[Factor]]:
+        """Go down the graph, for a guess at each posterior on its new cells, and the factors.
 
-        For any other child that would count the evidence twice, so there it lies as the message from above does.
+        Within a cell, a parent lies as its posterior does if the child is barren. For any other child that would count
+        the evidence twice, so there it lies as the message from above does.
         """
         graph, entries = self.graph, 0
         uniform = {v: Binned.of(Cells.of_atoms(np.arange(size)), np.ones(size)) for v, size in graph.states.items()}
@@ -113,7 +119,7 @@ class Solver:
         cells = {v: messages.get(v, x).cells for v, x in posteriors.items()}
         for scope, functions in groups.items():
             factors.append(Factor(scope, log_likelihood(partial(_sum, functions), scope, cells), is_log=True))
-        return cells, factors
+        return posteriors, factors
 
     def _interests(self, factors: Sequence[Factor], posteriors: Mapping[int, Binned]) -> dict[int, Host]:
         """Go up the graph. The tail of a ratio, say, comes from the middle of its denominator."""

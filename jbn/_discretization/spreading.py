@@ -38,6 +38,8 @@ class Spread:
     corners: Host
     """`[4, trapezoids]`, sorted. Where the function is undefined there is no trapezoid."""
     is_whole: bool
+    is_discrete: bool
+    """Whether its values are countable, so that a trapezoid stands for many atoms."""
 
     @cached_property
     def is_point(self) -> Host:
@@ -79,9 +81,9 @@ class Spread:
         # On the border of two boxes, each gives half.
         heights = np.where((x == a) | (x == d), heights / 2, heights)
         densities = np.where(~self.is_point & (a <= x) & (x <= d), 2 * heights / ((d - a) + (c - b)), 0)
-        count = math.prod(self.shape)
+        count, densities = math.prod(self.shape), densities * (not self.is_whole or x == round(x))
         atom, density = (np.bincount(self.rows, self.weights * y, count).reshape(self.shape) for y in (hits, densities))
-        return (atom + density, 0 * density) if self.is_whole else (atom, density)
+        return (atom + density, 0 * density) if self.is_discrete else (atom, density)
 
 
 def spread(node: Function, cells: Mapping[int, Cells]) -> Spread:
@@ -122,7 +124,7 @@ def spread(node: Function, cells: Mapping[int, Cells]) -> Spread:
     corners = np.clip(corners, -_LARGEST, _LARGEST)
     if not is_whole and not is_smooth.all():
         _widen_spikes(corners, is_smooth)
-    return Spread(shape, rows, weights, corners, is_whole)
+    return Spread(shape, rows, weights, corners, is_whole, is_whole or all(cells[v].is_whole for v in wide))
 
 
 def _values(

@@ -67,7 +67,10 @@ def summarized(fine: Binned, coarse: Binned) -> Summary:
         windows = np.lib.stride_tricks.sliding_window_view(np.pad(relative * (least > _FAR), _WINDOW), 2 * _WINDOW + 1)
         largest = np.lib.stride_tricks.sliding_window_view(np.pad(gaps, _WINDOW), 2 * _WINDOW + 1).max(-1)
         relative = np.maximum(relative, np.fmin(windows.max(-1), largest / least))
-    errors = np.minimum((relative + _LEAST_ERROR) * least, 1)
+    # Between knots a histogram's CDF is straight, and the true one is not.
+    tilts = abs(cells.tilts + np.zeros(len(cells)))[pieces.owners] / _PIECES
+    bends = masses * np.minimum(tilts / 8, 1) * ~parts.is_point
+    errors = np.minimum((relative + _LEAST_ERROR) * least + np.minimum(np.r_[bends, 0], np.r_[0, bends]), 1)
 
     (mean, variance), (other_mean, other_variance) = _moments(fine), _moments(coarse)
     # The area between the CDFs bounds the gap of the means, and cannot vanish by chance.

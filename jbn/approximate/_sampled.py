@@ -20,7 +20,7 @@ from jbn.approximate._result import ApproximateMarginals, fields_of
 _BYTES_PER_SAMPLE, _LEAST_SAMPLES = 2**12, 2**14
 """The samplers keep no draws, so the budget only says how hard to try."""
 _SAMPLES_PER_SWEEP = 16
-_GROWTH, _VALUES_PER_BYTE = 6, 1
+_GROWTH = 6
 """With intervals, runs grow by that factor until one is `ok`, or would draw more values than the budget has bytes."""
 
 
@@ -32,8 +32,9 @@ def sampled_marginals(
     can_sweep = all(one.kind.traits.has_density for one in parts_of(net).regressions)
     counts = [count]
     # Draws fall in a far tail seldom, and a chain would give no log_evidence.
-    while intervals and counts[-1] * _GROWTH * len(data.variables) <= budget * _VALUES_PER_BYTE:
+    while intervals and counts[-1] * _GROWTH * len(data.variables) <= budget:
         counts.append(counts[-1] * _GROWTH)
+    counts = counts if can_sweep else counts[:2]  # one draw of a random sum may take thousands of numbers
     weighted = None
     for size in counts:
         try:

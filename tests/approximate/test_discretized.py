@@ -119,8 +119,9 @@ def test_the_evidence_of_a_count_is_negative_binomial():
         ([*(Node(v, jbn.Uniform(0, 1)) for v in "AB"), formula("Y", jnp.add, "A", "B")], stats.triang(0.5, 0, 2)),
         ([Node("X", jbn.StudentT([], 0, 1, 3)), formula("Y", lambda x: 1 - 2 * x, "X")], stats.t(3, 1, 2)),
         ([normal("X"), formula("Y", lambda x: jnp.sort(jnp.array([x, x]))[0] * 2, "X")], stats.norm(0, 2)),
+        ([*map(normal, "ABC"), formula("Y", lambda a, b, c: jnp.where(a > 1, b, -c), *"ABC")], NORMAL),
     ],
-    ids=["small shapes", "square", "lognormal", "uniforms", "heavy", "no expression"],
+    ids=["small shapes", "square", "lognormal", "uniforms", "heavy", "no expression", "choice"],
 )
 def test_priors(nodes, right):
     assert_close(answer(nodes), "Y", right, rtol=5e-3)
@@ -138,6 +139,12 @@ def test_counts_stay_whole():
     right = stats.poisson(1000 * special.expit(-2) + math.exp(3))
     assert posterior["Y"].quantile(LEVELS).tolist() == right.ppf(LEVELS).tolist()
     assert_allclose(posterior["Y"].cdf(np.array([130, 130.9])), right.cdf(130), rtol=1e-4)
+
+
+def test_a_multiple_of_a_large_count_is_an_atom():
+    posterior = answer([claims(1024), formula("Y", lambda n: n / 4, "N")], {"Y": 250.25})
+    assert posterior.log_evidence == pytest.approx(stats.poisson(1024).logpmf(1001), abs=1e-3)
+    assert posterior["N"].mean == 1001
 
 
 def test_a_layer_has_an_atom_at_each_end():
