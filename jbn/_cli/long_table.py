@@ -17,7 +17,7 @@ from jbn._errors import ArgumentError, EvidenceError, FitWarning, listing, warn
 from jbn._model.data import as_data, from_codes
 from jbn._model.variables import MISSING, mixed_domain
 from jbn.dynamic import Sequences
-from jbn.dynamic._interface import read_panel, warn_if_panel
+from jbn.dynamic._interface import read_panel, warn_if_panel, warn_if_unsorted
 
 _ROWS = re.compile(r"(?<=no id in row )\d+|(?<=no time in row )\d+|(?<=^Rows )\d+ and \d+")
 
@@ -44,9 +44,12 @@ class LongTable:
             raise EvidenceError(_ROWS.sub(self._renumbered, str(error))) from None
         for name, ids in self.panel.series_columns.items():
             _warn_of_twins(name, ids)
-        if not keys:
+        if not self.time:
             texts = {self.name(i): self.cells([i])[0] for i in range(len(table.header)) if self.name(i)}
-            warn_if_panel(pa.table(texts), mixed_domain({}))
+            if self.series:
+                warn_if_unsorted(pa.table(texts), mixed_domain({}), self.panel)
+            else:
+                warn_if_panel(pa.table(texts), mixed_domain({}))
 
     def name(self, column: int) -> str:
         return self._table.header[column].strip()

@@ -12,16 +12,21 @@ from jbn._errors import ArgumentError, EvidenceError, FitWarning, class_text, li
 from jbn._graph import Names, as_names, spelled
 from jbn._learning.data import States, find_header, may_be_measurement, named_columns, select
 from jbn._model.data import Encoded, frames, has_fractions, labels_of
-from jbn._model.variables import as_number, is_missing, mixed_domain, spellings
+from jbn._model.variables import Domain, as_number, is_missing, mixed_domain, spellings
 from jbn.dynamic._counting import typed
 from jbn.dynamic._lags import as_previous
-from jbn.dynamic._panel import Keys, has_name_of_time, names_columns, read_panel, warn_if_panel
+from jbn.dynamic._panel import Keys, names_columns, read_panel
 from jbn.dynamic._sequences import SequenceBatch, Sequences, encode_sequences
+from jbn.dynamic._spare_columns import has_name_of_time, warn_if_panel, warn_if_unsorted
 from jbn.dynamic._times import is_date
 from jbn.structure._interface import is_identifier
 
 _PLAINLY_MEASURED = 50
 """Whole numbers of more values than this are taken for measurements without a warning."""
+_PLAINLY_LABELS = 6
+"""Whole numbers of up to so many values are taken for labels without a warning."""
+_MOST_MARKS = 3
+"""Numbers with up to so many different words among them are a measurement, in which those may mark missing cells."""
 _LEAST_STEPS = 10
 """A column that rises in fewer steps may do so by chance."""
 _PARTS_OF_A_YEAR = "half", "quarter", "month", "day"
@@ -41,8 +46,11 @@ def read_sequences(
     is_list = isinstance(given, list | tuple)
     tables = list(given) if is_list else [given]
     columns = _columns(tables, keys, variables)
+    named = mixed_domain({name: () for name in columns if variables is not None})
     if series is None and not keys:
-        warn_if_panel(given, mixed_domain({name: () for name in columns if variables is not None}))
+        warn_if_panel(given, named)
+    elif time is None and keys:
+        warn_if_unsorted(given, named, panel)
     if unknown := [name for name in states if name not in columns and variables is None]:
         raise ArgumentError(f"`states` names {unknown[0]!r}, and the variables are {listing([*columns])}.")
     open_to_doubt = [name for name in columns if name not in states]
@@ -51,13 +59,20 @@ def read_sequences(
     tables = [select(table, [*names, *map(str, keys)], None) for table in tables]
     given = tables if is_list else tables[0]
     domain = typed(names, given, series, time, {v: states.get(v) for v in names if v in states or v in whole})
-    batch = encode_sequences(domain, given, [] if series is None else series, time)._flat()
+    batch = encode_sequences(domain, given, [] if series is None else series, [] if time is None else time)._flat()
     if batch._is_traced or batch.data.likelihoods:
         raise ArgumentError("A graph is learned from concrete labels and numbers, with no soft evidence.")
     if variables is None:
         left_out |= _by_course(batch, [name for name in names if name not in states], has_time)
-    batch = SequenceBatch(batch.data.only(_remaining(names, left_out)), batch.lengths)
+    batch = batch._with(batch.data.only(_remaining(names, left_out)), batch.lengths)
     _warn(left_out, {name: count for name, count in whole.items() if name not in left_out}, has_time)
+    counts = [name for name in open_to_doubt if name not in left_out and _may_be_count(name, columns[name], domain)]
+    if counts:
+        warn(
+            f"The whole numbers in {listing(counts)} are taken as labels, so they get no continuous parent, and a value "
+            f"that was not seen is impossible. {_either_way(counts)}",
+            FitWarning,
+        )
     return batch
 
 
@@ -105,6 +120,11 @@ def _by_labels(columns: dict[str, list[Any]], has_time: bool, may_drop: bool) ->
         count, is_declared = len(set(present)), any(part.categories for part in labels)
         if not is_declared and may_be_measurement(count) and all(map(_is_number, present)):
             whole[name] = count
+        elif not is_declared and (marks := _marks_among_numbers(present)):
+            raise EvidenceError(
+                f"The column {name!r} holds numbers, but also {listing(marks)}. If that marks a missing cell, make it "
+                "empty or NaN. For labels, list them in `states`."
+            )
         elif may_drop and not count:
             left_out[name] = "is empty"
         elif may_drop and count > 1 and is_date(present[0]) and is_date(present[-1]):
@@ -116,6 +136,19 @@ def _by_labels(columns: dict[str, list[Any]], has_time: bool, may_drop: bool) ->
         elif may_drop and is_identifier(count, sum(part.places.size for part in labels)):
             left_out[name] = f"has {count:,} different labels, as an identifier does"
     return left_out, whole
+
+
+def _marks_among_numbers(cells: list[Any]) -> list[Any]:
+    distinct = dict.fromkeys(cells)
+    marks = [x for x in distinct if as_number(x) is None]
+    return marks if len(marks) <= _MOST_MARKS and may_be_measurement(sum(map(_is_number, distinct))) else []
+
+
+def _may_be_count(name: str, parts: list[Any], domain: Domain) -> bool:
+    states = domain.states_of(name)
+    if not parts or len(states) <= _PLAINLY_LABELS or not all(map(_is_number, states)) or has_name_of_time(name):
+        return False
+    return not any(labels_of(name, part).categories for part in parts)
 
 
 def _is_number(cell: object) -> bool:
@@ -166,9 +199,13 @@ def _warn(left_out: dict[str, str], whole: dict[str, int], has_time: bool) -> No
             FitWarning,
         )
     if doubtful := [name for name, count in whole.items() if count <= _PLAINLY_MEASURED]:
-        as_labels = ", ".join(f"{name!r}: ..." for name in doubtful)
         warn(
-            f"Whole numbers of many values are taken as continuous measurements in {listing(doubtful)}. For "
-            f"measurements, pass states={dict.fromkeys(doubtful)}. For labels, pass states={{{as_labels}}}.",
+            f"Whole numbers of many values are taken as continuous measurements in {listing(doubtful)}. "
+            f"{_either_way(doubtful)}",
             FitWarning,
         )
+
+
+def _either_way(names: list[str]) -> str:
+    as_labels = ", ".join(f"{name!r}: ..." for name in names)
+    return f"For measurements, pass states={dict.fromkeys(names)}. For labels, pass states={{{as_labels}}}."

@@ -34,6 +34,7 @@ from jbn.dynamic._lags import Previous, as_previous
 from jbn.dynamic._network import DynamicNetwork
 from jbn.dynamic._panel import Keys, names_columns, read_panel
 from jbn.dynamic._sequences import AnySequences, SequenceBatch, Sequences, encode_sequences
+from jbn.dynamic._slices import check_formulas
 
 
 def from_graph(
@@ -113,14 +114,16 @@ def require_complete(dbn: DynamicNetwork, batch: SequenceBatch) -> None:
             raise EvidenceError(
                 f"The transition of {name!r} needs a sequence of over {start} steps, and the longest has {longest}."
             )
+    check_formulas(dbn, batch)
     if data.likelihoods:
         soft = listing([data.domain.variables[v] for v in data.likelihoods])
         raise EvidenceError(f"The evidence on {soft} is soft, so it cannot be counted. Use jbn.dynamic.fit_em.")
-    for name in data.variables:
+    formulas = {dbn._views[-1].regressions.name(one) for one in dbn._views[-1].regressions.formulas}
+    for name in sorted(data.variables, key=formulas.__contains__):  # a gap in a formula is due to its parents
         if (gaps := active & ~_is_seen(data, name)).any():
             sequence, step = np.argwhere(gaps)[0]
             raise EvidenceError(
-                f"{name!r} is missing in step {step} of sequence {sequence}, and in {gaps.sum():,} of the "
+                f"{name!r} is missing in {batch._place(sequence, step)}, and in {gaps.sum():,} of the "
                 f"{active.sum():,} steps in all. For missing cells and times, and for hidden variables, use "
                 "jbn.dynamic.fit_em."
             )
@@ -130,13 +133,13 @@ def _is_seen(data: Cases, name: str) -> Host:
     return np.asarray(data.column(name) >= 0 if data.states(name) else ~np.isnan(data.column(name)))
 
 
-class _Counts(NamedTuple):
+class Counts(NamedTuple):
     states: Host
     """Over all steps."""
     series: int
 
-    def plus(self, other: "_Counts") -> "_Counts":
-        return _Counts(self.states + other.states, self.series + other.series)
+    def plus(self, other: "Counts") -> "Counts":
+        return Counts(self.states + other.states, self.series + other.series)
 
 
 def with_frequencies(
@@ -152,7 +155,7 @@ def with_frequencies(
         if name == v or name in kept or position in store.regressions.of or not isinstance(dbn._store[name], Table):
             continue
         codes, shape = batch.data.column(v), store.structure.shapes[position]
-        own = _Counts(np.bincount(codes[codes >= 0], minlength=shape[-1]), len(batch))
+        own = Counts(np.bincount(codes[codes >= 0], minlength=shape[-1]), len(batch))
         counts, series = pooled("the first steps", own)
         if counts.any() and series < np.prod(shape):
             tables[name] = Table(np.broadcast_to(counts / counts.sum(), shape))
@@ -162,7 +165,8 @@ def with_frequencies(
 def counted(dbn: DynamicNetwork, batch: SequenceBatch, prior: Prior | None, kept: Collection[str]) -> DynamicNetwork:
     """Estimate each CPD that is not `kept` from the steps that observe its whole family."""
     store, cpds = parts_of(dbn._store), dict[str, CPD]()
-    nodes = [node for node in store.nodes() if node.name not in kept and node.name not in dbn._template.previous]
+    unfitted = {*kept, *dbn._template.previous, *map(store.regressions.name, store.regressions.formulas)}
+    nodes = [node for node in store.nodes() if node.name not in unfitted]
     compact = {store.domain.variables[v] for v in store.structure.forms}
     # A compact CPD is fitted to whole cases, from which it cannot be missing, so each has a pass of its own.
     groups = [[x for x in nodes if x.name not in compact], *([x] for x in nodes if x.name in compact)]
@@ -172,7 +176,8 @@ def counted(dbn: DynamicNetwork, batch: SequenceBatch, prior: Prior | None, kept
         own = {x.name: prior[x.name] for x in group if x.name in prior} if isinstance(prior, Mapping) else prior
         if group[0].name in compact:
             cases = cases.rows(cases.column(group[0].name) >= 0)
-        counter = Counter(net, skip_leaves=True).add(cases, None).finish()
+        with batch._naming_rows(lambda row: tuple(np.argwhere(batch._active)[row])):
+            counter = Counter(net, skip_leaves=True).add(cases, None).finish()
         fitted = parts_of(estimate(counter, own, parts_of(net).custom_cpds))
         cpds |= {x.name: fitted.bound(x.name) for x in group}
     return DynamicNetwork(dbn._store.replace(cpds), dbn._template) if cpds else dbn

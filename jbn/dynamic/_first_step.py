@@ -2,18 +2,24 @@
 
 import math
 from collections.abc import Collection
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from jbn._arrays import AnyArray, namespace
+from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._cpd import Kind
+from jbn._errors import EvidenceError, FitError, FitWarning, warn
+from jbn._graph import DAG
 from jbn._learning.data import pooled
+from jbn._learning.estimation import estimated
 from jbn._learning.priors import ColumnSizes, Prior, gaussian_priors, least_squares
-from jbn._learning.statistics import Scatter
-from jbn._model import Network, parts_of, with_regressions
+from jbn._learning.statistics import Counter, Scatter, is_fitted
+from jbn._model import Network, domain_of, network, parts_of, with_regressions
 from jbn._model.data import Cases
-from jbn._model.layout import Regression
+from jbn._model.layout import Regression, intern_regressions
+from jbn.dynamic._building import previous_root
+from jbn.dynamic._counting import Counts, as_cases
 from jbn.dynamic._network import DynamicNetwork
 from jbn.dynamic._sequences import SequenceBatch
 
@@ -43,7 +49,7 @@ def undetermined(
     """
     store, first, names = parts_of(dbn._store).regressions, dbn._first_view, []
     with_prior, starts = gaussian_priors(store, prior), dbn._starts
-    for one in first.regressions:
+    for one in filter(is_fitted, first.regressions):
         name, v = first.regressions.name(one), first.stored[one.child]
         if (stored := store.domain.by_position[v]) == name or stored in fixed or v in with_prior or not observed[v]:
             continue
@@ -81,17 +87,87 @@ def _is_undetermined(one: Regression, rows: _FirstRows) -> bool:
     return bool(0 < rows.seen < one.num_parameters or is_constant)
 
 
-def with_marginals(store: Network, names: Collection[str], sizes: ColumnSizes) -> Network:
-    """Each Gaussian among these gets its column's mean and standard deviation. A row of scale 0 stays as it is."""
-    net = parts_of(store)
-    chosen = [one for one in net.regressions if one.kind is Kind.GAUSSIAN and net.regressions.name(one) in names]
-    if not chosen:
-        return store
+def with_marginals(
+    dbn: DynamicNetwork, batch: SequenceBatch, names: Collection[str], sizes: ColumnSizes, fits_bounds: bool
+) -> Network:
+    """The store, in which each of these regressions is fitted to its variable over all steps, with weights of 0.
+
+    A Gaussian's row of scale 0 stays as it is, and so does a uniform unless the fit is one that moves bounds.
+    """
+    net, first = parts_of(dbn._store), dbn._first_view
     flat = net.checked_coefficients
     xp = namespace(flat, *sizes)
-    for one in chosen:
-        old = flat[one.span].reshape(-1, one.width)
-        row = xp.concatenate([np.zeros(len(one.inputs)), xp.stack([x[net.regressions.column(one)] for x in sizes])])
-        new = xp.where(old[:, -1:] == 0, old, row).ravel()
-        flat = xp.concatenate([flat[: one.span.start], new, flat[one.span.stop :]])
-    return with_regressions(store, flat.astype(net.dtype), net.regressions)
+    for one in first.regressions:
+        stored = net.regressions.of[first.stored[one.child]]
+        if (name := net.regressions.name(stored)) not in names or (one.kind is Kind.UNIFORM and not fits_bounds):
+            continue
+        old = flat[stored.span].reshape(-1, one.width)
+        if one.kind is Kind.GAUSSIAN:
+            moments = xp.stack([x[net.regressions.column(stored)] for x in sizes])
+            new = xp.where(old[:, -1:] == 0, old, xp.concatenate([np.zeros(len(one.inputs)), moments]))
+        elif (row := _marginal_row(dbn, batch, one, old)) is not None:
+            new = np.broadcast_to(row, old.shape)
+        else:
+            warn(
+                f"The series are too few to fit {name!r}, the CPD of the first step, and it cannot be fitted to all "
+                "the steps instead, so it stays as given. Set it with `replace`, or fit more series.",
+                FitWarning,
+            )
+            continue
+        flat = xp.concatenate([flat[: stored.span.start], new.ravel(), flat[stored.span.stop :]])
+    return with_regressions(dbn._store, flat.astype(net.dtype), net.regressions)
+
+
+def _marginal_row(dbn: DynamicNetwork, batch: SequenceBatch, one: Regression, old: AnyArray) -> Host | None:
+    """Coefficients for a regression of the first step that is not Gaussian, or None if there are none."""
+    if not isinstance(one.kind, Kind) or batch._is_traced or is_traced(old):
+        return None
+    name, traits = dbn._first_view.regressions.name(one), one.kind.traits
+    if traits.has_discrete_child:
+        return _from_frequencies(one, batch.data.column(name), len(dbn.states(name)))
+    if traits.has_trials and np.ptp(old[:, -1]):
+        return None
+    counting, count = int(traits.has_counting_parent), len(one.inputs)
+    parents = [dbn._domain.continuous[i] for i in one.inputs[:counting]]
+    try:
+        row = _without_parents(dbn, batch, name, one.kind, parents, np.r_[old[0, :counting], old[0, count:]])
+    except EvidenceError:
+        later = dbn._views[-1].regressions.of.get(dbn._views[-1].regressions.domain.position(name, continuous=True))
+        if later and later.kind is one.kind and not traits.has_trials:
+            raise
+        return None
+    except FitError:
+        return None
+    if one.kind is Kind.UNIFORM:  # rounding must not leave a value outside
+        return np.asarray(np.nextafter(row.astype(old.dtype), np.array([-np.inf, np.inf], old.dtype)))
+    return np.insert(row, counting, np.zeros(count - counting))
+
+
+def _without_parents(
+    dbn: DynamicNetwork, batch: SequenceBatch, name: str, kind: Kind, parents: list[str], start: Host
+) -> Host:
+    """Fit a numeric variable over all steps. Its only parent, if any, is its number of trials or its exposure."""
+    roots = network([previous_root(dbn, v, v) for v in (name, *parents)])
+    domain, dag = domain_of(roots), DAG({name: parents} | dict.fromkeys(parents, ()))
+    layout = intern_regressions(domain, dag, ((0, kind), *[(1, Kind.GAUSSIAN)] * len(parents)))
+    given = np.r_[start, [0, 1] * len(parents)].astype(dbn._dtype)
+    values = np.stack([batch.data.column(v) for v in domain.continuous], -1)
+    if not (steps := np.argwhere(~np.isnan(values).any(-1))).size:
+        raise FitError(f"No step observes {name!r} with its parents.")
+    cases = as_cases(domain, dict(zip(domain.continuous, values[*steps.T].T, strict=True)), len(steps))
+    with batch._naming_rows(lambda row: tuple(steps[row])):
+        counter = Counter(with_regressions(roots, given, layout)).add(cases, None)
+    return np.asarray(estimated(layout, {0: counter.statistics[0]}, {}, given))[: len(start)]
+
+
+def _from_frequencies(one: Regression, codes: Host, size: int) -> Host:
+    """For a discrete child. A state that is never seen counts as half a step, so that the biases are finite."""
+    counts = np.maximum(
+        pooled("the first steps", Counts(np.bincount(codes[codes >= 0], minlength=size), 0)).states, 0.5
+    )
+    row = np.zeros((one.predictors, len(one.inputs) + 1))
+    if one.kind is Kind.PROBIT:
+        row[:, -1] = NormalDist().inv_cdf(counts[1] / counts.sum())
+    else:
+        row[:, -1] = np.log(counts / counts[0])[-one.predictors :]
+    return row.ravel()

@@ -28,7 +28,7 @@ from jbn.dynamic._lags import Template
 from jbn.dynamic._network import DynamicNetwork, require_dynamic
 from jbn.dynamic._panel import Keys
 from jbn.dynamic._sequences import AnySequences, SequenceBatch, encode_sequences, padded
-from jbn.dynamic._slices import Request, always_observed
+from jbn.dynamic._slices import Request, always_observed, with_formulas
 from jbn.dynamic._tiling import as_group
 
 if TYPE_CHECKING:
@@ -59,9 +59,9 @@ def fit(
     dbn, batch = _model_and_batch(model, sequences, series, time, states)
     if has_tracers(dbn, batch, prior):
         raise ArgumentError("jbn.dynamic.fit does not work inside jit, vmap or grad. There, use jbn.dynamic.fit_em.")
-    require_complete(dbn, batch := batch._flat())
+    require_complete(dbn, batch := with_formulas(dbn, batch._flat()))
     dbn, tables = with_frequencies(dbn, batch, _with_prior(dbn, prior))
-    _, survey, kept = _survey(dbn, batch, prior, tables)
+    _, survey, kept = _survey(dbn, batch, prior, tables, fits_bounds=True)
     return counted(DynamicNetwork(survey.start, dbn._template), batch, prior, kept)
 
 
@@ -90,8 +90,8 @@ def fit_em(
     the CPD of the transition, and "Rain[0]" that of the first step if it has its own. A `DAG` is as in `fit`, and
     starts from the fit to its complete rows.
 
-    A Gaussian CPD of the first step that too few series leave undetermined gets the mean and the standard deviation of
-    its variable over all steps, unless it has a prior.
+    A regression of the first step that too few series leave undetermined is fitted to its variable over all steps,
+    with weights of 0, unless it has a prior.
 
     A switching linear system with no exact E step needs a `key`. Each E step then averages over the paths of
     `particle_smoother`, with 200 particles, and there are no restarts unless you ask. `history` is an estimate, whose
@@ -151,8 +151,7 @@ def fit_gradient(
     check_prior(prior)
     batch, survey, fixed = _survey(dbn, encode_sequences(require_dynamic(dbn), sequences, series, time), prior, fixed)
     budget, seen = budget_bytes(memory_budget), always_observed(dbn, batch)
-    carried = dbn._template.carried if dbn._template.lags else ()
-    known = tuple(v for v in carried if not pooled_maximum("gaps", int(v not in seen)))
+    known = tuple(v for v in dbn._template.carried if not pooled_maximum("gaps", int(v not in seen)))
     bytes_each = as_group(dbn, batch, Request((), budget, "fit", known=known)).bytes_each
     if not batch._is_traced:
         steps = pooled_maximum("padded lengths", fit_bucket(batch._steps, batch))
@@ -202,7 +201,11 @@ def _with_prior(dbn: DynamicNetwork, prior: Prior | None) -> list[str]:
 
 
 def _survey(
-    dbn: DynamicNetwork, given: SequenceBatch, prior: Prior | None, fixed: str | Iterable[str]
+    dbn: DynamicNetwork,
+    given: SequenceBatch,
+    prior: Prior | None,
+    fixed: str | Iterable[str],
+    fits_bounds: bool = False,
 ) -> tuple[SequenceBatch, Survey, list[str]]:
     """Summarise the data for a fit. A sequence is a row of weight 1, and the total weight is the number of steps.
 
@@ -212,8 +215,9 @@ def _survey(
     if not len(batch):
         raise empty_data(0)
     # Several processes compile one program for gradients, so their arrays must be equally long.
-    batch = SequenceBatch(padded(batch.data, pooled_maximum("lengths", batch._steps)), batch.lengths)
-    cases, count = batch.data.flat(), len(batch)
+    batch = batch._with(padded(batch.data, pooled_maximum("lengths", batch._steps)), batch.lengths)
+    filled = with_formulas(dbn, batch)
+    cases, count = filled.data.flat(), len(batch)
     steps = float(len(cases) if is_traced(batch.lengths) else batch.lengths.sum())
     summary = DataSummary.of(cases, np.ones(len(cases)))._replace(total_weight=steps, rows=count, weighted_rows=count)
     summary = pooled("the survey", summary)
@@ -226,6 +230,6 @@ def _survey(
         has_column=summary.has_column[sources], observed=summary.observed[sources], scatter=scatter
     )
     whole = Batch(cast(Any, batch), None, 0)
-    held = undetermined(dbn, batch, summary.observed, prior, fixed)
-    start = with_marginals(dbn._store, held, summary.sizes) if held else dbn._store
+    held = undetermined(dbn, filled, summary.observed, prior, fixed)
+    start = with_marginals(dbn, filled, held, summary.sizes, fits_bounds) if held else dbn._store
     return batch, Survey(start, summary, lambda: [whole], whole), [*fixed, *held, *dbn._template.previous]

@@ -37,7 +37,7 @@ from jbn.dynamic._network import DynamicNetwork, require_dynamic
 from jbn.dynamic._panel import Keys, names_columns
 from jbn.dynamic._passes import Carry, Passed
 from jbn.dynamic._sequences import AnySequences, SequenceBatch, blanked, encode_sequences, labelled, padded
-from jbn.dynamic._slices import Request, Task, is_linear_gaussian
+from jbn.dynamic._slices import Request, Task, carried_formulas, is_linear_gaussian, step_with_formulas
 from jbn.dynamic._tiling import as_group, compiled, run_exact, with_dtypes
 
 Targets = str | Iterable[str] | None
@@ -109,7 +109,7 @@ def predict(
         nothing = jax.tree.map(lambda x: x[None], encode(domain, None))
         return filter(dbn, padded(nothing, num_steps), targets=targets, memory_budget=memory_budget)
     given = encode_sequences(domain, sequence, series, time)
-    longer = SequenceBatch(
+    longer = given._with(
         padded(blanked(given.data, given._active), given._steps + num_steps), given.lengths + num_steps
     )
     filtered = _marginals(dbn, longer, targets, memory_budget, "filter")
@@ -268,6 +268,8 @@ def filter_step(
     rows = rows if has_tracers(dbn, rows) else with_copies(rows, bucket(len(cases)))
     stepped = compiled(_passes.one_step, group.request, dbn._tabulated(), *rows)
     passed, message, residuals = jax.tree.map(lambda x: as_array(x)[: len(cases)], stepped)
+    if carried_formulas(dbn):
+        cases = replace(cases, values=step_with_formulas(dbn, batch, before[1].history if before else None))
     last, count = _remembered(dbn, cases, before[1] if before else None)
     carry = Carry(message, as_data(last), residuals, count)
     results = jax.tree.map(lambda x: x[:, 0], (passed.result, passed.continuous))
@@ -318,13 +320,13 @@ def _marginals(dbn: DynamicNetwork, given: SequenceBatch, targets: Targets, budg
 
 def shaped(given: SequenceBatch, passed: Passed) -> Passed:
     if not given.shape and not is_traced(passed.log_evidence) and passed.log_evidence[0] == -np.inf:
-        raise impossible_from(passed.first_impossible[0])
+        raise impossible_from(given, int(passed.first_impossible[0]))
     whole: Passed = jax.tree.map(lambda x: x.reshape(given.shape + x.shape[1:]), passed)
     return whole
 
 
-def impossible_from(step: int) -> ImpossibleEvidenceError:
+def impossible_from(given: SequenceBatch, step: int) -> ImpossibleEvidenceError:
     return ImpossibleEvidenceError(
-        f"The evidence has probability zero from step {step} on, so it has no posterior. "
+        f"The evidence has probability zero from {given._place(0, step)} on, so it has no posterior. "
         "Check it against the zeros in the network."
     )

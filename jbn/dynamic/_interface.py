@@ -3,4 +3,5 @@
 from jbn.dynamic._building import tied_network
 from jbn.dynamic._lags import as_previous, earlier
 from jbn.dynamic._network import store_of, template_of
-from jbn.dynamic._panel import Panel, read_panel, warn_if_panel
+from jbn.dynamic._panel import Panel, read_panel
+from jbn.dynamic._spare_columns import warn_if_panel, warn_if_unsorted

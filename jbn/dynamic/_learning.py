@@ -8,7 +8,7 @@ import numpy as np
 
 from jbn._arguments import whole_number
 from jbn._cpd import Table
-from jbn._errors import ArgumentError, EvidenceError, IntractableError
+from jbn._errors import ArgumentError, EvidenceError, FitWarning, IntractableError, listing, warn
 from jbn._graph import DAG, Edge, Names, checked_edges
 from jbn._learning.data import States
 from jbn._learning.priors import BDeu, NormalInverseGamma, Prior, Single, check_prior
@@ -70,10 +70,26 @@ def learn(
     check_prior(prior)
     batch = read_sequences(frame, series, time, variables, states)
     names, rows = batch.data.domain.names, _lagged_rows(batch, max_lag)
+    _warn_if_never_repeated(batch, max_lag)
     knowledge = {"required": _within_reach(required, max_lag), "max_parents": max_parents}
     knowledge["forbidden"] = [edge for edge in checked_edges(forbidden) if _lag(edge[0]) <= max_lag]
     dag = lagged_search(rows, {*rows.domain.names} - {*names}, score, knowledge, progress)
     return _fitted(unfitted(DAG({v: dag.parents(v) for v in names}), batch), batch, prior, progress)
+
+
+def _warn_if_never_repeated(batch: SequenceBatch, max_lag: int) -> None:
+    """The search cannot test whether a variable depends on its own past if no row observes both."""
+    spacings = {}
+    for name in batch.data.domain.names:
+        sequence, step = np.nonzero(~np.isnan(cells_of(batch, name)))
+        if (gaps := np.diff(step)[np.diff(sequence) == 0]).size and gaps.min() > max_lag:
+            spacings[name] = int(gaps.min())
+    if spacings:
+        warn(
+            f"With max_lag={max_lag}, no row observes {listing([*spacings])} along with its own past, so the search "
+            f"cannot find that it persists. Pass max_lag={max(spacings.values())}.",
+            FitWarning,
+        )
 
 
 def _lag(name: str) -> int:

@@ -1,7 +1,5 @@
 """Long tables, which have a row for each series and time. Nothing here needs a model."""
 
-import itertools
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -21,9 +19,6 @@ Keys: TypeAlias = Hashable | Sequence[Hashable] | None
 
 _SPARSEST, _SPARE_STEPS = 20, 1000
 """A grid may have so many steps for each row, and so many more."""
-
-_TIME = r"t|time|timestamp|datetime|date|year|yr|month|quarter|week|day|hour|step|period|wave|visit"
-_CALENDAR = rf"{_TIME}|q|qtr|season|weekday|dow|dayofweek|minute|second|half|semester|decade"
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +57,17 @@ class Panel:
     @property
     def grid(self) -> Grid:
         return grid_of(self.time_columns, self.series)
+
+    def place(self, series: int, step: int) -> str:
+        """A step as the caller knows it, such as "row 7 (firm='IBM', year=1940)"."""
+        own = np.flatnonzero(self.series == series)
+        ids = self.ids[series] if len(self.series_columns) != 1 else [self.ids[series]]
+        keys = [f"{name}={x!r}" for name, x in zip(self.series_columns, ids, strict=True)]
+        if self.time_columns:
+            times = self.grid.at(np.array([series]), np.array([step]))
+            keys += [f"{name}={x[0]}" for name, x in zip(self.time_columns, times, strict=True)]
+        rows = own[self.steps[own] == step]
+        return (f"row {rows[0]}" if len(rows) else "a step with no row") + (f" ({', '.join(keys)})" if keys else "")
 
     def data_for(self, domain: Domain) -> Any:
         """The table as evidence. A mapping loses the columns of series and time, unless they are variables."""
@@ -107,9 +113,12 @@ def _key_columns(table: Any, index: Any, keys: Keys, role: str) -> tuple[dict[An
     """The columns by name, and the names of those that are levels of the index."""
     named, levels = named_columns(table), [] if index is None else list(index.names)
     headers, columns, in_index = [header for header, _ in named], {}, []
+    hint = " To use the index, name it with rename_axis, and pass that name." if levels == [None] else ""
     for key in [] if keys is None else keys if isinstance(keys, list | tuple) else [keys]:
         if not isinstance(key, str | int):
-            raise ArgumentError(f"{role} takes the name of a column, or a list of names, not {class_text(key)}.")
+            raise ArgumentError(f"{role} takes the name of a column, or a list of names, not {class_text(key)}.{hint}")
+        if key == "index" and hint and key not in headers:
+            raise ArgumentError(f"{role} names 'index', and no column has that name.{hint}")
         if key in levels and key not in headers:
             columns[key] = index.get_level_values(key).to_series()
             in_index.append(key)
@@ -158,7 +167,7 @@ def _numbered(columns: dict[Any, Any], count: int) -> tuple[list[Any], Host]:
 
 def _steps(columns: dict[Any, Any], ids: list[Any], series: Host) -> Host:
     try:
-        steps = grid_of(columns, series).steps
+        steps, _, guess = grid_of(columns, series)
     except RepeatedTimeError as error:
         first, second = error.args
         advice = "If the table holds several series, name their column in `series`."
@@ -174,61 +183,10 @@ def _steps(columns: dict[Any, Any], ids: list[Any], series: Host) -> Host:
             f"The times in {listing([*columns])} make a grid of {ends.sum():,.0f} steps for only {len(steps):,} rows. "
             "Look for a stray time, or round them to a coarser grid. If the gaps are real, add an empty row for each."
         )
+    if guess:
+        warn(
+            f"A step of {listing([*columns])} is taken to be {guess}, but the times are too few to show that. If it is "
+            "shorter, add an empty row one step after the first time of a series. If it is right, number the steps "
+            "0, 1, 2 and so on, or sort the rows and leave out `time`, with an empty row for each missing step."
+        )
     return steps
-
-
-def warn_if_panel(table: Any, domain: Domain) -> None:
-    """Warn of a frame whose spare columns or index levels hold times that repeat, and ids that tell the repeats apart.
-
-    A year with its quarters is one series, so a unit of the calendar is never taken for an id.
-    """
-    if not frames.frame_kind(table):
-        return
-    spare = {name: x for name, x in frames.columns(table) if not domain.headers.matches(name)}
-    levels = []
-    if nw.dependencies.is_pandas_dataframe(table) and (table.index.nlevels > 1 or table.index.name is not None):
-        levels = [f"level {i}" if name is None else name for i, name in enumerate(table.index.names)]
-        spare |= {name: table.index.get_level_values(i).to_series() for i, name in enumerate(levels)}
-    if len(spare) < 2:
-        return
-    last_level = levels[1:][-1:]
-    times = {name: _codes(name, x) for name, x in spare.items() if name in last_level or _is_time(name, x, _TIME)}
-    if not times or any(x is None or x.max() + 1 == len(x) for x in times.values()):
-        return
-    ids = {name: _codes(name, x) for name, x in spare.items() if not _is_time(name, x, _CALENDAR)}
-    for (series, a), (time, b) in itertools.product(ids.items(), times.items()):
-        if a is None or b is None or series == time or not 2 <= a.max() + 1 <= len(a) / 2:
-            continue
-        is_dense = (a.max() + 1) * (b.max() + 1) <= 10 * len(a)
-        if is_dense and len(np.unique(a * len(b) + b)) == len(a) and not _is_unnamed_year(series, spare[series]):
-            unnamed = levels and None in table.index.names
-            naming = f"name the index with rename_axis({levels}), and " if unnamed else ""
-            warn(
-                f"This table looks like {a.max() + 1:,} series, but is read as one sequence. For a panel, {naming}pass "
-                f"series={series!r}, time={time!r}. If it is one sequence, pass series=[]."
-            )
-            return
-
-
-def has_name_of_time(name: str) -> bool:
-    return bool(re.fullmatch(_TIME, name.strip(), re.IGNORECASE))
-
-
-def _is_time(name: object, column: Any, pattern: str) -> bool:
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", str(name))
-    if any(re.fullmatch(pattern, word, re.IGNORECASE) for word in words):
-        return True
-    return bool(re.match("date|timestamp|period", str(getattr(column, "dtype", getattr(column, "type", ""))).lower()))
-
-
-def _is_unnamed_year(name: object, column: Any) -> bool:
-    return name == "level 0" and column.dtype.kind in "iu" and bool(column.between(1000, 2999).all())
-
-
-def _codes(name: object, column: Any) -> Host | None:
-    """Each row's label, numbered from 0. None for a column of lists or the like."""
-    try:
-        places = labels_of(str(name), column).places
-    except Exception:  # a spare column may hold anything, and each library fails in its own way
-        return None
-    return np.unique(places, return_inverse=True)[1] if len(places) else None

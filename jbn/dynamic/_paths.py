@@ -124,7 +124,7 @@ def _exactly(key: jax.Array, dbn: DynamicNetwork, given: SequenceBatch, group: G
     check_memory(f"{count:,} paths", group.bytes_each, count * each_step, count * returned, given, group.request)
     estimated: Estimated = each_sequence(exact_paths, group.request, (count,), key, dbn, given)
     if not given.shape and not is_traced(increments := estimated.increments) and (increments == -np.inf).any():
-        raise impossible_from(int((increments == -np.inf).argmax()))
+        raise impossible_from(given, int((increments == -np.inf).argmax()))
     inexact = group.invalid.any(1).reshape(given.shape)
 
     def blanked(x: AnyArray) -> AnyArray:

@@ -1,7 +1,9 @@
 """Sequences as one padded array."""
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
@@ -13,8 +15,9 @@ from jbn._errors import ArgumentError, Error, EvidenceError
 from jbn._model.data import Cases, Data, Evidence, encode, stacked_sequences
 from jbn._model.results import Marginals
 from jbn._model.variables import MISSING, Domain
-from jbn.dynamic._panel import Keys, Panel, names_columns, read_panel, warn_if_panel
+from jbn.dynamic._panel import Keys, Panel, names_columns, read_panel
 from jbn.dynamic._panel_results import PanelData, PanelMarginals, as_panel_result
+from jbn.dynamic._spare_columns import warn_if_panel, warn_if_unsorted
 
 Result = TypeVar("Result", bound=Marginals | Data)
 
@@ -66,6 +69,9 @@ class SequenceBatch:
 
     is_on_accelerator = False
     """Concrete sequences go through the host."""
+    _panel: ClassVar[Panel | None] = None
+    _first: ClassVar[int] = 0
+    """For messages: the long table that it was read from, and the series with which it begins."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -92,12 +98,34 @@ class SequenceBatch:
         lengths = as_array(self.lengths)
         return np.arange(self._steps, dtype=np.result_type(lengths.dtype, np.int32)) < lengths[..., None]
 
+    def _with(self, data: Cases, lengths: AnyArray, skipped: int = 0) -> "SequenceBatch":
+        """Other arrays for the same series, or for those after the first few."""
+        new = SequenceBatch(data, lengths)
+        vars(new).update(_panel=self._panel, _first=self._first + skipped)
+        return new
+
+    def _place(self, sequence: int, step: int) -> str:
+        """A step as the caller knows it. `sequence` counts along the flat batch."""
+        if self._panel:
+            return self._panel.place(self._first + sequence, step)
+        return f"step {step}" + (f" of sequence {sequence}" if self.size > 1 else "")
+
+    @contextlib.contextmanager
+    def _naming_rows(self, locate: Callable[[int], tuple[int, int]]) -> Iterator[None]:
+        """Reword the errors of code that sees the steps as rows. `locate` gives a row's sequence and step."""
+        try:
+            yield
+        except Error as error:
+            message = re.sub(r"(?<=\b[Ii]n )row (\d+)", lambda x: self._place(*locate(int(x[1]))), error.args[0])
+            error.args = message, *error.args[1:]
+            raise
+
     def _flat(self) -> "SequenceBatch":
         """Along one batch axis, with nothing observed past the ends."""
         count, active = math.prod(self.shape), self._active
         data = self.data if not is_traced(active) and active.all() else blanked(self.data, active)
         data = jax.tree.map(lambda x: as_array(x).reshape(count, *x.shape[-2:]), data.without_index())
-        return SequenceBatch(data, namespace(self.lengths).reshape(self.lengths, count))
+        return self._with(data, namespace(self.lengths).reshape(self.lengths, count))
 
     def _alone(self, row: int) -> "SequenceBatch":
         """One of a flat, concrete batch, as a batch of its own length that names only what it observes."""
@@ -106,15 +134,13 @@ class SequenceBatch:
         measured = tuple(i for i in data.maybe_measured if not np.isnan(data.values[..., i]).all())
         soft = [v for v, weights in data.likelihoods.items() if (weights != data.neutral_likelihood(v)).any()]
         data = replace(data.with_likelihoods_of(soft), maybe_observed=observed, maybe_measured=measured)
-        return SequenceBatch(data, self.lengths[row : row + 1])
+        return self._with(data, self.lengths[row : row + 1], row)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class PanelBatch(SequenceBatch):
     """The working form of `PanelSequences`. In both, the panel is no part of the pytree."""
-
-    _panel: ClassVar[Panel | None] = None
 
 
 AnySequences: TypeAlias = Evidence | Sequence[Evidence] | Sequences | SequenceBatch
@@ -150,7 +176,10 @@ def delayed(data: Cases, steps: int) -> Cases:
 def encode_sequences(domain: Domain, given: AnySequences, series: Keys = None, time: Keys = None) -> SequenceBatch:
     """With `series` or `time`, `given` is a long table."""
     if names_columns(series, time):
-        return _from_panel(domain, read_panel(given, series, time))
+        panel = read_panel(given, series, time)
+        if time is None:
+            warn_if_unsorted(given, domain, panel)
+        return _from_panel(domain, panel)
     batch = _encoded(domain, given)
     if series is None:
         warn_if_panel(given, domain)

@@ -1,7 +1,9 @@
 """A batch of sequences as the cases of the time slices, and which exact method suits a network."""
 
 import itertools
+import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -10,8 +12,8 @@ import numpy as np
 
 from jbn._arrays import AnyArray, filled, is_traced, namespace
 from jbn._cpd import Kind
-from jbn._errors import IntractableError
-from jbn._gaussian import inexact_cases, observe_formulas
+from jbn._errors import EvidenceError, IntractableError
+from jbn._gaussian import contradictions, inexact_cases, observe_formulas, observed_cells, undefined_cases
 from jbn._graph import ancestral_set
 from jbn._model import parts_of
 from jbn._model.data import Cases, invalid_cases
@@ -22,6 +24,8 @@ from jbn.dynamic._network import DynamicNetwork
 from jbn.dynamic._sequences import SequenceBatch, delayed
 
 Task = Literal["filter", "smooth", "maximize", "fit"]
+
+_SMALL_MESSAGE = 256
 
 
 class Request(NamedTuple):
@@ -54,8 +58,9 @@ def _all_gaussian(dbn: DynamicNetwork) -> bool:
 
 
 def always_observed(dbn: DynamicNetwork, batch: SequenceBatch) -> tuple[str, ...]:
-    """What `Request.known` can be. It only pays where long lags would make the messages large."""
-    if not dbn._template.lags or batch._is_traced:
+    """What `Request.known` can be. It only pays where long lags or many variables would make the messages large."""
+    is_small = math.prod(len(dbn.states(v)) or 1 for v in dbn._template.carried) <= _SMALL_MESSAGE
+    if batch._is_traced or (is_small and not dbn._template.lags):
         return ()
     seen = (batch.data.codes >= 0)[batch._active].all(0)
     return tuple(v for v in dbn._template.carried if dbn.states(v) and seen[dbn._domain.position(v)])
@@ -107,6 +112,37 @@ def slice_cases(dbn: DynamicNetwork, data: Cases) -> list[Cases]:
     return cases
 
 
+def carried_formulas(dbn: DynamicNetwork) -> set[str]:
+    """The carried variables that are a formula in some time slice."""
+    names = {view.regressions.name(one) for view in dbn._views for one in view.regressions.formulas}
+    return names.intersection(dbn._template.carried)
+
+
+def _with_formulas(dbn: DynamicNetwork, data: Cases, passes: int) -> Cases:
+    """Fill in the formulas of observed parents. The first axis is time, and each pass reaches one more lag ahead."""
+    width = len(dbn._domain.continuous)
+    for _ in range(passes):
+        stages = zip(dbn._views, slice_cases(dbn, data), strict=False)
+        parts = [(observe_formulas(view.regressions, cases.flat()), cases.shape) for view, cases in stages]
+        values = [x.values[:, :width].reshape(*shape, width) for x, shape in parts]
+        measured = tuple(sorted({i for x, _ in parts for i in x.maybe_measured if i < width}))
+        data = replace(data, values=namespace(*values).concatenate(values), maybe_measured=measured)
+    return data
+
+
+def with_formulas(dbn: DynamicNetwork, batch: SequenceBatch) -> SequenceBatch:
+    """A flat batch that also observes the formulas of what it observes."""
+    if not parts_of(dbn._store).regressions.formulas:
+        return batch
+    data = _with_formulas(dbn, _swapped(batch.data), len(carried_formulas(dbn)) + 1)
+    return batch._with(_swapped(data), batch.lengths)._flat()
+
+
+def _swapped(data: Cases) -> Cases:
+    swapped: Cases = jax.tree.map(lambda x: x.swapaxes(0, 1), data)
+    return swapped
+
+
 class History(NamedTuple):
     """The steps before one that continues a sequence."""
 
@@ -135,6 +171,7 @@ def split_steps(dbn: DynamicNetwork, batch: SequenceBatch, last: History | None 
 
     data, active = jax.tree.map(lambda x: x.swapaxes(0, 1), (batch.data, batch._active))
     if last is None:
+        data = _with_formulas(dbn, data, len(carried_formulas(dbn)))
         stages = zip(slice_cases(dbn, data), spans_of(dbn, batch._steps), strict=True)
         return [steps(which, cases.flat(), active[span]) for which, (cases, span) in enumerate(stages)]
     cases = with_previous(dbn._template, dbn._views[-1].regressions.domain, data.rows(0), *last.before)
@@ -142,6 +179,33 @@ def split_steps(dbn: DynamicNetwork, batch: SequenceBatch, last: History | None 
         return [steps(1, cases, active)]
     spans = enumerate(spans_of(dbn, len(last.before) + 1))
     return [steps(i, cases, active & (x.start <= last.count) & (last.count < x.stop)) for i, x in spans if i]
+
+
+def step_with_formulas(dbn: DynamicNetwork, batch: SequenceBatch, last: History | None) -> AnyArray:
+    """`[sequences, columns]`: the values of a batch of one step, with those of the formulas of what is observed."""
+    values = batch.data.values[:, 0]
+    for _, cases, active in split_steps(dbn, batch, last):
+        values = namespace(values, cases.values, active).where(active.T, cases.values[:, : values.shape[1]], values)
+    return values
+
+
+def _naming_steps(dbn: DynamicNetwork, batch: SequenceBatch, which: int) -> AbstractContextManager[None]:
+    """For errors that name a case of `Steps`."""
+    return batch._naming_rows(lambda row: (row % len(batch), dbn._views[which].start + row // len(batch)))
+
+
+def check_formulas(dbn: DynamicNetwork, batch: SequenceBatch) -> None:
+    """Refuse a concrete, flat batch in which a formula is undefined, or has a value that its parents do not give."""
+    for which, cases, active in split_steps(dbn, batch) if parts_of(dbn._store).regressions.formulas else ():
+        regressions = dbn._views[which].regressions
+        with _naming_steps(dbn, batch, which):
+            for one in regressions.formulas:
+                undefined_cases(regressions, one, observed_cells(cases), active.ravel())
+                if (wrong := contradictions(regressions, one, cases, np.dtype(np.float32)) & active.ravel()).any():
+                    raise EvidenceError(
+                        f"In row {wrong.argmax()}, {regressions.name(one)!r} is not what its Formula gives. Leave its "
+                        "column out, and it is computed."
+                    )
 
 
 def needed(template: Template, regressions: Regressions, targets: Sequence[str], observed: set[int]) -> frozenset[int]:
@@ -170,17 +234,22 @@ def unanswered(
     carried = [name for name in dbn._template.carried if not dbn.states(name)]
     if is_linear_gaussian(dbn) or (not carried and _all_gaussian(dbn)):
         return invalid
-    marks = []
+    marks, formulas = [], carried_formulas(dbn)
     for which, cases, active in split_steps(dbn, batch, last):
         regressions, inexact = dbn._views[which].regressions, filled((active.size,), False, bool)
+        with nullcontext() if last else _naming_steps(dbn, batch, which):
+            for one in (one for one in regressions.formulas if regressions.name(one) in formulas):
+                undefined_cases(regressions, one, observed_cells(cases), active.ravel())
         for root, parent in dbn._template.previous.items():
             if parent.variable not in carried or root not in regressions.domain or not regressions.dag.children(root):
                 continue
             values = cases.values[:, regressions.domain.column(root)]
             gaps = namespace(values, active).isnan(values) & active.ravel()
             if root not in cases.observed if is_traced(gaps) else gaps.any():
-                start = dbn._views[which].start - parent.lag
-                where = "" if is_traced(gaps) or last else f" in step {start + gaps.argmax() // len(batch)}"
+                start, where = dbn._views[which].start - parent.lag, ""
+                if not (is_traced(gaps) or last):
+                    step, sequence = divmod(int(gaps.argmax()), len(batch))
+                    where = f" in {batch._place(sequence, start + step)}"
                 name, to = parent.variable, "the next" if parent.lag == 1 else "a later"
                 raise IntractableError(
                     f"{name!r} is continuous, unobserved{where} and carried to {to} step, in a network that is not "
@@ -188,8 +257,11 @@ def unanswered(
                 )
             inexact = inexact | gaps
         relevant = needed(dbn._template, regressions, targets, cases.with_evidence)
-        wanted = regressions.domain.positions(dict.fromkeys((*targets, *dbn._template.carried)), continuous=True)
-        inexact = inexact | inexact_cases(regressions, relevant, cases, wanted, True, active.ravel(), "")[0]
+        # A later step reads a formula from the data, which is checked above.
+        handed_on = (v for v in dbn._template.carried if v not in formulas)
+        wanted = regressions.domain.positions(dict.fromkeys((*targets, *handed_on)), continuous=True)
+        with nullcontext() if last else _naming_steps(dbn, batch, which):
+            inexact = inexact | inexact_cases(regressions, relevant, cases, wanted, True, active.ravel(), "")[0]
         marks.append(inexact.reshape(active.shape))
     by_step = namespace(*marks).concatenate(marks).T
     return invalid | (by_step.any(1, keepdims=True) if last else by_step)

@@ -41,8 +41,9 @@ _TILE = {True: 128, False: 2**14}
 
 _BEYOND_ANY_MACHINE = 2**40
 _ADVICE = {
-    "filter": "jbn.dynamic.particle_filter gives an approximate answer, for a whole sequence. So does "
-    "jbn.approximate.marginals for the last step of the network from jbn.dynamic.unroll.",
+    "filter": "jbn.dynamic.particle_filter gives an approximate answer, for a whole sequence. To forecast, give it "
+    "rows that observe nothing. For the last step, jbn.approximate.marginals also gives one, on the network from "
+    "jbn.dynamic.unroll.",
     "smooth": "jbn.dynamic.particle_filter estimates the filtered posteriors. For the smoothed ones of a short "
     "sequence, use jbn.approximate.marginals or jbn.likelihood_weighting on the network from jbn.dynamic.unroll.",
     "maximize": "If all variables are discrete, use jbn.approximate.most_probable on the network from "
@@ -51,7 +52,7 @@ _ADVICE = {
 }
 _SWITCHING_ADVICE = {
     "filter": "It is a switching linear system, so jbn.dynamic.particle_filter estimates the posteriors and the "
-    "log-likelihood of a whole sequence.",
+    "log-likelihood of a whole sequence. To forecast, give it rows that observe nothing.",
     "smooth": "It is a switching linear system, so jbn.dynamic.particle_smoother estimates the posteriors, and "
     "jbn.dynamic.sample_paths draws from them.",
     "maximize": "It is a switching linear system, so jbn.dynamic.sample_paths draws likely paths, and "
@@ -162,7 +163,8 @@ def grouped(dbn: DynamicNetwork, batch: SequenceBatch, request: Request) -> list
             groups.append(group_of(batch._alone(row)))
         except IntractableError as error:
             if len(batch) > 1:
-                error.add_note(f"This is in sequence {row} of the batch.")
+                which = f"the series {batch._panel.ids[row]!r}" if batch._panel else f"sequence {row} of the batch"
+                error.add_note(f"This is in {which}.")
             raise
     return groups
 

@@ -26,6 +26,10 @@ _CLOCK_FORMS = "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
 _PERIODS_IN_A_YEAR = {"half": 2, "semester": 2, "quarter": 4, "qtr": 4, "q": 4, "month": 12}
 _COARSEST = 3
 """If no two times are within so many steps of each other, their common divisor is a coincidence and not a grid."""
+_ODDS = 100
+"""A step of s > 1 units is taken on trust if s to the power of the gaps after the first is at least this."""
+_BUSINESS_GAPS = 7
+"""Fewer gaps than this can easily miss the weekends by chance."""
 _ROUNDING = 0.05
 """How far a float may be from its grid, in steps. Fractions of a year are often written with few digits."""
 _HOLIDAYS = 4
@@ -40,9 +44,11 @@ class Grid(NamedTuple):
     """Each row's step, from 0 at the first time of its series."""
     at: Callable[[Host, Host], Any]
     """The times of some steps, given their series and their numbers."""
+    guess: str = ""
+    """The length of a step, in words, if the times are too few to rule out a shorter one."""
 
     def then(self, convert: Callable[[Any], Any]) -> "Grid":
-        return Grid(self.steps, lambda series, steps: convert(self.at(series, steps)))
+        return self._replace(at=lambda series, steps: convert(self.at(series, steps)))
 
 
 class _IrregularError(Exception):
@@ -77,7 +83,31 @@ def grid_of(columns: dict[Any, Any], series: Host) -> Grid:
         ) from None
 
 
+def time_ranks(column: Any) -> Host:
+    """Each row's place among the distinct times, or -1 if it has none. Labels such as "May" rank as they first come."""
+    cells, empty = _cells_and_gaps(column)
+    distinct, firsts, places = np.unique(cells[~empty], return_index=True, return_inverse=True)
+    if len(distinct) and isinstance(distinct[0], str):
+        if all(as_number(x) is not None for x in distinct):
+            places = np.unique(distinct.astype(float), return_inverse=True)[1][places]
+        elif not _ISO.match(distinct[0]):
+            try:
+                places = grid_of({"": distinct}, np.zeros(len(distinct), int)).steps[places]
+            except (EvidenceError, RepeatedTimeError):
+                places = firsts[places]
+    ranks = np.full(len(cells), -1)
+    ranks[~empty] = places
+    return ranks
+
+
 def _cells(name: object, column: Any) -> Host:
+    cells, empty = _cells_and_gaps(column)
+    if empty.any():
+        raise EvidenceError(f"{name!r} has no time in row {empty.argmax()}. Fill it in, or drop the row.")
+    return cells
+
+
+def _cells_and_gaps(column: Any) -> tuple[Host, Host]:
     if nw.dependencies.is_pandas_series(column):
         column = column.to_numpy()
     elif not isinstance(column, np.ndarray):
@@ -85,9 +115,7 @@ def _cells(name: object, column: Any) -> Host:
         is_plain = not (getattr(column.dtype, "time_zone", None) or column.null_count())
         column = column.to_numpy() if is_plain else np.array(column.to_list(), object)
     empty = np.array([*map(is_missing, column)]) if column.dtype.kind in "OUT" else ~np.isfinite(column)
-    if empty.any():
-        raise EvidenceError(f"{name!r} has no time in row {empty.argmax()}. Fill it in, or drop the row.")
-    return np.asarray(column)
+    return np.asarray(column), empty
 
 
 def _of_column(cells: Host, series: Host) -> Grid:
@@ -96,7 +124,7 @@ def _of_column(cells: Host, series: Host) -> Grid:
     if cells.dtype.kind == "M":
         return _of_timestamps(cells, cells, series, None)
     if cells.dtype.kind == "m":
-        return _even(cells.astype(np.int64), series).then(lambda x: x.astype(cells.dtype).astype("m8[us]").tolist())
+        return _of_clock(cells, series).then(lambda x: x.astype(cells.dtype).astype("m8[us]").tolist())
     values, first = cells.tolist(), cells[0]
     if all(isinstance(x, str) for x in values):
         return _of_text([x.strip() for x in values], series)
@@ -116,7 +144,8 @@ def _of_text(values: list[str], series: Host) -> Grid:
     if all(as_number(x) is not None for x in values):
         return _of_numbers(np.array(values, float), series).then(lambda times: [f"{x:.15g}" for x in times])
     if _QUARTER.fullmatch(values[0]) and all(quarters := [*map(_QUARTER.fullmatch, values)]):
-        grid, mark = _even(np.array([4 * int(x[1]) + int(x[3]) - 1 for x in quarters if x]), series), values[0][4:-1]
+        numbers, mark = np.array([4 * int(x[1]) + int(x[3]) - 1 for x in quarters if x]), values[0][4:-1]
+        grid = _even(numbers, series, unit="quarters")
         return grid.then(lambda times: [f"{x // 4}{mark}{x % 4 + 1}" for x in times])
     if not _ISO.match(values[0]) and (written := _of_written_dates(values, series)):
         return written
@@ -188,21 +217,45 @@ def _of_numbers(numbers: Host, series: Host) -> Grid:
     steps = (numbers - origins[series]) / step
     if abs(steps - np.rint(steps)).max() > _ROUNDING or steps.max() > 2.0**52:
         raise _IrregularError
-    return Grid(np.rint(steps).astype(np.int64), lambda series, steps: origins[series] + steps * step)
+    guess = f"{step:g}" if gaps.size == 1 else ""
+    return Grid(np.rint(steps).astype(np.int64), lambda series, steps: origins[series] + steps * step, guess)
 
 
 def _of_integers(numbers: Host, series: Host) -> Grid:
-    """Numbers that all spell quarters (20241), months (202403) or dates (20240331) are those."""
-    for unit, count in ((10, 4), (100, 12)):
+    """Numbers that all spell quarters (20241), months (202403), weeks (202452) or dates (20240331) are those."""
+    for unit, count, name in ((10, 4, "quarters"), (100, 12, "months")):
         years, periods = np.divmod(numbers, unit)
         if _between(years, 1000, 2999) and _between(periods, 1, count) and np.ptp(years):
-            grid = _even(years * count + periods - 1, series)
+            grid = _even(years * count + periods - 1, series, unit=name)
             return grid.then(lambda x, unit=unit, count=count: x // count * unit + x % count + 1)  # type: ignore[misc]
+    if weekly := _of_weeks(numbers, series):
+        return weekly
     years, months, days = numbers // 10_000, numbers // 100 % 100, numbers % 100
     if _between(years, 1000, 2999) and (dates := _dates(years, months, days)) is not None:
         _distinct_gaps(numbers, series)
         return _of_dates(dates, series).then(lambda x: np.array([10_000, 100, 1]) @ _fields(x))
     return _even(numbers, series)
+
+
+def _of_weeks(numbers: Host, series: Host) -> Grid | None:
+    """ISO weeks, such as 202452. None if the numbers are not weeks of several years."""
+    years, weeks = np.divmod(numbers, 100)
+    if not (_between(years, 1900, 2199) and _between(weeks, 0, 53) and np.ptp(years) and np.ptp(weeks)):
+        return None
+
+    def spelled(since_1970: Host) -> Host:
+        thursdays = (7 * since_1970).astype("M8[D]")  # a week is of the year that its Thursday is in
+        return np.asarray(100 * _fields(thursdays)[0] + (thursdays - thursdays.astype("M8[Y]")).astype(int) // 7 + 1)
+
+    since_1970 = ((years - 1970).astype("M8[Y]").astype("M8[D]").astype(np.int64) + 6) // 7 + weeks - 1
+    if not (wrong := spelled(since_1970) != numbers).any():
+        return _even(since_1970, series, unit="weeks").then(spelled)
+    if (_gaps(numbers, series) == 1).any():
+        raise EvidenceError(
+            f"The times look like years and weeks, but {numbers[wrong.argmax()]} is no ISO week. Give a date for each "
+            "week, or number the steps from 0."
+        )
+    return None
 
 
 def _of_fields(cells: dict[Any, Host], series: Host) -> Grid:
@@ -218,7 +271,7 @@ def _of_fields(cells: dict[Any, Host], series: Host) -> Grid:
         raise EvidenceError(f"{listing([*cells])} must hold whole numbers, with the {parts[0]} from 1 to {count}.")
     years, periods, *days = numbers.astype(np.int64)
     if not days:
-        grid = _even(years * count + periods - 1, series)
+        grid = _even(years * count + periods - 1, series, unit={2: "halves", 4: "quarters", 12: "months"}[count])
         return grid.then(lambda x: [(x // count).tolist(), (x % count + 1).tolist()])
     if (dates := _dates(years, periods, days[0])) is None:
         raise EvidenceError(f"Some row of {listing([*cells])} is no date.")
@@ -246,15 +299,27 @@ def _of_timestamps(wall: Host, universal: Host, series: Host, zone: Any) -> Grid
     drift = abs(wall - starts[series] - days * _DAY)  # a change of clocks moves a day by an hour
     if ((drift == 0 * _HOUR) | (drift == _HOUR)).all() and _gaps(days, series).all():
         daily = _of_dates(first_days[series] + days, series)
-        return Grid(daily.steps, lambda series, k: from_wall(daily.at(series, k) + (starts - first_days)[series]))
+        return daily._replace(at=lambda series, k: from_wall(daily.at(series, k) + (starts - first_days)[series]))
     grids = []
     for times, convert in ((universal, from_universal), (wall, from_wall)):
         with contextlib.suppress(_IrregularError, RepeatedTimeError):
-            grids.append(_even(times.astype(np.int64), series).then(convert))
+            grids.append(_of_clock(times, series).then(convert))
     if not grids:
         raise _IrregularError
     # The clock wins only with a coarser step, as when readings at 0, 6, 12 and 18 o'clock go through a change of it.
     return grids[-1] if 1.5 * grids[-1].steps.max() < grids[0].steps.max() else grids[0]
+
+
+def _of_clock(times: Host, series: Host) -> Grid:
+    """Timestamps or durations, as integers. A step counts in the largest unit that divides it."""
+    numbers, tick = times.astype(np.int64), np.timedelta64(1, np.datetime_data(times.dtype)[0])
+    grid, gaps = _even(numbers, series), _gaps(numbers, series)
+    if np.datetime_data(times.dtype)[0] not in "YM":
+        step = np.gcd.reduce(gaps) * tick
+        for unit, name in (("D", "days"), ("h", "hours"), ("m", "minutes"), ("s", "seconds"), ("ms", "milliseconds")):
+            if not step % np.timedelta64(1, unit):  # type: ignore[call-overload]
+                return grid._replace(guess=_guess(int(step / np.timedelta64(1, unit)), gaps, name))  # type: ignore[call-overload]
+    return grid
 
 
 def _of_dates(dates: Host, series: Host) -> Grid:
@@ -278,23 +343,32 @@ def _of_dates(dates: Host, series: Host) -> Grid:
         rules = last_day, same_day, first_business_day, last_business_day
         errors = [abs(rule(series, months) - dates).max() / _DAY for rule in rules]
         if min(errors) <= (_HOLIDAYS if (gaps % gaps.min()).any() else 0):
-            grid, rule = _even(months.astype(np.int64), series), rules[int(np.argmin(errors))]
-            return Grid(grid.steps, lambda series, steps: rule(series, grid.at(series, steps).astype("M8[M]")))
+            grid, rule = _even(months.astype(np.int64), series, unit="months"), rules[int(np.argmin(errors))]
+            if gaps.size == 1 and rule is same_day and usual_days.max() > 1:
+                grid = grid._replace(guess=grid.guess or "a month")
+            return grid._replace(at=lambda series, steps: rule(series, grid.at(series, steps).astype("M8[M]")))
     weeks = (days + 3) // 7  # day 0 is a Thursday
     if np.is_busday(dates).all() and _gaps(weeks, series).any():
         monday = np.datetime64("1970-01-05")
         if _gaps(working := np.busday_count(monday, dates), series).min() == 1:
-            return _even(working, series).then(lambda x: np.busday_offset(monday, x))
-    return _even(days, series).then(lambda x: x.astype("M8[D]"))
+            grid = _even(working, series)._replace(guess="a business day" if gaps.size < _BUSINESS_GAPS else "")
+            return grid.then(lambda x: np.busday_offset(monday, x))
+    return _even(days, series, unit="days").then(lambda x: x.astype("M8[D]"))
 
 
-def _even(numbers: Host, series: Host, step: int | None = None) -> Grid:
+def _even(numbers: Host, series: Host, step: int | None = None, unit: str = "") -> Grid:
     """The step is by default the greatest common divisor of the gaps."""
     gaps, origins = _distinct_gaps(numbers, series), _least(numbers, series)
     size = step or int(np.gcd.reduce(gaps)) or 1
     if (gaps % size).any() or (gaps < 0).any() or (step is None and gaps.size and gaps.min() > _COARSEST * size):
         raise _IrregularError
-    return Grid((numbers - origins[series]) // size, lambda series, steps: origins[series] + steps * size)
+    guess = "" if step else _guess(size, gaps, unit)
+    return Grid((numbers - origins[series]) // size, lambda series, steps: origins[series] + steps * size, guess)
+
+
+def _guess(size: int, gaps: Host, unit: str) -> str:
+    """`Grid.guess`. The first gap proposes a size, and each other is a multiple of it by chance once in `size`."""
+    return f"{size} {unit}".strip() if size > 1 and size ** min(gaps.size - 1, _ODDS) < _ODDS else ""
 
 
 def _gaps(numbers: Host, series: Host) -> Host:

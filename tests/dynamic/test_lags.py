@@ -240,3 +240,13 @@ def test_replace():
         jbn.examples.umbrella().replace({"Umbrella[0]": table(0, 2, 2)})
     with pytest.raises(jbn.Error, match=r"A\[t-1\]"):
         dbn.replace({"A[t-1]": table(0, 2)})
+
+
+@pytest.mark.big
+def test_many_observed_variables_are_read_from_the_data():
+    names, codes = [f"v{i}" for i in range(30)], np.random.default_rng(0).integers(0, 2, (30, 6))
+    first = [Node(v, Table([0.5, 0.5]), states=[0, 1]) for v in names]
+    later = [Node(v, Table([[0.9, 0.1], [0.1, 0.9]]), parents=[Previous(v)], states=[0, 1]) for v in names]
+    expected = 30 * np.log(0.5) + np.log(np.where(np.diff(codes), 0.1, 0.9)).sum()
+    value = dynamic.log_prob(dynamic.network(first, later), dict(zip(names, codes, strict=True)))
+    assert value == pytest.approx(expected, rel=1e-5)

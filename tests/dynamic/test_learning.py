@@ -1,5 +1,7 @@
 """Learning the graph and the parameters of a dynamic network from raw tables."""
 
+import warnings
+
 import jax
 import numpy as np
 import pandas as pd
@@ -226,3 +228,16 @@ def test_the_long_table_of_grunfeld_gives_what_a_list_by_firm_gives():
 def test_the_us_economy_is_forecast_as_well_as_by_a_vector_autoregression():
     table = pd.read_csv(shared("corpus/data/macrodata.csv"))
     assert max(forecasting.error_ratios(table, 2)) <= 1.05
+
+
+def test_columns_that_would_be_misread():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60)
+    with pytest.raises(jbn.EvidenceError, match=r"'x' holds numbers, but also '\.'"):
+        dynamic.learn({"x": [".", *map(str, x)]})
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # which also stops it before the search
+        with pytest.raises(jbn.FitWarning, match=r"'a' are taken as labels.*states=\{'a': None\}"):
+            dynamic.learn({"x": x, "a": rng.poisson(4, 60)})
+        with pytest.raises(jbn.FitWarning, match=r"'y' along with its own past.*Pass max_lag=4"):
+            dynamic.learn({"x": x, "y": np.where(np.arange(60) % 4, np.nan, x)})

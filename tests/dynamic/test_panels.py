@@ -93,6 +93,7 @@ GRIDS = {
     "ISO times": [x.isoformat() for x in dates("2024-01-01", "h", tz="UTC")],
     "quarters": pd.period_range("2020Q3", periods=14, freq="Q").astype(str),
     "packed months": dates("2023-08-01", "MS").strftime("%Y%m").astype(int),
+    "packed weeks": dates("2020-11-26", "7D").strftime("%G%V").astype(int),
     "packed dates": dates("2023-12-25", "D").strftime("%Y%m%d").astype(int),
 }
 
@@ -157,6 +158,104 @@ def test_a_panel_is_not_silently_one_sequence():
     expected = dynamic.log_prob(UMBRELLA, panel, series=[])
     for table in (single, single.set_index(["year", "quarter"]), single.assign(note=[[1]] * 8, mood=list("aabbabab"))):
         assert dynamic.log_prob(UMBRELLA, table) == expected
+
+
+@pytest.mark.parametrize(
+    ("times", "guess", "between"),
+    [
+        ([1, 3], "2", 2),
+        ([1, 8, 15], "7", 2),
+        (["2024-01-01", "2024-01-03"], "2 days", "2024-01-02"),
+        (["2024-01-06", "2024-02-06"], "a month", "2024-01-07"),
+        (["2024-01", "2024-04"], "3 months", "2024-02"),
+        (["2024-01-04", "2024-01-05", "2024-01-08"], "a business day", "2024-01-06"),
+        (["2024-01-01 10:00", "2024-01-01 12:00", "2024-01-01 14:00"], "2 hours", "2024-01-01 11:00"),
+    ],
+)
+def test_a_step_that_may_be_a_coincidence(times, guess, between):
+    with pytest.warns(UserWarning, match=f"taken to be {guess},"):
+        guessed = read_panel({"t": times}, None, "t")
+    assert read_panel({"t": [*times, between]}, None, "t").lengths > guessed.lengths
+
+
+def test_steps_that_are_no_coincidence():
+    for times in ([1990, 1995, 2000], *(dates("2024-01-01", x)[:4] for x in ("7D", "MS", "QS", "YS"))):
+        panel = read_panel({"s": np.repeat(range(4), len(times)), "t": [*times] * 4}, "s", "t")
+        assert panel.lengths.tolist() == [len(times)] * 4
+    assert read_panel({"t": [202451, 202452, 202501]}, None, "t").steps.tolist() == [0, 1, 2]
+    with pytest.raises(jbn.EvidenceError, match="201453 is no ISO week"):
+        read_panel({"t": [201452, 201453, 201501]}, None, "t")
+
+
+def test_one_spare_column_shows_a_panel_or_disorder():
+    years, days = [*range(2000, 2004)], pd.date_range("2024-01-01", periods=9)
+    frame = pd.DataFrame({"Umbrella": [1] * 8})
+    for table, message in [
+        (frame.assign(firm=list("aabababb")), r"2 series.*series='firm'\."),
+        (frame.assign(plot=list("aaaabbbb")), r"2 series.*series='plot'\."),
+        (frame.assign(year=years * 2), "'year' repeat.*time='year'"),
+        (pa.table({"Umbrella": [1] * 8, "year": sorted(years * 2)}), "'year' repeat"),
+        (frame.assign(year=range(2008, 2000, -1)), "not in order.*time='year'"),
+        (frame.set_axis(days[:0:-1]), "not in order.*rename_axis"),
+        (frame.set_axis(days.delete(2)), "not evenly spaced.*rename_axis"),
+    ]:
+        with pytest.warns(UserWarning, match=message):
+            UMBRELLA.encode(table)
+        UMBRELLA.encode(table, series=[])
+    UMBRELLA.encode(frame.set_axis(days[1:]))
+    UMBRELLA.encode(frame.assign(response_time=[3, 1, 4, 1, 5, 9, 2, 6], after=[0] * 5 + [1] * 3))
+    UMBRELLA.encode(frame.assign(date=pd.date_range("2024-01-28", periods=8).strftime("%d/%m/%Y")))
+    with pytest.warns(UserWarning, match="do not increase within each series.*time='day'"):
+        UMBRELLA.encode(pd.DataFrame(LONG), series="town")
+    UMBRELLA.encode(pd.DataFrame(LONG).sort_values("day"), series="town")
+    with pytest.raises(jbn.ArgumentError, match="rename_axis"):
+        UMBRELLA.encode(frame.set_axis(days[1:]), time="index")
+
+
+def autoregression(first, later):
+    return dynamic.network([Node("y", first)], [Node("y", later, parents=[Previous("y")])])
+
+
+def test_errors_name_the_rows_of_the_table():
+    counts = autoregression(jbn.Poisson([], 0), jbn.Poisson([0], 0))
+    with pytest.raises(jbn.EvidenceError, match=r"'y' is -3 in row 2 \(s=1\)"):
+        dynamic.fit(counts, {"s": [1] * 3 + [0] * 3, "y": [1, 2, -3, 4, 5, 6]}, series="s")
+    gap = {"s": list("bbbaa"), "t": [5, 6, 8, 1, 2], "y": [1, 2, 3, 4, 5]}
+    for call in (dynamic.fit, dynamic.log_prob):
+        with pytest.raises(jbn.Error, match=r"in a step with no row \(s='b', t=7\)"):
+            call(counts, gap, series="s", time="t")
+
+
+def test_one_series_fits_a_first_step_that_is_not_normal():
+    y = np.exp(10 + np.random.default_rng(0).normal(size=50))
+    dbn = dynamic.fit(autoregression(jbn.LogNormal([], 0, 1), jbn.LogNormal([0], 0, 1)), {"y": y})
+    assert_allclose(coefficients(dbn.initial["y"]), [np.log(y).mean(), np.log(y).std()], rtol=1e-5)
+    later = LinearGaussian([0], 0, 1)
+    counts = dynamic.fit(autoregression(jbn.Poisson([], 0), later), {"y": y.round()}).initial["y"]
+    assert_allclose(np.exp(counts.bias), y.mean(), rtol=1e-4)
+    ends = dynamic.fit(autoregression(jbn.Uniform(0, 1), later), {"y": y}).initial["y"]
+    assert_allclose([ends.low, ends.high], [y.min(), y.max()], rtol=1e-6)
+    with pytest.warns(jbn.FitWarning, match=r"'y\[0\]'.*stays as given"):
+        dynamic.fit(autoregression(jbn.LogNormal([], 0, 1), later), {"y": -y})
+
+
+@pytest.mark.big
+def test_one_series_fits_first_steps_with_parents():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.integers(5, 20, 200) * 1.0, "y": rng.binomial(5, 0.8, 200), "A": rng.random(200) < 0.2}
+    x = Node("x", LinearGaussian([], 0, 1))
+
+    def first_step(name, first, later, **options):
+        initial = [x, Node(name, first, parents=["x"], **options)]
+        dbn = dynamic.network(initial, [x, Node(name, later, parents=[Previous(name)], **options)])
+        fitted = dynamic.fit(dbn, {"x": data["x"], name: data[name] * 1})
+        return jbn.marginals(fitted.initial, {"x": 10.0})[name]
+
+    for cpd in (jbn.Probit([1], 0), jbn.Softmax([[0], [1]], [0, 0])):
+        assert_allclose(first_step("A", cpd, jbn.Table(np.eye(2)), states=[0, 1])[1], data["A"].mean(), rtol=1e-4)
+    later, total = LinearGaussian([0], 0, 1), data["y"].sum()
+    assert_allclose(first_step("y", jbn.Gamma([1], 0, 1), later).mean, total / 200, rtol=1e-4)
+    assert_allclose(first_step("y", jbn.Binomial([], 0, None), later).mean, 10 * total / data["x"].sum(), rtol=1e-4)
 
 
 def least_squares(y, *inputs):
@@ -258,7 +357,7 @@ def test_a_graph_with_gaps_reaches_the_maximum():
     table = pd.DataFrame({"t": range(60), "x": x, "y": y}).drop([7, 30])
     table.loc[[0, 12], "y"] = np.nan
     graph = jbn.DAG({"y": [Previous("y"), "x"]})
-    with pytest.raises(jbn.EvidenceError, match=r"'y' is missing in step 0.*fit_em"):
+    with pytest.raises(jbn.EvidenceError, match=r"'y' is missing in row 0 \(t=0\).*fit_em"):
         dynamic.fit(graph, table, time="t")
     dbn = dynamic.fit_em(graph, table, time="t", tol=1e-10).network
     slopes = jax.grad(lambda cpd: dynamic.log_prob(dbn.replace({"y": cpd}), table, time="t"))(dbn["y"])

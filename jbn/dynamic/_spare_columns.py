@@ -1,0 +1,195 @@
+"""Warning when the columns that a model does not use show that the rows are not the steps of one series."""
+
+import itertools
+import re
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._errors import EvidenceError, warn
+from jbn._model.data import frames, labels_of
+from jbn._model.variables import Domain
+from jbn.dynamic._panel import Panel
+from jbn.dynamic._times import RepeatedTimeError, grid_of, time_ranks
+
+_TIME = r"t|time|timestamp|datetime|date|year|yr|month|quarter|week|day|hour|step|period|wave|visit"
+_CALENDAR = rf"{_TIME}|q|qtr|season|weekday|dow|dayofweek|minute|second|half|semester|decade"
+_SURELY_TIME = r"timestamp|datetime|date|year|yr|period|wave"
+"""As a word of a longer name. A "response time" is no time of a row."""
+_ID = r"id|series|sequence|subject|patient|participant|person|user|customer|firm|company|country|unit|entity|ticker"
+_ONE_SEQUENCE = "If it is one sequence, pass series=[]."
+
+
+def warn_if_panel(table: Any, domain: Domain) -> None:
+    """Warn of a frame that is read as one sequence, but whose spare columns or index levels hold ids or unsorted times.
+
+    A year with its quarters is one series, so a unit of the calendar is never taken for an id.
+    """
+    every, levels = _columns(table)
+    spare = {name: x for name, x in every.items() if name in levels or not domain.headers.matches(name)}
+    if not spare:
+        return
+    rows, naming = len(next(iter(spare.values()))), _naming(table, levels)
+    is_in_order, disorder = _order(every, spare, np.zeros(rows, int))
+    if is_in_order:
+        if len(levels) == 1 and _holds_dates(table.index) and _has_gaps(spare[levels[0]]):
+            warn(
+                "The dates of the index are not evenly spaced, but the rows are read as consecutive steps. To make the "
+                f"gaps unobserved steps, {naming}pass time={levels[0]!r}. To close them up, pass series=[]."
+            )
+        return
+    times = {name: _codes(name, x) for name, x in spare.items() if name in levels[1:][-1:] or _is_time(name, x, _TIME)}
+    ids = {
+        name: codes
+        for name, x in spare.items()
+        if not (_is_time(name, x, _CALENDAR) or _is_unnamed_year(name, x) or _has_fractions(x))
+        and (codes := _codes(name, x)) is not None
+        and 2 <= codes.max() + 1 <= rows / 2
+    }
+    pairs = (
+        (series, f", time={time!r}")
+        for (series, a), (time, b) in itertools.product(ids.items(), times.items())
+        if b is not None and series != time and _is_grid(a, b)
+    )
+    alone = ((name, "") for name, codes in ids.items() if not disorder and _is_id(name, codes))
+    if found := next(itertools.chain(pairs, alone), None):
+        warn(
+            f"This table looks like {ids[found[0]].max() + 1:,} series, but is read as one sequence. For a panel, "
+            f"{naming}pass series={found[0]!r}{found[1]}. {_ONE_SEQUENCE}"
+        )
+    elif disorder:
+        name, repeats = disorder
+        problem, advice = "are not in order", f"To sort them, {naming}pass time={name!r}"
+        if repeats:
+            problem, advice = "repeat", f"For a panel, {naming}pass time={name!r}, and name the ids in `series`"
+        warn(f"The times in {name!r} {problem}, but the rows are read as consecutive steps. {advice}. {_ONE_SEQUENCE}")
+
+
+def warn_if_unsorted(table: Any, domain: Domain, panel: Panel) -> None:
+    """The same for the times of a panel that was given `series` and no `time`."""
+    every, levels = _columns(table)
+    spare = {name: x for name, x in every.items() if name not in panel.series_columns}
+    spare = {name: x for name, x in spare.items() if name in levels or not domain.headers.matches(name)}
+    if disorder := _order(every, spare, panel.series)[1]:
+        warn(
+            f"The times in {disorder[0]!r} do not increase within each series, but its rows are read as consecutive "
+            f"steps. To sort them, {_naming(table, levels)}pass time={disorder[0]!r}. If they are in order, pass "
+            "time=[]."
+        )
+
+
+def has_name_of_time(name: str) -> bool:
+    return bool(re.fullmatch(_TIME, name.strip(), re.IGNORECASE))
+
+
+def _columns(table: Any) -> tuple[dict[Any, Any], list[Any]]:
+    """The columns of a frame with the levels of an index that means something, and the names of those levels."""
+    if not frames.frame_kind(table):
+        return {}, []
+    columns, index = dict[Any, Any](frames.columns(table)), getattr(table, "index", None)
+    if not nw.dependencies.is_pandas_dataframe(table) or index is None:
+        return columns, []
+    if index.nlevels == 1 and index.name is None and not _holds_dates(index):
+        return columns, []
+    levels = [f"level {i}" if name is None else name for i, name in enumerate(index.names)]
+    return columns | {name: index.get_level_values(i).to_series() for i, name in enumerate(levels)}, levels
+
+
+def _naming(table: Any, levels: list[Any]) -> str:
+    return f"name the index with rename_axis({levels}), and " if levels and None in table.index.names else ""
+
+
+def _order(every: dict[Any, Any], spare: dict[Any, Any], series: Host) -> tuple[bool, tuple[Any, bool] | None]:
+    """Whether the times show the rows of each series to be in order. If not, a column at fault and whether it repeats.
+
+    They are if one column never falls, and the calendar as a whole never repeats.
+    """
+    if not any(_is_time(name, x, _TIME) for name, x in spare.items()):
+        return False, None
+    order = np.argsort(series, kind="stable")
+    ranks = {name: _ranks(x) for name, x in every.items() if _is_time(name, x, _CALENDAR)}
+    calendar = {name: x[order] for name, x in ranks.items() if x is not None and x.max() >= 0}
+    suspects, repeats = [], None
+    for name, x in calendar.items():
+        steps = np.diff(x[x >= 0])[np.diff(series[order][x >= 0]) == 0]
+        if not steps.any():
+            continue
+        if (steps > 0).all():
+            return True, None
+        if repeats is None:
+            cells = np.column_stack([series[order], *calendar.values()])[x >= 0]
+            repeats = len(np.unique(cells, axis=0)) < len(cells)
+        if (steps >= 0).all() and not repeats:
+            return True, None
+        if name in spare and (has_name_of_time(str(name)) or _is_time(name, spare[name], _SURELY_TIME)):
+            suspects.append(name)
+    return False, (suspects[0], bool(repeats)) if suspects else None
+
+
+def _has_gaps(times: Any) -> bool:
+    try:
+        return bool(grid_of({"": times}, np.zeros(len(times), int)).steps.max() >= len(times))
+    except (EvidenceError, RepeatedTimeError):
+        return True
+
+
+def _is_grid(ids: Host, times: Host) -> bool:
+    """Whether the times repeat, and the ids tell the repeats apart."""
+    count = len(ids)
+    is_dense = times.max() + 1 < count and (ids.max() + 1) * (times.max() + 1) <= 10 * count
+    return bool(is_dense and len(np.unique(ids * count + times)) == count)
+
+
+def _is_id(name: object, codes: Host) -> bool:
+    """Whether labels that repeat are named as ids are, or come in one block each, or take turns."""
+    count = codes.max() + 1
+    if _has_word(name, _ID):
+        return True
+    in_blocks = np.count_nonzero(np.diff(codes)) == count - 1
+    if count == 2:  # as is any column that marks what came before an event and after it
+        return bool(in_blocks and len(codes) >= 8 and 2 * codes.sum() == len(codes))
+    return bool((in_blocks and len(codes) >= 3 * count) or (codes[count:] == codes[:-count]).all())
+
+
+def _has_word(name: object, pattern: str) -> bool:
+    return any(re.fullmatch(pattern, word, re.IGNORECASE) for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", str(name)))
+
+
+def _dtype_text(column: Any) -> str:
+    return str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
+
+
+def _holds_dates(column: Any) -> bool:
+    return bool(re.match("date|timestamp|period", _dtype_text(column)))
+
+
+def _has_fractions(column: Any) -> bool:
+    return bool(re.match("float|double", _dtype_text(column))) and bool(
+        (np.modf(np.asarray(column, float))[0] > 0).any()
+    )
+
+
+def _is_time(name: object, column: Any, pattern: str) -> bool:
+    return _has_word(name, pattern) or _holds_dates(column)
+
+
+def _ranks(column: Any) -> Host | None:
+    try:
+        return time_ranks(column) if len(column) else None
+    except Exception:  # as in `_codes`
+        return None
+
+
+def _is_unnamed_year(name: object, column: Any) -> bool:
+    return name == "level 0" and column.dtype.kind in "iu" and bool(column.between(1000, 2999).all())
+
+
+def _codes(name: object, column: Any) -> Host | None:
+    """Each row's label, numbered from 0. None for a column of lists or the like."""
+    try:
+        places = labels_of(str(name), column).places
+    except Exception:  # a spare column may hold anything, and each library fails in its own way
+        return None
+    return np.unique(places, return_inverse=True)[1] if len(places) else None
