@@ -15,7 +15,7 @@ from jbn._cli.tables.table_file import TableFile
 from jbn._cli.tables.table_header import respelled
 from jbn._errors import ArgumentError, EvidenceError, FitWarning, listing, warn
 from jbn._model.data import as_data, from_codes
-from jbn._model.variables import MISSING, mixed_domain
+from jbn._model.variables import MISSING, Domain
 from jbn.dynamic import Sequences
 from jbn.dynamic._interface import read_panel, warn_if_panel, warn_if_unsorted
 
@@ -44,12 +44,16 @@ class LongTable:
             raise EvidenceError(_ROWS.sub(self._renumbered, str(error))) from None
         for name, ids in self.panel.series_columns.items():
             _warn_of_twins(name, ids)
-        if not self.time:
-            texts = {self.name(i): self.cells([i])[0] for i in range(len(table.header)) if self.name(i)}
-            if self.series:
-                warn_if_unsorted(pa.table(texts), mixed_domain({}), self.panel)
-            else:
-                warn_if_panel(pa.table(texts), mixed_domain({}))
+
+    def check_order(self, domain: Domain) -> None:
+        """Warn if the columns that are no variables show that the rows are not steps in order."""
+        if self.time:
+            return
+        texts = pa.table({self.name(i): self.cells([i])[0] for i in range(len(self._table.header)) if self.name(i)})
+        if self.series:
+            warn_if_unsorted(texts, domain, self.panel)
+        else:
+            warn_if_panel(texts, domain)
 
     def name(self, column: int) -> str:
         return self._table.header[column].strip()
@@ -62,6 +66,7 @@ class LongTable:
 
     def sequences(self, source: CaseFile, more: int = 0) -> Sequences:
         """`[series, steps]`, with `more` steps that observe nothing at the end of each series."""
+        self.check_order(source.domain)
         rows = np.pad(self.panel.rows, [(0, 0), (0, more)], constant_values=-1)
 
         def spread(pieces: list[Host], blank: float) -> Host:

@@ -47,14 +47,14 @@ def read_sequences(
     tables = list(given) if is_list else [given]
     columns = _columns(tables, keys, variables)
     named = mixed_domain({name: () for name in columns if variables is not None})
-    if series is None and not keys:
-        warn_if_panel(given, named)
-    elif time is None and keys:
-        warn_if_unsorted(given, named, panel)
     if unknown := [name for name in states if name not in columns and variables is None]:
         raise ArgumentError(f"`states` names {unknown[0]!r}, and the variables are {listing([*columns])}.")
     open_to_doubt = [name for name in columns if name not in states]
     left_out, whole = _by_labels({name: columns[name] for name in open_to_doubt}, has_time, variables is None)
+    if series is None and not keys:
+        warn_if_panel(given, named)
+    elif time is None and keys:
+        warn_if_unsorted(given, named, panel)
     names = _remaining([*columns], left_out)
     tables = [select(table, [*names, *map(str, keys)], None) for table in tables]
     given = tables if is_list else tables[0]
@@ -69,8 +69,8 @@ def read_sequences(
     counts = [name for name in open_to_doubt if name not in left_out and _may_be_count(name, columns[name], domain)]
     if counts:
         warn(
-            f"The whole numbers in {listing(counts)} are taken as labels, so they get no continuous parent, and a value "
-            f"that was not seen is impossible. {_either_way(counts)}",
+            f"The whole numbers in {listing(counts)} are taken as labels, so they get no continuous parent, and a "
+            f"value that was not seen is impossible. {_either_way(counts)}",
             FitWarning,
         )
     return batch
@@ -92,6 +92,7 @@ def _columns(tables: list[Any], keys: list[Any], variables: Names | None) -> dic
         if not isinstance(table, Mapping) and not frames.frame_kind(table):
             raise ArgumentError(
                 f"learn takes a frame, a mapping of columns or a list of those, not {class_text(table)}."
+                + " Make it a frame with to_frame()." * hasattr(table, "to_frame")
             )
         for header, column in named_columns(table):
             if header not in keys:

@@ -12,7 +12,7 @@ from jbn._arguments import whole_number
 from jbn._arrays import AnyArray, as_array, has_tracers, is_traced, namespace, stop_gradients
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._derivatives import with_derivative_of
-from jbn._errors import ArgumentError, EvidenceError, ImpossibleEvidenceError, listing
+from jbn._errors import ArgumentError, EvidenceError, ImpossibleEvidenceError, listing, warn
 from jbn._exact import Explanation
 from jbn._learning.data import with_copies
 from jbn._model import domain_of, target_positions
@@ -34,7 +34,7 @@ from jbn._model.variables import Domain
 from jbn._runtime import bucket, to_device
 from jbn.dynamic import _passes
 from jbn.dynamic._network import DynamicNetwork, require_dynamic
-from jbn.dynamic._panel import Keys, names_columns
+from jbn.dynamic._panel import Keys, Panel, names_columns
 from jbn.dynamic._passes import Carry, Passed
 from jbn.dynamic._sequences import AnySequences, SequenceBatch, blanked, encode_sequences, labelled, padded
 from jbn.dynamic._slices import Request, Task, carried_formulas, is_linear_gaussian, step_with_formulas
@@ -109,6 +109,7 @@ def predict(
         nothing = jax.tree.map(lambda x: x[None], encode(domain, None))
         return filter(dbn, padded(nothing, num_steps), targets=targets, memory_budget=memory_budget)
     given = encode_sequences(domain, sequence, series, time)
+    warn_of_short_histories(dbn, given.lengths, given._panel)
     longer = given._with(
         padded(blanked(given.data, given._active), given._steps + num_steps), given.lengths + num_steps
     )
@@ -120,6 +121,23 @@ def predict(
 
     library = library_of(frame_kind_of(filtered))  # the future steps are not the caller's rows
     return labelled(given, replace(map_posteriors(future, filtered), _frame_kind=library), num_steps)
+
+
+def warn_of_short_histories(dbn: DynamicNetwork, lengths: AnyArray, panel: Panel | None) -> None:
+    """A variable keeps its CPD of the first step until all its parents exist, and that CPD ignores the past."""
+    starts = dbn._starts
+    if is_traced(lengths) or not (short := np.flatnonzero(np.asarray(lengths) < max(starts.values()))).size:
+        return
+    which = "The sequence" if np.size(lengths) == 1 else f"Sequence {short[0]}"
+    if panel and panel.series_columns:
+        which = f"The series {panel.ids[short[0]]!r}"
+    waiting = [v for v, start in starts.items() if start > np.ravel(lengths)[short[0]]]
+    others = f", and likewise {len(short) - 1:,} others" if len(short) > 1 else ""
+    warn(
+        f"{which} has fewer than {max(starts.values())} steps, the longest lag{others}. So its forecast of "
+        f"{listing(waiting)} begins with the CPD of the first step, which ignores the history. Give more steps, or use "
+        "a network with shorter lags."
+    )
 
 
 def log_prob(

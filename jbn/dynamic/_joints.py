@@ -55,13 +55,13 @@ def query(
     earlier = {str(v): parent for v in names if v not in domain and (parent := as_previous(v))}
     states = {v: domain.states_of(v) or None for v in domain.names}
     wider = mixed_domain(states | {v: domain.states_of(parent.variable) or None for v, parent in earlier.items()})
-    positions, columns = joint_positions(wider, set(names) if isinstance(targets, set | frozenset) else names)
-    joint = (*(wider.variables[v] for v in positions), *(wider.continuous[column] for column in columns))
-    if columns and not is_linear_gaussian(dbn):
+    if not is_linear_gaussian(dbn) and (numeric := [v for v in names if v in wider.continuous]):
         raise ArgumentError(
-            f"The joint of the continuous {listing(joint)} needs a linear Gaussian network. For each one's own "
+            f"A joint with the continuous {listing(numeric)} needs a linear Gaussian network. For each one's own "
             "posterior use smooth, and for their joint, draw them with sample_paths."
         )
+    positions, columns = joint_positions(wider, set(names) if isinstance(targets, set | frozenset) else names)
+    joint = (*(wider.variables[v] for v in positions), *(wider.continuous[column] for column in columns))
     request = Request(tuple(v for v in joint if v in domain), budget_bytes(memory_budget), "smooth", joint=joint)
     passed = run_exact(_passes.joints, _remembering(dbn, earlier.values()), given._flat(), request)
     lag = max((parent.lag for parent in earlier.values()), default=0)

@@ -72,7 +72,10 @@ def learn(
     names, rows = batch.data.domain.names, _lagged_rows(batch, max_lag)
     _warn_if_never_repeated(batch, max_lag)
     knowledge = {"required": _within_reach(required, max_lag), "max_parents": max_parents}
-    knowledge["forbidden"] = [edge for edge in checked_edges(forbidden) if _lag(edge[0]) <= max_lag]
+    forbidden = list(checked_edges(forbidden))
+    for name in (name for edge in forbidden if _lag(edge[0]) > max_lag for name in edge):
+        batch.data.states(parent.variable if (parent := as_previous(name)) else name)  # it refuses an unknown name
+    knowledge["forbidden"] = [edge for edge in forbidden if _lag(edge[0]) <= max_lag]
     dag = lagged_search(rows, {*rows.domain.names} - {*names}, score, knowledge, progress)
     return _fitted(unfitted(DAG({v: dag.parents(v) for v in names}), batch), batch, prior, progress)
 
@@ -133,7 +136,7 @@ def _fitted(dbn: DynamicNetwork, batch: SequenceBatch, prior: Prior | None, prog
     for name in prior if isinstance(prior, Mapping) else ():
         dbn.states(name)  # it refuses an unknown name
     priors = {name: _prior_of(dbn, v, prior, is_own=name == v) for name, v in owners.items() if name not in kept}
-    dbn = counted(dbn, batch, priors, kept)
+    dbn = _with_parents_at_the_start(counted(dbn, batch, priors, kept), batch, prior, kept)
     has_gaps = any(np.isnan(cells_of(batch, v))[batch._active].any() for v in dbn.variables)
     if not has_gaps or _step_work(dbn) * batch.lengths.sum() > _EM_WORK:
         return dbn
@@ -174,6 +177,20 @@ def _with_marginal_starts(dbn: DynamicNetwork, batch: SequenceBatch) -> tuple[Dy
             counts = np.bincount(codes[codes >= 0], minlength=shape[-1]) + 1 / shape[-1]
             tables[name] = Table(np.broadcast_to(counts / counts.sum(), shape).astype(store.dtype))
     return dbn.replace(tables) if tables else dbn, kept
+
+
+def _with_parents_at_the_start(
+    dbn: DynamicNetwork, batch: SequenceBatch, prior: Prior | None, kept: list[str]
+) -> DynamicNetwork:
+    """Fit each of the `kept` CPDs of the first step that has parents to its family over all steps."""
+    template = dbn._template
+    parents = dict(zip(template.variables, template.first_parents, strict=True))
+    names = {v: name for v, name in zip(parents, template.first_names, strict=True) if name in kept and parents[v]}
+    if not names:
+        return dbn
+    priors = {v: _prior_of(dbn, v, prior, is_own=False) for v in names}
+    timeless = counted(unfitted(DAG(parents), batch), batch, priors, parents.keys() - names)
+    return dbn.replace({name: timeless[v] for v, name in names.items()})
 
 
 def _step_work(dbn: DynamicNetwork) -> float:

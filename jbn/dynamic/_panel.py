@@ -12,7 +12,7 @@ from jbn._errors import ArgumentError, EvidenceError, class_text, listing, warn
 from jbn._learning.data import aligned_table, find_header, named_columns
 from jbn._model.data import RowIndex, frames, labels_of
 from jbn._model.variables import Domain, is_missing
-from jbn.dynamic._times import Grid, RepeatedTimeError, grid_of
+from jbn.dynamic._times import Grid, RepeatedTimeError, grid_of, with_parts_of_year
 
 Keys: TypeAlias = Hashable | Sequence[Hashable] | None
 """The names of some columns, or of levels of a pandas index."""
@@ -86,6 +86,7 @@ def read_panel(table: Any, series: Keys, time: Keys) -> Panel:
     if not isinstance(table, Mapping) and not frames.frame_kind(table):
         raise ArgumentError(
             f"`series` and `time` name columns of a data frame or of a mapping, and this is {class_text(table)}."
+            + " Join the list into one table, with a column of ids for `series`." * isinstance(table, list | tuple)
         )
     table, kind = aligned_table(table)
     index = kind.labels if isinstance(kind, RowIndex) else None
@@ -102,7 +103,7 @@ def read_panel(table: Any, series: Keys, time: Keys) -> Panel:
         raise EvidenceError("The table has no rows.")
     ids, codes = _numbered(series_columns, count)
     if time_columns:
-        steps = _steps(time_columns, ids, codes)
+        steps = _steps(time_columns, ids, codes, [name for name, _ in named_columns(table)])
     else:
         order, steps = np.argsort(codes, kind="stable"), np.empty(count, np.int64)
         steps[order] = np.arange(count) - np.searchsorted(codes[order], codes[order])
@@ -165,7 +166,7 @@ def _numbered(columns: dict[Any, Any], count: int) -> tuple[list[Any], Host]:
     return [x[0] for x in tuples] if len(parts) == 1 else tuples, codes
 
 
-def _steps(columns: dict[Any, Any], ids: list[Any], series: Host) -> Host:
+def _steps(columns: dict[Any, Any], ids: list[Any], series: Host, headers: list[Any]) -> Host:
     try:
         steps, _, guess = grid_of(columns, series)
     except RepeatedTimeError as error:
@@ -173,6 +174,8 @@ def _steps(columns: dict[Any, Any], ids: list[Any], series: Host) -> Host:
         advice = "If the table holds several series, name their column in `series`."
         if ids != [()]:
             advice = f"Both are of the series {ids[series[first]]!r}. Keep one, or name more columns in `series`."
+        if len(columns) == 1 and len(fields := with_parts_of_year(next(iter(columns)), headers)) > 1:
+            advice = f"For steps within a year, pass time={fields!r}. {advice}"
         raise EvidenceError(
             f"Rows {first} and {second} have the same time in {listing([*columns])}. {advice}"
         ) from None

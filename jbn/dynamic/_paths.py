@@ -47,7 +47,7 @@ class Paths:
     """`[..., steps]`: about how many independent draws are as informative. It is `num_paths` if the draws are exact."""
     log_evidence: jax.Array
     """The log-probability of each sequence, or the particle filter's estimate of it."""
-    _is_panel: bool = field(default=False, metadata={"static": True})
+    _is_panel: bool = field(default=False, repr=False, metadata={"static": True})
 
     _rows: ClassVar[tuple[FrameKind, Panel | None] | None] = None
     """What labels the steps. It is no part of the pytree."""

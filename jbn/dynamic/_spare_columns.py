@@ -12,7 +12,7 @@ from jbn._errors import EvidenceError, warn
 from jbn._model.data import frames, labels_of
 from jbn._model.variables import Domain
 from jbn.dynamic._panel import Panel
-from jbn.dynamic._times import RepeatedTimeError, grid_of, time_ranks
+from jbn.dynamic._times import RepeatedTimeError, grid_of, time_ranks, with_parts_of_year
 
 _TIME = r"t|time|timestamp|datetime|date|year|yr|month|quarter|week|day|hour|step|period|wave|visit"
 _CALENDAR = rf"{_TIME}|q|qtr|season|weekday|dow|dayofweek|minute|second|half|semester|decade"
@@ -61,9 +61,12 @@ def warn_if_panel(table: Any, domain: Domain) -> None:
         )
     elif disorder:
         name, repeats = disorder
-        problem, advice = "are not in order", f"To sort them, {naming}pass time={name!r}"
+        problem, advice = "are not in order", f"To sort them, {naming}pass {_time_argument(name, every)}"
         if repeats:
-            problem, advice = "repeat", f"For a panel, {naming}pass time={name!r}, and name the ids in `series`"
+            problem, advice = (
+                "repeat",
+                f"For a panel, {naming}pass {_time_argument(name, every)}, and name the ids in `series`",
+            )
         warn(f"The times in {name!r} {problem}, but the rows are read as consecutive steps. {advice}. {_ONE_SEQUENCE}")
 
 
@@ -75,8 +78,8 @@ def warn_if_unsorted(table: Any, domain: Domain, panel: Panel) -> None:
     if disorder := _order(every, spare, panel.series)[1]:
         warn(
             f"The times in {disorder[0]!r} do not increase within each series, but its rows are read as consecutive "
-            f"steps. To sort them, {_naming(table, levels)}pass time={disorder[0]!r}. If they are in order, pass "
-            "time=[]."
+            f"steps. To sort them, {_naming(table, levels)}pass {_time_argument(disorder[0], every)}. If they are in "
+            "order, pass time=[]."
         )
 
 
@@ -99,6 +102,11 @@ def _columns(table: Any) -> tuple[dict[Any, Any], list[Any]]:
 
 def _naming(table: Any, levels: list[Any]) -> str:
     return f"name the index with rename_axis({levels}), and " if levels and None in table.index.names else ""
+
+
+def _time_argument(name: Any, headers: dict[Any, Any]) -> str:
+    names = with_parts_of_year(name, headers)
+    return f"time={names if len(names) > 1 else name!r}"
 
 
 def _order(every: dict[Any, Any], spare: dict[Any, Any], series: Host) -> tuple[bool, tuple[Any, bool] | None]:
@@ -125,6 +133,7 @@ def _order(every: dict[Any, Any], spare: dict[Any, Any], series: Host) -> tuple[
             return True, None
         if name in spare and (has_name_of_time(str(name)) or _is_time(name, spare[name], _SURELY_TIME)):
             suspects.append(name)
+    suspects.sort(key=lambda name: len(with_parts_of_year(name, every)) == 1)
     return False, (suspects[0], bool(repeats)) if suspects else None
 
 

@@ -50,6 +50,10 @@ _ADVICE = {
     "jbn.dynamic.unroll. For others jbn has no approximate method.",
     "fit": "jbn has no approximate method for this fit.",
 }
+_JOINT_ADVICE = (
+    "An exact joint also costs exponentially in the lags of its targets. Wherever smooth is exact, "
+    "jbn.dynamic.sample_paths estimates any joint."
+)
 _SWITCHING_ADVICE = {
     "filter": "It is a switching linear system, so jbn.dynamic.particle_filter estimates the posteriors and the "
     "log-likelihood of a whole sequence. To forecast, give it rows that observe nothing.",
@@ -179,6 +183,8 @@ def as_group(dbn: DynamicNetwork, batch: SequenceBatch, request: Request, last: 
         return Group(batch, request, size, unanswered(dbn, batch, request.targets, last))
     except IntractableError as error:
         advice = _SWITCHING_ADVICE if is_switching(dbn, batch) else _ADVICE
+        if request.joint and advice is _ADVICE:
+            advice = {request.task: _JOINT_ADVICE}
         raise IntractableError(f"{str(error).rstrip()} {advice[request.task]}") from None
 
 

@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -81,6 +81,16 @@ def grid_of(columns: dict[Any, Any], series: Host) -> Grid:
             f"The times in {listing([*columns])} must be of one kind: numbers, dates, timestamps, periods, or ISO text "
             f"such as '2024-03-31' ({error})."
         ) from None
+
+
+def with_parts_of_year(name: Any, headers: Iterable[Any]) -> list[Any]:
+    """A column, and if it is of years, the others that `time` can take after it."""
+    spelled = {str(x).lower(): x for x in headers}
+    if str(name).lower() not in ("year", "yr"):
+        return [name]
+    if "month" in spelled:
+        return [name, *(spelled[x] for x in ("month", "day") if x in spelled)]
+    return [name, *[spelled[x] for x in _PERIODS_IN_A_YEAR if x in spelled][-1:]]
 
 
 def time_ranks(column: Any) -> Host:

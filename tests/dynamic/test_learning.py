@@ -241,3 +241,12 @@ def test_columns_that_would_be_misread():
             dynamic.learn({"x": x, "a": rng.poisson(4, 60)})
         with pytest.raises(jbn.FitWarning, match=r"'y' along with its own past.*Pass max_lag=4"):
             dynamic.learn({"x": x, "y": np.where(np.arange(60) % 4, np.nan, x)})
+
+
+def test_a_learned_start_keeps_its_parents_within_the_step():
+    y, noise = np.random.default_rng(0).normal(size=(2, 200))
+    z = y + 0.3 * np.roll(y, 2) + 0.05 * noise
+    start = dynamic.learn({"y": y, "z": z}, max_lag=2, required=[("y", "z"), (Previous("y", 2), "z")]).initial["z"]
+    assert np.r_[start.weights, start.bias] == pytest.approx(np.polyfit(y, z, 1), abs=0.02)
+    with pytest.raises(jbn.UnknownVariableError, match="typo"):
+        dynamic.learn({"y": y, "z": z}, forbidden=[(Previous("typo", 2), "z")])

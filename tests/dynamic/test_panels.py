@@ -212,6 +212,22 @@ def test_one_spare_column_shows_a_panel_or_disorder():
         UMBRELLA.encode(frame.set_axis(days[1:]), time="index")
 
 
+def test_a_repeated_year_points_to_its_quarters():
+    with pytest.raises(jbn.EvidenceError, match=r"pass time=\['year', 'Quarter'\]"):
+        read_panel({"year": [2000, 2000], "Quarter": [1, 2]}, None, "year")
+    newest_first = pd.DataFrame({"year": [2001, 2001, 2000, 2000], "quarter": [2, 1, 4, 3], "Umbrella": 1})
+    with pytest.warns(UserWarning, match=r"not in order.*time=\['year', 'quarter'\]"):
+        UMBRELLA.encode(newest_first)
+
+
+@pytest.mark.filterwarnings("error")  # which also stops it before it compiles
+def test_a_forecast_from_a_history_shorter_than_the_lag():
+    later = Node("y", LinearGaussian([1], 0, 1), parents=[Previous("y", 2)])
+    dbn = dynamic.network([Node("y", LinearGaussian([], 0, 1))], [later])
+    with pytest.raises(UserWarning, match="The series 'b' has fewer than 2 steps"):
+        dynamic.predict(dbn, {"s": list("aab"), "y": [1.0, 2.0, 3.0]}, 1, series="s")
+
+
 def autoregression(first, later):
     return dynamic.network([Node("y", first)], [Node("y", later, parents=[Previous("y")])])
 
@@ -251,7 +267,7 @@ def test_one_series_fits_first_steps_with_parents():
         fitted = dynamic.fit(dbn, {"x": data["x"], name: data[name] * 1})
         return jbn.marginals(fitted.initial, {"x": 10.0})[name]
 
-    for cpd in (jbn.Probit([1], 0), jbn.Softmax([[0], [1]], [0, 0])):
+    for cpd in (jbn.Probit([1], 0), jbn.Softmax([[0, 1]], [0, 0])):
         assert_allclose(first_step("A", cpd, jbn.Table(np.eye(2)), states=[0, 1])[1], data["A"].mean(), rtol=1e-4)
     later, total = LinearGaussian([0], 0, 1), data["y"].sum()
     assert_allclose(first_step("y", jbn.Gamma([1], 0, 1), later).mean, total / 200, rtol=1e-4)

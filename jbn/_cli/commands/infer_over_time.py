@@ -21,6 +21,7 @@ from jbn._cli.tables.table_file import TableFile
 from jbn._cli.terminal import note, report
 from jbn._cli.typed_text import variable_names
 from jbn._model import domain_of
+from jbn.dynamic._interface import warn_of_short_histories
 
 
 class OverTime(NamedTuple):
@@ -48,6 +49,7 @@ def write_steps(
     headers, columns = [*map(long.name, copied)], long.cells(copied, typed=typed)
     series, steps = panel.series, panel.steps
     if how.forecast:
+        warn_of_short_histories(dbn, panel.lengths, panel)
         series, ahead = np.indices((len(panel.ids), how.forecast)).reshape(2, -1)
         steps = panel.lengths[series] + ahead
         columns = _future_keys(long, columns, series, steps)

@@ -20,7 +20,7 @@ from jbn._cli.whole_table import Roles, read_whole
 from jbn._errors import ArgumentError, listing
 from jbn._learning.priors import Prior
 from jbn._model.data import Labels
-from jbn._model.variables import Domain
+from jbn._model.variables import Domain, mixed_domain
 from jbn.dynamic._interface import as_previous, earlier
 
 _METHODS: dict[options.Search, Callable[..., Any]] = {
@@ -113,6 +113,7 @@ def write_learned_over_time(
         "forbidden": _edges(domain, search.forbidden),
     }
     dbn = jbn.dynamic.learn(columns | panel.series_columns | panel.time_columns, max_lag=max_lag, prior=prior, **chosen)
+    long.check_order(mixed_domain({}))
     edges = [(parent, v) for v in dbn.variables for parent in dbn.parents(v)]
     note(
         f"Learned {len(edges):,} edges among {len(dbn.variables):,} variables, from {len(panel.ids):,} series of up to "

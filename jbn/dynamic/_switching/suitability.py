@@ -16,8 +16,9 @@ from jbn.dynamic._switching.backward import TRIES
 from jbn.dynamic._switching.filtering import MOST_CANDIDATES
 
 _ADVICE = (
-    "jbn.dynamic.particle_filter estimates the filtered posteriors. For the smoothed ones of a short sequence, use "
-    "jbn.likelihood_weighting on the network from jbn.dynamic.unroll."
+    "If every continuous variable that has a child is observed, jbn.dynamic.smooth and jbn.dynamic.sample_paths are "
+    "exact. jbn.dynamic.particle_filter estimates the filtered posteriors. For the smoothed ones of a short sequence, "
+    "use jbn.likelihood_weighting on the network from jbn.dynamic.unroll."
 )
 
 
