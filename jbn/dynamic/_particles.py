@@ -27,6 +27,7 @@ from jbn.dynamic._switching import (
     effective_size,
     estimated_marginals,
     is_switching,
+    particles_that_fit,
     require_switching,
 )
 from jbn.dynamic._tiling import with_dtypes
@@ -99,7 +100,8 @@ def particle_filter(
     count, asked = whole_number("num_particles", num_particles), _asked(domain, targets)
     dbn._check_data(given.data)
     if is_switching(dbn, given) or (is_linear_gaussian(dbn) and dbn._template.carried):
-        return _rao_blackwellised(key, dbn, given, asked, count, Request(asked.names, budget_bytes(memory_budget)))
+        request = Request(asked.names, budget_bytes(memory_budget))
+        return _rao_blackwellised(key, dbn, given, asked, particles_that_fit(dbn, given, request, count), request)
     count_that_fits(dbn.transition, (4,), count, memory_budget)
     return _estimate(dbn, given, asked, *bootstrap_filter(key, dbn, given, asked, count))
 

@@ -24,6 +24,7 @@ _DATE_FORMS = [
 ]
 _CLOCK_FORMS = "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
 _PERIODS_IN_A_YEAR = {"half": 2, "semester": 2, "quarter": 4, "qtr": 4, "q": 4, "month": 12}
+_CLOCK_UNITS = {"D": "days", "h": "hours", "m": "minutes", "s": "seconds", "ms": "milliseconds"}
 _COARSEST = 3
 """If no two times are within so many steps of each other, their common divisor is a coincidence and not a grid."""
 _ODDS = 100
@@ -322,13 +323,12 @@ def _of_timestamps(wall: Host, universal: Host, series: Host, zone: Any) -> Grid
 
 def _of_clock(times: Host, series: Host) -> Grid:
     """Timestamps or durations, as integers. A step counts in the largest unit that divides it."""
-    numbers, tick = times.astype(np.int64), np.timedelta64(1, np.datetime_data(times.dtype)[0])
-    grid, gaps = _even(numbers, series), _gaps(numbers, series)
-    if np.datetime_data(times.dtype)[0] not in "YM":
-        step = np.gcd.reduce(gaps) * tick
-        for unit, name in (("D", "days"), ("h", "hours"), ("m", "minutes"), ("s", "seconds"), ("ms", "milliseconds")):
-            if not step % np.timedelta64(1, unit):  # type: ignore[call-overload]
-                return grid._replace(guess=_guess(int(step / np.timedelta64(1, unit)), gaps, name))  # type: ignore[call-overload]
+    numbers = times.astype(np.int64)
+    grid, gaps, tick = _even(numbers, series), _gaps(numbers, series), np.datetime_data(times.dtype)[0]
+    step = np.array(np.gcd.reduce(gaps), f"m8[{tick}]")
+    for unit, name in () if tick in "YM" else _CLOCK_UNITS.items():
+        if (whole := step.astype(f"m8[{unit}]")) == step:
+            return grid._replace(guess=_guess(int(whole.astype(np.int64)), gaps, name))
     return grid
 
 

@@ -294,3 +294,11 @@ def test_merging_components_keeps_moments_tails_and_point_masses():
         assert_allclose(found.cdf(points), right, atol=1e-3)
         assert_allclose(np.array([found.cdf(-12), 1 - found.cdf(112)]), [right[0], 1 - right[-1]], rtol=0.05)
     assert len(found.weights) == 128
+
+
+@pytest.mark.big
+def test_a_filter_uses_as_many_particles_as_fit():
+    dbn, readings = regimes(0.5), {"Y": np.random.default_rng(0).normal(size=24)}
+    estimate = dynamic.particle_filter(KEY, dbn, readings, 1_000_000, memory_budget=2**23)
+    assert 1000 <= estimate.ess.max() < 10_000
+    assert_allclose(estimate.log_evidence, dynamic.particle_filter(KEY, dbn, readings, 500).log_evidence, atol=0.2)

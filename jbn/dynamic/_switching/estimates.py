@@ -14,19 +14,34 @@ from jbn.dynamic._switching.passes import FEWEST_PATHS, Estimated, filter_pass, 
 from jbn.dynamic._switching.suitability import bytes_per_particle, particles_needed
 
 _FEW_PARTICLES = 10
+_MANY_PARTICLES = 1000
 
 
 def estimated_marginals(
     key: jax.Array, dbn: DynamicNetwork, given: SequenceBatch, request: Request, count: int
 ) -> Estimated:
     """The filter's or the smoother's, by the request's task. The result has the probabilities and the mixtures."""
-    slots, size, smooths = particles_needed(dbn, given._steps, count), bytes_per_particle(dbn), request.task == "smooth"
+    slots, run = particles_needed(dbn, given._steps, count), smoother_pass if request.task == "smooth" else filter_pass
+    check_memory(f"{count:,} particles", *_bytes(dbn, request, slots), given, request)
+    return _checked(each_sequence(run, request, (slots,), key, dbn, given), request, count)
+
+
+def particles_that_fit(dbn: DynamicNetwork, given: SequenceBatch, request: Request, count: int) -> int:
+    """Halve a count that is over the budget. Such counts suit a bootstrap filter, whose particles are far smaller."""
+    while count >= 2 * _MANY_PARTICLES:
+        working, each_step, returned = _bytes(dbn, request, particles_needed(dbn, given._steps, count))
+        if working + (each_step + returned) * given._steps <= request.budget:
+            break
+        count //= 2
+    return count
+
+
+def _bytes(dbn: DynamicNetwork, request: Request, slots: int) -> tuple[int, int, int]:
+    """The figures of `check_memory`, for the marginals."""
+    size = bytes_per_particle(dbn)
     cells = sum(len(dbn.states(v)) or 3 * min(slots, MOST_COMPONENTS) for v in request.targets)
-    each_step = 8 * cells + smooths * slots * (size.filtered + size.smoothed)
-    check_memory(f"{count:,} particles", slots * size.working, each_step, cells * dbn._dtype.itemsize, given, request)
-    return _checked(
-        each_sequence(smoother_pass if smooths else filter_pass, request, (slots,), key, dbn, given), request, count
-    )
+    kept = slots * (size.filtered + size.smoothed) if request.task == "smooth" else 0
+    return slots * size.working, 8 * cells + kept, cells * dbn._dtype.itemsize
 
 
 def estimated_paths(
