@@ -11,8 +11,9 @@ HEADERS = import jax, sysconfig; print("-isystem", jax.ffi.include_dir(), "-isys
 run: $(VENV)/has-jbn
 	$(BIN)/jbn infer examples/espresso.bif examples/espresso_cases.csv --keep ticket --target Scale --target Pump
 
+# CI gives WITHOUT=core, since test-slow runs those tests again.
 test: $(VENV)/has-test
-	$(PYTEST) -m 'not (big or slow or draws)'
+	$(PYTEST) -m 'not (big or slow or draws$(WITHOUT:%= or %))'
 	$(PYTEST) -m 'draws and not (big or slow)' --optimize
 
 # An empty XLA_FLAGS keeps tests/conftest.py from setting any, so XLA has the settings that users run.

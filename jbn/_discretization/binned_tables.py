@@ -173,7 +173,8 @@ def _masses(flat: Host, one: Regression, states: Sequence[Host], inputs: Sequenc
         rows = one.rows(flat)[tuple(x[..., 0] for x in states)]
         rows = rows.reshape(*rows.shape[:-1], one.predictors, -1)
         predictors = sum((rows[..., k] * x for k, x in enumerate(inputs)), rows[..., -1])
-        return np.moveaxis(np.exp(state_log_probs(one.kind, np.moveaxis(predictors, -1, 0))), 0, -1)
+        logs: Host = np.asarray(state_log_probs(one.kind, np.moveaxis(predictors, -1, 0)))
+        return np.moveaxis(np.exp(logs), 0, -1)
     distribution = one.distribution(flat, states, inputs)
     if isinstance(one.kind, SumKind) and isinstance(distribution, SumDistribution):
         distribution = Sum(one.kind.term, distribution)

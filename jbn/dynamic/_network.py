@@ -158,7 +158,7 @@ class DynamicNetwork(BaseModel):
         Those of a long table list their ids in `series`.
 
         >>> import jbn
-        >>> table = {"town": ["Oslo", "Lima", "Oslo"], "day": [3, 1, 1], "Umbrella": [1, 0, 1]}
+        >>> table = {"town": ["Oslo", "Lima", "Oslo"], "day": [2, 1, 1], "Umbrella": [1, 0, 1]}
         >>> jbn.examples.umbrella().encode(table, series="town", time="day").series
         ['Lima', 'Oslo']
         """

@@ -235,7 +235,7 @@ def test_draws_are_right_at_extreme_parameters():
 
 
 @pytest.mark.draws
-@pytest.mark.parametrize("sampler", [jbn.likelihood_weighting, pytest.param(jbn.gibbs, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("sampler", [jbn.likelihood_weighting, pytest.param(jbn.gibbs, marks=pytest.mark.big)])
 def test_samplers_find_conjugate_posteriors(sampler):
     """A gamma rate under Poisson counts, through a formula, and a Poisson count that is thinned."""
     net = jbn.network(

@@ -26,6 +26,7 @@ NET = jbn.network(
 METHODS = "rejection_sampling", "likelihood_weighting", pytest.param("gibbs", marks=pytest.mark.slow)
 COUNT = 32_000
 each_method = pytest.mark.parametrize("method", METHODS)
+big = partial(pytest.param, marks=pytest.mark.big)
 
 
 def by_quadrature(c):
@@ -76,7 +77,7 @@ def test_a_batch_with_continuous_evidence_against_exact_inference(method):
 
 
 @pytest.mark.slow
-@each_method
+@pytest.mark.parametrize("method", [big("rejection_sampling"), "likelihood_weighting", big("gibbs")])
 def test_jit_and_vmap(method):
     run = partial(jbn.estimate, num_samples=COUNT, method=method)
     cases = NET.encode({"C": [0, 1]})
@@ -85,7 +86,7 @@ def test_jit_and_vmap(method):
     assert_allclose(numbers(both)[1], numbers(run(KEY, NET, cases[1])), rtol=2e-3)
 
 
-@each_method
+@pytest.mark.parametrize("method", [*METHODS[:2], big("gibbs")])
 @pytest.mark.parametrize("goal", ["absolute_error", "relative_error"])
 def test_an_accuracy_holds_for_probabilities_and_means(method, goal):
     posterior = jbn.estimate(KEY, NET, {"C": 1}, method=method, **{goal: 0.03})
@@ -97,7 +98,7 @@ def test_an_accuracy_holds_for_probabilities_and_means(method, goal):
         assert (gaps < allowed)[of_means].all()
 
 
-@pytest.mark.parametrize("method", METHODS[1:])
+@pytest.mark.parametrize("method", ["likelihood_weighting", big("gibbs")])
 def test_an_accuracy_on_a_gaussian_network_far_from_zero(method):
     net = jbn.network([normal("A", [], 5_000, 2), normal("B", [1], 0, 2, "A")])
     posterior = jbn.estimate(KEY, net, {"B": 5_002.0}, method=method, absolute_error=0.02)

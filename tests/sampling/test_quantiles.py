@@ -153,7 +153,7 @@ def test_a_posterior_that_the_first_tile_misses():
     ("method", "streams", "count"),
     [
         ("likelihood_weighting", True, 4_000),
-        pytest.param("likelihood_weighting", False, 4_000, marks=pytest.mark.slow),
+        pytest.param("likelihood_weighting", False, 4_000, marks=pytest.mark.big),
         pytest.param("likelihood_weighting", True, 200_000, marks=pytest.mark.big),
         pytest.param("gibbs", True, 6_400, marks=pytest.mark.big),
         pytest.param("gibbs", False, 6_400, marks=pytest.mark.big),
@@ -173,14 +173,14 @@ def test_intervals_cover_in_a_batch(method, streams, count):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("streams", [True, False])
+@pytest.mark.parametrize("streams", [pytest.param(True, marks=pytest.mark.big), False])
 def test_gibbs_chains(streams):
     run = partial(jbn.estimate, method="gibbs") if streams else lambda *given: jbn.gibbs(*given).marginals()
     found = run(KEY, PAIR, {"Y": 1.3}, 32_000)
     assert_within_errors(found, "X", "quantile", LEVELS, posterior(1.3).ppf(LEVELS), 0.15)
 
 
-@pytest.mark.slow
+@pytest.mark.big
 def test_under_jit_and_vmap():
     def run(y):
         found = jbn.estimate(KEY, PAIR, {"Y": y}, 50_000, method="likelihood_weighting")

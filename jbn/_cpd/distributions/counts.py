@@ -173,7 +173,7 @@ def _binomial(key_data: jax.Array, trials: jax.Array, log_odds: jax.Array) -> ja
         halves = zip(above, below, carry[1:], strict=True)
         return step + 1, *(jnp.where(left > _FEW_TRIALS, jnp.where(median < p, a, b), old) for a, b, old in halves)
 
-    start = varying_with((np.int32(0), 0 * trials, trials, jax.nn.sigmoid(log_odds)), key_data)
+    start: tuple[Any, ...] = varying_with((np.int32(0), 0 * trials, trials, jax.nn.sigmoid(log_odds)), key_data)
     _, count, left, p = jax.lax.while_loop(lambda carry: (carry[2] > _FEW_TRIALS).any(), halve, start)
     uniforms = jax.random.uniform(last, (*left.shape, _FEW_TRIALS), left.dtype)
     return jnp.asarray(count + 0 * p + ((uniforms < p[..., None]) & (np.arange(_FEW_TRIALS) < left[..., None])).sum(-1))
