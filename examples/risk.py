@@ -9,22 +9,17 @@ import numpy as np
 import jbn
 from jbn import Formula, Node
 
-
-def payout(total):
-    """The insurer pays what exceeds 500, up to 750. Money is in thousands."""
-    return jnp.clip(total - 500, 0, 750)
-
-
 net = jbn.network(
     [
         Node("Controls", jbn.Table([0.8, 0.2]), states=["strong", "weak"]),
         Node("Threat", jbn.Table([0.9, 0.1]), states=["usual", "high"]),
         # The mean number of incidents, for each state of the controls and of the threat.
         Node("Incidents", jbn.Poisson([], np.log([[4, 10], [8, 20]])), parents=["Controls", "Threat"]),
-        # Each incident has its own lognormal loss, with a median of 10 or 15.
+        # Each incident has its own lognormal loss, with a median of 10 or 15. Money is in thousands.
         Node("Total", jbn.RandomSum(jbn.LogNormal([], np.log([10, 15]), 1.3)), parents=["Incidents", "Controls"]),
-        Node("Insured", Formula(payout), parents=["Total"]),
-        Node("Retained", Formula(lambda total: total - payout(total)), parents=["Total"]),
+        # The insurer pays what exceeds 500, up to 750.
+        Node("Insured", Formula(lambda total: jnp.clip(total - 500, 0, 750)), parents=["Total"]),
+        Node("Retained", Formula(lambda total, insured: total - insured), parents=["Total", "Insured"]),
     ]
 )
 key = jax.random.key(0)

@@ -19,6 +19,8 @@ class Function(NamedTuple):
 
     parents: tuple[int, ...]
     value: Callable[[Values], Host]
+    switches: tuple["Function", ...] = ()
+    """Where one of these changes its sign, the value may jump or turn. One that depends on another comes after it."""
 
 
 class Random(NamedTuple):

@@ -9,8 +9,9 @@ from jbn._arrays import Host
 from jbn._cpd import Expression
 from jbn._discretization.conditionals import Function, Values
 
-_BREAKS = {"abs", "sign", "floor", "ceil", "trunc", "rint", "fmod", "minimum", "maximum"}
-_BREAKS |= {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
+_EQUALITIES = {"equal", "not_equal"}
+_COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "minimum", "maximum", *_EQUALITIES}
+_BREAKS = {"abs", "sign", "floor", "ceil", "trunc", "rint", "fmod", *_COMPARISONS}
 """These have a jump or a kink, which is placed far more exactly along one variable than in a plane."""
 _MOST_PARENTS = 3
 """With the discrete ones. A function of more is split too."""
@@ -24,14 +25,17 @@ def decomposed(
     leaves = dict(enumerate(arguments))
     sources: dict[int, frozenset[int]] = {}
 
-    def function_of(place: int) -> Function:
-        """It reads the leaves as they are now."""
+    def program_of(place: int) -> list[tuple[int, Function | None]]:
+        """The places that it needs, in order, with the leaves as they are now."""
         needed, queue = {place}, [place]
         for one in queue:
             fresh = set() if one in leaves else set(steps[one - count].operands) - needed
             needed |= fresh
             queue += fresh
-        program = [(one, leaves.get(one)) for one in sorted(needed)]
+        return [(one, leaves.get(one)) for one in sorted(needed)]
+
+    def value_of(place: int) -> Function:
+        program = program_of(place)
 
         def value(values: Values) -> Host:
             results: dict[int, Host] = {}
@@ -40,6 +44,17 @@ def decomposed(
             return results[place]
 
         return Function(tuple(sorted({v for _, leaf in program if leaf for v in leaf.parents})), value)
+
+    def switches_of(place: int) -> tuple[Function, ...]:
+        operation, operands, _ = steps[place - count]
+        if operation in _COMPARISONS:
+            return (_difference(*map(value_of, operands)),)
+        turns = operation in ("abs", "sign", "power") or (operation == "multiply" and operands[0] == operands[1])
+        return (value_of(operands[0]),) if turns else ()
+
+    def function_of(place: int) -> Function:
+        switches = (x for one, leaf in program_of(place) for x in (leaf.switches if leaf else switches_of(one)))
+        return value_of(place)._replace(switches=tuple(switches))
 
     def parents(place: int) -> frozenset[int]:
         if place in leaves:
@@ -64,12 +79,37 @@ def decomposed(
         # What is left is a choice between two variables by a third. As a variable, the condition has just two cells.
         if width(frozenset().union(*map(parents, operands)))[0] > 2 and operands[0] not in leaves:
             leaves[operands[0]] = variable(add(function_of(operands[0])))
+        # Two variables are equal on a line, which boxes in their plane would miss.
+        if operation in _EQUALITIES and width(parents(place))[0] == 2:
+            leaves[place] = _against_zero(operation, add(_difference(*map(function_of, operands))))
         parents(place)
     return function_of(expression.result)
 
 
 def variable(v: int) -> Function:
     return Function((v,), lambda values: values[v])
+
+
+def _difference(first: Function, second: Function) -> Function:
+    parents = tuple(sorted({*first.parents, *second.parents}))
+    return Function(
+        parents, lambda values: first.value(values) - second.value(values), first.switches + second.switches
+    )
+
+
+def _against_zero(operation: str, v: int) -> Function:
+    return Function((v,), lambda values: 1.0 * getattr(np, operation)(values[v], 0), (variable(v),))
+
+
+def composed(outer: Function, v: int, inner: Function) -> Function:
+    """`outer`, with `inner` in the place of its parent `v`."""
+    if v not in outer.parents:
+        return outer
+    return Function(
+        tuple(sorted({*outer.parents, *inner.parents} - {v})),
+        lambda values: outer.value({**values, v: inner.value(values)}),
+        inner.switches + tuple(composed(x, v, inner._replace(switches=())) for x in outer.switches),
+    )
 
 
 def _needed(expression: Expression) -> list[int]:

@@ -15,12 +15,14 @@ from jbn._arrays import Host
 from jbn._cpd import Distribution, Expression, FormulaKind, FunctionKind, Kind, SumKind, state_log_probs
 from jbn._discretization.conditionals import Choice, Conditional, Function, Random, Values
 from jbn._discretization.drawing import draws
-from jbn._discretization.formulas import decomposed, variable
+from jbn._discretization.formulas import composed, decomposed, variable
 from jbn._discretization.sums import TERMS, Sum
 from jbn._graph import ancestral_set
 from jbn._model import NetworkParts
 from jbn._model.data import Cases
 from jbn._model.layout import Regression
+
+_LONGEST_TRACE = 8
 
 
 class Graph:
@@ -127,8 +129,7 @@ class Graph:
 
         if isinstance(kind, FormulaKind) and isinstance(kind.function, Expression):
             numbers = [self._number(v, labels) for v, labels in zip(one.given, kind.numbers, strict=True)]
-            inputs = [self._number(self._first + column) for column in one.inputs]
-            return decomposed(kind.function, kind.in_declared_order(numbers, inputs), self, self._add)
+            return decomposed(kind.function, kind.in_declared_order(numbers, self._inputs(one)), self, self._add)
         if isinstance(kind, FormulaKind):
             return Function(parents, lambda values: distribution(values).value)  # type: ignore[attr-defined]
         if isinstance(kind, FunctionKind) or (isinstance(kind, SumKind) and kind.term not in TERMS):
@@ -140,11 +141,34 @@ class Graph:
         read, numbers = partial(self._read, v), np.array(labels)
         return Function(self._hidden([v]), (lambda values: numbers[read(values).astype(np.intp)]) if labels else read)
 
+    def _inputs(self, one: Regression) -> list[Function]:
+        """The numeric parents. Those that are functions of the same variable are written in terms of it.
+
+        Cells would lose their dependence, which is all that there is to a loss less its insured part.
+        """
+        given = [self._number(self._first + column) for column in one.inputs]
+        traced = [*map(self._traced, given)]
+        roots = [[v for v in x.parents if v in self] for x in traced]
+        return [x if root and roots.count(root) > 1 else y for x, y, root in zip(traced, given, roots, strict=True)]
+
+    def _traced(self, number: Function) -> Function:
+        """Go up through the functions of one numeric variable."""
+        for _ in range(_LONGEST_TRACE):
+            v = next(filter(self.__contains__, number.parents), None)
+            if v is None or v in self.intervals or not isinstance(node := self.nodes[v], Function):
+                break
+            if sum(u in self for u in node.parents) != 1:
+                break
+            number = composed(number, v, node)
+        return number
+
     def _regression(self, one: Regression, kind: Kind | SumKind) -> Conditional:
         counts, width, given = kind.traits.has_counting_parent, len(one.inputs), self._hidden(one.given)
         inputs, all_rows = [self._first + column for column in one.inputs], one.rows(self._flat)
         is_fixed = all_rows[..., -1] == 0 if kind is Kind.GAUSSIAN else np.array(False)
-        terms = [self._term(one, k, inputs[k]) for k in range(counts, width) if all_rows[..., k].any()]
+        terms = [
+            self._term(one, k, x) for k, x in enumerate(self._inputs(one)) if k >= counts and all_rows[..., k].any()
+        ]
         hidden = [term for term in terms if any(v in self for v in term.parents)]
         # Observations of the same two variables, as in a regression, are integrated together.
         is_shared = one.child in self.observed and len(hidden) == 2 and self._siblings[self._hidden_inputs(one)] > 1
@@ -178,18 +202,21 @@ class Graph:
             lambda values: np.where(self._rows(one, values)[..., -1] == 0, predictor.value(values), values[noisy]),
         )
 
-    def _term(self, one: Regression, k: int, v: int) -> Function:
+    def _term(self, one: Regression, k: int, parent: Function) -> Function:
         """A parent times its weight. It depends on the discrete parents only if the weight does."""
         weights = one.rows(self._flat)[..., k]
         if (weights == weights.flat[0]).all():
-            return Function(self._hidden([v]), lambda values: weights.flat[0] * self._read(v, values))
-        parents = self._hidden([*one.given, v])
-        return Function(parents, lambda values: self._rows(one, values)[..., k] * self._read(v, values))
+            return parent._replace(value=lambda values: weights.flat[0] * parent.value(values))
+        return parent._replace(
+            parents=self._hidden([*one.given, *parent.parents]),
+            value=lambda values: self._rows(one, values)[..., k] * parent.value(values),
+        )
 
 
 def _total(terms: Sequence[Function]) -> Function:
     parents = tuple(sorted({v for term in terms for v in term.parents}))
-    return Function(parents, lambda values: np.asarray(sum(term.value(values) for term in terms)))
+    switches = tuple(x for term in terms for x in term.switches)
+    return Function(parents, lambda values: np.asarray(sum(term.value(values) for term in terms)), switches)
 
 
 def _chosen(log_probs: Host, states: Host) -> Host:

@@ -5,15 +5,15 @@ uniform variables has a trapezoid as its density, whose corners are the function
 that holds a jump or a kink is halved several times, and one on which the function is flat gives an atom.
 """
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
 from jbn._arrays import Host
+from jbn._discretization.boxes import Boxes
 from jbn._discretization.cells import Cells, runs
 from jbn._discretization.conditionals import Function, Unsuitable
 
@@ -22,8 +22,6 @@ PIECES = 1, 6, 2
 _HALVINGS = 0, 32, 3
 _CURVATURE = 0.0, 0.01, 0.1
 """A box is halved if the value at its middle departs from a plane by this share of its range."""
-_MIDDLE = 0.5 + 2**-10 / math.pi
-"""Just off the centre, where a value is a whole number only if the function makes it one."""
 _LARGEST = 1e100
 
 
@@ -60,10 +58,7 @@ class Spread:
         first = np.where(is_point, last, np.searchsorted(cuts, self.corners[0], "right") - 1)
         whole = np.flatnonzero((first == last) & (first >= 0) & (first < size))
         divided = np.flatnonzero(first < last)
-        first, last = (
-            np.maximum(first[divided], 0),
-            np.minimum(last[divided], size - 1),
-        )
+        first, last = np.maximum(first[divided], 0), np.minimum(last[divided], size - 1)
         owners, ranks = runs(last - first + 1)
         columns, owners = first[owners] + ranks, divided[owners]
         shares = _trapezoid_mass(self.corners[:, owners], cuts[columns], cuts[columns + 1])
@@ -90,16 +85,12 @@ def spread(node: Function, cells: Mapping[int, Cells]) -> Spread:
     wide = [v for v in node.parents if not cells[v].is_point.all()]
     if len(wide) >= len(PIECES):
         raise Unsuitable
-    parts = {v: cells[v].pieces(PIECES[len(wide)], keep_means=True) for v in node.parents}
-    shape, counts = tuple(len(cells[v]) for v in parts), [len(part.owners) for part in parts.values()]
-    places = dict(zip(parts, np.indices(counts).reshape(len(counts), math.prod(counts)), strict=True))
-    rows, weights = np.zeros(math.prod(counts), np.intp), np.ones(math.prod(counts))
-    for v, part in parts.items():
-        rows, weights = rows * len(cells[v]) + part.owners[places[v]], weights * part.weights[places[v]]
-    low, high = ({v: part[side][places[v]] for v, part in parts.items()} for side in (1, 2))
-    limit, done = 4 * len(rows) + 2**12, []
+    boxes = Boxes.of({v: cells[v] for v in node.parents}, PIECES[len(wide)]).cut_at(node.switches, wide)
+    shape, limit, done = tuple(len(cells[v]) for v in node.parents), 4 * len(boxes.rows) + 2**12, []
     for halvings in range(_HALVINGS[len(wide)], -1, -1):
-        corners, middle = _values(node, cells, wide, low, high, len(rows))
+        rows, weights, corners = boxes.rows, boxes.weights, boxes.at_corners(node, wide)
+        middle = np.broadcast_to(node.value(boxes.middles()), len(rows)) if wide else corners[0]
+        corners = np.repeat(np.sort(corners, 0), 4 // len(corners), 0)
         error, extent = abs(middle - corners.mean(0)), corners[3] - corners[0]
         is_smooth = (error <= _CURVATURE[len(wide)] * extent + 1e-13 * abs(middle)) & (extent < np.inf)
         is_rough = ~is_smooth & ~(np.isnan(middle) & np.isnan(corners[0])) & ~(np.isinf(middle) & np.isinf(corners[0]))
@@ -113,10 +104,7 @@ def spread(node: Function, cells: Mapping[int, Cells]) -> Spread:
         )
         if not is_rough.any():
             break
-        rows, weights = rows[is_rough], weights[is_rough]
-        low, high = ({v: x[is_rough] for v, x in side.items()} for side in (low, high))
-        for v in wide:
-            rows, weights, low, high = _halved(v, cells[v].is_whole, rows, weights, low, high)
+        boxes = reduce(Boxes.halved, wide, boxes.take(is_rough))
     rows, weights, corners, middle, is_smooth = (np.concatenate(x, -1) for x in zip(*done, strict=True))
     if not len(rows):
         raise Unsuitable
@@ -125,41 +113,6 @@ def spread(node: Function, cells: Mapping[int, Cells]) -> Spread:
     if not is_whole and not is_smooth.all():
         _widen_spikes(corners, is_smooth)
     return Spread(shape, rows, weights, corners, is_whole, is_whole or all(cells[v].is_whole for v in wide))
-
-
-def _values(
-    node: Function,
-    cells: Mapping[int, Cells],
-    wide: Sequence[int],
-    low: Mapping[int, Host],
-    high: Mapping[int, Host],
-    count: int,
-) -> tuple[Host, Host]:
-    """The function at the corners of the boxes, sorted, and at their middles."""
-    middles, sides = {}, []
-    for v in low:
-        width = high[v] - low[v]
-        middles[v] = np.round(low[v] + width / 2) if cells[v].is_whole else low[v] + width * _MIDDLE
-        if v in wide:
-            is_one = cells[v].is_whole & (width == 1)
-            sides.append([{v: np.where(is_one, middles[v], side[v])} for side in (low, high)])
-    points = [middles | {v: x for side in corner for v, x in side.items()} for corner in itertools.product(*sides)]
-    values = np.stack([np.broadcast_to(node.value(point), count) for point in points]).astype(np.float64)
-    middle = np.broadcast_to(node.value(middles), count) if wide else values[0]
-    return np.repeat(np.sort(values, 0), 4 // len(values), 0), middle
-
-
-def _halved(
-    v: int, is_whole: bool, rows: Host, weights: Host, low: Mapping[int, Host], high: Mapping[int, Host]
-) -> tuple[Host, Host, dict[int, Host], dict[int, Host]]:
-    width = high[v] - low[v]
-    left = np.ceil(width / 2) if is_whole else width / 2
-    shares = np.where(width > 0, left / width, 1)
-    two = np.flatnonzero(shares < 1)
-    sources, cut = np.r_[np.arange(len(rows)), two], low[v] + left
-    new_low, new_high = ({u: x[sources] for u, x in side.items()} for side in (low, high))
-    new_low[v], new_high[v] = np.r_[low[v], cut[two]], np.r_[cut, high[v][two]]
-    return rows[sources], weights[sources] * np.r_[shares, 1 - shares[two]], new_low, new_high
 
 
 def _widen_spikes(corners: Host, is_smooth: Host) -> None:

@@ -105,8 +105,19 @@ def _interpolated(kind: Kind, shape: float, count: int) -> Host:
     return np.maximum.accumulate(np.dot(weights, [_levels(kind, shape, anchor) for anchor in anchors]))
 
 
-@cached
 def _levels(kind: Kind, shape: float, count: int) -> Host:
+    if count not in (known := _known_levels(kind, shape)):
+        known[count] = _new_levels(kind, shape, count)
+    return known[count]
+
+
+@cached
+def _known_levels(kind: Kind, shape: float) -> dict[int, Host]:
+    """One entry of the cache for all the counts, of which there are four to an octave."""
+    return {}
+
+
+def _new_levels(kind: Kind, shape: float, count: int) -> Host:
     """The quantiles of the sum of standard terms at `_SCORES`, as logarithms, or for t as arcsinh(sum / `_width`).
 
     With the scores of two independent parts as axes, their sum rises along each diagonal, and passes x at one place.

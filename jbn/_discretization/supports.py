@@ -64,7 +64,8 @@ def built_in_support(node: Random, parents: Mapping[int, Binned]) -> Support:
     distribution: Any = node.distribution(values)
     weights = [rule.weights * parents[v].masses[rule.owners] for v, rule in zip(node.parents, rules, strict=True)]
     masses, low, high = np.broadcast_arrays(np.asarray(math.prod(np.ix_(*weights)))[..., None], *distribution.ends)
-    if not (is_defined := ~np.isnan(low + 0.0) & ~np.isnan(high + 0.0)).any() or masses[~is_defined].sum() > _UNDEFINED:
+    is_defined = ~np.isnan(low + 0.0) & ~np.isnan(high + 0.0) & ~np.isnan(distribution.tail(np.array(0.5)))
+    if not is_defined.any() or masses[~is_defined].sum() > _UNDEFINED:
         raise Unsuitable
     is_atom = (low == high) & (not distribution.is_count)
     atoms = _distinct(low[is_atom].astype(np.float64), masses[is_atom], is_finite := bool(is_atom.all()))

@@ -158,10 +158,17 @@ class Call(NamedTuple):
         net = parts_of(self.net)
         flagged = {name for name, flag in zip(net.domain.continuous, np.asarray(non_finite), strict=True) if flag}
         name = next(name for name in net.regressions.dag.order if name in flagged)
+        one, example = (
+            net.regressions.of[net.domain.position(name, continuous=True)],
+            "the logarithm of a negative number is",
+        )
+        if one.kind.traits.has_counting_parent:
+            need = "0 or more" if one.kind.traits.has_exposure else "a whole number from 0"
+            example = f"it is unless {net.domain.continuous[one.inputs[0]]!r} is {need}"
         raise SamplingError(
             f"{method or self.method} drew NaN or infinity for {name!r}. Either its CPD is undefined for some values "
-            f"of its parents, as the logarithm of a negative number is, or it overflows {net.dtype}. Change the model "
-            "so that those values cannot occur, or measure the variable in larger units."
+            f"of its parents, as {example}, or it overflows {net.dtype}. Change the model so that those values cannot "
+            "occur, or measure the variable in larger units."
         )
 
     def check_resolution(self, values: AnyArray, log_weights: AnyArray = None) -> None:

@@ -16,7 +16,7 @@ from jbn._exact import marginals as exact_marginals
 from jbn._graph import Names
 from jbn._io import check_exportable
 from jbn._model import MarkovNetwork, Network, domain_of, target_positions
-from jbn._model.data import Cases, Evidence, encode
+from jbn._model.data import Cases, Evidence, Intervals, encode, encode_with_intervals
 from jbn._model.results import Histogram, Marginals, Mixture, batch_shape_of
 from jbn._sampling import Beliefs, Estimate
 from jbn.approximate import ApproximateMarginals
@@ -57,10 +57,10 @@ def posteriors(
     diagram = diagram_of(net)
     check_direction(direction)
     layers_of(diagram)  # refuses a graph that is too large before any inference
-    data = encode(domain, evidence)
-    data = one_case(data, data.shape, "evidence", net)
+    data, intervals = (encode(domain, evidence), {}) if marginals is None else encode_with_intervals(domain, evidence)
+    data, intervals = one_case((data, intervals), data.shape, "evidence", net)
     check_exportable(net)
-    marks = _evidence_kinds(data)
+    marks = _evidence_kinds(data, intervals)
     asked = {domain.by_position[v] for v in target_positions(domain, targets, continuous=True)}
     if marginals is None:
         shown = [v for v in net.variables if v in asked or v in marks]
@@ -105,13 +105,18 @@ def one_case(tree: Tree, shape: tuple[int, ...], role: str, *others: object) -> 
     return single
 
 
-def _evidence_kinds(data: Cases) -> dict[str, str]:
+def _evidence_kinds(data: Cases, intervals: Intervals) -> dict[str, str]:
     """The kind of evidence on each variable that has some."""
     names, marks = data.domain.variables, {}
     for v in data.likelihoods:
         logs = data.log_likelihood(v)
         is_set = np.isin(logs, (-np.inf, 0)).all()
         marks[names[v]] = f"limited to {(logs == 0).sum()} of {len(logs)} states" if is_set else "soft evidence"
+    for v, ends in intervals.items():
+        if limits := [
+            f"at {word} {float(x):g}" for word, x in zip(("least", "most"), ends, strict=True) if np.isfinite(x)
+        ]:
+            marks[data.domain.by_position[v]] = ", ".join(limits)
     seen = [names[v] for v in np.flatnonzero(np.asarray(data.codes) >= 0)]
     seen += [name for name in data.domain.continuous if not np.isnan(data.column(name))]
     return marks | dict.fromkeys(seen, "observed")

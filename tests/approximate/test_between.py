@@ -83,6 +83,7 @@ def test_on_a_discrete_variable_it_is_a_set():
         (NORMAL, {"X": Between(2, 1)}, "runs from 2 to 1"),
         (NORMAL, {"X": Between([0, INF], INF)}, "runs from inf to inf in row 1"),
         (NORMAL, {"X": Between(np.nan, 1)}, "must be numbers"),
+        (NORMAL, {"X": Between([0, np.nan], 1)}, "NaN in row 1"),
         (NORMAL, {"X": Between(None, 1)}, "use math.inf"),
         (NORMAL, {"X": Between("a", 1)}, "must be numbers"),
         (NORMAL, {"X": Between([0, 1], [2, 3, 4])}, "shape"),

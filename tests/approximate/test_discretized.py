@@ -147,6 +147,73 @@ def test_a_multiple_of_a_large_count_is_an_atom():
     assert posterior["N"].mean == 1001
 
 
+def in_band(x):
+    return (x > 2) & (x < 2.001)
+
+
+BAND, MANY = LOG_NORMAL.cdf(2.001) - LOG_NORMAL.cdf(2), stats.poisson(1e5)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "mean"),
+    [
+        ([LOSS, formula("Y", in_band, "X")], BAND),
+        ([LOSS, formula("Y", lambda x: abs(x - 2.0005) < 5e-4, "X")], BAND),
+        ([LOSS, formula("Y", lambda x: (x - 2.0005) ** 2 < 25e-8, "X")], BAND),
+        ([LOSS, formula("Y", lambda x: jnp.floor(1000 * x) == 2000, "X")], BAND),
+        ([LOSS, formula("Y", lambda x: x + 1e4 * in_band(x), "X")], LOG_NORMAL.mean() + 1e4 * BAND),
+        (
+            [LOSS, COIN, formula("Y", lambda x, d: in_band(x + d), "X", "D")],
+            0.7 * BAND + 0.3 * (LOG_NORMAL.cdf(1.001) - 0.5),
+        ),
+        ([LOSS, normal("B", 3), formula("Y", lambda x, b: in_band(x) * b, "X", "B")], 3 * BAND),
+        ([claims(1e5), formula("Y", lambda n: n == 100_123, "N")], MANY.pmf(100_123)),
+        (
+            [claims(1e4), Node("M", jbn.Poisson([], math.log(1e4))), formula("Y", jnp.equal, "N", "M")],
+            stats.skellam(1e4, 1e4).pmf(0),
+        ),
+    ],
+    ids=["and", "abs", "square", "floor", "jump", "by state", "times", "count", "two counts"],
+)
+def test_a_band_far_narrower_than_a_cell(nodes, mean):
+    assert answer(nodes)["Y"].mean == pytest.approx(mean, rel=5e-3)
+
+
+def test_a_narrow_band_is_possible_evidence():
+    posterior = answer([LOSS, formula("Y", in_band, "X")], {"Y": 1})
+    assert posterior.log_evidence == pytest.approx(math.log(BAND), abs=1e-3)
+    assert posterior["X"].mean == pytest.approx(2.0005, abs=1e-5)
+
+
+@pytest.mark.big
+def test_a_narrow_band_across_two_variables_goes_to_the_samplers():
+    nodes = [normal("A"), normal("B"), formula("Y", lambda a, b: (a > b) & (a < b + 0.003), "A", "B")]
+    posterior = jbn.approximate.marginals(KEY, jbn.network(nodes))
+    assert posterior.method == "likelihood weighting"
+    assert abs(posterior["Y"].mean - 0.003 / math.sqrt(4 * math.pi)) < 4 * posterior.standard_errors["Y"].mean
+
+
+@pytest.mark.parametrize("retained", [formula("Y", jnp.subtract, "X", "P"), linear("Y", [1, -1], 0, 0, "X", "P")])
+def test_a_variable_less_a_function_of_itself(retained):
+    nodes = [LOSS, formula("Over", lambda x: x - 2, "X"), formula("P", lambda x: jnp.clip(x, 0, 10), "Over"), retained]
+    found = answer(nodes)["Y"]
+    assert_allclose(found.quantile(np.array([0.5, 0.9, 0.999])), [1, 2, LOG_NORMAL.ppf(0.999) - 10], rtol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("child", "need"),
+    [
+        pytest.param(jbn.Poisson([], 0, exposure=True), "0 or more", marks=pytest.mark.slow),
+        pytest.param(jbn.NegativeBinomial([], 0, 2, exposure=True), "0 or more", marks=pytest.mark.big),
+        pytest.param(jbn.Binomial([], 0, None), "a whole number from 0", marks=pytest.mark.big),
+        pytest.param(jbn.RandomSum(LogNormal([], 0, 1)), "a whole number from 0", marks=pytest.mark.big),
+    ],
+)
+def test_a_parent_is_not_cut_to_the_values_that_its_child_can_take(child, need):
+    with pytest.raises(jbn.SamplingError, match=f"'Y'.* unless 'X' is {need}"):
+        jbn.approximate.marginals(KEY, jbn.network([normal("X", 2), Node("Y", child, parents=["X"])]))
+
+
 def test_a_layer_has_an_atom_at_each_end():
     nodes = [LOSS, formula("Y", lambda x: jnp.clip(x - 2, 0, 3), "X")]
     layer = answer(nodes)["Y"]

@@ -126,3 +126,9 @@ def test_an_approximation_names_its_method_and_counts_no_samples():
     assert not any("samples" in text or "Approx" in text for text in texts(plot.posteriors(net, marginals=exact).svg()))
     other = plot.posteriors(net, marginals=replace(exact, method="discretisation"))
     assert "Approximations by discretisation, ± twice their estimated errors." in texts(other.svg())
+
+
+def test_an_interval_is_marked_as_evidence():
+    net, evidence = network_of(jbn.LogNormal([], [0, 1], 1)), {"Y": jbn.Between(2.5, np.inf)}
+    found = jbn.approximate.marginals(jax.random.key(0), net, evidence)
+    assert ">at least 2.5<" in plot.posteriors(net, evidence, marginals=found).svg()

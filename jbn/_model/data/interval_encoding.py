@@ -78,8 +78,9 @@ def _separated(name: str, column: Any) -> tuple[Any, Between]:
 def _finite(name: str, end: Any) -> Any:
     """An end, with a huge number in place of infinity, which the encoder refuses."""
     if (array := real_array(end)) is None or not (is_traced(array) or not np.isnan(array).any()):
+        shown = repr(end) if array is None else f"NaN{first_row(np.isnan(array))}"
         raise EvidenceError(
-            f"The ends of the Between on {name!r} must be numbers, and one is {end!r}. For no limit, use math.inf."
+            f"The ends of the Between on {name!r} must be numbers, and one is {shown}. For no limit, use math.inf."
         )
     xp = namespace(array)
     array = array.astype(np.float64) if xp is np else array * 1.0
