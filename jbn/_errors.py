@@ -62,7 +62,11 @@ class IntractableError(Error, MemoryError):
 
 
 class SamplingError(Error, RuntimeError):
-    """A sampler found no draw that agrees with the evidence."""
+    """A sampler found no draw that agrees with the evidence, or drew a value that is not finite."""
+
+
+class NonFiniteDrawError(SamplingError):
+    """The model is at fault, so neither more draws nor another sampler would help."""
 
 
 class IdentificationError(Error, ValueError):

@@ -14,7 +14,15 @@ import numpy as np
 from jbn._arguments import MAX_COUNT, whole_number
 from jbn._arrays import AnyArray, has_tracers, is_traced, namespace
 from jbn._budget import MEMORY_BUDGET, budget_bytes, bytes_text
-from jbn._errors import AccuracyWarning, ArgumentError, IntractableError, SamplingError, listing, warn
+from jbn._errors import (
+    AccuracyWarning,
+    ArgumentError,
+    IntractableError,
+    NonFiniteDrawError,
+    SamplingError,
+    listing,
+    warn,
+)
 from jbn._exact import Need, answer_unnormalized, impossible_evidence, log_total, make_question
 from jbn._model import Model, checked_domain_of, domain_of, dtype_of, expansion_of, is_hybrid, parts_of
 from jbn._model.data import Cases, Evidence, check_range, encode
@@ -165,7 +173,7 @@ class Call(NamedTuple):
         if one.kind.traits.has_counting_parent:
             need = "0 or more" if one.kind.traits.has_exposure else "a whole number from 0"
             example = f"it is unless {net.domain.continuous[one.inputs[0]]!r} is {need}"
-        raise SamplingError(
+        raise NonFiniteDrawError(
             f"{method or self.method} drew NaN or infinity for {name!r}. Either its CPD is undefined for some values "
             f"of its parents, as {example}, or it overflows {net.dtype}. Change the model so that those values cannot "
             "occur, or measure the variable in larger units."

@@ -11,7 +11,7 @@ import numpy as np
 
 from jbn._arrays import is_traced, namespace
 from jbn._cpd import CPD
-from jbn._errors import AccuracyWarning, ImpossibleEvidenceError, SamplingError, listing, warn
+from jbn._errors import AccuracyWarning, ImpossibleEvidenceError, NonFiniteDrawError, SamplingError, listing, warn
 from jbn._model import Network, Node, domain_of, fresh_name, parts_of, with_nodes
 from jbn._model.data import Cases, Intervals
 from jbn._sampling import estimate
@@ -40,8 +40,8 @@ def sampled_marginals(
         try:
             with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
                 weighted = run(size, method="likelihood_weighting")
-        except SamplingError:
-            if size == counts[-1] and not can_sweep:
+        except SamplingError as error:
+            if isinstance(error, NonFiniteDrawError) or (size == counts[-1] and not can_sweep):
                 raise
         if weighted is not None and (is_traced(weighted.ok) or np.all(weighted.ok)):
             return ApproximateMarginals(**fields_of(weighted), method="likelihood weighting")

@@ -68,3 +68,19 @@ def test_in_a_batch_only_that_case_is_lost(method, traced, run):
     last, errors = found["Last"], found.standard_errors["Last"]
     for numbers in (found["Mode"][:, 0], last.mean, last.quantile(0.5), last.cdf(0), errors.cdf(0), found.ess):
         assert_array_equal(np.isnan(numbers), [False, True, True])
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        jbn.likelihood_weighting,
+        big(jbn.gibbs),
+        big(partial(jbn.estimate, method="likelihood_weighting")),
+        big(partial(jbn.estimate, method="gibbs")),
+    ],
+)
+def test_an_observed_variable_whose_cpd_is_undefined(run):
+    count = jbn.Node("Y", jbn.Poisson([], 0, exposure=True), parents=["X"])
+    net = jbn.network([jbn.Node("X", jbn.LinearGaussian([], 0.5, 1)), count])
+    with pytest.raises(jbn.SamplingError, match=r"'Y'.* unless 'X' is 0 or more"):
+        run(KEY, net, {"Y": 1}, COUNT)

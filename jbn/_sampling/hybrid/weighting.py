@@ -70,7 +70,8 @@ def weighted_draws(
 
             row = lax.cond(jnp.isnan(x).any(), lambda: varying(filled()), lambda: varying(x))
             logs = lax.cond(weighed.any(), lambda: varying(weight()), lambda: varying(jnp.zeros_like(x)))
-            return row, logs, jnp.zeros_like(done.masses)
+            # Where the CPD is undefined, an observed value is reported like a draw that is not finite.
+            return jnp.where(jnp.isnan(logs), jnp.nan, row), logs, jnp.zeros_like(done.masses)
 
         row, logs, masses = layout.by_type(
             step, discrete, lambda: layout.by_distribution(step, read, drawn, continuous)
