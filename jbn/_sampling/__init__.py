@@ -14,6 +14,7 @@ from jbn._sampling.loopy.beliefs import Beliefs
 from jbn._sampling.loopy.families import family_beliefs
 from jbn._sampling.loopy.messages import segment_log_sums
 from jbn._sampling.loopy.propagation import loopy_propagation
+from jbn._sampling.non_finite import non_finite_error
 from jbn._sampling.parallel import Job, awaited, for_each_case, over_cases, placed, varying, workers_for
 from jbn._sampling.samplers import (
     gibbs,

@@ -14,15 +14,7 @@ import numpy as np
 from jbn._arguments import MAX_COUNT, whole_number
 from jbn._arrays import AnyArray, has_tracers, is_traced, namespace
 from jbn._budget import MEMORY_BUDGET, budget_bytes, bytes_text
-from jbn._errors import (
-    AccuracyWarning,
-    ArgumentError,
-    IntractableError,
-    NonFiniteDrawError,
-    SamplingError,
-    listing,
-    warn,
-)
+from jbn._errors import AccuracyWarning, ArgumentError, IntractableError, SamplingError, listing, warn
 from jbn._exact import Need, answer_unnormalized, impossible_evidence, log_total, make_question
 from jbn._model import Model, checked_domain_of, domain_of, dtype_of, expansion_of, is_hybrid, parts_of
 from jbn._model.data import Cases, Evidence, check_range, encode
@@ -36,6 +28,7 @@ from jbn._sampling.hybrid.kernel import HybridKernel, hybrid_case
 from jbn._sampling.hybrid.layout import hybrid_layout
 from jbn._sampling.kernel import WEIGHTED, Case, Kernel, Sampler, Tree, known_cases
 from jbn._sampling.log_range import beyond_precision, without_offsets
+from jbn._sampling.non_finite import non_finite_error
 
 _DRAWS_CHECKED = 256
 MIN_DRAWS_TO_WARN = 1_000
@@ -160,24 +153,10 @@ class Call(NamedTuple):
         return xp.asarray(ok) & ~lost, xp.add(log_evidence, self.offset), not is_traced(lost) and bool(lost.any())
 
     def check_finite(self, non_finite: AnyArray, method: str | None = None) -> None:
-        """Raise if any continuous variable is flagged. The first in topological order is the cause of the others."""
-        if non_finite is None or not is_hybrid(self.net) or not np.any(non_finite):
-            return
-        net = parts_of(self.net)
-        flagged = {name for name, flag in zip(net.domain.continuous, np.asarray(non_finite), strict=True) if flag}
-        name = next(name for name in net.regressions.dag.order if name in flagged)
-        one, example = (
-            net.regressions.of[net.domain.position(name, continuous=True)],
-            "the logarithm of a negative number is",
-        )
-        if one.kind.traits.has_counting_parent:
-            need = "0 or more" if one.kind.traits.has_exposure else "a whole number from 0"
-            example = f"it is unless {net.domain.continuous[one.inputs[0]]!r} is {need}"
-        raise NonFiniteDrawError(
-            f"{method or self.method} drew NaN or infinity for {name!r}. Either its CPD is undefined for some values "
-            f"of its parents, as {example}, or it overflows {net.dtype}. Change the model so that those values cannot "
-            "occur, or measure the variable in larger units."
-        )
+        """Raise if any continuous variable is flagged."""
+        if non_finite is not None and is_hybrid(self.net) and np.any(non_finite):
+            net = parts_of(self.net)
+            raise non_finite_error(net, net.domain.continuous, np.asarray(non_finite), method or self.method)
 
     def check_resolution(self, values: AnyArray, log_weights: AnyArray = None) -> None:
         """Warn if the dtype is too coarse for `values[..., draws, variables]`, or if they are traced, the evidence."""

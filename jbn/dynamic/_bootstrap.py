@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jbn._arrays import AnyArray, is_symbolic, is_traced, nan_if
-from jbn._errors import AccuracyWarning, SamplingError, warn
+from jbn._errors import AccuracyWarning, NonFiniteDrawError, SamplingError, warn
 from jbn._model.data import encode
 from jbn._model.results import Histogram
 from jbn._model.variables import Domain
@@ -121,6 +121,11 @@ def bootstrap_filter(
             raise SamplingError(
                 f"No particle agrees with the evidence of step {lost.argmax()}. It may be impossible, or need more "
                 "particles. An observed variable with a scale of 0 needs exact inference."
+            )
+        if not given.shape and (is_nan := np.isnan(increments)).any():
+            raise NonFiniteDrawError(
+                f"A particle's weight is NaN at step {is_nan.argmax()}, so some CPD is undefined for the values that "
+                "its parents drew. dynamic.sample names it. Change the model so that those values cannot occur."
             )
         if (thin := ess < min(_FEW_PARTICLES, count / 100)).any():
             warn(

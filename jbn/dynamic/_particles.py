@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jbn._arguments import check_key, whole_number
+from jbn._arrays import is_traced
 from jbn._budget import MEMORY_BUDGET, budget_bytes
 from jbn._model import target_positions
 from jbn._model.data import Data, as_data, register_cases
 from jbn._model.results import Marginals
 from jbn._model.variables import Domain
-from jbn._sampling import awaited, complete_cases, count_that_fits, placed, workers_for
+from jbn._sampling import awaited, complete_cases, count_that_fits, non_finite_error, placed, workers_for
 from jbn.dynamic._bootstrap import bootstrap_filter, drawn_sequences
 from jbn.dynamic._network import DynamicNetwork, require_dynamic
 from jbn.dynamic._panel import Keys
@@ -55,6 +57,12 @@ def sample(
     draws = awaited(drawn_sequences(key, dbn, np.arange(workers.padded(steps)) < steps, workers.padded(count)))
     wanted = operator.itemgetter(np.s_[0 if num_sequences is None else slice(count), :steps])
     draws = jax.tree.map(lambda x: wanted(np.asarray(x) if workers.are_threads else x), draws)
+    if is_traced(draws.values):  # NaN would pass for a gap
+        draws = draws._replace(values=jnp.where(jnp.isnan(draws.values), jnp.inf, draws.values))
+    elif draws.values is not None and (is_nan := np.isnan(draws.values)).any():
+        by_step = is_nan.reshape(-1, *is_nan.shape[-2:]).any(0)
+        flags = by_step[by_step.any(1).argmax()]
+        raise non_finite_error(dbn._parts_of(dbn._views[-1]), domain.continuous, flags, "dynamic.sample")
     return as_data(complete_cases(domain, draws))
 
 

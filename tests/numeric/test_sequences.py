@@ -71,3 +71,16 @@ def test_a_count_can_follow_a_formula_of_its_own_past():
     rows = dynamic.sample(jax.random.key(0), dbn, 3000)
     fitted = dynamic.fit_em(dbn, {"N": rows["N"]}, fixed=["State[0]"], max_steps=15).network
     np.testing.assert_allclose(fitted["N"].weights, 0.5, atol=0.1)
+
+
+@pytest.mark.slow
+def test_a_negative_exposure_is_no_gap():
+    nodes = [
+        jbn.Node("X", jbn.LinearGaussian([0.5], 0, 1), parents=[dynamic.Previous("X")]),
+        jbn.Node("Y", jbn.Poisson([], 0, exposure=True), parents=["X"]),
+    ]
+    dbn, key = dynamic.network([jbn.Node("X", jbn.Uniform(1, 2))], nodes), jax.random.key(0)
+    with pytest.raises(jbn.SamplingError, match=r"'Y'.* unless 'X' is 0 or more"):
+        dynamic.sample(key, dbn, 30)
+    with pytest.raises(jbn.SamplingError, match="NaN at step 1"):
+        dynamic.particle_filter(key, dbn, {"Y": [1, 2, 0]}, 100)
