@@ -38,8 +38,10 @@ class LongTable:
             self.name(i): self._times(i) for i in self.time
         }
         names = [[*map(self.name, places)] for places in (self.series, self.time)]
+        # Of the other columns, only the names are read, for advice.
+        others = dict.fromkeys(map(self.name, range(len(table.header))), self.is_step)
         try:
-            self.panel = read_panel(columns or {"": self.is_step}, *names)
+            self.panel = read_panel(others | columns, *names)
         except EvidenceError as error:
             raise EvidenceError(_ROWS.sub(self._renumbered, str(error))) from None
         for name, ids in self.panel.series_columns.items():

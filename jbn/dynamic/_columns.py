@@ -12,7 +12,7 @@ from jbn._errors import ArgumentError, EvidenceError, FitWarning, class_text, li
 from jbn._graph import Names, as_names, spelled
 from jbn._learning.data import States, find_header, may_be_measurement, named_columns, select
 from jbn._model.data import Encoded, frames, has_fractions, labels_of
-from jbn._model.variables import Domain, as_number, is_missing, mixed_domain, spellings
+from jbn._model.variables import Domain, as_number, is_fraction, is_missing, mixed_domain, spellings
 from jbn.dynamic._counting import typed
 from jbn.dynamic._lags import as_previous
 from jbn.dynamic._panel import Keys, names_columns, read_panel
@@ -92,7 +92,7 @@ def _columns(tables: list[Any], keys: list[Any], variables: Names | None) -> dic
         if not isinstance(table, Mapping) and not frames.frame_kind(table):
             raise ArgumentError(
                 f"learn takes a frame, a mapping of columns or a list of those, not {class_text(table)}."
-                + " Make it a frame with to_frame()." * hasattr(table, "to_frame")
+                + frames.advice_on_series(table)
             )
         for header, column in named_columns(table):
             if header not in keys:
@@ -142,7 +142,9 @@ def _by_labels(columns: dict[str, list[Any]], has_time: bool, may_drop: bool) ->
 def _marks_among_numbers(cells: list[Any]) -> list[Any]:
     distinct = dict.fromkeys(cells)
     marks = [x for x in distinct if as_number(x) is None]
-    return marks if len(marks) <= _MOST_MARKS and may_be_measurement(sum(map(_is_number, distinct))) else []
+    numbers = [as_number(x) for x in distinct if _is_number(x)]
+    is_measured = may_be_measurement(len(numbers)) or (2 * len(numbers) > len(cells) and any(map(is_fraction, numbers)))
+    return marks if len(marks) <= _MOST_MARKS and is_measured else []
 
 
 def _may_be_count(name: str, parts: list[Any], domain: Domain) -> bool:

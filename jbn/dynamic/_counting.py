@@ -34,7 +34,7 @@ from jbn.dynamic._lags import Previous, as_previous
 from jbn.dynamic._network import DynamicNetwork
 from jbn.dynamic._panel import Keys, names_columns, read_panel
 from jbn.dynamic._sequences import AnySequences, SequenceBatch, Sequences, encode_sequences
-from jbn.dynamic._slices import check_formulas
+from jbn.dynamic._slices import NEEDS_COLUMN, check_formulas
 
 
 def from_graph(
@@ -76,7 +76,10 @@ def typed(names: list[str], sequences: Any, series: Keys, time: Keys, states: St
         tables = list(sequences) if isinstance(sequences, list | tuple) else [sequences]
     tables = [x.data if isinstance(x, Sequences | SequenceBatch) else x for x in tables]
     if not tables or not all(isinstance(x, Mapping | Encoded) or frames.frame_kind(x) for x in tables):
-        raise ArgumentError("The sequences must be a mapping of columns, a frame or a Data, or a list of those.")
+        raise ArgumentError(
+            "The sequences must be a mapping of columns, a frame or a Data, or a list of those."
+            + frames.advice_on_series(sequences)
+        )
     if len(tables) > 1:  # the first table would decide alone, and a short one may have no fraction
         continuous = [{*read_with_layout(x, names, states)[1].domain.continuous} for x in tables]
         states = dict.fromkeys(set.union(*continuous) - continuous[0]) | dict(states or {})
@@ -104,16 +107,22 @@ def _independent(dag: DAG, lagged: Mapping[str, Previous], domain: Domain, summa
     return {node.name: node for node in parts_of(with_regressions(tables, coefficients, layout)).nodes()}
 
 
+def unreached(dbn: DynamicNetwork, batch: SequenceBatch) -> dict[str, str]:
+    """The CPDs of the transition that describe no step of the sequences, each with a sentence that says so."""
+    longest = pooled_maximum("lengths", int(batch.lengths.max()))
+    return {
+        name: f"The transition of {name!r} needs a sequence of over {start} steps, and the longest has {longest}."
+        for name, start in dbn._starts.items()
+        if longest <= start and name not in dbn._template.first_names
+    }
+
+
 def require_complete(dbn: DynamicNetwork, batch: SequenceBatch) -> None:
     data, active = batch.data, batch._active
     if not len(batch):
         raise empty_data(0)
-    longest = pooled_maximum("lengths", int(batch.lengths.max()))
-    for name, start in dbn._starts.items():
-        if longest <= start and name not in dbn._template.first_names:
-            raise EvidenceError(
-                f"The transition of {name!r} needs a sequence of over {start} steps, and the longest has {longest}."
-            )
+    if reasons := unreached(dbn, batch):
+        raise EvidenceError(next(iter(reasons.values())))
     check_formulas(dbn, batch)
     if data.likelihoods:
         soft = listing([data.domain.variables[v] for v in data.likelihoods])
@@ -122,10 +131,10 @@ def require_complete(dbn: DynamicNetwork, batch: SequenceBatch) -> None:
     for name in sorted(data.variables, key=formulas.__contains__):  # a gap in a formula is due to its parents
         if (gaps := active & ~_is_seen(data, name)).any():
             sequence, step = np.argwhere(gaps)[0]
+            advice = "For missing cells and times, and for hidden variables, use jbn.dynamic.fit_em."
             raise EvidenceError(
                 f"{name!r} is missing in {batch._place(sequence, step)}, and in {gaps.sum():,} of the "
-                f"{active.sum():,} steps in all. For missing cells and times, and for hidden variables, use "
-                "jbn.dynamic.fit_em."
+                f"{active.sum():,} steps in all. {NEEDS_COLUMN if name in formulas else advice}"
             )
 
 

@@ -57,7 +57,9 @@ def undetermined(
             too_few = len(batch) < one.num_parameters
         else:
             cases, active = batch.data.rows(np.s_[:, : starts[name]]).flat(), batch._active[:, : starts[name]]
-            too_few = _is_undetermined(one, pooled("the first steps", _first_rows(one, cases, active)))
+            rows = pooled("the first steps", _first_rows(one, cases, active))
+            # If no series observes it, only a child within the step says much about it.
+            too_few = _is_undetermined(one, rows) or not (rows.seen or first.regressions.dag.children(name))
         if too_few:
             names.append(stored)
     return names

@@ -11,7 +11,7 @@ import numpy as np
 
 from jbn._arrays import has_tracers, is_traced, nan_if
 from jbn._budget import MEMORY_BUDGET, budget_bytes
-from jbn._errors import ArgumentError
+from jbn._errors import ArgumentError, FitWarning, warn
 from jbn._graph import DAG, as_names
 from jbn._learning.data import Batch, States, empty_data, fit_bucket, pooled, pooled_maximum
 from jbn._learning.em import em_settings, run_em
@@ -20,7 +20,7 @@ from jbn._learning.iterative import DataSummary, Fit, Location, Survey, fixed_po
 from jbn._learning.priors import Prior, check_prior, prior_counts
 from jbn._model import Network, domain_of, parts_of
 from jbn._runtime import across_devices
-from jbn.dynamic._counting import counted, from_graph, require_complete, started, with_frequencies
+from jbn.dynamic._counting import counted, from_graph, require_complete, started, unreached, with_frequencies
 from jbn.dynamic._e_step import SequenceEStep
 from jbn.dynamic._first_step import undetermined, with_marginals
 from jbn.dynamic._inference import log_prob_of
@@ -216,6 +216,9 @@ def _survey(
         raise empty_data(0)
     # Several processes compile one program for gradients, so their arrays must be equally long.
     batch = batch._with(padded(batch.data, pooled_maximum("lengths", batch._steps)), batch.lengths)
+    for name, reason in ({} if batch._is_traced else unreached(dbn, batch)).items():
+        if name not in fixed:
+            warn(f"{reason} So the data says nothing about that CPD.", FitWarning)
     filled = with_formulas(dbn, batch)
     cases, count = filled.data.flat(), len(batch)
     steps = float(len(cases) if is_traced(batch.lengths) else batch.lengths.sum())

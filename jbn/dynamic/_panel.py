@@ -87,6 +87,7 @@ def read_panel(table: Any, series: Keys, time: Keys) -> Panel:
         raise ArgumentError(
             f"`series` and `time` name columns of a data frame or of a mapping, and this is {class_text(table)}."
             + " Join the list into one table, with a column of ids for `series`." * isinstance(table, list | tuple)
+            + frames.advice_on_series(table)
         )
     table, kind = aligned_table(table)
     index = kind.labels if isinstance(kind, RowIndex) else None
@@ -168,7 +169,7 @@ def _numbered(columns: dict[Any, Any], count: int) -> tuple[list[Any], Host]:
 
 def _steps(columns: dict[Any, Any], ids: list[Any], series: Host, headers: list[Any]) -> Host:
     try:
-        steps, _, guess = grid_of(columns, series)
+        steps, _, guess, jump = grid_of(columns, series)
     except RepeatedTimeError as error:
         first, second = error.args
         advice = "If the table holds several series, name their column in `series`."
@@ -185,6 +186,12 @@ def _steps(columns: dict[Any, Any], ids: list[Any], series: Host, headers: list[
         raise EvidenceError(
             f"The times in {listing([*columns])} make a grid of {ends.sum():,.0f} steps for only {len(steps):,} rows. "
             "Look for a stray time, or round them to a coarser grid. If the gaps are real, add an empty row for each."
+        )
+    if jump:
+        warn(
+            f"The times in {listing([*columns])} leap {jump}, and the steps between are taken as unobserved. If the "
+            "numbers spell a calendar, write them as dates, or as quarters such as '2024Q1'. If the gaps are real, "
+            "number the steps from 0."
         )
     if guess:
         warn(

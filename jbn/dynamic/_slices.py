@@ -27,6 +27,8 @@ Task = Literal["filter", "smooth", "maximize", "fit"]
 
 _SMALL_MESSAGE = 256
 
+NEEDS_COLUMN = "A formula that depends on its own past needs a column."
+
 
 class Request(NamedTuple):
     """The static arguments of a pass."""
@@ -251,9 +253,10 @@ def unanswered(
                     step, sequence = divmod(int(gaps.argmax()), len(batch))
                     where = f" in {batch._place(sequence, start + step)}"
                 name, to = parent.variable, "the next" if parent.lag == 1 else "a later"
+                that = f"{NEEDS_COLUMN} Without one, that" if name in formulas else "That"
                 raise IntractableError(
                     f"{name!r} is continuous, unobserved{where} and carried to {to} step, in a network that is not "
-                    f"linear Gaussian. That has no exact answer."
+                    f"linear Gaussian. {that} has no exact answer."
                 )
             inexact = inexact | gaps
         relevant = needed(dbn._template, regressions, targets, cases.with_evidence)

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import narwhals as nw
@@ -12,13 +13,17 @@ from jbn._errors import EvidenceError, warn
 from jbn._model.data import frames, labels_of
 from jbn._model.variables import Domain
 from jbn.dynamic._panel import Panel
-from jbn.dynamic._times import RepeatedTimeError, grid_of, time_ranks, with_parts_of_year
+from jbn.dynamic._times import RepeatedTimeError, grid_of, is_date, time_ranks, with_parts_of_year
 
 _TIME = r"t|time|timestamp|datetime|date|year|yr|month|quarter|week|day|hour|step|period|wave|visit"
 _CALENDAR = rf"{_TIME}|q|qtr|season|weekday|dow|dayofweek|minute|second|half|semester|decade"
 _SURELY_TIME = r"timestamp|datetime|date|year|yr|period|wave"
 """As a word of a longer name. A "response time" is no time of a row."""
 _ID = r"id|series|sequence|subject|patient|participant|person|user|customer|firm|company|country|unit|entity|ticker"
+_ID += r"|shop|store|site|station|device"
+_AFTER_ID = {"name", "code", "no", "number", "key"}
+_CYCLES = {"hour": (24,), "day": (5, 7, 31), "week": (52, 53), "month": (12,), "quarter": (4,)}
+"""How many values a column of each name has if it goes round the clock or the calendar."""
 _ONE_SEQUENCE = "If it is one sequence, pass series=[]."
 
 
@@ -27,19 +32,23 @@ def warn_if_panel(table: Any, domain: Domain) -> None:
 
     A year with its quarters is one series, so a unit of the calendar is never taken for an id.
     """
+    if isinstance(table, list | tuple):
+        for one in table:
+            warn_if_panel(one, domain)
+        return
     every, levels = _columns(table)
     spare = {name: x for name, x in every.items() if name in levels or not domain.headers.matches(name)}
     if not spare:
         return
     rows, naming = len(next(iter(spare.values()))), _naming(table, levels)
     is_in_order, disorder = _order(every, spare, np.zeros(rows, int))
-    if is_in_order:
-        if len(levels) == 1 and _holds_dates(table.index) and _has_gaps(spare[levels[0]]):
-            warn(
-                "The dates of the index are not evenly spaced, but the rows are read as consecutive steps. To make the "
-                f"gaps unobserved steps, {naming}pass time={levels[0]!r}. To close them up, pass series=[]."
-            )
-        return
+    if is_in_order and len(levels) == 1 and _holds_dates(spare[levels[0]]) and _has_gaps(spare[levels[0]]):
+        warn(
+            "The dates of the index are not evenly spaced, but the rows are read as consecutive steps. To make the "
+            f"gaps unobserved steps, {naming}pass time={levels[0]!r}. To close them up, pass series=[]."
+        )
+    if is_in_order:  # as a log of several users' events is
+        spare = {name: x for name, x in spare.items() if _has_name_of_id(name)}
     times = {name: _codes(name, x) for name, x in spare.items() if name in levels[1:][-1:] or _is_time(name, x, _TIME)}
     ids = {
         name: codes
@@ -89,19 +98,27 @@ def has_name_of_time(name: str) -> bool:
 
 def _columns(table: Any) -> tuple[dict[Any, Any], list[Any]]:
     """The columns of a frame with the levels of an index that means something, and the names of those levels."""
-    if not frames.frame_kind(table):
-        return {}, []
-    columns, index = dict[Any, Any](frames.columns(table)), getattr(table, "index", None)
-    if not nw.dependencies.is_pandas_dataframe(table) or index is None:
-        return columns, []
-    if index.nlevels == 1 and index.name is None and not _holds_dates(index):
+    if isinstance(table, Mapping):
+        columns = {name: x for name, x in table.items() if nw.dependencies.is_pandas_series(x)}
+        if len({*map(len, columns.values())}) > 1:
+            return {}, []
+    else:
+        columns = dict[Any, Any](frames.columns(table) if frames.frame_kind(table) else ())
+    if (index := _index(table)) is None or (index.names == [None] and not _holds_dates(index)):
         return columns, []
     levels = [f"level {i}" if name is None else name for i, name in enumerate(index.names)]
     return columns | {name: index.get_level_values(i).to_series() for i, name in enumerate(levels)}, levels
 
 
+def _index(table: Any) -> Any:
+    """That of a pandas frame, or of the first pandas series in a mapping."""
+    if isinstance(table, Mapping):
+        return next((x.index for x in table.values() if nw.dependencies.is_pandas_series(x)), None)
+    return table.index if nw.dependencies.is_pandas_dataframe(table) else None
+
+
 def _naming(table: Any, levels: list[Any]) -> str:
-    return f"name the index with rename_axis({levels}), and " if levels and None in table.index.names else ""
+    return f"name the index with rename_axis({levels}), and " if levels and None in _index(table).names else ""
 
 
 def _time_argument(name: Any, headers: dict[Any, Any]) -> str:
@@ -131,7 +148,11 @@ def _order(every: dict[Any, Any], spare: dict[Any, Any], series: Host) -> tuple[
             repeats = len(np.unique(cells, axis=0)) < len(cells)
         if (steps >= 0).all() and not repeats:
             return True, None
-        if name in spare and (has_name_of_time(str(name)) or _is_time(name, spare[name], _SURELY_TIME)):
+        is_cycle = len(np.unique(x)) in _CYCLES.get(str(name).lower(), ()) and (steps > 0).sum() > (steps < 0).sum()
+        is_measured = _has_fractions(every[name]) and (steps > 0).any() and not _has_word(name, "year")
+        if name not in spare or is_cycle or is_measured:
+            continue
+        if has_name_of_time(str(name)) or _is_time(name, spare[name], _SURELY_TIME):
             suspects.append(name)
     suspects.sort(key=lambda name: len(with_parts_of_year(name, every)) == 1)
     return False, (suspects[0], bool(repeats)) if suspects else None
@@ -140,8 +161,8 @@ def _order(every: dict[Any, Any], spare: dict[Any, Any], series: Host) -> tuple[
 def _has_gaps(times: Any) -> bool:
     try:
         return bool(grid_of({"": times}, np.zeros(len(times), int)).steps.max() >= len(times))
-    except (EvidenceError, RepeatedTimeError):
-        return True
+    except (EvidenceError, RepeatedTimeError):  # with no grid, the rows can only be consecutive steps
+        return False
 
 
 def _is_grid(ids: Host, times: Host) -> bool:
@@ -154,7 +175,7 @@ def _is_grid(ids: Host, times: Host) -> bool:
 def _is_id(name: object, codes: Host) -> bool:
     """Whether labels that repeat are named as ids are, or come in one block each, or take turns."""
     count = codes.max() + 1
-    if _has_word(name, _ID):
+    if _has_name_of_id(name):
         return True
     in_blocks = np.count_nonzero(np.diff(codes)) == count - 1
     if count == 2:  # as is any column that marks what came before an event and after it
@@ -162,8 +183,18 @@ def _is_id(name: object, codes: Host) -> bool:
     return bool((in_blocks and len(codes) >= 3 * count) or (codes[count:] == codes[:-count]).all())
 
 
+def _has_name_of_id(name: object) -> bool:
+    """As "user_id" and "country code" have, and "user_count" has not."""
+    words = [word for word in _words(name) if word not in _AFTER_ID]
+    return bool(words and re.fullmatch(_ID, words[-1]))
+
+
 def _has_word(name: object, pattern: str) -> bool:
-    return any(re.fullmatch(pattern, word, re.IGNORECASE) for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", str(name)))
+    return any(re.fullmatch(pattern, word) for word in _words(name))
+
+
+def _words(name: object) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", str(name))]
 
 
 def _dtype_text(column: Any) -> str:
@@ -171,7 +202,10 @@ def _dtype_text(column: Any) -> str:
 
 
 def _holds_dates(column: Any) -> bool:
-    return bool(re.match("date|timestamp|period", _dtype_text(column)))
+    if not len(column) or not re.match("object|str|large_str", _dtype_text(column)):
+        return bool(re.match("date|timestamp|period", _dtype_text(column)))
+    cell = getattr(column, "iloc", column)[0]
+    return is_date(cell.as_py() if hasattr(cell, "as_py") else cell)
 
 
 def _has_fractions(column: Any) -> bool:

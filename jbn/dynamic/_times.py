@@ -47,6 +47,8 @@ class Grid(NamedTuple):
     """The times of some steps, given their series and their numbers."""
     guess: str = ""
     """The length of a step, in words, if the times are too few to rule out a shorter one."""
+    jump: str = ""
+    """Two neighbouring times, if the numbers seem to spell a calendar that is not known here."""
 
     def then(self, convert: Callable[[Any], Any]) -> "Grid":
         return self._replace(at=lambda series, steps: convert(self.at(series, steps)))
@@ -205,7 +207,7 @@ def is_date(cell: object) -> bool:
     """Whether a cell is a date, a timestamp or a period, or text that spells one."""
     if isinstance(cell, str):
         text = cell.strip()
-        return bool(_QUARTER.fullmatch(text) or _ISO.match(text) or _forms(text))
+        return bool(_QUARTER.fullmatch(text) or _ISO.match(text) or (text[-1:] in "0123456789M" and _forms(text)))
     return isinstance(cell, datetime.date | np.datetime64) or hasattr(cell, "ordinal")
 
 
@@ -229,14 +231,15 @@ def _of_numbers(numbers: Host, series: Host) -> Grid:
     if abs(steps - np.rint(steps)).max() > _ROUNDING or steps.max() > 2.0**52:
         raise _IrregularError
     guess = f"{step:g}" if gaps.size == 1 else ""
-    return Grid(np.rint(steps).astype(np.int64), lambda series, steps: origins[series] + steps * step, guess)
+    jump = _jump(numbers, series, step, 1)
+    return Grid(np.rint(steps).astype(np.int64), lambda series, steps: origins[series] + steps * step, guess, jump)
 
 
 def _of_integers(numbers: Host, series: Host) -> Grid:
     """Numbers that all spell quarters (20241), months (202403), weeks (202452) or dates (20240331) are those."""
     for unit, count, name in ((10, 4, "quarters"), (100, 12, "months")):
         years, periods = np.divmod(numbers, unit)
-        if _between(years, 1000, 2999) and _between(periods, 1, count) and np.ptp(years):
+        if _between(years, *((1000, 2999) if np.ptp(years) else (1900, 2199))) and _between(periods, 1, count):
             grid = _even(years * count + periods - 1, series, unit=name)
             return grid.then(lambda x, unit=unit, count=count: x // count * unit + x % count + 1)  # type: ignore[misc]
     if weekly := _of_weeks(numbers, series):
@@ -245,13 +248,24 @@ def _of_integers(numbers: Host, series: Host) -> Grid:
     if _between(years, 1000, 2999) and (dates := _dates(years, months, days)) is not None:
         _distinct_gaps(numbers, series)
         return _of_dates(dates, series).then(lambda x: np.array([10_000, 100, 1]) @ _fields(x))
-    return _even(numbers, series)
+    return _even(numbers, series)._replace(jump=_jump(numbers, series, 1, 100) or _jump(numbers, series, 1, 1000))
+
+
+def _jump(numbers: Host, series: Host, step: float, unit: int) -> str:
+    """`Grid.jump`. Such numbers leap to the start of each new `unit`, as from 1959.4 to 1960.1 or from 2312 to 2401."""
+    order = np.lexsort((numbers, series))
+    before, after = (numbers[x][np.diff(series[order]) == 0] for x in (order[:-1], order[1:]))
+    is_new = before // unit != after // unit
+    leaps = (after - before > max(0.3 * unit, 1.5 * step)) & (after % unit < 1.5 * step)
+    if numbers.max() < 1000 or not is_new.any() or is_new.mean() > 0.5 or not leaps[is_new].all():
+        return ""
+    return f"from {before[is_new][0]} to {after[is_new][0]}"
 
 
 def _of_weeks(numbers: Host, series: Host) -> Grid | None:
-    """ISO weeks, such as 202452. None if the numbers are not weeks of several years."""
+    """ISO weeks, such as 202452. None if the numbers are not."""
     years, weeks = np.divmod(numbers, 100)
-    if not (_between(years, 1900, 2199) and _between(weeks, 0, 53) and np.ptp(years) and np.ptp(weeks)):
+    if not (_between(years, 1900, 2199) and _between(weeks, 0, 53) and np.ptp(weeks)):
         return None
 
     def spelled(since_1970: Host) -> Host:
@@ -261,7 +275,7 @@ def _of_weeks(numbers: Host, series: Host) -> Grid | None:
     since_1970 = ((years - 1970).astype("M8[Y]").astype("M8[D]").astype(np.int64) + 6) // 7 + weeks - 1
     if not (wrong := spelled(since_1970) != numbers).any():
         return _even(since_1970, series, unit="weeks").then(spelled)
-    if (_gaps(numbers, series) == 1).any():
+    if np.ptp(years) and (_gaps(numbers, series) == 1).any():
         raise EvidenceError(
             f"The times look like years and weeks, but {numbers[wrong.argmax()]} is no ISO week. Give a date for each "
             "week, or number the steps from 0."

@@ -198,6 +198,11 @@ def test_one_spare_column_shows_a_panel_or_disorder():
         (frame.assign(year=range(2008, 2000, -1)), "not in order.*time='year'"),
         (frame.set_axis(days[:0:-1]), "not in order.*rename_axis"),
         (frame.set_axis(days.delete(2)), "not evenly spaced.*rename_axis"),
+        ([frame.set_axis(days[:0:-1])], "not in order"),
+        (dict(frame.set_axis(days[:0:-1])), "not in order.*rename_axis"),
+        (frame.set_axis(days[:0:-1].astype(str)), "not in order"),
+        (frame.set_axis(days[:0:-1].date), "not in order"),
+        (frame.assign(user_id=[1, 2, 2, 1, 3, 1, 3, 2], timestamp=days[1:]), r"3 series.*series='user_id'\."),
     ]:
         with pytest.warns(UserWarning, match=message):
             UMBRELLA.encode(table)
@@ -210,6 +215,48 @@ def test_one_spare_column_shows_a_panel_or_disorder():
     UMBRELLA.encode(pd.DataFrame(LONG).sort_values("day"), series="town")
     with pytest.raises(jbn.ArgumentError, match="rename_axis"):
         UMBRELLA.encode(frame.set_axis(days[1:]), time="index")
+
+
+def test_other_spare_columns_are_no_cause_for_a_warning():
+    rng, count = np.random.default_rng(0), 60
+    frame = pd.DataFrame({"Umbrella": [1] * count})
+    spare = {name: rng.normal(size=count) for name in ("T", "wave_height", "period")}
+    spare |= {"user_count": rng.poisson(20, count), "unit_price": rng.integers(3, 6, count)}
+    spare |= {"hour": np.arange(count) % 24, "month": np.arange(count) % 12 + 1}
+    tables = [frame.assign(**{name: x}) for name, x in spare.items()]
+    for table in (*tables, frame.set_axis(pd.date_range("2024-01-01", periods=count, freq="SMS"))):
+        assert UMBRELLA.encode(table).shape == (count,)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [[1959.3, 1959.4, 1960.1, 1960.2], [2023.11, 2023.12, 2024.01], [2311, 2312, 2401], [2023364, 2023365, 2024001]],
+)
+def test_numbers_that_spell_another_calendar(times):
+    with pytest.warns(UserWarning, match=f"leap from {times[1]} to {times[2]}"):
+        read_panel({"t": times}, None, "t")
+
+
+@pytest.mark.parametrize(
+    ("times", "after"), [([202411, 202412], 202501), ([20243, 20244], 20251), ([202451, 202452], 202501)]
+)
+def test_packed_times_of_one_year_go_on_into_the_next(times, after):
+    assert read_panel({"t": times}, None, "t").grid.at(np.array([0]), np.array([2])) == [[after]]
+
+
+def test_a_first_step_that_no_series_observes():
+    values = np.random.default_rng(0).normal(1000, 50, (5, 60))
+    values[:, 0] = np.nan
+    dbn = autoregression(LinearGaussian([], 0, 1), LinearGaussian([0.5], 0, 1))
+    first = dynamic.fit_em(dbn, {"y": values}, max_steps=1).network.initial["y"]
+    assert_allclose([first.bias, first.scale], [np.nanmean(values), np.nanstd(values)], rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("error")  # which also stops it before it compiles
+def test_em_says_when_no_sequence_reaches_the_transition():
+    later = Node("y", LinearGaussian([0.5], 0, 1), parents=[Previous("y", 12)])
+    with pytest.raises(jbn.FitWarning, match="over 12 steps, and the longest has 12"):
+        dynamic.fit_em(dynamic.network([Node("y", LinearGaussian([], 0, 1))], [later]), {"y": np.ones((4, 12))})
 
 
 def test_a_repeated_year_points_to_its_quarters():

@@ -36,9 +36,10 @@ def encode(domain: Domain, evidence: Evidence, lenient: Container[int] = ()) -> 
     if library := frames.frame_kind(evidence):
         data = assemble(domain, frame_columns(domain, evidence, lenient))
         return replace(data, frame_kind=index_of(evidence) or library)
+    advice = " For an array of positions, use net.from_codes(codes)."
     raise ArgumentError(
         f"Evidence must be a mapping, a data frame (pandas, Polars or Arrow) or Data, "
-        f"not {class_text(evidence)}. For an array of positions, use net.from_codes(codes)."
+        f"not {class_text(evidence)}.{frames.advice_on_series(evidence) or advice}"
     )
 
 

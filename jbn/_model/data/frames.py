@@ -36,6 +36,13 @@ def columns(frame: Any) -> Iterator[tuple[object, Any]]:
     return zip(frame.column_names, frame.columns, strict=True)
 
 
+def advice_on_series(value: object) -> str:
+    """A sentence for the error when a series is given in place of a table."""
+    if nw.dependencies.is_pandas_series(value):
+        return " If it is a column, make it a frame with to_frame(). If it is a row, use to_dict()."
+    return " Make it a frame with to_frame()." * hasattr(value, "to_frame")
+
+
 def is_series(value: object) -> bool:
     is_pandas = nw.dependencies.is_pandas_series(value)  # the general test takes fifty times as long
     return is_pandas or nw.dependencies.is_into_series(value) or _is_arrow(value, "Array")

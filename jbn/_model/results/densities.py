@@ -184,7 +184,8 @@ def checked_shares(q: ArrayLike) -> AnyArray:
 def _joint_text(joint: "JointMoments | JointMixture") -> str:
     kind = type(joint).__name__
     if not is_printable(*jax.tree.leaves(joint)) or joint.mean.ndim > 1:
-        return f"{kind}({listing(joint.variables)}, {jax.tree.leaves(joint)!r})"
+        with np.printoptions(threshold=64):
+            return f"{kind}({listing(joint.variables)}, {jax.tree.leaves(joint)!r})"
     rows = zip(joint.variables, joint.mean.tolist(), joint.covariance.tolist(), strict=True)
     header = "variable", "mean", *(f"cov({name})" for name in joint.variables[:6])
     return table_text(header, ((name, mean, *row[:6]) for name, mean, row in rows), len(joint.variables))
