@@ -2,6 +2,7 @@
 
 Each is the CPD, averaged over the parents' bins. Within its bin a parent lies as its prior does, independently of the
 other parents. A child's far tail comes from the far end of a wide bin, so that is where the average needs most care.
+Where samples show that the parents are not independent within their bins, they correct it.
 """
 
 import contextlib
@@ -23,9 +24,8 @@ from jbn._discretization.sums import TERMS, Sum
 from jbn._discretization.tabulation import interval_masses
 from jbn._graph import ancestral_set
 from jbn._model import Network, NetworkParts, Node, parts_of
-from jbn._model.data import encode
+from jbn._model.data import Cases, encode
 from jbn._model.layout import Regression
-from jbn._model.variables import Domain
 
 _BUDGET = 2**30
 _FEW_ANCESTORS = 4
@@ -33,14 +33,15 @@ _LEAST_POINTS, _MOST_POINTS, _EVALUATIONS = 64, 2**14, 2**21
 """For each configuration of the parents' bins, and for a whole table."""
 _DRAWS = 2**22
 _CHUNK = 2**20
+_SIGMAS = 6
 
 _Prior = tuple[Host, Host]
 """Sorted values, and their weights."""
 
 
-def binned_nodes(key: jax.Array, net: Network, binned: Domain, samples: Host) -> Iterator[Node]:
-    """`samples` has a column for each numeric variable."""
-    parts = parts_of(net)
+def binned_nodes(key: jax.Array, net: Network, samples: Host, in_bins: Cases) -> Iterator[Node]:
+    """`samples` has a column for each numeric variable, and `in_bins` holds the same cases as the new states."""
+    parts, binned = parts_of(net), in_bins.domain
     first, nodes = len(parts.domain.variables), parts.nodes()
     for node in nodes:
         if parts.domain.position(node.name, continuous=True) in parts.regressions.of:
@@ -60,8 +61,22 @@ def binned_nodes(key: jax.Array, net: Network, binned: Domain, samples: Host) ->
         # Its axes are the discrete parents and then the continuous ones.
         axes = sorted(range(len(node.parents)), key=lambda i: not parts.domain.states_of(node.parents[i]))
         table = np.moveaxis(table, range(len(axes)), axes)
+        if one.inputs and len(node.parents) > 1:
+            table = _corrected(table, [np.asarray(in_bins.column(name)) for name in (*node.parents, node.name)])
         table = np.where(table < np.finfo(parts.dtype).tiny, 0, table).astype(parts.dtype)
         yield Node(node.name, Table(table), parents=node.parents, states=binned.states_of(node.name))
+
+
+def _corrected(table: Host, codes: Sequence[Host]) -> Host:
+    """A row that the samples contradict takes their frequencies, except in entries too small for them to show."""
+    counts = np.bincount(np.ravel_multi_index(codes, table.shape), minlength=table.size).reshape(table.shape)
+    expected = table * (totals := counts.sum(-1, keepdims=True))
+    is_wrong = (abs(counts - expected) > _SIGMAS * np.sqrt(expected + 1)).any(-1, keepdims=True)
+    is_replaced = is_wrong & (np.maximum(counts, expected) > _SIGMAS)
+    # A state that no sample had stays possible.
+    frequencies = np.maximum(counts, np.minimum(expected, 0.5)) / np.maximum(totals, 1)
+    table = np.where(is_replaced, frequencies, table)
+    return np.asarray(table / table.sum(-1, keepdims=True))
 
 
 def _just_below(edges: Host, dtype: np.dtype[np.floating]) -> Host:

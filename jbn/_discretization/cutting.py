@@ -15,7 +15,7 @@ from jbn._errors import ArgumentError, EvidenceError, FitWarning, listing, warn,
 from jbn._graph import spelled
 from jbn._learning.data import is_stream, named_columns, read_with_layout
 from jbn._model import Network, is_hybrid, network
-from jbn._model.data import Cases, Data, Encoded, Evidence, cases_of, data_on_device, encode
+from jbn._model.data import Cases, Data, Encoded, Evidence, as_data, cases_of, data_on_device, encode
 from jbn._model.variables import Bins, mixed_domain, spellings
 from jbn._sampling import sample
 
@@ -87,7 +87,7 @@ def discretize(
     if not is_hybrid(source):
         return source
     assert key is not None
-    return network(binned_nodes(key, source, binned, values))
+    return network(binned_nodes(key, source, values, encode(binned, as_data(data))))
 
 
 def _read_cases(source: Evidence, continuous: Mapping[str, object]) -> Cases:

@@ -61,3 +61,10 @@ def test_every_kind():
     coarse = jbn.marginals(jbn.discretize(net, dict.fromkeys(kinds, edges), key=jax.random.key(0), num_samples=1000))
     for name, (_, right) in kinds.items():
         assert_allclose(np.cumsum(coarse[name])[:-1], right, atol=3e-3, err_msg=name)
+
+
+def test_parents_that_depend_on_each_other_within_their_bins():
+    close = Node("A", LinearGaussian([1], 0, 0.1), parents=["X"])
+    net = jbn.network([normal("X"), close, formula("Y", jnp.add, "X", "A")])
+    found = jbn.query(jbn.discretize(net, {"Y": [0, 4, 6]}, key=jax.random.key(0), num_samples=500_000), "Y").values
+    assert_allclose(found, -np.diff(stats.norm(0, math.hypot(2, 0.1)).sf([-np.inf, 0, 4, 6, np.inf])), rtol=0.12)
