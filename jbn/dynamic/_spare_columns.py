@@ -27,20 +27,22 @@ _CYCLES = {"hour": (24,), "day": (5, 7, 31), "week": (52, 53), "month": (12,), "
 _ONE_SEQUENCE = "If it is one sequence, pass series=[]."
 
 
-def warn_if_panel(table: Any, domain: Domain) -> None:
+def warn_if_panel(table: Any, domain: Domain, is_listed: bool = False) -> None:
     """Warn of a frame that is read as one sequence, but whose spare columns or index levels hold ids or unsorted times.
 
     A year with its quarters is one series, so a unit of the calendar is never taken for an id.
     """
     if isinstance(table, list | tuple):
         for one in table:
-            warn_if_panel(one, domain)
+            warn_if_panel(one, domain, is_listed=True)
         return
     every, levels = _columns(table)
     spare = {name: x for name, x in every.items() if name in levels or not domain.headers.matches(name)}
     if not spare:
         return
     rows, naming = len(next(iter(spare.values()))), _naming(table, levels)
+    if is_listed:  # `series` and `time` name the columns of one table
+        naming = f"join the list into one table with a column of ids for `series`, {naming or 'and '}"
     is_in_order, disorder = _order(every, spare, np.zeros(rows, int))
     if is_in_order and len(levels) == 1 and _holds_dates(spare[levels[0]]) and _has_gaps(spare[levels[0]]):
         warn(

@@ -198,7 +198,7 @@ def test_one_spare_column_shows_a_panel_or_disorder():
         (frame.assign(year=range(2008, 2000, -1)), "not in order.*time='year'"),
         (frame.set_axis(days[:0:-1]), "not in order.*rename_axis"),
         (frame.set_axis(days.delete(2)), "not evenly spaced.*rename_axis"),
-        ([frame.set_axis(days[:0:-1])], "not in order"),
+        ([frame.set_axis(days[:0:-1])], "not in order.*join the list into one table.*rename_axis"),
         (dict(frame.set_axis(days[:0:-1])), "not in order.*rename_axis"),
         (frame.set_axis(days[:0:-1].astype(str)), "not in order"),
         (frame.set_axis(days[:0:-1].date), "not in order"),

@@ -163,7 +163,7 @@ def test_a_result_does_not_share_the_name_of_the_index():
 @pytest.mark.parametrize("index", INDEXES.values(), ids=INDEXES)
 def test_stacked_sequences_keep_their_labels_and_padding_has_none(index):
     frame = umbrellas(wet(index))
-    found = DBN.encode([frame[:1], frame[1:]]).data.to_frame()
+    found = DBN.encode([frame[:1], frame[1:]], series=[]).data.to_frame()
     assert found["Umbrella"].isna().tolist() == [False, True, False, False]
     assert [*map(str, found.index[[0, 2, 3]])] == [*map(str, index)]
     assert found.index.names == index.names
