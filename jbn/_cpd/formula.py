@@ -16,7 +16,7 @@ from jbn._cpd.distributions import Distribution
 from jbn._cpd.elementwise import elementwise
 from jbn._cpd.expressions import Expression, translated
 from jbn._cpd.kinds import FunctionKind, Regressed, Regressive, Traits
-from jbn._errors import class_text, listing
+from jbn._errors import class_text, listing, warn
 
 _TRUTH = {"false": 0.0, "true": 1.0}
 _POWERS = np.array([float(10**k) for k in range(23)])
@@ -123,7 +123,9 @@ def regress_formula(formula: Formula, family: Family, is_numeric: tuple[bool, ..
     numbers = tuple(_numbers(family, axis) for axis in range(len(family.names) - 1))
     if not (isinstance(function, Expression) and function.num_arguments == len(is_numeric)):
         with jax.enable_x64(True):
-            function = translated(_traced(function, family, len(is_numeric))) or function
+            traced = _traced(function, family, len(is_numeric))
+            function = translated(traced) or function
+        _warn_of_unread_states(traced.jaxpr, family, is_numeric)
     return Regressed(FormulaKind(is_numeric, function, numbers, float_dtype() == np.float32), np.zeros(0, np.float32))
 
 
@@ -147,6 +149,18 @@ def _traced(function: Callable[..., Any], family: Family, count: int) -> Any:
             "is a Formula that holds a traced value. Make that a parent, with the CPD LinearGaussian([], value, 0)"
         )
     return traced
+
+
+def _warn_of_unread_states(jaxpr: Any, family: Family, is_numeric: tuple[bool, ...]) -> None:
+    """Python answers `state == "1"` with False, and the only sign of it is an argument that the trace never reads."""
+    read = {id(x) for equation in jaxpr.eqns for x in equation.invars} | {*map(id, jaxpr.outvars)}
+    discrete = (x for x, numeric in zip(jaxpr.invars, is_numeric, strict=True) if not numeric)
+    if unread := [name for name, x in zip(family.names[:-1], discrete, strict=True) if id(x) not in read]:
+        warn(
+            f"The Formula of {family.names[-1]!r} does not depend on its parent {unread[0]!r}. A discrete parent gives "
+            "a number, which equals no text, so write == 1 in place of == '1'. If it is not needed, take it out of "
+            "the parents."
+        )
 
 
 def _numbers(family: Family, axis: int) -> tuple[float, ...]:

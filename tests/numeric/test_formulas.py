@@ -127,6 +127,16 @@ def test_a_bad_formula_is_explained(node, message):
         jbn.network([A, SIZE, coin(), node])
 
 
+def test_a_state_that_is_compared_with_text_gets_a_warning():
+    def model(large):
+        loss = formula(lambda a, events, size: jnp.where(size == large, a, events), "A", "Events", "Size")
+        return jbn.network([A, EVENTS, SIZE, loss])
+
+    with pytest.warns(UserWarning, match="'F' does not depend on its parent 'Size'"):
+        model("5")
+    assert jbn.marginals(model(5), {"A": 10.0})["F"].mean == pytest.approx(0.25 * 10 + 0.75 * 0.7)
+
+
 def test_a_traced_constant_is_refused_with_a_way_out():
     with pytest.raises(jbn.ModelError, match=r"LinearGaussian\(\[\], value, 0\)"):
         jax.jit(lambda rate: jbn.network([A, formula(lambda a: a * rate, "A")]))(2.0)
