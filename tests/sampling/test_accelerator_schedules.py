@@ -23,6 +23,8 @@ STUDENT, HARVEST = jbn.examples.student(), jbn.examples.harvest()
 big = partial(pytest.param, marks=pytest.mark.big)
 RUNS_CUDA_PROGRAMS = jax.devices()[0].platform != "cpu" or jax.__version_info__ < (0, 12)
 """A later XLA aborts when it compiles CUDA's form of a cumulative sum for a CPU."""
+UNOPTIMISED = {"xla_backend_optimization_level": 0} if jax.devices()[0].platform == "cpu" else {}
+"""For a CPU, XLA drops the barrier after CUDA's unrolled Threefry, and LLVM may never end optimising what is fused."""
 
 
 def exported(function, *arguments, names=("cuda",)):
@@ -135,9 +137,8 @@ def test_a_sweep_by_colours_reaches_the_state_of_the_loop(name, chains, paired, 
 def test_kept_draws_against_the_joint(sampler):
     case, count = STUDENT.encode({"Grade": {"A", "C"}, "SAT": jbn.Likelihood([2, 7]), "Letter": 1}), 20_001
     options = {"thin": 3, "warmup": 21, "block_budget": 0} if sampler is jbn.gibbs else {}
-    # For a CPU, XLA fuses CUDA's unrolled Threefry into the posterior's draws, and LLVM never ends optimising that.
     run = partial(sampler, net=STUDENT, num_samples=count, **options)
-    samples = as_for_cuda(lambda key, case: run(key, evidence=case), KEY, case, xla_backend_optimization_level=0)
+    samples = as_for_cuda(lambda key, case: run(key, evidence=case), KEY, case, **UNOPTIMISED)
     joint = oracle.joint(STUDENT, case)
     assert samples.ok
     assert (joint[tuple(np.asarray(samples.data.codes).T)] > 0).all()
@@ -256,7 +257,7 @@ def test_plain_calls_on_an_accelerator_give_the_draws_of_its_program(sampler, mo
         lambda key: jbn.estimate(key, STUDENT, case[0], 100_000, method=sampler, progress=False),
     ]
     monkeypatch.setattr(parallel, "WIDE_WORK", 2**16)
-    programs = [as_for_cuda(lambda key, call=call: jax.tree.leaves(call(key)), KEY) for call in calls]
+    programs = [as_for_cuda(lambda key, call=call: jax.tree.leaves(call(key)), KEY, **UNOPTIMISED) for call in calls]
     for module in "parallel", "platforms":
         monkeypatch.setattr(f"jbn._sampling.{module}.backend_is_cpu", lambda: False)
     for call, program in zip(calls, programs, strict=True):
@@ -285,7 +286,8 @@ def test_one_export_serves_both_platforms_and_any_number_of_cases(sampler, strea
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), data)
     for names in [("cpu", "cuda"), ("cuda",)] if RUNS_CUDA_PROGRAMS else [("cpu", "cuda")]:
         found = exported(lambda key, data: run(key, STUDENT, data, 20_000), KEY, shapes, names=names)
-        assert_marginals_near(found.call(KEY, data), jbn.marginals(STUDENT, data, method="enumeration"))
+        call = found.call if "cpu" in names else jax.jit(found.call, compiler_options=UNOPTIMISED)
+        assert_marginals_near(call(KEY, data), jbn.marginals(STUDENT, data, method="enumeration"))
 
 
 @pytest.mark.skipif(not RUNS_CUDA_PROGRAMS, reason="this XLA aborts when it compiles that CUDA program for a CPU")
