@@ -16,7 +16,7 @@ from jbn._cli.terminal import note
 from jbn._errors import ArgumentError, EvidenceError, FitWarning, FormatError, listing, warn
 from jbn._learning.data import AmbiguousColumns, FewValues, StateFinder, may_be_measurement
 from jbn._model.data import labels_of
-from jbn._model.variables import MISSING, Domain, intern_domain
+from jbn._model.variables import MISSING, Domain, intern_domain, is_gap_mark
 from jbn.structure._interface import refuse_identifier
 
 BATCH_CELLS = 2**22
@@ -31,7 +31,6 @@ _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
 _QUANTITY = re.compile(r"[-+]?([$£¥€₹]?)\s*[-+]?\d[\d.,]*\s*([^\d\s]{0,6})")
 """A number, with the currency before it and the unit after it."""
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x7f\xad\u200b-\u200f\u2060\ufeff]")
-_LIKE_MISSING = {"?", "-", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
 
 
 def batches_of(table: TableFile) -> Iterator[Rows]:
@@ -135,7 +134,7 @@ class CaseFile:
                 self._many_whole_numbers[name] = len(finder.states)
             elif not finder.declared:
                 _warn_of_unread_numbers(name, finder.states)
-            if marks := [state for state in finder.states if state.casefold() in _LIKE_MISSING]:
+            if marks := [state for state in finder.states if is_gap_mark(state)]:
                 note(f"warning: {marks[0]!r} is taken as a state of {name!r}. If not, use --missing.")
             _warn_of_misspellings(name, finder.states)
         states = tuple(finders[v].states if v in finders else states for v, states in enumerate(domain.states))

@@ -169,3 +169,18 @@ def test_a_traced_extreme_is_in_its_bin():
     x = np.array([0.5, 1.2, 2.3, 7.1234])
     net, hybrid = binned_network(pd.qcut(x, 2)), jbn.network([Node("X", jbn.LinearGaussian([], 0.0, 1.0))])
     assert jax.jit(net.encode)(hybrid.encode({"X": x}))["X"].tolist() == [0, 0, 1, 1]
+
+
+def test_a_pooled_state_takes_its_labels_and_no_others():
+    states = ["Chile", 'one of ["Laos", "Côte, d\\"Or", "7"]']
+    net = jbn.network([jbn.Node("Home", jbn.Table([0.9, 0.1]), states=states)])
+    cells = ["Chile", "Laos", " laos", 'Côte, d"Or', 7, states[1]]
+    assert net.encode({"Home": cells}).codes.ravel().tolist() == [0, 1, 1, 1, 1, 1]
+    with pytest.raises(jbn.EvidenceError, match="'Loas' is not a state"):
+        net.encode({"Home": "Loas"})
+
+
+def test_bins_that_give_their_means_take_numbers():
+    states = ["[-inf, 1.5) mean 0", "[1.5, 3) mean 2.25", "[3, inf) mean 1e+20"]
+    net = jbn.network([jbn.Node("Dose", jbn.Table([0.5, 0.3, 0.2]), states=states)])
+    assert net.encode({"Dose": [-4, 1.5, 2.99, 3]}).codes.ravel().tolist() == [0, 1, 1, 2]

@@ -7,8 +7,10 @@ from jbn._model.variables.labels import (
     Matcher,
     as_number,
     is_fraction,
+    is_gap_mark,
     is_missing,
     scalar,
     spellings,
     state_names,
 )
+from jbn._model.variables.pools import pool_name, pooled_labels

@@ -1,4 +1,7 @@
-"""States that are intervals, such as `[1.5, 3)`. The labels carry the edges, so fitting and saving keep them."""
+"""States that are intervals, such as `[1.5, 3)` or `[1.5, 3) mean 2.1`.
+
+The labels carry the edges and the means, so fitting and saving keep them.
+"""
 
 import itertools
 import math
@@ -11,7 +14,7 @@ import numpy as np
 from jbn._arrays import AnyArray, namespace
 
 _NUMBER = r"\s*([-+]?(?:inf|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?))\s*"
-_INTERVAL = re.compile(rf"([\[(]){_NUMBER},{_NUMBER}([\])])")
+_INTERVAL = re.compile(rf"([\[(]){_NUMBER},{_NUMBER}([\])])(?: mean {_NUMBER})?")
 _PANDAS_PRECISION = 3
 
 
@@ -21,11 +24,15 @@ class Bins(NamedTuple):
     closed_right: bool = False
     slack: tuple[float, float] = (0.0, 0.0)
     """How far past the first edge and the last a number may lie, because those were rounded for their labels."""
+    means: tuple[float, ...] = ()
+    """The mean of the numbers in each bin, if every label gives it."""
 
     @property
     def labels(self) -> tuple[str, ...]:
-        texts = [repr(float(edge)).removesuffix(".0") for edge in self.edges]
-        return tuple(f"[{low}, {high})" for low, high in itertools.pairwise(texts))
+        intervals = [f"[{low}, {high})" for low, high in itertools.pairwise(map(_text, self.edges))]
+        if not self.means:
+            return tuple(intervals)
+        return tuple(f"{interval} mean {_text(mean)}" for interval, mean in zip(intervals, self.means, strict=True))
 
     def codes(self, numbers: AnyArray, outside: int) -> AnyArray:
         """Each number's bin, or -1 for NaN. Edges are rounded as the numbers are, so float32's 0.7 is in [0.7, 1)."""
@@ -38,13 +45,17 @@ class Bins(NamedTuple):
         return xp.where(xp.isnan(numbers), -1, xp.where(inside, index, outside))
 
 
+def _text(number: float) -> str:
+    return repr(float(number)).removesuffix(".0")
+
+
 def lower_edge(label: str) -> float | None:
     return float(match[2]) if (match := _INTERVAL.fullmatch(label)) else None
 
 
 def bins_of(states: Sequence[str]) -> Bins | None:
     """The bins, if the states are half-open intervals that follow each other with no gap."""
-    edges, sides = list[float](), set[str]()
+    edges, means, sides = list[float](), list[float](), set[str]()
     for state in states:
         if not (match := _INTERVAL.fullmatch(state)):
             return None
@@ -52,6 +63,7 @@ def bins_of(states: Sequence[str]) -> Bins | None:
         if low >= high or (edges and edges[-1] != low):
             return None
         edges += [high] if edges else [low, high]
+        means += [float(match[5])] if match[5] else []
         if math.isfinite(low) and math.isfinite(high):
             sides.add(match[1] + match[4])
         elif math.isfinite(high) or math.isfinite(low):
@@ -59,7 +71,8 @@ def bins_of(states: Sequence[str]) -> Bins | None:
     if not edges or not (sides <= {"[)"} or sides == {"(]"}):
         return None
     closed_right, has_floats = sides == {"(]"}, all("." in state or "e" in state for state in states)
-    return Bins(tuple(edges), closed_right, _slack(edges, closed_right) if has_floats else (0.0, 0.0))
+    slack = _slack(edges, closed_right) if has_floats and not means else (0.0, 0.0)
+    return Bins(tuple(edges), closed_right, slack, tuple(means) if len(means) == len(states) else ())
 
 
 def _slack(edges: Sequence[float], closed_right: bool) -> tuple[float, float]:

@@ -10,10 +10,12 @@ import numpy as np
 
 from jbn._errors import ModelError
 from jbn._model.variables.bins import bins_of
+from jbn._model.variables.pools import pooled_labels
 
 MISSING = -1
 """The code of an unobserved cell."""
 
+_GAP_MARKS = frozenset({"?", ".", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
 _TRUTH_VALUES = {"false": False, "0": False, "0.0": False, "true": True, "1": True, "1.0": True}
 
 
@@ -40,6 +42,11 @@ def is_missing(value: object) -> bool:
         return not value.strip()
     # pandas.NA is neither equal nor unequal to itself.
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def is_gap_mark(value: object) -> bool:
+    """Whether a cell is text with which raw tables mark a gap, such as "?" or "NA"."""
+    return isinstance(value, str) and value.strip().casefold() in _GAP_MARKS
 
 
 def as_number(value: object) -> float | None:
@@ -89,7 +96,9 @@ class Matcher:
         self._exact = {name: position for position, name in enumerate(names)}
         self._loose: dict[str, list[int]] = {}
         for position, name in enumerate(names):
-            self._loose.setdefault(_folded(name), []).append(position)
+            pooled = [label for label in pooled_labels(name) if self._exact.setdefault(label, position) == position]
+            for text in {_folded(name), *map(_folded, pooled)}:
+                self._loose.setdefault(text, []).append(position)
 
     def matches(self, value: object) -> list[int]:
         """The positions that `value` may name. Anything but exactly one is the caller's error to raise."""
