@@ -20,6 +20,11 @@ _live: list["_Job | None"] = []
 """The jobs that are running on any thread, outermost first. None stands for one that has a bar of its own."""
 
 
+def is_inside_job() -> bool:
+    """Whether a `progress` or `progress_bar` block is running, such as that over folds, whose parts should be quiet."""
+    return bool(_live)
+
+
 def progress_bar(wanted: bool, *, transient: bool = False, counts: bool = True) -> "Progress":
     """A bar on standard error, which shows only on a terminal or in a notebook.
 
