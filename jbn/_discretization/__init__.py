@@ -8,4 +8,6 @@ All of it runs in NumPy, on one concrete case. `graph.py` rewrites a network as 
 from jbn._discretization.adaptive import Answer, adaptive_marginals
 from jbn._discretization.conditionals import Unsuitable
 from jbn._discretization.cutting import discretize
+from jbn._discretization.rounding import rounded_edges
 from jbn._discretization.summaries import Summary
+from jbn._discretization.supervised import supervised_edges
