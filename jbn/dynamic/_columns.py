@@ -1,6 +1,5 @@
 """Which columns of a raw table of time series are variables, and which of those are measurements."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from jbn._errors import ArgumentError, EvidenceError, FitWarning, class_text, li
 from jbn._graph import Names, as_names, spelled
 from jbn._learning.data import States, find_header, may_be_measurement, named_columns, select
 from jbn._model.data import Encoded, frames, has_fractions, labels_of
-from jbn._model.variables import Domain, as_number, is_fraction, is_missing, mixed_domain, spellings
+from jbn._model.variables import Domain, as_number, is_fraction, is_missing, is_quantity, mixed_domain, spellings
 from jbn.dynamic._counting import typed
 from jbn.dynamic._lags import as_previous
 from jbn.dynamic._panel import Keys, names_columns, read_panel
@@ -119,7 +118,7 @@ def _by_labels(columns: dict[str, list[Any]], has_time: bool, may_drop: bool) ->
         labels = [labels_of(name, part) for part in parts]
         present = [x for part in labels for x in part.used() if not is_missing(x)]
         count, is_declared = len(set(present)), any(part.categories for part in labels)
-        if not is_declared and may_be_measurement(count) and all(map(_is_number, present)):
+        if not is_declared and may_be_measurement(count) and all(map(is_quantity, present)):
             whole[name] = count
         elif not is_declared and (marks := _marks_among_numbers(present)):
             raise EvidenceError(
@@ -142,21 +141,16 @@ def _by_labels(columns: dict[str, list[Any]], has_time: bool, may_drop: bool) ->
 def _marks_among_numbers(cells: list[Any]) -> list[Any]:
     distinct = dict.fromkeys(cells)
     marks = [x for x in distinct if as_number(x) is None]
-    numbers = [as_number(x) for x in distinct if _is_number(x)]
+    numbers = [as_number(x) for x in distinct if is_quantity(x)]
     is_measured = may_be_measurement(len(numbers)) or (2 * len(numbers) > len(cells) and any(map(is_fraction, numbers)))
     return marks if len(marks) <= _MOST_MARKS and is_measured else []
 
 
 def _may_be_count(name: str, parts: list[Any], domain: Domain) -> bool:
     states = domain.states_of(name)
-    if not parts or len(states) <= _PLAINLY_LABELS or not all(map(_is_number, states)) or has_name_of_time(name):
+    if not parts or len(states) <= _PLAINLY_LABELS or not all(map(is_quantity, states)) or has_name_of_time(name):
         return False
     return not any(labels_of(name, part).categories for part in parts)
-
-
-def _is_number(cell: object) -> bool:
-    """Text may spell one, but with a leading zero it is a code."""
-    return as_number(cell) is not None and not (isinstance(cell, str) and re.match(r"\s*0\d", cell))
 
 
 def _by_course(batch: SequenceBatch, names: list[str], has_time: bool) -> dict[str, str]:

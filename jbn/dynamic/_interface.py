@@ -6,3 +6,4 @@ from jbn.dynamic._lags import as_previous, earlier
 from jbn.dynamic._network import store_of, template_of
 from jbn.dynamic._panel import Panel, read_panel
 from jbn.dynamic._spare_columns import warn_if_panel, warn_if_unsorted
+from jbn.dynamic._times import is_date

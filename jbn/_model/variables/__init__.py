@@ -9,6 +9,7 @@ from jbn._model.variables.labels import (
     is_fraction,
     is_gap_mark,
     is_missing,
+    is_quantity,
     scalar,
     spellings,
     state_names,

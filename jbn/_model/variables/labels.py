@@ -2,6 +2,7 @@
 
 import decimal
 import numbers
+import re
 import unicodedata
 from collections.abc import Iterable
 
@@ -54,6 +55,11 @@ def as_number(value: object) -> float | None:
         return float(value) if isinstance(value, str | numbers.Real | decimal.Decimal) else None
     except (ValueError, OverflowError):
         return None
+
+
+def is_quantity(value: object) -> bool:
+    """Whether a cell is a number or spells one. Text with a leading zero is a code."""
+    return as_number(value) is not None and not (isinstance(value, str) and re.match(r"\s*0\d", value))
 
 
 def is_fraction(value: object) -> bool:
