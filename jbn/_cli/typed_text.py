@@ -1,11 +1,10 @@
 """Names, evidence and edges, as they are typed on the command line."""
 
-import itertools
 import re
 from collections.abc import Iterable
 
 from jbn._errors import ArgumentError
-from jbn._graph import DAG
+from jbn._graph import DAG, parse_paths
 from jbn._model.data import match_headers
 from jbn._model.variables import Domain
 
@@ -42,14 +41,5 @@ def _observation(domain: Domain, v: int, label: str) -> object:
 
 
 def parse_edges(text: str) -> DAG:
-    """Parse paths such as A->B->C, separated by commas or line breaks. A path may be a single name."""
-    parents: dict[str, dict[str, None]] = {}
-    for path in filter(str.strip, text.replace("\n", ",").split(",")):
-        names = [name.strip() for name in path.split("->")]
-        if not all(names):
-            raise ArgumentError(f"An arrow in {path.strip()!r} has no name at one end. Write 'A->B, C->B'.")
-        for name in names:
-            parents.setdefault(name, {})
-        for parent, child in itertools.pairwise(names):
-            parents[child][parent] = None
-    return DAG({child: tuple(parents[child]) for child in parents})
+    """The text of `DAG.from_text`, except that a name may hold a semicolon, as the header of a column may."""
+    return DAG(parse_paths(text, plain_names=False))

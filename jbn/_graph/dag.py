@@ -11,13 +11,14 @@ import jax
 from jbn._errors import ArgumentError, ModelError, class_text, listing, wrong_kind
 from jbn._graph.names import Names, known, separation_query, spelled, spelled_names
 from jbn._graph.pdag import PDAG, with_meek_rules
+from jbn._graph.text import parse_paths
 from jbn._graph.trails import active_visits, reachable
 from jbn._graph.undirected import Edge, Graph, checked_edges, refuse_containers
 
 
 @jax.tree_util.register_static
 class DAG:
-    """An immutable directed acyclic graph, given as each child's parents, or as a list of (parent, child) edges.
+    """An immutable directed acyclic graph, given as each child's parents, as (parent, child) edges, or as text.
 
     A parent that is not itself a key is a root, and `variables` need name only those that are on no edge. An integer
     stands for the name that spells it, so 0 is "0".
@@ -31,9 +32,11 @@ class DAG:
     False
     >>> DAG([("Rain", "Wet")], variables=["Wind"])
     DAG({'Wind': (), 'Rain': (), 'Wet': ('Rain',)})
+    >>> DAG("Wind, Rain -> Wet") == _
+    True
     """
 
-    def __init__(self, parents: Mapping[str, Names] | Iterable[Edge], *, variables: Names = ()) -> None:
+    def __init__(self, parents: Mapping[str, Names] | Iterable[Edge] | str, *, variables: Names = ()) -> None:
         self._parents: dict[str, tuple[str, ...]] = dict.fromkeys(spelled_names(variables), ()) | _parents_of(parents)
         for child, names in list(self._parents.items()):
             for name in (child, *names):
@@ -49,6 +52,20 @@ class DAG:
             cycle = error.args[1]
             path = " -> ".join(map(repr, cycle))
             raise ModelError(f"The graph has a cycle: {path}. Remove an edge.", variable=cycle[0]) from None
+
+    @classmethod
+    def from_edges(cls, edges: Iterable[Edge], *, variables: Names = ()) -> "DAG":
+        """The graph of (parent, child) pairs. `variables` need name only those that are on no edge."""
+        return cls(_parents_in_edges(edges, "from_edges takes a list of (parent, child) edges"), variables=variables)
+
+    @classmethod
+    def from_text(cls, text: str) -> "DAG":
+        """The graph of paths such as `A->B->C`, separated by commas, semicolons or line breaks. A path may be one name.
+
+        >>> DAG.from_text("A->B->C; D")
+        DAG({'A': (), 'B': ('A',), 'C': ('B',), 'D': ()})
+        """
+        return cls(parse_paths(text))
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -72,6 +89,25 @@ class DAG:
     def children(self, variable: str) -> tuple[str, ...]:
         """The variables that have this one as a parent."""
         return tuple(self._children[known(self._parents, spelled(variable))])
+
+    def with_edge(self, parent: str, child: str) -> "DAG":
+        """Return a copy with one more edge, between two of the variables. `parent` becomes the child's last parent."""
+        parent, child = (known(self._parents, spelled(name)) for name in (parent, child))
+        if parent in self._parents[child]:
+            raise ArgumentError(f"There is already an edge {parent!r} -> {child!r}.")
+        return DAG(self._parents | {child: (*self._parents[child], parent)})
+
+    def without_edge(self, parent: str, child: str) -> "DAG":
+        """Return a copy with the same variables and one edge fewer.
+
+        >>> DAG("A->B->C").without_edge("A", "B").with_edge("C", "A").edges
+        (('C', 'A'), ('B', 'C'))
+        """
+        parent, child = (known(self._parents, spelled(name)) for name in (parent, child))
+        if parent not in self._parents[child]:
+            hint = f" There is one from {child!r} to {parent!r}." if child in self._parents[parent] else ""
+            raise ArgumentError(f"There is no edge {parent!r} -> {child!r}.{hint}")
+        return DAG(self._parents | {child: tuple(name for name in self._parents[child] if name != parent)})
 
     def ancestors(self, variable: str) -> frozenset[str]:
         """The variables with a directed path to this one, which is not its own ancestor."""
@@ -175,7 +211,14 @@ def d_connected(dag: DAG, starts: Iterable[str], given: Iterable[str]) -> set[st
     return {visit.variable for visit in active_visits(dag._parents, dag._children, starts, set(given))}
 
 
-def _parents_of(given: Mapping[str, Names] | Iterable[Edge]) -> dict[str, tuple[str, ...]]:
+def _parents_of(given: Mapping[str, Names] | Iterable[Edge] | str) -> dict[str, tuple[str, ...]]:
+    if isinstance(given, str):
+        if "->" not in given:  # it may be the name of a file
+            raise ArgumentError(
+                f"DAG takes a mapping, a list of edges, or text with arrows such as 'A->B', not {given!r}. "
+                "For names with no edge, use DAG.from_text."
+            )
+        return parse_paths(given)
     # NetworkX's view of its edges is both a set and a mapping.
     if isinstance(given, Mapping) and not isinstance(given, Set):
         parents = {spelled(child): spelled_names(names) for child, names in given.items()}
@@ -183,15 +226,19 @@ def _parents_of(given: Mapping[str, Names] | Iterable[Edge]) -> dict[str, tuple[
             twice = next(spelled(child) for child in given if spelled(child) != child and spelled(child) in given)
             raise ModelError(f"{twice!r} is listed both as a number and as a string. Keep one.", variable=twice)
         return parents
+    return _parents_in_edges(given, "DAG takes a mapping {child: parents} or a list of (parent, child) edges")
+
+
+def _parents_in_edges(given: Iterable[Any], wanted: str) -> dict[str, tuple[str, ...]]:
     refuse_containers(given)
     # The items of a mapping are (child, parent) pairs, which as edges would point the wrong way.
-    if isinstance(given, str | ItemsView) or not isinstance(given, Iterable):
-        raise wrong_kind("DAG takes a mapping {child: parents} or a list of (parent, child) edges", given)
+    if isinstance(given, str | ItemsView | dict) or not isinstance(given, Iterable):
+        raise wrong_kind(wanted, given)
     listed: list[Any] = sorted(given, key=str) if isinstance(given, set | frozenset) else list(given)
     if unordered := [edge for edge in listed if isinstance(edge, Set)]:
         raise ModelError(f"The edge {unordered[0]!r} is a set, so it has no direction. Give it as (parent, child).")
     edges = dict.fromkeys(checked_edges(listed))
-    parents = dict.fromkeys(itertools.chain(*edges), ())
+    parents: dict[str, tuple[str, ...]] = dict.fromkeys(itertools.chain(*edges), ())
     for parent, child in edges:
         parents[child] += (parent,)
     return parents

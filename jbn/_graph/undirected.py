@@ -6,6 +6,7 @@ import jax
 
 from jbn._errors import ArgumentError, ModelError, wrong_kind
 from jbn._graph.names import Names, known, separation_query, spelled, spelled_names
+from jbn._graph.text import parse_paths
 from jbn._graph.trails import reachable
 
 Edge = tuple[str, str]
@@ -39,18 +40,33 @@ def checked_names(variables: Names) -> tuple[str, ...]:
 
 @jax.tree_util.register_static
 class Graph:
-    """An immutable undirected graph. `variables` need name only those that are on no edge.
+    """An immutable undirected graph, given as pairs or as text. `variables` need name only those that are on no edge.
 
     >>> chain = Graph([("A", "B"), ("B", "C")])
     >>> chain.separated("A", "C"), chain.separated("A", "C", given="B"), sorted(chain.markov_blanket("B"))
     (False, True, ['A', 'C'])
     """
 
-    def __init__(self, edges: Iterable[Edge], *, variables: Names = ()) -> None:
+    def __init__(self, edges: Iterable[Edge] | str, *, variables: Names = ()) -> None:
         linked: dict[str, dict[str, None]] = {v: {} for v in checked_names(variables)}
+        if isinstance(edges, str):
+            if "--" not in edges:
+                raise ArgumentError(f"The edges must be a list of pairs, or text such as 'A--B--C', not {edges!r}.")
+            written = Graph.from_text(edges)
+            linked, edges = linked | {v: {} for v in written.variables}, written.edges
         for a, b in checked_edges(edges):
             linked.setdefault(a, {})[b] = linked.setdefault(b, {})[a] = None
         self._neighbours = {v: tuple(others) for v, others in linked.items()}
+
+    @classmethod
+    def from_text(cls, text: str) -> "Graph":
+        """The graph of paths such as `A--B--C`, separated by commas, semicolons or line breaks. A path may be one name.
+
+        >>> Graph.from_text("A--B--C; D")
+        Graph([('A', 'B'), ('B', 'C')], variables=['D'])
+        """
+        before = parse_paths(text, "--")
+        return cls([(a, b) for b in before for a in before[b]], variables=before)
 
     @property
     def variables(self) -> tuple[str, ...]:

@@ -88,7 +88,7 @@ def test_a_long_chain_needs_no_recursion():
         ({"A": ["B", "B"]}, "'A' lists a parent twice"),
         ({"A": [3.5]}, "parent of 'A' .* not 3.5"),
         ({" ": []}, "non-empty string"),
-        ("A -> B", "takes a mapping"),
+        ("model.bif", "takes a mapping"),
     ],
 )
 def test_bad_graphs(parents, message):

@@ -1,0 +1,63 @@
+"""Graphs from text and from edges, and graphs with an edge more or fewer."""
+
+import pytest
+
+import jbn
+from jbn import DAG, Graph
+from jbn._cli.typed_text import parse_edges
+
+EXPECTED = DAG({"Wet grass": [], "B": ["Wet grass", "D"], "C": "B", "D": [], "E": []})
+
+
+@pytest.mark.parametrize("separator", [",", "; ", "\n", ";\r\n\n"])
+def test_text(separator):
+    text = separator.join(["Wet grass -> B->C", "D->B", "E", "B->C", ""])
+    assert DAG.from_text(text) == DAG(text) == EXPECTED
+    undirected = Graph(EXPECTED.edges, variables="E")
+    assert Graph.from_text(text.replace("->", "--")) == Graph(text.replace("->", "--")) == undirected
+
+
+def test_edges_and_lone_variables():
+    assert DAG.from_edges(iter(EXPECTED.edges), variables=EXPECTED.variables) == EXPECTED
+    assert DAG("A->B", variables="C").variables == Graph("A--B", variables="C").variables == ("C", "A", "B")
+    assert DAG.from_text("A, B") == DAG({"A": [], "B": []})
+
+
+def test_the_command_reads_the_same_text_but_keeps_odd_headers_whole():
+    assert parse_edges("Wet grass->B->C, D->B\nE") == EXPECTED
+    assert parse_edges("mass; kg->t<-5").edges == (("mass; kg", "t<-5"),)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: DAG("A->"), "no name at one end"),
+        (lambda: DAG("A->B<-C"), "has '<-'"),
+        (lambda: DAG("A<->B, B->A"), "has '<->'"),
+        (lambda: DAG("A->B--C"), "has '--'"),
+        (lambda: DAG("A->B->A"), "cycle"),
+        (lambda: DAG("A, B"), "use DAG.from_text"),
+        (lambda: DAG.from_text([("A", "B")]), "takes text"),
+        (lambda: DAG.from_edges({"B": "A"}), "takes a list"),
+        (lambda: DAG.from_edges("A->B"), "takes a list"),
+        (lambda: Graph("A->B"), "'A--B--C'"),
+        (lambda: Graph("A--B->C"), "has '->'"),
+        (lambda: Graph("A-->B"), "has '->'"),
+        (lambda: Graph("A--A"), "two different names"),
+        (lambda: EXPECTED.with_edge("C", "D"), "cycle"),
+        (lambda: EXPECTED.with_edge("C", "C"), "cycle"),
+        (lambda: EXPECTED.with_edge("B", "C"), "already an edge"),
+        (lambda: EXPECTED.with_edge("F", "C"), "Unknown variable 'F'"),
+        (lambda: EXPECTED.without_edge("C", "B"), "There is one from 'B' to 'C'"),
+    ],
+)
+def test_errors(call, message):
+    with pytest.raises(jbn.Error, match=message):
+        call()
+
+
+def test_an_edge_more_or_fewer():
+    more = EXPECTED.with_edge("E", "B")
+    assert (more.parents("B"), more.variables) == (("Wet grass", "D", "E"), EXPECTED.variables)
+    assert more.without_edge("E", "B") == EXPECTED
+    assert DAG({1: [0]}).without_edge(0, 1).edges == ()
