@@ -59,13 +59,13 @@ def factorize(column: Any) -> tuple[list[object], Host]:
     """Return values that include a column's own, and each row's place among them, which is None's or -1 for a null."""
     if nw.dependencies.is_pandas_series(column):
         if isinstance(column.array, _library("pandas").arrays.ArrowStringArray):  # pandas takes a third longer
-            encoded = _in_one_piece(_library("pyarrow").array(column.array)).dictionary_encode(null_encoding="encode")
+            encoded = in_one_piece(_library("pyarrow").array(column.array)).dictionary_encode(null_encoding="encode")
             return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
         places, distinct = column.array.factorize()
         floats = np.asarray(distinct)  # as a Python float, float32's 0.1 would be spelled 0.10000000149011612
         return list(floats if floats.dtype.kind == "f" else distinct), places
     if _is_arrow(column, "Array", "ChunkedArray"):  # Narwhals needs kernels that Arrow lacks for string views
-        encoded = _in_one_piece(column).dictionary_encode()
+        encoded = in_one_piece(column).dictionary_encode()
         places = encoded.indices.cast("int32").fill_null(-1).to_numpy()
         return list(encoded.dictionary.to_numpy(zero_copy_only=False)), places
     series = nw.from_native(column, series_only=True)
@@ -80,7 +80,7 @@ def factorize(column: Any) -> tuple[list[object], Host]:
     return list(distinct.to_numpy()), places.fill_null(-1).to_numpy()
 
 
-def _in_one_piece(column: Any) -> Any:
+def in_one_piece(column: Any) -> Any:
     return column if _is_arrow(column, "Array") else column.combine_chunks()
 
 

@@ -1,0 +1,64 @@
+"""Means, quantiles and draws of a mixture for each row. Its fields are NumPy's, `[rows, components]`."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.special import ndtri
+
+from jbn._arrays import Host
+from jbn._model.results import Mixture
+
+
+def fields_of(mixture: Mixture) -> tuple[Host, Host, Host]:
+    """The weights, means and standard deviations in float64. A component of weight 0 has a mean and a spread of 0."""
+    weights, means, variances = (np.asarray(x, np.float64) for x in (mixture.weights, mixture.means, mixture.variances))
+    means, variances = (np.where(weights == 0, 0, x) for x in (means, variances))
+    return weights / weights.sum(1, keepdims=True), means, np.sqrt(variances)
+
+
+def is_normal(mixture: Mixture) -> bool:
+    """Whether every component is a normal or a point mass."""
+    return type(mixture) is Mixture
+
+
+def means(mixture: Mixture) -> Host:
+    weights, centers, _ = fields_of(mixture)
+    return np.asarray((weights * centers).sum(1))
+
+
+def quantiles(mixture: Mixture, share: float) -> Host:
+    """Bisection is slow, so it is kept for the rows that have several components, and for only those components."""
+    weights, centers, scales = fields_of(mixture)
+    if is_normal(mixture) and not scales.any():
+        order = centers.argsort(1)
+        rank = (np.take_along_axis(weights, order, 1).cumsum(1) < share).sum(1)
+        ranked = np.take_along_axis(centers, order, 1)[np.arange(len(rank)), np.minimum(rank, order.shape[1] - 1)]
+        return np.where(np.isnan(weights[:, 0]), np.nan, ranked)
+    values, live = (weights * (centers + ndtri(share) * scales)).sum(1), (weights > 0).sum(1)
+    sizes = np.where(live > is_normal(mixture), 2 ** np.ceil(np.log2(np.maximum(live, 1))), 0).astype(int)
+    for size in np.unique(sizes[sizes > 0]).tolist():
+        rows = np.flatnonzero(sizes == size)
+        kept = np.argsort(-weights[rows], 1)[:, :size]
+        values[rows] = _taken(mixture, rows[:, None], kept).quantile(share)
+    return np.asarray(values)
+
+
+def draws(mixture: Mixture, generator: np.random.Generator) -> Host:
+    weights, centers, scales = fields_of(mixture)
+    if not is_normal(mixture):
+        return np.asarray(mixture.quantile(generator.uniform(2**-24, 1 - 2**-24, len(weights))), np.float64)
+    codes = choices(weights, generator)
+    chosen = np.arange(len(weights)), codes
+    return np.where(codes < 0, np.nan, centers[chosen] + scales[chosen] * generator.standard_normal(len(weights)))
+
+
+def choices(probabilities: Host, generator: np.random.Generator) -> Host:
+    """A place in each row, with those probabilities, or -1 if they are NaN."""
+    totals = probabilities.cumsum(1)
+    places = (totals <= generator.random((len(totals), 1)) * totals[:, -1:]).sum(1)
+    return np.where(np.isnan(totals[:, -1]), -1, places)
+
+
+def _taken(mixture: Mixture, rows: Host, components: Host) -> Any:
+    return jax.tree.map(lambda x: x[rows, components], mixture)

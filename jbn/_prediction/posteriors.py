@@ -1,0 +1,142 @@
+"""The posteriors of a table's rows: exact where they have a closed form, and else sampled if there is a key."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jbn._arguments import check_key
+from jbn._arrays import Host
+from jbn._errors import ArgumentError, IntractableError
+from jbn._exact import Need, marginals, prune
+from jbn._gaussian import inexact_cases, observe_determined, observed_cells
+from jbn._model import Network, directed_domain_of, is_hybrid, parts_of
+from jbn._model.data import Cases
+from jbn._model.results import Mixture
+from jbn._model.variables import Domain
+from jbn._prediction.reading import counted
+from jbn._progress import progress
+from jbn._runtime import as_host
+from jbn._sampling import importance_sampling, likelihood_weighting
+
+NUM_SAMPLES = 10_000
+"""The weighted draws for a row whose posterior is not exact."""
+
+_CHUNK_ROWS = 2**15
+_CHUNK_CELLS = 2**24
+"""Of draws that are held at a time."""
+
+
+class Piece(NamedTuple):
+    """The answers for some rows. An impossible row has NaN."""
+
+    rows: Host
+    posteriors: dict[int, Any]
+    """By position: `float64[rows, states]`, or a `Mixture`. A sampled mixture has a point mass for each draw."""
+    is_exact: bool
+
+
+def domain_of_network(net: object) -> Domain:
+    if isinstance(getattr(net, "network", None), Network):
+        raise ArgumentError(
+            f"The first argument must be a Network, such as the `network` of this {type(net).__name__}."
+        )
+    domain = directed_domain_of(net, continuous=True)
+    assert isinstance(net, Network)
+    if parts_of(net).is_traced:
+        raise ArgumentError("This works on labelled tables, so the network cannot be traced. Use jbn.marginals.")
+    return domain
+
+
+def generator_of(key: object, role: str = "key") -> np.random.Generator:
+    """NumPy's generator, seeded by a key, so that drawing compiles nothing."""
+    check_key(key, role)
+    return np.random.default_rng(as_host(key).tolist())
+
+
+def posteriors(
+    net: Network,
+    cases: Cases,
+    targets: Sequence[int],
+    generator: np.random.Generator | None,
+    *,
+    check_evidence: bool = True,
+) -> Iterator[Piece]:
+    """Answer each row once, in pieces."""
+    names = {v: cases.domain.by_position[v] for v in targets}
+
+    def exact(rows: Host) -> Piece:
+        some = cases if len(rows) == len(cases) else cases.rows(rows)
+        result = marginals(net, some, targets=names.values(), check_evidence=check_evidence)
+        return Piece(rows, {v: _on_host(result[name]) for v, name in names.items()}, True)
+
+    with progress("Rows", len(cases)) as advance:
+        for start in range(0, len(cases), _CHUNK_ROWS):
+            rows = np.arange(start, min(start + _CHUNK_ROWS, len(cases)))
+            try:
+                pieces = [exact(rows)]
+            except IntractableError as refusal:
+                inexact, cause = _without_closed_form(net, cases.rows(rows), targets)
+                if generator is None:
+                    raise _needs_key(rows[inexact], cause) from refusal
+                inexact = inexact if inexact.any() else ~inexact
+                pieces = [] if inexact.all() else [exact(rows[~inexact])]
+                yield from _sampled(net, cases, rows[inexact], targets, generator)
+            yield from pieces
+            advance(len(rows))
+
+
+def _on_host(posterior: Any) -> Any:
+    if isinstance(posterior, Mixture):
+        return jax.tree.map(np.asarray, posterior)
+    probabilities = np.asarray(posterior, np.float64)
+    return probabilities / probabilities.sum(1, keepdims=True)
+
+
+def _without_closed_form(net: Network, cases: Cases, targets: Sequence[int]) -> tuple[Host, str]:
+    """Mark the rows that exact inference refuses for their pattern of gaps, and say why it refuses one."""
+    if not is_hybrid(net):
+        return np.zeros(len(cases), bool), ""
+    parts = parts_of(net)
+    cases, causes = observe_determined(parts, cases), []
+    relevant = prune(parts.regressions, Need.PROBABILITY, targets, cases.with_evidence)
+    _, firsts, patterns = np.unique(observed_cells(cases), axis=0, return_index=True, return_inverse=True)
+    for row in firsts.tolist():
+        try:
+            inexact_cases(parts.regressions, relevant, cases.rows(slice(row, row + 1)), targets, False)
+            causes.append("")
+        except IntractableError as error:
+            causes.append(str(error).partition(", so the answer")[0])
+    refused = np.array([*map(bool, causes)])[patterns.ravel()]
+    return refused, causes[patterns.ravel()[refused.argmax()]]
+
+
+def _needs_key(rows: Host, cause: str) -> IntractableError:
+    advice = "by sampling, pass a key, such as key=jax.random.key(0)."
+    if not len(rows):
+        return IntractableError(f"Exact inference on these rows needs too much memory. To answer them {advice}")
+    return IntractableError(f"There is no closed form for {counted(len(rows))}: {cause}. To answer such rows {advice}")
+
+
+def _sampled(
+    net: Network, cases: Cases, rows: Host, targets: Sequence[int], generator: np.random.Generator
+) -> Iterator[Piece]:
+    sampler, domain = likelihood_weighting if is_hybrid(net) else importance_sampling, cases.domain
+    size = max(1, _CHUNK_CELLS // (NUM_SAMPLES * len(domain.names)))
+    for start in range(0, len(rows), size):
+        some = rows[start : start + size]
+        samples = sampler(jax.random.key(generator.integers(2**31)), net, cases.rows(some), NUM_SAMPLES)
+        logs = np.asarray(samples.log_weights, np.float64)
+        with np.errstate(invalid="ignore"):
+            weights = np.exp(logs - logs.max(1, keepdims=True))
+        weights /= weights.sum(1, keepdims=True)
+        answers: dict[int, Any] = {}
+        for v in targets:
+            draws = np.asarray(samples.data[domain.by_position[v]])
+            if v < len(domain.variables):
+                answers[v] = np.stack([(weights * (draws == state)).sum(1) for state in range(domain.sizes[v])], 1)
+            else:
+                fields: Any = weights, np.where(weights == 0, 0, draws), np.zeros_like(weights)
+                answers[v] = Mixture(*fields)
+        yield Piece(some, answers, False)
