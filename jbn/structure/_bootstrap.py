@@ -99,8 +99,7 @@ def bootstrap(
     """Learn a graph from each of `num_samples` bootstrap resamples of the rows, and count how often each edge occurs.
 
     The options go to `method`. A row of weight w counts as w rows. Each graph is replaced by its CPDAG, in which an
-    undirected edge counts half in each direction, unless interventions or the options constrain directions. With
-    missing cells, `method` must be `structural_em`.
+    undirected edge counts half in each direction, unless interventions or the options constrain directions.
 
     >>> rows = {"Rain": [0, 0, 1, 1] * 9, "Wet": [0, 0, 1, 2] * 9}
     >>> bootstrap(jax.random.key(0), rows, 10)
@@ -110,9 +109,6 @@ def bootstrap(
     check_key(key)
     table, count, rng = read_table_for(data, method, options), whole_number("num_samples", num_samples), generator(key)
     names, total = table.data.variables, table.weights.sum()
-    # A user's own method may be able to handle missing cells, so only those of jbn are checked.
-    if not _takes_key(method) and getattr(getattr(method, "func", method), "__module__", "").startswith("jbn."):
-        table.require_complete("Pass method=jbn.structure.structural_em.")
     constraints = (options.get(name, ()) for name in ("required", "forbidden", "tiers", "target", "root"))
     directions_known = bool(table.intervened) or any(map(len, constraints))
     halves = np.zeros((len(names),) * 2, int)

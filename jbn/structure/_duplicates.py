@@ -6,13 +6,12 @@ choose between the two. Of the columns in such a relation, the last in alphabeti
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from jbn._arrays import Host
-from jbn._gaussian import observed_cells
 from jbn.structure._table import CaseTable
 
 Duplicates = dict[int, tuple[int, ...]]
@@ -27,10 +26,16 @@ _SAMPLED_ROWS = 512
 
 
 def duplicates_in(table: CaseTable) -> Duplicates:
-    """Find the duplicates, from the complete rows alone."""
-    if not (usable := observed_cells(table.data).all(1) & (table.weights > 0)).any():
+    """Find the duplicates in the complete rows, and keep those that hold in every row that observes them."""
+    duplicates = _among(table, range(len(table.names)))
+    return {v: sources for v, sources in duplicates.items() if not table.has_gaps or _among(table, (*sources, v))}
+
+
+def _among(table: CaseTable, variables: Sequence[int]) -> Duplicates:
+    """The duplicates in the rows that observe all these variables, which are numbered in their order."""
+    if not (usable := table.rows_with(variables) & (table.weights > 0)).any():
         return {}
-    table = table if usable.all() else table.rows(usable)
+    table = table if usable.all() and len(variables) == len(table.names) else table.part(variables, usable)
     duplicates = _relabelled_copies(table)
     continuous = [v for v in np.flatnonzero((table.sizes == 0) & ~table.constant).tolist() if v not in duplicates]
     if len(continuous) > 1 and len(table.weights) >= _MIN_ROWS:

@@ -1,6 +1,6 @@
 """The table that a graph is learned from: its rows, their weights, and their interventions."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -57,8 +57,60 @@ class CaseTable:
         return [np.ascontiguousarray(column, None if size else np.float64) for column, size in columns]
 
     @cached_property
+    def observed(self) -> Host:
+        """`[variables, rows]`: the cells that are not missing."""
+        return np.array([x >= 0 if size else ~np.isnan(x) for x, size in zip(self.columns, self.sizes, strict=True)])
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        return not self.observed.all()
+
+    @cached_property
     def constant(self) -> Host:
-        return np.array([column.min() == column.max() for column in self.columns])
+        columns = (x[seen] for x, seen in zip(self.columns, self.observed, strict=True))
+        return np.array([not len(x) or x.min() == x.max() for x in (columns if self.has_gaps else self.columns)])
+
+    @cached_property
+    def spreads(self) -> Host:
+        """The standard deviation of each continuous variable, or 1 if it has none."""
+        return np.array([self._standardized[v][1] if v in self._standardized else 1 for v in range(len(self.names))])
+
+    def standardized(self, v: int) -> Host:
+        """A continuous column with mean 0 and variance 1, in which a missing cell is 0."""
+        return self._standardized[v][0]
+
+    @cached_property
+    def _standardized(self) -> dict[int, tuple[Host, float]]:
+        columns = {v: (np.zeros(len(self.weights)), 1.0) for v in np.flatnonzero(self.sizes == 0).tolist()}
+        for v in (v for v in columns if not self.constant[v]):
+            seen, shares = self.observed[v], self.weights * self.observed[v] / (self.weights @ self.observed[v])
+            deviations = np.where(seen, self.columns[v] - shares[seen] @ self.columns[v][seen], 0)
+            spread = float(np.sqrt(shares @ deviations**2)) or 1.0
+            columns[v] = deviations / spread, spread
+        return columns
+
+    def rows_with(self, variables: Iterable[int]) -> Host:
+        """A flag for each row: whether it observes all these variables."""
+        return np.asarray(self.observed[[*variables]].all(0))
+
+    def require_rows_with(self, variables: Sequence[int]) -> Host:
+        """Flag the rows of positive weight that observe all these variables, and raise an error if there is none."""
+        if not (rows := self.rows_with(variables) & (self.weights > 0)).any():
+            raise EvidenceError(f"No row observes all of {listing([self.names[v] for v in variables])}.")
+        return rows
+
+    def by_observed_rows(self, rows: Host, variables: Host) -> Iterator[tuple[Host, list[int]]]:
+        """Group the variables that have the same gaps in `rows`. Yield their observed rows, and their positions."""
+        alike: dict[bytes, list[int]] = {}
+        for place, v in enumerate(variables):
+            alike.setdefault(np.packbits(rows & self.observed[v]).tobytes(), []).append(place)
+        return ((rows & self.observed[variables[places[0]]], places) for places in alike.values())
+
+    def part(self, variables: Sequence[int], rows: Host) -> "CaseTable":
+        """Some rows of these variables, which are numbered in this order. It has no interventions."""
+        places = np.flatnonzero(rows)
+        columns = [self.columns[v][places] for v in variables]
+        return Columns([self.names[v] for v in variables], self.sizes[list(variables)], columns, self.weights[places])
 
     def weights_for(self, v: int) -> Host:
         """The weights for scoring the family of `v`. A row in which `v` was set says nothing about its parents."""
@@ -74,6 +126,9 @@ class CaseTable:
             )
         return self if self.weights.all() else self.rows(self.weights > 0)
 
+    def without_weightless_rows(self) -> "CaseTable":
+        return self if self.weights.all() else self.rows(self.weights > 0)
+
     def rows(self, chosen: Host) -> "CaseTable":
         intervened = {name: flags[chosen] for name, flags in self.intervened.items()}
         return CaseTable(self.data.rows(chosen), self.weights[chosen], intervened)
@@ -83,6 +138,13 @@ class CaseTable:
         order = {name: i for i, name in enumerate(self.data.variables)}
         named = {name: [self.names[u] for u in listed] for name, listed in zip(self.names, parents, strict=True)}
         return DAG({name: sorted(named[name], key=order.__getitem__) for name in order})
+
+
+class Columns(CaseTable):
+    """A table with only what the scores and tests read, which is quick to make."""
+
+    def __init__(self, names: Sequence[str], sizes: Host, columns: list[Host], weights: Host) -> None:
+        vars(self).update(names=names, sizes=sizes, columns=columns, weights=weights, intervened={})
 
 
 def read_table(

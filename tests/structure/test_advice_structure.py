@@ -190,8 +190,6 @@ def test_sets_of_too_many_configurations_say_so():
 
 
 def test_bootstrap_takes_structural_em():
-    with pytest.raises(jbn.EvidenceError, match=r"method=jbn\.structure\.structural_em"):
-        structure.bootstrap(KEY, GAPPY, 2)
     found = structure.bootstrap(KEY, GAPPY, 2, method=structure.structural_em, max_steps=1)
     assert (found.strength("A", "B"), found.strength("A", "C")) == (1, 0)
 
@@ -207,21 +205,6 @@ _fit = partial(structure.fit, PAIR, interventions=None, prior=jbn.Dirichlet(1.0)
 _fit_one = partial(jbn.fit, jbn.DAG({"A": []}))
 
 ADVICE = {
-    "gaps in a search": (
-        lambda: _climb(GAPPY),
-        "Use jbn.structure.structural_em",
-        lambda: structure.structural_em(KEY, GAPPY, max_steps=1),
-    ),
-    "gaps in a test": (
-        lambda: _test(GAPPY, "A", "B"),
-        "`weights` of 0",
-        lambda: _test(GAPPY, "A", "B", weights=_COMPLETE),
-    ),
-    "gaps in a score": (
-        lambda: structure.score(PAIR, GAPPY),
-        "`weights` of 0",
-        lambda: structure.score(PAIR, GAPPY, weights=_COMPLETE),
-    ),
     "gaps in a fit": (lambda: _fit(GAPPY), "`weights` of 0", lambda: _fit(GAPPY, weights=_COMPLETE)),
     "an identifier": (lambda: _climb(_SERIAL), "`variables`", lambda: _climb(_SERIAL, variables=[*LABELS])),
     "a measurement": (lambda: _climb(_SERIAL), "states={'N': None}", lambda: _climb(_SERIAL, states={"N": None})),

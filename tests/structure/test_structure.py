@@ -373,7 +373,11 @@ ROWS = pd.DataFrame({"A": [0, 1] * 25, "B": [0, 1, 1, 1, 0] * 10, "X": np.linspa
     ("change", "options", "message"),
     [
         ({"Id": range(50)}, {}, "'Id' has 50 different labels in 50 rows"),
-        ({"B": [0, 1] * 24 + [None, 1]}, {}, "'B' is missing in row 48.*structural_em"),
+        (
+            {"A": [None] * 25 + [0, 1] * 12 + [0], "B": [0, 1] * 12 + [None] * 26},
+            {"required": [("A", "B")]},
+            "'A' -> 'B' joins two columns that no row observes together",
+        ),
         ({"B": None}, {}, "empty in the column of 'B'"),
         ({}, {"required": [("A", "B")], "forbidden": [("A", "B")]}, "'A' -> 'B' is also forbidden"),
         ({}, {"required": [("A", "B"), ("B", "A")]}, "required edges contradict.*cycle"),

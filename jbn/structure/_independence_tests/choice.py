@@ -14,8 +14,9 @@ from jbn.independence import Statement
 from jbn.structure._duplicates import duplicates_in
 from jbn.structure._independence_tests.contingency import ContingencyTests
 from jbn.structure._independence_tests.partial_correlation import LinearTests
+from jbn.structure._independence_tests.permutation import CellExpansions
 from jbn.structure._scores.counting import Counts
-from jbn.structure._table import DROP_INCOMPLETE, CaseTable, read_table
+from jbn.structure._table import CaseTable, read_table
 from jbn.structure._warnings import describe_duplicates
 
 TestName: TypeAlias = Literal["adjusted_g2", "g2", "chi2", "fisher_z", "wilks"]
@@ -46,6 +47,8 @@ def independence_test(
     expected counts. "adjusted_g2" refers G to a shifted chi-square distribution with the mean and variance that G has
     under permutation within strata, so it keeps its level on sparse tables.
 
+    A row is left out if one of the variables in the hypothesis is missing in it (test-wise deletion).
+
     >>> rows = {"A": [0] * 20 + [1] * 20, "B": [0] * 15 + [1] * 20 + [0] * 5}
     >>> print(f"{independence_test(rows, 'A', 'B', test='chi2'):.5f}")
     0.00157
@@ -54,7 +57,7 @@ def independence_test(
     if len(set(names := [name for side in sides for name in side])) < len(names):
         raise ArgumentError(f"A variable is named twice in {listing(names)}.")
     table = read_table(data, names, weights, states, discrete_only=test in DISCRETE_TESTS)
-    table = table.require_complete(DROP_INCOMPLETE)
+    table = table.rows(table.require_rows_with(range(len(names))))
     places = map(table.names.index, table.data.variables)
     first, second, rest = ([next(places) for _ in side] for side in sides)
     _warn_if_determined(table, [*first, *second], rest)
@@ -69,22 +72,43 @@ def independence_test(
 
 def tester_of(table: CaseTable, test: object, floor: float) -> Tester:
     """A p-value below `floor` may be overstated, but it stays below `floor`."""
-    name = _test_name(table, test)
+    name, expansions = _test_name(table, test), CellExpansions()
+
+    def named(name: str) -> Tester:
+        def of_complete(rows: CaseTable) -> Tester:
+            tests = ContingencyTests(rows, floor, expansions) if name in DISCRETE_TESTS else LinearTests(rows)
+            tester: Tester = getattr(tests, name)
+            return tester
+
+        return _with_deletion(table, of_complete) if table.has_gaps else of_complete(table)
+
     if test is None and name == "wilks":
-        return _mixed_tester(table, floor)
-    tester: Tester = getattr(ContingencyTests(table, floor) if name in DISCRETE_TESTS else LinearTests(table), name)
-    return tester
+        return _mixed_tester(table.sizes > 0, named("adjusted_g2"), named("wilks"))
+    return named(name)
 
 
-def _mixed_tester(table: CaseTable, floor: float) -> Tester:
+def _mixed_tester(discrete: Host, contingency: Tester, linear: Tester) -> Tester:
     """For a mixed table: the adjusted G test where all the variables involved are discrete, and else Wilks' test."""
-    discrete, contingency, linear = table.sizes > 0, ContingencyTests(table, floor), LinearTests(table)
 
     def tester(x: int, given: Sequence[int], others: Host) -> Host:
         counted, p_values = discrete[others] & discrete[[x, *given]].all(), np.empty(len(others))
-        for test, chosen in (contingency.adjusted_g2, counted), (linear.wilks, ~counted):
+        for test, chosen in (contingency, counted), (linear, ~counted):
             if chosen.any():
                 p_values[chosen] = test(x, given, others[chosen])
+        return p_values
+
+    return tester
+
+
+def _with_deletion(table: CaseTable, of_complete: Callable[[CaseTable], Tester]) -> Tester:
+    """Make each test on the rows that observe its variables. If there is none, its p-value is NaN."""
+
+    def tester(x: int, given: Sequence[int], others: Host) -> Host:
+        p_values, count = np.full(len(others), np.nan), len(given) + 1
+        for rows, places in table.by_observed_rows(table.rows_with([x, *given]), others):
+            if rows.any():
+                test = of_complete(table.part([x, *given, *others[places]], rows))
+                p_values[places] = test(0, range(1, count), count + np.arange(len(places)))
         return p_values
 
     return tester

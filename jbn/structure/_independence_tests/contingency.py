@@ -22,9 +22,9 @@ _NO_VARIANCE = 1e-8
 class ContingencyTests:
     """Each test returns the p-values of `x` against each of `others`. Those below `floor` need not be accurate."""
 
-    def __init__(self, table: CaseTable, floor: float) -> None:
+    def __init__(self, table: CaseTable, floor: float, expansions: CellExpansions) -> None:
         self._counts, self._weights, self._floor = Counts(table), table.weights, floor
-        self._expansions = CellExpansions()
+        self._expansions = expansions
 
     def chi2(self, x: int, given: Sequence[int], others: Host) -> Host:
         observed, owners = self._counts.cross_tabulate(x, given, others, self._weights)

@@ -42,7 +42,7 @@ class DiscreteScores:
     def family(self, child: int, parents: Sequence[int]) -> float:
         weights = self._table.weights_for(child)
         counts = self._counts.family(child, parents, weights)[..., None]
-        [fit] = self._by_column(counts, np.array([self._configurations(parents)]))
+        [fit] = self.by_column(counts, np.array([self._configurations(parents)]))
         return float(fit) - self._penalty(child, parents, weights)
 
     def additions(self, child: int, parents: Sequence[int], candidates: Host) -> Host:
@@ -56,7 +56,7 @@ class DiscreteScores:
             scores[fits] = [self.family(child, (*parents, u)) for u in candidates[fits]]
             return scores
         counts, owners = self._counts.cross_tabulate(child, parents, chosen := candidates[fits], weights)
-        terms = self._by_column(counts, configurations * sizes[chosen][owners])
+        terms = self.by_column(counts, configurations * sizes[chosen][owners])
         scores[fits] = np.bincount(owners, terms) - self._penalty(child, parents, weights) * sizes[chosen]
         return scores
 
@@ -84,7 +84,7 @@ class DiscreteScores:
         free_states = int(self._table.sizes[child]) - 1
         return self._criterion.penalty(weights.sum()) * self._configurations(parents) * free_states
 
-    def _by_column(self, counts: Host, configurations: Host) -> Host:
+    def by_column(self, counts: Host, configurations: Host) -> Host:
         """Each column's part of the score before any penalty, from `counts[configurations, states, columns]`."""
         states = counts.shape[1]
         alpha = self._criterion.strength / (configurations * states if self._criterion.name == "bdeu" else 1)
@@ -93,7 +93,9 @@ class DiscreteScores:
     def _terms(self, counts: Host, alpha: AnyArray) -> AnyArray:
         """For each count n, log Gamma(n + alpha) - log Gamma(alpha) if the score is Bayesian, and else n log n."""
         if not self._criterion.is_bayesian:
-            return xlogy(counts, counts) if self._n_log_n is None else self._n_log_n.take(counts)
+            if counts.dtype.kind == "i" and self._n_log_n is not None:
+                return self._n_log_n.take(counts)
+            return xlogy(counts, counts)
         return gammaln(counts + alpha) - gammaln(alpha)
 
     @cached_property

@@ -13,9 +13,9 @@ from jbn.structure._scores.counting import Counts
 from jbn.structure._scores.discrete import Criterion
 from jbn.structure._table import CaseTable
 
-_FLOOR = 1e-12
+FLOOR = 1e-12
 """The least residual variance, as a share of the column's variance, so that an exact relation has a finite score."""
-_COLLINEAR = 1e-10
+COLLINEAR = 1e-10
 _MAX_CACHED_ENTRIES = 2**19
 _BGE_RIDGE = 0.5
 """BGe's prior scale matrix is this times the identity, for one prior row and d + 2 degrees of freedom in d columns."""
@@ -52,8 +52,8 @@ class GaussianScores:
 
         def usable(columns: slice) -> Host:
             """Whether a column is not collinear with the parents so far, in each configuration."""
-            floor = _FLOOR * self._typical_squares(counts, [*inputs, child, *chosen][columns])
-            return np.asarray(residual[:, columns] > _COLLINEAR * diagonal[:, columns] + floor)
+            floor = FLOOR * self._typical_squares(counts, [*inputs, child, *chosen][columns])
+            return np.asarray(residual[:, columns] > COLLINEAR * diagonal[:, columns] + floor)
 
         for i in range(count):
             pivot = np.where(usable(slice(i, i + 1)), residual[:, i, None], np.inf)
@@ -67,7 +67,7 @@ class GaussianScores:
     def has_full_rank(self) -> bool:
         scatter = self._moments(self._members[0], (), self._members.tolist())[1][0]
         spreads = np.sqrt(np.diag(scatter))
-        return bool(spreads.all() and np.linalg.eigvalsh(scatter / spreads / spreads[:, None])[0] > _COLLINEAR)
+        return bool(spreads.all() and np.linalg.eigvalsh(scatter / spreads / spreads[:, None])[0] > COLLINEAR)
 
     def of_sets(self, members: Sequence[int], max_size: int) -> Iterator[tuple[Host, Host]]:
         """Yield batches of the sets of at most `max_size` members, as bit masks, with log det of their scatter."""
@@ -111,7 +111,7 @@ class GaussianScores:
                 deviations -= row_weights @ deviations / total
                 counts.append(total)
                 scatter.append(deviations.T @ (deviations * row_weights[:, None]))
-        ridge = _BGE_RIDGE * (self._criterion.name == "bge") * np.eye(len(places))
+        ridge = bge_ridge(self._criterion) * np.eye(len(places))
         return np.array(counts or [0.0]), np.array(scatter or [0 * ridge]) + ridge
 
     def _scores(
@@ -127,14 +127,30 @@ class GaussianScores:
         if self._table.constant[child] or not rows:
             return np.zeros(residuals.shape[1])
         if self._criterion.name == "bge":
-            degrees = (size + 3) / 2
-            constant = gammaln(degrees + rows / 2) - gammaln(degrees) + (size + 1.5) * math.log(_BGE_RIDGE)
-            constant -= (rows * math.log(math.pi) + math.log(rows + 1)) / 2
-            return np.asarray(constant - (degrees + rows / 2) * np.log(residuals[0]) - log_dets / 2)
-        # A configuration with no more rows than coefficients is always fitted exactly, so it gets the overall variance.
-        overall = self._variances[self._places[child]]
-        fitted = np.maximum(residuals / counts[:, None], _FLOOR * overall)
-        variances = np.where(counts[:, None] <= size + 1, overall, fitted)
+            return bge_scores(rows, size, residuals[0], log_dets)
         parameters = math.prod(map(float, self._table.sizes[list(discrete)])) * (size + 2)
-        log_likelihood = -(counts @ (np.log(2 * math.pi * variances) + 1)) / 2
+        log_likelihood = counts @ log_likelihoods(
+            counts[:, None], size, residuals, self._variances[self._places[child]]
+        )
         return np.asarray(log_likelihood - self._criterion.penalty(rows) * parameters)
+
+
+def log_likelihoods(rows: Host, num_inputs: AnyArray, residuals: Host, overall: float) -> Host:
+    """The maximised log-likelihood per row of regressions with these residual sums of squares.
+
+    One with no more rows than coefficients is always fitted exactly, so it gets the child's `overall` variance.
+    """
+    variances = np.where(rows <= num_inputs + 1, overall, np.maximum(residuals / rows, FLOOR * overall))
+    return np.asarray(-(np.log(2 * math.pi * variances) + 1) / 2)
+
+
+def bge_ridge(criterion: Criterion) -> float:
+    """What the score adds to the diagonal of a scatter matrix."""
+    return _BGE_RIDGE * (criterion.name == "bge")
+
+
+def bge_scores(rows: AnyArray, num_inputs: AnyArray, residuals: Host, log_dets: Host) -> Host:
+    degrees = (num_inputs + 3) / 2
+    constant = gammaln(degrees + rows / 2) - gammaln(degrees) + (num_inputs + 1.5) * math.log(_BGE_RIDGE)
+    constant -= (rows * math.log(math.pi) + np.log(rows + 1)) / 2
+    return np.asarray(constant - (degrees + rows / 2) * np.log(residuals) - log_dets / 2)

@@ -5,6 +5,7 @@ A set of parents is a bit mask, and a graph is a list of those, one for each var
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,10 +20,12 @@ from jbn._learning.priors import BDeu, Dirichlet, EdgePenalty, counts_of
 from jbn._model import Network
 from jbn._model.data import Evidence
 from jbn.structure._knowledge import edge_matrix, edge_prior_of, knowledge_of, split_options
+from jbn.structure._scores.available import AvailableCaseScores
 from jbn.structure._scores.counting import Counts
 from jbn.structure._scores.discrete import Criterion, DiscreteScores
 from jbn.structure._scores.gaussian import GaussianScores
-from jbn.structure._table import DROP_INCOMPLETE, CaseTable, Interventions, read_table
+from jbn.structure._scores.nested import NestedScores
+from jbn.structure._table import CaseTable, Interventions, read_table
 from jbn.structure._warnings import warn_of_directions, warn_of_duplicates
 
 Score: TypeAlias = str | BDeu | Dirichlet
@@ -72,7 +75,11 @@ def is_discrete_score(score: object) -> bool:
 def unlearnable_edges(table: CaseTable) -> dict[str, Host]:
     """The edges that no method can learn, keyed by the reason, as `knowledge_of` takes them."""
     single = table.constant & (table.sizes <= 1)
-    return {"has a constant column at one end": single[:, None] | single}
+    reasons = {"has a constant column at one end": single[:, None] | single}
+    if table.has_gaps:
+        observed = table.observed.astype(np.float32)
+        reasons["joins two columns that no row observes together"] = observed @ observed.T == 0
+    return reasons
 
 
 class SearchProblem:
@@ -100,7 +107,7 @@ class SearchProblem:
             discrete=[roles.get("target") or ""],
             scored_edges=knowledge.get("required", ()) if graph is None else graph.edges,
         )
-        table = table.require_complete() if graph is None else table.require_complete(DROP_INCOMPLETE)
+        table = table.without_weightless_rows()
         self.progress = options.get("progress", True)
         self._set_up(table, score, edge_prior, knowledge, unlearnable_edges(table))
         if graph is None:
@@ -188,8 +195,15 @@ class SearchProblem:
         self.graph(parents)  # it raises an error for a cycle
         return parents
 
-    def _scores(self, child: int) -> DiscreteScores | GaussianScores:
+    def _scores(self, child: int) -> DiscreteScores | GaussianScores | AvailableCaseScores:
+        if self.table.has_gaps:
+            return self._available
         return self.discrete if self.table.sizes[child] else self.gaussian
+
+    @cached_property
+    def _available(self) -> AvailableCaseScores:
+        nested = NestedScores(self.table, self.discrete, self.criterion)
+        return AvailableCaseScores(self.table, nested.alone, nested.nested, self.tolerance)
 
 
 def score(
@@ -230,4 +244,6 @@ def score(
     edges = edge_matrix(names, [(spelled[a], spelled[b]) for a, b in graph.edges])
     for u, v in np.argwhere(edges & problem.unscored)[:1]:
         raise ArgumentError(f"No score covers the edge from the continuous {names[u]!r} to the discrete {names[v]!r}.")
+    for v in range(problem.size) if problem.table.has_gaps else ():
+        problem.table.require_rows_with([*np.flatnonzero(edges[:, v]), v])
     return problem.total(parent_sets(edges))

@@ -84,7 +84,7 @@ def _parent_limit(problem: SearchProblem, v: int) -> int:
     """Bound the number of parents. A family cannot be best if its penalty alone puts it below the required family."""
     table, free = problem.table, problem.allowed[:, v] & ~problem.required[:, v]
     most, required = min(problem.max_parents, int(problem.allowed[:, v].sum())), [*members(problem.required_parents[v])]
-    if not table.sizes[v] or not (penalty := problem.criterion.penalty(table.weights_for(v).sum())):
+    if table.has_gaps or not table.sizes[v] or not (penalty := problem.criterion.penalty(table.weights_for(v).sum())):
         return most
     ceiling = np.maximum(problem.log_odds[:, v], 0).sum() - problem.family(v, problem.required_parents[v])
     configurations = np.prod(table.sizes[required] * 1.0) * np.cumprod(np.sort(table.sizes[free]) * 1.0)
@@ -96,7 +96,7 @@ def _family_scores(problem: SearchProblem, report: Callable[[int, int], None]) -
     """For each variable, an array over sets: its score with those parents, or -inf if they are not allowed."""
     table, size = problem.table, problem.size
     limits, sets = [_parent_limit(problem, v) for v in range(size)], np.arange(2**size)
-    shared = not table.intervened and problem.criterion.name != "k2"
+    shared = not table.intervened and not table.has_gaps and problem.criterion.name != "k2"
     by_sets = _by_sets(problem, max(limits) + 1, report) if shared else None
     candidates = np.maximum(problem.allowed.sum(0) - 1, 0).tolist()
     batches = [sum(math.comb(candidates[v], k) for k in range(limits[v])) for v in range(size)]

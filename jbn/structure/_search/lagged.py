@@ -1,7 +1,7 @@
 """The search behind a dynamic network: in each row some variables are of earlier steps, and cells may be missing."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,15 @@ from jbn._arrays import Host
 from jbn._graph import DAG
 from jbn._model.data import Cases
 from jbn._progress import progress_bar
+from jbn.structure._scores.available import ROWS_PER_PARENT
 from jbn.structure._scores.counting import Counts
 from jbn.structure._scores.discrete import DiscreteScores
 from jbn.structure._scores.gaussian import GaussianScores
 from jbn.structure._scores.search_problem import Score, SearchProblem, bits_of, members
 from jbn.structure._search.hill_climbing import TABU, climb
 from jbn.structure._search.orders import best_by_orders
-from jbn.structure._table import CaseTable
+from jbn.structure._table import CaseTable, Columns
 
-_ROWS_PER_PARENT = 8
-"""A family gets one parent for so many rows. With fewer, a search among many columns fits the noise exactly."""
 _TOLERATED_LOSS = 0.005
 _SWEEPS = 12
 _NEARLY_ALL = 0.95
@@ -36,11 +35,9 @@ def lagged_search(
     """
     table = CaseTable(data, np.ones(len(data)), {})
     problem = _AvailableCases(table, earlier, score, knowledge)
-    complete = problem.rows_with(range(problem.size))
+    complete = table.rows_with(range(problem.size))
     has_gaps = complete.mean() < _NEARLY_ALL
-    whole = _LaggedProblem(
-        _completed(table, problem.seen) if has_gaps else table.rows(complete), earlier, score, knowledge
-    )
+    whole = _LaggedProblem(_completed(table) if has_gaps else table.rows(complete), earlier, score, knowledge)
     with progress_bar(progress, transient=True) as bar:
         task = bar.add_task("Moves", total=None)
         graph = best_by_orders(whole, lambda: bar.advance(task))
@@ -49,10 +46,10 @@ def lagged_search(
     return problem.graph(graph)
 
 
-def _completed(table: CaseTable, seen: Host) -> CaseTable:
+def _completed(table: CaseTable) -> CaseTable:
     """Draw each gap by chained linear regressions on the other columns, in which a discrete one is its indicators."""
     rng, rows, blocks = np.random.default_rng(0), len(table.weights), []
-    for column, size, known in zip(table.columns, table.sizes, seen, strict=True):
+    for column, size, known in zip(table.columns, table.sizes, table.observed, strict=True):
         cells = np.where(known, column, rng.choice(column[known], rows) if known.any() else 0)
         blocks.append(np.eye(size)[cells, 1:] if size else (cells[:, None] - cells.mean()) / (cells.std() or 1))
     values, ends = np.hstack(blocks), np.cumsum([block.shape[1] for block in blocks])
@@ -62,7 +59,7 @@ def _completed(table: CaseTable, seen: Host) -> CaseTable:
         covariance = (values - means).T @ (values - means) / rows
         ridge = (len(means) / rows) ** 2 / 10 * covariance.diagonal() + 1e-8
         precision = np.linalg.inv(covariance + np.diag(ridge))
-        for span, size, known in zip(spans, table.sizes, seen, strict=True):
+        for span, size, known in zip(spans, table.sizes, table.observed, strict=True):
             gaps, variance = values[~known], np.linalg.inv(precision[span, span])
             expected = gaps[:, span] - (gaps - means) @ precision[:, span] @ variance
             if size:
@@ -74,7 +71,7 @@ def _completed(table: CaseTable, seen: Host) -> CaseTable:
         (values[:, span] @ np.arange(1, size)).astype(np.int32) if size else values[:, span.start]
         for span, size in zip(spans, table.sizes, strict=True)
     ]
-    return _Columns(table.names, table.sizes, filled)
+    return Columns(table.names, table.sizes, filled, table.weights)
 
 
 class _LaggedProblem(SearchProblem):
@@ -91,22 +88,15 @@ class _LaggedProblem(SearchProblem):
         self, table: CaseTable, earlier: Collection[str], score: Score | None, knowledge: Mapping[str, Any]
     ) -> None:
         rows, size = len(table.weights), len(table.names)
-        cost = max(math.log(rows) / 2, math.log(size)) * rows / max(rows - _ROWS_PER_PARENT, rows / 3)
-        if score is None and not table.sizes.any() and rows >= _ROWS_PER_PARENT * size:
+        cost = max(math.log(rows) / 2, math.log(size)) * rows / max(rows - ROWS_PER_PARENT, rows / 3)
+        if score is None and not table.sizes.any() and rows >= ROWS_PER_PARENT * size:
             cost = min(cost, 1 + _TOLERATED_LOSS * rows)
         odds = math.sqrt(rows) * math.exp(-cost)
         backward = np.broadcast_to([name in earlier for name in table.names], (size, size))
         score, impossible = "bic" if score is None else score, {"leads to an earlier step": backward}
         self._set_up(table, score, odds / (1 + odds), knowledge, impossible)
         self.roots = bits_of(np.flatnonzero(backward[0]))
-        self.max_parents = min(self.max_parents, max(rows // _ROWS_PER_PARENT, 1, self.required.sum(0).max()))
-
-
-class _Columns(CaseTable):
-    """A complete table with only what the scores read, which is quick to make."""
-
-    def __init__(self, names: Sequence[str], sizes: Host, columns: list[Host]) -> None:
-        vars(self).update(names=names, sizes=sizes, columns=columns, weights=np.ones(len(columns[0])), intervened={})
+        self.max_parents = min(self.max_parents, max(rows // ROWS_PER_PARENT, 1, self.required.sum(0).max()))
 
 
 class _AvailableCases(_LaggedProblem):
@@ -119,26 +109,19 @@ class _AvailableCases(_LaggedProblem):
         self, table: CaseTable, earlier: Collection[str], score: Score | None, knowledge: Mapping[str, Any]
     ) -> None:
         super().__init__(table, earlier, score, knowledge)
-        self.seen = np.array([x >= 0 if n else ~np.isnan(x) for x, n in zip(table.columns, table.sizes, strict=True)])
-        """`[variables, rows]`."""
         self._gains: dict[tuple[int, int], Host] = {}
         self._reversals: dict[tuple[int, int, int, int], float] = {}
-
-    def rows_with(self, variables: Iterable[int]) -> Host:
-        return np.asarray(self.seen[[*variables]].all(0))
 
     def gains(self, child: int, parents: int) -> Host:
         if (child, parents) not in self._gains:
             listed, gains, free = [*members(parents)], np.full(self.size, -np.inf), self.allowed[:, child].copy()
-            rows, free[listed] = self.rows_with([child, *listed]), False
-            alike: dict[bytes, list[int]] = {}
-            for u in np.flatnonzero(free).tolist() if len(listed) < self.max_parents else ():
-                alike.setdefault(np.packbits(rows & self.seen[u]).tobytes(), []).append(u)
-            for candidates in alike.values():
-                if (shared := rows & self.seen[candidates[0]]).sum() >= _ROWS_PER_PARENT * (len(listed) + 1):
-                    gains[candidates] = self._added(child, parents, candidates, shared)
+            rows, free[listed] = self.table.rows_with([child, *listed]), False
+            candidates = np.flatnonzero(free & (len(listed) < self.max_parents))
+            for shared, places in self.table.by_observed_rows(rows, candidates):
+                if shared.sum() >= ROWS_PER_PARENT * (len(listed) + 1):
+                    gains[candidates[places]] = self._added(child, parents, candidates[places].tolist(), shared)
             for u in members(parents & ~self.required_parents[child]):
-                is_supported = rows.sum() >= _ROWS_PER_PARENT * len(listed)
+                is_supported = rows.sum() >= ROWS_PER_PARENT * len(listed)
                 # An edge that too few rows could show is dropped: any positive gain does that.
                 gains[u] = -self._added(child, parents ^ 1 << u, [u], rows)[0] if is_supported else 1
             self._gains[child, parents] = gains
@@ -149,8 +132,8 @@ class _AvailableCases(_LaggedProblem):
         for i in np.flatnonzero(result > -np.inf):
             u, v = int(tails[i]), int(heads[i])
             if (key := (u, v, graph[u], graph[v])) not in self._reversals:
-                rows, gain = self.rows_with([v, *members(graph[u] | graph[v])]), -np.inf
-                if rows.sum() >= _ROWS_PER_PARENT * (graph[u] | graph[v]).bit_count():
+                rows, gain = self.table.rows_with([v, *members(graph[u] | graph[v])]), -np.inf
+                if rows.sum() >= ROWS_PER_PARENT * (graph[u] | graph[v]).bit_count():
                     gain = self._added(u, graph[u], [v], rows)[0] - self._added(v, graph[v] ^ 1 << u, [u], rows)[0]
                 self._reversals[key] = gain
             result[i] = self._reversals[key]
@@ -158,10 +141,7 @@ class _AvailableCases(_LaggedProblem):
 
     def _added(self, child: int, parents: int, candidates: list[int], rows: Host) -> Host:
         """The gain from each candidate as one more parent, in these rows."""
-        table, chosen, places = self.table, [child, *members(parents), *candidates], np.flatnonzero(rows)
-        part = _Columns(
-            [table.names[v] for v in chosen], table.sizes[chosen], [table.columns[v][places] for v in chosen]
-        )
+        part = self.table.part([child, *members(parents), *candidates], rows)
         scores = (DiscreteScores if part.sizes[0] else GaussianScores)(part, Counts(part), self.criterion)
         old, new = range(1, parents.bit_count() + 1), np.arange(parents.bit_count() + 1, len(part.names))
         return np.asarray(scores.additions(0, old, new) - scores.family(0, old) + self.log_odds[candidates, child])

@@ -42,7 +42,11 @@ def maskings(
 
     @cache
     def is_determined(relation: tuple[int, tuple[int, ...]]) -> bool:
-        return _unexplained_share(table, *relation) < (_UNEXPLAINED if len(relation[1]) == 1 else _JOINTLY_UNEXPLAINED)
+        v, sources = relation
+        if not (rows := table.rows_with([v, *sources])).any():
+            return False
+        share = _unexplained_share(table.part([v, *sources], rows), 0, range(1, len(sources) + 1))
+        return share < (_UNEXPLAINED if len(sources) == 1 else _JOINTLY_UNEXPLAINED)
 
     def determination(group: tuple[int, ...]) -> tuple[int, tuple[int, ...]] | None:
         """Find a member that one other member, or else all the others, nearly determine. The last is tried first."""

@@ -60,7 +60,7 @@ def pc(
         table = read_table(data, **table_options, discrete_only=test in DISCRETE_TESTS)
         listed, names, constant = table.data.variables, table.names, np.zeros(len(table.names), bool)
         if not callable(test):
-            table = table.require_complete()
+            table = table.without_weightless_rows()
             if (intervened := np.any([*table.intervened.values()], 0)).all():
                 raise EvidenceError("Every row is from an intervention, and pc uses only the others. Use order_search.")
             table = table.rows(~intervened) if intervened.any() else table
