@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import log_ndtr, ndtri, ndtri_exp
 
 from jbn._arrays import Host
 from jbn._model.results import Mixture
@@ -62,3 +62,41 @@ def choices(probabilities: Host, generator: np.random.Generator) -> Host:
 
 def _taken(mixture: Mixture, rows: Host, components: Host) -> Any:
     return jax.tree.map(lambda x: x[rows, components], mixture)
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def squared_normal_scores(mixture: Mixture, x: Host, slack: Host, floor: float) -> tuple[Host, Host]:
+    """z^2 where Phi(z) is the CDF at x, and whether any other x was possible. No tail is less than `floor`.
+
+    Where the CDF jumps at x, as a count's does, it is the mean of z^2 over the jump, so its expectation stays 1.
+    A point mass is at x if it is within `slack`.
+    """
+    tails = _normal_tails(mixture, x, slack) if is_normal(mixture) else _general_tails(mixture, x)
+    below, at_most, above, at_least = np.minimum(np.maximum(tails, np.log(floor)), 0)
+    outer, inner = np.where(at_most < at_least, [below, at_most], [above, at_least])
+    ends, jump = ndtri_exp([outer, inner]), -np.expm1(outer - inner)
+    moments = np.where(np.isfinite(ends), ends * np.exp(-(ends**2) / 2 - inner), 0) / np.sqrt(2 * np.pi)
+    squares = np.where(jump > 1e-3, 1 + (moments[0] - moments[1]) / jump, ends[1] ** 2)
+    return squares, ~(np.maximum(below, above) <= np.log(floor))
+
+
+def _normal_tails(mixture: Mixture, x: Host, slack: Host) -> Host:
+    """The logs of P(X < x), P(X <= x), P(X > x) and P(X >= x)."""
+    weights, centers, scales = fields_of(mixture)
+    rows, live = np.nonzero(weights != 0)
+    logs, apart, spread = np.log(weights[rows, live]), x[rows] - centers[rows, live], scales[rows, live]
+    z = np.where(spread == 0, np.copysign(np.inf, apart), apart / spread)
+    is_hit, starts = (spread == 0) & (abs(apart) <= slack[rows]), np.searchsorted(rows, np.arange(len(x)))
+    sides = log_ndtr(z), log_ndtr(-z)
+    terms = (logs + np.where(is_hit, at_hit, side) for side in sides for at_hit in (-np.inf, 0))
+    return np.array([np.logaddexp.reduceat(term, starts) for term in terms])
+
+
+def _general_tails(mixture: Mixture, x: Host) -> Host:
+    """The same for any kinds, with NaN outside the support. A tail that underflows the dtype is raised to its least."""
+    at = x.astype(mixture.means.dtype)
+    before = np.nextafter(at, at.dtype.type(-np.inf))
+    tails = np.array([tail(point) for tail in (mixture.cdf, mixture.survival) for point in (before, at)], np.float64)
+    tails = tails[[0, 1, 3, 2]]
+    tails[1::2] = np.maximum(tails[1::2], np.finfo(at.dtype).tiny)
+    return np.where(np.asarray(mixture.log_density(at)) == -np.inf, np.nan, np.log(tails))

@@ -1,9 +1,11 @@
-"""Pictures of graphs, posteriors, sensitivity and diagnostics, as SVG and PNG. They need no system package."""
+"""Pictures of graphs, posteriors, predictions and diagnostics, as SVG and PNG. They need no system package."""
 
+from jbn.plot._classification import calibration, roc
 from jbn.plot._diagnostics import diagnostics
+from jbn.plot._findings import findings
 from jbn.plot._graphs import comparison, graph
 from jbn.plot._picture import Picture
 from jbn.plot._posteriors import posteriors
 from jbn.plot._tornado import tornado
 
-__all__ = ["Picture", "comparison", "diagnostics", "graph", "posteriors", "tornado"]
+__all__ = ["Picture", "calibration", "comparison", "diagnostics", "findings", "graph", "posteriors", "roc", "tornado"]

@@ -23,19 +23,24 @@ class Panel(NamedTuple):
     """Labels for the positions 0, 1, 2 and so on, from the top. A chart of curves has none."""
     footer: float = 0
     """Extra room below, in points."""
+    height: float = _CURVE_HEIGHT
+    """Of a chart of curves."""
 
 
 def chart(title: str, panels: Sequence[Panel]) -> Picture:
-    return Picture(title, lambda lettering: _draw(panels, lettering))
+    return Picture(title, lambda lettering: draw_panels(panels, lettering))
 
 
-def _draw(panels: Sequence[Panel], lettering: Lettering) -> Figure:
+def draw_panels(panels: Sequence[Panel], lettering: Lettering) -> Figure:
     """Sizes are worked out here, in points, so that no name is cut off and no name squeezes a chart."""
     labels = [[lettering.lines(row, 48) for row in panel.rows] for panel in panels]
     titles = [lettering.lines(panel.title, 72) for panel in panels]
     left = max([_SCALE, *(width(line, SMALL) for rows in labels for row in rows for line in row)]) + 20
     wide = left + max(_PLOT_WIDTH, *(width(line) for title in titles for line in title)) + _RIGHT
-    heights = [(len(rows) + 0.2) * (_LINE * max(map(len, rows)) + 6) if rows else _CURVE_HEIGHT for rows in labels]
+    heights = [
+        (len(rows) + 0.2) * (_LINE * max(map(len, rows)) + 6) if rows else panel.height
+        for panel, rows in zip(panels, labels, strict=True)
+    ]
     aboves = [_LINE * len(title) + 14 for title in titles]
     high = top = sum(heights) + sum(aboves) + sum(_BELOW + panel.footer for panel in panels)
     figure = Figure((wide / 72, high / 72))

@@ -1,15 +1,16 @@
 """The influence of each observation on a posterior."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from jbn._arrays import is_traced, namespace
+from jbn._arrays import AnyArray, Host, is_traced, namespace
 from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError
 from jbn._exact import impossible_evidence, probability
 from jbn._model import Model, Proposition, discrete_domain_of
-from jbn._model.data import Evidence, encode
+from jbn._model.data import Cases, Evidence, encode
 from jbn._model.results import Ranking
 from jbn._model.variables import MISSING
 from jbn._runtime import to_device
@@ -30,18 +31,30 @@ def rank_observations(
     data = encode(domain, evidence)
     if not data.observed:
         raise ArgumentError("The evidence is empty, so there is no observation to rank.")
-    # One batch: the evidence in full, and then without each observation.
-    dropped = np.array([-1, *domain.positions(data.observed)])[:, None] == np.arange(len(domain.variables))
-    xp = namespace(data.codes)
-    codes = xp.where(dropped, np.int8(MISSING), xp.asarray(data.codes)[..., None, :])
-    likelihoods = {
-        v: namespace(w).where(dropped[:, v, None], data.neutral_likelihood(v), namespace(w).asarray(w)[..., None, :])
-        for v, w in data.likelihoods.items()
-    }
-    variants = replace(data, codes=codes, likelihoods=likelihoods, always_observed=())
+    variants = leaving_each_out(data, [[], *([v] for v in domain.positions(data.observed))])
     posteriors = probability(net, proposition, variants, memory_budget=memory_budget)
     posteriors = namespace(posteriors).asarray(posteriors)
     if not data.shape and not is_traced(posteriors) and np.isnan(posteriors[0]):
         raise impossible_evidence(data)
     influences = to_device(posteriors[..., :1] - posteriors[..., 1:])
     return Ranking(influences, data.observed, ("observation", "influence"), True)
+
+
+def leaving_each_out(data: Cases, groups: Sequence[Sequence[int]]) -> Cases:
+    """One batch, with a new last axis along which each group of variables is unobserved in turn."""
+    count, dropped = len(data.domain.variables), np.zeros((len(groups), len(data.variables)), bool)
+    for marks, group in zip(dropped, groups, strict=True):
+        marks[list(group)] = True
+
+    def hidden(marks: Host, blank: object, cells: AnyArray) -> AnyArray:
+        return namespace(cells).where(marks, blank, namespace(cells).asarray(cells)[..., None, :])
+
+    return replace(
+        data,
+        codes=hidden(dropped[:, :count], np.int8(MISSING), data.codes),
+        values=None if data.values is None else hidden(dropped[:, count:], np.nan, data.values),
+        likelihoods={
+            v: hidden(dropped[:, v, None], data.neutral_likelihood(v), w) for v, w in data.likelihoods.items()
+        },
+        always_observed=(),
+    )

@@ -1,0 +1,116 @@
+"""How strange each row is, on a scale that does not depend on its gaps or on any column's units."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._model import Network, parts_of
+from jbn._model.data import Cases
+from jbn._prediction import binned, mixtures
+from jbn._prediction.posteriors import NUM_SAMPLES, domain_of_network, generator_of, posteriors
+from jbn._prediction.reading import Reading, checked, read, unobserved
+from jbn._prediction.saddlepoint import SurpriseSum, normal_scores
+from jbn._prediction.spelling import num_labels
+from jbn._prediction.tables import RawTable
+from jbn._progress import progress
+
+_UNSEEN_SURPRISE = 18.0
+"""That of a measurement six standard deviations from its mean."""
+_CHUNK_CELLS = 2**22
+_ROUNDING = 1e-5
+"""How near a point mass a value must be, as a share of the largest number in its row."""
+
+
+def anomaly_score(net: Network, frame: Any, *, key: jax.Array | None = None) -> Any:
+    """Return a series that is higher for stranger rows, and about standard normal for rows drawn from the network.
+
+    That holds whichever cells a row lacks, so one threshold serves all rows: about 1% of ordinary ones exceed 2.33.
+
+    The observed cells are taken in a topological order, each given those before it. The surprise of a label is
+    -log p, and that of a measurement z^2 / 2, where z is the normal score of its conditional CDF. The score is the
+    normal score of the total among rows with the same gaps, by a saddlepoint approximation. For a linear Gaussian
+    network that is the chi-squared test of the Mahalanobis distance.
+
+    A label that the network does not have counts as much as a measurement with z = 6. A row of probability zero scores
+    infinity, and one with no observed cell 0. `key` is needed only where `predict` needs it.
+
+    >>> import jbn
+    >>> rows = {"Subsidy": [0, 0, 0], "Harvest": [5.5, 5.5, None], "Cost": [8.0, 3.0, 3.0]}
+    >>> anomaly_score(jbn.examples.harvest(), rows).round(1).tolist()
+    [-0.8, 3.6, 3.8]
+    """
+    domain, generator = domain_of_network(net), None if key is None else generator_of(key)
+    reading = checked(read(domain, RawTable.of(frame)), "missing")
+    (totals, shapes), cases = _beyond_the_network(reading), _with_densities(net, reading.cases)
+    order = [v for v in domain.positions(net.dag.order, continuous=True) if v in reading.columns]
+    scores, size = np.empty(len(cases)), max(1, _CHUNK_CELLS // (domain.offsets[-1] + 1))
+    with progress("Cells", len(cases) * len(order)) as advance:
+        for start in range(0, len(cases), size):
+            rows = slice(start, start + size)
+            null, some = SurpriseSum(shapes[rows], []), cases.rows(rows)
+            for place, v in enumerate(order):
+                totals[rows] += _surprises(net, some, v, tuple(order[place:]), null, generator)
+                advance(len(some))
+            is_possible = np.isfinite(totals[rows])
+            scores[rows] = np.where(is_possible, normal_scores(null, np.where(is_possible, totals[rows], 0)), np.inf)
+    return reading.table.series(scores, "anomaly_score")
+
+
+def _beyond_the_network(reading: Reading) -> tuple[Host, Host]:
+    """The surprises of unseen labels and of how deep a number lies in an open bin, and the shape of their gamma."""
+    totals, shapes = np.zeros((2, reading.table.num_rows))
+    for v, column in reading.columns.items():
+        totals += _UNSEEN_SURPRISE * (unseen := reading.unseen(v))
+        shapes += 0.5 * unseen
+        if (bins := binned.bins_at(reading.cases.domain, v)) and column.numbers is not None:
+            scales, codes = binned.tail_scales(bins), reading.cases.codes[:, v]
+            for code, edge in (0, bins.edges[1]), (len(scales) - 1, bins.edges[-2]):
+                if scales[code] > 0:
+                    totals[codes == code] += abs(column.numbers[codes == code] - edge) / scales[code]
+                    shapes[codes == code] += 1
+    return totals, shapes
+
+
+def _with_densities(net: Network, cases: Cases) -> Cases:
+    """Hide the cells that nothing can be conditioned on: a formula with a gap in its parents, or a random sum."""
+    regressions, first = parts_of(net).regressions, len(cases.domain.variables)
+    for v in cases.domain.positions(net.dag.order, continuous=True):
+        if (one := regressions.of.get(v)) and (one.kind.traits.is_formula or not one.kind.traits.has_density):
+            gaps = [unobserved(cases, parent) for parent in regressions.families[v][:-1]]
+            cases.values[np.any(gaps, 0) | (not one.kind.traits.is_formula), v - first] = np.nan
+    return cases
+
+
+def _surprises(
+    net: Network,
+    cases: Cases,
+    v: int,
+    hidden: tuple[int, ...],
+    null: SurpriseSum,
+    generator: np.random.Generator | None,
+) -> Host:
+    """The surprise of a variable's cells, given all but the `hidden`. Its distribution is added to `null`."""
+    domain, seen, surprises = cases.domain, np.flatnonzero(~unobserved(cases, v)), np.zeros(len(cases))
+    cells, states = np.asarray(cases.column(domain.by_position[v])), domain.states_of(domain.by_position[v])
+    probabilities = np.ones((len(states), len(cases)))
+    for some, answers, is_exact in posteriors(
+        net, cases.rows(seen).without(hidden), [v], generator, check_evidence=False
+    ):
+        rows, floor = seen[some], 0 if is_exact else 0.5 / NUM_SAMPLES
+        if states:
+            probabilities[:, rows] = np.maximum(answers[v], floor).T
+        else:
+            slack = _ROUNDING * np.nanmax(abs(cases.values[rows]), 1)
+            squares, varies = mixtures.squared_normal_scores(answers[v], cells[rows], slack, floor)
+            surprises[rows] = np.where(varies, squares / 2, 0)
+            null.shapes[rows] += varies / 2
+    if states:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            logs = np.log(probabilities / probabilities.sum(0))
+            values = np.log(num_labels(states))[:, None] - logs
+            values = np.where(cells >= 0, values - values.min(0), 0)
+        surprises[seen] = values[cells[seen], seen]
+        null.terms.append((np.nan_to_num(logs, neginf=-np.inf), np.nan_to_num(values, posinf=0)))
+    return surprises
