@@ -19,7 +19,7 @@ from jbn._model.data import Evidence, frames
 from jbn._progress import progress_bar
 from jbn.structure._comparison import partly_directed
 from jbn.structure._independence_tests.choice import DISCRETE_TESTS
-from jbn.structure._knowledge import TABLE_OPTIONS, edge_matrix, with_listed_knowledge
+from jbn.structure._knowledge import EDGE_OPTIONS, TABLE_OPTIONS, edge_matrix, with_listed_knowledge
 from jbn.structure._scores.search_problem import is_discrete_score
 from jbn.structure._search.hill_climbing import generator, hill_climb
 from jbn.structure._table import CaseTable, read_table
@@ -109,7 +109,7 @@ def bootstrap(
     check_key(key)
     table, count, rng = read_table_for(data, method, options), whole_number("num_samples", num_samples), generator(key)
     names, total = table.data.variables, table.weights.sum()
-    constraints = (options.get(name, ()) for name in ("required", "forbidden", "tiers", "target", "root"))
+    constraints = (options.get(name, ()) for name in (*EDGE_OPTIONS, "target", "root"))
     directions_known = bool(table.intervened) or any(map(len, constraints))
     halves = np.zeros((len(names),) * 2, int)
     with progress_bar(options.pop("progress", True), transient=True) as bar, repeated_searches(table, options):
@@ -130,7 +130,7 @@ def read_table_for(data: Evidence, method: Method, options: dict[str, Any]) -> C
         del options[name]
     options |= with_listed_knowledge(options)
     options |= {role: spelled(options[role]) for role in ("root", "target") if role in options}
-    settings = {**(method.keywords if isinstance(method, partial) else {}), **options}
+    settings = settings_of(method, options)
     return read_table(
         data,
         **{name: options.pop(name, None) for name in TABLE_OPTIONS},
@@ -138,6 +138,11 @@ def read_table_for(data: Evidence, method: Method, options: dict[str, Any]) -> C
         discrete=[settings.get("target", "")],
         scored_edges=options.get("required", ()),
     )
+
+
+def settings_of(method: Method, options: dict[str, Any]) -> dict[str, Any]:
+    """The options, with those that are bound to `method`."""
+    return {**(method.keywords if isinstance(method, partial) else {}), **options}
 
 
 def run_search(method: Method, key: jax.Array, number: int, table: CaseTable, options: dict[str, Any]) -> DAG | PDAG:

@@ -12,9 +12,10 @@ from jbn._errors import ArgumentError, ModelError
 from jbn._graph import DAG, Edge, Names, as_names, checked_edges, known, spelled_names
 from jbn._learning.data import States, Weights
 from jbn._learning.priors import EdgePenalty
-from jbn.structure._table import Interventions
+from jbn.structure._table import CaseTable, Interventions
 
 TABLE_OPTIONS = "variables", "weights", "states", "interventions"
+EDGE_OPTIONS = "required", "forbidden", "tiers"
 
 
 class Options(TypedDict, total=False):
@@ -31,6 +32,8 @@ class Options(TypedDict, total=False):
     tiers: Sequence[Names]
     """No edge leads to an earlier tier. A variable that is in no tier is unconstrained."""
     max_parents: int | None
+    logistic: bool | None
+    """Whether a discrete variable may have a continuous parent. By default only where no other direction is allowed."""
     progress: bool
 
 
@@ -41,7 +44,7 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
             f"There is no option {unknown[0]!r}. The shared ones are {', '.join(Options.__annotations__)}."
         )
     table_options = {name: options[name] for name in TABLE_OPTIONS if name in options}
-    knowledge = {name: x for name, x in options.items() if name not in (*table_options, "progress") and x is not None}
+    knowledge = {name: options[name] for name in (*EDGE_OPTIONS, "max_parents") if options.get(name) is not None}
     return table_options, with_listed_knowledge(knowledge)
 
 
@@ -103,6 +106,30 @@ def knowledge_of(
             f"{names[counts.argmax()]!r} has {counts.max()} required parents, but max_parents is {limit}."
         )
     return Knowledge(allowed & ~needed.T, needed, limit)
+
+
+def logistic_edges(table: CaseTable, logistic: object, options: Mapping[str, Any]) -> Host:
+    """The edges from a continuous variable to a discrete one that the option `logistic` lets a search use."""
+    if logistic is None:
+        return one_way_edges(table, options)
+    if not isinstance(logistic, bool | np.bool_):
+        raise ArgumentError(f"logistic must be True, False or None, not {logistic!r}.")
+    return table.measurement_to_label & logistic
+
+
+def one_way_edges(table: CaseTable, options: Mapping[str, Any]) -> Host:
+    """The edges from a continuous variable to a discrete one that the knowledge allows, but not their reverse."""
+    if not table.measurement_to_label.any():
+        return table.measurement_to_label
+    knowledge = {name: options[name] for name in EDGE_OPTIONS if name in options}
+    allowed, required, _ = knowledge_of(table.names, table.constant, {}, **knowledge)
+    if (root := options.get("root")) in table.names:
+        allowed[:, table.names.index(root)] = False
+    if required.any():
+        from scipy.sparse.csgraph import shortest_path
+
+        allowed &= np.isinf(shortest_path(required, "D", unweighted=True).T)  # the others would close a cycle
+    return np.asarray((allowed & ~allowed.T | required) & table.measurement_to_label)
 
 
 def edge_prior_of(names: Sequence[str], prior: object) -> tuple[Host, float]:

@@ -57,6 +57,11 @@ class CaseTable:
         return [np.ascontiguousarray(column, None if size else np.float64) for column, size in columns]
 
     @cached_property
+    def measurement_to_label(self) -> Host:
+        """`[parent, child]`: the edges from a continuous variable to a discrete one."""
+        return (self.sizes[:, None] == 0) & (self.sizes > 0)
+
+    @cached_property
     def observed(self) -> Host:
         """`[variables, rows]`: the cells that are not missing."""
         return np.array([x >= 0 if size else ~np.isnan(x) for x, size in zip(self.columns, self.sizes, strict=True)])

@@ -11,12 +11,11 @@ from jbn._errors import FitWarning, listing, warn
 from jbn._graph import Edge
 from jbn._learning.data import binning_advice
 from jbn.structure._duplicates import Duplicates, duplicates_in
-from jbn.structure._knowledge import knowledge_of
+from jbn.structure._knowledge import EDGE_OPTIONS, one_way_edges
 from jbn.structure._search.masking import Maskings
 from jbn.structure._table import CaseTable
 
 _SHOWN = 12
-_KNOWLEDGE = ("required", "forbidden", "tiers")
 _GIVEN: ContextVar[set[type] | None] = ContextVar("warnings given", default=None)
 """Inside `repeated_searches`, the classes of the warnings that have been given already."""
 
@@ -98,36 +97,29 @@ def _advise_leaving_out(
 ) -> None:
     kept = [name for name in table.data.variables if name not in redundant]
     remedy = f"variables={kept}" if len(kept) <= 2 * _SHOWN else "`variables`"
-    if any(len(options.get(name, ())) for name in _KNOWLEDGE):
+    if any(len(options.get(name, ())) for name in EDGE_OPTIONS):
         remedy += ", and from any tiers and edges"
     warning = kind(f"{finding} Leave out {listing(redundant, len(redundant))} with {remedy}.")
     warning.finding, warning.redundant = finding, redundant
     _give(warning)
 
 
-def warn_of_directions(table: CaseTable, options: Mapping[str, Any]) -> None:
-    """Warn of pairs whose only permitted edge leads from a continuous variable to a discrete one."""
-    continuous = table.sizes == 0
-    if _is_given(DirectionWarning) or continuous.all() or not continuous.any():
+def warn_of_directions(table: CaseTable, logistic: bool | None, options: Mapping[str, Any]) -> None:
+    """Warn of pairs whose only permitted edge is one that `logistic=False` rules out."""
+    if logistic is None or logistic or _is_given(DirectionWarning):
         return
-    knowledge = {name: options[name] for name in _KNOWLEDGE if name in options}
-    allowed = knowledge_of(table.names, table.constant, {}, **knowledge).allowed
-    cause = "the tiers or the forbidden edges rule"
-    if (root := options.get("root")) in table.names:
-        allowed[:, table.names.index(root)] = False
-        cause = "the root, the tiers or the forbidden edges rule"
-    blocked = allowed & ~allowed.T & continuous[:, None] & ~continuous
-    if not (pairs := [(table.names[u], table.names[v]) for u, v in np.argwhere(blocked)]):
+    if not (pairs := [(table.names[u], table.names[v]) for u, v in np.argwhere(one_way_edges(table, options))]):
         return
+    cause = f"{'the root, ' if options.get('root') in table.names else ''}the tiers or the forbidden edges rule"
     finding = (
-        f"These edges cannot be found: {_joined([f'{a!r} -> {b!r}' for a, b in pairs], ', ')}. No score covers an edge "
-        f"from a continuous variable to a discrete one, and {cause} out the other direction."
+        f"These edges cannot be found: {_joined([f'{a!r} -> {b!r}' for a, b in pairs], ', ')}. A discrete variable may "
+        f"have no continuous parent here, and {cause} out the other direction."
     )
     ruled_out = f"forbidden={pairs}" if len(pairs) <= _SHOWN else "`forbidden`"
     parents = list(dict.fromkeys(parent for parent, _ in pairs))
     warning = DirectionWarning(
-        f"{finding} To look for them, {binning_advice(parents)}, and leave {listing(parents, len(parents))} out of any "
-        f"`states`. If they cannot exist, say so with {ruled_out}."
+        f"{finding} To look for them, pass logistic=True, or {binning_advice(parents)}, and leave "
+        f"{listing(parents, len(parents))} out of any `states`. If they cannot exist, say so with {ruled_out}."
     )
     warning.finding, warning.pairs = finding, pairs
     _give(warning)

@@ -12,27 +12,26 @@ import numpy as np
 
 from jbn._arguments import graph_of
 from jbn._arrays import Host
-from jbn._cpd import LinearGaussian, Uniform
-from jbn._errors import ArgumentError, class_text, listing
+from jbn._errors import ArgumentError, listing
 from jbn._graph import DAG, Edge
-from jbn._learning.data import States, Weights
 from jbn._learning.priors import BDeu, Dirichlet, EdgePenalty, counts_of
 from jbn._model import Network
 from jbn._model.data import Evidence
-from jbn.structure._knowledge import edge_matrix, edge_prior_of, knowledge_of, split_options
+from jbn.structure._knowledge import edge_matrix, edge_prior_of, knowledge_of, logistic_edges, split_options
 from jbn.structure._scores.available import AvailableCaseScores
 from jbn.structure._scores.counting import Counts
 from jbn.structure._scores.discrete import Criterion, DiscreteScores
 from jbn.structure._scores.gaussian import GaussianScores
+from jbn.structure._scores.logistic import LogisticScores
 from jbn.structure._scores.nested import NestedScores
-from jbn.structure._table import CaseTable, Interventions, read_table
+from jbn.structure._table import CaseTable, read_table
 from jbn.structure._warnings import warn_of_directions, warn_of_duplicates
 
 Score: TypeAlias = str | BDeu | Dirichlet
 GraphPrior: TypeAlias = float | Mapping[Edge, float] | EdgePenalty | None
 
 _SCORES = ("log_likelihood", "bic", "aic", "k2", "bdeu", "bge")
-_UNSCORED = "leads from a continuous variable to a discrete one, which no score covers. Use jbn.discretize, or pc"
+_NOT_LOGISTIC = "leads from a continuous variable to a discrete one. Pass logistic=True, or use jbn.discretize"
 _MAX_CACHED_ENTRIES = 2**26
 
 
@@ -108,11 +107,20 @@ class SearchProblem:
             scored_edges=knowledge.get("required", ()) if graph is None else graph.edges,
         )
         table = table.without_weightless_rows()
-        self.progress = options.get("progress", True)
-        self._set_up(table, score, edge_prior, knowledge, unlearnable_edges(table))
+        self.progress, logistic, impossible = (
+            options.get("progress", True),
+            options.get("logistic"),
+            unlearnable_edges(table),
+        )
+        permitted = logistic_edges(table, logistic, knowledge | roles)
+        impossible[_NOT_LOGISTIC] = table.measurement_to_label & ~permitted
+        self._set_up(table, score, edge_prior, knowledge, impossible)
+        if logistic is None and table.measurement_to_label.any():
+            del impossible[_NOT_LOGISTIC]
+            self._allowed_in_start = knowledge_of(table.names, table.constant, impossible, **knowledge).allowed
         if graph is None:
             warn_of_duplicates(table, knowledge | roles)
-            warn_of_directions(table, knowledge | roles)
+            warn_of_directions(table, logistic, knowledge | roles)
 
     def _set_up(
         self,
@@ -123,14 +131,16 @@ class SearchProblem:
         impossible: dict[str, Host],
     ) -> None:
         self.table, self.criterion, self.size = table, _criterion_of(score, table), len(table.names)
-        self.unscored = (table.sizes[:, None] == 0) & (table.sizes > 0)
-        impossible = impossible | {_UNSCORED: self.unscored}
         constraints = knowledge_of(table.names, table.constant, impossible, **knowledge)
         self.allowed, self.required, self.max_parents = constraints
+        self._allowed_in_start = self.allowed
         self.log_odds, self.offset = edge_prior_of(table.names, edge_prior)
         counts = Counts(table)
         self.discrete = DiscreteScores(table, counts, self.criterion)
         self.gaussian = GaussianScores(table, counts, self.criterion)
+        self._nested = NestedScores(table, self.discrete, self.criterion)
+        self._logistic = LogisticScores(table, self.discrete, self._nested, self.criterion)
+        self._is_mixed = bool(table.sizes.any() and not table.sizes.all())
         self.required_parents = parent_sets(self.required)
         self.tolerance = 1e-9 + 1e-12 * table.weights.sum()
         """Scores that differ by less than this are equal up to rounding."""
@@ -154,6 +164,8 @@ class SearchProblem:
         if (scores := self._additions.get((child, parents))) is None:
             listed, free, scores = [*members(parents)], self.allowed[:, child].copy(), np.full(self.size, -np.inf)
             free[listed] = False
+            if self._is_mixed and self.table.sizes[child]:
+                free &= ~self._logistic.are_too_large(child, listed)
             if len(listed) < self.max_parents and free.any():
                 prior = self.log_odds[free, child] + self.log_odds[listed, child].sum()
                 scores[free] = self._scores(child).additions(child, listed, np.flatnonzero(free)) + prior
@@ -187,63 +199,22 @@ class SearchProblem:
         """Check a graph to search from, and add the required edges."""
         edges = edge_matrix(self.table.names, () if dag is None else graph_of(dag).edges) | self.required
         names, parents = self.table.names, parent_sets(edges)
-        for u, v in np.argwhere(edges & ~self.allowed)[:1]:
+        for u, v in np.argwhere(edges & ~self._allowed_in_start)[:1]:
             raise ArgumentError(f"The start has the edge {names[u]!r} -> {names[v]!r}, which is not allowed.")
+        self.allowed |= edges
         for v, bits in enumerate(parents):
             if bits.bit_count() > self.max_parents or self.family(v, bits) == -np.inf:
                 raise ArgumentError(f"{names[v]!r} starts with more parents than max_parents or the rows allow.")
         self.graph(parents)  # it raises an error for a cycle
         return parents
 
-    def _scores(self, child: int) -> DiscreteScores | GaussianScores | AvailableCaseScores:
+    def _scores(self, child: int) -> DiscreteScores | GaussianScores | LogisticScores | AvailableCaseScores:
         if self.table.has_gaps:
             return self._available
-        return self.discrete if self.table.sizes[child] else self.gaussian
+        if not self.table.sizes[child]:
+            return self.gaussian
+        return self._logistic if self._is_mixed else self.discrete
 
     @cached_property
     def _available(self) -> AvailableCaseScores:
-        nested = NestedScores(self.table, self.discrete, self.criterion)
-        return AvailableCaseScores(self.table, nested.alone, nested.nested, self.tolerance)
-
-
-def score(
-    dag: DAG | Network,
-    data: Evidence,
-    *,
-    score: Score = "bic",
-    edge_prior: GraphPrior = None,
-    weights: Weights = None,
-    states: States | None = None,
-    interventions: Interventions = None,
-) -> float:
-    """Return the score of a graph, in natural logarithms. Higher is better.
-
-    For any table, `score` may be "log_likelihood" (the maximised log L), "bic" (log L - (k / 2) log n, for k parameters
-    and n rows) or "aic" (log L - k). The other scores are log marginal likelihoods: "k2", "bdeu", `Dirichlet(count)` or
-    `BDeu(size)` for a discrete table, and "bge" for a continuous one. `edge_prior` is the prior probability of every
-    edge, a mapping from (parent, child) to probabilities, or an `EdgePenalty`.
-
-    >>> rows = {"A": [0] * 4 + [1] * 4, "B": [0, 0, 0, 0, 1, 1, 1, 0]}
-    >>> print(f"{score(DAG({'B': 'A'}), rows, score='k2'):.4f}")
-    -11.0509
-    """
-    graph = graph_of(dag)
-    numeric = {name: dag[name] for name in dag.variables if not dag.states(name)} if isinstance(dag, Network) else {}
-    for name, cpd in numeric.items():
-        if not isinstance(cpd, LinearGaussian | Uniform):
-            raise ArgumentError(
-                f"No score covers {name!r}, which is {class_text(cpd)}. To score the graph alone, pass net.dag. For "
-                "the BIC of this network, take jbn.log_prob and num_parameters of what jbn.fit returns."
-            )
-    if isinstance(dag, Network) and states is None:
-        states = {name: dag.states(name) or None for name in dag.variables}
-    options = {"variables": graph.variables, "weights": weights, "states": states, "interventions": interventions}
-    problem = SearchProblem(data, score, edge_prior, options, graph=graph)
-    names = problem.table.names
-    spelled = dict(zip(graph.variables, problem.table.data.variables, strict=True))
-    edges = edge_matrix(names, [(spelled[a], spelled[b]) for a, b in graph.edges])
-    for u, v in np.argwhere(edges & problem.unscored)[:1]:
-        raise ArgumentError(f"No score covers the edge from the continuous {names[u]!r} to the discrete {names[v]!r}.")
-    for v in range(problem.size) if problem.table.has_gaps else ():
-        problem.table.require_rows_with([*np.flatnonzero(edges[:, v]), v])
-    return problem.total(parent_sets(edges))
+        return AvailableCaseScores(self.table, self._nested.alone, self._logistic.nested, self.tolerance)

@@ -19,6 +19,9 @@ from jbn.structure._search.hill_climbing import TABU, climb
 from jbn.structure._search.orders import best_by_orders
 from jbn.structure._table import CaseTable, Columns
 
+_UNSUPPORTED = (
+    "leads from a continuous variable to a discrete one, which dynamic.learn does not fit. Use jbn.discretize"
+)
 _TOLERATED_LOSS = 0.005
 _SWEEPS = 12
 _NEARLY_ALL = 0.95
@@ -94,6 +97,7 @@ class _LaggedProblem(SearchProblem):
         odds = math.sqrt(rows) * math.exp(-cost)
         backward = np.broadcast_to([name in earlier for name in table.names], (size, size))
         score, impossible = "bic" if score is None else score, {"leads to an earlier step": backward}
+        impossible[_UNSUPPORTED] = table.measurement_to_label
         self._set_up(table, score, odds / (1 + odds), knowledge, impossible)
         self.roots = bits_of(np.flatnonzero(backward[0]))
         self.max_parents = min(self.max_parents, max(rows // ROWS_PER_PARENT, 1, self.required.sum(0).max()))

@@ -39,8 +39,9 @@ def pc(
     above `alpha`. Then v-structures are oriented, and Meek's rules are applied.
 
     `test` is a name from `independence_test`, or a function of `(x, y, given)` that returns a p-value, or True for
-    independent. With a function, `data` may be just the names. The options are those of `hill_climb`. `max_parents`
-    limits the size of the conditioning sets, and rows from interventions are left out.
+    independent. With a function, `data` may be just the names. The options are those of `hill_climb`, except
+    `logistic`. `max_parents` limits the size of the conditioning sets, and rows from interventions are left out. Each
+    test uses the rows that observe its variables, and two columns that no row observes together get no edge.
 
     >>> import jbn
     >>> dag = jbn.examples.sprinkler().dag
@@ -49,6 +50,10 @@ def pc(
     """
     if not isinstance(alpha, numbers.Real) or not 0 < alpha < 1:
         raise ArgumentError(f"alpha must lie between 0 and 1, such as 0.01, not {alpha!r}.")
+    if options.get("logistic") is not None:
+        raise ArgumentError(
+            "logistic is for the methods that use a score. pc directs an edge whatever its columns are."
+        )
     table_options, constraints = split_options(options)
     impossible: dict[str, Host] = {}
     duplicates: Duplicates = {}
