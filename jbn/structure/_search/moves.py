@@ -41,7 +41,7 @@ class Moves:
         self._blocked = [0] * size
         """For each child, the parents that would gain more than its bound, but would close a cycle."""
         self._reversals = [dict[int, float]() for _ in parents]
-        """For each tail, the heads of its edges that may be reversed, in rising order, with the gains."""
+        """For each tail, the heads of its edges whose reversal closes no cycle, in rising order, with the gains."""
         self._best_reversals, self._num_reversals = np.empty(size), np.empty(size, int)
         self._stale_tails = set(range(size))
         for v in range(size):
@@ -91,7 +91,7 @@ class Moves:
 
     def reversible_heads(self, tail: int) -> list[int]:
         self._update_reversals()
-        return list(self._reversals[tail])
+        return [v for v, gain in self._reversals[tail].items() if gain > -np.inf]
 
     def removable_tails(self, head: int) -> list[int]:
         return [u for u in self._paths.parents[head] if self.gains[u, head] > -np.inf]
@@ -109,7 +109,8 @@ class Moves:
             for x, lost in changes.items():
                 if lost & self._blocked[x]:
                     self._reset_bound(x)
-        self._stale_tails.update((u, v), paths.parents[v], paths.tails_affected_by(changes))
+        rescored = (tail for tail in paths.parents[v] if v in self._reversals[tail])
+        self._stale_tails.update((u, v), rescored, paths.tails_affected_by(changes))
         self._rescore(v)
 
     def _rescore(self, v: int) -> None:
@@ -137,9 +138,8 @@ class Moves:
             self._reversals[u] = {}
         gains = self._problem.reversal_gains(self.parents, self.gains, tails, heads)
         for (u, v), gain in zip(edges, gains.tolist(), strict=True):
-            if gain > -np.inf:
-                self._reversals[u][v] = gain
+            self._reversals[u][v] = gain
         for u in stale:
             self._best_reversals[u] = max(self._reversals[u].values(), default=-np.inf)
-            self._num_reversals[u] = len(self._reversals[u])
+            self._num_reversals[u] = sum(gain > -np.inf for gain in self._reversals[u].values())
         stale.clear()
