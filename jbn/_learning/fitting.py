@@ -7,6 +7,7 @@ from jbn._graph import DAG
 from jbn._learning.data import Observations, States, Weights
 from jbn._learning.estimation import fit_directed
 from jbn._learning.priors import Prior
+from jbn._learning.ties import Tied, named_groups
 from jbn._learning.undirected import Criterion, check_objective, fit_pseudo_likelihood
 from jbn._model import MarkovNetwork, Network
 from jbn._runtime import across_devices
@@ -18,6 +19,7 @@ def fit(
     data: Observations,
     *,
     prior: Prior | None = ...,
+    tied: Tied = ...,
     weights: Weights = ...,
     states: States | None = ...,
     progress: bool = ...,
@@ -38,6 +40,7 @@ def fit(
     data: Observations,
     *,
     prior: Prior | None = None,
+    tied: Tied = None,
     weights: Weights = None,
     states: States | None = None,
     objective: Criterion = "likelihood",
@@ -51,6 +54,9 @@ def fit(
     continuous, and so is one whose `states` are None. `data` may be a stream of batches. `weights` gives a number for
     each row, or names the column that holds them.
 
+    `tied` lists groups of variables that each share one CPD, such as `[["A", "B"], ["C", "D"]]`. A group's counts are
+    pooled, and its prior counts once. Parents correspond in declared order, and states by their labels.
+
     A `MarkovNetwork` takes `objective="pseudo-likelihood"`, which maximises the sum of log P(variable | its neighbours)
     over the rows and the variables. Its scopes and zeros are used, and a term that needs a missing cell is left out.
     `l2` subtracts l2 / 2 times the sum of the squared log-potentials, each about the mean of its factor.
@@ -63,8 +69,9 @@ def fit(
      [0.33 0.67]]
     """
     check_objective(model, objective, l2)
+    groups = named_groups(tied, model)
     if not isinstance(model, MarkovNetwork):
-        return fit_directed(model, data, prior, weights, states, progress)
+        return fit_directed(model, data, prior, weights, states, progress, groups)
     if objective == "likelihood":
         raise ArgumentError(
             "Maximum likelihood by counting needs the directed edges of a Bayesian network, and a MarkovNetwork has "

@@ -4,12 +4,13 @@ A column with a fraction is continuous, and any other is discrete. So ages in ye
 doses become a normal variable. The finding is plain data, which Python and the command each word with their own remedy.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from jbn._arrays import Host
+from jbn._errors import listing
 from jbn._model.data import labels_of
 from jbn._model.variables import as_number, is_missing, spellings
 
@@ -65,6 +66,17 @@ class AmbiguousColumns:
         as_measurements = for_measurements or f"pass states={dict.fromkeys(self.names)}"
         dots = ", in which the three dots stand for the labels in the data" if self.taken_as_labels else ""
         return f"{self.describe()} For measurements, {as_measurements}. For labels, pass states={{{as_labels}}}{dots}."
+
+
+def gap_marks_message(marks: Mapping[str, Sequence[str]]) -> str:
+    """For columns of many numbers that are taken as labels, because they also hold marks such as "?"."""
+    names, distinct = list(marks), list(dict.fromkeys(mark for own in marks.values() for mark in own))
+    return (
+        f"Apart from {listing(distinct)}, the cells of {listing(names)} are numbers, but they are all taken as "
+        f"unordered labels. If that marks a gap, read it as missing, as with pandas.read_csv(..., "
+        f"na_values={distinct}), and fit rows that have gaps with jbn.fit_em. For labels, pass "
+        f"states={{{', '.join(f'{name!r}: ...' for name in names)}}}."
+    )
 
 
 def binning_advice(names: Iterable[str]) -> str:

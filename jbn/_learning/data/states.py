@@ -2,13 +2,13 @@
 
 import decimal
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jbn._errors import EvidenceError, FitWarning, listing, warn
 from jbn._learning.data.column_types import may_be_measurement
 from jbn._model.data import Labels
-from jbn._model.variables import is_fraction, is_missing, lower_edge, spellings
+from jbn._model.variables import as_number, is_fraction, is_gap_mark, is_missing, lower_edge, spellings
 
 
 class StateFinder:
@@ -19,6 +19,7 @@ class StateFinder:
 
     declared = False
     _only_numbers = False
+    _is_encoded = False
 
     def __init__(self, variable: str, declared: bool = False) -> None:
         self.declared = declared
@@ -33,6 +34,16 @@ class StateFinder:
     def may_be_measurement(self) -> bool:
         """Whether the labels are many whole numbers, and nothing says that they are labels."""
         return self._only_numbers and not self.declared and may_be_measurement(len(self.states))
+
+    @property
+    def gap_marks(self) -> list[str]:
+        """The labels such as "?" among many that all spell numbers, unless something says that they are labels."""
+        if self.declared or self._categories or self._is_encoded:
+            return []
+        marks = [state for state in self.states if is_gap_mark(state)]
+        if not marks or not may_be_measurement(len(self.states) - len(marks)):
+            return []
+        return marks if all(state in marks or as_number(state) is not None for state in self.states) else []
 
     def add(self, labels: Labels) -> None:
         known = len(self._ranks)
@@ -58,7 +69,7 @@ class StateFinder:
 
     def declare(self, states: Sequence[str]) -> None:
         """Add states that are in order already, and spelled as they are to stay."""
-        self._only_numbers = False
+        self._only_numbers, self._is_encoded = False, True
         self._ranks |= {state: (True, state) for state in states if state not in self._ranks}
         self.states = tuple(dict.fromkeys((*self.states, *states)))
 
@@ -81,6 +92,12 @@ class StateFinder:
                 "different states. If they mean the same, spell them alike.",
                 FitWarning,
             )
+
+
+def in_sorted_order(finders: Iterable[StateFinder]) -> tuple[str, ...]:
+    """The labels of several variables together, sorted as those of one would be."""
+    ranks = {state: rank for finder in finders for state, rank in finder._ranks.items()}
+    return tuple(sorted(ranks, key=ranks.__getitem__))
 
 
 def _name(label: object) -> str:

@@ -22,9 +22,10 @@ from jbn._errors import (
     wrong_kind,
 )
 from jbn._graph import DAG, spelled
-from jbn._learning.data.column_types import AmbiguousColumns, FewValues, binning_advice
+from jbn._learning.data.column_types import AmbiguousColumns, FewValues, binning_advice, gap_marks_message
 from jbn._learning.data.reading import Batch, Reading, Weights
 from jbn._learning.data.states import StateFinder
+from jbn._learning.data.tied_states import counterparts, joint_states, refuse_unrelated_labels, with_counterparts
 from jbn._model import MarkovNetwork, Network, dtype_of, parts_of
 from jbn._model.data import (
     Encoded,
@@ -59,10 +60,12 @@ class StructureFinder:
     _few_values: Mapping[str, FewValues] = MappingProxyType({})
     """Of the variables that are continuous because their column has a fraction."""
     _reported: frozenset[str] = frozenset()
+    _counterparts: tuple[tuple[str, ...], ...] = ()
+    """The sets of variables to which tied CPDs give the same states."""
     coefficients: AnyArray = None
     """Those of a network, for the CPDs that hold some fixed or start from them. A bare graph has no such CPD."""
 
-    def __init__(self, model: DAG | Network, states: States | None) -> None:
+    def __init__(self, model: DAG | Network, states: States | None, tied: Sequence[tuple[str, ...]] = ()) -> None:
         self._is_graph, self._is_first = isinstance(model, DAG), True
         self.dtype: np.dtype[Any] = float_dtype()
         if isinstance(model, Network):
@@ -83,6 +86,8 @@ class StructureFinder:
         names = intern_domain(model.variables, ((),) * len(model.variables))
         states = {spelled(name): labels for name, labels in (states or {}).items()}
         names.positions(states)
+        self._counterparts = counterparts(tied, model)
+        states = with_counterparts(states, self._counterparts)
         given = {name: None if x is None else state_names(name, x) for name, x in states.items() if x is not ...}
         self._finders = {name: StateFinder(name, name in states) for name in model.variables if name not in given}
         self._lay_out(model, {name: given.get(name, ()) for name in model.variables})
@@ -114,10 +119,18 @@ class StructureFinder:
 
     def warn_of_ambiguous_columns(self, discrete: Collection[str] = (), how_to_bin: str | None = None) -> None:
         """`discrete` has the variables that the learner cannot take as continuous, and so needs cut into bins."""
+        if marks := self._gap_marks():
+            self._reported |= set(marks)
+            warn(gap_marks_message(marks), FitWarning)
         if ambiguous := self.ambiguous_columns():
             self._reported |= set(ambiguous.names)
             needs_bins = any(name in discrete for name in ambiguous.names)
             warn(ambiguous.message((how_to_bin or binning_advice(ambiguous.names)) if needs_bins else None), FitWarning)
+
+    def check_tied_labels(self) -> None:
+        """Call it once all the data is read."""
+        for names in self._counterparts:
+            refuse_unrelated_labels({name: self._finders[name] for name in names if name in self._finders})
 
     def parents_of_discrete(self) -> set[str]:
         """The variables that would have a discrete child even if every ambiguous column were continuous."""
@@ -127,6 +140,10 @@ class StructureFinder:
     def stateless(self) -> list[str]:
         domain = self.structure.domain
         return [name for name, size in zip(domain.variables, domain.sizes, strict=True) if not size]
+
+    def _gap_marks(self) -> dict[str, list[str]]:
+        unreported = (name for name in self._finders if name not in self._reported)
+        return {name: marks for name in unreported if (marks := self._finders[name].gap_marks)}
 
     def _lay_out(self, dag: DAG, states: dict[str, tuple[str, ...] | None]) -> None:
         domain = mixed_domain(states)
@@ -157,6 +174,7 @@ class StructureFinder:
             matched = match_headers(domain, table.items(), strict=True) if is_mapping else match_columns(domain, table)
             table = {domain.by_position[v]: column for v, column in matched.items()}
             self._find_states(table, states, is_mapping)
+        self._share_states(states)
         self._is_first = False
         if states != self._states:
             try:
@@ -165,8 +183,20 @@ class StructureFinder:
                 if ambiguous := self.ambiguous_columns():
                     as_measurements = dict.fromkeys(ambiguous.taken_as_labels)
                     error.add_note(f"{ambiguous.describe()} For measurements, pass states={as_measurements}.")
+                if marks := self._gap_marks():
+                    error.add_note(gap_marks_message(marks))
                 raise
         return table
+
+    def _share_states(self, states: dict[str, Any]) -> None:
+        """Counterparts get each other's labels, and are all continuous if one is."""
+        for names in self._counterparts:
+            finders = {name: self._finders[name] for name in names if name in self._finders}
+            if all(states[name] is not None for name in finders):
+                states |= joint_states(finders)
+                continue
+            states |= dict.fromkeys(finders)
+            self._finders = {**self._finders, **{name: StateFinder(name) for name in finders}}
 
     def _find_states(self, columns: dict[str, Any], states: dict[str, Any], is_mapping: bool) -> None:
         unlisted = [name for name in columns if name in self._finders and states[name] is not None]

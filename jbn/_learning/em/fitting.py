@@ -15,6 +15,7 @@ from jbn._learning.em.loop import Settings, run_em
 from jbn._learning.iterative import (
     Fit,
     FitMethod,
+    FitOptions,
     Location,
     advising_approximation,
     check_informed,
@@ -22,10 +23,13 @@ from jbn._learning.iterative import (
     checked_path,
     fixed_positions,
     is_approximate,
+    remembering,
     survey_data,
     warn_of_unsettled_rows,
+    with_ties,
 )
 from jbn._learning.priors import Prior, check_prior
+from jbn._learning.ties import Tied, named_groups
 from jbn._model import Network, parts_of
 from jbn._model.layout import Expansion
 from jbn._runtime import across_devices
@@ -45,6 +49,7 @@ def fit_em(
     key: jax.Array | None = None,
     restarts: int | None = None,
     fixed: str | Iterable[str] = (),
+    tied: Tied = None,
     weights: Weights = None,
     states: States | None = None,
     checkpoint: Location = None,
@@ -56,6 +61,7 @@ def fit_em(
     It starts from `net`, or for a `DAG` from uniform tables, and has converged when a step gains at most `tol` for
     each row. With a `key` it also makes `restarts` runs from random tables, 5 by default, and returns the best.
     The tables of `fixed` stay as they are. Zeros stay zero, except in a table that has a prior.
+    Each group of `tied` shares one CPD, as in `fit`, and starts from the mean of its members' parameters.
     With the path of a `checkpoint` it saves its progress there, and the same call later resumes from it.
 
     The E step is exact, and the objective never falls. Where that does not fit `memory_budget` even for single rows,
@@ -69,7 +75,9 @@ def fit_em(
     """
     settings = em_settings(prior, max_steps, tol, key, restarts, checkpoint, progress)
     require_repeatable(data, "fit_em")
-    survey = survey_data(net, data, weights, states, progress=progress, may_stay=True)
+    groups = named_groups(tied, net)
+    survey = survey_data(net, data, weights, states, progress=progress, may_stay=True, tied=groups)
+    survey, fixed = with_ties(survey, groups, fixed)
     positions, budget = fixed_positions(survey.start, fixed), budget_bytes(memory_budget)
     check_informed(survey, positions)
     settings = settings._replace(approximate=is_approximate(method, survey.start))
@@ -87,7 +95,7 @@ def fit_em(
     if settings.approximate:
         warn_of_unsettled_rows(fit.network, survey.batches())
     check_resolution(fit.network, survey.batch and survey.batch.data)
-    return fit
+    return remembering(fit, FitOptions(prior, groups, fixed, survey.summary.total_weight))
 
 
 def em_settings(

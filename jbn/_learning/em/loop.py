@@ -71,6 +71,7 @@ def run_em(survey: Survey, e_step: EStep, fixed: tuple[int, ...], prior: Prior |
     net, custom_cpds = em.net, {v: cpd for v, cpd in em.net.custom_cpds.items() if v not in fixed}
     drawn = em.free & free_entries(net.structure, custom_cpds)
     pairs = starts(key, restarts, net, drawn, net.regressions.entries_of(fixed), survey.summary.sizes)
+    pairs = ((em.ties.shared_entries(x), em.ties.shared_coefficients(y)) for x, y in pairs)
     if has_tracers(net, survey.batch, em.prior, survey.summary, key):
         refuse_tracing(path)
         dtype = net.dtype
@@ -99,9 +100,12 @@ class _EM:
     ) -> None:
         self.net = net = parts_of(survey.start)
         self.summary, self.e_step, self.fixed, self.settings = survey.summary, e_step, fixed, settings
+        self.ties = ties = survey.ties
         self.free = free_entries(net.structure, (*fixed, *net.regressions.logistic_cpds))
         alpha = prior_counts(net.structure, prior) * self.free
-        self.prior = log_prior(net, prior, alpha, fixed, self.summary.sizes, settings.checkpoint)
+        summary = survey.summary
+        self.prior = log_prior(net, prior, alpha, fixed, summary.sizes, settings.checkpoint, ties, summary.scatter)
+        alpha = ties.shared_entries(self.prior.alpha)
         support = (net.entries > 0) | (alpha > 0) | ~free_entries(net.structure, net.custom_cpds)
         if has_tracers(net.entries, alpha):  # a zero can move, though without `jit` it is known to be zero
             support = np.ones(len(net.entries), bool)
@@ -124,20 +128,25 @@ class _EM:
 
     def maximize(self, point: Point, expected: Expectation) -> Point:
         """The M step. A row of a table with no count keeps its values from the given network."""
-        structure, counts = self.net.structure, expected.counts + self.prior.alpha
+        structure, ties = self.net.structure, self.ties
+        counts = ties.pooled_counts(expected.counts) + self.prior.alpha
         xp, custom_cpds, tables = namespace(point.entries, counts), {}, {}
         entries = xp.where(self.free, dirichlet.shares(structure.rows, counts, self.net.entries), point.entries)
         entries = entries.astype(point.entries.dtype)
         for v, cpd in point.custom_cpds.items():
+            if v in ties.leaders:
+                continue
             custom_cpds[v] = fit_custom_cpd(cpd, counts[structure.span(v)].reshape(structure.shapes[v]), _INNER_STEPS)
             tables[v] = tabulate(custom_cpds[v], structure.shapes[v])
         if tables:
             entries = structure.rows.normalize(splice(structure, entries, tables, entries.dtype))
-        priors = self.prior.gaussians
-        coefficients = improved(self.net.regressions, expected.statistics, priors, point.coefficients, _INNER_STEPS)
+        priors, statistics = self.prior.gaussians, ties.pooled_statistics(expected.statistics)
+        coefficients = improved(self.net.regressions, statistics, priors, point.coefficients, _INNER_STEPS)
         if xp is jnp:
             coefficients = jnp.where(jnp.isnan(expected.objective), jnp.nan, coefficients)
-        return Point(entries, custom_cpds, coefficients)
+        return Point(
+            ties.shared_entries(entries), ties.shared_cpds(custom_cpds), ties.shared_coefficients(coefficients)
+        )
 
     def step(self, point: Point, before: Expectation, is_last: bool = False) -> _Step:
         """An M step, and the next E step."""

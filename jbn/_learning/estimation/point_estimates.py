@@ -14,6 +14,7 @@ from jbn._learning.estimation.coefficients import estimated, warn_of_rounding
 from jbn._learning.estimation.lbfgs import fit_custom_cpd, fit_rows
 from jbn._learning.priors import Prior, check_prior, dirichlet, gaussian_priors, prior_counts
 from jbn._learning.statistics import Counter
+from jbn._learning.ties import NO_TIES, Groups, Ties, ties_of
 from jbn._model import Network, parts_of, splice, with_regressions
 from jbn._model.data import Encoded, cases_of
 from jbn._model.layout import Structure
@@ -27,12 +28,15 @@ def fit_directed(
     weights: Weights,
     states: States | None,
     progress: bool,
+    tied: Groups = (),
 ) -> Network:
     check_prior(prior)
 
     def fitted(model: DAG | Network, data: Observations, prior: Prior | None, weights: Weights) -> Network:
-        counter = Counter(model, states).add(data, weights, progress).finish()
-        return estimate(counter, prior, parts_of(model).custom_cpds if isinstance(model, Network) else {})
+        counter = Counter(model, states, tied=tied).add(data, weights, progress).finish()
+        custom_cpds = parts_of(model).custom_cpds if isinstance(model, Network) else {}
+        ties = ties_of(tied, counter.structure, counter.layout.regressions, custom_cpds)
+        return estimate(counter, prior, custom_cpds, ties=ties)
 
     if (
         isinstance(data, Encoded)
@@ -46,29 +50,38 @@ def fit_directed(
 
 
 def estimate(
-    counter: Counter, prior: Prior | None, custom_cpds: Mapping[int, CPD] | None = None, smoothing: float | None = None
+    counter: Counter,
+    prior: Prior | None,
+    custom_cpds: Mapping[int, CPD] | None = None,
+    smoothing: float | None = None,
+    ties: Ties = NO_TIES,
 ) -> Network:
-    layout = counter.layout.regressions
-    priors = gaussian_priors(layout, prior)
-    coefficients = estimated(layout, counter.statistics, priors, counter.layout.coefficients, smoothing)
+    layout, given = counter.layout.regressions, counter.layout.coefficients
+    priors = ties.pooled_gaussian_priors(gaussian_priors(layout, prior))
+    if ties:
+        given = np.zeros(layout.length) if given is None else ties.check_held(given, layout.is_held & ~layout.is_bound)
+    coefficients = estimated(layout, ties.pooled_statistics(counter.statistics), priors, given, smoothing)
+    coefficients = ties.shared_coefficients(coefficients)
     warn_of_rounding(layout, counter.statistics, coefficients, counter.layout.dtype)
     structure, custom_cpds = counter.structure, custom_cpds or {}
-    alpha = prior_counts(structure, prior)
-    amounts, dtype = counter.counts + alpha, counter.layout.dtype
+    alpha = ties.pooled_prior(prior_counts(structure, prior))
+    amounts, dtype = ties.pooled_counts(counter.counts) + alpha, counter.layout.dtype
 
     def part(flat: AnyArray, v: int) -> AnyArray:
         return flat[structure.span(v)].reshape(structure.shapes[v])
 
     if not is_traced(amounts):
-        _warn_of_unseen_rows(structure, amounts + ~free_entries(structure, custom_cpds))
+        _warn_of_unseen_rows(structure, amounts + ~free_entries(structure, [*custom_cpds, *ties.leaders]))
     if counter.impossible:
         warn(f"These rows contradict a Deterministic CPD: {listing(sorted(set(counter.impossible)))}.", FitWarning)
     entries = dirichlet.shares(structure.rows, amounts)
-    if rows := {v: fit_rows(structure.forms[v], part(alpha, v), *cases) for v, cases in counter.cases.items()}:
+    cases = ties.pooled_cases(counter.cases)
+    if rows := {v: fit_rows(structure.forms[v], part(alpha, v), *own) for v, own in cases.items()}:
         # Invalid traced data has made the counts NaN.
         entries = splice(structure, entries, rows, dtype) + 0 * amounts
-    fitted = {v: fit_custom_cpd(cpd, part(amounts, v)) for v, cpd in custom_cpds.items()}
-    return with_regressions(network_of(structure, entries, dtype, fitted), coefficients.astype(dtype), layout)
+    fitted = {v: fit_custom_cpd(cpd, part(amounts, v)) for v, cpd in custom_cpds.items() if v not in ties.leaders}
+    tables = network_of(structure, ties.shared_entries(entries), dtype, ties.shared_cpds(fitted))
+    return with_regressions(tables, coefficients.astype(dtype), layout)
 
 
 def network_of(

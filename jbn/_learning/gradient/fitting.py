@@ -20,19 +20,22 @@ from jbn._learning.gradient.rows import Loss, weighted_rows
 from jbn._learning.iterative import (
     Fit,
     FitMethod,
+    FitOptions,
     Location,
     advising_approximation,
     check_informed,
     check_resolution,
     column_scatter,
-    column_sizes,
     complete_columns,
+    remembering,
     survey_data,
     survey_undirected,
     warn_of_symmetry,
     warn_of_unsettled_rows,
+    with_ties,
 )
-from jbn._learning.priors import Prior, check_prior
+from jbn._learning.priors import Prior, check_prior, column_sizes
+from jbn._learning.ties import Tied, named_groups
 from jbn._learning.undirected import Criterion, check_conditionals, check_objective
 from jbn._model import (
     MarkovNetwork,
@@ -69,6 +72,7 @@ def fit_gradient(
     method: FitMethod = "elimination",
     l2: float = 0.0,
     fixed: str | Iterable[str] = (),
+    tied: Tied = None,
     weights: Weights = None,
     states: States | None = None,
     tol: float = 1e-3,
@@ -92,15 +96,18 @@ def fit_gradient(
     check_prior(prior)
     if is_stream(data):
         raise ArgumentError("fit_gradient takes one table. For a stream, call jbn.gradient_step on each batch.")
+    groups = named_groups(tied, net)
     if isinstance(net, MarkovNetwork):
         survey = survey_undirected(net, data, weights, states)
     else:
-        survey = survey_data(net, data, weights, states)
+        survey, fixed = with_ties(survey_data(net, data, weights, states, tied=groups), groups, fixed)
     assert survey.batch is not None
     start, cases, summary = survey.start, survey.batch.data, survey.summary
     check_objective(start, objective, l2)
     row_loss = choose_loss(start, cases, targets, loss, objective, method, memory_budget)
-    goal = make_objective(start, summary.total_weight, summary.sizes, row_loss, prior, fixed, checkpoint, l2)
+    goal = make_objective(
+        start, summary.total_weight, summary.sizes, row_loss, prior, fixed, checkpoint, l2, survey.ties, summary.scatter
+    )
     if isinstance(row_loss, PseudoLoss) and not has_tracers(start, survey.batch):
         check_conditionals(start, survey.batch, row_loss.targets)
     if isinstance(row_loss, RowLoss | BetheLoss) and isinstance(start, Network):
@@ -120,7 +127,9 @@ def fit_gradient(
         warn_of_symmetry(fit.network, summary, goal.fixed, "Start from random tables, or from fit_em's.")
     if isinstance(row_loss, BetheLoss):
         warn_of_unsettled_rows(fit.network, [survey.batch], row_loss.targets)
-    return replace(fit, approximate=isinstance(row_loss, BetheLoss | PseudoLoss))
+    is_likelihood = isinstance(row_loss, RowLoss | BetheLoss) and not row_loss.targets
+    options = FitOptions(prior, groups, tuple(fixed), summary.total_weight, is_likelihood)
+    return remembering(replace(fit, approximate=isinstance(row_loss, BetheLoss | PseudoLoss)), options)
 
 
 def gradient_step(

@@ -13,6 +13,8 @@ from jbn._learning.estimation import free_entries
 from jbn._learning.gradient.rows import Loss, WeightedRows
 from jbn._learning.iterative import Location, LogPrior, checked_path, fixed_positions, log_prior
 from jbn._learning.priors import ColumnSizes, Prior, prior_counts
+from jbn._learning.statistics import Scatter
+from jbn._learning.ties import NO_TIES, Ties
 from jbn._learning.undirected import Ridge, ridge_of
 from jbn._model import MarkovNetwork, Network, as_network, parts_of
 
@@ -37,16 +39,21 @@ class Objective:
     total_weight: AnyArray
     loss: Loss = field(metadata={"static": True})
     fixed: tuple[int, ...] = field(metadata={"static": True})
+    ties: Ties = field(default=NO_TIES, metadata={"static": True})
+    """The parameters of a follower are not read."""
 
     def network(self, params: jax.Array) -> Any:
         moved = self.net.constrain(params)
-        if not self.fixed:
+        if not (self.fixed or self.ties):
             return moved
         old, new = parts_of(self.net), parts_of(moved)
         custom = {v: old.custom_cpds[v] if v in self.fixed else cpd for v, cpd in new.custom_cpds.items()}
         parameters = jnp.where(self._free, new.parameters, old.parameters)
         coefficients = jnp.where(old.regressions.entries_of(self.fixed), old.coefficients, new.coefficients)
-        mixed = replace(new, parameters=parameters, custom_cpds=custom, coefficients=coefficients)
+        parameters, coefficients = self.ties.shared_entries(parameters), self.ties.shared_coefficients(coefficients)
+        mixed = replace(
+            new, parameters=parameters, custom_cpds=self.ties.shared_cpds(custom), coefficients=coefficients
+        )
         return as_network(mixed if is_traced(old.parameters) else mixed.with_origin(new.origin))
 
     def __call__(self, params: jax.Array, rows: WeightedRows) -> tuple[jax.Array, jax.Array]:
@@ -78,6 +85,8 @@ def make_objective(
     fixed: str | Iterable[str] = (),
     checkpoint: Location = None,
     l2: float = 0.0,
+    ties: Ties = NO_TIES,
+    scatter: Scatter | None = None,
 ) -> Objective:
     if isinstance(net, MarkovNetwork):
         if prior is not None or fixed:
@@ -88,8 +97,8 @@ def make_objective(
     positions, parts, term = fixed_positions(net, fixed), parts_of(net), None
     if prior is not None:
         alpha = prior_counts(parts.structure, prior)
-        term = log_prior(parts, prior, alpha, positions, sizes, checked_path(checkpoint))
-    return Objective(net, term, total_weight, loss, positions)
+        term = log_prior(parts, prior, alpha, positions, sizes, checked_path(checkpoint), ties, scatter)
+    return Objective(net, term, total_weight, loss, positions, ties)
 
 
 def check_optimizer(optimizer: object) -> None:

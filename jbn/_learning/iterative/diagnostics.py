@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,7 +14,9 @@ from jbn._errors import ArgumentError, FitWarning, ImpossibleEvidenceError, list
 from jbn._graph import ancestral_set
 from jbn._learning.data import unobserved_columns
 from jbn._learning.iterative.survey import DataSummary, Survey
+from jbn._learning.priors import Prior
 from jbn._learning.statistics import is_fitted
+from jbn._learning.ties import Groups, tied_start, ties_of
 from jbn._model import MarkovNetwork, Network, NetworkParts, domain_of, parts_of
 from jbn._model.data import Cases
 from jbn._model.layout import Regression
@@ -45,6 +47,38 @@ class Fit:
         return f"Fit: {outcome} after {len(self.history):,} steps, {objective} {self.history[-1]:.8g}{left_out}"
 
 
+class FitOptions(NamedTuple):
+    """What `standard_errors` needs to know of the call that made a `Fit`."""
+
+    prior: Prior | None
+    tied: Groups
+    fixed: tuple[str, ...]
+    total_weight: float
+    is_likelihood: bool = True
+    """Whether the objective was the likelihood of whole rows, exact or not."""
+
+
+def remembering(fit: Fit, options: FitOptions) -> Fit:
+    """The options are no part of the pytree, so that fits with different ones still have one structure."""
+    if not has_tracers(fit, options.prior, options.total_weight):
+        vars(fit)["_options"] = options
+    return fit
+
+
+def options_of(fit: Fit) -> FitOptions | None:
+    """None for a fit that has been unflattened, or that an earlier version pickled."""
+    return vars(fit).get("_options")
+
+
+def with_ties(survey: Survey, tied: Groups, fixed: str | Iterable[str]) -> tuple[Survey, tuple[str, ...]]:
+    """The survey with its ties and a tied start, and the variables that are fixed or are tied to one that is."""
+    net = parts_of(survey.start)
+    positions = fixed_positions(survey.start, fixed)
+    ties = ties_of(tied, net.structure, net.regressions, net.custom_cpds, positions)
+    names = tuple(net.domain.by_position[v] for v in ties.with_groups_of(positions))
+    return survey._replace(start=tied_start(survey.start, ties, positions), ties=ties), names
+
+
 def fixed_positions(net: Network, fixed: str | Iterable[str]) -> tuple[int, ...]:
     positions = tuple(sorted(domain_of(net).positions(fixed, continuous=True)))
     if len(positions) == len(net.variables):
@@ -58,6 +92,7 @@ def check_informed(survey: Survey, fixed: Iterable[int]) -> None:
     names, informed = net.domain.by_position, ancestral_set(net.regressions.families, observed) | set(fixed)
     informed |= {v for v, shape in enumerate(net.structure.shapes) if not shape[0]}
     informed |= {one.child for one in net.regressions if not is_fitted(one)}
+    informed = set(survey.ties.with_groups_of(informed))
     if barren := [v for v in range(len(names)) if v not in informed]:
         absent = [names[v] for v in barren if not survey.summary.has_column[v]]
         advice = "No descendant is observed either, so there is nothing to learn. To keep a table, name it in `fixed`."

@@ -21,7 +21,11 @@ def agreed_facts(
     """The facts that identify a fit in the checkpoint at `path`. Several processes must agree on all but the data."""
     if path is None and not processes.are_several():
         return {}
-    facts: Facts = {"the function": function, "the network": _of_model(survey.start), "the prior": prior}
+    facts: Facts = {"the function": function}
+    if survey.ties:
+        # A checkpoint is compared on the facts of the call that reads it, so one with no ties must differ in another.
+        facts["the ties"], settings = repr(survey.ties.groups), (settings, "tied")
+    facts |= {"the network": _of_model(survey.start), "the prior": prior}
     facts |= {"the key": key, "the settings": settings}
     processes.require_same(facts | {"whether there is a checkpoint": path is None})
     if path is not None:

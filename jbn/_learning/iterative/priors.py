@@ -11,6 +11,8 @@ import numpy as np
 from jbn._arrays import AnyArray, has_tracers, namespace
 from jbn._learning.iterative.checkpoints import Checkpoint
 from jbn._learning.priors import ColumnSizes, NormalInverseGamma, Prior, Single, gaussian_priors, log_penalty
+from jbn._learning.statistics import Scatter
+from jbn._learning.ties import NO_TIES, Ties
 from jbn._model import NetworkParts
 from jbn._model.layout import Regressions
 
@@ -35,23 +37,29 @@ def log_prior(
     fixed: Container[int],
     sizes: ColumnSizes,
     path: Path | None,
+    ties: Ties = NO_TIES,
+    scatter: Scatter | None = None,
 ) -> LogPrior:
     """Gaussian priors that follow the data are scaled to the `sizes` of its columns.
 
+    A group of `ties` has one prior, in its leader's place. That is scaled to the `scatter` of all the group's columns.
     In jbn 0.1.0 no prior followed the data. A checkpoint of that version is finished with the prior that it began with.
     """
 
     def by_variable(prior: Prior | None) -> dict[int, NormalInverseGamma]:
-        return {v: one for v, one in gaussian_priors(net.regressions, prior).items() if v not in fixed}
+        given = gaussian_priors(net.regressions, prior)
+        return ties.pooled_gaussian_priors({v: one for v, one in given.items() if v not in fixed})
 
     def in_own_units(one: Single) -> Single:
         return replace(one, mean=0.0) if isinstance(one, NormalInverseGamma) and one._follows_data else one
 
     def scaled(v: int) -> NormalInverseGamma:
+        if scatter is not None and v in ties.leaders.values():
+            return gaussians[v]._scaled(ties.pooled_sizes(v, scatter))
         columns = np.array([*net.regressions.of[v].inputs, net.regressions.column(net.regressions.of[v])])
         return gaussians[v]._scaled((sizes[0][columns], sizes[1][columns]))
 
-    gaussians = by_variable(prior)
+    alpha, gaussians = ties.pooled_prior(alpha), by_variable(prior)
     if path and any(one._follows_data for one in gaussians.values()) and not has_tracers(alpha, gaussians):
         given = dict(prior) if isinstance(prior, Mapping) else prior
         earlier = LogPrior(

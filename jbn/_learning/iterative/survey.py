@@ -28,8 +28,9 @@ from jbn._learning.data import (
 )
 from jbn._learning.estimation import network_of
 from jbn._learning.iterative.starts import starting_coefficients
-from jbn._learning.priors import ColumnSizes, standard_deviations
+from jbn._learning.priors import ColumnSizes, column_sizes
 from jbn._learning.statistics import Scatter
+from jbn._learning.ties import NO_TIES, Groups, Ties
 from jbn._model import MarkovNetwork, Network, domain_of, with_regressions
 from jbn._model.data import Cases, extreme_codes
 
@@ -74,6 +75,7 @@ class Survey(NamedTuple):
     """It starts a pass over this process's rows."""
     batch: Batch | None
     """Those rows, unless they are a stream."""
+    ties: Ties = NO_TIES
 
 
 def survey_data(
@@ -85,12 +87,13 @@ def survey_data(
     progress: bool = False,
     discrete: Collection[str] = (),
     may_stay: bool = False,
+    tied: Groups = (),
 ) -> Survey:
     """A DAG starts from uniform tables. `discrete` names the variables that the caller cannot take as continuous.
 
     With `may_stay`, batches on an accelerator are left there.
     """
-    finder, reading = StructureFinder(model, states), Reading(data, weights, progress, may_stay=may_stay)
+    finder, reading = StructureFinder(model, states, tied), Reading(data, weights, progress, may_stay=may_stay)
     summary = None
     for table in reading:
         batch = finder.read(reading, table)
@@ -105,10 +108,13 @@ def survey_data(
     if stateless := finder.stateless():
         absent = [name for name in stateless if not summary.has_column[structure.domain.position(name)]]
         raise unobserved_columns(absent, stateless, "For a hidden variable, list its states in `states`.")
+    finder.check_tied_labels()
+    discrete = set(discrete)
     if finder.ambiguous_columns():
         # A gap in a continuous parent of a discrete variable has no exact E step. A stream may have one anywhere.
         complete = [finder.domain.by_position[v] for v in (() if stream else complete_columns(batch.data))]
-        finder.warn_of_ambiguous_columns(finder.parents_of_discrete().difference(complete).union(discrete))
+        discrete |= finder.parents_of_discrete().difference(complete)
+    finder.warn_of_ambiguous_columns(discrete)
     if isinstance(model, DAG):
         tables = network_of(structure, structure.rows.normalize(np.ones(structure.offsets[-1])), finder.dtype)
         coefficients = starting_coefficients(finder.regressions, summary.sizes, np.zeros(finder.regressions.length))
@@ -142,8 +148,3 @@ def column_scatter(data: Cases, weights: AnyArray) -> Scatter:
     constant = xp.where(amounts > 0, values, np.inf).min(0) == xp.where(amounts > 0, values, -np.inf).max(0)
     squares = xp.where(constant, 0, (amounts * (values - mean) ** 2).sum(0))
     return Scatter(totals, mean.reshape(count, 1), squares.reshape(count, 1, 1))
-
-
-def column_sizes(scatter: Scatter) -> ColumnSizes:
-    variances = scatter.squares[:, 0, 0] / namespace(*scatter).where(scatter.count > 0, scatter.count, 1)
-    return scatter.mean[:, 0], standard_deviations(scatter.mean[:, 0], variances)

@@ -16,6 +16,7 @@ from jbn._learning.priors.gaussian import (
     Belief,
     ColumnSizes,
     NormalInverseGamma,
+    column_sizes,
     least_squares,
     log_penalty,
     standard_deviations,

@@ -150,6 +150,12 @@ def standard_deviations(means: AnyArray, variances: AnyArray) -> AnyArray:
     return xp.where(varies, xp.sqrt(xp.where(varies, variances, 1)), xp.where(means == 0, 1, abs(means)))
 
 
+def column_sizes(scatter: Scatter) -> ColumnSizes:
+    """From the scatter of each column alone."""
+    variances = scatter.squares[:, 0, 0] / namespace(*scatter).where(scatter.count > 0, scatter.count, 1)
+    return scatter.mean[:, 0], standard_deviations(scatter.mean[:, 0], variances)
+
+
 class Line(NamedTuple):
     """The least-squares fit in each configuration."""
 

@@ -1,7 +1,7 @@
 """Counting how often the rows of some data use each entry of each table."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import reduce
 
 import jax
@@ -52,8 +52,9 @@ class Counter:
         skip_leaves: bool = False,
         keep: bool = False,
         advice: str = _ADVICE,
+        tied: Sequence[tuple[str, ...]] = (),
     ) -> None:
-        self.layout = StructureFinder(model, states)
+        self.layout = StructureFinder(model, states, tied)
         self.structure = self.layout.structure
         self.counts: AnyArray = np.zeros(self.structure.offsets[-1], np.int64)
         self.statistics: Statistics = {}
@@ -96,6 +97,7 @@ class Counter:
         )
         if empty := [self.layout.domain.by_position[v] for v, count in scatters if not count.any()]:
             raise unobserved_columns((), empty, "Leave it out.")
+        self.layout.check_tied_labels()
         self.layout.warn_of_ambiguous_columns(discrete)
         return self
 

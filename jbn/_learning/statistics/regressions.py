@@ -101,7 +101,7 @@ class Choices(NamedTuple):
         return Choices(*_concatenated(self, other))
 
     def moved(self, places: Host, count: int) -> "Choices":
-        return self._replace(cells=places[self.cells])
+        return self._replace(cells=namespace(self.cells).asarray(places)[self.cells])
 
 
 class Outcomes(NamedTuple):
@@ -115,6 +115,9 @@ class Outcomes(NamedTuple):
     def plus(self, other: "Outcomes") -> "Outcomes":
         return Outcomes(*_concatenated(self, other))
 
+    def moved(self, places: Host, count: int) -> "Outcomes":
+        return self._replace(cells=namespace(self.cells).asarray(places)[self.cells])
+
 
 class Totals(NamedTuple):
     """For each row of coefficients: the weight, and the weighted sums of a pytree of sufficient statistics."""
@@ -124,6 +127,10 @@ class Totals(NamedTuple):
 
     def plus(self, other: "Totals") -> "Totals":
         total: Totals = jax.tree.map(operator.add, self, other)
+        return total
+
+    def moved(self, places: Host, count: int) -> "Totals":
+        total: Totals = jax.tree.map(lambda x: sums_by(places, x, count), self)
         return total
 
     def means(self) -> AnyArray:

@@ -7,7 +7,7 @@ from jbn._arrays import AnyArray, Host, float_dtype, is_traced, real_array
 from jbn._errors import EvidenceError
 from jbn._model.data import frames
 from jbn._model.data.columns import Labels, labels_of
-from jbn._model.variables.labels import as_number, is_fraction, is_missing
+from jbn._model.variables.labels import as_number, is_fraction, is_gap_mark, is_missing
 
 _MANY = 20
 
@@ -65,8 +65,10 @@ def _from_labels(variable: str, column: object) -> Host:
     numbers = [*(np.nan if is_missing(label) else as_number(label) for label in labels.distinct), np.nan]
     if (wrong := np.array([number is None for number in numbers])[labels.places]).any():
         shown = labels.distinct[labels.places.flat[wrong.argmax()]]
+        shown = shown.item() if isinstance(shown, np.generic) else shown
+        remedy = f" If that marks a gap, read it as missing, as with pandas.read_csv(..., na_values={[shown]})."
         raise EvidenceError(
-            f"{variable!r} is continuous, so it takes numbers, but it has "
-            f"{shown.item() if isinstance(shown, np.generic) else shown!r}{first_row(wrong)}."
+            f"{variable!r} is continuous, so it takes numbers, but it has {shown!r}{first_row(wrong)}."
+            + remedy * is_gap_mark(shown)
         )
     return np.asarray(np.array(numbers, np.float64)[labels.places])
