@@ -17,6 +17,7 @@ _NEWTON_STEPS = 200
 _START_DF = 5
 _COLLAPSED = 1e-12
 """A variance below this, relative to the mean's square, is that of a fit that is running off to a point mass."""
+_NEGLIGIBLE_COUNT = 1e-4
 
 
 def refitted(one: Regression, summary: AnyArray, old: AnyArray, max_steps: int) -> AnyArray:
@@ -78,6 +79,23 @@ def is_collapsed(one: Regression, summary: AnyArray, rows: AnyArray) -> AnyArray
     if one.kind is Kind.STUDENT_T:
         return rows[:, first_extra] < _COLLAPSED * xp.maximum(abs(rows[:, first_extra - 1]), _typical_size(summary))
     return np.zeros(len(rows), bool)
+
+
+def is_separated(one: Regression, summary: AnyArray, rows: AnyArray) -> AnyArray:
+    """Mark the fitted rows of a binomial whose likelihood has no maximum, since its parents separate the outcomes.
+
+    The fit has then pushed some cases to certainty, and the others are too few to determine the coefficients.
+    """
+    is_binomial = one.kind in (Kind.BINOMIAL, Kind.BINOMIAL_OF_PARENT)
+    if not is_binomial or not isinstance(summary, Outcomes) or is_traced(rows, *summary):
+        return np.zeros(len(rows), bool)
+    inputs, cells, values, weights = map(np.asarray, summary)
+    odds, trials = one.kind.distribution(np.asarray(rows)[cells], (), list(inputs.T)).parameters[:2]
+    is_certain = (values == np.where(odds > 0, trials, 0)) & (trials * np.exp(-abs(odds)) < _NEGLIGIBLE_COUNT)
+    terms = np.column_stack([inputs[:, int(one.kind.traits.has_counting_parent) :], values])
+    others = Scatter.of(cells, weights * ~is_certain, terms, len(rows))
+    has_certain = np.bincount(cells, weights * trials * is_certain, len(rows)) > 0
+    return has_certain & ((others.count == 0) | least_squares(others).singular)
 
 
 def _typical_size(outcomes: Outcomes) -> AnyArray:
