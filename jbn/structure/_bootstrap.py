@@ -47,8 +47,24 @@ class EdgeStrengths:
         """Among the graphs in which they are adjacent, the share with this direction. NaN if there is none."""
         return self._share(parent, child) / (self.strength(parent, child) or np.nan)
 
+    @property
+    def threshold(self) -> float:
+        """The least strength of a significant edge by the rule of Scutari and Nagarajan (2013), or 1 if none is.
+
+        `consensus(strengths.threshold)` keeps just those edges. The rule finds the share t of absent edges for which
+        ideal strengths, all 0 or 1, are nearest in L1 distance to the empirical CDF F of the strengths of all pairs.
+        Edges stronger than the t quantile are significant. The minimum is at t = F(1/2), so they are above 1/2.
+
+        >>> EdgeStrengths(("A", "B", "C"), np.array([[0, 0.5, 0.25], [0.25, 0, 1], [0, 0, 0]])).threshold
+        0.75
+        """
+        strengths = self.shares + self.shares.T
+        return float(strengths.min(initial=1, where=strengths > 0.5 + 1e-12))
+
     def consensus(self, threshold: float = 0.5) -> DAG:
         """Return the DAG of the edges whose strength is at least `threshold`, each in its more frequent direction.
+
+        Pass `strengths.threshold` for a threshold that comes from the data.
 
         An edge that would close a cycle is reversed if some graph has it reversed, and is otherwise left out. A
         variable with more than `max_parents` parents keeps the strongest.

@@ -52,15 +52,18 @@ def advised(keyword, message):
 @pytest.mark.parametrize("name", [*SEARCHES, pytest.param(*EM, marks=pytest.mark.big)])
 @pytest.mark.parametrize("knowledge", [{"tiers": TIERS}, {"forbidden": [("death", "age")]}], ids=["tiers", "forbidden"])
 def test_an_edge_with_no_direction_is_named(name, knowledge):
-    search = (SEARCHES | EM)[name]
+    search = partial((SEARCHES | EM)[name], logistic=False)
     message, _ = only_warning(lambda: search(MIXED, **knowledge))
     assert "'age' -> 'death'" in message
+    assert "pass logistic=True" in message
+    for logistic in (True, None):
+        assert ("age", "death") in search(MIXED, logistic=logistic, **knowledge).edges
     assert ("age", "death") in search(jbn.discretize(MIXED, bins=advised("bins", message)), **knowledge).edges
     search(MIXED, **knowledge | {"forbidden": knowledge.get("forbidden", []) + advised("forbidden", message)})
 
 
 def test_a_continuous_root_is_named_and_pc_needs_no_warning():
-    assert "'age' -> 'death'" in only_warning(lambda: structure.chow_liu(MIXED, root="age"))[0]
+    assert "'age' -> 'death'" in only_warning(lambda: structure.chow_liu(MIXED, root="age", logistic=False))[0]
     assert ("age", "death") in structure.pc(MIXED, tiers=TIERS).directed
     assert ("death", "age") in structure.hill_climb(MIXED, tiers=TIERS[::-1]).edges
 
@@ -68,7 +71,7 @@ def test_a_continuous_root_is_named_and_pc_needs_no_warning():
 def test_age_leads_to_death_in_a_survey():
     data = pd.read_csv(shared("corpus/data/nhefs.csv"))[tiers := ["age", "sex", "qsmk", "death"]]
     states = {"age": None, "sex": [0, 1]}
-    message, _ = only_warning(lambda: structure.hill_climb(data, tiers=tiers, states=states))
+    message, _ = only_warning(lambda: structure.hill_climb(data, tiers=tiers, states=states, logistic=False))
     del states[re.search(r"leave '(\w+)' out of any `states`", message)[1]]
     binned = jbn.discretize(data, bins=advised("bins", message))
     assert ("age", "death") in structure.hill_climb(binned, tiers=tiers, states=states).edges
@@ -220,10 +223,10 @@ ADVICE = {
         "test='wilks'",
         lambda: _test(DUPLICATES["sum"][0], "Sales", ["A", "B"], test="wilks"),
     ),
-    "an edge with no score": (
-        lambda: _climb(MIXED, required=_EDGE),
-        "Use jbn.discretize, or pc",
-        lambda: (_climb(jbn.discretize(MIXED), required=_EDGE), structure.pc(MIXED, required=_EDGE)),
+    "an edge that is not to be logistic": (
+        lambda: _climb(MIXED, required=_EDGE, logistic=False),
+        "Pass logistic=True, or use jbn.discretize",
+        lambda: [_climb(x, required=_EDGE, logistic=x is MIXED) for x in (MIXED, jbn.discretize(MIXED))],
     ),
     "only interventions": (
         lambda: structure.pc(LABELS, interventions=_SET),

@@ -345,6 +345,18 @@ def test_bootstrap(method):
     assert found.to_frame().equals(structure.bootstrap(KEY, frame[frame.columns[::-1]], 20, method=method).to_frame())
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_the_threshold_minimises_the_l1_distance_to_ideal_strengths(seed):
+    rng, names = np.random.default_rng(seed), [*"ABCDEF"]
+    # With an odd number of resamples no strength is 1/2, where two minima tie.
+    shares = np.triu(rng.binomial(25, rng.beta(*rng.uniform(0.1, 2, 2), (6, 6))) / 25, 1)
+    found, strengths = structure.EdgeStrengths(tuple(names), shares), np.sort(shares[np.triu_indices(6, 1)])
+    cdf = (strengths <= np.linspace(0, 1, 1000, endpoint=False)[:, None] + 1e-9).mean(1)
+    absent = min(range(16), key=lambda count: abs(cdf - count / 15).sum())
+    assert found.threshold == min(strengths[absent:], default=1)
+    assert len(found.consensus(found.threshold).edges) == 15 - absent
+
+
 @pytest.mark.parametrize("make", [jbn.examples.sprinkler, pytest.param(jbn.examples.harvest, marks=pytest.mark.big)])
 def test_structural_em(make):
     rng, frame = (
@@ -403,7 +415,6 @@ def test_faults_of_scores_and_tests():
         (lambda: structure.hill_climb(ROWS, score="mdl"), "score must be one of"),
         (lambda: structure.hill_climb(ROWS, restarts=1), "need a key"),
         (lambda: structure.hill_climb(ROWS, edge_prior=1), "strictly between"),
-        (lambda: structure.score(DAG({"A": "X"}), ROWS), "from the continuous 'X' to the discrete 'A'"),
         (lambda: structure.pc(ROWS, test="g2"), "no continuous column such as 'X'"),
         (lambda: structure.pc(["A", "B"], test=lambda *_: None), "must return a p-value"),
         (lambda: structure.exact_search({f"V{i}": [0, 1] for i in range(23)}), "up to 22 variables"),

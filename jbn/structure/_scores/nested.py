@@ -7,6 +7,7 @@ of the smaller families are sums of those.
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -86,27 +87,28 @@ class NestedScores:
 
         A continuous candidate has one state, and the terms of a discrete one are 0.
         """
-        from scipy.sparse import csc_array
-
         table, weights = self._table, self._table.weights[rows]
         inputs = [u for u in parents if not table.sizes[u]]
         terms = np.array([np.ones(len(rows)), *(table.standardized(v)[rows] for v in (*inputs, child))])
-        places, is_observed = self._places(candidates, rows, cells)
-
-        def sums(factors: Host, chosen: Host, addends: Host) -> Host:
-            starts = np.arange(0, chosen.size + 1, len(chosen))
-            marks = csc_array((factors, chosen.T.ravel(), starts), (count * len(is_observed), len(rows)))
-            return np.asarray(marks @ addends.T).T.reshape(len(addends), count, -1)[:, :, is_observed]
-
         own, (i, j) = np.delete(np.arange(len(terms) + 1), -2), np.triu_indices(len(terms))
-        moments = np.zeros((len(terms) + 1, len(terms) + 1, count, is_observed.sum()))
-        products = sums(np.ones(places.size), places, (terms * weights)[i] * terms[j])
-        moments[own[i], own[j]] = moments[own[j], own[i]] = products
-        if (continuous := table.sizes[candidates] == 0).any():
-            values = np.array([table.standardized(u)[rows] for u in candidates[continuous]])
-            moments[-2, own] = moments[own, -2] = sums(values.T.ravel(), places[continuous], terms * weights)
-            squares = np.bincount(places[continuous].ravel(), (values**2 * weights).ravel(), count * len(is_observed))
-            moments[-2, -2] = squares.reshape(count, -1)[:, is_observed]
+        weighted, continuous = terms * weights, table.sizes[candidates] == 0
+        products, is_number = weighted[i] * terms[j], np.repeat(continuous, self._widths[candidates])
+        moments = np.zeros((len(terms) + 1, len(terms) + 1, count, len(is_number)))
+        sums = np.empty((len(products), count, len(is_number)))
+        if not continuous.all():
+            places, is_observed = self._places(candidates[~continuous], rows, cells)
+            marks = _by_row(np.ones(places.shape[::-1]), places.T, count * len(is_observed))
+            sums[:, :, ~is_number] = (marks @ products.T).T.reshape(len(products), count, -1)[:, :, is_observed]
+        if continuous.any():
+            values = np.array([table.standardized(u) for u in candidates[continuous]]).take(rows, 1)
+            sums[:, :, is_number] = _by_cell(
+                products, table.observed[candidates[continuous]].take(rows, 1), cells, count
+            )
+            crossed = np.zeros((len(terms), count, len(is_number)))
+            crossed[:, :, is_number] = _by_cell(weighted, values, cells, count)
+            moments[-2, own] = moments[own, -2] = crossed
+            moments[-2, -2][:, is_number] = _by_cell(weighted[:1], np.square(values, out=values), cells, count)[0]
+        moments[own[i], own[j]] = moments[own[j], own[i]] = sums
         return moments
 
     def _scores(
@@ -189,6 +191,21 @@ def configurations_of(codes: Host, sizes: Host) -> tuple[Host, int]:
             places = np.cumsum(np.bincount(cells) > 0) - 1
             cells, count = places.take(cells), int(places[-1]) + 1
     return cells, count
+
+
+def _by_row(entries: Host, places: Host, length: int) -> Any:
+    """The sparse matrix `[length, rows]` that has each row's `entries[rows, k]` at its `places[rows, k]`."""
+    from scipy.sparse import csc_array
+
+    starts = np.arange(0, places.size + 1, places.shape[1])
+    return csc_array((entries.ravel(), places.ravel(), starts), (length, len(places)))
+
+
+def _by_cell(left: Host, right: Host, cells: Host, count: int) -> Host:
+    """`[left, cells, right]`: in each cell, the sums of the products of `left[:, rows]` and `right[:, rows]`."""
+    if count > 1:
+        left = _by_row(left.T, cells[:, None] + count * np.arange(len(left)), count * len(left))
+    return np.asarray(left @ right.T.astype(np.float64, copy=False)).reshape(-1, count, len(right))
 
 
 def _merged(statistics: Host, states: Host, sizes: Host, i: int) -> Host:
