@@ -9,7 +9,7 @@ from jbn._arrays import Host
 from jbn._model import Network, parts_of
 from jbn._model.data import Cases
 from jbn._prediction import binned, mixtures
-from jbn._prediction.posteriors import NUM_SAMPLES, domain_of_network, generator_of, posteriors
+from jbn._prediction.posteriors import NUM_SAMPLES, domain_of_network, generator_of, posteriors, restore_underflows
 from jbn._prediction.reading import Reading, checked, read, unobserved
 from jbn._prediction.saddlepoint import SurpriseSum, normal_scores
 from jbn._prediction.spelling import num_labels
@@ -95,9 +95,8 @@ def _surprises(
     domain, seen, surprises = cases.domain, np.flatnonzero(~unobserved(cases, v)), np.zeros(len(cases))
     cells, states = np.asarray(cases.column(domain.by_position[v])), domain.states_of(domain.by_position[v])
     probabilities = np.ones((len(states), len(cases)))
-    for some, answers, is_exact in posteriors(
-        net, cases.rows(seen).without(hidden), [v], generator, check_evidence=False
-    ):
+    earlier = cases.without(hidden)
+    for some, answers, is_exact in posteriors(net, earlier.rows(seen), [v], generator, check_evidence=False):
         rows, floor = seen[some], 0 if is_exact else 0.5 / NUM_SAMPLES
         if states:
             probabilities[:, rows] = np.maximum(answers[v], floor).T
@@ -107,6 +106,7 @@ def _surprises(
             surprises[rows] = np.where(varies, squares / 2, 0)
             null.shapes[rows] += varies / 2
     if states:
+        restore_underflows(net, earlier, v, probabilities.T, cells[:, None] == np.arange(len(states)))
         with np.errstate(divide="ignore", invalid="ignore"):
             logs = np.log(probabilities / probabilities.sum(0))
             values = np.log(num_labels(states))[:, None] - logs

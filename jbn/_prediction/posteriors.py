@@ -1,6 +1,8 @@
 """The posteriors of a table's rows: exact where they have a closed form, and else sampled if there is a key."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +11,7 @@ import numpy as np
 from jbn._arguments import check_key
 from jbn._arrays import Host
 from jbn._errors import ArgumentError, IntractableError
-from jbn._exact import Need, marginals, prune
+from jbn._exact import Need, log_prob, marginals, prune
 from jbn._gaussian import inexact_cases, observe_determined, observed_cells
 from jbn._model import Network, directed_domain_of, is_hybrid, parts_of
 from jbn._model.data import Cases
@@ -23,6 +25,7 @@ from jbn._sampling import importance_sampling, likelihood_weighting
 NUM_SAMPLES = 10_000
 """The weighted draws for a row whose posterior is not exact."""
 
+_LEAST_TRUSTED = 1e-35
 _CHUNK_ROWS = 2**15
 _CHUNK_CELLS = 2**24
 """Of draws that are held at a time."""
@@ -85,6 +88,22 @@ def posteriors(
                 yield from _sampled(net, cases, rows[inexact], targets, generator)
             yield from pieces
             advance(len(rows))
+
+
+def restore_underflows(net: Network, cases: Cases, v: int, probabilities: Host, wanted: Host | bool = True) -> None:
+    """Recompute in logarithms the `wanted` entries of `probabilities[rows, states]` that float32 may have lost.
+
+    Otherwise an outlier would make a state look impossible, and a log loss infinite.
+    """
+    rows, codes = np.nonzero((probabilities < _LEAST_TRUSTED) & wanted)
+    for start in range(0, len(rows), _CHUNK_ROWS):
+        some, states = rows[start : start + _CHUNK_ROWS], codes[start : start + _CHUNK_ROWS]
+        likeliest = probabilities[some].argmax(1)
+        pairs = replace(cases.rows(np.tile(some, 2)), maybe_observed=tuple(sorted({*cases.maybe_observed, v})))
+        pairs.codes[:, v] = np.concatenate([states, likeliest])
+        with contextlib.suppress(IntractableError), np.errstate(invalid="ignore"):
+            own, reference = np.asarray(log_prob(net, pairs), np.float64).reshape(2, -1)
+            probabilities[some, states] = probabilities[some, likeliest] * np.exp(own - reference)
 
 
 def _on_host(posterior: Any) -> Any:

@@ -11,7 +11,7 @@ from jbn._errors import ArgumentError
 from jbn._model import Network
 from jbn._model.data import Cases
 from jbn._prediction import binned, mixtures
-from jbn._prediction.posteriors import domain_of_network, generator_of, posteriors
+from jbn._prediction.posteriors import domain_of_network, generator_of, posteriors, restore_underflows
 from jbn._prediction.reading import Column, Reading, Unseen, checked, read, target_position, warn_of_impossible
 from jbn._prediction.spelling import cells_of_labels, most_probable_states
 from jbn._prediction.splicing import can_hold, spliced
@@ -89,7 +89,8 @@ def posterior_of(
     """Whatever the cases say of the target itself is ignored."""
     states, shares = cases.states(cases.domain.by_position[position]), ((1 - level) / 2, (1 + level) / 2)
     probabilities, summary = np.empty((len(cases), len(states))), np.empty((len(cases), 3))
-    for rows, answers, _ in posteriors(net, cases.without((position,)), [position], generator):
+    cases = cases.without((position,))
+    for rows, answers, _ in posteriors(net, cases, [position], generator):
         if states:
             probabilities[rows] = answers[position]
         else:
@@ -98,6 +99,7 @@ def posterior_of(
     if (bins := binned.bins_at(cases.domain, position)) and bins.means:
         ends = (binned.quantiles(bins, probabilities, share) for share in shares)
         return TargetPosterior(states, probabilities, np.stack([probabilities @ binned.centers(bins), *ends], 1))
+    restore_underflows(net, cases, position, probabilities)
     return TargetPosterior(states, probabilities, None if states else summary)
 
 

@@ -45,9 +45,9 @@ def cells_of_labels(states: Sequence[str], column: Column | None) -> list[object
         return _inferred(names)
     examples = _examples(column)
     known = _known_cells(names, examples)
-    if (kind := cell_type(column.native)) is None and not examples:
+    if (kind := _kind(column, examples)) is None:
         return _inferred(names)
-    kind, padding = kind or _type_of(examples[0]), _padding(examples)
+    padding = _padding(examples)
     return [known.get(code, _converted(name, kind, padding)) for code, name in enumerate(names)]
 
 
@@ -62,7 +62,7 @@ def is_whole(column: Column) -> bool:
 def cells_of_numbers(values: Host, column: Column) -> list[object]:
     """Numbers as integers, floats, decimals or text, whichever the column holds."""
     examples, dtype = _numeric_examples(column), numpy_dtype(column.native)
-    kind = cell_type(column.native) or (_type_of(examples[0]) if examples else float)
+    kind = _kind(column, examples) or float
     if is_whole(column):
         limits = np.iinfo(dtype if dtype.kind in "iu" else np.int64)
         lowest, highest = (0, 1) if kind is bool else (limits.min, limits.max)
@@ -85,6 +85,13 @@ def _examples(column: Column) -> list[Any]:
     counts = np.bincount(labels.places.astype(np.intp) + 1, minlength=len(labels.distinct) + 1)[1:]
     held = [labels.distinct[place] for place in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]]
     return [label for label in [*held, *(labels.categories or ())] if not is_missing(label) and not is_gap_mark(label)]
+
+
+def _kind(column: Column, examples: list[Any]) -> type | None:
+    """The type of the column's cells. If it has only gaps, and some are marks, that is text."""
+    if kind := cell_type(column.native) or (_type_of(examples[0]) if examples else None):
+        return kind
+    return str if column.labels and any(map(is_gap_mark, column.labels.distinct)) else None
 
 
 def _numeric_examples(column: Column) -> list[Any]:

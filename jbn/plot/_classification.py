@@ -52,8 +52,8 @@ def roc(
         lines, labels = [], []
         for c, curve, area, (style, colour) in zip(classes, curves, areas, styles, strict=False):
             lines += axes.plot(*curve, color=colour, ls=style, lw=1.4)
-            name = lettering.line(outcomes.classes[c])
-            labels.append(f"{name} against the rest: area {area.value:.3f} ± {area.standard_error():.3f}")
+            name = lettering.line(f"{outcomes.target}={outcomes.classes[c]}", 40)
+            labels.append(f"{name}: area {area.value:.3f} ± {area.standard_error():.3f}")
         axes.figure.legend(lines, labels, loc="lower right", labelspacing=0.4)
 
     def panel(lettering: Lettering) -> Panel:
@@ -126,7 +126,7 @@ def _unit_square(axes: Axes, across: str, up: str) -> None:
 
 
 def _draw_calibration(is_class: Host, probabilities: Host, count: int, axes: Axes) -> None:
-    ranges = np.unique(np.minimum((probabilities * count).astype(int), count - 1), return_inverse=True)[1]
+    ranges = np.unique(np.clip(np.ceil(probabilities * count), 1, count), return_inverse=True)[1]
     rows = np.bincount(ranges)
     predicted, observed = (np.bincount(ranges, x) / rows for x in (probabilities, is_class))
     pull = ndtri(0.975) ** 2 / rows

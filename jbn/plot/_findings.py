@@ -38,7 +38,7 @@ def findings(
     name = domain_of(net).by_position[position]
     if posterior.summary is not None and state is None:
         values = posterior.summary[:, 0]
-        subject, unit, scale = f"the mean of {name}", "change in the mean", values
+        subject, unit, scale = f"the mean of {name}", "change in the mean, given the other findings", values
     else:
         likeliest = most_probable_states(posterior.probabilities, posterior.states) if posterior.states else [0]
         code = likeliest[0] if state is None else domain_of(net).code(domain_of(net).position(name), state)
@@ -47,12 +47,12 @@ def findings(
         values = posterior.probabilities[:, code]
         with np.errstate(divide="ignore"):
             scale = np.log(values) - np.log(np.delete(posterior.probabilities, code, 1).sum(1))
-        subject, unit = f"P({name}={posterior.states[code]})", "change in the log odds"
+        subject, unit = f"P({name}={posterior.states[code]})", "change in the log odds, given the other findings"
     with np.errstate(invalid="ignore"):
         changes = np.where(np.isclose(scale[0], scale[1:-1], _ROUNDING, 0), 0, scale[0] - scale[1:-1])
     shown = np.argsort(-abs(changes), kind="stable")[:count]
     title = f"{subject[0].upper()}{subject[1:]} is {values[0]:.4g}, and with no findings {values[-1]:.4g}"
-    title += f". The {count} largest of {len(labels):,} findings" * (count < len(labels))
+    unit += f", for {count} of {len(labels):,} findings" if count < len(labels) else ""
     draw = partial(_draw, changes[shown], values[1:-1][shown], unit)
     heading = f"Findings behind {Lettering(raster=False).line(subject, 128)} = {values[0]:.4g}"
     return chart(heading, [Panel(title, draw, [labels[place] for place in shown])])
@@ -72,4 +72,4 @@ def _draw(changes: Host, without: Host, unit: str, axes: Axes) -> None:
     low, high = min(lengths.min(), 0), max(lengths.max(), 0)
     span = high - low or 1
     axes.axvline(0, color=INK, lw=1)
-    axes.set(xlabel=f"{unit} from adding each finding to the others", xlim=(low - 0.03 * span, high + 0.55 * span))
+    axes.set(xlabel=unit, xlim=(low - 0.03 * span, high + 0.55 * span))
