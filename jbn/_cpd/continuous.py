@@ -10,10 +10,12 @@ import scipy.special
 
 from jbn._arrays import AnyArray, is_traced, namespace, real_array
 from jbn._cpd.base import Family
+from jbn._cpd.captions import captioned
 from jbn._cpd.kinds import AnyKind, Kind, Regressed, Regressive, checked, checked_weights, joined
 from jbn._errors import listing
 
 
+@captioned
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class LinearGaussian(Regressive):
@@ -37,6 +39,7 @@ class LinearGaussian(Regressive):
         return joined(Kind.GAUSSIAN, weights, checked(family, self.bias, "bias")[..., None], scale[..., None])
 
 
+@captioned
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Uniform(Regressive):
@@ -57,6 +60,7 @@ class Uniform(Regressive):
         return joined(Kind.UNIFORM, low[..., None], high[..., None])
 
 
+@captioned
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Probit(Regressive):
@@ -76,6 +80,7 @@ class Probit(Regressive):
         return joined(Kind.PROBIT, weights, checked(family, self.bias, "bias")[..., None])
 
 
+@captioned
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Softmax(Regressive):
@@ -103,12 +108,24 @@ class Softmax(Regressive):
                     "has shapes that fit both a sigmoid for each state of its discrete parent and one softmax for "
                     "both. Give weights of shape (2, 2, 2) and a bias of shape (2, 2)"
                 )
-            bias = checked(family, self.bias, "bias")
-            return joined(Kind.SIGMOID, checked_weights(family, self.weights, inputs), bias[..., None])
+            return Sigmoid(self.weights, self.bias)._regress(family, inputs)
         weights = checked(family, self.weights, "weights", (len(inputs), size), f"{listing(inputs)}, and its states")
         bias = checked(family, self.bias, "bias", (size,), "its states")
         rows = joined(Kind.SOFTMAX, weights.swapaxes(-1, -2), bias[..., None]).rows
         return Regressed(Kind.SOFTMAX, rows.reshape(*given, -1))
+
+
+@captioned
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Sigmoid(Softmax):
+    """A `Softmax` of two states that is known to leave out the last axis, even where its shapes would not show that."""
+
+    def _regress(self, family: Family, inputs: tuple[str, ...]) -> Regressed:
+        if family.sizes[-1] != 2:
+            raise family.fault(f"is a sigmoid, which needs two states and has {family.sizes[-1]}")
+        bias = checked(family, self.bias, "bias")
+        return joined(Kind.SIGMOID, checked_weights(family, self.weights, inputs), bias[..., None])
 
 
 def state_log_probs(kind: AnyKind, predictors: AnyArray) -> AnyArray:

@@ -11,6 +11,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, filled, is_traced, namespace, real_array
 from jbn._cpd.base import CPD, Bound, Context, Family, Form, Link
+from jbn._cpd.captions import captioned
 from jbn._errors import ArgumentError, Error, listing
 from jbn._runtime import cached
 
@@ -21,6 +22,7 @@ _GATES = {"or": "max", "and": "min", "xor": "sum", "max": "max", "min": "min", "
 """The reduction of positions that each gate is, before it is brought into the child's range."""
 
 
+@captioned
 @jax.tree_util.register_static
 @dataclass(frozen=True, eq=False)
 class Deterministic(CPD):

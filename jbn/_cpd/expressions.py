@@ -54,6 +54,11 @@ _REDUCTIONS |= {"and": "logical_and", "or": "logical_or"}
 _REARRANGING = {"broadcast_in_dim", "concatenate", "stack", "reshape", "squeeze", "slice", "transpose", "rev", "copy"}
 _CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 
+_INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "equal": "==", "not_equal": "!="}
+_INFIX |= {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
+_MAX_TEXT = 400
+"""A step that is used twice is written twice, so the text could grow exponentially."""
+
 
 class Step(NamedTuple):
     operation: str
@@ -84,6 +89,19 @@ class Expression:
 
     def __repr__(self) -> str:
         return f"Expression({self.num_arguments} arguments, {len(self.steps)} steps)"
+
+
+def formula_text(expression: Expression, names: Sequence[str]) -> str:
+    """The expression as one would write it, in the names of its arguments. A long one is cut short."""
+    texts, enclosed = list(names), list(names)
+    for operation, operands, constant in expression.steps:
+        if operation in _INFIX:
+            text = f" {_INFIX[operation]} ".join(enclosed[i] for i in operands)
+        else:
+            text = f"{operation}({', '.join(texts[i] for i in operands)})" if operands else f"{constant:.6g}"
+        texts.append(text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]} ...")
+        enclosed.append(f"({texts[-1]})" if operation in _INFIX or constant < 0 else texts[-1])
+    return texts[expression.result]
 
 
 class _Untranslatable(Exception):

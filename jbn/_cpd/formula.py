@@ -12,6 +12,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, float_dtype, has_tracers, namespace
 from jbn._cpd.base import Family
+from jbn._cpd.captions import captioned
 from jbn._cpd.distributions import Distribution
 from jbn._cpd.elementwise import elementwise
 from jbn._cpd.expressions import Expression, translated
@@ -23,6 +24,7 @@ _POWERS = np.array([float(10**k) for k in range(23)])
 """Those of ten that float64 holds exactly."""
 
 
+@captioned
 @jax.tree_util.register_static
 @dataclass(frozen=True, eq=False)
 class Formula(Regressive):
@@ -163,12 +165,17 @@ def _warn_of_unread_states(jaxpr: Any, family: Family, is_numeric: tuple[bool, .
         )
 
 
-def _numbers(family: Family, axis: int) -> tuple[float, ...]:
+def state_numbers(states: Sequence[str]) -> tuple[float, ...] | None:
+    """What a formula gets for each state of a discrete parent, if all the labels are numbers."""
     try:
-        numbers = tuple(float(_TRUTH.get(label.lower(), label)) for label in family.states[axis])
+        numbers = tuple(float(_TRUTH.get(label.lower(), label)) for label in states)
     except ValueError:
-        numbers = (math.nan,)
-    if not all(map(math.isfinite, numbers)):
+        return None
+    return numbers if all(map(math.isfinite, numbers)) else None
+
+
+def _numbers(family: Family, axis: int) -> tuple[float, ...]:
+    if (numbers := state_numbers(family.states[axis])) is None:
         raise family.fault(
             f"is a Formula, so the states of its parent {family.names[axis]!r} must be numbers, and they are "
             f"{listing(family.states[axis], 4)}. Rename them, or put a node between that has a number for each, with "

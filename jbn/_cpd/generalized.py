@@ -11,6 +11,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, is_traced
 from jbn._cpd.base import Family
+from jbn._cpd.captions import captioned
 from jbn._cpd.distributions import is_whole
 from jbn._cpd.kinds import WITH_EXPOSURE, Kind, Regressed, Regressive, SumKind, checked, checked_weights, joined
 from jbn._errors import class_text
@@ -35,6 +36,7 @@ class _Generalized(Regressive):
         return checked_weights(family, self.weights, inputs), checked(family, self.bias, "bias")[..., None]
 
 
+@captioned
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Poisson(_Generalized):
@@ -52,6 +54,7 @@ class Poisson(_Generalized):
     _kind = Kind.POISSON
 
 
+@captioned
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class NegativeBinomial(_Generalized):
@@ -66,6 +69,7 @@ class NegativeBinomial(_Generalized):
     _kind = Kind.NEGATIVE_BINOMIAL
 
 
+@captioned
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Binomial(_Generalized):
@@ -88,6 +92,7 @@ class Binomial(_Generalized):
         return joined(Kind.BINOMIAL, *self._line(family, inputs), trials[..., None])
 
 
+@captioned
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class LogNormal(_Generalized):
@@ -100,6 +105,7 @@ class LogNormal(_Generalized):
     _kind = Kind.LOG_NORMAL
 
 
+@captioned
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Gamma(_Generalized):
@@ -112,6 +118,7 @@ class Gamma(_Generalized):
     _kind = Kind.GAMMA
 
 
+@captioned
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class BetaRegression(_Generalized):
@@ -124,6 +131,7 @@ class BetaRegression(_Generalized):
     _kind = Kind.BETA
 
 
+@captioned
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class StudentT(_Generalized):
@@ -137,6 +145,7 @@ class StudentT(_Generalized):
     _kind = Kind.STUDENT_T
 
 
+@captioned
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class RandomSum(Regressive):

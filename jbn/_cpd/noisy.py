@@ -12,10 +12,12 @@ import numpy as np
 
 from jbn._arrays import AnyArray, float_dtype, is_traced, namespace, real_array
 from jbn._cpd.base import CPD, Bound, Context, Family, Form, Link
+from jbn._cpd.captions import captioned
 from jbn._errors import listing
 from jbn._runtime import to_device
 
 
+@captioned
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class NoisyOr(CPD):
@@ -45,6 +47,7 @@ class NoisyOr(CPD):
         return Bound(_OrForm(family.sizes, off=(0,) * len(strengths)), rows)
 
 
+@captioned
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class NoisyMax(CPD):

@@ -12,6 +12,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, float_dtype, is_traced, real_array, safe_log
 from jbn._cpd.base import CPD, Bound, Family, tabulate
+from jbn._cpd.captions import captioned
 from jbn._errors import ArgumentError, listing
 
 Function: TypeAlias = Literal["mean", "min", "max", "mix"]
@@ -32,6 +33,7 @@ _SERIES_FROM = 10.0
 _STATIC = {"static": True}
 
 
+@captioned
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Ranked(CPD):

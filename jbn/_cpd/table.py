@@ -12,6 +12,7 @@ import numpy as np
 
 from jbn._arrays import AnyArray, Host, is_traced, namespace, nan_if, real_array, stop_gradients
 from jbn._cpd.base import CPD, Bound, Family
+from jbn._cpd.captions import captioned
 from jbn._errors import ModelError, listing
 from jbn._runtime import barrier, to_device
 
@@ -23,6 +24,7 @@ _MAX_UNROLLED = 8
 """XLA adds the columns of short rows twice as fast as it reduces each row."""
 
 
+@captioned
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Table(CPD):

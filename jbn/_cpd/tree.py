@@ -9,6 +9,7 @@ import jax
 from jbn._arrays import AnyArray, as_array, namespace, real_array
 from jbn._cpd.base import CPD, Bound, Context, Family
 from jbn._cpd.branching import Branching
+from jbn._cpd.captions import captioned
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._runtime import to_device
 
@@ -28,6 +29,7 @@ class ContextIndependence(NamedTuple):
     parents: tuple[str, ...]
 
 
+@captioned
 @jax.tree_util.register_pytree_node_class
 class Tree(CPD):
     """A test of one parent. Each key of `branches` is a label, a tuple of labels, or `...` for all the others.
@@ -118,22 +120,7 @@ class Tree(CPD):
         return tree
 
     def __repr__(self) -> str:
-        lines, shown, places = [], set[object](), self._places()
-        stack = [(self._root, 0, "Tree")]
-        while stack:
-            key, depth, title = stack.pop()
-            if key in self._leaves:
-                title += f": leaf {~places[key]}"
-            elif key in shown:
-                title += f": as {self._splits[key].parent} above"
-            else:
-                shown.add(key)
-                parent, branches = self._splits[key]
-                for labels, below in reversed(branches):
-                    stack.append(
-                        (below, depth + 1, f"{parent}={','.join('...' if x is ... else str(x) for x in labels)}")
-                    )
-            lines.append("  " * depth + title)
+        lines = [branch if leaf is None else f"{branch}: leaf {leaf}" for branch, leaf in branches_of(self)]
         return "\n".join([*lines, f"leaves {self._stacked if self._stacked is not None else [*self._leaves.values()]}"])
 
     @property
@@ -164,6 +151,21 @@ class Tree(CPD):
         else:
             rows = family.array(self._stacked, (len(self._leaves), family.sizes[-1]), "leaves")
         return Bound(_TreeForm(family.sizes, _complete(family, splits), len(rows)), rows)
+
+
+def branches_of(tree: Tree) -> Iterator[tuple[str, int | None]]:
+    """The root and then each branch, indented by its depth, with the number of its leaf if it ends in one."""
+    shown, places, stack = set[object](), tree._places(), [(tree._root, 0, "Tree")]
+    while stack:
+        key, depth, title = stack.pop()
+        if key in shown:
+            title += f": as {tree._splits[key].parent} above"
+        elif key in tree._splits:
+            shown.add(key)
+            parent, branches = tree._splits[key]
+            for labels, below in reversed(branches):
+                stack.append((below, depth + 1, f"{parent}={','.join('...' if x is ... else str(x) for x in labels)}"))
+        yield "  " * depth + title, ~places[key] if key in tree._leaves else None
 
 
 def _by_state(family: Family, axis: int, branches: Sequence[Branch]) -> list[object]:

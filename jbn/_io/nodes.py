@@ -54,10 +54,7 @@ def nodes_of(model: object, title: str, kinds: Collection[type] = ()) -> list[An
     if not isinstance(model, Network):
         raise BeyondFormatError(f"{title} cannot hold {class_text(model)}.")
     check_dtype(model, title)
-    return [
-        Node(v, _cpd(model, v, title, kinds), parents=model.parents(v), states=model.states(v) or None)
-        for v in model.variables
-    ]
+    return [replace(node, cpd=_cpd(model, node, title, kinds)) for node in model.nodes]
 
 
 def check_dtype(model: object, title: str) -> None:
@@ -68,9 +65,9 @@ def check_dtype(model: object, title: str) -> None:
         )
 
 
-def _cpd(net: Network, variable: str, title: str, kinds: Collection[type]) -> CPD:
-    cpd = net[variable]
-    if isinstance(cpd, Regressive) or not net.states(variable):
+def _cpd(net: Network, node: Node, title: str, kinds: Collection[type]) -> CPD:
+    variable, cpd = node.name, node.cpd
+    if isinstance(cpd, Regressive) or not node.states:
         if type(cpd) not in kinds:
             raise BeyondFormatError(f"{title} cannot hold {variable!r}, which is {class_text(cpd)}.")
         return replace(cpd, **{name: np.asarray(value) for name, value in vars(cpd).items()})  # type: ignore[type-var]

@@ -1,6 +1,6 @@
 """Networks, factors and data: the layer that knows names and labels."""
 
-from jbn._model.base import BaseModel, check_parameters, domain_of, dtype_of, is_invalid
+from jbn._model.base import BaseModel, check_parameters, domain_of, dtype_of, invalid_with, is_invalid
 from jbn._model.bayesian import (
     Network,
     as_network,

@@ -1,19 +1,22 @@
 """What every kind of network offers about its variables."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jbn._arrays import AnyArray, float_dtype, has_tracers
+from jbn._arrays import AnyArray, float_dtype, has_tracers, may_be_set, nan_if
 from jbn._graph import spelled
 from jbn._model.data.cases import Cases
 from jbn._model.data.data import Data, Evidence, cases_of, data_on_device
 from jbn._model.data.encoding import encode, from_codes
 from jbn._model.parts import unstacked
 from jbn._model.variables.domain import Domain
+
+Derived = TypeVar("Derived")
 
 
 class BaseModel:
@@ -101,6 +104,15 @@ def dtype_of(model: _HasDtype) -> np.dtype[Any]:
 def is_invalid(model: _HasParameters) -> AnyArray:
     """Under a trace, whether some parameter is invalid. A concrete one raises `ModelError` instead."""
     return model._is_invalid
+
+
+def invalid_with(source: _HasParameters, derived: Derived) -> Derived:
+    """Return `derived`, filled with NaN if `source` is traced and invalid. A concrete one raises `ModelError`."""
+    invalid = is_invalid(source)
+    if not may_be_set(invalid):
+        return derived
+    marked: Derived = jax.tree.map(lambda x: nan_if(invalid, x) if jnp.issubdtype(x.dtype, np.floating) else x, derived)
+    return marked
 
 
 def check_parameters(model: _HasParameters) -> None:

@@ -13,19 +13,25 @@ import numpy as np
 
 from jbn._arguments import require_mapping
 from jbn._arrays import AnyArray, as_array, float_dtype, is_traced, namespace, nan_if, safe_log
-from jbn._cpd import CPD, Bound, Partitioned, Table, cpd_of
+from jbn._cpd import CPD, Bound
 from jbn._display import table_text
-from jbn._errors import ArgumentError, listing, wrong_kind
+from jbn._errors import ArgumentError, listing
 from jbn._graph import DAG, spelled
 from jbn._model.base import BaseModel
-from jbn._model.building import build, outline
+from jbn._model.building import build
 from jbn._model.data.cases import Cases
+from jbn._model.data.frames import Library
+from jbn._model.editing.methods import Editing
+from jbn._model.editing.nodes import from_nodes, listed
 from jbn._model.layout.expansion import Expansion
 from jbn._model.layout.regressions import Regressions
 from jbn._model.layout.structure import Structure
 from jbn._model.node import Node
 from jbn._model.origins import NO_HINT, Origin, ZerosHint
-from jbn._model.parts import NetworkParts
+from jbn._model.parts import NetworkParts, unstacked
+from jbn._model.reading.frame import check_frame, grid_frame, numeric_grid
+from jbn._model.reading.grids import table_grid
+from jbn._model.reading.nodes import Nodes, labels_of, with_caption
 from jbn._model.variables.domain import Domain
 from jbn._runtime import to_device
 
@@ -37,7 +43,7 @@ _MISFIT = (
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
-class Network(BaseModel):
+class Network(BaseModel, Editing):
     """An immutable Bayesian network. Build one with `network` or `read`.
 
     It is a pytree whose tables are stacked in one array, so it passes through `jit`, `vmap` and `grad`,
@@ -69,6 +75,11 @@ class Network(BaseModel):
         in_tables = sum(math.prod(shape[:-1]) * (shape[-1] - 1) for shape in tables)
         return in_tables + sum(cpd.num_parameters for cpd in others.values())
 
+    @property
+    def nodes(self) -> Nodes:
+        """The `Node`s, from which `network` builds this network again. A name or a position picks one."""
+        return Nodes(self._parts)
+
     def parents(self, variable: str) -> tuple[str, ...]:
         """A variable's parents, in the order of its table's axes."""
         return self.dag.parents(variable)
@@ -92,16 +103,21 @@ class Network(BaseModel):
             )
         return to_device(parts.dense(v).astype(self._dtype))
 
+    def to_frame(self, variable: str, *, library: Library = "pandas") -> Any:
+        """Return a variable's CPD as a frame, with a row for each configuration of its discrete parents.
+
+        A table has a column for each state. A regression has one for each numeric parent, and then its `bias` and other
+        parameters. The discrete parents are the index in pandas, and the first columns in "polars" or "pyarrow".
+        """
+        unstacked(self._parameters)
+        cpd, labels = self._parts.cpd(variable), labels_of(self._parts, variable)
+        check_frame(cpd, labels, library)
+        has_table = labels.states and not labels.numeric
+        return grid_frame(table_grid(self.table(variable), labels) if has_table else numeric_grid(cpd, labels), library)
+
     def __getitem__(self, variable: str) -> CPD:
-        """A variable's CPD."""
-        parts, v = self._parts, self._domain.position(spelled(variable), continuous=True)
-        if regression := parts.regressions.of.get(v):
-            return cpd_of(regression.kind, regression.rows(as_array(parts.coefficients)), len(self.states(variable)))
-        if form := self._structure.forms.get(v):
-            return form.cpd(parts.rows(v), self._structure.family(v))
-        if (custom := self._custom_cpds.get(v)) is None:
-            return Table(self.table(variable))
-        return custom.whole if isinstance(custom, Partitioned) else custom
+        """A variable's CPD, which prints with its labels."""
+        return with_caption(self._parts.cpd(variable), self._parts, variable)
 
     __iter__ = None  # `__getitem__` takes names, so Python must not try it with 0, 1, 2
 
@@ -159,9 +175,9 @@ class Network(BaseModel):
     def _dtype(self) -> np.dtype[Any]:
         return self._parts.dtype
 
-    @property
-    def _is_invalid(self) -> AnyArray:
-        return self._parts.is_invalid
+    @classmethod
+    def _of(cls, parts: NetworkParts) -> "Network":
+        return as_network(parts)
 
     @property
     def _expansion(self) -> Expansion:
@@ -193,19 +209,10 @@ def network(nodes: Iterable[Node]) -> Network:
     Rain      no, yes
     Wet       no, yes  Rain
     """
-    if not isinstance(nodes, Iterable):
-        raise wrong_kind("network takes a list of Node objects", nodes)
-    return _from_nodes(list(nodes))
+    return as_network(from_nodes(listed(nodes, "network")))
 
 
-def with_nodes(net: Network, nodes: Iterable[Node]) -> Network:
-    """A copy with more nodes. One that has the name of a variable replaces it, and must have its states."""
-    return _from_nodes([*{node.name: node for node in nodes}.values()], net._parts)
-
-
-def _from_nodes(nodes: list[Node], base: NetworkParts | None = None) -> Network:
-    domain, dag = outline(nodes, base)
-    return as_network(build(domain, dag, {node.name: node.cpd for node in nodes}, base))
+with_nodes = Network.with_nodes
 
 
 def tabulated(net: Network, *, keep_compact: bool = False) -> Network:

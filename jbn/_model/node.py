@@ -3,10 +3,10 @@
 from collections.abc import Container, Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from jbn._cpd import CPD, has_continuous_child
+from jbn._cpd import CPD, caption_of, drop_caption, has_continuous_child
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Node:
     """One variable: its name, its distribution given its parents, and its states. With none it is continuous.
 
@@ -19,6 +19,16 @@ class Node:
     _: KW_ONLY
     parents: Sequence[str] = ()
     states: Sequence[object] | None = None
+
+    def __post_init__(self) -> None:
+        # A CPD from a network prints with the names that it had there, which need not be this node's.
+        if (caption := caption_of(self.cpd)) and not caption.fits(self.name, self.parents, self.states):
+            drop_caption(self.cpd)
+
+    def __repr__(self) -> str:
+        if caption_of(self.cpd):
+            return f"Node: {self.cpd!r}"
+        return f"Node(name={self.name!r}, cpd={self.cpd!r}, parents={self.parents!r}, states={self.states!r})"
 
 
 def is_continuous(node: Node) -> bool:

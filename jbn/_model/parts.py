@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbn._arrays import AnyArray, Host, as_array, float_dtype, has_tracers, is_traced, namespace, nan_if, widened
-from jbn._cpd import CPD, Bound, Regressed, tabulate
+from jbn._cpd import CPD, Bound, Partitioned, Regressed, Table, cpd_of, tabulate
 from jbn._errors import ArgumentError
 from jbn._graph import spelled
 from jbn._model.data.cases import Cases
@@ -22,6 +22,7 @@ from jbn._model.layout.structure import Structure, check_rows, splice
 from jbn._model.node import Node
 from jbn._model.origins import NO_HINT, Origin, ZerosHint
 from jbn._model.variables.domain import Domain
+from jbn._runtime import to_device
 
 T = TypeVar("T")
 
@@ -162,6 +163,18 @@ class NetworkParts:
             return rows
         self.structure.family(v).check_table()
         return form.table(rows)
+
+    def cpd(self, variable: str) -> CPD:
+        """A variable's CPD as users know it, with the parameters as they are stored."""
+        v = self.domain.position(spelled(variable), continuous=True)
+        if regression := self.regressions.of.get(v):
+            size = len(self.domain.states_of(variable))
+            return cpd_of(regression.kind, regression.rows(as_array(self.coefficients)), size)
+        if form := self.structure.forms.get(v):
+            return form.cpd(self.rows(v), self.structure.family(v))
+        if (custom := self.custom_cpds.get(v)) is None:
+            return Table(to_device(self.rows(v)))
+        return custom.whole if isinstance(custom, Partitioned) else custom
 
     def bound(self, variable: str) -> CPD:
         """A variable's CPD with no names or labels in it, so that it also fits a node whose parents are renamed."""

@@ -21,16 +21,16 @@ from jbn._model import (
     check_parameters,
     domain_of,
     fresh_name,
+    invalid_with,
     network,
     outline,
     parts_of,
     target_positions,
-    with_nodes,
 )
 from jbn._model.data import Encoded, Evidence, encode, match_headers
 from jbn._model.results import Factor
 from jbn._model.variables import MISSING, Domain, scalar
-from jbn.causal._interventions import Interventions, do, invalid_with
+from jbn.causal._interventions import Interventions, do
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +145,7 @@ def counterfactual(
     for v, twin in twins.items():
         parents = [twins.get(parent, parent) for parent in mutilated.parents(v)]
         copies.append(Node(twin, parts.bound(v), parents=parents, states=net.states(v)))
-    twin_network = with_nodes(net, copies)
+    twin_network = net.with_nodes(copies)
     joint = query(twin_network, [twins.get(v, v) for v in asked.variables], data, memory_budget=memory_budget)
     assert isinstance(joint, Factor)
     return Factor.tree_unflatten((asked, data.frame_kind), [joint.values])

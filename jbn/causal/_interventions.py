@@ -4,15 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jbn._arguments import require_mapping
-from jbn._arrays import is_traced, may_be_set, namespace, nan_if, real_array
+from jbn._arrays import is_traced, namespace, real_array
 from jbn._cpd import CPD, Formula, LinearGaussian, Ranked, Regressive, Table
 from jbn._errors import ArgumentError, ModelError, listing
-from jbn._model import Network, Node, directed_domain_of, domain_of, is_continuous, is_invalid, network, with_nodes
+from jbn._model import Network, Node, directed_domain_of, domain_of, invalid_with, is_continuous, network
 from jbn._model.data import Cases, Data, Encoded, encode, invalid_cases, match_headers, measurements
 from jbn._model.variables import MISSING, scalar, state_names
 
@@ -47,16 +45,7 @@ def do(net: Network, interventions: Interventions) -> Network:
 
 def intervened(net: Network, nodes: Iterable[Node]) -> Network:
     """The network with some nodes replaced. It stays invalid even if the invalid parameter was in one of those."""
-    return invalid_with(net, with_nodes(net, nodes))
-
-
-def invalid_with(source: Network, derived: Network) -> Network:
-    """Return `derived`, filled with NaN if `source` is traced and invalid. A concrete one raises `ModelError`."""
-    invalid = is_invalid(source)
-    if not may_be_set(invalid):
-        return derived
-    marked: Network = jax.tree.map(lambda x: nan_if(invalid, x) if jnp.issubdtype(x.dtype, np.floating) else x, derived)
-    return marked
+    return invalid_with(net, net.with_nodes(nodes))
 
 
 def uniform_root(name: str, states: Sequence[str]) -> Node:

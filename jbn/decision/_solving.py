@@ -17,7 +17,7 @@ from jbn._engine.plan import Scope
 from jbn._errors import ArgumentError, EvidenceError, ModelError, listing, wrong_kind
 from jbn._exact import Joints, joints
 from jbn._graph import DAG, Names, ancestral_set, disjoint, known, requisite, with_descendants
-from jbn._model import Network, Node, domain_of, dtype_of, expansion_of, is_invalid, tables_of, tabulated, with_nodes
+from jbn._model import Network, Node, domain_of, dtype_of, expansion_of, is_invalid, tables_of, tabulated
 from jbn._model.data import Cases, Evidence, encode
 from jbn._runtime import cached_jit, in_float64, to_device
 from jbn.causal import do
@@ -120,7 +120,7 @@ def value_of_information(
     if isinstance(observation, Node):
         if observation.name in parents:
             raise ArgumentError(f"The diagram already has a node {observation.name!r}. Give the test a new name.")
-        net, observation = with_nodes(net, [observation]), observation.name
+        net, observation = net.with_nodes([observation]), observation.name
         parents[observation] = net.parents(observation)
     observed, _ = disjoint(net.variables, observation=observation, decisions=diagram.decisions, required="observation")
     if late := sorted(DAG(parents).descendants(decision).intersection(observed)):
@@ -177,7 +177,7 @@ def _solution(net: Network, invalid: AnyArray, value: jax.Array, policies: list[
     if value.shape:
         solutions: Solution = jax.vmap(partial(_solution, net, invalid))(value, policies)
         return solutions
-    following = with_nodes(net, [policy._node for policy in policies]) if policies else net
+    following = net.with_nodes([policy._node for policy in policies]) if policies else net
     if may_be_set(invalid):
         value, following = jax.tree.map(partial(nan_if, invalid), (value, following))
         policies = jax.tree.map(lambda choices: jnp.where(invalid, -1, choices), policies)
@@ -198,7 +198,7 @@ def _backward_induction(free: Sequence[str], budget: int, diagram: InfluenceDiag
         family = _requisite_family(net, known_at(diagram, decision), decision, relevant, data)
         choices: AnyArray = _best_choices(net, family, relevant, data, budget) if relevant else np.zeros((), np.int32)
         policies.append(Policy(choices, domain_of(net).select(family)))
-        net = with_nodes(net, [policies[-1]._node])
+        net = net.with_nodes([policies[-1]._node])
     posteriors, [value] = expectations(net, [()], payoffs, data, budget)
     return posteriors.marked(value).reshape(()), policies[::-1]
 

@@ -10,7 +10,7 @@ from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._cpd import Table
 from jbn._errors import IntractableError
 from jbn._graph import with_ancestors
-from jbn._model import Network, Node, fresh_name, parts_of, with_nodes
+from jbn._model import Network, Node, fresh_name, parts_of
 from jbn.causal._interface import uniform_root
 
 _MAX_ENTRIES = 2**24
@@ -40,7 +40,7 @@ def twin_network(
             node = Node(v, parts_of(net).bound(v), parents=[later.get(p, p) for p in parents], states=states)
         later[v] = fresh_name(v, net, nodes)
         nodes[later[v]] = replace(node, name=later[v])
-    return with_nodes(net, nodes.values()), later
+    return net.with_nodes(nodes.values()), later
 
 
 def _maximal_coupling(net: Network, variable: str, moved: Sequence[int]) -> AnyArray:

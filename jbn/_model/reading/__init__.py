@@ -1,0 +1,1 @@
+"""A CPD with its names and labels: as text, and as a data frame."""
