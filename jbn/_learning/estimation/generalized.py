@@ -89,6 +89,7 @@ def is_separated(one: Regression, summary: AnyArray, rows: AnyArray) -> AnyArray
     is_binomial = one.kind in (Kind.BINOMIAL, Kind.BINOMIAL_OF_PARENT)
     if not is_binomial or not isinstance(summary, Outcomes) or is_traced(rows, *summary):
         return np.zeros(len(rows), bool)
+    assert isinstance(one.kind, Kind)
     inputs, cells, values, weights = map(np.asarray, summary)
     odds, trials = one.kind.distribution(np.asarray(rows)[cells], (), list(inputs.T)).parameters[:2]
     is_certain = (values == np.where(odds > 0, trials, 0)) & (trials * np.exp(-abs(odds)) < _NEGLIGIBLE_COUNT)
