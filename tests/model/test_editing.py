@@ -131,12 +131,13 @@ def test_edges_of_linear_gaussians(seed):
         assert_allclose(mixture(fewer, family), mixture(net, family), rtol=1e-4, atol=1e-5)
 
 
-def test_a_table_with_a_continuous_parent_becomes_a_softmax():
+@pytest.mark.parametrize("child", ["Grade", "Letter"])
+def test_a_table_with_a_continuous_parent_becomes_a_softmax(child):
     net = jbn.network([normal("X", [], 0, 1), *STUDENT.nodes])
-    logistic = net.with_edge("X", "Grade")
+    logistic = net.with_edge("X", child)
     expected = solve(net, net.encode({"X": 2})).weights
     assert_allclose(solve(logistic, logistic.encode({"X": 2})).weights, expected, rtol=1e-5)
-    assert_allclose(logistic.without_edge("X", "Grade").table("Grade"), STUDENT.table("Grade"), rtol=1e-5)
+    assert_allclose(logistic.without_edge("X", child).table(child), STUDENT.table(child), rtol=1e-5)
 
 
 def test_every_regression_takes_an_edge_and_gives_it_back():

@@ -106,6 +106,11 @@ def test_a_function_of_a_normal_keeps_its_kind(cpd):
         assert_allclose(stats.norm.cdf(predictor / np.asarray(getattr(new, "scale", 1))), expected, rtol=1e-5)
 
 
+def test_a_probit_with_no_continuous_parent_left_is_a_table():
+    buys = jbn.examples.harvest().without(["Harvest", "Cost"]).table("Buys")
+    assert_allclose(np.asarray(buys)[:, 1], stats.norm.cdf([-1.5 / 2.25**0.5, 3.5 / 1.5**0.5]), rtol=1e-6)
+
+
 def test_leaves_of_any_kind_are_dropped():
     net = regressions()
     assert net.without(net.variables[2:]).variables == ("Z", "X")

@@ -73,6 +73,6 @@ def _refusal(parts: NetworkParts, edge: tuple[str, str], obstacle: str) -> Argum
     parent, child = edge
     return ArgumentError(
         f"The average of {child!r} over {parent!r} has no closed form, since {obstacle!r} is "
-        f"{class_text(parts.cpd(obstacle))}. Hold {parent!r} at one value with at=, or fit the graph "
-        f"net.dag.without_edge({parent!r}, {child!r}) to data."
+        f"{class_text(parts.cpd(obstacle))}. Hold {parent!r} at one value with at=. A fit of that network to data "
+        "then gives the best CPD of the same kind."
     )

@@ -6,25 +6,13 @@ from typing import Any
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, log_of, namespace, real_array
-from jbn._cpd import (
-    CPD,
-    WITH_EXPOSURE,
-    Formula,
-    FormulaKind,
-    Kind,
-    Regressed,
-    Tree,
-    is_whole,
-    state_log_probs,
-    state_numbers,
-)
+from jbn._cpd import CPD, WITH_EXPOSURE, Formula, FormulaKind, Kind, Regressed, Tree, is_whole, state_numbers
 from jbn._errors import ArgumentError, ModelError
 from jbn._graph import spelled
 from jbn._model.editing.averaging import averaged
 from jbn._model.editing.nodes import node_with, with_nodes
-from jbn._model.editing.pieces import Line, causes_of, compact_cpd, line_of, regression_of, tabular_cpd
+from jbn._model.editing.pieces import Line, causes_of, compact_cpd, line_of, logistic_table, regression_of, tabular_cpd
 from jbn._model.editing.renaming import state_position
-from jbn._model.editing.summation import table_cpd
 from jbn._model.layout.regressions import Regression
 from jbn._model.layout.structure import family_of
 from jbn._model.parts import NetworkParts
@@ -80,7 +68,9 @@ def _softmax_of_table(parts: NetworkParts, child: str, parent: str) -> CPD:
             f"table. {_ADVICE}",
             variable=child,
         )
-    return Line(Kind.SOFTMAX, 0 * table[..., None], log_of(table), table[..., :0]).cpd(parts.dtype)
+    logs = log_of(table)
+    kind, bias = (Kind.SIGMOID, logs[..., 1:] - logs[..., :1]) if table.shape[-1] == 2 else (Kind.SOFTMAX, logs)
+    return Line(kind, 0 * bias[..., None], bias, bias[..., :0]).cpd(parts.dtype)
 
 
 def _regression_with(parts: NetworkParts, regression: Regression, parent: str) -> CPD:
@@ -167,8 +157,7 @@ def _regression_at(parts: NetworkParts, regression: Regression, parent: str, at:
     line = replace(line, bias=old.bias + at * old.weights[..., place])
     if not kind.has_discrete_child or len(regression.inputs) > 1:
         return line.cpd(parts.dtype)
-    xp = namespace(line.bias)
-    return table_cpd(parts, child, xp.moveaxis(xp.exp(state_log_probs(kind, xp.moveaxis(line.bias, -1, 0))), 0, -1))
+    return logistic_table(parts, child, kind, line.bias)
 
 
 def _with_count(line: Line, child: str, parent: str, count: AnyArray) -> Line:

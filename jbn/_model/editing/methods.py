@@ -45,9 +45,9 @@ class Editing:
     def without(self, variables: Names) -> Self:
         """Return the network of the other variables, with these summed out. Their joint distribution is unchanged.
 
-        Only the children of those variables get new CPDs, over the fewest parents that the graph allows for the order
-        chosen (Shachter, 1986). Tables are summed, and linear Gaussians integrated. A variable with no descendant left
-        may be of any kind. Whatever else has no closed form raises `ArgumentError`.
+        Only their children get new CPDs, as in Shachter's arc reversal, and no edge is added that could be left out.
+        Tables are summed, and linear Gaussians integrated. A variable with no descendant left may be of any kind.
+        What has no closed form raises `ArgumentError`, and what would be too large `IntractableError`.
 
         >>> import jbn
         >>> jbn.examples.sprinkler().without("Cloudy").dag
@@ -71,7 +71,7 @@ class Editing:
     def with_edge(self, parent: str, child: str) -> Self:
         """Return a copy in which `child` has one more parent, which it ignores. The distribution is unchanged.
 
-        Rows are repeated for a discrete parent, and a numeric one has the weight 0. A fit can then give it an effect.
+        Rows are repeated for a discrete parent, and a numeric one has the weight 0.
         """
         return self._derived(edges.with_edge(self._parts, parent, child))
 

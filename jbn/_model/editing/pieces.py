@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jbn._arrays import AnyArray, as_array, namespace
-from jbn._cpd import CPD, AnyKind, Deterministic, NoisyMax, NoisyOr, Regressed, Table
+from jbn._cpd import CPD, AnyKind, Deterministic, NoisyMax, NoisyOr, Regressed, Table, state_log_probs
 from jbn._model.editing.summation import table_cpd
 from jbn._model.layout.regressions import Regression
 from jbn._model.parts import NetworkParts
@@ -40,6 +40,12 @@ def line_of(parts: NetworkParts, regression: Regression, rows: AnyArray = None) 
     end = regression.width - regression.kind.traits.num_extras
     lines = rows[..., :end].reshape(*rows.shape[:-1], regression.predictors, -1)
     return Line(regression.kind, lines[..., :-1], lines[..., -1], rows[..., end:])
+
+
+def logistic_table(parts: NetworkParts, name: str, kind: AnyKind, bias: AnyArray) -> Table:
+    """The CPD of a discrete variable that has lost its last numeric parent. `bias` is `[*parents, predictors]`."""
+    xp = namespace(bias)
+    return table_cpd(parts, name, xp.moveaxis(xp.exp(state_log_probs(kind, xp.moveaxis(bias, -1, 0))), 0, -1))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from jbn._graph import Names, known, spelled_names
 from jbn._model.editing.districts import Step, steps_without
 from jbn._model.editing.nodes import from_nodes, kept_cpd, node_with
 from jbn._model.editing.normals import check_size, normals, regressions_in_turn
-from jbn._model.editing.pieces import Causes, causes_of, regression_of
+from jbn._model.editing.pieces import Causes, causes_of, logistic_table, regression_of
 from jbn._model.editing.summation import Summation, table_cpd
 from jbn._model.parts import NetworkParts
 
@@ -21,7 +21,7 @@ MAX_NEW_EDGES = 50_000
 _OF_A_NORMAL = Kind.PROBIT, Kind.LOG_NORMAL
 """These keep their kind when a normal parent is integrated out, but nothing can then be conditioned on them."""
 
-_ADVICE = "If it is kept and left unobserved, the answers are the same."
+_ADVICE = "A variable that is kept and left unobserved gives the same answers."
 
 
 def without(parts: NetworkParts, variables: Names) -> NetworkParts:
@@ -121,4 +121,8 @@ def _normal_cpds(parts: NetworkParts, steps: Sequence[Step]) -> Iterator[tuple[s
         rows = line / scale[:, None] if is_probit else namespace(line).concatenate([line, scale[:, None]], 1)
         rows = rows.reshape(*sizes, -1)[tuple(slice(None) if v in given else 0 for v in discrete)]
         axes = [v for v in discrete if v in given]
-        yield name, Regressed(regression.kind, rows.transpose([*map(axes.index, given), -1]).astype(parts.dtype))
+        rows = rows.transpose([*map(axes.index, given), -1])
+        if is_probit and not numeric:
+            yield name, logistic_table(parts, name, regression.kind, rows)
+        else:
+            yield name, Regressed(regression.kind, rows.astype(parts.dtype))
