@@ -26,8 +26,6 @@ from jbn._model.variables import Domain, is_missing, spellings
 
 Interventions: TypeAlias = str | Mapping[str, Any] | None
 
-DROP_INCOMPLETE = "Leave those rows out, or give them `weights` of 0."
-
 _MANY_STATES = 20
 """A column is taken for an identifier if it has more labels than this, and more than half as many as rows."""
 
@@ -59,7 +57,7 @@ class CaseTable:
     @cached_property
     def measurement_to_label(self) -> Host:
         """`[parent, child]`: the edges from a continuous variable to a discrete one."""
-        return (self.sizes[:, None] == 0) & (self.sizes > 0)
+        return np.outer(self.sizes == 0, self.sizes > 0)
 
     @cached_property
     def observed(self) -> Host:
@@ -120,16 +118,6 @@ class CaseTable:
     def weights_for(self, v: int) -> Host:
         """The weights for scoring the family of `v`. A row in which `v` was set says nothing about its parents."""
         return self.weights * ~self.intervened[name] if (name := self.names[v]) in self.intervened else self.weights
-
-    def require_complete(self, advice: str = "Use jbn.structure.structural_em.") -> "CaseTable":
-        """Return the rows of positive weight, and raise an error if one of them has a missing cell."""
-        if (missing := ~observed_cells(self.data) & (self.weights > 0)[:, None]).any():
-            row, position = np.unravel_index(missing.argmax(), missing.shape)
-            raise EvidenceError(
-                f"{self.data.domain.by_position[position]!r} is missing in row {row}. This method needs complete "
-                f"rows, and {missing.any(1).sum():,} of {len(missing):,} are not. {advice}"
-            )
-        return self if self.weights.all() else self.rows(self.weights > 0)
 
     def without_weightless_rows(self) -> "CaseTable":
         return self if self.weights.all() else self.rows(self.weights > 0)

@@ -208,7 +208,11 @@ _fit = partial(structure.fit, PAIR, interventions=None, prior=jbn.Dirichlet(1.0)
 _fit_one = partial(jbn.fit, jbn.DAG({"A": []}))
 
 ADVICE = {
-    "gaps in a fit": (lambda: _fit(GAPPY), "`weights` of 0", lambda: _fit(GAPPY, weights=_COMPLETE)),
+    "a gap where a variable was set": (
+        lambda: _fit(GAPPY, interventions={"B": COIN}),
+        "leave that row out",
+        lambda: _fit(GAPPY, interventions={"B": COIN}, weights=_COMPLETE),
+    ),
     "an identifier": (lambda: _climb(_SERIAL), "`variables`", lambda: _climb(_SERIAL, variables=[*LABELS])),
     "a measurement": (lambda: _climb(_SERIAL), "states={'N': None}", lambda: _climb(_SERIAL, states={"N": None})),
     "an empty column": (lambda: _climb(_EMPTY), "`variables`", lambda: _climb(_EMPTY, variables=[*LABELS])),

@@ -55,6 +55,12 @@ class AvailableCaseScores:
         least = min(ROWS_PER_PARENT * (len(parents) + 1), self._table.weights_for(child).sum() / 2)
         return np.where(rows >= least, scores, -np.inf)
 
+    def gains_of_parents(self, child: int, parents: Sequence[int]) -> Host:
+        """The rescaled gain from each parent given the others, on the rows that observe the family, or 0 with none."""
+        [rows], nested = self._nested(child, parents[:-1], np.array(parents[-1:]))
+        scale = self._table.weights_for(child).sum() / rows if rows else 0
+        return np.asarray((nested[-1, 0] - nested[:-1, 0]) * scale)
+
     def _extended(self, child: int, parents: tuple[int, ...], candidates: Host) -> Host:
         """`[2, candidates]`: the score with each candidate, and the weight of the rows that observe that family."""
         if (known := self._known.get((child, parents))) is None:

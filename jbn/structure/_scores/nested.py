@@ -160,7 +160,7 @@ class NestedScores:
         """The score of each regression in `moments[terms, terms, regressions]`, before any penalty."""
         counts, spreads = moments[0, 0], self._table.spreads
         scatter = moments[1:, 1:] - moments[0, 1:, None] * (moments[0, 1:] / counts)
-        squares, floor = [spreads[u] ** 2 for u in (*inputs, candidates, child)], FLOOR * counts
+        squares, floor = [*spreads[inputs] ** 2, spreads[candidates] ** 2, spreads[child] ** 2], FLOOR * counts
         if ridge := bge_ridge(self._criterion):
             floor = 0 * floor
             for i, square in enumerate(squares):
@@ -176,7 +176,7 @@ class NestedScores:
         residuals = scatter[0, 0] * squares[-1]
         if ridge:
             return bge_scores(counts, num_inputs, residuals, log_dets)
-        return counts * log_likelihoods(counts, num_inputs, residuals, squares[-1])
+        return np.asarray(counts * log_likelihoods(counts, num_inputs, residuals, squares[-1]))
 
 
 def configurations_of(codes: Host, sizes: Host) -> tuple[Host, int]:

@@ -24,6 +24,7 @@ from jbn.structure._scores.discrete import Criterion, DiscreteScores
 from jbn.structure._scores.gaussian import GaussianScores
 from jbn.structure._scores.logistic import LogisticScores
 from jbn.structure._scores.nested import NestedScores
+from jbn.structure._scores.pruning import pruned
 from jbn.structure._table import CaseTable, read_table
 from jbn.structure._warnings import warn_of_directions, warn_of_duplicates
 
@@ -193,6 +194,14 @@ class SearchProblem:
         return candidate if self.total(candidate) > self.total(best) + self.tolerance else best
 
     def graph(self, parents: Iterable[int]) -> DAG:
+        """The result of a search. If the table has gaps, edges that only sampling noise kept are removed."""
+        graph = list(parents)
+        if self.table.has_gaps:
+            edges = ((u, v) for v, bits in enumerate(graph) for u in members(bits))
+            graph = pruned(graph, [edge for edge in edges if self._is_reversible(graph, *edge)], self._needless_parent)
+        return self.dag(graph)
+
+    def dag(self, parents: Iterable[int]) -> DAG:
         return self.table.graph(map(members, parents))
 
     def start(self, dag: DAG | Network | None) -> list[int]:
@@ -205,8 +214,25 @@ class SearchProblem:
         for v, bits in enumerate(parents):
             if bits.bit_count() > self.max_parents or self.family(v, bits) == -np.inf:
                 raise ArgumentError(f"{names[v]!r} starts with more parents than max_parents or the rows allow.")
-        self.graph(parents)  # it raises an error for a cycle
+        self.dag(parents)  # it raises an error for a cycle
         return parents
+
+    def _is_reversible(self, graph: list[int], u: int, v: int) -> bool:
+        """Whether turning the edge, if it is covered, gives an allowed graph with the same score on complete rows."""
+        table = self.table
+        is_one_family = table.sizes[[v, *members(graph[u] | graph[v])]].all() or not table.sizes[[u, v]].any()
+        is_observational = table.intervened.keys().isdisjoint((table.names[u], table.names[v]))
+        return bool(
+            is_one_family and is_observational and self.allowed[v, u] and self.log_odds[u, v] == self.log_odds[v, u]
+        )
+
+    def _needless_parent(self, child: int, parents: int) -> int:
+        """The bit of the parent whose removal gains most on the family's own rows, or 0 if none gains."""
+        if not (listed := [*members(parents)]):
+            return 0
+        gains = self._available.gains_of_parents(child, listed) + self.log_odds[listed, child]
+        gains[self.required[listed, child]] = np.inf
+        return 1 << listed[gains.argmin()] if gains.min() < -self.tolerance else 0
 
     def _scores(self, child: int) -> DiscreteScores | GaussianScores | LogisticScores | AvailableCaseScores:
         if self.table.has_gaps:

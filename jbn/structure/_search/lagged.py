@@ -46,7 +46,7 @@ def lagged_search(
         graph = best_by_orders(whole, lambda: bar.advance(task))
         if has_gaps:
             graph = climb(problem, graph, TABU, lambda: bar.advance(task))
-    return problem.graph(graph)
+    return problem.dag(graph)
 
 
 def _completed(table: CaseTable) -> CaseTable:

@@ -81,4 +81,4 @@ def _best_tree(problem: SearchProblem, base: list[int], root: str | None) -> DAG
         edges = nx.maximum_branching(nx.from_numpy_array(weights, create_using=nx.DiGraph)).edges
     for u, v in edges:
         base[v] |= 1 << u
-    return problem.graph(base)
+    return problem.dag(base)
