@@ -65,11 +65,9 @@ def _beyond_the_network(reading: Reading) -> tuple[Host, Host]:
         totals += _UNSEEN_SURPRISE * (unseen := reading.unseen(v))
         shapes += 0.5 * unseen
         if (bins := binned.bins_at(reading.cases.domain, v)) and column.numbers is not None:
-            scales, codes = binned.tail_scales(bins), reading.cases.codes[:, v]
-            for code, edge in (0, bins.edges[1]), (len(scales) - 1, bins.edges[-2]):
-                if scales[code] > 0:
-                    totals[codes == code] += abs(column.numbers[codes == code] - edge) / scales[code]
-                    shapes[codes == code] += 1
+            depths = binned.depths(bins, reading.cases.codes[:, v], column.numbers.astype(np.float64))
+            totals += np.nan_to_num(depths)
+            shapes += ~np.isnan(depths)
     return totals, shapes
 
 

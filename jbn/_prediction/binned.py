@@ -5,6 +5,8 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._model.variables import Bins, Domain
 
+_ROUNDING = 1e-6
+
 
 def bins_at(domain: Domain, position: int) -> Bins | None:
     return domain.matcher(position).bins if position < len(domain.variables) else None
@@ -25,10 +27,30 @@ def centers(bins: Bins) -> Host:
 
 
 def tail_scales(bins: Bins) -> Host:
-    """The distance from the edge of each open bin to its mean, which is the scale of its exponential tail. Else 0."""
+    """The distance from the edge of each open bin to its mean, which is the scale of its exponential tail. Else 0.
+
+    The lowest bin cannot have its mean on its edge. It is taken for a point mass if its mean is 0, as for an amount
+    that is often nil, or is the last whole number below an edge where all edges are whole.
+    """
     (low, high), means = _ends(bins), centers(bins)
     scales = np.where(np.isinf(low), high - means, means - low)
+    if means[0] == 0 or (scales[0] == 1 and (np.floor(high) == high).all()):
+        scales[0] = 0
     return np.where((np.isinf(low) != np.isinf(high)) & bool(bins.means), np.maximum(scales, 0), 0)
+
+
+def depths(bins: Bins, codes: Host, numbers: Host) -> Host:
+    """How far out each number of an open bin lies, which is a standard exponential. Any other number has NaN.
+
+    Past an open bin that is a point mass, the unit is the distance to the next bin's mean.
+    """
+    scales, means, result = tail_scales(bins), centers(bins), np.full(len(codes), np.nan)
+    for code, inner, side in ((0, 1, -1), (len(means) - 1, len(means) - 2, 1)) if len(bins.means) > 1 else ():
+        if np.isinf(bins.edges[code + (side > 0)]):
+            beyond, scale = side * (numbers - means[code]), scales[code]
+            chosen = (codes == code) & ((scale > 0) | (beyond > _ROUNDING * abs(means[code])))
+            result[chosen] = np.maximum(beyond[chosen] + scale, 0) / (scale or abs(means[code] - means[inner]) or 1)
+    return result
 
 
 def quantiles(bins: Bins, probabilities: Host, share: float) -> Host:

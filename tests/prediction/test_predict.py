@@ -68,6 +68,14 @@ def test_bins_with_means_are_a_measurement():
     assert list(blind.values()) == pytest.approx([35 / 4, 0, 12])
 
 
+@pytest.mark.parametrize(("lowest", "value"), [("[-inf, 10) mean 0", 0), ("[-inf, 10) mean 9", 9)])
+def test_an_open_bin_may_be_a_point_mass(lowest, value):
+    net = binned_network([lowest, "[10, 15) mean 12", "[15, 20) mean 16", "[20, inf) mean 20"])
+    assert jbn.predict(net, pd.DataFrame({"bin": [0, 3]}), "age").to_numpy().tolist() == [[value] * 3, [20] * 3]
+    scores = jbn.anomaly_score(net, {"bin": [0, 3, 0, 3], "age": [value, 20, -500, 500]})
+    assert scores[0] == scores[1] == 0 < 5 < scores[2:].min()
+
+
 def test_bins_are_labels_without_means_or_in_a_column_of_their_names():
     plain = [name.partition(" mean")[0] for name in BINS]
     assert jbn.predict(binned_network(plain), {"bin": [2], "age": [3.5]}, "age")["age"].tolist() == ["[10, 20)"]
