@@ -28,10 +28,9 @@ from jbn._model.layout.regressions import Regressions
 from jbn._model.layout.structure import Structure
 from jbn._model.node import Node
 from jbn._model.origins import NO_HINT, Origin, ZerosHint
-from jbn._model.parts import NetworkParts, unstacked
-from jbn._model.reading.frame import check_frame, grid_frame, numeric_grid
-from jbn._model.reading.grids import table_grid
-from jbn._model.reading.nodes import Nodes, labels_of, with_caption
+from jbn._model.parts import NetworkParts
+from jbn._model.reading.frame import cpd_frame
+from jbn._model.reading.nodes import Nodes, with_caption
 from jbn._model.variables.domain import Domain
 from jbn._runtime import to_device
 
@@ -109,11 +108,7 @@ class Network(BaseModel, Editing):
         A table has a column for each state. A regression has one for each numeric parent, and then its `bias` and other
         parameters. The discrete parents are the index in pandas, and the first columns in "polars" or "pyarrow".
         """
-        unstacked(self._parameters)
-        cpd, labels = self._parts.cpd(variable), labels_of(self._parts, variable)
-        check_frame(cpd, labels, library)
-        has_table = labels.states and not labels.numeric
-        return grid_frame(table_grid(self.table(variable), labels) if has_table else numeric_grid(cpd, labels), library)
+        return cpd_frame(self._parts, variable, library, self.table)
 
     def __getitem__(self, variable: str) -> CPD:
         """A variable's CPD, which prints with its labels."""

@@ -1,6 +1,7 @@
 """A network's CPD as a data frame."""
 
 import math
+from collections.abc import Callable
 from typing import Any, get_args
 
 import jax
@@ -11,12 +12,22 @@ from jbn._cpd import Formula, Regressive
 from jbn._errors import ArgumentError, IntractableError, listing
 from jbn._model.data.frames import Library, label_frame
 from jbn._model.node import fresh_name
-from jbn._model.reading.grids import Grid, Labels, function_text, regression_grid
+from jbn._model.parts import NetworkParts, unstacked
+from jbn._model.reading.grids import Grid, Labels, function_text, regression_grid, table_grid
+from jbn._model.reading.nodes import labels_of
 
 MAX_CELLS = 2**24
 
 
-def check_frame(cpd: object, labels: Labels, library: object) -> None:
+def cpd_frame(parts: NetworkParts, variable: str, library: Library, table: Callable[[str], object]) -> Any:
+    unstacked(parts.parameters)
+    cpd, labels = parts.cpd(variable), labels_of(parts, variable)
+    _check_frame(cpd, labels, library)
+    has_table = labels.states and not labels.numeric
+    return _grid_frame(table_grid(table(variable), labels) if has_table else _numeric_grid(cpd, labels), library)
+
+
+def _check_frame(cpd: object, labels: Labels, library: object) -> None:
     """Refuse a frame that cannot be made, before a compact CPD is tabulated for it."""
     if library not in get_args(Library):
         raise ArgumentError(f"library must be one of {listing(get_args(Library))}, not {library!r}.")
@@ -30,7 +41,7 @@ def check_frame(cpd: object, labels: Labels, library: object) -> None:
         )
 
 
-def numeric_grid(cpd: object, labels: Labels) -> Grid:
+def _numeric_grid(cpd: object, labels: Labels) -> Grid:
     """That of a CPD which has no table."""
     if isinstance(cpd, Formula):
         return Grid([], {"formula": np.array(function_text(cpd, labels), object)})
@@ -45,7 +56,7 @@ def numeric_grid(cpd: object, labels: Labels) -> Grid:
     return Grid([("parameter", [*values])], {"value": np.array([*values.values()])})
 
 
-def grid_frame(grid: Grid, library: Library) -> Any:
+def _grid_frame(grid: Grid, library: Library) -> Any:
     """The labels of the rows are the index in pandas, and the first columns in a library that has none."""
     keys, repeats = dict[str, Any](), grid.num_rows
     for name, labels in grid.axes:
