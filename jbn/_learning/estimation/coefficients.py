@@ -66,6 +66,17 @@ def estimated(
     return namespace(*pieces).concatenate(pieces)
 
 
+def with_outer_bounds(regressions: Regressions, coefficients: AnyArray, dtype: np.dtype[Any]) -> AnyArray:
+    """The ends of each uniform rounded outwards in `dtype`, so that its least and greatest rows stay possible."""
+    if is_traced(coefficients) or not regressions.is_bound.any():
+        return coefficients
+    ends, outwards = coefficients[regressions.is_bound].reshape(-1, 2), np.array([-np.inf, np.inf], dtype)
+    rounded, coefficients = ends.astype(dtype), coefficients.copy()
+    is_inside = (rounded - ends) * np.sign(outwards) < 0
+    coefficients[regressions.is_bound] = np.where(is_inside, np.nextafter(rounded, outwards), rounded).ravel()
+    return coefficients
+
+
 def warn_of_rounding(
     regressions: Regressions, statistics: Statistics, coefficients: AnyArray, dtype: np.dtype[Any]
 ) -> None:

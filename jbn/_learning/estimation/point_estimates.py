@@ -10,7 +10,7 @@ from jbn._cpd import CPD
 from jbn._errors import FitWarning, listing, warn
 from jbn._graph import DAG
 from jbn._learning.data import Observations, States, StructureFinder, Weights
-from jbn._learning.estimation.coefficients import estimated, warn_of_rounding
+from jbn._learning.estimation.coefficients import estimated, warn_of_rounding, with_outer_bounds
 from jbn._learning.estimation.lbfgs import fit_custom_cpd, fit_rows
 from jbn._learning.priors import Prior, check_prior, dirichlet, gaussian_priors, prior_counts
 from jbn._learning.statistics import Counter
@@ -61,7 +61,7 @@ def estimate(
     if ties:
         given = np.zeros(layout.length) if given is None else ties.check_held(given, layout.is_held & ~layout.is_bound)
     coefficients = estimated(layout, ties.pooled_statistics(counter.statistics), priors, given, smoothing)
-    coefficients = ties.shared_coefficients(coefficients)
+    coefficients = with_outer_bounds(layout, ties.shared_coefficients(coefficients), counter.layout.dtype)
     warn_of_rounding(layout, counter.statistics, coefficients, counter.layout.dtype)
     structure, custom_cpds = counter.structure, custom_cpds or {}
     alpha = ties.pooled_prior(prior_counts(structure, prior))
