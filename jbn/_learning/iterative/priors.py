@@ -55,7 +55,7 @@ def log_prior(
 
     def scaled(v: int) -> NormalInverseGamma:
         if scatter is not None and v in ties.leaders.values():
-            return gaussians[v]._scaled(ties.pooled_sizes(v, scatter))
+            return gaussians[v]._scaled(ties.pooled_sizes(net.regressions, v, scatter))
         columns = np.array([*net.regressions.of[v].inputs, net.regressions.column(net.regressions.of[v])])
         return gaussians[v]._scaled((sizes[0][columns], sizes[1][columns]))
 

@@ -90,7 +90,7 @@ class Ties:
             order = np.argsort(self.matches[v].rows)
             own = jax.tree.map(lambda x: x[order], priors[v])  # noqa: B023
             first = pooled.setdefault(self.leaders[v], own)
-            if jax.tree.structure(first) != jax.tree.structure(own):
+            if len({jax.tree.structure(first), jax.tree.structure(own)}) > 1:
                 raise self.refusal(v, _OTHER_PRIORS)
             differs = reduce(or_, jax.tree.leaves(jax.tree.map(lambda x, y: (x != y).any(), first, own)))
             if not is_traced(differs) and differs:
@@ -98,10 +98,9 @@ class Ties:
             pooled[self.leaders[v]] = jax.tree.map(lambda x: nan_if(differs, x), first)  # noqa: B023
         return pooled
 
-    def pooled_sizes(self, v: int, columns: Scatter) -> ColumnSizes:
-        """Those of a leader's continuous parents and its own, each over the group. `columns` has each column alone."""
-        members = [self.regressions.of[u] for u in self.with_groups_of([v])]
-        places = [np.array([*one.inputs, self.regressions.column(one)]) for one in members]
+    def pooled_sizes(self, regressions: Regressions, v: int, columns: Scatter) -> ColumnSizes:
+        """Those of the numeric members of a family, each over the group. `columns` has each column alone."""
+        places = [np.array(regressions.domain.split(regressions.families[u])[1]) for u in self.with_groups_of([v])]
         return column_sizes(reduce(Scatter.plus, (Scatter(*(x[own] for x in columns)) for own in places)))
 
     def shared_entries(self, entries: AnyArray) -> AnyArray:
