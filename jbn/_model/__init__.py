@@ -9,7 +9,6 @@ from jbn._model.bayesian import (
     parts_of,
     tables_of,
     tabulated,
-    with_nodes,
     with_regressions,
 )
 from jbn._model.building import outline

@@ -34,6 +34,7 @@ from jbn._model.reading.nodes import Nodes, with_caption
 from jbn._model.variables.domain import Domain
 from jbn._runtime import to_device
 
+_WIDEST_STATES = 64
 _MISFIT = (
     "These parameters do not fit the network. Pass what `unconstrain()` of the same network returned, "
     "or an update of it."
@@ -186,8 +187,14 @@ class Network(BaseModel, Editing):
 
     def __repr__(self) -> str:
         counts = f"{len(self.variables)} variables, {len(self.dag.edges)} edges, {self.num_parameters} parameters"
-        rows = ((v, ", ".join(self.states(v)) or "(continuous)", ", ".join(self.parents(v))) for v in self.variables)
+        rows = ((v, _states_text(self.states(v)), ", ".join(self.parents(v))) for v in self.variables)
         return f"Network: {counts}\n" + table_text(("variable", "states", "parents"), rows, len(self.variables))
+
+
+def _states_text(states: tuple[str, ...]) -> str:
+    if len(text := ", ".join(states)) <= _WIDEST_STATES:
+        return text or "(continuous)"
+    return f"{text[: _WIDEST_STATES - 20]}... ({len(states):,} states)"
 
 
 def network(nodes: Iterable[Node]) -> Network:
@@ -205,9 +212,6 @@ def network(nodes: Iterable[Node]) -> Network:
     Wet       no, yes  Rain
     """
     return as_network(from_nodes(listed(nodes, "network")))
-
-
-with_nodes = Network.with_nodes
 
 
 def tabulated(net: Network, *, keep_compact: bool = False) -> Network:

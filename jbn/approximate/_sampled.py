@@ -12,7 +12,7 @@ import numpy as np
 from jbn._arrays import is_traced, namespace
 from jbn._cpd import CPD
 from jbn._errors import AccuracyWarning, ImpossibleEvidenceError, NonFiniteDrawError, SamplingError, listing, warn
-from jbn._model import Network, Node, domain_of, fresh_name, parts_of, with_nodes
+from jbn._model import Network, Node, domain_of, fresh_name, parts_of
 from jbn._model.data import Cases, Intervals
 from jbn._sampling import estimate
 from jbn.approximate._result import ApproximateMarginals, fields_of
@@ -92,7 +92,7 @@ def _with_bounds(net: Network, data: Cases, intervals: Intervals) -> tuple[Netwo
             columns.append(
                 xp.where(end == (-np.inf if is_lower else np.inf), np.nan, xp.where(xp.isnan(end), np.inf, end))
             )
-    wider, xp = with_nodes(net, nodes), namespace(data.values, *columns)
+    wider, xp = net.with_nodes(nodes), namespace(data.values, *columns)
     values = xp.concatenate([data.values, xp.stack(columns, -1)], -1)
     measured = (*data.maybe_measured, *range(len(domain.continuous), values.shape[-1]))
     return wider, replace(data, domain=domain_of(wider), values=values, maybe_measured=measured)

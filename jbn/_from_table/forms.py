@@ -1,0 +1,124 @@
+"""The choice between bins and a normal distribution for each measurement."""
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._from_table import shapes
+from jbn._from_table.bins import bin_count, chosen_bins, given_bins
+from jbn._from_table.components import most_components
+from jbn._from_table.knowledge import Constraints
+from jbn._from_table.labels import codes_in
+from jbn._from_table.raw_columns import RawColumn
+
+_LINEAR = 0.25
+"""Bins would lose a linear relation that explains more of a column's variance than this."""
+_PRECISE = 0.8
+"""Bins are too coarse for a target of whose variance a linear regression explains more than this."""
+_CLASSES_OF_NUMBERS = 4
+_CURVED = "its effect on the target is not linear"
+
+
+class Form(NamedTuple):
+    kind: Literal["labels", "bins", "continuous"]
+    states: tuple[str, ...]
+    reason: str
+
+
+def choose_forms(
+    columns: Mapping[str, RawColumn],
+    known: Mapping[str, Form],
+    target: str | None,
+    min_count: int,
+    constraints: Constraints,
+) -> dict[str, Form]:
+    """The forms of the columns that are not `known` yet, which are all measurements."""
+    if len(known) == len(columns):
+        return {}
+    choice = _Choice(columns, known, target, min_count)
+    choice.cut((name, shapes.far_from_normal(columns[name])) for name in choice.open if choice.shares[name] < _LINEAR)
+    if target is None:
+        choice.for_all_columns(constraints)
+    elif target in known and known[target].kind == "labels":
+        curved = (name for name in choice.open if shapes.has_curved_odds(*choice.trial_bins(name), choice.classes))
+        choice.cut((name, _CURVED) for name in curved)
+    else:
+        choice.for_numbers(target)
+    return {name: choice.form(name) for name in choice.reasons}
+
+
+class _Choice:
+    def __init__(
+        self, columns: Mapping[str, RawColumn], known: Mapping[str, Form], target: str | None, min_count: int
+    ) -> None:
+        self._columns, self._known, self._target, self._min_count = columns, known, target, min_count
+        self.reasons = {name: shapes.unrepresentable(column) for name, column in columns.items() if name not in known}
+        """Why each measurement is cut into bins. One that stays continuous has no reason."""
+        self._labels = {name: form.states for name, form in known.items() if form.kind == "labels"}
+        usable = (name for name in columns if name not in self._labels and not self.reasons.get(name))
+        self._numbers = {name: columns[name].numbers for name in usable}
+        self.shares = shapes.explained_shares(self._numbers)
+
+    @property
+    def open(self) -> list[str]:
+        """The features that are continuous so far, and need not be."""
+        return [name for name, reason in self.reasons.items() if not reason and name != self._target]
+
+    @cached_property
+    def classes(self) -> Host:
+        """Each row's class for supervised binning: the target's label, or its quartile."""
+        column = self._columns[self._target or ""]
+        if column.name in self._labels:
+            return codes_in(column, self._labels[column.name])
+        return np.asarray(given_bins(column, _CLASSES_OF_NUMBERS).codes(column.numbers, -1))
+
+    def cut(self, reasons: Iterable[tuple[str, str]]) -> None:
+        self.reasons.update((name, reason) for name, reason in reasons if self.reasons.get(name) == "")
+
+    def form(self, name: str) -> Form:
+        if not self.reasons[name]:
+            return Form("continuous", (), "")
+        column, classes = self._columns[name], None if self._target in (None, name) else self.classes
+        count = bin_count(column, is_supervised=self._target is not None)
+        return Form("bins", chosen_bins(column, count, self._min_count, classes).labels, self.reasons[name])
+
+    def trial_bins(self, name: str) -> tuple[Host, Host]:
+        """Each row's bin, and each bin's mean."""
+        bins = chosen_bins(self._columns[name], bin_count(self._columns[name], is_supervised=True), 1)
+        return bins.codes(self._numbers[name], -1), np.array(bins.means)
+
+    def for_all_columns(self, constraints: Constraints) -> None:
+        for pair in shapes.curved_pairs(self._numbers, self.shares):
+            self.cut((name, f"its relation with {other!r} is far from linear") for name, other in (pair, pair[::-1]))
+        # A label with a continuous parent would have no exact posterior where that parent has a gap.
+        discrete = {name for name, form in self._known.items() if form.states}
+        while edges := constraints.one_way({*self.open}, discrete | {name for name, x in self.reasons.items() if x}):
+            self.cut((cause, f"it may cause {effect!r}") for cause, effect in edges)
+
+    def for_numbers(self, target: str) -> None:
+        """A continuous target has room for few discrete parents, and one in bins for any number."""
+        values = self._columns[target].numbers
+        features = {name: column for name, column in self._numbers.items() if name != target}
+        labels = [codes_in(self._columns[name], states) for name, states in self._labels.items()]
+        slopes, residuals = shapes.linear_fit(values, features, labels)
+        for name in self.open:
+            codes, means = self.trial_bins(name)
+            rounding = slopes[name] ** 2 * np.nanmean((features[name] - means[codes]) ** 2)
+            self.reasons[name] = _CURVED * shapes.is_curved(codes, means, residuals, rounding)
+
+        sizes = {name: len(self.form(name).states) for name in features if self.reasons.get(name)}
+        room = most_components(len(features) + 1) // math.prod(len(x.states) or 1 for x in self._known.values())
+        if self.reasons.get(target) == "":
+            share = 1 - np.nanvar(residuals) / np.nanvar(values) if room else self.shares[target]
+            crowding = "so that every label can inform it" * (math.prod(sizes.values()) > room)
+            self.reasons[target] = (shapes.far_from_normal(self._columns[target]) or crowding) * bool(share < _PRECISE)
+        if not (self.reasons.get(target) or (target in self._known and self._known[target].states)):
+            for name in sorted(sizes, key=lambda name: (self.reasons[name] != _CURVED, -self.shares[name])):
+                if sizes[name] <= room:
+                    room //= sizes[name]
+                else:
+                    self.reasons[name] = ""

@@ -1,0 +1,93 @@
+"""What a raw column is on its own: labels, a measurement, or nothing to learn from."""
+
+import re
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._from_table.raw_columns import RawColumn
+from jbn._learning.data import may_be_measurement
+from jbn.dynamic._interface import is_date
+from jbn.structure._interface import is_identifier
+
+_NAME_OF_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|key|index|no|nr)\W*$|^unnamed)|[a-z](Id|ID)$")
+_NAME_OF_CODE = re.compile(r"(?i:(^|[\W_])(id|code|zip|zipcode|postcode)\W*$)|[a-z](Id|ID|Code)$")
+_LEAST_ROWS = 20
+"""Fewer whole numbers may all differ by chance."""
+_LEAST_NEIGHBOURS = 20
+"""In a measurement about half as many values repeat as lie one unit apart."""
+_REPEATS = 3
+
+
+class Guess(NamedTuple):
+    kind: Literal["labels", "measurement", "ignored"]
+    reason: str
+
+
+def guess_kind(column: RawColumn, *, is_target: bool) -> Guess:
+    if not column.name.strip():
+        return Guess("ignored", "it has no name")
+    if column.is_numeric:
+        return _of_numbers(column, is_target)
+    count = len(column.present) - len(column.gap_marks)
+    if count < 2:
+        return Guess("ignored", "it is constant" if count else "it is empty")
+    if column.labels.categories is None or count > _LEAST_ROWS:
+        if all(map(is_date, column.present[:: count // _LEAST_ROWS + 1])) and may_be_measurement(count):
+            return Guess("ignored", "it holds dates")
+        if is_identifier(count, column.counts.sum()) or count == column.counts.sum() > _LEAST_ROWS / 2:
+            return Guess("ignored", f"{count:,} different labels in {column.counts.sum():,} cells, as in an identifier")
+    if column.holds_objects and may_be_measurement(count):
+        return Guess("ignored", "it holds neither numbers nor text")
+    return Guess("labels", "")
+
+
+def _of_numbers(column: RawColumn, is_target: bool) -> Guess:
+    values, counts = column.values
+    if len(values) < 2:
+        return Guess("ignored", "it is constant" if len(values) else "it is empty")
+    do_repeat = counts.sum() >= _REPEATS * len(values)
+    if (values % 1).any():
+        if do_repeat and (len(values) == 2 or (is_target and not may_be_measurement(len(values)))):
+            return Guess("labels", f"only {len(values)} different numbers")
+        return Guess("measurement", "")
+    if not is_target and _is_serial_number(column):
+        return Guess("ignored", "whole numbers that never repeat, as in an identifier")
+    if not may_be_measurement(len(values)):
+        if not is_target and _are_counts(values, counts):
+            return Guess("measurement", "whole numbers that tail off, as counts do")
+        if not is_target and not do_repeat and len(values) > 4:
+            return Guess("measurement", "whole numbers that seldom repeat")
+        return Guess("labels", f"only {len(values)} different whole numbers")
+    if _NAME_OF_CODE.search(column.name) or _are_codes(values, counts):
+        if is_identifier(len(values), counts.sum()):
+            return Guess("ignored", f"{len(values):,} different codes in {counts.sum():,} cells, as in an identifier")
+        return Guess("labels", "whole numbers that look like codes")
+    return Guess("measurement", f"{len(values):,} different whole numbers")
+
+
+def _is_serial_number(column: RawColumn) -> bool:
+    """Whole numbers that all differ, and are named like an identifier or lie too close for that to be chance."""
+    values, counts = column.values
+    if counts.max() > 1:
+        return False
+    if _NAME_OF_IDENTIFIER.search(column.name):
+        return True
+    return len(values) >= _LEAST_ROWS and (np.diff(values) == 1).sum() >= min(_LEAST_NEIGHBOURS, len(values) - 1)
+
+
+def _are_counts(values: Host, counts: Host) -> bool:
+    """Five or more small numbers from 0 or 1 on, whose frequencies dwindle towards the largest."""
+    tail = counts[counts.argmax() :]
+    if len(values) < 5 or len(tail) < 3 or values[0] not in (0, 1) or values[-1] > 2 * len(values):
+        return False
+    return bool(tail[-1] < 0.03 * counts.sum() and (np.diff(tail) <= 3 * np.sqrt(tail[1:])).all())
+
+
+def _are_codes(values: Host, counts: Host) -> bool:
+    """Numbers of one length, four digits or more, that nearly all repeat though they lie far apart on their grid."""
+    if not 1000 <= values[0] < values[-1] < 2**53 or len(f"{values[0]:.0f}") != len(f"{values[-1]:.0f}"):
+        return False
+    steps = np.diff(values).astype(np.int64)
+    return bool(np.median(counts) >= _REPEATS and np.median(steps) >= 10 * np.gcd.reduce(steps))

@@ -1,0 +1,126 @@
+"""Whether a measurement suits a normal distribution with linear effects, and if not, why not."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import lsqr
+from scipy.special import chdtrc
+
+from jbn._arrays import Host
+from jbn._from_table.raw_columns import RawColumn
+from jbn._learning.data import may_be_measurement
+
+_SPIKE = 0.25
+_SKEWNESS = 1.5
+_FLOAT32_RANGE = 1e4
+"""A mean of more standard deviations than this leaves too few of float32's digits."""
+_LEVEL = 0.002
+_CURVE, _CURVE_BINS, _SAMPLED_ROWS = 0.15, 8, 4_000
+
+
+def unrepresentable(column: RawColumn) -> str:
+    values, counts = column.values
+    with np.errstate(over="ignore"):
+        spread = np.sqrt(np.cov(values, fweights=counts, ddof=0))
+    if abs(values).max() > _FLOAT32_RANGE * spread or not 1e-12 < spread < 1e12:
+        return "float32 cannot resolve its spread"
+    return ""
+
+
+def far_from_normal(column: RawColumn) -> str:
+    values, counts = column.values
+    if not may_be_measurement(len(values)) and counts.sum() >= 3 * len(values):
+        return f"only {len(values)} different values"
+    if (share := counts.max() / counts.sum()) >= _SPIKE and counts.max() > 2:
+        return f"{share:.0%} of it is {values[counts.argmax()]:g}"
+    deviations = values - np.average(values, weights=counts)
+    second, third = (np.average(deviations**power, weights=counts) for power in (2, 3))
+    return "it is skewed" if abs(third) > _SKEWNESS * second**1.5 else ""
+
+
+def linear_fit(target: Host, columns: Mapping[str, Host], codes: Sequence[Host]) -> tuple[dict[str, float], Host]:
+    """The slopes of a target in some `columns`, beside additive effects of labels, and its residuals."""
+    rows, numbers = np.flatnonzero(~np.isnan(target)), np.reshape([*columns.values()], (len(columns), len(target))).T
+    centers, spreads = np.nanmean(numbers, 0), np.nanstd(numbers, 0)
+    blocks = [sparse.csr_array(np.nan_to_num((numbers[rows] - centers) / spreads))]
+    blocks += [sparse.csr_array(np.ones((len(rows), 1)))]
+    blocks += [sparse.eye_array(column.max() + 2, format="csr")[column[rows] + 1] for column in codes]
+    design, residuals = sparse.hstack(blocks, format="csr"), target - np.nanmean(target)
+    weights = lsqr(design, residuals[rows], damp=1, iter_lim=100)[0]
+    residuals[rows] -= design @ weights
+    return dict(zip(columns, weights[: len(spreads)] / spreads, strict=True)), residuals
+
+
+def is_curved(codes: Host, means: Host, residuals: Host, rounding: float) -> bool:
+    """Whether the mean of `residuals` over some bins departs from a line in the bins' `means`.
+
+    The curve must also explain more variance than the bins lose by `rounding`.
+    """
+    known = (codes >= 0) & ~np.isnan(residuals)
+    sizes = np.bincount(codes[known], minlength=len(means))
+    if (used := sizes > 0).sum() < 3 or sizes.sum() <= 2 * used.sum():
+        return False
+    averages = np.bincount(codes[known], residuals[known], len(means)) / np.maximum(sizes, 1)
+    variance = ((residuals[known] - averages[codes[known]]) ** 2).sum() / (sizes.sum() - used.sum())
+    if sizes @ averages**2 <= used.sum() * variance + sizes.sum() * rounding:
+        return False
+    return _departs(means[used], averages[used], sizes[used] / max(variance, 1e-12 * averages.var(), 1e-300))
+
+
+def has_curved_odds(codes: Host, means: Host, classes: Host) -> bool:
+    """Whether the log odds of two frequent classes depart from a line in the bins' `means`."""
+    known, num_classes = (codes >= 0) & (classes >= 0), classes.max() + 1
+    cells = codes[known].astype(np.intp) * num_classes + classes[known]
+    counts = np.bincount(cells, minlength=len(means) * num_classes).reshape(-1, num_classes)
+    first, *others = np.argsort(-counts.sum(0), kind="stable")[:4]
+    for other in others:
+        a, b = counts[:, first] + 0.5, counts[:, other] + 0.5
+        # A bin that lacks a class says little about the odds there.
+        both = (a > 1) & (b > 1)
+        if both.sum() > 2 and _departs(means[both], np.log(b / a)[both], (a * b / (a + b))[both]):
+            return True
+    return False
+
+
+def _departs(x: Host, y: Host, precisions: Host) -> bool:
+    x, y = (z - np.average(z, weights=precisions) for z in (x, y))
+    residuals = y - x * (precisions @ (x * y)) / (precisions @ x**2)
+    return bool(chdtrc(len(x) - 2, precisions @ residuals**2) < _LEVEL)
+
+
+def explained_shares(columns: Mapping[str, Host]) -> dict[str, float]:
+    """For each column, the adjusted R^2 of its linear regression on the others, with means in the gaps."""
+    if len(columns) < 2:
+        return dict.fromkeys(columns, 0.0)
+    standard = np.array([np.nan_to_num((x - np.nanmean(x)) / np.nanstd(x)) for x in columns.values()])
+    (size, rows), correlations = standard.shape, np.corrcoef(standard)
+    if rows < 2 * size:  # too few rows for a multiple regression
+        shares = ((correlations - np.eye(size)) ** 2).max(0)
+    else:
+        shares = 1 - (rows - 1) / (rows - size) / np.linalg.inv(correlations + 1e-9 * np.eye(size)).diagonal()
+    return dict(zip(columns, shares, strict=True))
+
+
+def curved_pairs(columns: Mapping[str, Host], shares: Mapping[str, float]) -> list[tuple[str, str]]:
+    """The pairs of columns in which bins of the first explain far more of the second than its linear `shares`."""
+    numbers = np.array([column[:: len(column) // _SAMPLED_ROWS + 1] for column in columns.values()]).T
+    if len(columns) < 2 or len(numbers) < 10 * _CURVE_BINS:
+        return []
+    numbers, names, lines = np.where(np.isnan(numbers).all(0), 0, numbers), [*columns], [shares[x] for x in columns]
+    is_known, pairs = (~np.isnan(numbers)).astype(float), list[tuple[str, str]]()
+    # An outlier would pass for a curve.
+    limited = numbers.clip(*np.nanquantile(numbers, [0.01, 0.99], axis=0))
+    deviations = np.nan_to_num(limited - np.nanmean(limited, 0))
+    squared = deviations**2
+    for first, column in enumerate(numbers.T):
+        edges = np.nanquantile(column, np.arange(1, _CURVE_BINS) / _CURVE_BINS)
+        members = (edges.searchsorted(column) == np.arange(_CURVE_BINS)[:, None]) & ~np.isnan(column)
+        sizes, sums, squares = (members @ x for x in (is_known, deviations, squared))
+        rows, between = sizes.sum(0), (sums**2 / np.maximum(sizes, 1)).sum(0)
+        explained = (between - sums.sum(0) ** 2 / np.maximum(rows, 1)) / (squares.sum(0) + 1e-300)
+        x = deviations[:, first]
+        linear = (x @ deviations) ** 2 / ((x**2 @ is_known) * squares.sum(0) + 1e-300)
+        is_curve = explained - np.maximum(lines, linear) > _CURVE + 4 * _CURVE_BINS / np.maximum(rows, 1)
+        pairs += [(names[first], names[second]) for second in np.flatnonzero(is_curve) if second != first]
+    return pairs

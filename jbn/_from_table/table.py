@@ -1,0 +1,78 @@
+"""A prepared table as arrays, in which variables are positions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import numpy as np
+
+from jbn._arrays import Host
+from jbn._model.data import Cases, Data, as_data, cases_of
+from jbn._model.variables import Domain, as_number
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    cases: Cases
+    centers: Host
+    spreads: Host
+    """Those of the continuous variables in the whole table, since some rows alone may have no spread."""
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    @property
+    def domain(self) -> Domain:
+        return self.cases.domain
+
+    @property
+    def data(self) -> Data:
+        return as_data(self.cases)
+
+    @cached_property
+    def codes(self) -> Host:
+        """`[discrete variables, rows]`, with -1 for a gap."""
+        return np.ascontiguousarray(np.asarray(self.cases.codes).T, np.intp)
+
+    @cached_property
+    def values(self) -> Host:
+        """`[rows, continuous variables]`, with NaN for a gap."""
+        return np.asarray(self.cases.values, np.float64) if self.domain.continuous else np.empty((len(self), 0))
+
+    @cached_property
+    def standardized(self) -> Host:
+        return np.asarray((self.values - self.centers) / self.spreads)
+
+    def only(self, names: Iterable[str]) -> "Table":
+        cases = self.cases.only(set(names))
+        kept = np.isin(self.domain.continuous, cases.domain.continuous)
+        return Table(cases, self.centers[kept], self.spreads[kept])
+
+    def rows(self, chosen: Host) -> "Table":
+        return Table(self.cases.rows(chosen), self.centers, self.spreads)
+
+    def counts(self, *variables: int) -> Host:
+        """`[*states]`: the counts among the rows that observe all these discrete variables."""
+        sizes, codes = [self.domain.sizes[v] for v in variables], self.codes[list(variables)]
+        cells = np.ravel_multi_index(tuple(codes[:, (codes >= 0).all(0)]), sizes)
+        return np.bincount(cells, minlength=int(np.prod(sizes))).reshape(sizes).astype(float)
+
+    def indicators(self, variables: Iterable[int]) -> Host:
+        """`[rows, their states end to end]`, with NaN for a gap."""
+        blocks = [
+            np.vstack([np.eye(size := self.domain.sizes[v]), np.full(size, np.nan)])[self.codes[v]] for v in variables
+        ]
+        return np.hstack([np.empty((len(self), 0)), *blocks])
+
+    def levels(self, variable: int) -> Host | None:
+        """The number that each state stands for, if they all stand for one and rise."""
+        bins = self.domain.matcher(variable).bins
+        numbers = np.array(bins.means if bins else [*map(as_number, self.domain.states[variable])], float)
+        return numbers if len(numbers) > 1 and np.isfinite(numbers).all() and (np.diff(numbers) > 0).all() else None
+
+
+def table_of(data: Data) -> Table:
+    cases = jax.tree.map(np.asarray, cases_of(data).without_index())
+    values = Table(cases, np.empty(0), np.empty(0)).values
+    return Table(cases, np.nanmean(values, 0), np.nanstd(values, 0))
