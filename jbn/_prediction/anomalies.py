@@ -1,11 +1,13 @@
 """How strange each row is, on a scale that does not depend on its gaps or on any column's units."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
 from jbn._arrays import Host
+from jbn._gaussian import observed_cells
 from jbn._model import Network, parts_of
 from jbn._model.data import Cases
 from jbn._prediction import binned, mixtures
@@ -14,6 +16,7 @@ from jbn._prediction.reading import Reading, checked, read, unobserved
 from jbn._prediction.saddlepoint import SurpriseSum, normal_scores
 from jbn._prediction.spelling import num_labels
 from jbn._prediction.tables import RawTable
+from jbn._prediction.turns import turns_of_observations
 from jbn._progress import progress
 
 _UNSEEN_SURPRISE = 18.0
@@ -44,17 +47,14 @@ def anomaly_score(net: Network, frame: Any, *, key: jax.Array | None = None) -> 
     domain, generator = domain_of_network(net), None if key is None else generator_of(key)
     reading = checked(read(domain, RawTable.of(frame)), "missing")
     (totals, shapes), cases = _beyond_the_network(reading), _with_densities(net, reading.cases)
-    order = [v for v in domain.positions(net.dag.order, continuous=True) if v in reading.columns]
     scores, size = np.empty(len(cases)), max(1, _CHUNK_CELLS // (domain.offsets[-1] + 1))
-    with progress("Cells", len(cases) * len(order)) as advance:
+    with progress("Cells", int(observed_cells(cases).sum())) as advance:
         for start in range(0, len(cases), size):
             rows = slice(start, start + size)
-            null, some = SurpriseSum(shapes[rows], []), cases.rows(rows)
-            for place, v in enumerate(order):
-                totals[rows] += _surprises(net, some, v, tuple(order[place:]), null, generator)
-                advance(len(some))
-            is_possible = np.isfinite(totals[rows])
-            scores[rows] = np.where(is_possible, normal_scores(null, np.where(is_possible, totals[rows], 0)), np.inf)
+            total, null = _surprises(net, cases.rows(rows), generator, advance)
+            total, null = total + totals[rows], null._replace(shapes=null.shapes + shapes[rows])
+            is_possible = np.isfinite(total)
+            scores[rows] = np.where(is_possible, normal_scores(null, np.where(is_possible, total, 0)), np.inf)
     return reading.table.series(scores, "anomaly_score")
 
 
@@ -82,33 +82,31 @@ def _with_densities(net: Network, cases: Cases) -> Cases:
 
 
 def _surprises(
-    net: Network,
-    cases: Cases,
-    v: int,
-    hidden: tuple[int, ...],
-    null: SurpriseSum,
-    generator: np.random.Generator | None,
-) -> Host:
-    """The surprise of a variable's cells, given all but the `hidden`. Its distribution is added to `null`."""
-    domain, seen, surprises = cases.domain, np.flatnonzero(~unobserved(cases, v)), np.zeros(len(cases))
-    cells, states = np.asarray(cases.column(domain.by_position[v])), domain.states_of(domain.by_position[v])
-    probabilities = np.ones((len(states), len(cases)))
-    earlier = cases.without(hidden)
-    for some, answers, is_exact in posteriors(net, earlier.rows(seen), [v], generator, check_evidence=False):
-        rows, floor = seen[some], 0 if is_exact else 0.5 / NUM_SAMPLES
-        if states:
-            probabilities[:, rows] = np.maximum(answers[v], floor).T
-        else:
-            slack = _ROUNDING * np.nanmax(abs(cases.values[rows]), 1)
-            squares, varies = mixtures.squared_normal_scores(answers[v], cells[rows], slack, floor)
-            surprises[rows] = np.where(varies, squares / 2, 0)
-            null.shapes[rows] += varies / 2
-    if states:
-        restore_underflows(net, earlier, v, probabilities.T, cells[:, None] == np.arange(len(states)))
+    net: Network, cases: Cases, generator: np.random.Generator | None, advance: Callable[[float], None]
+) -> tuple[Host, SurpriseSum]:
+    """The total surprise of each row's observed cells, and its distribution. An impossible row's is not finite."""
+    domain, totals, null = cases.domain, np.zeros(len(cases)), SurpriseSum(np.zeros(len(cases)), [])
+    chances = {v: np.ones((len(cases), domain.sizes[v])) for v in cases.maybe_observed}
+    for active, evidence, due in turns_of_observations(net, cases):
+        for some, answers, is_exact in posteriors(net, evidence, list(due), generator, check_evidence=False):
+            for v, is_due in due.items():
+                asked, posterior = some[is_due[some]], mixtures.taken(answers[v], is_due[some])
+                rows, floor = active[asked], 0 if is_exact else 0.5 / NUM_SAMPLES
+                if v in chances:
+                    is_seen = cases.codes[rows, v, None] == np.arange(domain.sizes[v])
+                    restore_underflows(net, evidence, v, posterior, is_seen & is_exact, asked)
+                    chances[v][rows] = np.maximum(posterior, floor)
+                else:
+                    x, largest = cases.values[rows, v - len(domain.sizes)], np.nanmax(abs(cases.values[rows]), 1)
+                    squares, varies = mixtures.squared_normal_scores(posterior, x, _ROUNDING * largest, floor)
+                    totals[rows] += np.where(varies, squares / 2, 0)
+                    null.shapes[rows] += varies / 2
+                advance(len(rows))
+    for v, probabilities in chances.items():
         with np.errstate(divide="ignore", invalid="ignore"):
-            logs = np.log(probabilities / probabilities.sum(0))
-            values = np.log(num_labels(states))[:, None] - logs
-            values = np.where(cells >= 0, values - values.min(0), 0)
-        surprises[seen] = values[cells[seen], seen]
+            logs = np.log(np.ascontiguousarray(probabilities.T) / probabilities.sum(1))
+            values = np.log(num_labels(domain.states[v]))[:, None] - logs
+            values = np.where(cases.codes[:, v] >= 0, values - values.min(0), 0)
+        totals += values[cases.codes[:, v], np.arange(len(cases))]
         null.terms.append((np.nan_to_num(logs, neginf=-np.inf), np.nan_to_num(values, posinf=0)))
-    return surprises
+    return totals, null

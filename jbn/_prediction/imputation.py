@@ -17,6 +17,7 @@ from jbn._prediction.reading import Reading, Unseen, checked, read, warn_of_impo
 from jbn._prediction.spelling import cells_of_labels, cells_of_numbers, drawn_labels, is_whole, most_probable_states
 from jbn._prediction.splicing import spliced
 from jbn._prediction.tables import RawTable
+from jbn._prediction.turns import turns_of_gaps
 from jbn._progress import progress
 
 _MAX_IMPUTATIONS = 10_000
@@ -115,25 +116,22 @@ def _best_guesses(net: Network, reading: Reading, cases: Cases, positions: list[
 def _draws(
     net: Network, reading: Reading, cases: Cases, gaps: dict[int, Host], count: int, generator: np.random.Generator
 ) -> dict[int, Host]:
-    """As `_best_guesses`, `[imputations, rows]`, by the chain rule: each column is drawn given those before it.
-
-    Parents come first, so that a CPD which is exact only at observed parents finds them drawn.
-    """
+    """As `_best_guesses`, `[imputations, rows]`, by the chain rule: each gap is drawn given those drawn before it."""
     domain, copies = cases.domain, np.tile(np.arange(len(cases)), count)
-    cases, draws = cases.rows(copies), {v: np.full(len(copies), np.nan) for v in gaps}
-    order = [v for v in domain.positions(net.dag.order, continuous=True) if v in gaps]
-    with progress("Columns", len(order)) as advance:
-        for v in order:
-            missing = np.flatnonzero(gaps[v][copies])
-            for rows, answers, _ in posteriors(net, cases.rows(missing), [v], generator):
-                if v >= len(domain.variables):
-                    cells = mixtures.draws(answers[v], generator)
-                    cases.values[missing[rows], v - len(domain.variables)] = cells
-                else:
-                    cases.codes[missing[rows], v] = codes = mixtures.choices(answers[v], generator)
-                    cells = np.where(codes == MISSING, np.nan, _within_states(reading, v, codes, generator))
-                draws[v][missing[rows]] = cells
-            advance(1)
+    cases, gaps = cases.rows(copies), {v: marks[copies] for v, marks in gaps.items()}
+    draws = {v: np.full(len(copies), np.nan) for v in gaps}
+    with progress("Gaps", sum(int(marks.sum()) for marks in gaps.values())) as advance:
+        for active, evidence, due in turns_of_gaps(net, cases, gaps):
+            for some, answers, _ in posteriors(net, evidence, list(due), generator):
+                for v, is_due in due.items():
+                    rows, posterior = active[some][is_due[some]], mixtures.taken(answers[v], is_due[some])
+                    if v >= len(domain.variables):
+                        draws[v][rows] = mixtures.draws(posterior, generator)
+                        cases.values[rows, v - len(domain.variables)] = draws[v][rows]
+                    elif len(rows):
+                        cases.codes[rows, v] = codes = mixtures.choices(posterior, generator)
+                        draws[v][rows] = np.where(codes < 0, np.nan, _within_states(reading, v, codes, generator))
+                    advance(len(rows))
     return {v: cells.reshape(count, -1) for v, cells in draws.items()}
 
 

@@ -40,7 +40,7 @@ def quantiles(mixture: Mixture, share: float) -> Host:
     for size in np.unique(sizes[sizes > 0]).tolist():
         rows = np.flatnonzero(sizes == size)
         kept = np.argsort(-weights[rows], 1)[:, :size]
-        values[rows] = _taken(mixture, rows[:, None], kept).quantile(share)
+        values[rows] = taken(mixture, (rows[:, None], kept)).quantile(share)
     return np.asarray(values)
 
 
@@ -60,8 +60,9 @@ def choices(probabilities: Host, generator: np.random.Generator) -> Host:
     return np.where(np.isnan(totals[:, -1]), -1, places)
 
 
-def _taken(mixture: Mixture, rows: Host, components: Host) -> Any:
-    return jax.tree.map(lambda x: x[rows, components], mixture)
+def taken(posterior: Any, index: object) -> Any:
+    """Index an array, or each field of a mixture."""
+    return jax.tree.map(lambda x: x[index], posterior)
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")

@@ -10,8 +10,9 @@ import numpy as np
 
 from jbn._arguments import check_key
 from jbn._arrays import Host
+from jbn._budget import MEMORY_BUDGET
 from jbn._errors import ArgumentError, IntractableError
-from jbn._exact import Need, log_prob, marginals, prune
+from jbn._exact import Need, log_prob, marginals, prune, prune_continuous
 from jbn._gaussian import inexact_cases, observe_determined, observed_cells
 from jbn._model import Network, directed_domain_of, is_hybrid, parts_of
 from jbn._model.data import Cases
@@ -28,7 +29,7 @@ NUM_SAMPLES = 10_000
 _LEAST_TRUSTED = 1e-35
 _CHUNK_ROWS = 2**15
 _CHUNK_CELLS = 2**24
-"""Of draws that are held at a time."""
+"""Of draws or posteriors that are held at a time."""
 
 
 class Piece(NamedTuple):
@@ -74,9 +75,10 @@ def posteriors(
         result = marginals(net, some, targets=names.values(), check_evidence=check_evidence)
         return Piece(rows, {v: _on_host(result[name]) for v, name in names.items()}, True)
 
+    size = min(max(_CHUNK_CELLS // _width(net, cases, targets), 1), _CHUNK_ROWS)
     with progress("Rows", len(cases)) as advance:
-        for start in range(0, len(cases), _CHUNK_ROWS):
-            rows = np.arange(start, min(start + _CHUNK_ROWS, len(cases)))
+        for start in range(0, len(cases), size):
+            rows = np.arange(start, min(start + size, len(cases)))
             try:
                 pieces = [exact(rows)]
             except IntractableError as refusal:
@@ -90,16 +92,26 @@ def posteriors(
             advance(len(rows))
 
 
-def restore_underflows(net: Network, cases: Cases, v: int, probabilities: Host, wanted: Host | bool = True) -> None:
+def _width(net: Network, cases: Cases, targets: Sequence[int]) -> int:
+    """About how many numbers the posteriors of one row hold."""
+    positions, columns = cases.domain.split(targets)
+    groups = prune_continuous(parts_of(net), cases, targets, MEMORY_BUDGET).groups if columns and len(cases) else []
+    components = sum(group.components * len({*targets}.intersection(group.members)) for group in groups)
+    return 1 + sum(cases.domain.sizes[v] for v in positions) + 3 * components
+
+
+def restore_underflows(
+    net: Network, cases: Cases, v: int, probabilities: Host, wanted: Host | bool, places: Host
+) -> None:
     """Recompute in logarithms the `wanted` entries of `probabilities[rows, states]` that float32 may have lost.
 
-    Otherwise an outlier would make a state look impossible, and a log loss infinite.
+    Otherwise an outlier would make a state look impossible. `places` are those of the rows among the cases.
     """
     rows, codes = np.nonzero((probabilities < _LEAST_TRUSTED) & wanted)
     for start in range(0, len(rows), _CHUNK_ROWS):
         some, states = rows[start : start + _CHUNK_ROWS], codes[start : start + _CHUNK_ROWS]
         likeliest = probabilities[some].argmax(1)
-        pairs = replace(cases.rows(np.tile(some, 2)), maybe_observed=tuple(sorted({*cases.maybe_observed, v})))
+        pairs = replace(cases.rows(np.tile(places[some], 2)), maybe_observed=tuple(sorted({*cases.maybe_observed, v})))
         pairs.codes[:, v] = np.concatenate([states, likeliest])
         with contextlib.suppress(IntractableError), np.errstate(invalid="ignore"):
             own, reference = np.asarray(log_prob(net, pairs), np.float64).reshape(2, -1)

@@ -99,7 +99,7 @@ def posterior_of(
     if (bins := binned.bins_at(cases.domain, position)) and bins.means:
         ends = (binned.quantiles(bins, probabilities, share) for share in shares)
         return TargetPosterior(states, probabilities, np.stack([probabilities @ binned.centers(bins), *ends], 1))
-    restore_underflows(net, cases, position, probabilities)
+    restore_underflows(net, cases, position, probabilities, True, np.arange(len(cases)))
     return TargetPosterior(states, probabilities, None if states else summary)
 
 

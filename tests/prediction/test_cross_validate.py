@@ -47,7 +47,7 @@ def test_scores_of_labels(classes):
     }
     assert result.scores == pytest.approx(expected)
     assert result.standard_errors["log_loss"] == pytest.approx(stats.sem(np.log(shares[np.arange(len(y)), y])))
-    others = (np.delete(np.arange(len(y)), row) for row in range(0, len(y)))
+    others = (np.delete(np.arange(len(y)), row) for row in range(len(y)))
     if classes == 2:
         left_out = [
             stats.mannwhitneyu(*(scored[rows][y.iloc[rows] == c] for c in (1, 0))).statistic
@@ -85,8 +85,8 @@ def test_every_kind_of_frame_has_the_same_folds():
     columns = frame.to_dict("list")
     for other in pl.DataFrame(columns), pa.table(columns), columns:
 
-        def checking(rows, kind=type(other)):
-            assert type(rows) is kind
+        def checking(rows, like=other):
+            assert type(rows) is type(like)
             assert is_inside_job()
             return learner(rows)
 
