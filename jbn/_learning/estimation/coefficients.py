@@ -9,7 +9,7 @@ import numpy as np
 from jbn._arrays import AnyArray, is_traced, namespace
 from jbn._cpd import Kind
 from jbn._errors import FitError, FitWarning, warn
-from jbn._learning.estimation.generalized import first_guess, is_collapsed, refitted, unseen_rows
+from jbn._learning.estimation.generalized import first_guess, is_collapsed, is_separated, refitted, unseen_rows
 from jbn._learning.estimation.lbfgs import MAX_STEPS, fit_logistic
 from jbn._learning.priors import Belief, NormalInverseGamma, least_squares
 from jbn._learning.statistics import Scatter, Statistics
@@ -19,6 +19,10 @@ Priors = Mapping[int, NormalInverseGamma]
 
 _USE_A_PRIOR = "A prior, such as jbn.NormalInverseGamma(), settles it."
 _SINGULAR = "is singular: it has too few rows, or its parents are constant or collinear in them."
+_SEPARATED = (
+    "is separated: its parents predict some rows with certainty, or it has no success or no failure. So its likelihood "
+    "has no maximum, and the size of its coefficients means nothing. It needs rows in which the outcomes overlap."
+)
 
 
 def estimated(
@@ -50,6 +54,8 @@ def estimated(
             if (unseen := unseen_rows(summary, len(rows))).any():
                 context = regressions.context(one, unseen.argmax())
                 warn(f"The data never shows {context}, which keeps the parameters that it had.", FitWarning)
+            if (separated := is_separated(one, summary, rows)).any():
+                warn(f"The regression of {regressions.context(one, separated.argmax())} {_SEPARATED}", FitWarning)
         elif one.child in priors:
             rows = _finite(regressions, one, Belief(priors[one.child], summary).scaled().mean())
         else:
