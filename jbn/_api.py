@@ -64,6 +64,7 @@ from jbn._exact import (
     probability,
     query,
 )
+from jbn._from_table import Preparation, learn, prepare
 from jbn._graph import DAG, PDAG, Graph
 from jbn._io import read, read_evidence, write, write_evidence
 from jbn._learning.conjugate import ModelPosterior, Posterior, model_posterior, posterior
@@ -73,6 +74,7 @@ from jbn._learning.fitting import fit
 from jbn._learning.gradient import fit_gradient, gradient_step
 from jbn._learning.iterative import Fit
 from jbn._learning.priors import BDeu, Beta, Dirichlet, NormalInverseGamma
+from jbn._learning.uncertainty import ParameterErrors, standard_errors
 from jbn._model import Is, MarkovNetwork, Network, Node, Proposition, markov_network, network
 from jbn._model.data import Between, Data, Likelihood
 from jbn._model.results import (
@@ -86,6 +88,7 @@ from jbn._model.results import (
     Ranking,
     StandardErrors,
 )
+from jbn._prediction import CrossValidation, anomaly_score, cross_validate, impute, predict
 from jbn._runtime import clear_caches, refuse_serialized_exports
 from jbn._sampling import (
     Beliefs,
@@ -121,6 +124,7 @@ __all__ = [
     "BetaRegression",
     "Between",
     "Binomial",
+    "CrossValidation",
     "Data",
     "Deterministic",
     "Dirichlet",
@@ -162,9 +166,11 @@ __all__ = [
     "NoisyMax",
     "NoisyOr",
     "NormalInverseGamma",
+    "ParameterErrors",
     "Plan",
     "Poisson",
     "Posterior",
+    "Preparation",
     "Probit",
     "Proposition",
     "RandomSum",
@@ -179,11 +185,13 @@ __all__ = [
     "Tree",
     "Uniform",
     "UnknownVariableError",
+    "anomaly_score",
     "approximate",
     "blanket_posterior",
     "causal",
     "clear_caches",
     "convert",
+    "cross_validate",
     "decision",
     "discretize",
     "dynamic",
@@ -196,9 +204,11 @@ __all__ = [
     "gibbs",
     "gradient_step",
     "importance_sampling",
+    "impute",
     "independence",
     "information",
     "joint",
+    "learn",
     "likelihood_weighting",
     "log_partition",
     "log_prob",
@@ -212,6 +222,8 @@ __all__ = [
     "plan",
     "posterior",
     "posterior_sampling",
+    "predict",
+    "prepare",
     "probability",
     "query",
     "read",
@@ -219,6 +231,7 @@ __all__ = [
     "rejection_sampling",
     "sample",
     "sensitivity",
+    "standard_errors",
     "structure",
     "write",
     "write_evidence",

@@ -120,4 +120,10 @@ def fit_normals(
         _, inputs, weights, variances[child] = fitted(child, labels, measured)
         coefficients[child, inputs] = weights
     effects = {v: coefficients[:, span].T for v, span in spans.items()}
-    return Normals(table, coefficients[:, first:], mean[first:] - coefficients @ mean, effects, variances)
+    return Normals(
+        table,
+        coefficients[:, first:],
+        mean[first:] - coefficients @ mean,
+        effects,
+        variances.clip(table.least_variances),
+    )

@@ -37,6 +37,6 @@ def regressor_nodes(table: Table, target: int) -> list[Node]:
         residuals = values - design.predictors(estimate.coefficients)[:, 0]
     # Residuals are smaller than errors by the coefficients' freedom, and a new row's error holds their error too.
     inflation = (len(table) + estimate.freedom) / max(len(table) - estimate.freedom, 1)
-    variance = max(np.nanmean(residuals**2) * inflation, 1e-10)
+    variance = max(np.nanmean(residuals**2) * inflation, table.least_variances[target])
     normals = fit_normals(others, given, *joint_moments(others, given)[:2])
     return [*forest.nodes(), *normals.nodes(scales_may_differ=True), family.node(variance * family.variance_ratios())]

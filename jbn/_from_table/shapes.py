@@ -13,7 +13,7 @@ from jbn._learning.data import may_be_measurement
 
 _SPIKE = 0.25
 _SKEWNESS = 1.5
-_FLOAT32_RANGE = 1e4
+_FLOAT32_RANGE = 2e3
 """A mean of more standard deviations than this leaves too few of float32's digits."""
 _LEVEL = 0.002
 _CURVE, _CURVE_BINS, _SAMPLED_ROWS = 0.15, 8, 4_000

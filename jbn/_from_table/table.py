@@ -11,6 +11,8 @@ from jbn._arrays import Host
 from jbn._model.data import Cases, Data, as_data, cases_of
 from jbn._model.variables import Domain, as_number
 
+_RESOLUTION = 2e-4
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -43,6 +45,12 @@ class Table:
     @cached_property
     def standardized(self) -> Host:
         return np.asarray((self.values - self.centers) / self.spreads)
+
+    @cached_property
+    def least_variances(self) -> Host:
+        """Standardised. Below these, rounding a value to float32 would change its density."""
+        largest = np.fmax.reduce(abs(self.values), 0, initial=0).clip(abs(self.centers))
+        return np.asarray((_RESOLUTION * largest / self.spreads) ** 2)
 
     def only(self, names: Iterable[str]) -> "Table":
         cases = self.cases.only(set(names))

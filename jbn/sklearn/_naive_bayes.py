@@ -1,14 +1,13 @@
-"""Estimators for scikit-learn, which the extra `jbn[sklearn]` installs."""
+"""Naive Bayes as a scikit-learn classifier."""
 
 import copy
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from jbn._arrays import Host
 from jbn._errors import ArgumentError, EvidenceError, ImpossibleEvidenceError, listing
@@ -16,16 +15,12 @@ from jbn._learning.data import States
 from jbn._learning.estimation import estimate, unconditional
 from jbn._learning.priors import Dirichlet, EdgePrior
 from jbn._learning.statistics import Counter
-from jbn._model.data import Labels, frames
-from jbn._model.variables import spellings
+from jbn._model.data import Labels
 from jbn.naive_bayes._interface import Unseen, averaged, features_of, normalized, star
-
-__all__ = ["NaiveBayesClassifier"]
-
-_CHUNK_CELLS = 2**16
+from jbn.sklearn._input import TakesRawCells, checked_y, columns_of, target_name
 
 
-class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class NaiveBayesClassifier(ClassifierMixin, TakesRawCells):  # type: ignore[misc]
     """Naive Bayes on labels of any type and on measurements, any of which may be missing.
 
     A feature is continuous if it holds a fractional number, or if its `states` are None. It is then Gaussian given the
@@ -78,7 +73,7 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
     def predict_log_proba(self, X: Any) -> Host:
         """log P(class | features) in float64, with the classes in the order of `classes_`."""
         check_is_fitted(self)
-        columns = self._columns(X, reset=False)
+        columns = columns_of(self, X, reset=False)
         logs: Host = normalized(self.network_, features_of(self.network_, columns, self.unseen))[0]
         if np.isnan(logs[:, 0]).any():
             rows = listing(np.flatnonzero(np.isnan(logs[:, 0])).tolist())
@@ -94,27 +89,16 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         best = self.predict_log_proba(X).argmax(1)
         return np.asarray(self.classes_[best])
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "network_")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.categorical = tags.input_tags.string = tags.input_tags.allow_nan = True
-        return tags
-
     def _learn(self, X: Any, y: Any, classes: Any, sample_weight: ArrayLike | None, first: bool) -> Self:
         smoothing = Dirichlet(self.alpha)
-        columns = self._columns(X, reset=first)
-        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
-        check_consistent_length(next(iter(columns.values())), y)
+        columns = columns_of(self, X, reset=first)
+        y = checked_y(y, columns)
         check_classification_targets(y)
         classes = np.unique(y if classes is None else classes)
         places = np.minimum(np.searchsorted(classes, y), len(classes) - 1)
         if (unknown := classes[places] != y).any():
             raise EvidenceError(f"y holds {listing(np.unique(y[unknown]).tolist())}, which classes does not.")
-        target = "class"
-        while target in {name.strip().casefold() for name in columns}:
-            target += "_"
+        target = target_name("class", columns)
         if first:
             counter = Counter(star(target, columns), {**(self.states or {}), target: classes}, skip_leaves=True)
         else:  # a failed call must leave the counts as they were
@@ -136,32 +120,3 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         self.classes_: Host = classes
         self.network_ = net
         return self
-
-    def _columns(self, X: Any, reset: bool) -> dict[str, Any]:
-        if frames.frame_kind(X):
-            columns = [column for _, column in frames.columns(X)]
-            if not columns or not len(columns[0]):
-                raise EvidenceError(f"X is empty: it has {len(columns)} columns and {len(X)} rows.")
-            validate_data(self, X, reset=reset, skip_check_array=True)
-        else:
-            # NumPy would turn the numbers and NaNs of a list into text, if any cell is text.
-            cells = np.array(X, object) if isinstance(X, list | tuple) else X
-            cells = validate_data(self, cells, reset=reset, dtype=None, ensure_all_finite="allow-nan")
-            columns = list(_by_column(cells))
-        names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(len(columns))])
-        return {spellings(name)[0]: column for name, column in zip(names, columns, strict=True)}
-
-
-def _by_column(cells: Host) -> Host:
-    """Transpose in chunks of rows, since reading one column of a large row-major array touches all of its memory."""
-    if cells.flags.f_contiguous:
-        return cells.T
-    fits_int8 = cells.dtype.kind in "iu"
-    columns = np.empty(cells.shape[::-1], np.int8 if fits_int8 else cells.dtype)
-    size = _CHUNK_CELLS // cells.shape[1] + 1
-    for start in range(0, len(cells), size):
-        chunk = cells[start : start + size]
-        if fits_int8 and not -128 <= chunk.min() <= chunk.max() < 128:
-            columns, fits_int8 = columns.astype(cells.dtype), False
-        columns[:, start : start + size] = chunk.T
-    return columns
