@@ -58,11 +58,10 @@ def cross_validate(
     counts as unobserved. A class that it lacks has probability zero, so the log loss is infinite, with a warning.
 
     >>> import jbn
-    >>> flu = jbn.examples.flu().replace({"Flu": jbn.Table([0.7, 0.3])})
-    >>> frame = jbn.sample(jax.random.key(0), flu, 2000).to_frame()
-    >>> result = cross_validate(jax.random.key(1), lambda rows: jbn.fit(flu.dag, rows), frame, "Flu")
+    >>> frame = {"Flu": [0, 0, 0, 1, 1, 1] * 9, "Fever": [0, 0, 1, 0, 1, 1] * 9}
+    >>> result = cross_validate(jax.random.key(1), lambda rows: jbn.fit(jbn.DAG({"Fever": "Flu"}), rows), frame, "Flu")
     >>> print(list(result.scores), f"{result.scores['accuracy']:.1f}")
-    ['log_loss', 'accuracy', 'brier', 'auc'] 0.9
+    ['log_loss', 'accuracy', 'brier', 'auc'] 0.7
     """
     generator, table, level = generator_of(key, "The first argument"), RawTable.of(frame), checked_level(level)
     if not callable(learner):

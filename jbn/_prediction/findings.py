@@ -7,7 +7,7 @@ import jax
 import narwhals as nw
 import numpy as np
 
-from jbn._errors import ArgumentError
+from jbn._errors import ArgumentError, IntractableError
 from jbn._exact import impossible_evidence
 from jbn._model import Network
 from jbn._model.data import Data, Likelihood, encode
@@ -48,7 +48,11 @@ def findings_of(net: Network, evidence: Any, target: Any, key: jax.Array | None)
     if not found:
         raise ArgumentError(f"The evidence observes no variable but the target, so nothing moves {target!r}.")
     variants = leaving_each_out(cases.rows(0), [[], *([v] for v in found), found])
-    if (posterior := posterior_of(net, variants, position, 0.95, generator)).impossible[0]:
+    try:
+        posterior = posterior_of(net, variants, position, 0.95, generator)
+    except IntractableError as error:
+        raise IntractableError(f"Each finding is left out in turn, in a row of its own. {error}") from None
+    if posterior.impossible[0]:
         raise impossible_evidence(cases.rows(0))
     if reading is not None:
         cells |= {v: reading.columns[v].cells(np.array([0]))[0] for v in found}

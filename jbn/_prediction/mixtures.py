@@ -23,8 +23,13 @@ def is_normal(mixture: Mixture) -> bool:
 
 
 def means(mixture: Mixture) -> Host:
+    """Where a tail is too heavy for a mean, it is the median."""
     weights, centers, _ = fields_of(mixture)
-    return np.asarray((weights * centers).sum(1))
+    with np.errstate(invalid="ignore"):
+        values: Host = (weights * centers).sum(1)
+    if len(rows := np.flatnonzero(~np.isfinite(values) & ~np.isnan(weights[:, 0]))):
+        values[rows] = quantiles(taken(mixture, rows), 0.5)
+    return values
 
 
 def quantiles(mixture: Mixture, share: float) -> Host:
@@ -35,7 +40,8 @@ def quantiles(mixture: Mixture, share: float) -> Host:
         rank = (np.take_along_axis(weights, order, 1).cumsum(1) < share).sum(1)
         ranked = np.take_along_axis(centers, order, 1)[np.arange(len(rank)), np.minimum(rank, order.shape[1] - 1)]
         return np.where(np.isnan(weights[:, 0]), np.nan, ranked)
-    values, live = (weights * (centers + ndtri(share) * scales)).sum(1), (weights > 0).sum(1)
+    with np.errstate(invalid="ignore"):
+        values, live = (weights * (centers + ndtri(share) * scales)).sum(1), (weights > 0).sum(1)
     sizes = np.where(live > is_normal(mixture), 2 ** np.ceil(np.log2(np.maximum(live, 1))), 0).astype(int)
     for size in np.unique(sizes[sizes > 0]).tolist():
         rows = np.flatnonzero(sizes == size)

@@ -11,7 +11,7 @@ import numpy as np
 from jbn._arguments import check_key
 from jbn._arrays import Host
 from jbn._budget import MEMORY_BUDGET
-from jbn._errors import ArgumentError, IntractableError
+from jbn._errors import AccuracyWarning, ArgumentError, IntractableError, warn
 from jbn._exact import Need, log_prob, marginals, prune, prune_continuous
 from jbn._gaussian import inexact_cases, observe_determined, observed_cells
 from jbn._model import Network, directed_domain_of, is_hybrid, parts_of
@@ -162,6 +162,12 @@ def _sampled(
         with np.errstate(invalid="ignore"):
             weights = np.exp(logs - logs.max(1, keepdims=True))
         weights /= weights.sum(1, keepdims=True)
+        if lost := int(np.isnan(weights[:, 0]).sum()):
+            warn(
+                f"No draw agrees with {counted(lost)}. Such a row counts as having probability zero, although it may "
+                "only be very unlikely, or hold the value of a Formula whose parents it lacks.",
+                AccuracyWarning,
+            )
         answers: dict[int, Any] = {}
         for v in targets:
             draws = np.asarray(samples.data[domain.by_position[v]])

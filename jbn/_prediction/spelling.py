@@ -1,5 +1,6 @@
 """States and numbers as the cells of a caller's column: of its type, and spelled as its other cells are."""
 
+import contextlib
 import decimal
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from jbn._model.variables import MISSING, Matcher, as_number, is_gap_mark, is_mi
 from jbn._prediction.reading import Column
 from jbn._prediction.splicing import cell_type, numpy_dtype
 
-_TRUTHS = {"false": False, "0": False, "0.0": False, "true": True, "1": True, "1.0": True}
+_TRUTHS = Matcher(("False", "True"))
 
 
 def num_labels(states: Sequence[str]) -> Host:
@@ -73,7 +74,7 @@ def cells_of_numbers(values: Host, column: Column) -> list[object]:
         before, after = _padding(examples)
         return [f"{before}{cell if isinstance(cell, int) else format(cell, '.8g')}{after}" for cell in cells]
     if kind is decimal.Decimal:
-        unit = decimal.Decimal(1).scaleb(min(x.as_tuple().exponent for x in examples if isinstance(x, kind)))
+        unit = decimal.Decimal(1).scaleb(min(int(x.as_tuple().exponent) for x in examples if isinstance(x, kind)))
         return [decimal.Decimal(cell).quantize(unit) for cell in cells]
     return [*map(bool, cells)] if kind is bool else cells
 
@@ -129,7 +130,7 @@ def _inferred(names: list[str]) -> list[object]:
 
 def _converted(name: str, kind: type, padding: tuple[str, str]) -> object:
     """A name that is no cell of this type stays as it is."""
-    truth = _TRUTHS.get(name.strip().casefold())
+    truth = next(map(bool, _TRUTHS.matches_as_truth(name)), None)
     number = float(truth) if truth is not None else as_number(name)
     if kind is str:
         return name.join(padding) if name == name.strip() else name
@@ -137,8 +138,9 @@ def _converted(name: str, kind: type, padding: tuple[str, str]) -> object:
         return truth
     if kind is int and number is not None and number.is_integer():
         return int(name) if _is_integer(name) else int(number)
-    if kind is decimal.Decimal and as_number(name) is not None:
-        return decimal.Decimal(name)
+    if kind is decimal.Decimal or kind is np.datetime64 or hasattr(kind, "fromisoformat"):
+        with contextlib.suppress(ValueError, decimal.InvalidOperation):
+            return getattr(kind, "fromisoformat", kind)(name)
     return number if kind is float and number is not None else name
 
 

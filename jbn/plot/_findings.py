@@ -49,7 +49,8 @@ def findings(
             scale = np.log(values) - np.log(np.delete(posterior.probabilities, code, 1).sum(1))
         subject, unit = f"P({name}={posterior.states[code]})", "change in the log odds, given the other findings"
     with np.errstate(invalid="ignore"):
-        changes = np.where(np.isclose(scale[0], scale[1:-1], _ROUNDING, 0), 0, scale[0] - scale[1:-1])
+        is_same = np.isclose(scale[0], scale[1:-1], _ROUNDING, 0 if scale is values else _ROUNDING)
+        changes = np.where(is_same, 0, scale[0] - scale[1:-1])
     shown = np.argsort(-abs(changes), kind="stable")[:count]
     title = f"{subject[0].upper()}{subject[1:]} is {values[0]:.4g}, and with no findings {values[-1]:.4g}"
     unit += f", for {count} of {len(labels):,} findings" if count < len(labels) else ""

@@ -1,5 +1,6 @@
 """Results come in the caller's kind of frame, with its index and its column types."""
 
+import datetime
 import decimal
 
 import numpy as np
@@ -164,6 +165,13 @@ def test_decimals_stay_decimals():
         filled = jbn.impute(measured(), frame)
         assert filled.schema == frame.schema
         assert np.asarray(filled["Y"]).astype(float).tolist() == [1.5, 6.75, 6.75, -1.25]
+
+
+@pytest.mark.parametrize("make", [pl.DataFrame, pa.table])
+def test_dates_stay_dates(make):
+    days = [datetime.date(2020, 1, 1), datetime.date(2021, 6, 1)]
+    filled = jbn.impute(copying([*map(str, days)]), make({"X": X, "Y": [days[0], None, None, None]}))
+    assert filled.equals(make({"X": X, "Y": [*days, *days[::-1]]}))
 
 
 def test_mappings_give_mappings():

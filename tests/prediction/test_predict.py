@@ -55,6 +55,11 @@ def test_probabilities_have_the_range_of_float64():
     assert np.log(predicted["y=0"][2]) == pytest.approx(-199.5, abs=0.01)
 
 
+def test_the_median_stands_in_for_a_mean_that_does_not_exist():
+    predicted = jbn.predict(jbn.network([Node("t", jbn.StudentT([], 2, 1, 1))]), {"t": None}, "t")
+    assert list(predicted.values()) == pytest.approx([2, *stats.cauchy(2).interval(0.95)], rel=1e-5)
+
+
 def test_bins_with_means_are_a_measurement():
     frame = pd.DataFrame({"bin": range(4), "age": [1, 2, 3, 4]})
     expected = [
