@@ -1,36 +1,27 @@
 """Interpreting the text cells of a table file as states, measurements and weights, and finding unknown states."""
 
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
 from jbn._arrays import Host
 from jbn._cli.advice import flags
-from jbn._cli.tables.number_cells import NumberCells
+from jbn._cli.label_cells import new_label, readings, warn_of_misspellings, warn_of_unread_numbers
+from jbn._cli.options import Unseen
+from jbn._cli.tables.number_cells import NO_NUMBER, NumberCells
 from jbn._cli.tables.table_file import Rows, TableFile
-from jbn._cli.tables.table_header import is_number, respelled
+from jbn._cli.tables.table_header import respelled
 from jbn._cli.terminal import note
 from jbn._errors import ArgumentError, EvidenceError, FitWarning, FormatError, listing, warn
-from jbn._learning.data import AmbiguousColumns, FewValues, StateFinder, may_be_measurement
+from jbn._learning.data import AmbiguousColumns, FewValues, StateFinder
 from jbn._model.data import labels_of
 from jbn._model.variables import MISSING, Domain, intern_domain, is_gap_mark
 from jbn.structure._interface import refuse_identifier
 
 BATCH_CELLS = 2**22
 """The most cells that a command holds at once."""
-
-_WHOLE_NUMBER = re.compile(r"\s*(-?\d+)[.,]00?\s*")
-"""A column of integers with empty cells comes out of pandas as 1.0, 2.0."""
-_SCIENTIFIC = re.compile(r"\s*-?[0-9](\.[0-9]+)?[eE]\+0[0-9]\s*")
-"""NumPy's savetxt, and a spreadsheet's scientific format, write 2 as 2.00E+00."""
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?")
-_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
-_QUANTITY = re.compile(r"[-+]?([$£¥€₹]?)\s*[-+]?\d[\d.,]*\s*([^\d\s]{0,6})")
-"""A number, with the currency before it and the unit after it."""
-_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x7f\xad\u200b-\u200f\u2060\ufeff]")
+_COLUMNS_NAMED = 8
+_UNSEEN = "To count every such cell as unobserved, pass --unseen missing."
 
 
 def batches_of(table: TableFile) -> Iterator[Rows]:
@@ -48,9 +39,18 @@ class CaseFile:
     """A table file, read as cases of some variables."""
 
     def __init__(
-        self, table: TableFile, domain: Domain, weights: int | None = None, others: Iterable[int] = ()
+        self,
+        table: TableFile,
+        domain: Domain,
+        weights: int | None = None,
+        others: Iterable[int] = (),
+        unseen: Unseen | None = None,
     ) -> None:
-        """`others` are the columns that the command uses, or was told to ignore, although they name no variable."""
+        """`others` are the columns that the command uses, or was told to ignore, although they name no variable.
+
+        `unseen` is given by a command that has --unseen.
+        """
+        self._unseen, self._skipped = unseen, dict[str, dict[str, None]]()
         self.table, self.domain, self._weights = table, domain, weights
         self._labelled = {v: table.columns[name] for v, name in enumerate(domain.variables) if name in table.columns}
         self._measured = {i: table.columns[name] for i, name in enumerate(domain.continuous) if name in table.columns}
@@ -61,7 +61,6 @@ class CaseFile:
         if ignored := [cell for i, cell in enumerate(table.header) if cell.strip() and i not in used]:
             note(f"These columns name no variable, and are ignored: {listing(ignored)}.")
         self._binned = set(binned)
-        self._discrete = set[int]()
         self._many_whole_numbers: dict[str, int] = {}
         """The number of states of each variable whose labels are so many whole numbers that it may be a measurement."""
 
@@ -81,7 +80,9 @@ class CaseFile:
         """The measurements, with NaN where unobserved, as `[rows, continuous variables]`."""
         values = np.full((len(self.domain.continuous), len(rows.cells)), np.nan)
         for i, column in self._measured.items():
-            values[i] = self._numbers.read(rows, column)
+            values[i] = self._numbers.read(rows, column, or_labels=bool(self._unseen))
+            if self._unseen and (gaps := np.isnan(values[i])).any():
+                self._check_words(rows, self.domain.continuous[i], column, *rows.distinct(column, ~gaps))
         return values.T
 
     def weights(self, rows: Rows) -> Host:
@@ -112,17 +113,17 @@ class CaseFile:
         variables hold labels, whatever they look like.
         """
         domain, total = self.domain, 0.0
-        self._discrete = {v for v, name in enumerate(domain.variables) if name in discrete}
-        finders = {
-            v: StateFinder(domain.variables[v], v in self._discrete) for v in self._labelled if not domain.sizes[v]
-        }
+        names = {v: domain.variables[v] for v in self._labelled if not domain.sizes[v]}
+        finders = {v: StateFinder(name, name in discrete) for v, name in names.items()}
         for rows in batches if finders else ():
             repeats_header = np.full(len(rows.cells), len(self._labelled) > 1)
             for v, column in self._labelled.items():
                 texts, places = rows.distinct(column)
                 repeats_header &= np.array([v in domain.headers.matches(text) for text in texts], bool)[places]
                 if v in finders:
-                    finders[v].add(labels_of(domain.variables[v], [self._new_label(text) for text in texts]))
+                    finders[v].add(
+                        labels_of(domain.variables[v], [new_label(text, self.table.marks) for text in texts])
+                    )
             if repeats_header.any():
                 raise FormatError(f"The {rows.first(repeats_header)} repeats the header. Remove it.")
             total += self.weights(rows).sum()
@@ -133,10 +134,10 @@ class CaseFile:
             if finder.may_be_measurement:
                 self._many_whole_numbers[name] = len(finder.states)
             elif not finder.declared:
-                _warn_of_unread_numbers(name, finder.states)
+                warn_of_unread_numbers(name, finder.states)
             if marks := [state for state in finder.states if is_gap_mark(state)]:
                 note(f"warning: {marks[0]!r} is taken as a state of {name!r}. If not, use --missing.")
-            _warn_of_misspellings(name, finder.states)
+            warn_of_misspellings(name, finder.states)
         states = tuple(finders[v].states if v in finders else states for v, states in enumerate(domain.states))
         self.domain = intern_domain(domain.variables, states, domain.names)
 
@@ -165,10 +166,16 @@ class CaseFile:
             try:
                 distinct.append(self.domain.code(v, label))
             except EvidenceError:
+                if self._is_unobserved(self.domain.variables[v], text):
+                    distinct.append(MISSING)
+                    continue
                 try:
                     self.domain.code(v, label, f" in {rows.first(places == place)}")
                 except EvidenceError as error:
-                    raise EvidenceError(f"{error} If it marks an unobserved cell, pass it to --missing.") from None
+                    advice = "If it marks an unobserved cell, pass it to --missing." + f" {_UNSEEN}" * bool(
+                        self._unseen
+                    )
+                    raise EvidenceError(f"{error} {advice}") from None
         return np.asarray(np.array(distinct, self.domain.code_dtype)[places])
 
     def _label(self, v: int, text: str) -> object:
@@ -179,56 +186,24 @@ class CaseFile:
             return text if text in states else text.strip()
         if text.strip() in self.table.marks:
             return None
-        pointed = text.replace(",", ".") if _PLAIN_NUMBER.fullmatch(text.strip()) else text
-        as_new = self._new_label(text) if v in self._discrete else text
-        return next(filter(matcher.matches, [text, pointed, _as_whole(text), as_new]), text)
+        return next(filter(matcher.matches, [*readings(text), new_label(text, ())]), text)
 
-    def _new_label(self, text: str) -> object:
-        """A cell as a new state. A number becomes a float, to sort by value, unless that changes it, as for 01."""
-        text = respelled(text).strip()
-        if text in self.table.marks:
-            return None
-        text = _as_whole(text)
-        if not _PLAIN_NUMBER.fullmatch(text) or text == "-0" or _THOUSANDS.fullmatch(text):
-            return text
-        number = float(text.replace(",", "."))
-        return text if number.is_integer() and text != str(int(number)) else number
+    def _check_words(self, rows: Rows, name: str, column: int, texts: list[str], places: Host) -> None:
+        """`texts` are the cells of a continuous variable that are no numbers."""
+        wrong = [text.strip() not in self.table.marks and not self._is_unobserved(name, text) for text in texts]
+        self._numbers.refuse(rows, column, np.array(wrong)[places], f"{NO_NUMBER} {_UNSEEN}")
 
+    def _is_unobserved(self, name: str, text: str) -> bool:
+        """Whether a cell that is no value of its variable counts as unobserved. The user is told of each such text."""
+        if self._unseen != "missing":
+            return False
+        self._skipped.setdefault(name, {})[text.strip()] = None
+        return True
 
-def _as_whole(text: str) -> str:
-    """The digits of a whole number that was written as a float. Any other text stays as it is."""
-    if whole := _WHOLE_NUMBER.fullmatch(text):
-        return whole[1]
-    return str(int(float(text))) if _SCIENTIFIC.fullmatch(text) and float(text).is_integer() else text
-
-
-def _warn_of_unread_numbers(variable: str, states: Sequence[str]) -> None:
-    """Warn if many numbers became labels because of a unit, or because a few cells hold text such as "90+"."""
-    units = [(match[1], match[2]) for state in states if (match := _QUANTITY.fullmatch(state))]
-    count = max(Counter(units).values(), default=0)
-    odd = next((state for state in states if not is_number(state)), None)
-    if odd is not None and may_be_measurement(count) and 2 * count > len(states):
-        warn(
-            f"{variable!r} is taken as {len(states):,} unordered labels, since cells such as {odd!r} are no plain "
-            f"numbers. For measurements, write them as such or pass them to --missing, and pass "
-            f"{flags('--continuous', [variable])}. For labels, pass {flags('--discrete', [variable])}.",
-            FitWarning,
-        )
-
-
-def plain_spelling(label: str) -> str:
-    """What labels that look alike have in common."""
-    return " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", label)).casefold().split()).rstrip(".")
-
-
-def _warn_of_misspellings(variable: str, states: Iterable[str]) -> None:
-    """Warn of labels that differ only in spacing, invisible marks, a final stop or width. `StateFinder` checks case."""
-    first: dict[str, str] = {}
-    for state in states:
-        if (twin := first.setdefault(plain_spelling(state), state)).casefold() != state.casefold():
-            warn(
-                f"{variable!r} has the labels {listing([twin, state])}, which look alike and are taken as different "
-                "states. If they mean the same, spell them alike.",
-                FitWarning,
-            )
+    def report_unobserved(self) -> None:
+        """Name the cells that were no value of their variable."""
+        if not self._skipped:
             return
+        parts = [f"{listing([*texts], 5)} in {name!r}" for name, texts in self._skipped.items()]
+        more = f"; and others in {len(parts) - _COLUMNS_NAMED:,} more columns" * (len(parts) > _COLUMNS_NAMED)
+        note(f"These cells count as unobserved: {'; '.join(parts[:_COLUMNS_NAMED])}{more}.")

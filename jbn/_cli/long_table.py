@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from jbn._arrays import Host
-from jbn._cli.case_file import CaseFile, batches_of, plain_spelling
+from jbn._cli.case_file import CaseFile, batches_of
+from jbn._cli.label_cells import plain_spelling
 from jbn._cli.options import PanelColumns
 from jbn._cli.tables.number_cells import NumberCells, holds_only_numbers
 from jbn._cli.tables.table_file import TableFile

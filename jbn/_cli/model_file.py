@@ -63,13 +63,22 @@ def protect_inputs(output: Path | None, inputs: Sequence[Path]) -> None:
 
 def check_destination(to: Destination, inputs: Sequence[Path]) -> None:
     """Refuse an output that cannot be written, before the work rather than after it."""
-    protect_inputs(to.path and model_path(to.path), inputs)
-    if to.path and not to.path.parent.is_dir():
-        raise ArgumentError(f"Cannot write {to.path}: the folder {to.path.parent} does not exist.")
+    if to.path:
+        check_place(model_path(to.path), inputs)
+
+
+def check_place(output: Path, inputs: Sequence[Path]) -> None:
+    protect_inputs(output, inputs)
+    if not output.parent.is_dir():
+        raise ArgumentError(f"Cannot write {output}: the folder {output.parent} does not exist.")
+
+
+def has_format(path: Path, *suffixes: str) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith(suffixes)
 
 
 def is_json(to: Destination) -> bool:
-    return to.path.name.lower().removesuffix(".gz").endswith(".json") if to.path else to.as_json
+    return has_format(to.path, ".json") if to.path else to.as_json
 
 
 def write_model(model: AnyModel, to: Destination, *, portable: bool = False, **facts: object) -> None:

@@ -18,6 +18,7 @@ Sampler: TypeAlias = Literal[
     "rejection_sampling", "likelihood_weighting", "importance_sampling", "gibbs", "posterior_sampling"
 ]
 Method: TypeAlias = Literal["elimination", "enumeration", "approximate", "loopy_propagation", Sampler]
+Unseen: TypeAlias = Literal["error", "missing"]
 Search: TypeAlias = Literal["order", "hill-climb", "exact", "tree", "pc"]
 
 
@@ -30,6 +31,14 @@ class Dialect(NamedTuple):
     decimal: str | None
     sheet: str | None = None
     multiline_cells: bool = False
+    header: bool | None = None
+    """Whether the table has a header, if that was said."""
+    columns: str | None = None
+    """The names for a table with no header, with commas between them."""
+
+    @property
+    def has_header(self) -> bool:
+        return self.header is not False and self.columns is None
 
 
 class PanelColumns(NamedTuple):
@@ -107,6 +116,11 @@ Delimiter = Annotated[
 MultilineCells = Annotated[
     bool, Option("--multiline-cells", help="Read a quoted cell as one even if its lines look like rows.")
 ]
+Header = Annotated[
+    bool | None,
+    Option("--header/--no-header", help="With --no-header every row is a case, and the columns are V1, V2 and so on."),
+]
+ColumnNames = Annotated[str | None, Option(metavar="A,B", help="The names of the columns of a table with no header.")]
 Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark of CASES. [default: detect]")]
 NumSamples = Annotated[int, Option("--num-samples", "-n", metavar="N", min=1, help="How many samples to draw.")]
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**32 - 1, help="The same seed gives the same draws.")]

@@ -22,6 +22,14 @@ def note(message: str) -> None:
     print(f"jbn: {_printable(message)}", file=sys.stderr)
 
 
+def note_lines(text: str) -> None:
+    """Print a report of several lines on standard error, since standard output may hold a model."""
+    first, *others = text.split("\n")
+    note(first)
+    for line in others:
+        print(f"  {_printable(line)}", file=sys.stderr)
+
+
 def emit(data: bytes) -> None:
     """Write UTF-8 to standard output: as it is to a file or a pipe, and to a terminal with no control characters."""
     if sys.stdout.isatty():

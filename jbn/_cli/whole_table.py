@@ -10,7 +10,7 @@ from jbn._arrays import Host
 from jbn._cli.case_file import CaseFile, batches_of, check_for_learning
 from jbn._cli.tables.number_cells import holds_measurements
 from jbn._cli.tables.table_file import Rows, TableFile
-from jbn._cli.tables.table_header import is_number, respelled
+from jbn._cli.tables.table_header import NO_HEADER, is_number, respelled
 from jbn._cli.terminal import note
 from jbn._errors import EvidenceError, FormatError, listing
 from jbn._model.data import Cases, Labels, encode
@@ -28,7 +28,7 @@ class Roles(NamedTuple):
 
 
 def read_whole(
-    table: TableFile, roles: Roles, bins: int, *, complete: bool, over_time: bool = False
+    table: TableFile, roles: Roles, bins: int, *, over_time: bool = False
 ) -> tuple[Cases, Host, dict[str, Host]]:
     """Return the cases, the weight of each row, and for each variable that was ever set the rows in which it was.
 
@@ -40,7 +40,9 @@ def read_whole(
     others = {*map(table.column_named, roles.ignored), of_weights, of_interventions}
     columns = {name: i for name, i in table.columns.items() if i not in others}
     if all(map(is_number, columns)):
-        raise FormatError(f"{table.file} needs a header that names some variables, and has {listing(table.header)}.")
+        raise FormatError(
+            f"{table.file} needs a header that names some variables, and has {listing(table.header)}. {NO_HEADER}"
+        )
     names = {i: name for name, i in columns.items()}
     continuous = [names[i] for i in map(table.column_named, roles.continuous) if i in names]
     discrete = [names[i] for i in map(table.column_named, roles.discrete) if i in names]
@@ -60,8 +62,6 @@ def read_whole(
     seen = np.ravel(np.hstack([codes >= 0, ~np.isnan(values)]).any(0))
     if empty := [name for name, is_seen in zip(domain.by_position, seen, strict=True) if not is_seen]:
         raise EvidenceError(f"Every cell is empty in the column of {listing(empty)}. Pass it to --ignore.")
-    for rows, part, row_weights in zip(batches, parts, weights, strict=True) if complete else ():
-        source.require_complete(rows, *part, row_weights)
     if not over_time:
         source.warn_of_guesses(batches, guessed)
     cases = _as_cases(domain, codes, values, bins)

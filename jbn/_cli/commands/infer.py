@@ -1,6 +1,6 @@
 """`jbn infer`: posteriors for a file of cases."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +9,18 @@ import pyarrow as pa
 import jbn
 from jbn._arrays import Host
 from jbn._atomic import is_replaced
+from jbn._cli.advice import flags
 from jbn._cli.case_file import BATCH_CELLS, CaseFile
 from jbn._cli.commands.infer_over_time import OverTime, write_steps
 from jbn._cli.model_file import read_model, require_static
-from jbn._cli.options import Destination, Dialect
+from jbn._cli.options import Destination, Dialect, Unseen
 from jbn._cli.posterior_table import Reported, headers_of, values_of
 from jbn._cli.tables.result_file import result_file, table_format
 from jbn._cli.tables.table_file import TableFile
 from jbn._cli.tables.table_source import TOP_ROWS
 from jbn._cli.terminal import note, report, shows_progress
 from jbn._cli.typed_text import variable_names
-from jbn._errors import ArgumentError
+from jbn._errors import ArgumentError, listing
 from jbn._model import domain_of
 from jbn._model.data import from_codes
 from jbn._model.variables import MISSING
@@ -35,10 +36,13 @@ def write_posteriors(
     to: Destination,
     check_evidence: bool,
     budget: float,
+    *,
+    ignore: Sequence[str],
+    unseen: Unseen,
 ) -> None:
     if isinstance(model := read_model(network), jbn.dynamic.DynamicNetwork):
         table = TableFile(cases, domain_of(model), dialect)
-        write_steps(model, table, reported, over_time, to, budget, inputs=(network, cases))
+        write_steps(model, table, reported, over_time, to, budget, ignore, unseen, inputs=(network, cases))
         return
     net, (targets, quantiles, keep) = require_static(model, network), reported
     if over_time.keys or over_time.filtered or over_time.forecast or over_time.particles:
@@ -49,14 +53,15 @@ def write_posteriors(
     domain = domain_of(net)
     targets = variable_names(domain, targets or net.variables)
     table = TableFile(cases, domain, dialect)
-    keep_columns = [table.column_named(name) for name in keep]
-    source = CaseFile(table, domain, others=keep_columns)
+    keep_columns, ignored = [*map(table.column_named, keep)], table.ignore(ignore)
+    source = CaseFile(table, domain, others=[*keep_columns, *ignored], unseen=unseen)
     results = headers_of(domain, targets, quantiles)
     headers = [*(table.header[i].strip() for i in keep_columns), *results, "log_evidence"]
     size = max(1, BATCH_CELLS // max(len(headers), len(net.variables), len(table.header)))
     if table.num_rows >= size - TOP_ROWS and not (to.path and is_replaced(to.path)):
         source.check_cells(size)  # rows that went to a pipe cannot be taken back when a later cell is refused
     written = impossible = empty = 0
+    given = [name for name in targets if reported.targets and name in table.columns]
     with result_file(to, headers, inputs=(network, cases)) as append, progress_bar(shows_progress(to)) as bar:
         task = bar.add_task("Cases", total=table.num_rows)
         for codes, values, kept in _paced(source, size, keep_columns, typed=table_format(to) == ".parquet"):
@@ -65,10 +70,18 @@ def write_posteriors(
             posteriors = values_of(marginals, quantiles)
             append([*kept, *map(pa.array, posteriors.T), pa.array(np.asarray(marginals.log_evidence))])
             written += len(codes)
+            seen = np.hstack([codes != MISSING, ~np.isnan(values)])
+            given = [name for name in given if seen[seen.any(1), domain.position(name, continuous=True)].all()]
             impossible += int(np.isnan(posteriors[:, 0]).sum())
-            empty += int(((codes == MISSING).all(1) & np.isnan(values).all(1)).sum())
+            empty += int((~seen.any(1)).sum())
             bar.update(task, completed=written)
         bar.update(task, total=written)
+    source.report_unobserved()
+    if given and written > empty:
+        note(
+            f"Every case observes {listing(given)}, so the posterior only repeats it. To predict it from the other "
+            f"columns, pass {flags('--ignore', given)}."
+        )
     if impossible:
         note(f"Cases with probability zero, whose posteriors are nan: {impossible:,} of {written:,}.")
     if empty:

@@ -14,7 +14,7 @@ from jbn import dynamic
 from jbn._arrays import Host
 from jbn._cli.case_file import CaseFile
 from jbn._cli.long_table import LongTable
-from jbn._cli.options import Destination, PanelColumns
+from jbn._cli.options import Destination, PanelColumns, Unseen
 from jbn._cli.posterior_table import Reported, headers_of, values_of
 from jbn._cli.tables.result_file import result_file, table_format
 from jbn._cli.tables.table_file import TableFile
@@ -39,13 +39,17 @@ def write_steps(
     how: OverTime,
     to: Destination,
     budget: float,
+    ignore: Sequence[str],
+    unseen: Unseen,
     *,
     inputs: Sequence[Path],
 ) -> None:
     domain, long, typed = domain_of(dbn), LongTable(table, how.keys), table_format(to) == ".parquet"
     targets, panel = variable_names(domain, reported.targets or dbn.variables), long.panel
     copied = [*dict.fromkeys([*long.series, *long.time, *map(table.column_named, reported.keep)])]
-    sequences = long.sequences(CaseFile(table, domain, others=copied), how.forecast)
+    source = CaseFile(table, domain, others=[*copied, *table.ignore(ignore)], unseen=unseen)
+    sequences = long.sequences(source, how.forecast)
+    source.report_unobserved()
     headers, columns = [*map(long.name, copied)], long.cells(copied, typed=typed)
     series, steps = panel.series, panel.steps
     if how.forecast:

@@ -2,24 +2,28 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 import jbn
 from jbn import structure
+from jbn._arrays import Host
 from jbn._cli import options
 from jbn._cli.case_file import check_for_learning
+from jbn._cli.learning_report import note_edges, report_strengths
 from jbn._cli.long_table import LongTable
 from jbn._cli.model_file import check_destination, is_json, write_model
 from jbn._cli.tables.table_file import TableFile
 from jbn._cli.terminal import note
 from jbn._cli.typed_text import parse_edges, variable_names
 from jbn._cli.whole_table import Roles, read_whole
-from jbn._errors import ArgumentError, listing
+from jbn._errors import ArgumentError, EvidenceError
 from jbn._learning.priors import Prior
-from jbn._model.data import Labels
+from jbn._model.data import Cases, Labels
 from jbn._model.variables import Domain, mixed_domain
 from jbn.dynamic._interface import as_previous, earlier
 
@@ -30,7 +34,7 @@ _METHODS: dict[options.Search, Callable[..., Any]] = {
     "tree": structure.chow_liu,
     "pc": structure.pc,
 }
-_BINS = 5
+BINS = 5
 
 
 class Search(NamedTuple):
@@ -39,6 +43,14 @@ class Search(NamedTuple):
     required: Sequence[str]
     forbidden: Sequence[str]
     tiers: Sequence[str]
+
+    def knowledge(self, domain: Domain) -> dict[str, Any]:
+        """As the searches take it."""
+        return {
+            "required": _edges(domain, self.required),
+            "forbidden": _edges(domain, self.forbidden),
+            "tiers": [variable_names(domain, text.split(",")) for text in self.tiers],
+        }
 
 
 def write_learned(
@@ -51,31 +63,59 @@ def write_learned(
     bins: int | None,
     prior: Prior | None,
     em: bool,
+    logistic: bool,
+    resamples: int | None,
     seed: int,
 ) -> None:
-    method, table = _METHODS[search.method], TableFile(cases, None, dialect)
+    method, table, key = _METHODS[search.method], TableFile(cases, None, dialect), jax.random.key(seed)
     check_destination(to, [cases])
+    holds_regressions = is_json(to) or not to.path
+    if logistic and (bins or not holds_regressions):
+        raise ArgumentError("--logistic keeps measurements continuous. Leave out --bins, and write a .json file.")
     if bins is None:
-        bins = 0 if is_json(to) else _BINS
-    data, weights, interventions = read_whole(table, roles, bins, complete=not em)
-    domain = data.domain
-    chosen: dict[str, Any] = {
-        **search.settings,
-        "required": _edges(domain, search.required),
-        "forbidden": _edges(domain, search.forbidden),
-        "tiers": [variable_names(domain, text.split(",")) for text in search.tiers],
-        "weights": weights,
-        "interventions": interventions,
-    }
-    if em:
-        net = structure.structural_em(jax.random.key(seed), data, method=method, prior=prior, **chosen).network
+        bins = 0 if is_json(to) or logistic else BINS
+    data, weights, interventions = read_whole(table, roles, bins)
+    rows: dict[str, Any] = {"weights": weights, "interventions": interventions}
+    chosen = {**search.settings, **search.knowledge(data.domain), **rows}
+    if search.method != "pc" and (logistic or not holds_regressions):
+        chosen["logistic"] = logistic
+    if not em:
+        _note_gaps(data, weights)
+    strengths = None
+    if resamples:
+        method = partial(structure.structural_em, method=method, prior=prior) if em else method
+        if not logistic and not (search.required or search.forbidden or search.tiers):
+            # Or else the consensus might direct an edge from a measurement to a label, as no search did.
+            chosen["forbidden"] = [*itertools.product(data.domain.continuous, data.domain.variables)]
+        strengths = structure.bootstrap(key, data, resamples, method=method, **chosen)
+        net = _fitted(strengths.consensus(strengths.threshold), data, prior, rows, "Pass")
+    elif em:
+        net = structure.structural_em(key, data, method=method, prior=prior, **chosen).network
     else:
-        dag = _directed(method(data, **chosen))
-        net = structure.fit(dag, data, prior=prior, weights=weights, interventions=interventions)
-    isolated = [v for v in net.variables if not net.parents(v) and not net.dag.children(v)]
-    alone = f" No edge has {listing(isolated)}." if isolated else ""
-    note(f"Learned {len(net.dag.edges):,} edges among {len(net.variables):,} variables.{alone}")
-    write_model(net, to, edges=net.dag.edges)
+        net = _fitted(_directed(method(data, **chosen)), data, prior, rows, "Pass --em, or else")
+    facts = report_strengths(strengths, resamples, net.dag) if strengths and resamples else {}
+    note_edges(net, ", the consensus of the resamples" if resamples else "")
+    write_model(net, to, edges=net.dag.edges, **facts)
+
+
+def _fitted(dag: jbn.DAG, data: Cases, prior: Prior | None, rows: dict[str, Any], advice: str) -> jbn.Network:
+    for parent, child in dag.edges:
+        is_logistic = parent in data.domain.continuous and child in data.domain.variables
+        if is_logistic and np.isnan(data.column(parent)[rows["weights"] > 0]).any():
+            raise EvidenceError(
+                f"The measurement {parent!r} has missing cells and is a parent of the label {child!r}, so EM has no "
+                f"exact E step. {advice} --bins {BINS} without --logistic."
+            )
+    return structure.fit(dag, data, prior=prior, **rows)
+
+
+def _note_gaps(data: Cases, weights: Host) -> None:
+    gaps = np.hstack([data.codes < 0, np.isnan(data.values)] if data.domain.continuous else [data.codes < 0])
+    if count := int(gaps[weights > 0].sum()):
+        note(
+            f"Missing cells: {count:,}. The search uses the available cases, and the parameters are fitted by EM. "
+            "Unless the cells are missing completely at random, pass --em."
+        )
 
 
 def write_learned_over_time(
@@ -95,7 +135,7 @@ def write_learned_over_time(
     roles = roles._replace(ignored=[*roles.ignored, *keys.series, *keys.time])
     check_for_learning(table, (), ())
     long = LongTable(table, keys)
-    data = read_whole(table, roles, bins or 0, complete=False, over_time=True)[0].rows(long.is_step)
+    data = read_whole(table, roles, bins or 0, over_time=True)[0].rows(long.is_step)
     domain, names = data.domain, {column: name for name, column in table.columns.items()}
     labels = {v: list[object](domain.states_of(v)) for v in domain.variables}
     columns = {

@@ -13,7 +13,7 @@ from jbn._learning.data import may_be_measurement
 
 _FIRST_ROWS = 10_000
 """A column's decimal mark is detected from this many rows."""
-_NO_NUMBER = "Write a plain number or, if it marks an unobserved cell, pass it to --missing."
+NO_NUMBER = "Write a plain number or, if it marks an unobserved cell, pass it to --missing."
 _OTHER = {".": ",", ",": "."}
 _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 """The thousands separators that cannot be mistaken for a decimal mark."""
@@ -43,22 +43,22 @@ class NumberCells:
         if (foreign := flags_of(pc.match_substring(texts, other)) & present).any():
             foreign &= _fits(texts, other)
             if not self._table.is_text:
-                self._refuse(rows, column, foreign, "Store the cells of this column as numbers, not as text.")
+                self.refuse(rows, column, foreign, "Store the cells of this column as numbers, not as text.")
             elif self._table.dialect.decimal:
-                self._refuse(rows, column, foreign & ~fits, f"That does not fit --decimal '{mark}'.")
+                self.refuse(rows, column, foreign & ~fits, f"That does not fit --decimal '{mark}'.")
             else:
                 advice = "Write every number with one mark, and pass it to --decimal."
-                self._refuse(rows, column, foreign & ~fits, advice)
+                self.refuse(rows, column, foreign & ~fits, advice)
                 advice = f"Pass --decimal '{mark}' if it does, or --decimal '{other}' if not."
-                self._refuse(rows, column, foreign, f"That '{other}' may separate thousands. {advice}")
+                self.refuse(rows, column, foreign, f"That '{other}' may separate thousands. {advice}")
         if not or_labels:
-            self._refuse(rows, column, present & ~fits, _NO_NUMBER)
+            self.refuse(rows, column, present & ~fits, NO_NUMBER)
         plain = pc.replace_substring_regex(pc.if_else(fits, texts, "nan"), f"[{other}{_GAPS}]|^\\+", "")
         numbers: Host = pc.replace_substring(plain, ",", ".").cast(pa.float64()).to_numpy()
-        self._refuse(rows, column, np.isinf(numbers), "That is beyond the range of float64.")
+        self.refuse(rows, column, np.isinf(numbers), "That is beyond the range of float64.")
         return numbers
 
-    def _refuse(self, rows: Rows, column: int, wrong: Host, advice: str) -> None:
+    def refuse(self, rows: Rows, column: int, wrong: Host, advice: str) -> None:
         if wrong.any():
             name, cell = self._table.header[column].strip(), rows.cells.column(column)[int(wrong.argmax())].as_py()
             raise EvidenceError(f"{name!r} holds numbers, but has {cell!r} in {rows.first(wrong)}. {advice}")
@@ -71,7 +71,7 @@ def holds_measurements(table: TableFile, batches: Iterable[Rows], column: int, *
     """
     texts = pa.chunked_array([_texts(rows, column) for rows in batches], pa.string()).unique()
     texts = texts.filter(pc.invert(pc.is_in(texts, pa.array(table.marks, pa.string()))))
-    numbers = _fits(texts, ".") | _fits(texts, ",")
+    numbers = are_numbers(texts)
     fractions = flags_of(pc.match_substring_regex(texts, r"[.,]\d*[1-9]|[1-9][.,]?0*[eE]-0*[1-9]"))
     are_many = (
         or_many and may_be_measurement(numbers.sum()) and not flags_of(pc.match_substring_regex(texts, r"^0\d")).any()
@@ -82,11 +82,21 @@ def holds_measurements(table: TableFile, batches: Iterable[Rows], column: int, *
 def holds_only_numbers(batches: Iterable[Rows], column: int) -> bool:
     """Empty cells aside."""
     texts = pa.chunked_array([_texts(rows, column) for rows in batches], pa.string()).unique()
-    return bool((_fits(texts, ".") | _fits(texts, ",") | flags_of(pc.equal(texts, ""))).all())
+    return bool((are_numbers(texts) | flags_of(pc.equal(texts, ""))).all())
+
+
+def are_numbers(texts: pa.Array) -> Host:
+    """Which texts are numbers, with either decimal mark."""
+    texts = _plain(texts)
+    return np.asarray(_fits(texts, ".") | _fits(texts, ","))
 
 
 def _texts(rows: Rows, column: int) -> pa.Array:
-    return pc.replace_substring(pc.utf8_trim_whitespace(rows.cells.column(column).fill_null("")), "\N{MINUS SIGN}", "-")
+    return _plain(rows.cells.column(column).fill_null(""))
+
+
+def _plain(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring(pc.utf8_trim_whitespace(texts), "\N{MINUS SIGN}", "-")
 
 
 def _fits(texts: pa.Array, mark: str) -> Host:

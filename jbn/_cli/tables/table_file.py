@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from jbn._arrays import Host
 from jbn._cli.options import Dialect
 from jbn._cli.tables.delimited_source import DelimitedSource
+from jbn._cli.tables.headerless import made_header
 from jbn._cli.tables.input_file import InputFile
 from jbn._cli.tables.merged_rows import Merger, merged_rows
 from jbn._cli.tables.parquet_source import ParquetSource
@@ -19,7 +20,7 @@ from jbn._cli.tables.table_header import extent, find_header, guess_header, head
 from jbn._cli.tables.table_source import TOP_ROWS, TableSource
 from jbn._errors import ArgumentError, Error, FitWarning, FormatError, listing, warn
 from jbn._model.data import match_headers
-from jbn._model.variables import Domain, Matcher
+from jbn._model.variables import Domain, Matcher, mixed_domain
 
 _TOTAL = r"^\s*((grand )?totals?|sum):?\s*$"
 _SURVEY_CELLS = 2**20
@@ -35,10 +36,11 @@ class Rows(NamedTuple):
     file: InputFile
     stored: list[pa.Array]
     """The requested columns of a Parquet file, in their own types."""
+    has_header: bool
 
     def first(self, flags: Host) -> str:
         """Describe the place of the first flagged row, for a message."""
-        return f"row {self.done + int(flags.argmax()) + 1:,} below the header of {self.file}"
+        return _row_name(self.done + int(flags.argmax()), self.file, self.has_header)
 
     def distinct(self, column: int, without: Host | None = None) -> tuple[list[str], Host]:
         """A column's distinct texts, and each row's index among them. The rows flagged in `without` count as empty."""
@@ -58,7 +60,7 @@ class TableFile:
         self.marks = {mark.strip() for mark in ("", *(dialect.missing or ()))}
         """What an unobserved cell holds."""
         try:
-            self._source = _source(self.file, dialect, domain.headers if domain else None)
+            self._source = _source(self.file, dialect, domain.headers if domain and dialect.has_header else None)
             self.is_text = self._source.delimiter is not None
             self.header, self._above, domain = self._header(domain)
             self._width = extent(self.header)
@@ -77,6 +79,12 @@ class TableFile:
             problem = "more than one column" if matches else "no column"
             raise FormatError(f"{self.file} has {problem} {name!r}. Its columns are {listing(self.header)}.")
         return matches[0]
+
+    def ignore(self, names: Sequence[str]) -> list[int]:
+        """Take some columns for no variable's, and return their places."""
+        places = [*map(self.column_named, names)]
+        self.columns = {name: column for name, column in self.columns.items() if column not in places}
+        return places
 
     def batches(self, size: int, stored: Sequence[int] = ()) -> Iterator[Rows]:
         """Yield the rows below the header in order, at most `size` at a time."""
@@ -98,6 +106,9 @@ class TableFile:
                 f"The first {TOP_ROWS} rows of {self.file} are blank, and the header must be among them. Delete the "
                 "blank rows above it."
             )
+        if not self.dialect.has_header:
+            names, above = made_header(self._source, self.dialect.columns, domain)
+            return names, above, domain or mixed_domain(dict.fromkeys(names, ()))
         if domain is None:
             place, domain = guess_header(self._source, top)
         else:
@@ -107,7 +118,7 @@ class TableFile:
     def _rows(self, cells: pa.RecordBatch, done: int, stored: list[pa.Array]) -> Rows:
         """`done` counts the rows between the header and `cells`, and is negative if they include the header."""
         cells = cells.slice(max(-done, 0))
-        rows = Rows(cells, _blank(cells.columns, len(cells)), max(done, 0), self.file, stored)
+        rows = Rows(cells, _blank(cells.columns, len(cells)), max(done, 0), self.file, stored, self.dialect.has_header)
         # Totals can only be the last row of a batch that is not blank.
         last = len(cells) - 1 - int(rows.blank[::-1].argmin())
         if pc.match_substring_regex(cells.column(0)[last], _TOTAL, ignore_case=True).as_py():
@@ -150,18 +161,23 @@ class TableFile:
             short &= ~_blank(cells.columns, len(cells))
         if not (wrong := short | long).any():
             return
-        row = int(wrong.argmax())
+        row, has_header = int(wrong.argmax()), self.dialect.has_header
         if short[row]:
             advice = "Give every column a cell or, if the file is cut short, copy it again."
         else:
             header = listing(self.header[: self._width])
             advice = f"The header is {header}: name every column, or remove that row if it is a title."
+            advice = advice if has_header else f"The columns are {header}."
             if self.is_text:
                 advice += f" Quote cells that hold {self._source.delimiter!r}, or pass another mark to --delimiter."
         raise FormatError(
-            f"The row {done + row + 1:,} below the header of {self.file} has {'fewer' if short[row] else 'more'} cells "
-            f"than the header, on {self._source.place(self._above + done + row)}. {advice}"
+            f"The {_row_name(done + row, self.file, has_header)} has {'fewer' if short[row] else 'more'} cells than "
+            f"the {'header' if has_header else 'others'}, on {self._source.place(self._above + done + row)}. {advice}"
         )
+
+
+def _row_name(row: int, file: InputFile, has_header: bool) -> str:
+    return f"row {row + 1:,} {'below the header ' if has_header else ''}of {file}"
 
 
 def _source(file: InputFile, dialect: Dialect, names: Matcher | None) -> TableSource:
@@ -169,6 +185,10 @@ def _source(file: InputFile, dialect: Dialect, names: Matcher | None) -> TableSo
         raise FormatError(f"{file} is a kind of workbook that jbn does not read. Save it as .xlsx or as CSV.")
     if dialect.sheet is not None and file.suffix not in _WORKBOOKS:
         raise ArgumentError(f"{file} is no .xlsx workbook. Leave out --sheet.")
+    if dialect.header and dialect.columns is not None:
+        raise ArgumentError("--columns is for a table with no header. Leave out --header.")
+    if file.suffix in _PARQUET and not dialect.has_header:
+        raise ArgumentError(f"{file} names its columns, as all Parquet files do. Leave out --no-header and --columns.")
     if file.suffix not in (*_PARQUET, *_WORKBOOKS):
         return DelimitedSource(file, dialect, names)
     if dialect.delimiter or dialect.decimal or dialect.encoding != "utf-8":

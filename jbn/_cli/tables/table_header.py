@@ -13,6 +13,7 @@ from jbn._model.variables import Domain, Matcher, as_number, mixed_domain
 
 _LINE_BREAK = re.compile(r"\s*[\r\n]\s*")
 _DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}\b")
+NO_HEADER = "If it has no header, pass --no-header, or its names to --columns."
 _TITLE_ROWS = 5
 """How many rows below the chosen header are checked, in case one of them looks more like a header."""
 
@@ -55,10 +56,10 @@ def guess_header(source: TableSource, top: list[list[str]]) -> tuple[int, Domain
     below = [i for i in places if i > place]
     if _names_groups(top[place:]):
         place += 1
-    elif below and any(map(_is_value, filled[place])) and _heads_columns(top[below[0] :]):
+    elif below and any(map(is_value, filled[place])) and heads_columns(top[below[0] :]):
         place = below[0]  # as under `Exported,2024-01-01`
     header = filled[place]
-    rivals = (filled[i] for i in below[:_TITLE_ROWS] if i > place and len(filled[i]) > 1 and _heads_columns(top[i:]))
+    rivals = (filled[i] for i in below[:_TITLE_ROWS] if i > place and len(filled[i]) > 1 and heads_columns(top[i:]))
     if rival := next(rivals, None):
         warn(
             f"The header of {source.file} is taken to be {listing(header)}. The row {listing(rival)} counts as a case, "
@@ -69,7 +70,8 @@ def guess_header(source: TableSource, top: list[list[str]]) -> tuple[int, Domain
         _note_titles(header)
     if len(set(header)) < len(header):
         raise FormatError(
-            f"{source.file} needs a header with a different name for each column, and has {listing(header)}."
+            f"{source.file} needs a header with a different name for each column, and has {listing(header)}. "
+            f"{NO_HEADER}"
         )
     return place, mixed_domain(dict.fromkeys(header, ()))
 
@@ -78,7 +80,9 @@ def find_header(source: TableSource, top: list[list[str]], domain: Domain) -> in
     """The header is the first row that names a variable, unless a row before the first case is a better header."""
     counts = [sum(bool(domain.headers.matches(cell)) for cell in row) for row in top]
     if not any(counts):
-        advice = " If its columns are split wrongly, pass --delimiter; if its letters are wrong, --encoding."
+        advice = (
+            f" If its columns are split wrongly, pass --delimiter; if its letters are wrong, --encoding. {NO_HEADER}"
+        )
         limit = f" Only the first {TOP_ROWS} rows are searched." if len(top) >= TOP_ROWS else ""
         raise FormatError(
             f"{source.file} has no header that names a variable. Its first row is {listing(top[0])}; the variables "
@@ -110,25 +114,25 @@ def _is_caption(row: list[str]) -> bool:
 
 def _names_groups(top: list[list[str]]) -> bool:
     """Whether the first row only names groups of columns: it has gaps, which a header in the second row fills."""
-    return len(top) > 1 and len(_filled(top[1])) > len(_filled(top[0])) and _heads_columns(top[1:], identifiers=0)
+    return len(top) > 1 and len(_filled(top[1])) > len(_filled(top[0])) and heads_columns(top[1:], identifiers=0)
 
 
-def _heads_columns(rows: list[list[str]], identifiers: int = 1) -> bool:
+def heads_columns(rows: list[list[str]], identifiers: int = 1) -> bool:
     """Whether the first row looks like a header: distinct words, above columns of numbers or of repeated labels.
 
     If at least two columns are like that, up to `identifiers` others may hold unique labels, which prove nothing.
     """
     names = _filled(rows[0])
-    if len(rows) < 3 or len(set(names)) < len(names) or any(map(_is_value, names)):
+    if len(rows) < 3 or len(set(names)) < len(names) or any(map(is_value, names)):
         return False
     columns = [_filled(list(column)) for column in itertools.zip_longest(*rows, fillvalue="") if column[0].strip()]
     if any(name in cells for name, *cells in columns):
         return False
-    telling = sum(all(map(_is_value, cells)) or 4 * len(set(cells)) <= len(cells) for _, *cells in columns)
+    telling = sum(all(map(is_value, cells)) or 4 * len(set(cells)) <= len(cells) for _, *cells in columns)
     return telling == len(names) or telling >= max(len(names) - identifiers, 2)
 
 
-def _is_value(cell: str) -> bool:
+def is_value(cell: str) -> bool:
     return is_number(cell) or bool(_DATE.match(cell))
 
 
