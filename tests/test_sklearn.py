@@ -1,4 +1,4 @@
-"""The scikit-learn estimator, against `CategoricalNB` and scikit-learn's own checks."""
+"""The scikit-learn estimators, against `CategoricalNB` and scikit-learn's own checks."""
 
 import numpy as np
 import pandas as pd
@@ -81,3 +81,48 @@ def test_pipelines_and_searches():
     assert search.best_params_ == {"edge_prior": 0.5}
     edges = jbn.naive_bayes.edge_posteriors(pd.DataFrame(X).assign(y=Y), "y", prior=jbn.Dirichlet(1.0))
     assert_allclose(search.best_estimator_.edge_posteriors_, list(edges.values()), rtol=1e-5)
+
+
+@parametrize_with_checks(
+    [jbn.sklearn.NetworkClassifier(), jbn.sklearn.NetworkRegressor(), jbn.sklearn.NetworkImputer()]
+)
+def test_estimator_checks_of_learned_networks(estimator, check):
+    check(estimator)
+
+
+def raw_frame():
+    rng = np.random.default_rng(2)
+    frame = pd.DataFrame(
+        {"id": np.arange(200), "kind": rng.choice(["u", "v", None], 200), "size": rng.normal(size=200)}
+    )
+    return frame.set_axis(frame.index[::-1] * 2), frame["size"].to_numpy() + rng.normal(size=200)
+
+
+def test_the_estimators_agree_with_the_functions():
+    frame, y = raw_frame()
+    labels = np.where(y > 0, " yes", "?")
+    classifier = jbn.sklearn.NetworkClassifier().fit(frame, labels)
+    net = jbn.learn(frame.assign(y=y > 0), target="y", verbose=False)
+    assert classifier.classes_.tolist() == [" yes", "?"]
+    assert_allclose(classifier.predict_proba(frame), jbn.predict(net, frame, "y")[["y=True", "y=False"]], atol=1e-3)
+
+    regressor = jbn.sklearn.NetworkRegressor().fit(frame, y)
+    expected = jbn.predict(jbn.learn(frame.assign(y=y), target="y", verbose=False), frame, "y", level=0.8)
+    assert_allclose(np.column_stack([regressor.predict(frame), regressor.predict_interval(frame, 0.8)]), expected)
+
+    filled = jbn.sklearn.NetworkImputer().fit_transform(frame)
+    pd.testing.assert_frame_equal(filled, jbn.impute(jbn.learn(frame, verbose=False), frame))
+
+
+def test_a_regressor_takes_few_whole_numbers_as_numbers():
+    frame, y = raw_frame()
+    assert jbn.sklearn.NetworkRegressor().fit(frame, y > 0).predict(frame).mean() == pytest.approx(
+        (y > 0).mean(), abs=0.01
+    )
+
+
+def test_the_imputer_feeds_a_pipeline_and_fills_a_constant_column():
+    cells = np.column_stack([X, np.full(300, 7.0)])
+    cells[np.random.default_rng(3).random(cells.shape) < 0.2] = np.nan
+    assert (jbn.sklearn.NetworkImputer().fit_transform(cells)[:, -1] == 7).all()
+    assert make_pipeline(jbn.sklearn.NetworkImputer(), CategoricalNB()).fit(cells, Y).score(cells, Y) > 1 / 3

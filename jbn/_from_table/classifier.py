@@ -6,7 +6,7 @@ from jbn._arrays import Host
 from jbn._from_table.components import joint_moments, label_parents
 from jbn._from_table.features import completed_features
 from jbn._from_table.forest import Forest, fit_forest
-from jbn._from_table.interactions import fit_with_interactions
+from jbn._from_table.interactions import fit_with_interactions, strengths_of
 from jbn._from_table.moments import regressed
 from jbn._from_table.normals import Normals, fit_normals
 from jbn._from_table.responses import classes_of
@@ -14,6 +14,9 @@ from jbn._from_table.searching import forest_edges
 from jbn._from_table.table import Table
 from jbn._from_table.tilting import LogOdds, fit_joint
 from jbn._model import Node
+
+_RIVALRY = 0.002
+"""The product of two strengths is about the squared correlation of the features, given the target."""
 
 
 def classifier_nodes(table: Table, target: int) -> list[Node]:
@@ -31,7 +34,11 @@ def _logistic_regression(table: Table, target: int) -> tuple[Forest, LogOdds]:
     bins = table.domain.matcher(target).bins
     response = classes_of(table.codes[target], sizes[target], table.levels(target) if bins else None)
     design, estimate = fit_with_interactions(features, variables, columns, response)
-    forest = fit_forest(table, variables, [*(term.scope for term in design.terms if term.kind == "pair"), *edges])
+    pairs = [term.scope for term in design.terms if term.kind == "pair"]
+    # Given the target, strong features explain each other away, even if they are independent.
+    strengths = strengths_of(table, design, estimate, response)
+    rivals = [(u, v) for u in [*strengths][:1] for v in strengths if u != v and strengths[u] * strengths[v] > _RIVALRY]
+    forest = fit_forest(table, variables, [*pairs, *edges, *rivals])
 
     biases, slopes, tables = estimate.offsets, np.zeros((sizes[target], len(columns))), dict[int, Host]()
     for term, effects in design.effects(estimate.coefficients @ response.contrasts):

@@ -84,7 +84,10 @@ class _Choice:
             return Form("continuous", (), "")
         column, classes = self._columns[name], None if self._target in (None, name) else self.classes
         count = bin_count(column, is_supervised=self._target is not None)
-        return Form("bins", chosen_bins(column, count, self._min_count, classes).labels, self.reasons[name])
+        bins = chosen_bins(column, count, self._min_count, classes)
+        if name == self._target and column.values[0][0] >= 0:  # so that no interval of a cost starts below zero
+            bins = bins._replace(edges=(0.0, *bins.edges[1:]))
+        return Form("bins", bins.labels, self.reasons[name])
 
     def trial_bins(self, name: str) -> tuple[Host, Host]:
         """Each row's bin, and each bin's mean."""

@@ -9,6 +9,7 @@ from jbn._arrays import Host
 from jbn._from_table.design import Design, Features, main_terms, pair_term
 from jbn._from_table.regression import Estimate, fit_regression
 from jbn._from_table.responses import Response
+from jbn._from_table.table import Table
 
 _VARIANCES = 0.003, 0.03, 0.1, 0.3, 1.0
 _LEAST_GAIN, _LEAST_GAIN_FOR_A_ROW = 1.5, 3e-4
@@ -25,11 +26,7 @@ def fit_with_interactions(
     """The regression on some discrete `variables` and continuous `columns`. Its pairs form a forest."""
     design = Design(features, main_terms(features.table, variables, columns))
     estimate = fit_regression(design, response, _ROUNDS)
-    strengths = dict.fromkeys(variables, 0.0)
-    for term, effects in design.effects(estimate.coefficients):
-        for v in term.scope:
-            strengths[v] += effects.var(0).sum()
-    ranked = np.array(sorted(variables, key=lambda v: -strengths[v]), int)
+    ranked = np.array([*strengths_of(features.table, design, estimate, response)], int)
     strongest = ranked[np.take(features.table.domain.sizes, ranked).cumsum() <= _MAX_STATES]
     at = (predictors := design.predictors(estimate.coefficients)), estimate.offsets
     response = response.rescaled(predictors, estimate.freedom)
@@ -37,6 +34,19 @@ def fit_with_interactions(
         design = Design(features, [*design.terms, *(pair_term(features.table, pair) for pair in pairs)])
         estimate = fit_regression(design, response, _ROUNDS_WITH_PAIRS, estimate)
     return design, estimate
+
+
+def strengths_of(table: Table, design: Design, estimate: Estimate, response: Response) -> dict[int, float]:
+    """The variance of each discrete feature's own effect, in units of the noise in the target. The largest is first."""
+    curvatures = response.curvatures(design.predictors(estimate.coefficients), estimate.offsets).mean(0)
+    totals, strengths = dict[int, Host](), {}
+    for term, effects in design.effects(estimate.coefficients):
+        if len(term.scope) == 1:
+            totals[term.scope[0]] = totals.get(term.scope[0], 0) + effects
+    for v, effects in totals.items():
+        shares = table.counts(v) / len(table)
+        strengths[v] = float(shares @ (effects - shares @ effects) ** 2 @ curvatures)
+    return dict(sorted(strengths.items(), key=lambda item: -item[1]))
 
 
 def _promising_pairs(

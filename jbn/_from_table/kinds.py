@@ -34,7 +34,7 @@ def guess_kind(column: RawColumn, *, is_target: bool) -> Guess:
     if count < 2:
         return Guess("ignored", "it is constant" if count else "it is empty")
     if column.labels.categories is None or count > _LEAST_ROWS:
-        if all(map(is_date, column.present[:: count // _LEAST_ROWS + 1])) and may_be_measurement(count):
+        if may_be_measurement(count) and all(map(is_date, column.present[:: count // _LEAST_ROWS + 1])):
             return Guess("ignored", "it holds dates")
         if is_identifier(count, column.counts.sum()) or count == column.counts.sum() > _LEAST_ROWS / 2:
             return Guess("ignored", f"{count:,} different labels in {column.counts.sum():,} cells, as in an identifier")

@@ -53,7 +53,7 @@ def learn(
     >>> passed = ["no"] * 28 + ["yes", "no"] * 2 + ["yes"] * 28
     >>> rows = {"Id": range(60), "Hours": [i / 7 for i in range(60)], "Passed": passed}
     >>> net = learn(rows, target="Passed", verbose=False)
-    >>> net.variables, jbn.predict(net, {"Hours": [1.5, 7]}, "Passed")["Passed"]
+    >>> net.variables, jbn.predict(net, {"Hours": [1.5, 7]}, "Passed")["Passed"].tolist()
     (('Hours', 'Passed'), ['no', 'yes'])
     """
     knowledge = {"required": required, "forbidden": forbidden, "tiers": tiers, "max_parents": max_parents}

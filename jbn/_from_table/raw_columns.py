@@ -35,7 +35,8 @@ class RawColumn:
     @cached_property
     def present(self) -> list[Any]:
         """The different cells, without the missing ones."""
-        return [self.labels.distinct[place] for place in np.flatnonzero(self.counts)]
+        cells = (self.labels.distinct[place] for place in np.flatnonzero(self.counts))
+        return [str(cell) if isinstance(cell, np.str_) else cell for cell in cells]
 
     @cached_property
     def is_typed(self) -> bool:
