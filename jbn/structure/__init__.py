@@ -7,9 +7,12 @@
 
 With `logistic=True`, a search lets a label depend on a measurement, by logistic regression:
 
->>> rows = {"Dose": [0.1 * i for i in range(60)], "Cured": ["no"] * 25 + ["no", "yes"] * 5 + ["yes"] * 25}
->>> hill_climb(rows, logistic=True).edges
-(('Dose', 'Cured'),)
+>>> import numpy as np
+>>> age, dose, luck = np.random.default_rng(0).normal(size=(3, 1_000))
+>>> order_search({"Age": age, "Dose": dose, "Cured": dose - age + luck > 0}, logistic=True).edges
+(('Age', 'Cured'), ('Dose', 'Cured'))
+
+Every method takes missing cells. All but `structural_em` and `fit` assume that they are missing completely at random.
 """
 
 from jbn._learning.priors import EdgePenalty

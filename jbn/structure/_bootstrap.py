@@ -115,7 +115,8 @@ def bootstrap(
     """Learn a graph from each of `num_samples` bootstrap resamples of the rows, and count how often each edge occurs.
 
     The options go to `method`. A row of weight w counts as w rows. Each graph is replaced by its CPDAG, in which an
-    undirected edge counts half in each direction, unless interventions or the options constrain directions.
+    undirected edge counts half in each direction, unless interventions or the options constrain directions. Cells
+    may be missing, and `logistic=True` lets a score-based method give a discrete variable continuous parents.
 
     >>> rows = {"Rain": [0, 0, 1, 1] * 9, "Wet": [0, 0, 1, 2] * 9}
     >>> bootstrap(jax.random.key(0), rows, 10)

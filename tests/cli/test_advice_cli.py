@@ -87,11 +87,11 @@ def test_a_duplicate_is_ignored(run, method, digits):
     assert [*map(set, edges(run, *arguments, *advised("--ignore", message)))] == [{"C", "Sales"}]
 
 
-def test_an_edge_with_no_direction_is_binned_or_forbidden(run):
-    arguments = save(table(MIXED)), "--tier", "age", "--tier", "death"
-    message = warning_of(run("learn", *arguments, "--json"))
-    assert edges(run, *arguments, *advised("--bins", message)) == [["age", "death"]]
-    assert edges(run, *arguments, *advised("--forbid", message)) == []
+def test_knowledge_may_lead_from_a_measurement_to_a_label(run):
+    cases, tiers = save(table(MIXED)), ("--tier", "age", "--tier", "death")
+    for flags in (tiers, (*tiers, "--bins", "5"), ("--require", "age->death")):
+        assert edges(run, cases, *flags) == [["age", "death"]]
+    assert edges(run, cases, *tiers, "--forbid", "age->death") == []
 
 
 def grid(size=6):
@@ -147,7 +147,6 @@ ADVICE = {
     "an empty column": ("learn empty.csv", "Pass it to --ignore", "--ignore N"),
     "many variables": ("learn wide.csv --method exact", "Use --method order", "--method order"),
     "a score for labels": ("learn mixed.csv --json --score k2", "Use --score bic", "--score bic"),
-    "an edge with no score": ("learn mixed.csv --json --require age->death", "Pass --bins 5", "--bins 5"),
     "only interventions": ("learn set.csv --interventions Set --method pc", "Use --method order", "--method order"),
     "an unseen row": ("fit A->C,B->C unseen.csv", "such as --prior 1", "--prior 1"),
     "no variance": ("fit A->Y flat.csv", "such as --normal-prior", "--normal-prior"),

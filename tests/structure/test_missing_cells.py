@@ -26,8 +26,9 @@ def blanked(frame, shares, seed=0):
     return frame.mask(np.random.default_rng(seed).random(frame.shape) < shares), states
 
 
-def by_definition(frame, child, parents, score, weights, states):
+def by_definition(frame, child, parents, score, all_weights, is_set, states):
     """The manual's recursion, with each term from `score` on complete rows."""
+    weights = all_weights * ~is_set
 
     def on(rows, parents):
         name = "log_likelihood" if score == "bic" else score
@@ -44,12 +45,23 @@ def by_definition(frame, child, parents, score, weights, states):
     if not parents:
         return scale * whole
     gain, rest = min((whole - on(rows, rest), rest) for rest in itertools.combinations(parents, len(parents) - 1))
-    return by_definition(frame, child, rest, score, weights, states) + scale * gain
+    gain, share = gain * scale, np.average(frame[[child, *parents]].notna(), 0, all_weights).min()
+    shrunk = (
+        gain / (1 + np.sqrt(8 * max(scale * share - 1, 0) / gain)) if gain > 0 and score != "log_likelihood" else gain
+    )
+    return by_definition(frame, child, rest, score, all_weights, is_set, states) + shrunk
 
 
 @pytest.mark.parametrize(
     ("kinds", "score"),
-    [("discrete", "bic"), ("discrete", "bdeu"), ("discrete", "k2"), ("Gaussian", "bge"), ("mixed", "bic")],
+    [
+        ("discrete", "bic"),
+        ("discrete", "bdeu"),
+        ("discrete", "k2"),
+        ("Gaussian", "bge"),
+        ("mixed", "bic"),
+        ("Gaussian", "log_likelihood"),
+    ],
 )
 def test_a_family_has_the_score_that_the_manual_defines(kinds, score):
     rng = np.random.default_rng(0)
@@ -60,7 +72,7 @@ def test_a_family_has_the_score_that_the_manual_defines(kinds, score):
         options = {"weights": weights, "states": states, "interventions": {child: is_set}, "logistic": True}
         batched, single = (SearchProblem(frame, score, None, options) for _ in range(2))
         v, u, bits = "ABCDEF".index(child), "ABCDEF".index(last), sum(1 << "ABCDEF".index(x) for x in parents)
-        expected = by_definition(frame, child, (*parents, last), score, weights * ~is_set, states)
+        expected = by_definition(frame, child, (*parents, last), score, weights, is_set, states)
         assert batched.additions(v, bits)[u] == pytest.approx(expected, abs=1e-3 if states[child] else 1e-7)
         assert single.family(v, bits | 1 << u) == pytest.approx(batched.additions(v, bits)[u], abs=1e-8)
 

@@ -7,7 +7,8 @@ differences on the same rows are rescaled:
     score(parents) = score(parents without u) + (n / m) (the gain from u, on the m rows that observe the whole family)
 
 where u is the parent of the least gain. That depends on the family alone, and for complete rows it is the usual score.
-A parent that adds nothing to the others is the weakest, so it lowers the score.
+A parent that adds nothing to the others is the weakest, so it lowers the score. The noise that remains
+favours graphs that split a strong dependence over more edges, so each gain is shrunk by its standard error.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from jbn.structure._table import CaseTable
 
 ROWS_PER_PARENT = 8
 """A family gets one parent for so many rows. With fewer, a search among many columns fits the noise exactly."""
+STANDARD_ERRORS = 2
 _MAX_CACHED_ENTRIES = 2**24
 
 
@@ -31,9 +33,11 @@ class AvailableCaseScores:
         alone: Callable[[int], float],
         nested: Callable[[int, Sequence[int], Host], tuple[Host, Host]],
         tolerance: float,
+        errors: float,
     ) -> None:
         """`alone` scores a variable with no parents on the rows that observe it. `nested` is as in `NestedScores`."""
         self._table, self._alone, self._nested, self._tolerance = table, alone, nested, tolerance
+        self._errors, self._shares = errors, np.array([table.weights @ x for x in table.observed]) / table.weights.sum()
         self._roots: dict[int, float] = {}
         self._known: dict[tuple[int, tuple[int, ...]], Host] = {}
 
@@ -79,14 +83,25 @@ class AvailableCaseScores:
         family = np.array([*(np.full(len(candidates), u) for u in parents), candidates])
         # Of parents whose gains are equal up to rounding, the first counts as the weakest.
         weakest = np.where(gains <= gains.min(0) + self._tolerance, family, len(self._table.names)).argmin(0)
+        least_shares = self._shares[family].min(0, initial=self._shares[child])
         for i in np.unique(weakest[rows > 0]).tolist():
             chosen = (weakest == i) & (rows > 0)
             if i == len(parents):
                 scores[chosen] = self.family(child, parents)
             else:
                 scores[chosen] = self._extended(child, _without(parents, parents[i]), candidates[chosen])[0]
-            scores[chosen] += gains[i, chosen] * total / rows[chosen]
+            scores[chosen] += self._rescaled(gains[i, chosen], total / rows[chosen], least_shares[chosen])
         return np.array([scores, rows])
+
+    def _rescaled(self, gains: Host, scales: Host, least_shares: Host) -> Host:
+        """Rescale gains to all the rows. A large one loses `errors` standard errors, and a small one stays positive.
+
+        A log-likelihood ratio of g has a variance of about 2g. Only the rows that the family loses beyond those of its
+        least observed column count towards the error, or a search would put proxies in that column's place.
+        """
+        gains, lost = gains * scales, scales * least_shares - 1
+        margins = self._errors * np.sqrt(2 * np.maximum(gains, 0) * np.where(lost > 1e-9, lost, 0))
+        return np.asarray(gains / (1 + margins / np.maximum(gains, 1e-300)))
 
 
 def _without(parents: tuple[int, ...], u: int) -> tuple[int, ...]:

@@ -82,7 +82,8 @@ class LogisticScores:
         sizes, variables = self._table.sizes, np.arange(len(self._table.sizes))
         width = 1 + sum(not sizes[u] for u in parents)
         parameters = self._num_parameters(child, parents) * np.where(sizes, sizes, (width + 1) / width)
-        return ~self._have_tables(parents, variables) & (parameters > min(self._table.weights.sum(), MAX_CELLS))
+        rows = max(self._table.weights.sum(), len(self._table.weights))
+        return ~self._have_tables(parents, variables) & (parameters > min(rows, MAX_CELLS))
 
     def _have_tables(self, parents: Sequence[int], candidates: Host) -> Host:
         return np.asarray((self._table.sizes[candidates] > 0) & self._table.sizes[list(parents)].all())

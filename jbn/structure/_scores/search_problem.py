@@ -18,7 +18,7 @@ from jbn._learning.priors import BDeu, Dirichlet, EdgePenalty, counts_of
 from jbn._model import Network
 from jbn._model.data import Evidence
 from jbn.structure._knowledge import edge_matrix, edge_prior_of, knowledge_of, logistic_edges, split_options
-from jbn.structure._scores.available import AvailableCaseScores
+from jbn.structure._scores.available import STANDARD_ERRORS, AvailableCaseScores
 from jbn.structure._scores.counting import Counts
 from jbn.structure._scores.discrete import Criterion, DiscreteScores
 from jbn.structure._scores.gaussian import GaussianScores
@@ -108,11 +108,8 @@ class SearchProblem:
             scored_edges=knowledge.get("required", ()) if graph is None else graph.edges,
         )
         table = table.without_weightless_rows()
-        self.progress, logistic, impossible = (
-            options.get("progress", True),
-            options.get("logistic"),
-            unlearnable_edges(table),
-        )
+        self.progress = options.get("progress", True)
+        logistic, impossible = options.get("logistic"), unlearnable_edges(table)
         permitted = logistic_edges(table, logistic, knowledge | roles)
         impossible[_NOT_LOGISTIC] = table.measurement_to_label & ~permitted
         self._set_up(table, score, edge_prior, knowledge, impossible)
@@ -243,4 +240,5 @@ class SearchProblem:
 
     @cached_property
     def _available(self) -> AvailableCaseScores:
-        return AvailableCaseScores(self.table, self._nested.alone, self._logistic.nested, self.tolerance)
+        errors = 0 if self.criterion.name == "log_likelihood" else STANDARD_ERRORS
+        return AvailableCaseScores(self.table, self._nested.alone, self._logistic.nested, self.tolerance, errors)

@@ -28,7 +28,8 @@ def exact_search(
 ) -> DAG:
     """Return a graph of the highest score, for up to 22 variables. The arguments are those of `hill_climb`.
 
-    The time doubles with each variable. `max_parents` cuts it sharply.
+    The time doubles with each variable. `max_parents` cuts it sharply. With `logistic=True`, any discrete variable may
+    have continuous parents. If cells are missing, edges that only sampling noise kept are then removed from that graph.
 
     >>> rows = {"A": [0, 0, 1, 1] * 20, "B": [0, 1, 0, 1] * 20, "Odd": [0, 1, 1, 0] * 20}
     >>> exact_search(rows, tiers=[["A", "B"], "Odd"]).parents("Odd")

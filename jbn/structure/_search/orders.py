@@ -30,7 +30,9 @@ def order_search(
 
     Each variable in turn is moved to its best place in the order. One move can reverse many edges, so the search
     escapes most of the local maxima that stop `hill_climb`, and its score is never lower. Each of `restarts` begins
-    from a random order. The arguments are those of `hill_climb`.
+    from a random order. The arguments are those of `hill_climb`. With `logistic=True`, any discrete variable may have
+    continuous parents. If cells are missing, edges that only sampling noise kept are removed at the end, which may
+    lower the score.
 
     >>> import jbn
     >>> order_search(jbn.sample(jax.random.key(0), jbn.examples.student(), 5_000)).v_structures()

@@ -22,7 +22,7 @@ def chow_liu(
     """Return the tree of the highest score, with its edges leading away from `root`.
 
     An edge that does not raise the score is left out, so "bic" can give a forest. The other arguments are those of
-    `hill_climb`.
+    `hill_climb`. With `logistic=True`, any discrete variable may have a continuous parent.
 
     >>> rows = {"A": [0, 0, 0, 1, 1, 1], "B": [0, 0, 1, 1, 1, 1], "C": [0, 1, 1, 1, 1, 1]}
     >>> chow_liu(rows, root="C").edges
