@@ -135,7 +135,7 @@ class GaussianScores:
         return np.asarray(log_likelihood - self._criterion.penalty(rows) * parameters)
 
 
-def log_likelihoods(rows: Host, num_inputs: AnyArray, residuals: Host, overall: float) -> Host:
+def log_likelihoods(rows: Host, num_inputs: AnyArray, residuals: Host, overall: AnyArray) -> Host:
     """The maximised log-likelihood per row of regressions with these residual sums of squares.
 
     One with no more rows than coefficients is always fitted exactly, so it gets the child's `overall` variance.
