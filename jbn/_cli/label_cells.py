@@ -47,7 +47,8 @@ def _as_whole(text: str) -> str:
 
 def warn_of_unread_numbers(variable: str, states: Sequence[str], *, is_ignored: bool = False) -> None:
     """Warn if many numbers became labels because of a unit, or because a few cells hold text such as "90+"."""
-    units = [(match[1], match[2]) for state in states if (match := _QUANTITY.fullmatch(state))]
+    unsigned = (state.strip("()").removesuffix("-") for state in states)  # as accountants write a loss
+    units = [(match[1], match[2]) for state in unsigned if (match := _QUANTITY.fullmatch(state))]
     count = max(Counter(units).values(), default=0)
     odd = next((state for state in states if not is_number(state)), None)
     if odd is not None and may_be_measurement(count) and count > (0.9 if is_ignored else 0.5) * len(states):

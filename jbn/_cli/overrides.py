@@ -20,7 +20,7 @@ _WITH_GAUSSIANS = ".json", ".net", ".oobn", ".xdsl"
 class Overrides(NamedTuple):
     target: str | None
     roles: Roles
-    count: int | None
+    num_bins: int | None
     """The number of bins of every measurement that has none of its own. 0 keeps them continuous."""
     bins: Mapping[str, int | Sequence[float]]
     min_count: int
@@ -56,13 +56,13 @@ def prepared(
 ) -> tuple[Preparation, Any]:
     """The arguments of `learned_network`. If the output holds only tables, no measurement stays continuous."""
     is_discrete = holds_only_tables(output)
-    if is_discrete and (asked.count == 0 or 0 in asked.bins.values()):
+    if is_discrete and (asked.num_bins == 0 or 0 in asked.bins.values()):
         raise ArgumentError(f"{output} cannot hold continuous variables. Write a .json file, or pass --bins 2 or more.")
     # Sturges's rule. A regression shares its strength among bins, so it can afford more of them than a table can.
     needed = BINS if asked.target is None else max(math.ceil(math.log2(len(frame))) + 1, 2)
-    default = needed if is_discrete and asked.count is None else asked.count or 0
+    default = needed if is_discrete and asked.num_bins is None else asked.num_bins or 0
     wanted = {**dict.fromkeys(asked.roles.continuous, default), **asked.bins}
-    kinds = ("bins", "continuous") if asked.count is not None else ("continuous",) if is_discrete else ()
+    kinds = ("bins", "continuous") if asked.num_bins is not None else ("continuous",) if is_discrete else ()
     while True:  # the bins of one column can change what is decided for another
         states = {**dict.fromkeys(asked.roles.discrete, ...), **{name: None for name, x in wanted.items() if not x}}
         bins = {name: x for name, x in wanted.items() if x}
@@ -72,7 +72,7 @@ def prepared(
         if not (more := [name for name, x in preparation.items() if x.kind in kinds and name not in wanted]):
             break
         wanted |= dict.fromkeys(more, default)
-    if output and is_discrete and asked.count is None:
+    if output and is_discrete and asked.num_bins is None:
         reason, decisions = f"{output.name} cannot hold a continuous variable", dict(preparation)
         for name in wanted.keys() - asked.bins.keys():
             decisions[name] = decisions[name]._replace(reason=decisions[name].reason.replace("as you asked", reason))

@@ -1,5 +1,6 @@
 """A table file as the frame that `jbn.learn` takes: numbers where the cells spell them, and otherwise text."""
 
+import itertools
 import re
 from collections.abc import Collection
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from jbn._cli.tables.number_cells import NO_NUMBER, NumberCells, are_numbers
 from jbn._cli.tables.table_file import Rows, TableFile
 from jbn._cli.tables.table_header import NO_HEADER, is_value, respelled
 from jbn._cli.terminal import note
-from jbn._errors import EvidenceError, FormatError, listing
+from jbn._errors import EvidenceError, FitWarning, FormatError, listing, warn
 from jbn._from_table import Preparation
 from jbn._model.variables import as_number, is_gap_mark, spellings
 
@@ -74,13 +75,17 @@ class RawFile:
             )
         return pa.table(columns)
 
-    def warn_of_labels(self, preparation: Preparation, declared: Collection[str]) -> None:
+    def warn_of_cells(self, preparation: Preparation, declared: Collection[str]) -> None:
         """Warn of numbers that were not read as such, and of labels that look alike."""
         for name, decision in preparation.items():
-            if name not in declared and decision.kind in ("labels", "ignored"):
-                labels = [text for text in self._texts[name].distinct if not self._is_null(text)]
-                warn_of_unread_numbers(name, labels, is_ignored=decision.kind == "ignored")
-                warn_of_misspellings(name, labels if decision.states else ())
+            if name in declared:
+                continue
+            texts = [text for text in self._texts[name].distinct if not self._is_null(text)]
+            if decision.kind in ("labels", "ignored"):
+                warn_of_unread_numbers(name, texts, is_ignored=decision.kind == "ignored")
+                warn_of_misspellings(name, texts if decision.states else ())
+            elif decision.num_gaps:
+                _warn_of_lost_numbers(name, texts)
 
     def _read(self, column: int) -> _Texts:
         cells = pa.chunked_array([rows.cells.column(column) for rows in self._batches], pa.string()).combine_chunks()
@@ -107,8 +112,9 @@ class RawFile:
         words = [text for text, value in cells if value != value and not self._is_null(text)]
         if not words:
             return pa.array(numbers, from_pandas=True)
-        for rows in self._batches if is_declared else ():
-            reader.refuse(rows, column, _holds(rows, column, [x for x in words if not is_gap_mark(x)]), NO_NUMBER)
+        refused = {x for x in words if not is_gap_mark(x) and (is_declared or np.isinf(as_number(x) or 0))}
+        for rows in self._batches if refused else ():
+            reader.refuse(rows, column, _holds(rows, column, refused), NO_NUMBER)
 
         def spelled(text: str, value: float) -> str | None:
             if value != value:
@@ -130,28 +136,42 @@ class RawFile:
         repeats = np.full(self.is_case.sum(), len(self._texts) > 1)
         for name, texts in self._texts.items():
             repeats &= np.array([text == name for text in texts.distinct])[texts.places]
-        is_case = self.table.dialect.header is None and sum(map(self._vote, self._texts)) > 0
-        # In a table with no header, the first row may well occur again.
-        if repeats.any() and not is_case:
-            row = np.flatnonzero(self.is_case)[repeats.argmax()] + 1
-            raise FormatError(f"The row {row:,} below the header of {self.table.file} repeats the header. Remove it.")
-        if is_case:
+        if self.table.dialect.header is None and sum(self._vote(name, repeats) for name in self._texts) > 0:
             raise FormatError(
                 f"The first row of {self.table.file} looks like a case: {listing([*self._texts])}. {NO_HEADER} If "
                 "that is its header, pass --header."
             )
+        if repeats.any():
+            row = np.flatnonzero(self.is_case)[repeats.argmax()] + 1
+            raise FormatError(
+                f"The row {row:,} below the header of {self.table.file} repeats the header. Remove it. {NO_HEADER}"
+            )
 
-    def _vote(self, name: str) -> int:
-        """1 if a column's name is like its cells, -1 if it is unlike them, and 0 if the column cannot show that."""
+    def _vote(self, name: str, repeats: Host) -> int:
+        """1 if a column's name is like its cells, -1 if it is unlike them, and 0 if the column cannot show that.
+
+        `repeats` marks the rows that are the same as the first, which prove nothing.
+        """
         texts, observed = self._texts[name], self._observed(name)
         if is_gap_mark(name) or not observed:
             return 0
         others = [text for text in observed[:100] if text != name]
         if 2 * sum(map(_is_value, others)) > len(others):
             return 1 if _is_value(name) else -1
-        if name in observed:
-            return 1 if (texts.places == texts.distinct.index(name)).mean() > 0.01 else 0
+        if name in observed and (texts.places[~repeats] == texts.distinct.index(name)).any():
+            return 1
         return -1 if 4 * len(observed) <= len(texts.places) else 0
+
+
+def _warn_of_lost_numbers(name: str, texts: list[str]) -> None:
+    """Cells such as "(12.5)" or "<0.1" are not missing at random."""
+    words = itertools.compress(texts, ~are_numbers(pa.array(texts, pa.string())))
+    if lost := [word for word in words if any(map(str.isdigit, word)) and as_number(word) is None]:
+        warn(
+            f"{name!r} holds measurements, and cells such as {lost[0]!r} count as gaps. Write them as plain numbers "
+            "or, if they are gaps, pass them to --missing.",
+            FitWarning,
+        )
 
 
 def _is_value(text: str) -> bool:

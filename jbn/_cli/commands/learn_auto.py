@@ -45,7 +45,7 @@ def write_automatic(
 
     preparation, constraints = prepared(frame, asked, knowledge, to.path)
     facts = report_decisions(preparation)
-    raw.warn_of_labels(preparation, [*ignored, *labelled])
+    raw.warn_of_cells(preparation, [*ignored, *labelled])
     net = learned_network(preparation, constraints)
     note_edges(net)
 

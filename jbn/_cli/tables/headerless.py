@@ -14,8 +14,8 @@ def made_header(source: TableSource, given: str | None, domain: Domain | None) -
     """The names from --columns, or else V1, V2 and so on; and the number of rows above the first case."""
     top, is_text = source.top, source.delimiter is not None
     width = statistics.median_low([len(row) for row in top if len(row) > 1] or [1])
-    above = next(i for i, row in enumerate(top) if len(row) > 1 or width == 1 or (row and not is_text))
-    if titles := [row[0] for row in top[:above] if row]:
+    above = next(i for i, row in enumerate(top) if not _is_title(row, width, is_text))
+    if titles := [row[0] for row in top[:above] if extent(row)]:
         note(f"What is above the first case of {source.file} is taken to be a title: {listing(titles)}.")
     top = top[above:]
     if is_text:
@@ -35,6 +35,11 @@ def made_header(source: TableSource, given: str | None, domain: Domain | None) -
     if domain:
         _check_against_variables(source, names, domain, are_given=given is not None)
     return names, above
+
+
+def _is_title(row: list[str], width: int, is_text: bool) -> bool:
+    """Whether a row cannot be a case. In a sheet, a short row is a case whose last cells are empty."""
+    return len(row) < width and extent(row) < 2 if is_text else not row
 
 
 def _given_names(text: str) -> list[str]:
