@@ -2,13 +2,12 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from jbn._cli.advice import flags
 from jbn._cli.tables.table_header import is_number, respelled
 from jbn._errors import FitWarning, listing, warn
-from jbn._learning.data import may_be_measurement
+from jbn._learning.data import look_like_amounts
 
 _WHOLE_NUMBER = re.compile(r"\s*(-?\d+)[.,]00?\s*")
 """A column of integers with empty cells comes out of pandas as 1.0, 2.0."""
@@ -16,8 +15,6 @@ _SCIENTIFIC = re.compile(r"\s*-?[0-9](\.[0-9]+)?[eE]\+0[0-9]\s*")
 """NumPy's savetxt, and a spreadsheet's scientific format, write 2 as 2.00E+00."""
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
-_QUANTITY = re.compile(r"[-+]?([$£¥€₹]?)\s*[-+]?\d[\d.,]*\s*([^\d\s]{0,6})")
-"""A number, with the currency before it and the unit after it."""
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x7f\xad\u200b-\u200f\u2060\ufeff]")
 
 
@@ -47,11 +44,8 @@ def _as_whole(text: str) -> str:
 
 def warn_of_unread_numbers(variable: str, states: Sequence[str], *, is_ignored: bool = False) -> None:
     """Warn if many numbers became labels because of a unit, or because a few cells hold text such as "90+"."""
-    unsigned = (state.strip("()").removesuffix("-") for state in states)  # as accountants write a loss
-    units = [(match[1], match[2]) for state in unsigned if (match := _QUANTITY.fullmatch(state))]
-    count = max(Counter(units).values(), default=0)
     odd = next((state for state in states if not is_number(state)), None)
-    if odd is not None and may_be_measurement(count) and count > (0.9 if is_ignored else 0.5) * len(states):
+    if odd is not None and look_like_amounts(states, 0.9 if is_ignored else 0.5):
         fate = "is ignored" if is_ignored else f"is taken as {len(states):,} unordered labels"
         warn(
             f"{variable!r} {fate}, since cells such as {odd!r} are no plain "

@@ -1,6 +1,5 @@
 """A table file as the frame that `jbn.learn` takes: numbers where the cells spell them, and otherwise text."""
 
-import itertools
 import re
 from collections.abc import Collection
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from jbn._cli.tables.number_cells import NO_NUMBER, NumberCells, are_numbers
 from jbn._cli.tables.table_file import Rows, TableFile
 from jbn._cli.tables.table_header import NO_HEADER, is_value, respelled
 from jbn._cli.terminal import note
-from jbn._errors import EvidenceError, FitWarning, FormatError, listing, warn
+from jbn._errors import EvidenceError, FormatError, listing
 from jbn._from_table import Preparation
 from jbn._model.variables import as_number, is_gap_mark, spellings
 
@@ -84,8 +83,6 @@ class RawFile:
             if decision.kind in ("labels", "ignored"):
                 warn_of_unread_numbers(name, texts, is_ignored=decision.kind == "ignored")
                 warn_of_misspellings(name, texts if decision.states else ())
-            elif decision.num_gaps:
-                _warn_of_lost_numbers(name, texts)
 
     def _read(self, column: int) -> _Texts:
         cells = pa.chunked_array([rows.cells.column(column) for rows in self._batches], pa.string()).combine_chunks()
@@ -161,17 +158,6 @@ class RawFile:
         if name in observed and (texts.places[~repeats] == texts.distinct.index(name)).any():
             return 1
         return -1 if 4 * len(observed) <= len(texts.places) else 0
-
-
-def _warn_of_lost_numbers(name: str, texts: list[str]) -> None:
-    """Cells such as "(12.5)" or "<0.1" are not missing at random."""
-    words = itertools.compress(texts, ~are_numbers(pa.array(texts, pa.string())))
-    if lost := [word for word in words if any(map(str.isdigit, word)) and as_number(word) is None]:
-        warn(
-            f"{name!r} holds measurements, and cells such as {lost[0]!r} count as gaps. Write them as plain numbers "
-            "or, if they are gaps, pass them to --missing.",
-            FitWarning,
-        )
 
 
 def _is_value(text: str) -> bool:

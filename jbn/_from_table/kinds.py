@@ -7,7 +7,8 @@ import numpy as np
 
 from jbn._arrays import Host
 from jbn._from_table.raw_columns import RawColumn
-from jbn._learning.data import may_be_measurement
+from jbn._learning.data import look_like_amounts, may_be_measurement
+from jbn._model.variables import as_number, is_gap_mark
 from jbn.dynamic._interface import is_date
 from jbn.structure._interface import is_identifier
 
@@ -18,6 +19,7 @@ _LEAST_ROWS = 20
 _LEAST_NEIGHBOURS = 20
 """In a measurement about half as many values repeat as lie one unit apart."""
 _REPEATS = 3
+_SAMPLED_LABELS = 500
 
 
 class Guess(NamedTuple):
@@ -33,14 +35,18 @@ def guess_kind(column: RawColumn, *, is_target: bool) -> Guess:
     count = len(column.present) - len(column.gap_marks)
     if count < 2:
         return Guess("ignored", "it is constant" if count else "it is empty")
+    texts = [cell.strip() for cell in column.present[:_SAMPLED_LABELS] if isinstance(cell, str)]
+    odd = next((text for text in texts if as_number(text) is None and not is_gap_mark(text)), None)
+    unread = f"cells such as {odd!r} are no plain numbers" if odd and look_like_amounts(texts, 0.9) else ""
     if column.labels.categories is None or count > _LEAST_ROWS:
         if may_be_measurement(count) and all(map(is_date, column.present[:: count // _LEAST_ROWS + 1])):
             return Guess("ignored", "it holds dates")
         if is_identifier(count, column.counts.sum()) or count == column.counts.sum() > _LEAST_ROWS / 2:
-            return Guess("ignored", f"{count:,} different labels in {column.counts.sum():,} cells, as in an identifier")
+            alike = f"{count:,} different labels in {column.counts.sum():,} cells, as in an identifier"
+            return Guess("ignored", unread or alike)
     if column.holds_objects and may_be_measurement(count):
         return Guess("ignored", "it holds neither numbers nor text")
-    return Guess("labels", "")
+    return Guess("labels", unread)
 
 
 def _of_numbers(column: RawColumn, is_target: bool) -> Guess:

@@ -10,7 +10,7 @@ import numpy as np
 from jbn._arguments import require_mapping, whole_number
 from jbn._arrays import Host
 from jbn._display import table_text
-from jbn._errors import ArgumentError, EvidenceError, listing
+from jbn._errors import ArgumentError, EvidenceError, FitWarning, listing, warn
 from jbn._from_table.bins import given_bins
 from jbn._from_table.forms import Form, choose_forms
 from jbn._from_table.kinds import Guess, guess_kind
@@ -117,6 +117,8 @@ def prepared(
     forms |= choose_forms(kept, forms, target, min_count, constraints)
 
     marks = {name: _gap_marks(column, forms[name]) for name, column in kept.items()}
+    for name in measured:
+        _warn_of_lost_numbers(name, marks[name])
     cells = {name: x.numbers if name in measured else x.without(marks[name]) for name, x in kept.items()}
     cases = encode(mixed_domain({name: forms[name].states or None for name in kept}), cells)
     decisions = {name: Decision("ignored", (), guess.reason) for name, guess in guesses.items()}
@@ -173,6 +175,16 @@ def _require_variables(guesses: Mapping[str, Guess], target: str | None) -> None
 
 def _gap_marks(column: RawColumn, form: Form) -> list[Any]:
     return [mark for mark in column.gap_marks if spellings(mark)[0].strip() not in form.states]
+
+
+def _warn_of_lost_numbers(name: str, marks: Sequence[Any]) -> None:
+    """Cells such as "(12.5)" or "<0.1" are not missing at random."""
+    if lost := [mark for mark in marks if any(map(str.isdigit, str(mark)))]:
+        warn(
+            f"{name!r} holds measurements, and cells such as {lost[0]!r} count as gaps. Write them as plain numbers "
+            "or, if they are gaps, leave them empty.",
+            FitWarning,
+        )
 
 
 def _num_gaps(column: Host) -> int:

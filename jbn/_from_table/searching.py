@@ -12,10 +12,12 @@ from jbn._errors import FitWarning
 from jbn._from_table.knowledge import Constraints
 from jbn._from_table.table import Table
 from jbn._graph import DAG
-from jbn.structure import chow_liu, hill_climb
+from jbn.structure import chow_liu, hill_climb, order_search
 
 _MOST_PARENTS = 12
 _ROWS_FOR_A_PARENT = 10
+_ORDERED = 80
+"""The most variables for which the slower and better search is used."""
 _DENSE = 40
 """Among more continuous variables than this, AIC would fill every family with chance parents."""
 
@@ -28,7 +30,9 @@ def label_graph(table: Table, constraints: Constraints, most_parents: int) -> DA
     """
     names, odds = table.domain.variables, min(math.e / math.sqrt(len(table)), 1, 30 / len(table.domain.variables))
     options = constraints.options_among(names, most_parents)
-    return _search(hill_climb, table, names, edge_prior=odds / (1 + odds), **options)
+    return _search(
+        order_search if len(names) <= _ORDERED else hill_climb, table, names, edge_prior=odds / (1 + odds), **options
+    )
 
 
 def forest_edges(table: Table, variables: Sequence[int]) -> list[tuple[int, ...]]:

@@ -113,7 +113,7 @@ def outcomes_of(source: object, frame: Any, target: Any, key: jax.Array | None) 
         posterior = joined([posterior], np.arange(reading.table.num_rows), 0.95)
         name, outcomes = target, scored_rows(*against_column(reading.table, column, target, posterior), target)[1]
     if outcomes is None:
-        raise ArgumentError(f"This needs a target that has labels, and {name!r} is numeric.")
+        raise ArgumentError(f"This needs a discrete variable, whose states are labels, and {name!r} is numeric.")
     return outcomes
 
 

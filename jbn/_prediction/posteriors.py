@@ -11,7 +11,7 @@ import numpy as np
 from jbn._arguments import check_key
 from jbn._arrays import Host
 from jbn._budget import MEMORY_BUDGET
-from jbn._errors import AccuracyWarning, ArgumentError, IntractableError, warn
+from jbn._errors import AccuracyWarning, ArgumentError, IntractableError, class_text, warn
 from jbn._exact import Need, log_prob, marginals, prune, prune_continuous
 from jbn._gaussian import inexact_cases, observe_determined, observed_cells
 from jbn._model import Network, directed_domain_of, is_hybrid, parts_of
@@ -43,9 +43,7 @@ class Piece(NamedTuple):
 
 def domain_of_network(net: object) -> Domain:
     if isinstance(getattr(net, "network", None), Network):
-        raise ArgumentError(
-            f"The first argument must be a Network, such as the `network` of this {type(net).__name__}."
-        )
+        raise ArgumentError(f"The first argument must be a Network, not {class_text(net)}. Pass its `network`.")
     domain = directed_domain_of(net, continuous=True)
     assert isinstance(net, Network)
     if parts_of(net).is_traced:

@@ -67,6 +67,16 @@ def test_marks_of_gaps_are_counted_and_named():
     assert jbn.prepare(table, states={"l": ...})["l"].states == ("?", "EU", "NA")
 
 
+def test_numbers_that_are_not_read_are_named():
+    with pytest.warns(jbn.FitWarning, match="cells such as '<0.1' count as gaps"):
+        jbn.prepare({"x": with_marks([f"{x:.2f}" for x in NOISE], "<0.1")})
+    preparation = jbn.prepare(
+        {"fee": [f"${x:,}" for x in range(1_000, 1_600)], "size": [f"{x % 20},5" for x in range(600)]}
+    )
+    assert [x.kind for x in preparation.values()] == ["ignored", "labels"]
+    assert all("are no plain numbers" in x.reason for x in preparation.values())
+
+
 def test_rare_labels_are_pooled_but_not_those_of_the_target():
     table = {"x": ["a"] * 20 + ["b"] * 5 + ["c"] + ["d"] * 4, "y": [0, 1] * 15}
     assert jbn.prepare(table)["x"].states == ("a", "b", 'one of ["d", "c"]')

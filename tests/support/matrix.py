@@ -78,13 +78,20 @@ class Given(NamedTuple):
     original: object
 
 
+_ROWS = {"A": [0, 0, 1, 1, 1, 0, 1, 0], "B": [0, 1, 1, 1, 0, 0, 1, 1], "C": [1, 0, 1, 0, 1, 0, 1, 1]}
+_MEASURED = {"X": [0.1, -1.2, 0.8, 1.9, 0.4, -0.3, 1.1, 0.6]}
+
+
+def _frame(given):
+    return _ROWS | _MEASURED if "X" in given.rows.variables else _ROWS
+
+
 @cache
 def example(kind):
     model = KINDS[kind]()
-    rows = {"A": [0, 0, 1, 1, 1, 0, 1, 0], "B": [0, 1, 1, 1, 0, 0, 1, 1], "C": [1, 0, 1, 0, 1, 0, 1, 1]}
-    case = {"C": 1}
+    rows, case = _ROWS, {"C": 1}
     if kind == "Hybrid":
-        rows, case = rows | {"X": [0.1, -1.2, 0.8, 1.9, 0.4, -0.3, 1.1, 0.6]}, case | {"X": 0.4}
+        rows, case = rows | _MEASURED, case | {"X": 0.4}
     encoder = model if kind in ("Gaussian", "Hybrid", "Counts", "Kalman") else KINDS["Tables"]()
     return model, Given(encoder.encode(case), encoder.encode(rows), jax.random.key(0), model)
 
@@ -162,6 +169,10 @@ CALLS = {
     ),
     "fit_gradient": lambda m, g: jbn.fit_gradient(m, g.rows, SGD, num_steps=1, **QUIET).network,
     "gradient_step": _gradient_step,
+    "standard_errors": lambda m, g: jbn.standard_errors(m, g.rows).at_maximum,
+    "predict": lambda m, g: jbn.predict(m, _frame(g), "B"),
+    "impute": lambda m, g: jbn.impute(m, {**_frame(g), "A": [None] * 8}),
+    "anomaly_score": lambda m, g: jbn.anomaly_score(m, _frame(g)),
     "discretize": lambda m, g: jbn.discretize(m, 2, key=g.key, num_samples=8),
     "markov_network": lambda m, g: jbn.markov_network(m),
     "write": _write,
@@ -224,6 +235,9 @@ CALLS = {
     "plot.graph": lambda m, g: jbn.plot.graph(m).svg(),
     "plot.comparison": lambda m, g: jbn.plot.comparison(m, m).svg(),
     "plot.posteriors": lambda m, g: jbn.plot.posteriors(m, g.case).svg(),
+    "plot.roc": lambda m, g: jbn.plot.roc(m, _frame(g), "B").svg(),
+    "plot.calibration": lambda m, g: jbn.plot.calibration(m, _frame(g), "B").svg(),
+    "plot.findings": lambda m, g: jbn.plot.findings(m, {v: x[0] for v, x in _frame(g).items()}, "B").svg(),
     "plot.tornado": lambda m, g: jbn.plot.tornado(m, IS_A, g.case).svg(),
 }
 

@@ -1,6 +1,12 @@
 """Reading rows to learn from, and finding their variables' states."""
 
-from jbn._learning.data.column_types import AmbiguousColumns, FewValues, binning_advice, may_be_measurement
+from jbn._learning.data.column_types import (
+    AmbiguousColumns,
+    FewValues,
+    binning_advice,
+    look_like_amounts,
+    may_be_measurement,
+)
 from jbn._learning.data.pooling import pooled, pooled_maximum, require_same_structure, shared_progress
 from jbn._learning.data.reading import (
     Batch,

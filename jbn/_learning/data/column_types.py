@@ -4,6 +4,8 @@ A column with a fraction is continuous, and any other is discrete. So ages in ye
 doses become a normal variable. The finding is plain data, which Python and the command each word with their own remedy.
 """
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -19,6 +21,8 @@ MANY_VALUES = 12
 FEW_VALUES = 10
 """Fractional numbers with no more distinct values than this may well be labels, if they repeat."""
 
+_AMOUNT = re.compile(r"[-+]?([$£¥€₹]?)\s*[-+]?\d[\d.,]*\s*([^\d\s]{0,6})")
+"""A number, with the currency before it and the unit after it."""
 _REPEATS = 3
 _SAMPLED_ROWS = 512
 
@@ -26,6 +30,14 @@ _SAMPLED_ROWS = 512
 def may_be_measurement(num_values: int) -> bool:
     """Whether a column of so many distinct whole numbers is ambiguous."""
     return num_values > MANY_VALUES
+
+
+def look_like_amounts(texts: Sequence[str], share: float) -> bool:
+    """Whether more than a share of many different texts are numbers with one currency and unit, which may be none."""
+    unsigned = (text.strip("()").removesuffix("-") for text in texts)  # as accountants write a loss
+    units = [(match[1], match[2]) for text in unsigned if (match := _AMOUNT.fullmatch(text))]
+    count = max(Counter(units).values(), default=0)
+    return may_be_measurement(count) and count > share * len(texts)
 
 
 @dataclass(frozen=True)

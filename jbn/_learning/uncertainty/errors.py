@@ -70,11 +70,11 @@ def standard_errors(
     Wet       Rain=yes  P(no)      0         nan             nan       nan       boundary
     Wet       Rain=yes  P(yes)     1         nan             nan       nan       boundary
     """
+    network, options = fitted_with(net, prior, tied, fixed)
     if has_tracers(net, weights, prior) or processes.are_several():
         raise ArgumentError("standard_errors needs concrete arguments, outside jit, vmap and grad, in one process.")
     if is_stream(data):
         raise ArgumentError("standard_errors takes one table. Join the batches of a stream first.")
-    network, options = fitted_with(net, prior, tied, fixed)
     parts, budget = parts_of(network), budget_bytes(memory_budget)
     ties = ties_of(options.tied, parts.structure, parts.regressions, parts.custom_cpds)
     point, held = _checked_point(parts, ties), ties.with_groups_of(fixed_positions(network, options.fixed))
