@@ -20,6 +20,7 @@ _COLUMNS_PER_PASS = 12
 """Counting one further variable with `bincount` takes about as long as this many columns of the product."""
 _OVERHEAD = 4
 _FLOAT_ROWS = 2**11
+_FLOAT_ENTRIES = 2**16
 
 
 class Counts:
@@ -84,6 +85,22 @@ class Counts:
             counts = np.concatenate([leading, last if self.has_whole_weights else last * (last > 1e-10 * sums)], 1)
             owners = np.append(owners, np.arange(len(candidates)))
         return counts.reshape(-1, sizes[child], len(owners)), owners
+
+    def sums_by_state(self, rows: Host, addends: Host, candidates: Host) -> tuple[Host, Host]:
+        """Sum `addends[terms, rows]` within each state of each candidate, which has at least two.
+
+        Return `sums[terms, columns]` and `owners[columns]`, with the columns of `cross_tabulate`.
+        """
+        widths = self._widths[candidates]
+        owners, ends = np.repeat(np.arange(len(candidates)), widths), np.cumsum(widths)
+        step = _FLOAT_ENTRIES // int(self._ends[-1]) + 1
+        chunks = (slice(start, start + step) for start in range(0, len(rows), step))
+        sums = sum(addends[:, chunk] @ self._one_hot[rows[chunk]].astype(np.float64) for chunk in chunks)
+        leading = np.take(sums, np.arange(ends[-1]) + (self._ends[candidates] - ends)[owners], 1)
+        last = addends.sum(1)[:, None] - (
+            leading if (widths == 1).all() else np.add.reduceat(leading, ends - widths, 1)
+        )
+        return np.concatenate([leading, last], 1), np.append(owners, np.arange(len(candidates)))
 
     def _with_child(self, child: int, parents: Sequence[int]) -> tuple[Host, int]:
         (cells, count), size = self.cells(parents), int(self._table.sizes[child])

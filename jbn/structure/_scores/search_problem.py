@@ -133,6 +133,8 @@ class SearchProblem:
         self.allowed, self.required, self.max_parents = constraints
         self._allowed_in_start = self.allowed
         self.log_odds, self.offset = edge_prior_of(table.names, edge_prior)
+        # Each step reads the column of one child.
+        self.allowed, self.log_odds = np.asfortranarray(self.allowed), np.asfortranarray(self.log_odds)
         counts = Counts(table)
         self.discrete = DiscreteScores(table, counts, self.criterion)
         self.gaussian = GaussianScores(table, counts, self.criterion)
@@ -175,8 +177,15 @@ class SearchProblem:
     def gains(self, child: int, parents: int) -> Host:
         """For each variable, the change in the score if it joins the parents or leaves them, or -inf if it may not."""
         scores = self.additions(child, parents).copy()
-        for u in members(parents & ~self.required_parents[child]):
-            scores[u] = self.family(child, parents ^ 1 << u)
+        smaller = {u: parents ^ 1 << u for u in members(parents & ~self.required_parents[child])}
+        unknown = [u for u, bits in smaller.items() if (child, bits) not in self._families]
+        if len(unknown) > 1 and self._scores(child) is self.gaussian:
+            removals = self.gaussian.removals(child, listed := [*members(parents)])
+            odds = dict(zip(listed, self.log_odds[listed, child].tolist(), strict=True))
+            for u in removals.keys() & unknown:
+                self._families[child, smaller[u]] = removals[u] + sum(odds.values()) - odds[u]
+        for u, bits in smaller.items():
+            scores[u] = self.family(child, bits)
         return scores - self.family(child, parents)
 
     def reversal_gains(self, graph: list[int], gains: Host, tails: Host, heads: Host) -> Host:

@@ -15,7 +15,6 @@ from jbn._progress import progress_bar
 from jbn.structure._knowledge import Options
 from jbn.structure._scores.search_problem import GraphPrior, Score, SearchProblem
 from jbn.structure._search.moves import Move, Moves, Pair
-from jbn.structure._search.reachability import topological_order as topological_order
 
 TABU = 10
 

@@ -13,7 +13,8 @@ from jbn._model.data import Evidence
 from jbn._progress import progress_bar
 from jbn.structure._knowledge import Options
 from jbn.structure._scores.search_problem import GraphPrior, Score, SearchProblem, bits_of, members
-from jbn.structure._search.hill_climbing import TABU, climb, generator, topological_order
+from jbn.structure._search.hill_climbing import TABU, climb, generator
+from jbn.structure._search.reachability import topological_order
 
 
 def order_search(
