@@ -153,7 +153,6 @@ def read_table_for(data: Evidence, method: Method, options: dict[str, Any]) -> C
         **{name: options.pop(name, None) for name in TABLE_OPTIONS},
         discrete_only=is_discrete_score(settings.get("score")) or settings.get("test") in DISCRETE_TESTS,
         discrete=[settings.get("target", "")],
-        scored_edges=options.get("required", ()),
     )
 
 

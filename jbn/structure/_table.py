@@ -10,7 +10,7 @@ import numpy as np
 from jbn._arrays import Host, is_traced, real_array
 from jbn._errors import ArgumentError, EvidenceError, listing
 from jbn._gaussian import observed_cells
-from jbn._graph import DAG, Edge, Names, as_names, spelled
+from jbn._graph import DAG, Names, as_names, spelled
 from jbn._learning.data import (
     States,
     Weights,
@@ -149,12 +149,11 @@ def read_table(
     *,
     discrete_only: bool = False,
     discrete: Collection[str] = (),
-    scored_edges: Iterable[Edge] = (),
 ) -> CaseTable:
     """Encode and check a table.
 
-    The keywords say which columns the caller cannot take as continuous: all, those in `discrete`, and the parents of
-    discrete children in `scored_edges`. A warning about such a column then advises bins.
+    The keywords say which columns the caller cannot take as continuous: all, or those in `discrete`. A warning about
+    such a column then advises bins.
     """
     if is_stream(data):
         raise ArgumentError("Structure learning takes one table, not a stream of them.")
@@ -202,9 +201,7 @@ def read_table(
     if isinstance(interventions, str):
         interventions = _flags_from_column(rows.domain, interventions, named[used["the interventions"]][1])
     table = CaseTable(rows, row_weights, _checked_flags(rows.domain, interventions or {}, len(rows)))
-    categorical = set(rows.domain.variables) - set(finder.ambiguous_columns().names)
-    parents = [parent for parent, child in scored_edges if child in categorical]
-    finder.warn_of_ambiguous_columns(names if discrete_only else [*discrete, *parents])
+    finder.warn_of_ambiguous_columns(names if discrete_only else [*discrete])
     return table
 
 

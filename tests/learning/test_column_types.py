@@ -47,6 +47,8 @@ LEARNERS = {
     "pc": structure.pc,
     "independence_test": lambda data, **o: structure.independence_test(data, "x", "group", **o),
     "score": lambda data, **o: structure.score(CHILD, data, **o),
+    "a required child": lambda data, **o: structure.hill_climb(data, required=[("x", "group")], **o),
+    "a scored child": lambda data, **o: structure.score(PARENT, data, **o),
     "structure.fit": lambda data, **o: structure.fit(CHILD, data, interventions=None, prior=PRIOR, **o),
     "bootstrap": lambda data, **o: structure.bootstrap(KEY, data, 3, **o),
     "structural_em": lambda data, **o: structure.structural_em(KEY, data, max_steps=1, variables=["x", "group"], **o),
@@ -64,8 +66,6 @@ DISCRETE_LEARNERS = {
         jbn.DAG({"outcome": ["x", "group"]}), data, "x", "outcome", **o
     ),
     "bdeu": lambda data, **o: structure.hill_climb(data, score=jbn.BDeu(2), **o),
-    "a required child": lambda data, **o: structure.hill_climb(data, required=[("x", "group")], **o),
-    "a scored child": lambda data, **o: structure.score(PARENT, data, **o),
     "a target": lambda data, **o: structure.tree_augmented(data, "x", **o),
     "chi2": lambda data, **o: structure.independence_test(data, "x", "group", test="chi2", **o),
     "bootstrap": lambda data, **o: structure.bootstrap(KEY, data, 2, method=structure.pc, test="g2", **o),

@@ -105,7 +105,6 @@ class SearchProblem:
             **table_options,
             discrete_only=is_discrete_score(score),
             discrete=[roles.get("target") or ""],
-            scored_edges=knowledge.get("required", ()) if graph is None else graph.edges,
         )
         table = table.without_weightless_rows()
         self.progress = options.get("progress", True)

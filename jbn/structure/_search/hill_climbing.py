@@ -35,7 +35,8 @@ def hill_climb(
     At a local maximum, a tabu search takes up to `tabu` more steps, in which it does not change the same pair twice.
     Each of `restarts`, which need a `key`, climbs again from a random perturbation of the best graph so far. `score`
     and `edge_prior` are as in `score`. The options are `variables`, `states`, `weights`, `interventions`, `required`,
-    `forbidden`, `tiers`, `max_parents` and `progress`.
+    `forbidden`, `tiers`, `max_parents`, `logistic` and `progress`. With `logistic=True`, any discrete variable may have
+    continuous parents. Cells may be missing.
 
     >>> rows = {"Rain": [0, 0, 0, 0, 1, 1] * 9, "Wet": [0, 0, 0, 0, 1, 2] * 9, "Day": [0, 1] * 13 + [1, 0] * 14}
     >>> hill_climb(rows, tiers=["Rain", "Wet"])
