@@ -16,7 +16,9 @@ from benchmarks import (
     latency,
     learning,
     memory,
+    missing_cells,
     mixing,
+    prediction,
     reasoning,
     refusals,
     sampling,
@@ -26,6 +28,7 @@ from benchmarks import (
     tails,
     temporal,
     traced,
+    wide_search,
 )
 from benchmarks.measuring import Report, machine
 
@@ -72,6 +75,11 @@ SECTIONS = {
     "tails": tails.quantiles,
     "structure": structure.recovery,
     "sachs": structure.signalling,
+    "missing-cells": missing_cells.measure,
+    "wide-search": wide_search.measure,
+    "predict": prediction.log_losses,
+    "impute": prediction.imputation,
+    "learn-time": prediction.times,
 }
 
 
