@@ -107,6 +107,12 @@ def _bind(function: Callable[..., Any], operands: Sequence[Any]) -> list[Any]:
     return results
 
 
+def _as_typed(operands: Sequence[Any], avals: Sequence[Any]) -> list[Any]:
+    """Outside `jit`, a rule gets the caller's own NumPy arrays, which with x64 on would pass for wider than traced."""
+    pairs = zip(operands, avals, strict=True)
+    return [x.astype(aval.dtype) if isinstance(x, np.ndarray | np.generic) else x for x, aval in pairs]
+
+
 def _run(*operands: Any, body: ClosedJaxpr) -> list[Any]:
     with jax.enable_x64(True):
         results: list[Any] = jaxpr_as_fun(body)(*operands)
@@ -153,6 +159,7 @@ def _differentiate(primals: Sequence[Any], tangents: Sequence[Any], *, body: Clo
 
         return jax.jvp(function, tuple(_chosen(moved, point)), direction)[1]
 
+    primals, tangents = (_as_typed(x, body.in_avals) for x in (primals, tangents))
     changes = _bind(derivative, [*primals, *_chosen(moved, tangents)])
     zeros = [ad.Zero(result.to_tangent_aval()) for result in body.out_avals]
     return _call.bind(*primals, body=body), _merged(floats, changes, zeros)
@@ -172,14 +179,15 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, body: ClosedJaxpr) -> 
         # The function is linear, so its derivative anywhere is itself.
         return jax.vjp(function, *map(ad.zeros_like_aval, directions))[1]([*arrays[sum(known) :]])
 
-    results = _bind(transposed, [*_chosen(known, operands), *_chosen(given, cotangents)])
+    inputs, outputs = _as_typed(operands, body.in_avals), _as_typed(cotangents, body.out_avals)
+    results = _bind(transposed, [*_chosen(known, inputs), *_chosen(given, outputs)])
     return _merged(linear, results, [None] * len(operands))
 
 
 def _batch(_: Any, operands: Sequence[Any], axes: Sequence[int | None], *, body: ClosedJaxpr) -> tuple[Any, Any]:
     if all(axis is None for axis in axes):
         return _call.bind(*operands, body=body), [None] * len(body.out_avals)
-    results = _bind(jax.vmap(jaxpr_as_fun(body), tuple(axes)), operands)
+    results = _bind(jax.vmap(jaxpr_as_fun(body), tuple(axes)), _as_typed(operands, body.in_avals))
     return results, [0] * len(results)
 
 
