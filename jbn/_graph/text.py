@@ -5,8 +5,8 @@ import re
 
 from jbn._errors import ArgumentError, wrong_kind
 
-_OTHER_LINKS = {"->": "<->?|--(?!>)", "--": "<-|->"}
-"""What would otherwise become part of a name. `A-->B` is an edge from `A-`."""
+_OTHER_LINKS = {"->": "<->?|-->?|->>", "--": "<-|->|---"}
+"""What would otherwise become part of a name. An edge from `A-` is written `A- -> B`."""
 
 
 def parse_paths(text: str, link: str = "->", *, plain_names: bool = True) -> dict[str, tuple[str, ...]]:

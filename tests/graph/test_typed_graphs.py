@@ -20,6 +20,7 @@ def test_text(separator):
 def test_edges_and_lone_variables():
     assert DAG.from_edges(iter(EXPECTED.edges), variables=EXPECTED.variables) == EXPECTED
     assert DAG("A->B", variables="C").variables == Graph("A--B", variables="C").variables == ("C", "A", "B")
+    assert DAG("CD4- -> B").variables == Graph("CD4- -- B").variables == ("CD4-", "B")
     assert DAG.from_text("A, B") == DAG({"A": [], "B": []})
 
 
@@ -35,6 +36,9 @@ def test_the_command_reads_the_same_text_but_keeps_odd_headers_whole():
         (lambda: DAG("A->B<-C"), "has '<-'"),
         (lambda: DAG("A<->B, B->A"), "has '<->'"),
         (lambda: DAG("A->B--C"), "has '--'"),
+        (lambda: DAG("A --> B"), "has '-->'"),
+        (lambda: DAG("A->>B"), "has '->>'"),
+        (lambda: Graph("A --- B"), "has '---'"),
         (lambda: DAG("A->B->A"), "cycle"),
         (lambda: DAG("A, B"), "use DAG.from_text"),
         (lambda: DAG.from_text([("A", "B")]), "takes text"),
