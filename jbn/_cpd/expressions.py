@@ -87,6 +87,18 @@ class Expression:
             values.append(jnp.asarray(value, dtype))
         return jnp.asarray(values[self.result])
 
+    def reads(self, argument: int) -> bool:
+        return argument == self.result or any(argument in step.operands for step in self.steps)
+
+    def with_unread_argument(self) -> "Expression":
+        """The same function, with one more argument, which goes last."""
+
+        def moved(place: int) -> int:
+            return place + (place >= self.num_arguments)
+
+        steps = tuple(step._replace(operands=tuple(map(moved, step.operands))) for step in self.steps)
+        return Expression(self.num_arguments + 1, steps, moved(self.result))
+
     def __repr__(self) -> str:
         return f"Expression({self.num_arguments} arguments, {len(self.steps)} steps)"
 

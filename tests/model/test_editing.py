@@ -1,5 +1,7 @@
 """Nodes, names, edges and states of a network, against the enumerated joint and the joint normal."""
 
+import pickle
+
 import jax
 import numpy as np
 import pytest
@@ -43,6 +45,16 @@ def test_nodes_are_a_sequence_that_knows_names():
     assert (len(nodes), nodes["Grade"].parents, nodes[-1].name) == (5, STUDENT.parents("Grade"), STUDENT.variables[-1])
     assert ("Grade" in nodes, nodes[0] in nodes, "Job" in nodes) == (True, True, False)
     assert jbn.network(nodes + [binary("Job", 0.5)]).variables[-1] == "Job"  # noqa: RUF005
+
+
+def test_a_node_is_found_where_it_is_said_to_be():
+    assert [STUDENT.nodes.index(node) for node in STUDENT.nodes] == [0, 1, 2, 3, 4]
+    assert (STUDENT.nodes.count(STUDENT.nodes[1]), STUDENT.nodes.count("Job")) == (1, 0)
+
+
+def test_a_share_may_come_from_a_query():
+    share = jbn.query(STUDENT, "Difficulty").values[1]
+    assert_allclose(STUDENT.with_state("Intelligence", 2, share=share).table("Intelligence")[-1], share, rtol=1e-6)
 
 
 def test_a_node_takes_other_states_together_with_its_children():
@@ -169,6 +181,39 @@ def test_a_parent_held_at_a_value(parent, child, at, expected):
     frame = NUMERIC.without_edge(parent, child, at=at).to_frame(child)
     assert list(frame) == list(expected)
     assert_allclose(frame.values.T, list(expected.values()), rtol=1e-6)
+
+
+@pytest.mark.parametrize("parent", [Node("D", jbn.Table([0.5, 0.5]), states=[0, 1]), normal("D", [], 0, 1)])
+def test_a_formula_takes_an_edge_without_a_warning_and_gives_it_back(parent):
+    net = NUMERIC.with_nodes([parent])
+    more = net.with_edge("D", "formula")
+    assert more["formula"].function(2, 0.5, 7) == 2.5
+    assert_same(more.without_edge("D", "formula"), net)
+
+
+def median(*values):
+    return jax.numpy.sort(jax.numpy.stack(values))[1]
+
+
+def test_an_edited_formula_that_is_more_than_arithmetic_still_pickles():
+    roots = [normal(v, [], 0, 1) for v in "ABCD"]
+    net = jbn.network([*roots, Node("M", jbn.Formula(median), parents=["A", "B", "C"])])
+    edited = pickle.loads(pickle.dumps(net.with_edge("D", "M").without_edge("B", "M", at=2)))
+    assert edited["M"].function(1.0, 5.0, 9.0) == 2
+
+
+def test_a_new_state_leaves_the_pool_that_held_its_label():
+    land = Node("Land", jbn.Table([0.6, 0.4]), states=["Cuba", 'one of ["Laos", "Peru", "Iran"]'])
+    child = Node("Y", jbn.Table([[0.5, 0.5], [0.1, 0.9]]), parents=["Land"], states=[0, 1])
+    net = jbn.network([land, child]).with_state("Land", "Peru", like="Peru", share=0.25)
+    assert net.states("Land") == ("Cuba", 'one of ["Laos", "Iran"]', "Peru")
+    assert_allclose(joint(net), [[0.3, 0.3], [0.03, 0.27], [0.01, 0.09]], rtol=1e-6)
+
+
+def test_a_weight_of_zero_has_no_sign():
+    net = jbn.network([normal("X", [], 0, 1), Node("Y", jbn.Table([0.9, 0.1]), states=[0, 1])]).with_edge("X", "Y")
+    assert not np.signbit(net["Y"].weights).any()
+    assert not np.signbit(net.with_state("Y", 2, like=1, share=0.5)["Y"].bias[0])
 
 
 def test_a_formula_with_a_parent_held_at_a_label():

@@ -1,12 +1,25 @@
 """A network with an edge more, and the same distribution, or with an edge fewer."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jbn._arrays import AnyArray, is_traced, log_of, namespace, real_array
-from jbn._cpd import CPD, WITH_EXPOSURE, Formula, FormulaKind, Kind, Regressed, Tree, is_whole, state_numbers
+from jbn._cpd import (
+    CPD,
+    WITH_EXPOSURE,
+    Expression,
+    Formula,
+    FormulaKind,
+    Kind,
+    Regressed,
+    Tree,
+    is_whole,
+    state_numbers,
+)
 from jbn._errors import ArgumentError, ModelError
 from jbn._graph import spelled
 from jbn._model.editing.averaging import averaged
@@ -70,13 +83,15 @@ def _softmax_of_table(parts: NetworkParts, child: str, parent: str) -> CPD:
         )
     logs = log_of(table)
     kind, bias = (Kind.SIGMOID, logs[..., 1:] - logs[..., :1]) if table.shape[-1] == 2 else (Kind.SOFTMAX, logs)
-    return Line(kind, 0 * bias[..., None], bias, bias[..., :0]).cpd(parts.dtype)
+    return Line(kind, np.zeros((*bias.shape, 1), np.float32), bias, bias[..., :0]).cpd(parts.dtype)
 
 
 def _regression_with(parts: NetworkParts, regression: Regression, parent: str) -> CPD:
     kind, size, child = regression.kind, len(parts.domain.states_of(parent)), parts.regressions.name(regression)
     if isinstance(kind, FormulaKind):
-        return Formula(lambda *values: kind.function(*values[:-1]))
+        if isinstance(kind.function, Expression):
+            return Formula(kind.function.with_unread_argument())
+        return Formula(partial(_without_last, kind.function))
     if not kind.traits.is_linear or (kind.traits.has_bounds and not size):
         raise ModelError(
             f"The CPD of {child!r} has no weight that could be 0 for {parent!r}. {_ADVICE}", variable=child
@@ -89,10 +104,21 @@ def _regression_with(parts: NetworkParts, regression: Regression, parent: str) -
     return replace(line, weights=weights).cpd(parts.dtype)
 
 
+def _without_last(function: Callable[..., Any], *values: Any) -> Any:
+    """Unlike a lambda, it can be pickled if the function can."""
+    return function(*values[:-1])
+
+
+def _with_value(function: Callable[..., Any], place: int, value: Any, *values: Any) -> Any:
+    return function(*values[:place], value, *values[place:])
+
+
 def _is_unused(parts: NetworkParts, parent: str, child: str) -> bool:
     """Whether the child's parameters show that it ignores the parent, as they do after `with_edge`."""
     if not (regression := regression_of(parts, child)):
         return _is_untested(compact_cpd(parts, child), parent) or _has_no_effect(parts, child, parent)
+    if isinstance(kind := regression.kind, FormulaKind) and isinstance(kind.function, Expression):
+        return not kind.function.reads(parts.regressions.dag.parents(child).index(parent))
     if not regression.kind.traits.is_linear or is_traced(parts.checked_coefficients):
         return False
     place = _place(parts, regression, parent)
@@ -140,11 +166,8 @@ def _table_at(parts: NetworkParts, child: str, parent: str, state: Any) -> CPD:
 def _regression_at(parts: NetworkParts, regression: Regression, parent: str, at: Any) -> CPD:
     kind, states, child = regression.kind, parts.domain.states_of(parent), parts.regressions.name(regression)
     if isinstance(kind, FormulaKind):
-        i, value = (
-            parts.regressions.dag.parents(child).index(parent),
-            (state_numbers(states) or ())[at] if states else at,
-        )
-        return Formula(lambda *values: kind.function(*values[:i], value, *values[i:]))
+        value = (state_numbers(states) or ())[at] if states else at
+        return Formula(partial(_with_value, kind.function, parts.regressions.dag.parents(child).index(parent), value))
     if not kind.traits.is_linear:
         raise ModelError(f"The CPD of {child!r} is a custom one, which takes {parent!r}. {_ADVICE}", variable=child)
     place = _place(parts, regression, parent)

@@ -1,23 +1,23 @@
 """A variable with a state more or a state fewer, and its children to match."""
 
-import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import jax
 import numpy as np
 
-from jbn._arrays import AnyArray, Host, as_array, is_traced, matmul, namespace
+from jbn._arrays import AnyArray, Host, as_array, is_traced, matmul, namespace, real_array
 from jbn._cpd import CPD, Formula, FormulaKind, Kind, Regressed, Tree
 from jbn._errors import ArgumentError, ModelError
 from jbn._graph import spelled
 from jbn._model.editing.nodes import node_with, with_nodes
 from jbn._model.editing.pieces import Line, causes_of, compact_cpd, line_of, regression_of, tabular_cpd
-from jbn._model.editing.renaming import own_position, state_position
+from jbn._model.editing.renaming import own_position, state_position, with_states_renamed
 from jbn._model.layout.regressions import Regression
 from jbn._model.node import Node
 from jbn._model.parts import NetworkParts
 from jbn._model.variables.labels import state_names
+from jbn._model.variables.pools import pool_name, pooled_labels
 
 _ADVICE = "Give with_nodes new Nodes for the variable and for its children."
 
@@ -26,11 +26,12 @@ def with_state(parts: NetworkParts, variable: str, state: object, like: object, 
     name, domain = spelled(variable), parts.domain
     old = domain.states[domain.position(name)]
     states, size = state_names(name, [*old, state]), len(old)
-    if not isinstance(share, numbers.Real) or not 0 <= float(share) <= 1:
-        raise ArgumentError(f"share must be a number from 0 to 1, not {share!r}.")
+    if (value := real_array(share)) is None or is_traced(value) or value.ndim or not 0 <= value <= 1:
+        raise ArgumentError(f"share must be a concrete number from 0 to 1, not {share!r}.")
+    share = float(value)
     chosen = np.ones(size) if like is None else np.eye(size)[state_position(domain, name, like)]
     # The first maps the variable's own rows, and the second has the weights of the old rows in each of a child's.
-    split = np.column_stack([np.diag(1 - float(share) * chosen), float(share) * chosen])
+    split = np.column_stack([np.diag(1 - share * chosen), share * chosen])
     weights = np.vstack([np.eye(size), chosen / chosen.sum()])
     if not (regression := regression_of(parts, name)):
         cpd = _with_rows(parts, name, lambda rows: matmul(rows, split))
@@ -43,7 +44,18 @@ def with_state(parts: NetworkParts, variable: str, state: object, like: object, 
         line, sources = _as_softmax(parts, regression), weights.argmax(1)
         bias = line.bias[..., sources] + np.log(split.sum(0))
         cpd = replace(line, weights=line.weights[..., sources, :], bias=bias).cpd(parts.dtype)
-    return _with_children(parts, Node(name, cpd, parents=parts.regressions.dag.parents(name), states=states), weights)
+    node = Node(name, cpd, parents=parts.regressions.dag.parents(name), states=states)
+    return with_states_renamed(_with_children(parts, node, weights), {name: _out_of_pools(states)})
+
+
+def _out_of_pools(states: Sequence[str]) -> list[str]:
+    """The last state is new, so a pool no longer stands for its label."""
+
+    def without_last(state: str) -> str:
+        rest = [label for label in pooled_labels(state) if label != states[-1]]
+        return pool_name(rest) if 0 < len(rest) < len(pooled_labels(state)) else state
+
+    return [*map(without_last, states)]
 
 
 def without_state(parts: NetworkParts, variable: str, state: object) -> NetworkParts:
@@ -97,8 +109,9 @@ def _as_softmax(parts: NetworkParts, regression: Regression) -> Line:
         raise ModelError(f"{name!r} is a Probit, which needs two states. {_ADVICE}", variable=name)
     if line.kind is Kind.SOFTMAX:
         return line
-    second = np.arange(2, dtype=np.float32)
-    return Line(Kind.SOFTMAX, line.weights * second[:, None], line.bias * second, line.extras)
+    is_second, xp = np.array([False, True]), namespace(line.bias)
+    weights, bias = xp.where(is_second[:, None], line.weights, 0), xp.where(is_second, line.bias, 0)
+    return Line(Kind.SOFTMAX, weights, bias, line.extras)
 
 
 def _with_children(parts: NetworkParts, node: Node, weights: Host) -> NetworkParts:

@@ -2,6 +2,7 @@
 
 import copy
 import numbers
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
@@ -27,6 +28,10 @@ def with_caption(cpd: CPD, parts: NetworkParts, variable: str) -> CPD:
     return cpd
 
 
+def _name_of(node: object) -> object:
+    return node.name if isinstance(node, Node) else node
+
+
 class Nodes(Sequence[Node]):
     """The nodes of a network in declared order. A name or a position picks one, which is made only then."""
 
@@ -41,7 +46,15 @@ class Nodes(Sequence[Node]):
 
     def __contains__(self, node: object) -> bool:
         """Whether there is a node of that name."""
-        return (node.name if isinstance(node, Node) else node) in self._names
+        return _name_of(node) in self._names
+
+    def index(self, node: object, start: int = 0, stop: int = sys.maxsize) -> int:
+        """The position of the node of that name."""
+        return self._names.index(_name_of(node), start, stop)
+
+    def count(self, node: object) -> int:
+        """1 if there is a node of that name, and else 0."""
+        return int(node in self)
 
     @overload
     def __getitem__(self, key: int | str) -> Node: ...
