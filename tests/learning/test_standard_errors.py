@@ -263,6 +263,37 @@ def predictors(count=200):
 REGRESSION = jbn.DAG({"Y": ["U", "V"]})
 
 
+def test_gaps_in_a_leaf_leave_the_errors_of_the_rows_that_show_it():
+    """The table has more free parameters than a block may."""
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.integers(50, size=(100_000, 2)), columns=["A", "B"])
+    rows["B"] = blanked(rng, rows.B, 0.3)
+    root = Node("A", Table(np.bincount(rows.A) / len(rows)), states=range(50))
+    counts = pd.crosstab(rows.A, rows.B).to_numpy()
+    p, n = counts / counts.sum(1, keepdims=True), counts.sum(1, keepdims=True)
+    errors = jbn.standard_errors(jbn.network([root, Node("B", Table(p), parents=["A"], states=range(50))]), rows)
+    assert errors.at_maximum
+    assert_allclose(errors["B"], np.sqrt(p * (1 - p) / n), rtol=1e-5)
+
+
+@pytest.mark.big
+def test_gaps_in_a_tree_and_in_a_regression_that_are_leaves():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"A": rng.integers(2, size=200), "T": rng.integers(2, size=200), "Y": rng.normal(size=200)})
+    rows[["T", "Y"]] = blanked(rng, rows[["T", "Y"]], 0.3)
+    n, mean, scale = rows.groupby("A").count(), rows.groupby("A").mean(), rows.groupby("A").Y.std(ddof=0).to_numpy()
+    p = mean["T"].to_numpy()
+    nodes = [
+        Node("A", Table(two(rows.A.mean())), states=[0, 1]),
+        Node("T", jbn.Tree("A", {0: two(p[0]), 1: two(p[1])}), parents=["A"], states=[0, 1]),
+        Node("Y", LinearGaussian(np.zeros((2, 0)), mean.Y.to_numpy(), scale), parents=["A"]),
+    ]
+    errors = jbn.standard_errors(jbn.network(nodes), rows)
+    assert errors.at_maximum
+    assert_allclose(errors["T"].leaves[:, 1], np.sqrt(p * (1 - p) / n["T"]), rtol=1e-5)
+    assert_allclose(errors["Y"].bias, scale / np.sqrt(n.Y), rtol=1e-5)
+
+
 def test_least_squares():
     rng, rows, design = predictors()
     rows["Y"] = design @ [2, -1, 3] + rng.normal(size=len(rows))

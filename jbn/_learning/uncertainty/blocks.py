@@ -98,11 +98,12 @@ def has_parameters(net: NetworkParts, v: int) -> bool:
 
 
 def split(
-    net: NetworkParts, ties: Ties, fixed: Collection[int], complete: Collection[int], columns: Scatter
+    net: NetworkParts, ties: Ties, fixed: Collection[int], complete: Collection[int], columns: Scatter, is_soft: bool
 ) -> tuple[list[int], list[Block]]:
     """The tables whose information is in their counts, and the blocks of the other CPDs. Followers are in neither."""
     families, names = net.regressions.families, net.domain.by_position
-    links = [(v, u) for v, family in enumerate(families) for u in family if u not in complete]
+    leaves = _leaves(net, is_soft)
+    links = [(v, u) for v, family in enumerate(families) for u in family if u not in complete and u not in leaves]
     has_gaps = set(ties.with_groups_of(v for v, _ in links))
     ends = np.array([*links, *ties.leaders.items()], int).reshape(-1, 2).T
     labels = connected_components(sparse.csr_array((np.ones(ends.shape[1]), ends), (len(names),) * 2), False)[1]
@@ -129,6 +130,12 @@ def split(
         if rows or lines:
             blocks.append(Block(rows, lines))
     return counted, blocks
+
+
+def _leaves(net: NetworkParts, is_soft: bool) -> set[int]:
+    """Those whose own gaps only take terms out of the likelihood. Soft evidence and compact CPDs are not counted so."""
+    childless = (v for v, children in enumerate(net.regressions.children) if not children)
+    return {v for v in childless if v in net.regressions.of or not (is_soft or v in net.structure.forms)}
 
 
 def _num_free(net: NetworkParts, v: int) -> int:

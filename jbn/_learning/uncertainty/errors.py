@@ -88,7 +88,7 @@ def standard_errors(
 
     columns = column_scatter(cases, amounts)
     complete = complete_columns(observe_formulas(parts.regressions, _with_weight(cases, amounts)))
-    counted, blocks = split(parts, ties, set(held), set(complete), columns)
+    counted, blocks = split(parts, ties, set(held), set(complete), columns, bool(cases.likelihoods))
     alpha = prior_counts(parts.structure, options.prior) * (parts.entries > 0)
     penalty = log_prior(parts, options.prior, alpha, held, column_sizes(columns), None, ties, columns)
     counts = _counts(parts, cases, amounts)
@@ -119,7 +119,7 @@ def _with_weight(cases: Cases, weights: Host) -> Cases:
 
 
 def _counts(net: NetworkParts, cases: Cases, weights: Host) -> Host:
-    """They are right for the families that have no missing cell."""
+    """A plain table has those of the rows that observe its family. A compact CPD's hold only if all do."""
     return count_tables(net.structure, cases.codes, weights) if net.structure.families else np.zeros(0)
 
 
@@ -148,7 +148,8 @@ def _check_maximum(net: NetworkParts, ties: Ties, found: Uncertainty) -> bool:
     warn(
         f"The network is not at a maximum for this data: the CPDs of {cpds} are {where}, "
         f"so the errors and intervals do not hold.{hint} Pass the data, `weights`, `prior`, `tied` and `fixed` that "
-        "the fit had, or fit further, with a smaller `tol` and more steps.",
+        "the fit had, or fit further, with a smaller `tol` and more steps. A network from `learn` is shrunk, so refit "
+        "it with fit_em first.",
         FitWarning,
     )
     return False

@@ -16,6 +16,7 @@ from jbn._arrays import Host
 from jbn._errors import FitError
 from jbn._learning.uncertainty.blocks import Block, Coordinates
 from jbn._learning.uncertainty.likelihood import Likelihood
+from jbn._progress import progress
 
 _FLAT = 1e-9
 """An eigenvalue below this is 0, in an information matrix that is scaled to a unit diagonal."""
@@ -146,11 +147,13 @@ def _climb(likelihood: Likelihood, point: Host, blocks: Sequence[_Local]) -> Hos
 
     def loss(steps: Host) -> tuple[float, Host]:
         value, gradient = likelihood(moved(steps))
+        advance(1)
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return 1 + steps @ steps, 2 * steps  # worse than the start, so that the line search turns back
         return start - value, -gradient[places] @ directions
 
     options = {"maxfun": _CLIMB_STEPS, "ftol": 0, "gtol": _FLAT, "maxcor": 30}
     bounds = Bounds(np.concatenate(lowest), np.inf)
-    best = minimize(loss, np.zeros(directions.shape[1]), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    with progress("Maximum", None) as advance:
+        best = minimize(loss, np.zeros(len(bounds.lb)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return likelihood.normalized(moved(best.x))
