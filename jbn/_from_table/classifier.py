@@ -1,57 +1,76 @@
 """A network for a discrete target: a logistic regression, and a model of its features around it."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from jbn._arrays import Host
+from jbn._exact import log_prob
+from jbn._from_table.agreement import fit_class_conditionals
 from jbn._from_table.components import joint_moments, label_parents
+from jbn._from_table.design import Scope
 from jbn._from_table.features import completed_features
 from jbn._from_table.forest import Forest, fit_forest
 from jbn._from_table.interactions import fit_with_interactions, strengths_of
 from jbn._from_table.moments import regressed
-from jbn._from_table.normals import Normals, fit_normals
+from jbn._from_table.normals import Normals, complete_normals, fit_normals
 from jbn._from_table.responses import classes_of
 from jbn._from_table.searching import forest_edges
 from jbn._from_table.table import Table
-from jbn._from_table.tilting import LogOdds, fit_joint
-from jbn._model import Node
+from jbn._from_table.thresholds import threshold_nodes
+from jbn._from_table.tilting import Additive
+from jbn._model import Node, network
 
+_SAMPLED_ROWS = 10_000
+_DISTORTION = 0.05
+"""How far a sparse graph may move the means of the classes, as a squared Mahalanobis distance."""
+_MISFIT = 0.1
+"""In nats for each row."""
 _RIVALRY = 0.002
 """The product of two strengths is about the squared correlation of the features, given the target."""
 
 
 def classifier_nodes(table: Table, target: int) -> list[Node]:
-    forest, odds = _logistic_regression(table, target)
-    normals, counts = _normals(table, target, [*forest.parents], odds.slopes), table.counts(target) + 0.5
-    return [*fit_joint(odds, forest, normals, counts / counts.sum()).nodes(target)]
-
-
-def _logistic_regression(table: Table, target: int) -> tuple[Forest, LogOdds]:
-    """The regression, and a forest of the discrete features that has an edge for each of its interactions."""
-    sizes, columns = table.domain.sizes, range(len(table.domain.continuous))
-    variables = [v for v in range(len(sizes)) if v != target]
+    domain = table.domain
+    variables = [v for v in range(len(domain.variables)) if v != target]
     edges = forest_edges(table, variables)
-    features = completed_features(table, fit_forest(table, variables, edges))
-    bins = table.domain.matcher(target).bins
-    response = classes_of(table.codes[target], sizes[target], table.levels(target) if bins else None)
-    design, estimate = fit_with_interactions(features, variables, columns, response)
-    pairs = [term.scope for term in design.terms if term.kind == "pair"]
+    features = completed_features(table, plain := fit_forest(table, variables, edges))
+    levels = table.levels(target) if domain.matcher(target).bins else None
+    response = classes_of(table.codes[target], domain.sizes[target], levels)
+    design, estimate = fit_with_interactions(features, variables, range(len(domain.continuous)), response)
+    intercepts, slopes, effects = design.effects_by_scope(estimate.coefficients @ response.contrasts)
+    # At most some thousands of rows, with each class in its share.
+    rows = np.argsort(table.codes[target], kind="stable")[:: len(table) // _SAMPLED_ROWS + 1]
+    scores = design.predictors(estimate.coefficients)[rows] @ response.contrasts - intercepts
+    intercepts, shares = intercepts + estimate.offsets, response.counts / response.counts.sum()
+
     # Given the target, strong features explain each other away, even if they are independent.
     strengths = strengths_of(table, design, estimate, response)
     rivals = [(u, v) for u in [*strengths][:1] for v in strengths if u != v and strengths[u] * strengths[v] > _RIVALRY]
-    forest = fit_forest(table, variables, [*pairs, *edges, *rivals])
+    forest = fit_forest(table, variables, [*(scope for scope in effects if len(scope) == 2), *edges, *rivals])
+    log_odds, normals = Additive(slopes.T, _on_edges(effects, forest)), _normals(table, target, variables, slopes.T)
+    nodes = [*fit_class_conditionals(log_odds, scores, intercepts, shares, forest, normals).nodes(target, shares)]
+    if domain.continuous or not effects or not _distorts(table.rows(rows), nodes, plain):
+        return nodes
+    return threshold_nodes(features, plain, target, effects, scores, intercepts) or nodes
 
-    biases, slopes, tables = estimate.offsets, np.zeros((sizes[target], len(columns))), dict[int, Host]()
-    for term, effects in design.effects(estimate.coefficients @ response.contrasts):
-        if term.scope:
-            v, factor = term.scope[-1], effects.T.reshape(sizes[target], -1, sizes[term.scope[-1]])
-            if forest.parents[term.scope[0]] == v:
-                v, factor = term.scope[0], factor.swapaxes(1, 2)
-            tables[v] = tables.get(v, 0) + factor
-        elif term.column is not None:
-            slopes[:, term.column] = effects[0]
-        else:
-            biases = biases + effects[0]
-    return forest, LogOdds(biases, slopes, tables)
+
+def _on_edges(effects: Mapping[Scope, Host], forest: Forest) -> dict[int, Host]:
+    """The tables of an `Additive`."""
+    tables = dict[int, Host]()
+    for scope, effect in effects.items():
+        v, table = scope[-1], np.moveaxis(effect, -1, 0).reshape(effect.shape[-1], -1, effect.shape[-2])
+        if forest.parents[scope[0]] == v:
+            v, table = scope[0], table.swapaxes(1, 2)
+        tables[v] = tables.get(v, 0) + table
+    return tables
+
+
+def _distorts(table: Table, nodes: list[Node], forest: Forest) -> bool:
+    """Whether a network fits the features far worse than their own forest does. It would then misjudge gaps."""
+    data = table.only(table.domain.variables[v] for v in forest.parents).data
+    own, tilted = (np.mean(np.asarray(log_prob(network(x), data))) for x in (forest.nodes(), nodes))
+    return bool(own - tilted > _MISFIT)
 
 
 def _normals(table: Table, target: int, variables: list[int], slopes: Host) -> Normals:
@@ -64,10 +83,18 @@ def _normals(table: Table, target: int, variables: list[int], slopes: Host) -> N
     mean, covariance, _ = joint_moments(table, [target, *given])
     classes, labels, values = np.split(np.arange(len(mean)), [num_classes, len(mean) - count])
     (class_effects, class_spread), (effects, total) = (regressed(covariance, labels, x) for x in (classes, values))
-    root = np.linalg.cholesky(total)
+    shrinkage = count**2 / (count**2 + len(table) ** 2)  # a covariance of more columns than rows is mostly noise
+    root = np.linalg.cholesky(total := (1 - shrinkage) * total + shrinkage * np.diag(total.diagonal()))
     eigenvalues, axes = np.linalg.eigh(root.T @ slopes.T @ class_spread @ slopes @ root)
     within = root @ axes * (2 / (1 + np.sqrt(1 + 4 * eigenvalues.clip(0)))) @ (root @ axes).T
     effects = effects - class_effects @ slopes @ within
     across = (of_labels := covariance[labels][:, labels]) @ effects
-    untilted = np.block([[of_labels, across], [across.T, effects.T @ across + within]])
-    return fit_normals(table, given, np.append(mean[labels], mean[values] - mean[classes] @ slopes @ within), untilted)
+    moments = (
+        np.append(mean[labels], mean[values] - mean[classes] @ slopes @ within),
+        np.block([[of_labels, across], [across.T, effects.T @ across + within]]),
+    )
+    sparse = fit_normals(table, given, *moments)
+    # Sharp classes are thin along their slopes, which takes an edge between every two features.
+    moves = slopes @ (sparse.total_effects * sparse.variances @ sparse.total_effects.T - within)
+    distortion = np.trace(np.linalg.solve(total, moves.T @ class_spread @ moves))
+    return sparse if distortion <= _DISTORTION else complete_normals(table, given, *moments)

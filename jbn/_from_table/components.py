@@ -32,7 +32,7 @@ def joint_moments(table: Table, given: Sequence[int]) -> Moments:
     return moments_of(np.hstack([indicators, table.standardized]), ridge)
 
 
-def informative_labels(table: Table, values: Host, candidates: Sequence[int], room: int, known: Host) -> list[int]:
+def _informative_labels(table: Table, values: Host, candidates: Sequence[int], room: int, known: Host) -> list[int]:
     """Discrete variables with at most `room` configurations, chosen greedily to explain `values`, which have no gaps.
 
     Each is judged by its gain in AIC for each bit of room, beyond what the columns `known` explain.
@@ -58,7 +58,7 @@ def label_parents(table: Table, candidates: Sequence[int], base: Sequence[int] =
         return []
     known, values = np.split(joint_moments(table, base).completed, [-count], 1)
     room = most_components(count) // math.prod(table.domain.sizes[v] for v in base)
-    return informative_labels(table, values, [v for v in candidates if v not in base], room, known)
+    return _informative_labels(table, values, [v for v in candidates if v not in base], room, known)
 
 
 def _gain(codes: Host, size: int, white: Host) -> float:

@@ -4,7 +4,7 @@ A discrete term is a table over the states of one or two variables, as a sum of 
 sparse indicators of those states, so a further basis costs nothing for each row.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -88,7 +88,7 @@ class Design:
     """A scope's most frequent state is its reference, with an effect of 0, which keeps the indicators sparse."""
 
     def __init__(self, features: Features, terms: Sequence[Term]) -> None:
-        self.terms = terms
+        self.terms, self._sizes = terms, features.table.domain.sizes
         widths = [term.basis.shape[1] for term in terms]
         self.term_of, self.width = np.repeat(np.arange(len(terms)), widths), sum(widths)
         """`term_of` gives each coefficient's term."""
@@ -126,13 +126,20 @@ class Design:
         gram = np.block([[self._dense.T @ dense, across.T], [across, (weighted @ self._sparse).toarray()]])
         return np.asarray(self._basis.T @ (self._basis.T @ gram).T)
 
-    def effects(self, coefficients: Host) -> Iterator[tuple[Term, Host]]:
-        """What each term adds to the predictors, as `[joint states, rank]`, or for a slope `[1, rank]`."""
-        return ((term, self._relative(term) @ coefficients[self.term_of == t]) for t, term in enumerate(self.terms))
+    def effects_by_scope(self, coefficients: Host) -> tuple[Host, Host, dict[Scope, Host]]:
+        """The intercept, the slopes of the continuous features, and for each scope an array over its variables' states.
+
+        The last axis of each is that of `coefficients`.
+        """
+        effects, count = dict[Scope, Host](), self._dense.shape[1]
+        for t, term in enumerate(self.terms[count:], count):
+            effect = self._relative(term) @ coefficients[self.term_of == t]
+            effects[term.scope] = effects.get(term.scope, 0) + effect.reshape(*np.take(self._sizes, term.scope), -1)
+        return coefficients[0], coefficients[1:count], effects
 
     @cached_property
     def _by_column(self) -> sparse.csr_array:
         return self._sparse.T.tocsr()
 
     def _relative(self, term: Term) -> Host:
-        return term.basis - term.basis[self._references[term.scope]] if term.scope else term.basis
+        return np.asarray(term.basis - term.basis[self._references[term.scope]])

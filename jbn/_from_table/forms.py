@@ -10,15 +10,17 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._from_table import shapes
 from jbn._from_table.bins import bin_count, chosen_bins, given_bins
-from jbn._from_table.components import most_components
 from jbn._from_table.knowledge import Constraints
 from jbn._from_table.labels import codes_in
 from jbn._from_table.raw_columns import RawColumn
+from jbn._from_table.regressor import MAX_CONFIGURATIONS
 
 _LINEAR = 0.25
 """Bins would lose a linear relation that explains more of a column's variance than this."""
 _PRECISE = 0.8
 """Bins are too coarse for a target of whose variance a linear regression explains more than this."""
+_WEAK = 0.5
+"""Below this share, the intervals of a target in bins hold even where its features have gaps."""
 _CLASSES_OF_NUMBERS = 4
 _CURVED = "its effect on the target is not linear"
 
@@ -61,7 +63,8 @@ class _Choice:
         self._labels = {name: form.states for name, form in known.items() if form.kind == "labels"}
         usable = (name for name in columns if name not in self._labels and not self.reasons.get(name))
         self._numbers = {name: columns[name].numbers for name in usable}
-        self.shares = shapes.explained_shares(self._numbers)
+        rows = ... if target is None else self.classes >= 0
+        self.shares = shapes.explained_shares({name: column[rows] for name, column in self._numbers.items()})
 
     @property
     def open(self) -> list[str]:
@@ -103,7 +106,7 @@ class _Choice:
             self.cut((cause, f"it may cause {effect!r}") for cause, effect in edges)
 
     def for_numbers(self, target: str) -> None:
-        """A continuous target has room for few discrete parents, and one in bins for any number."""
+        """Features are judged by the residuals of a linear fit, so that no other's effect passes for a curve."""
         values = self._columns[target].numbers
         features = {name: column for name, column in self._numbers.items() if name != target}
         labels = [codes_in(self._columns[name], states) for name, states in self._labels.items()]
@@ -113,15 +116,11 @@ class _Choice:
             rounding = slopes[name] ** 2 * np.nanmean((features[name] - means[codes]) ** 2)
             self.reasons[name] = _CURVED * shapes.is_curved(codes, means, residuals, rounding)
 
-        sizes = {name: len(self.form(name).states) for name in features if self.reasons.get(name)}
-        room = most_components(len(features) + 1) // math.prod(len(x.states) or 1 for x in self._known.values())
-        if self.reasons.get(target) == "":
-            share = 1 - np.nanvar(residuals) / np.nanvar(values) if room else self.shares[target]
-            crowding = "so that every label can inform it" * (math.prod(sizes.values()) > room)
-            self.reasons[target] = (shapes.far_from_normal(self._columns[target]) or crowding) * bool(share < _PRECISE)
-        if not (self.reasons.get(target) or (target in self._known and self._known[target].states)):
-            for name in sorted(sizes, key=lambda name: (self.reasons[name] != _CURVED, -self.shares[name])):
-                if sizes[name] <= room:
-                    room //= sizes[name]
-                else:
-                    self.reasons[name] = ""
+        if self.reasons.get(target) != "":
+            return
+        share = max(self.shares[target], 1 - np.nanvar(residuals) / np.nanvar(values))
+        sizes = [len(form.states) or 1 for form in (*self._known.values(), *map(self.form, self.reasons))]
+        if share < _PRECISE:
+            self.reasons[target] = shapes.far_from_normal(self._columns[target])
+        if share < _WEAK and math.prod(sizes) > MAX_CONFIGURATIONS:
+            self.cut([(target, "so that its many discrete features stay cheap")])

@@ -39,13 +39,11 @@ def fit_with_interactions(
 def strengths_of(table: Table, design: Design, estimate: Estimate, response: Response) -> dict[int, float]:
     """The variance of each discrete feature's own effect, in units of the noise in the target. The largest is first."""
     curvatures = response.curvatures(design.predictors(estimate.coefficients), estimate.offsets).mean(0)
-    totals, strengths = dict[int, Host](), {}
-    for term, effects in design.effects(estimate.coefficients):
-        if len(term.scope) == 1:
-            totals[term.scope[0]] = totals.get(term.scope[0], 0) + effects
-    for v, effects in totals.items():
-        shares = table.counts(v) / len(table)
-        strengths[v] = float(shares @ (effects - shares @ effects) ** 2 @ curvatures)
+    strengths = {}
+    for (v, *others), effects in design.effects_by_scope(estimate.coefficients)[2].items():
+        if not others:
+            shares = table.counts(v) / len(table)
+            strengths[v] = float(shares @ (effects - shares @ effects) ** 2 @ curvatures)
     return dict(sorted(strengths.items(), key=lambda item: -item[1]))
 
 

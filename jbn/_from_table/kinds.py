@@ -18,6 +18,9 @@ _LEAST_ROWS = 20
 """Fewer whole numbers may all differ by chance."""
 _LEAST_NEIGHBOURS = 20
 """In a measurement about half as many values repeat as lie one unit apart."""
+_TICKED = 0.05
+"""One value among this share of gaps, or more, may be a box that is ticked or left blank."""
+_YEARS = 1500, 2200
 _REPEATS = 3
 _SAMPLED_LABELS = 500
 
@@ -34,7 +37,7 @@ def guess_kind(column: RawColumn, *, is_target: bool) -> Guess:
         return _of_numbers(column, is_target)
     count = len(column.present) - len(column.gap_marks)
     if count < 2:
-        return Guess("ignored", "it is constant" if count else "it is empty")
+        return _without_variation(column, count)
     texts = [cell.strip() for cell in column.present[:_SAMPLED_LABELS] if isinstance(cell, str)]
     odd = next((text for text in texts if as_number(text) is None and not is_gap_mark(text)), None)
     unread = f"cells such as {odd!r} are no plain numbers" if odd and look_like_amounts(texts, 0.9) else ""
@@ -49,10 +52,18 @@ def guess_kind(column: RawColumn, *, is_target: bool) -> Guess:
     return Guess("labels", unread)
 
 
+def _without_variation(column: RawColumn, num_values: int) -> Guess:
+    if not num_values:
+        return Guess("ignored", "it is empty")
+    if (gaps := len(column.labels.places) - column.counts.sum()) < _TICKED * len(column.labels.places):
+        return Guess("ignored", "it is constant")
+    return Guess("ignored", f"it is constant, but for {gaps:,} gaps: if they mean no, give them a label")
+
+
 def _of_numbers(column: RawColumn, is_target: bool) -> Guess:
     values, counts = column.values
     if len(values) < 2:
-        return Guess("ignored", "it is constant" if len(values) else "it is empty")
+        return _without_variation(column, len(values))
     do_repeat = counts.sum() >= _REPEATS * len(values)
     if (values % 1).any():
         if do_repeat and (len(values) == 2 or (is_target and not may_be_measurement(len(values)))):
@@ -63,10 +74,10 @@ def _of_numbers(column: RawColumn, is_target: bool) -> Guess:
     if not may_be_measurement(len(values)):
         if not is_target and _are_counts(values, counts):
             return Guess("measurement", "whole numbers that tail off, as counts do")
-        if not is_target and not do_repeat and len(values) > 4:
+        if not do_repeat and len(values) > 4:
             return Guess("measurement", "whole numbers that seldom repeat")
         return Guess("labels", f"only {len(values)} different whole numbers")
-    if _NAME_OF_CODE.search(column.name) or _are_codes(values, counts):
+    if _NAME_OF_CODE.search(column.name) or (not is_target and _are_codes(values, counts)):
         if is_identifier(len(values), counts.sum()):
             return Guess("ignored", f"{len(values):,} different codes in {counts.sum():,} cells, as in an identifier")
         return Guess("labels", "whole numbers that look like codes")
@@ -80,6 +91,8 @@ def _is_serial_number(column: RawColumn) -> bool:
         return False
     if _NAME_OF_IDENTIFIER.search(column.name):
         return True
+    if _YEARS[0] <= values[0] and values[-1] <= _YEARS[1]:
+        return False
     return len(values) >= _LEAST_ROWS and (np.diff(values) == 1).sum() >= min(_LEAST_NEIGHBOURS, len(values) - 1)
 
 

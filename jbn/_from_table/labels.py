@@ -8,8 +8,8 @@ from jbn._learning.data import StateFinder
 from jbn._model.data import Labels, encode
 from jbn._model.variables import mixed_domain, pool_name
 
-MAX_LABELS = 100
-"""Labels beyond the most frequent so many are pooled."""
+MAX_LABELS, MAX_FEATURE_LABELS = 100, 500
+"""Labels beyond the most frequent so many are pooled. A regression has room for more than a table."""
 
 
 def states_in(name: str, labels: Labels) -> tuple[str, ...]:
@@ -24,7 +24,7 @@ def codes_in(column: RawColumn, states: tuple[str, ...]) -> Host:
     return np.asarray(cases.codes[:, 0], np.intp)
 
 
-def pooled_states(column: RawColumn, min_count: int | None) -> tuple[tuple[str, ...], list[str]]:
+def pooled_states(column: RawColumn, min_count: int | None, most: int) -> tuple[tuple[str, ...], list[str]]:
     """The states, of which the last pools the labels that fewer than `min_count` cells hold, and those labels.
 
     Nothing is pooled unless that joins two labels and leaves another, or if `min_count` is None.
@@ -35,7 +35,7 @@ def pooled_states(column: RawColumn, min_count: int | None) -> tuple[tuple[str, 
     codes = codes_in(column, states)
     counts = np.bincount(codes[codes >= 0], minlength=len(states))
     by_frequency = np.argsort(-counts, kind="stable")
-    num_kept = min(int((counts >= min_count).sum()), MAX_LABELS)
+    num_kept = min(int((counts >= min_count).sum()), most)
     rare = [states[place] for place in by_frequency[num_kept:]]
     if len(rare) < 2 or not num_kept:
         return states, []

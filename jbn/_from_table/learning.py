@@ -100,7 +100,17 @@ def edge_strengths(key: jax.Array, preparation: Preparation, constraints: Constr
     table = table_of(preparation.data)
 
     def graph(data: object, *, weights: Any, **_: object) -> DAG:
-        return _network(table.rows(np.repeat(np.arange(len(table)), weights)), preparation.target, constraints).dag
+        dag = _network(table.rows(np.repeat(np.arange(len(table)), weights)), preparation.target, constraints).dag
+
+        def columns_above(name: str) -> list[str]:
+            """A hidden sum stands for its features."""
+            return [
+                u
+                for parent in dag.parents(name)
+                for u in ([parent] if parent in preparation else columns_above(parent))
+            ]
+
+        return DAG({name: [*dict.fromkeys(columns_above(name))] for name in table.domain.names})
 
     variables = set(table.domain.names)
     options = constraints.options_among(variables, len(variables))
@@ -117,4 +127,4 @@ def _network(table: Table, target: str | None, constraints: Constraints) -> Netw
     else:
         nodes = regressor_nodes(table.rows(~np.isnan(table.values[:, column])), column)
     by_name = {node.name: node for node in nodes}
-    return network(by_name[name] for name in table.domain.names)
+    return network([*map(by_name.pop, table.domain.names), *by_name.values()])

@@ -97,8 +97,7 @@ def fit_normals(
 ) -> Normals:
     """A sparse model of `joint_moments`. A search finds the continuous parents, and AIC prunes the discrete ones."""
     domain, constraints = table.domain, constraints or Constraints()
-    first, ends = len(mean) - len(domain.continuous), np.cumsum([domain.sizes[v] for v in given])
-    spans = dict(zip(given, np.split(np.arange(first), ends), strict=False))
+    first, spans = len(mean) - len(domain.continuous), _spans(table, given)
     partial = regressed(covariance, np.s_[:first], np.s_[first:])[1]
     coefficients, variances = np.zeros((len(partial), len(mean))), np.empty(len(partial))
 
@@ -119,11 +118,24 @@ def fit_normals(
             labels.remove(v)
         _, inputs, weights, variances[child] = fitted(child, labels, measured)
         coefficients[child, inputs] = weights
-    effects = {v: coefficients[:, span].T for v, span in spans.items()}
-    return Normals(
-        table,
-        coefficients[:, first:],
-        mean[first:] - coefficients @ mean,
-        effects,
-        variances.clip(table.least_variances),
-    )
+    return _normals(table, given, mean, coefficients, variances)
+
+
+def complete_normals(table: Table, given: Sequence[int], mean: Host, covariance: Host) -> Normals:
+    """The model of `joint_moments` in which each continuous variable has all the earlier variables as parents."""
+    first, root = len(mean) - len(table.domain.continuous), np.linalg.cholesky(covariance)
+    coefficients = np.tril(-root.diagonal()[:, None] * np.linalg.inv(root), -1)
+    return _normals(table, given, mean, coefficients[first:], root.diagonal()[first:] ** 2)
+
+
+def _normals(table: Table, given: Sequence[int], mean: Host, coefficients: Host, variances: Host) -> Normals:
+    first = len(mean) - len(variances)
+    effects = {v: coefficients[:, span].T for v, span in _spans(table, given).items()}
+    biases = mean[first:] - coefficients @ mean
+    return Normals(table, coefficients[:, first:], biases, effects, variances.clip(table.least_variances))
+
+
+def _spans(table: Table, given: Sequence[int]) -> dict[int, Host]:
+    """The places of each variable's indicators."""
+    ends = np.cumsum([0, *(table.domain.sizes[v] for v in given)])
+    return {v: np.arange(start, end) for v, start, end in zip(given, ends, ends[1:], strict=False)}

@@ -15,7 +15,7 @@ from jbn._from_table.bins import given_bins
 from jbn._from_table.forms import Form, choose_forms
 from jbn._from_table.kinds import Guess, guess_kind
 from jbn._from_table.knowledge import Constraints
-from jbn._from_table.labels import pooled_states, states_in
+from jbn._from_table.labels import MAX_FEATURE_LABELS, MAX_LABELS, pooled_states, states_in
 from jbn._from_table.raw_columns import RawColumn, raw_columns
 from jbn._graph import Names, as_names
 from jbn._learning.data import States, find_header
@@ -110,7 +110,8 @@ def prepared(
     _require_variables(guesses, target)
     for name, guess in guesses.items():
         if guess.kind == "labels" and name not in forms:
-            labels, rare = pooled_states(columns[name], None if name == target else min_count)
+            most = MAX_LABELS if target is None else MAX_FEATURE_LABELS
+            labels, rare = pooled_states(columns[name], None if name == target else min_count, most)
             forms[name] = Form("labels", labels, f"{listing(rare, _SHOWN)} are rare, and pooled" if rare else "")
     measured = [name for name, guess in guesses.items() if guess.kind == "measurement"]
     kept = {name: columns[name] for name, guess in guesses.items() if guess.kind != "ignored"}

@@ -14,8 +14,8 @@ from jbn._learning.data import aligned_table, empty_data, may_be_measurement, na
 from jbn._model.data import Labels, Likelihood, frames, labels_of, measurements
 from jbn._model.variables import as_number, is_gap_mark, is_missing, is_quantity, spellings
 
-_MOST_STRAYS = 0.05
-"""Among many different numbers, words in up to this share of the cells are taken for gaps."""
+_MOST_WORDS, _MOST_STRAYS = 3, 0.05
+"""Among many different numbers, so many words, or any in this share of the cells, are taken for gaps."""
 
 
 class RawColumn:
@@ -57,7 +57,8 @@ class RawColumn:
         num_numbers = len(self.present) - len(self.words)
         if not strays.any():
             return num_numbers > 0
-        return not is_code and may_be_measurement(num_numbers) and strays.sum() <= _MOST_STRAYS * self.counts.sum()
+        are_few = np.count_nonzero(strays) <= _MOST_WORDS or strays.sum() <= _MOST_STRAYS * self.counts.sum()
+        return bool(are_few and not is_code and may_be_measurement(num_numbers))
 
     @cached_property
     def words(self) -> list[Any]:

@@ -74,6 +74,8 @@ class Numbers:
 
     values: Host
     variance: float = 0.5
+    is_used: Host | bool = True
+    """Whether each row counts."""
 
     rank, are_alike, offset_errors = 1, True, np.empty(0)
 
@@ -81,15 +83,18 @@ class Numbers:
         return np.empty(0)
 
     def loss(self, predictors: Host, offsets: Host) -> tuple[float, Host, Host]:
-        residuals = predictors - self.values[:, None]
-        return float((residuals**2).sum()) / self.variance / 2, residuals / self.variance, offsets
+        residuals = self._residuals(predictors)
+        return float(residuals @ residuals) / self.variance / 2, residuals[:, None] / self.variance, offsets
 
     def curvatures(self, predictors: Host, offsets: Host) -> Host:
-        return np.full(predictors.shape, 1 / self.variance)
+        return np.broadcast_to(self.is_used, len(predictors))[:, None] / self.variance
 
     def rescaled(self, predictors: Host, freedom: float) -> "Numbers":
-        squares = float(((predictors[:, 0] - self.values) ** 2).sum())
-        return replace(self, variance=max(squares / max(len(self.values) - freedom, 1), 1e-8))
+        rows, squares = np.broadcast_to(self.is_used, len(predictors)).sum(), (self._residuals(predictors) ** 2).sum()
+        return replace(self, variance=max(squares / max(rows - freedom, 1), 1e-8))
+
+    def _residuals(self, predictors: Host) -> Host:
+        return np.asarray((predictors[:, 0] - self.values) * self.is_used)
 
 
 Response: TypeAlias = Classes | Numbers

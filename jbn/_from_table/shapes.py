@@ -1,5 +1,6 @@
 """Whether a measurement suits a normal distribution with linear effects, and if not, why not."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,13 +9,16 @@ from scipy.sparse.linalg import lsqr
 from scipy.special import chdtrc
 
 from jbn._arrays import Host
+from jbn._from_table.moments import moments_of
 from jbn._from_table.raw_columns import RawColumn
 from jbn._learning.data import may_be_measurement
 
 _SPIKE = 0.25
 _SKEWNESS = 1.5
-_FLOAT32_RANGE = 2e3
+_FLOAT32_RANGE = 4e3
 """A mean of more standard deviations than this leaves too few of float32's digits."""
+_MOST_COMPLETED = 100
+"""Among more columns, gaps get means, since EM would be slow."""
 _LEVEL = 0.002
 _CURVE, _CURVE_BINS, _SAMPLED_ROWS = 0.15, 8, 4_000
 
@@ -49,6 +53,7 @@ def linear_fit(target: Host, columns: Mapping[str, Host], codes: Sequence[Host])
     design, residuals = sparse.hstack(blocks, format="csr"), target - np.nanmean(target)
     weights = lsqr(design, residuals[rows], damp=1, iter_lim=100)[0]
     residuals[rows] -= design @ weights
+    residuals *= math.sqrt(len(rows) / max(len(rows) - design.shape[1], 1))  # as large as the errors
     return dict(zip(columns, weights[: len(spreads)] / spreads, strict=True)), residuals
 
 
@@ -90,11 +95,16 @@ def _departs(x: Host, y: Host, precisions: Host) -> bool:
 
 
 def explained_shares(columns: Mapping[str, Host]) -> dict[str, float]:
-    """For each column, the adjusted R^2 of its linear regression on the others, with means in the gaps."""
+    """For each column, the adjusted R^2 of its linear regression on the others."""
     if len(columns) < 2:
         return dict.fromkeys(columns, 0.0)
-    standard = np.array([np.nan_to_num((x - np.nanmean(x)) / np.nanstd(x)) for x in columns.values()])
-    (size, rows), correlations = standard.shape, np.corrcoef(standard)
+    numbers = np.ma.masked_invalid(_sampled(columns))
+    standard = ((numbers - numbers.mean(0)) / numbers.std(0)).filled(np.nan)
+    rows, size = standard.shape
+    covariance = moments_of(
+        standard if size <= _MOST_COMPLETED else np.nan_to_num(standard), np.full(size, 1e-6)
+    ).covariance
+    correlations = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
     if rows < 2 * size:  # too few rows for a multiple regression
         shares = ((correlations - np.eye(size)) ** 2).max(0)
     else:
@@ -104,7 +114,7 @@ def explained_shares(columns: Mapping[str, Host]) -> dict[str, float]:
 
 def curved_pairs(columns: Mapping[str, Host], shares: Mapping[str, float]) -> list[tuple[str, str]]:
     """The pairs of columns in which bins of the first explain far more of the second than its linear `shares`."""
-    numbers = np.array([column[:: len(column) // _SAMPLED_ROWS + 1] for column in columns.values()]).T
+    numbers = _sampled(columns)
     if len(columns) < 2 or len(numbers) < 10 * _CURVE_BINS:
         return []
     numbers, names, lines = np.where(np.isnan(numbers).all(0), 0, numbers), [*columns], [shares[x] for x in columns]
@@ -124,3 +134,7 @@ def curved_pairs(columns: Mapping[str, Host], shares: Mapping[str, float]) -> li
         is_curve = explained - np.maximum(lines, linear) > _CURVE + 4 * _CURVE_BINS / np.maximum(rows, 1)
         pairs += [(names[first], names[second]) for second in np.flatnonzero(is_curve) if second != first]
     return pairs
+
+
+def _sampled(columns: Mapping[str, Host]) -> Host:
+    return np.array([column[:: len(column) // _SAMPLED_ROWS + 1] for column in columns.values()]).T

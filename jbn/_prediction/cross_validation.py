@@ -111,7 +111,8 @@ def outcomes_of(source: object, frame: Any, target: Any, key: jax.Array | None) 
         reading, _, posterior = read_and_predict(source, frame, target, "warn", 0.95, key)
         column = folding.column_named(reading.table, target, "The target")
         posterior = joined([posterior], np.arange(reading.table.num_rows), 0.95)
-        name, outcomes = target, scored_rows(*against_column(reading.table, column, target, posterior), target)[1]
+        paired = against_column(reading.table, column, target, posterior, is_held_out=False)
+        name, outcomes = target, scored_rows(*paired, target)[1]
     if outcomes is None:
         raise ArgumentError(f"This needs a discrete variable, whose states are labels, and {name!r} is numeric.")
     return outcomes

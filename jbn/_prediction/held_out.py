@@ -53,15 +53,19 @@ def _summary(part: TargetPosterior, level: float) -> Host:
 
 
 def against_column(
-    table: RawTable, column: Any, target: object, posterior: TargetPosterior
+    table: RawTable, column: Any, target: object, posterior: TargetPosterior, *, is_held_out: bool = True
 ) -> tuple[Reading, TargetPosterior]:
-    """Read the target's column alone. Its labels that no network has become classes of probability zero."""
+    """Read the target's column alone.
+
+    A label that no network has is a class of probability zero if the networks were learned from this very column.
+    Otherwise it is more likely a misspelling, and its rows are not scored.
+    """
     name = spellings(target)[0]
     alone = replace(table, headers=[name], columns=[column])
     reading = read(mixed_domain({name: posterior.states or None}), alone)
     if is_numeric(posterior, reading.columns[0]):
         return read(mixed_domain({name: None}), alone), posterior
-    strange = reading.columns[0].cells(reading.unseen(0))
+    strange = reading.columns[0].cells(reading.unseen(0)) if is_held_out else []
     if (
         not (more := tuple(dict.fromkeys(spellings(cell)[0].strip() for cell in strange)))
         or Matcher(posterior.states).bins

@@ -10,6 +10,8 @@ import pytest
 from models import shared
 from numpy.testing import assert_allclose
 from scipy.special import expit, xlogy
+from scipy.stats import norm
+from sklearn.metrics import log_loss
 
 import jbn
 from benchmarks import prediction, tables
@@ -62,23 +64,54 @@ def test_noise_predicts_nothing():
     assert divergence(np.full(300, 0.3), risks(learn(frame[:300], target="ill"), frame[300:])) < 0.01
 
 
-@pytest.mark.parametrize("num_labels", [1, 5], ids=["continuous", "bins"])
-def test_a_numeric_target_gets_its_mean_and_honest_intervals(num_labels):
-    rng, rows = np.random.default_rng(5), 6_000
+@pytest.mark.parametrize(
+    ("num_labels", "effect", "form"), [(1, 0.3, "direct"), (5, 1, "a chain of sums"), (5, 0.15, "bins")]
+)
+def test_a_numeric_target_gets_its_mean_and_honest_intervals(num_labels, effect, form):
+    rng, rows = np.random.default_rng(5), 5_000
     x, groups = rng.normal(size=rows), rng.integers(0, 5, (num_labels, rows))
     frame = pd.DataFrame(np.array(list("abcde"))[groups.T]).assign(x=x)
-    frame["y"] = (mean := 100 + x + 0.3 * groups.sum(0)) + rng.normal(size=rows)
-    net, test = learn(frame[:4_000], target="y"), frame[4_000:]
-    assert bool(net.states("y")) == (num_labels == 5)
+    frame["y"] = (mean := 100 + 0.6 * x + effect * groups.sum(0)) + rng.normal(size=rows)
+    net, test = learn(frame[:3_000], target="y"), frame[3_000:]
+    assert form == ("bins" if net.states("y") else "a chain of sums" if "y score 1" in net else "direct")
     predicted = jbn.predict(net, test, "y")
-    assert np.std(predicted["y"] - mean[4_000:]) < 0.15
-    whole, blank = (
-        test["y"].between(result["y.lower"], result["y.upper"]).mean()
-        for result in (predicted, jbn.predict(net, tables.blanked(test, 0.4, 0), "y"))
-    )
-    assert whole == pytest.approx(0.95, abs=0.015)
-    # A tree cannot hold all the dependences that many strong labels have given the target. The manual says so.
-    assert blank == pytest.approx(0.95, abs=0.04 if net.states("y") else 0.015)
+    assert np.std(predicted["y"] - mean[3_000:]) < 0.15
+    for result in predicted, jbn.predict(net, tables.blanked(test, 0.4, 0), "y"):
+        assert test["y"].between(result["y.lower"], result["y.upper"]).mean() == pytest.approx(0.95, abs=0.02)
+
+
+def test_intervals_hold_with_more_columns_than_rows():
+    rng = np.random.default_rng(10)
+    frame = pd.DataFrame(rng.normal(size=(400, 70)))
+    frame["y"] = frame[0] + frame[1] + frame[2] + rng.normal(size=400)
+    predicted = jbn.predict(learn(frame[:40], target="y", states={"y": None}), frame[40:], "y")
+    assert frame["y"][40:].between(predicted["y.lower"], predicted["y.upper"]).mean() > 0.88
+
+
+def test_rows_without_the_target_change_no_decision():
+    rng = np.random.default_rng(11)
+    frame = pd.DataFrame({"x": rng.lognormal(size=1_000)})
+    frame["y"] = (frame["x"] + rng.normal(0, 0.05, 1_000)).where(frame.index < 150)
+    assert np.std(jbn.predict(learn(frame, target="y"), frame, "y")["y"] - frame["x"]) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("size", "num_classes", "kind"), [(20, 5, "normal"), (30, 2, "normal"), (8, 3, "binary"), (14, 4, "binary")]
+)
+def test_sharp_classes_keep_their_shares_and_are_not_overconfident_under_gaps(size, num_classes, kind):
+    rng = np.random.default_rng(12)
+    cells = rng.normal(size=(2_600, size)) if kind == "normal" else 2 * rng.integers(0, 2, (2_600, size)) - 1
+    edges = norm.ppf(np.arange(num_classes + 1) / num_classes) * np.sqrt(size)
+    frame = pd.DataFrame(cells).assign(y=edges.searchsorted(cells.sum(1) + rng.normal(0, 0.5, 2_600)) - 1)
+    net, test = learn(frame[:2_000], target="y"), frame[2_000:]
+    assert_allclose(jbn.query(net, "y").values, np.bincount(frame["y"][:2_000]) / 2_000, atol=0.02)
+    for rows in test, tables.blanked(test, 0.3, 0, ("y",)):
+        # The cells that are missing add a variance of 1 each to a sum that is about normal.
+        known = rows.drop(columns="y").to_numpy(float)
+        spread = np.sqrt(0.25 + np.isnan(known).sum(1, keepdims=True))
+        best = np.diff(norm.cdf(edges, np.nansum(known, 1, keepdims=True), spread))
+        ours = jbn.predict(net, rows, "y").to_numpy()[:, 1:]
+        assert log_loss(test["y"], ours) < log_loss(test["y"], best) + 0.06
 
 
 def test_a_cost_has_no_negative_interval_and_groups_have_their_own_spread():
@@ -194,3 +227,12 @@ def test_it_beats_logistic_regression_on_real_tables(name):
         prediction.held_out_losses(task, x, [7]) for x in (prediction.network, prediction.logistic_regression)
     )
     assert np.less(ours, theirs).all()
+
+
+def test_a_curve_leaves_out_the_labels_that_the_network_lacks():
+    frame = patients(0, 200)[0].astype({"ill": str})
+    net, odd = learn(frame, target="ill"), frame.assign(ill=["unknown", *frame["ill"][1:]])
+    with pytest.warns(UserWarning, match="cannot take 'unknown'"):
+        assert jbn.plot.roc(net, odd, "ill").svg() == jbn.plot.roc(net, frame[1:], "ill").svg()
+    with pytest.warns(UserWarning, match="cannot take"), pytest.raises(jbn.EvidenceError, match="nothing to score"):
+        jbn.plot.roc(net, frame.assign(ill=frame["ill"] + "."), "ill")

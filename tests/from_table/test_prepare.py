@@ -25,7 +25,9 @@ COLUMNS = {
     "grams on a grid": (25 * RNG.integers(110, 250, ROWS), "continuous"),
     "large amounts that never repeat": (RNG.choice(10**8, ROWS, replace=False), "continuous"),
     "numbers as text": (with_marks([f" {x:.2f}" for x in NOISE], "."), "continuous"),
-    "numbers and a stray word": (with_marks([f"{x:.2f}" for x in NOISE], "refused"), "continuous"),
+    "numbers and a stray word": (with_marks([f"{x:.2f}" for x in NOISE], "refused", 4), "continuous"),
+    "years": (1_500 + np.arange(ROWS), "continuous"),
+    "twins": (["Male", "male ", "female"] * 200, "labels"),
     "children": (RNG.poisson(1, ROWS), "bins"),
     "mostly zero": (np.where(NOISE > 1, 100 * NOISE, 0), "bins"),
     "skewed": (np.exp(1.5 * NOISE), "bins"),
@@ -49,6 +51,7 @@ COLUMNS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*differ only in case")
 @pytest.mark.parametrize("name", COLUMNS)
 def test_each_kind_of_column(name):
     cells, kind = COLUMNS[name]
@@ -57,6 +60,19 @@ def test_each_kind_of_column(name):
     assert (name in preparation.data.variables) == (kind != "ignored")
     assert preparation[name].reason or kind in ("continuous", "labels")
     assert name in repr(preparation)
+
+
+def test_a_target_of_numbers_is_labels_only_if_they_are_few_and_repeat():
+    def kind(y):
+        return jbn.prepare({"y": y}, target="y")["y"].kind
+
+    assert kind([7, 8, 9, 12, 15, 18, 18, 20, 28, 37, 42]) == "continuous"
+    assert kind(COLUMNS["postcodes"][0]) != "labels"
+    assert kind(COLUMNS["children"][0]) == "labels"
+
+
+def test_a_box_that_is_ticked_or_blank_gets_advice():
+    assert "give them a label" in jbn.prepare({"x": ["Y", None] * 10, "y": [0, 1] * 10})["x"].reason
 
 
 def test_marks_of_gaps_are_counted_and_named():

@@ -114,7 +114,9 @@ class Matcher:
         for text in texts:
             if text in self._exact:
                 return [self._exact[text]]
-        return [position for text in texts for position in self._loose.get(_folded(text), ())]
+        loose = [position for text in texts for position in self._loose.get(_folded(text), ())]
+        # Among "Male" and "male", "male " is the second.
+        return [self._exact[texts[0].strip()]] if len(loose) > 1 and texts[0].strip() in self._exact else loose
 
     def matches_as_truth(self, value: object) -> list[int]:
         """Among names that are all False, True, 0 or 1, the positions of those with the truth value of `value`."""
