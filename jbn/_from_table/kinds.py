@@ -12,7 +12,7 @@ from jbn._model.variables import as_number, is_gap_mark
 from jbn.dynamic._interface import is_date
 from jbn.structure._interface import is_identifier
 
-_NAME_OF_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|key|index|no|nr)\W*$|^unnamed)|[a-z](Id|ID)$")
+_NAME_OF_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|key|no|nr)\W*$|^index$|^unnamed)|[a-z](Id|ID)$")
 _NAME_OF_CODE = re.compile(r"(?i:(^|[\W_])(id|code|zip|zipcode|postcode)\W*$)|[a-z](Id|ID|Code)$")
 _LEAST_ROWS = 20
 """Fewer whole numbers may all differ by chance."""
@@ -20,6 +20,8 @@ _LEAST_NEIGHBOURS = 20
 """In a measurement about half as many values repeat as lie one unit apart."""
 _TICKED = 0.05
 """One value among this share of gaps, or more, may be a box that is ticked or left blank."""
+_COUNTS_OF_A_TARGET = 8
+"""Fewer numbers that tail off may well be classes of rising severity."""
 _YEARS = 1500, 2200
 _REPEATS = 3
 _SAMPLED_LABELS = 500
@@ -72,7 +74,7 @@ def _of_numbers(column: RawColumn, is_target: bool) -> Guess:
     if not is_target and _is_serial_number(column):
         return Guess("ignored", "whole numbers that never repeat, as in an identifier")
     if not may_be_measurement(len(values)):
-        if not is_target and _are_counts(values, counts):
+        if _are_counts(values, counts) and (not is_target or len(values) >= _COUNTS_OF_A_TARGET):
             return Guess("measurement", "whole numbers that tail off, as counts do")
         if not do_repeat and len(values) > 4:
             return Guess("measurement", "whole numbers that seldom repeat")

@@ -15,7 +15,7 @@ from jbn._learning.data import may_be_measurement
 
 _SPIKE = 0.25
 _SKEWNESS = 1.5
-_FLOAT32_RANGE = 4e3
+_FLOAT32_RANGE = 2e3
 """A mean of more standard deviations than this leaves too few of float32's digits."""
 _MOST_COMPLETED = 100
 """Among more columns, gaps get means, since EM would be slow."""
@@ -28,7 +28,7 @@ def unrepresentable(column: RawColumn) -> str:
     with np.errstate(over="ignore"):
         spread = np.sqrt(np.cov(values, fweights=counts, ddof=0))
     if abs(values).max() > _FLOAT32_RANGE * spread or not 1e-12 < spread < 1e12:
-        return "float32 cannot resolve its spread"
+        return "float32 cannot resolve its spread, unless you shift or scale it"
     return ""
 
 

@@ -69,6 +69,7 @@ def test_a_target_of_numbers_is_labels_only_if_they_are_few_and_repeat():
     assert kind([7, 8, 9, 12, 15, 18, 18, 20, 28, 37, 42]) == "continuous"
     assert kind(COLUMNS["postcodes"][0]) != "labels"
     assert kind(COLUMNS["children"][0]) == "labels"
+    assert kind(np.repeat(range(9), [40, 90, 70, 50, 30, 12, 5, 2, 1])) != "labels"
 
 
 def test_a_box_that_is_ticked_or_blank_gets_advice():
