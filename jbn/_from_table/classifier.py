@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._exact import log_prob
 from jbn._from_table.agreement import fit_class_conditionals
 from jbn._from_table.components import joint_moments, label_parents
 from jbn._from_table.design import Scope
@@ -14,18 +13,18 @@ from jbn._from_table.forest import Forest, fit_forest
 from jbn._from_table.interactions import fit_with_interactions, strengths_of
 from jbn._from_table.moments import regressed
 from jbn._from_table.normals import Normals, complete_normals, fit_normals
+from jbn._from_table.rehearsal import Rehearsal
 from jbn._from_table.responses import classes_of
 from jbn._from_table.searching import forest_edges
 from jbn._from_table.table import Table
 from jbn._from_table.thresholds import threshold_nodes
 from jbn._from_table.tilting import Additive
-from jbn._model import Node, network
+from jbn._model import Node
 
 _SAMPLED_ROWS = 10_000
 _DISTORTION = 0.05
 """How far a sparse graph may move the means of the classes, as a squared Mahalanobis distance."""
-_MISFIT = 0.1
-"""In nats for each row."""
+_FACTORS = 0.7, 0.5, 0.35
 _RIVALRY = 0.002
 """The product of two strengths is about the squared correlation of the features, given the target."""
 
@@ -39,8 +38,7 @@ def classifier_nodes(table: Table, target: int) -> list[Node]:
     response = classes_of(table.codes[target], domain.sizes[target], levels)
     design, estimate = fit_with_interactions(features, variables, range(len(domain.continuous)), response)
     intercepts, slopes, effects = design.effects_by_scope(estimate.coefficients @ response.contrasts)
-    # At most some thousands of rows, with each class in its share.
-    rows = np.argsort(table.codes[target], kind="stable")[:: len(table) // _SAMPLED_ROWS + 1]
+    rows = table.stratified_rows(target, _SAMPLED_ROWS)
     scores = design.predictors(estimate.coefficients)[rows] @ response.contrasts - intercepts
     intercepts, shares = intercepts + estimate.offsets, response.counts / response.counts.sum()
 
@@ -48,11 +46,32 @@ def classifier_nodes(table: Table, target: int) -> list[Node]:
     strengths = strengths_of(table, design, estimate, response)
     rivals = [(u, v) for u in [*strengths][:1] for v in strengths if u != v and strengths[u] * strengths[v] > _RIVALRY]
     forest = fit_forest(table, variables, [*(scope for scope in effects if len(scope) == 2), *edges, *rivals])
-    log_odds, normals = Additive(slopes.T, _on_edges(effects, forest)), _normals(table, target, variables, slopes.T)
-    nodes = [*fit_class_conditionals(log_odds, scores, intercepts, shares, forest, normals).nodes(target, shares)]
-    if domain.continuous or not effects or not _distorts(table.rows(rows), nodes, plain):
-        return nodes
-    return threshold_nodes(features, plain, target, effects, scores, intercepts) or nodes
+    log_odds = Additive(slopes.T, _on_edges(effects, forest))
+
+    def tilted(factor: float) -> list[Node]:
+        """With the log odds, against those of the classes' shares, scaled by a factor."""
+        scaled = log_odds.combined(factor * np.eye(len(shares)))
+        normals, shifted = (
+            _normals(table, target, variables, scaled.slopes),
+            factor * intercepts + (1 - factor) * np.log(shares),
+        )
+        return [
+            *fit_class_conditionals(scaled, factor * scores, shifted, shares, forest, normals).nodes(target, shares)
+        ]
+
+    best, rehearsal = tilted(1), Rehearsal(table, target)
+    if not rehearsal.is_possible or not (trial := rehearsal.trial(best)).is_overconfident:
+        return best
+    discrete_scores = scores - features.values[rows] @ slopes
+    if effects and (nodes := threshold_nodes(features, plain, target, effects, discrete_scores, intercepts)):
+        nodes += fit_normals(table, [], *joint_moments(table, [])[:2]).nodes()
+        if rehearsal.trial(nodes).loss < trial.loss:
+            return nodes
+    for factor in _FACTORS:
+        if (milder := rehearsal.trial(nodes := tilted(factor))).loss >= trial.loss:
+            break
+        best, trial = nodes, milder
+    return best
 
 
 def _on_edges(effects: Mapping[Scope, Host], forest: Forest) -> dict[int, Host]:
@@ -64,13 +83,6 @@ def _on_edges(effects: Mapping[Scope, Host], forest: Forest) -> dict[int, Host]:
             v, table = scope[0], table.swapaxes(1, 2)
         tables[v] = tables.get(v, 0) + table
     return tables
-
-
-def _distorts(table: Table, nodes: list[Node], forest: Forest) -> bool:
-    """Whether a network fits the features far worse than their own forest does. It would then misjudge gaps."""
-    data = table.only(table.domain.variables[v] for v in forest.parents).data
-    own, tilted = (np.mean(np.asarray(log_prob(network(x), data))) for x in (forest.nodes(), nodes))
-    return bool(own - tilted > _MISFIT)
 
 
 def _normals(table: Table, target: int, variables: list[int], slopes: Host) -> Normals:

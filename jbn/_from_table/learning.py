@@ -14,6 +14,7 @@ from jbn._from_table.knowledge import Constraints, constraints_of
 from jbn._from_table.preparation import BinsOf, Preparation, prepared
 from jbn._from_table.raw_columns import raw_columns
 from jbn._from_table.regressor import regressor_nodes
+from jbn._from_table.sums import among_columns
 from jbn._from_table.table import Table, table_of
 from jbn._graph import DAG, Edge, Names
 from jbn._learning.data import States
@@ -39,7 +40,7 @@ def learn(
     """Learn a network from a raw table: a pandas, Polars or Arrow frame, or a mapping of columns.
 
     It tells labels from measurements, sets identifiers and constants aside, uses rows with gaps, pools the labels that
-    fewer than `min_count` cells hold, and cuts into bins what is far from normal or from linear. Nothing is random,
+    fewer than `min_count` cells hold, and cuts into bins what is far from normal or from linear. It is repeatable,
     and exact inference in the result is cheap.
 
     With a `target` the network is made for predicting that column, and its edges do not stand for causes. Without one
@@ -100,17 +101,8 @@ def edge_strengths(key: jax.Array, preparation: Preparation, constraints: Constr
     table = table_of(preparation.data)
 
     def graph(data: object, *, weights: Any, **_: object) -> DAG:
-        dag = _network(table.rows(np.repeat(np.arange(len(table)), weights)), preparation.target, constraints).dag
-
-        def columns_above(name: str) -> list[str]:
-            """A hidden sum stands for its features."""
-            return [
-                u
-                for parent in dag.parents(name)
-                for u in ([parent] if parent in preparation else columns_above(parent))
-            ]
-
-        return DAG({name: [*dict.fromkeys(columns_above(name))] for name in table.domain.names})
+        net = _network(table.rows(np.repeat(np.arange(len(table)), weights)), preparation.target, constraints)
+        return among_columns(net.dag, table.domain.names)
 
     variables = set(table.domain.names)
     options = constraints.options_among(variables, len(variables))

@@ -5,7 +5,7 @@ points of a grid. A value between two points is shared among them, which keeps i
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +14,16 @@ from jbn._arrays import Host
 from jbn._cpd import Table as TableCPD
 from jbn._from_table.design import Features, Scope
 from jbn._from_table.forest import Forest
+from jbn._graph import DAG
 from jbn._model import Node, fresh_name
 
 _CONFIGURATIONS = 16
 """Those of the features of one link, unless a single effect has more."""
 _ROUNDING = 0.03
 """The variance that rounding may add, as a share of the noise's."""
-_POINTS = 8, 128
-_DEVIATIONS = 6
+_FINE_POINTS, _COARSE_POINTS = 112, 16
+_UNCOVERED = 1e-3
+"""The probability of the sums that lie only between coarse points."""
 
 
 class Sum(NamedTuple):
@@ -37,19 +39,42 @@ def sum_of(features: Features, forest: Forest, effects: Mapping[Scope, Host], no
     """Each of `effects` has an axis for each variable of its scope. `noise` is a standard deviation in their units."""
     domain, links = features.table.domain, _links(forest, effects)
     nodes, values, by_row, rounding = list[Node](), np.zeros(()), np.zeros(len(features.table)), 0.0
+    chances, step = np.ones(()), noise * math.sqrt(6 * _ROUNDING / len(links))
     for number, (scope, effect) in enumerate(links.items(), 1):
         by_row += sum(features.indicators(x) @ one.ravel() for x, one in effect)
         sums = np.add.outer(values, sum(spread(one, x, scope) for x, one in effect))
-        reach = max(_DEVIATIONS * by_row.std(), np.ptp(by_row))
-        low, high = max(sums.min(), by_row.mean() - reach), min(sums.max(), by_row.mean() + reach)
-        count = int(np.clip((high - low) / (noise * math.sqrt(6 * _ROUNDING / len(links))) + 2, *_POINTS))
-        values, step = np.linspace(low, max(high, low + 1e-6), count, retstep=True)
-        table = (1 - abs(sums.clip(values[0], values[-1])[..., None] - values) / step).clip(0)
+        counts = features.table.counts(*scope) + 1e-3
+        # The chances take the links for independent, and the rows show where that is wrong.
+        chances = np.multiply.outer(chances, counts / counts.sum())
+        values = _grid(np.append(sums, by_row), np.append(chances, np.full(len(by_row), 1 / len(by_row))) / 2, step)
+        table = np.stack([np.interp(sums, values, point) for point in np.eye(len(values))], -1)
         parents = [*(node.name for node in nodes[-1:]), *(domain.variables[v] for v in scope)]
         name = fresh_name(f"{target} score {number}", domain.names)
-        nodes.append(Node(name, TableCPD(table), parents=parents, states=range(count)))
-        rounding += step**2 / 6
+        nodes.append(Node(name, TableCPD(table), parents=parents, states=range(len(values))))
+        errors = (table * (values - sums[..., None]) ** 2).sum(-1)
+        rounding += float((chances * errors.clip(max=noise**2)).sum())
+        chances = np.tensordot(chances, table, chances.ndim)
     return Sum(nodes, values, rounding)
+
+
+def among_columns(dag: DAG, columns: Collection[str]) -> DAG:
+    """The graph in which each hidden sum is replaced by the features that it adds up."""
+
+    def above(name: str) -> list[str]:
+        return [u for parent in dag.parents(name) for u in ([parent] if parent in columns else above(parent))]
+
+    return DAG({name: [*dict.fromkeys(above(name))] for name in dag.variables if name in columns})
+
+
+def _grid(sums: Host, weights: Host, step: float) -> Host:
+    """Points about a `step` apart around the likely sums, or further if they would be too many, and a few over all."""
+    while True:
+        cells, places = np.unique(np.floor(sums / step), return_inverse=True)
+        order = np.argsort(-(masses := np.bincount(places, weights)), kind="stable")
+        likely = cells[order[: masses[order].cumsum().searchsorted(1 - _UNCOVERED) + 1]]
+        if len(fine := np.union1d(likely, likely + 1)) <= _FINE_POINTS:
+            return np.asarray(step * np.union1d(fine, np.linspace(cells[0], cells[-1] + 1, _COARSE_POINTS).round()))
+        step *= 1.2
 
 
 def _links(forest: Forest, effects: Mapping[Scope, Host]) -> dict[Scope, list[tuple[Scope, Host]]]:

@@ -60,6 +60,10 @@ class Table:
     def rows(self, chosen: Host) -> "Table":
         return Table(self.cases.rows(chosen), self.centers, self.spreads)
 
+    def stratified_rows(self, variable: int, most: int) -> Host:
+        """At most so many rows, with each state of a variable in its share."""
+        return np.argsort(self.codes[variable], kind="stable")[:: -(-len(self) // most)]
+
     def counts(self, *variables: int) -> Host:
         """`[*states]`: the counts among the rows that observe all these discrete variables."""
         sizes, codes = [self.domain.sizes[v] for v in variables], self.codes[list(variables)]

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
 from jbn._arrays import Host
 from jbn._cpd import Table as TableCPD
@@ -18,15 +18,16 @@ from jbn._from_table.forest import Forest
 from jbn._from_table.sums import spread, sum_of
 from jbn._model import Node, network
 
-_DIVERGENCE = 0.03
-"""What one score may lose of the regression, in nats for each row."""
 _ENTRIES, _OPERATIONS = 2**14, 2**24
 
 
 def threshold_nodes(
     features: Features, forest: Forest, target: int, effects: Mapping[Scope, Host], scores: Host, intercepts: Host
 ) -> list[Node] | None:
-    """`scores + intercepts` are the log odds of some rows. None if no such network is both cheap and close to those."""
+    """`scores + intercepts` are the log odds of some rows. A chain has only their first principal component.
+
+    None if inference would be slow.
+    """
     domain, variables = features.table.domain, tuple(sorted(forest.parents))
     name, states = domain.variables[target], domain.states[target]
     if len(states) * math.prod(domain.sizes[v] for v in variables) <= _ENTRIES:
@@ -38,17 +39,10 @@ def threshold_nodes(
     deviations = scores - center
     direction = np.linalg.svd(deviations - deviations.mean(1, keepdims=True), full_matrices=False)[2][0]
 
-    def logits(sums: Host) -> Host:
-        return np.asarray(np.outer(sums - center @ direction, direction) + center + intercepts)
-
-    goal = log_softmax(scores + intercepts, 1)
-    if (np.exp(goal) * (goal - log_softmax(logits(scores @ direction), 1))).sum(1).mean() > _DIVERGENCE:
-        return None
     # The standard deviation of a logistic distribution, at the sharpest boundary between two classes.
     noise = 1.8 / np.diff(np.sort(direction)).max()
     total = sum_of(features, forest, {scope: x @ direction for scope, x in effects.items()}, noise, name)
-    last = Node(
-        name, TableCPD(softmax(logits(total.values), 1).clip(1e-30)), parents=[total.nodes[-1].name], states=states
-    )
+    logits = np.outer(total.values - center @ direction, direction) + center + intercepts
+    last = Node(name, TableCPD(softmax(logits, 1).clip(1e-30)), parents=[total.nodes[-1].name], states=states)
     nodes = [*forest.nodes(), *total.nodes, last]
     return nodes if plan(network(nodes)).operations <= _OPERATIONS else None

@@ -113,7 +113,9 @@ def restore_underflows(
         pairs.codes[:, v] = np.concatenate([states, likeliest])
         with contextlib.suppress(IntractableError), np.errstate(invalid="ignore"):
             own, reference = np.asarray(log_prob(net, pairs), np.float64).reshape(2, -1)
-            probabilities[some, states] = probabilities[some, likeliest] * np.exp(own - reference)
+            # Far enough out, the two logarithms round to the same number.
+            ratios = np.exp(np.minimum(own - reference, np.log(_LEAST_TRUSTED)))
+            probabilities[some, states] = probabilities[some, likeliest] * ratios
 
 
 def _on_host(posterior: Any) -> Any:

@@ -211,3 +211,10 @@ def test_refusals_speak_of_flags(run, flags, status, cause):
 )
 def test_doubtful_files_are_refused(run, text, cause):
     assert cause in refusal(run("learn", save(text), "--auto"))
+
+
+def test_strengths_see_through_a_chain_of_sums(run):
+    flags = np.random.default_rng(0).integers(0, 2, (200, 10))
+    pd.DataFrame(flags).add_prefix("x").assign(y=flags.sum(1) + np.arange(200) / 999).to_csv("sums.csv", index=False)
+    run("learn", "sums.csv", "--target", "y", "--bootstrap", "2", "--output", "sums.json")
+    assert "y score 1" in jbn.read("sums.json")

@@ -236,3 +236,28 @@ def test_a_curve_leaves_out_the_labels_that_the_network_lacks():
         assert jbn.plot.roc(net, odd, "ill").svg() == jbn.plot.roc(net, frame[1:], "ill").svg()
     with pytest.warns(UserWarning, match="cannot take"), pytest.raises(jbn.EvidenceError, match="nothing to score"):
         jbn.plot.roc(net, frame.assign(ill=frame["ill"] + "."), "ill")
+
+
+def test_a_chain_of_sums_reaches_rare_combinations_and_keeps_its_precision():
+    rng = np.random.default_rng(13)
+    flags = rng.random((1_000, 12)) < 0.02
+    net = learn(pd.DataFrame(flags).assign(y=10 * flags.sum(1) + rng.normal(size=1_000)), target="y")
+    predicted = jbn.predict(net, pd.DataFrame(np.tri(7, 12, -1, bool)), "y")
+    assert "y score 1" in net
+    assert_allclose(predicted["y"], 10 * np.arange(7), atol=1.5)
+    assert_allclose((predicted["y.upper"] - predicted["y.lower"])[:3], 2 * 1.96, rtol=0.1)
+
+
+def test_sharp_classes_with_no_order_are_not_overconfident_under_gaps():
+    rng = np.random.default_rng(0)
+    cells = rng.normal(size=(2_000, 5))
+    frame = pd.DataFrame(cells).add_prefix("x").assign(y=(cells @ rng.normal(size=(5, 6))).argmax(1))
+    task = tables.Task(frame, "y", num_training=1_000)
+    ours, theirs = (prediction.held_out_losses(task, x) for x in (prediction.network, prediction.logistic_regression))
+    assert np.less(ours, theirs).all()
+
+
+def test_probabilities_sum_to_one_however_far_out_a_cell_lies():
+    frame = patients(0, 500)[0]
+    predicted = jbn.predict(learn(frame, target="ill"), frame[:4].assign(noise=[1e3, 999_999, -1e9, 1e12]), "ill")
+    assert_allclose(predicted[["ill=False", "ill=True"]].sum(axis=1), 1)
