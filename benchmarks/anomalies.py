@@ -34,4 +34,4 @@ if __name__ == "__main__":
         for path in reference_files(f"networks/{network}.bif.gz"):
             measure(network, jbn.read(path))
     for path in reference_files("corpus/data/penguins.csv"):
-        measure("penguins", jbn.learn(pd.read_csv(path)))
+        measure("penguins", jbn.learn(pd.read_csv(path), verbose=False))

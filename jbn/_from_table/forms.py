@@ -79,6 +79,10 @@ class _Choice:
             return codes_in(column, self._labels[column.name])
         return np.asarray(given_bins(column, _CLASSES_OF_NUMBERS).codes(column.numbers, -1))
 
+    @cached_property
+    def _label_codes(self) -> list[Host]:
+        return [codes_in(self._columns[name], states) for name, states in self._labels.items()]
+
     def cut(self, reasons: Iterable[tuple[str, str]]) -> None:
         self.reasons.update((name, reason) for name, reason in reasons if self.reasons.get(name) == "")
 
@@ -98,7 +102,11 @@ class _Choice:
         return bins.codes(self._numbers[name], -1), np.array(bins.means)
 
     def for_all_columns(self, constraints: Constraints) -> None:
-        for pair in shapes.curved_pairs(self._numbers, self.shares):
+        pairs = shapes.curved_pairs(self._numbers, self.shares)
+        # Groups that a label tells apart can lie along a curve, and need no bins.
+        names = dict.fromkeys(name for pair in pairs for name in pair)
+        within = {name: shapes.linear_fit(self._numbers[name], {}, self._label_codes)[1] for name in names}
+        for pair in sorted({*pairs}.intersection(shapes.curved_pairs(within, dict.fromkeys(within, 0.0)))):
             self.cut((name, f"its relation with {other!r} is far from linear") for name, other in (pair, pair[::-1]))
         # A label with a continuous parent would have no exact posterior where that parent has a gap.
         discrete = {name for name, form in self._known.items() if form.states}
@@ -109,8 +117,7 @@ class _Choice:
         """Features are judged by the residuals of a linear fit, so that no other's effect passes for a curve."""
         values = self._columns[target].numbers
         features = {name: column for name, column in self._numbers.items() if name != target}
-        labels = [codes_in(self._columns[name], states) for name, states in self._labels.items()]
-        slopes, residuals = shapes.linear_fit(values, features, labels)
+        slopes, residuals = shapes.linear_fit(values, features, self._label_codes)
         for name in self.open:
             codes, means = self.trial_bins(name)
             rounding = slopes[name] ** 2 * np.nanmean((features[name] - means[codes]) ** 2)

@@ -87,7 +87,7 @@ class Numbers:
         return float(residuals @ residuals) / self.variance / 2, residuals[:, None] / self.variance, offsets
 
     def curvatures(self, predictors: Host, offsets: Host) -> Host:
-        return np.broadcast_to(self.is_used, len(predictors))[:, None] / self.variance
+        return np.asarray(np.broadcast_to(self.is_used, len(predictors))[:, None] / self.variance)
 
     def rescaled(self, predictors: Host, freedom: float) -> "Numbers":
         rows, squares = np.broadcast_to(self.is_used, len(predictors)).sum(), (self._residuals(predictors) ** 2).sum()

@@ -132,6 +132,12 @@ def test_a_curve_calls_for_bins_and_a_line_does_not():
     assert (kind(x + noise > 0, target="y"), kind(x**2 + noise > 1, target="y")) == ("continuous", "bins")
 
 
+def test_groups_along_a_curve_need_no_bins():
+    group, (x, y) = np.arange(ROWS) % 3, np.random.default_rng(1).normal(0, 0.3, (2, ROWS))
+    table = {"x": group + x, "y": 2 * (group == 1) + y}
+    assert (jbn.prepare(table)["x"].kind, jbn.prepare(table | {"group": group})["x"].kind) == ("bins", "continuous")
+
+
 def test_every_decision_can_be_overruled():
     table = {name: COLUMNS[name][0] for name in ("fractions", "ages", "skewed", "classes", "row numbers", "children")}
     preparation = jbn.prepare(
