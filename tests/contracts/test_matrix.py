@@ -208,7 +208,10 @@ def test_the_sample_has_every_kind_and_mode():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "kind", "mode"), list(sample_of_cells()))
+@pytest.mark.parametrize(
+    ("name", "kind", "mode"),
+    [pytest.param(*cell, marks=[pytest.mark.big] * (i % 3 > 0)) for i, cell in enumerate(sample_of_cells())],
+)
 def test_a_sample_of_transformations_agrees_with_eager_calls(name, kind, mode):
     # Many results do not depend on the parameters, so a gradient alone would compare none of their numbers.
     also_jit = mode == "G" and "J" in working_modes(PAGE[name][kind])

@@ -134,6 +134,7 @@ def test_tied_parameters_pool_all_the_steps():
 
 
 @pytest.mark.core
+@pytest.mark.big
 def test_baum_welch_recovers_a_model_from_random_starts():
     truth = dynamic.hidden_markov([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], jbn.LinearGaussian([], [0, 3], [1, 0.5]))
     sequences = {"Observation": dynamic.sample(KEY, truth, 100, 30)["Observation"]}

@@ -12,6 +12,7 @@ from jbn.dynamic import Previous
 
 
 @pytest.mark.slow
+@pytest.mark.big
 def test_sequences_that_each_measure_another_sensor():
     """Each sensor depends on eight switches of its own, and on one level. Together they have 2^24 components."""
     switches = [[f"S{i}_{j}" for j in range(8)] for i in range(3)]

@@ -87,6 +87,7 @@ def test_em_and_gradients_agree(rows):
 
 
 @pytest.mark.draws
+@pytest.mark.big
 def test_gibbs_draws_an_unobserved_one():
     reading = jbn.Node("Y", jbn.LinearGaussian([1], 0, 1), parents=["Wait"])
     net = jbn.network([coin(), jbn.Node("Wait", Exponential(jnp.array([0.5, 3.0])), parents=["Z"]), reading])

@@ -221,6 +221,7 @@ def test_draws_follow_the_distributions_and_are_independent():
 
 
 @pytest.mark.draws
+@pytest.mark.big
 def test_draws_are_right_at_extreme_parameters():
     cases = {
         "many": (jbn.Poisson([], 16), stats.poisson(np.exp(16))),

@@ -109,6 +109,7 @@ def test_an_accuracy_on_a_gaussian_network_far_from_zero(method):
 
 
 @pytest.mark.slow
+@pytest.mark.big
 def test_an_accuracy_under_jit():
     run = partial(jbn.estimate, method="likelihood_weighting", relative_error=0.03)
     traced, eager = jax.jit(run)(KEY, NET, NET.encode({"C": 1})), run(KEY, NET, {"C": 1})
@@ -159,6 +160,7 @@ def test_chains_that_leave_their_first_quartiles_behind_are_still_compared():
 
 
 @pytest.mark.slow
+@pytest.mark.big
 def test_chains_that_share_a_few_starts_are_not_ok():
     """With a chance of 1 in 2,000 for Sign, the pool of 4,096 draws has about two that agree with it."""
     causes = [binary(name, 2.5e-4) for name in "AB"]
