@@ -2,7 +2,8 @@ PYTHON ?= python3
 CONDA ?= micromamba
 VENV = .venv
 BIN = $(VENV)/bin
-PYTEST = $(BIN)/pytest -n 2 --dist loadfile
+# Each worker has one core, on which a second BLAS thread would only spin.
+PYTEST = OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 KERNEL = $(wildcard kernel/*.cc kernel/*.h)
 HEADERS = import jax, sysconfig; print("-isystem", jax.ffi.include_dir(), "-isystem", sysconfig.get_path("include"))
 
