@@ -53,6 +53,12 @@ def tolerance(tol: object) -> float:
     return float(tol)
 
 
+def checked_level(level: object) -> float:
+    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
+        raise ArgumentError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return float(level)
+
+
 def graph_of(model: object) -> DAG:
     dag = getattr(model, "dag", model)
     if not isinstance(dag, DAG):

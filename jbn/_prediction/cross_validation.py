@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbn._arguments import checked_level
 from jbn._arrays import Host
 from jbn._display import table_text
 from jbn._errors import ArgumentError, class_text, wrong_kind
@@ -14,7 +15,7 @@ from jbn._model import Network, domain_of
 from jbn._prediction import folds as folding
 from jbn._prediction.held_out import against_column, joined, scored_rows, warn_of_zeros
 from jbn._prediction.posteriors import generator_of
-from jbn._prediction.predicting import checked_level, posterior_of, prediction_frame, read_and_predict
+from jbn._prediction.predicting import posterior_of, prediction_frame, read_and_predict
 from jbn._prediction.reading import checked, counted, read, target_position
 from jbn._prediction.scores import Outcomes, label_scores, numeric_scores
 from jbn._prediction.tables import RawTable

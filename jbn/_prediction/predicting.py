@@ -1,13 +1,12 @@
 """The prediction of one variable for each row of a table."""
 
-import numbers
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from jbn._arguments import checked_level
 from jbn._arrays import Host
-from jbn._errors import ArgumentError
 from jbn._model import Network
 from jbn._model.data import Cases
 from jbn._prediction import binned, mixtures
@@ -75,12 +74,6 @@ def read_and_predict(
     position, generator = target_position(domain, target), None if key is None else generator_of(key)
     reading = checked(read(domain, RawTable.of(frame)), unseen, position)
     return reading, position, posterior_of(net, reading.cases, position, checked_level(level), generator)
-
-
-def checked_level(level: object) -> float:
-    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
-        raise ArgumentError(f"level must lie between 0 and 1, such as 0.95, and is {level!r}.")
-    return float(level)
 
 
 def posterior_of(

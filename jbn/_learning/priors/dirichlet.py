@@ -1,6 +1,5 @@
 """The arithmetic of Dirichlet rows in one flat array: float64 on the host, unless something is traced."""
 
-import numbers
 from functools import partial
 from typing import Any
 
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
+from jbn._arguments import checked_level
 from jbn._arrays import AnyArray, Host, is_traced, namespace, safe_log
 from jbn._cpd import Rows
 from jbn._errors import ArgumentError, FitWarning, warn
@@ -85,8 +85,7 @@ def interval(rows: Rows, alpha: AnyArray, level: float) -> tuple[Host, Host]:
     """The central credible interval of each entry, which alone has a beta distribution."""
     if is_traced(alpha):
         raise ArgumentError("JAX has no quantiles of a beta distribution. Take intervals outside jit and vmap.")
-    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
-        raise ArgumentError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    checked_level(level)
     rest, tail = rows.sums(alpha) - alpha, (1 - level) / 2
     low, high = (np.where(rest > 0, special.betaincinv(alpha, rest, q), 1) for q in (tail, 1 - tail))
     return low, high

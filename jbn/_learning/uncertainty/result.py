@@ -1,7 +1,6 @@
 """What `standard_errors` returns."""
 
 import itertools
-import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from jbn._arguments import checked_level
 from jbn._arrays import Host
 from jbn._cpd import cpd_of
 from jbn._display import MAX_ROWS, table_text
@@ -63,8 +63,7 @@ class ParameterErrors:
         Its columns are `variable`, `given`, `parameter`, `estimate`, `standard_error`, `lower`, `upper` and `note`. The
         Wald interval is taken on the logit scale for a probability, and on the log scale for a scale or a shape.
         """
-        if not isinstance(level, numbers.Real) or not 0 < level < 1:
-            raise ArgumentError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        checked_level(level)
         columns = self._columns(self._positions(variables), level, None)
         return frames.label_frame(dict(zip(_COLUMNS, columns, strict=True)), "pandas")
 
