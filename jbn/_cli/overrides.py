@@ -12,7 +12,7 @@ from jbn._cli.model_file import has_format
 from jbn._cli.tables.table_file import TableFile
 from jbn._cli.whole_table import Roles
 from jbn._errors import ArgumentError
-from jbn._from_table import Preparation, prepared_for_learning
+from jbn._from_table import ASKED, Preparation, prepared_for_learning
 
 _WITH_GAUSSIANS = ".json", ".net", ".oobn", ".xdsl"
 
@@ -75,6 +75,6 @@ def prepared(
     if output and is_discrete and asked.num_bins is None:
         reason, decisions = f"{output.name} cannot hold a continuous variable", dict(preparation)
         for name in wanted.keys() - asked.bins.keys():
-            decisions[name] = decisions[name]._replace(reason=decisions[name].reason.replace("as you asked", reason))
+            decisions[name] = decisions[name]._replace(reason=decisions[name].reason.replace(ASKED, reason))
         preparation = Preparation(decisions, preparation.data, preparation.target)
     return preparation, constraints

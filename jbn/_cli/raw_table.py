@@ -18,10 +18,8 @@ from jbn._cli.tables.table_header import NO_HEADER, is_value, respelled
 from jbn._cli.terminal import note
 from jbn._errors import EvidenceError, FormatError, listing
 from jbn._from_table import Preparation
-from jbn._model.variables import as_number, is_gap_mark, spellings
+from jbn._model.variables import NULL_MARKS, as_number, is_gap_mark, spellings
 
-_NULLS = {"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
-"""What R, pandas, spreadsheets and databases write for a gap. "None" is too often a label to be among them."""
 _CODE = re.compile(r"0\d+|\d{16,}")
 """Digits that a float would not keep."""
 
@@ -90,7 +88,7 @@ class RawFile:
         return _Texts([*map(respelled, encoded.dictionary.to_pylist())], encoded.indices.to_numpy())
 
     def _is_null(self, text: str) -> bool:
-        return text in self.table.marks or text.casefold() in _NULLS
+        return text in self.table.marks or text.casefold() in NULL_MARKS
 
     def _observed(self, name: str) -> list[str]:
         return [text for text in self._texts[name].distinct if text not in self.table.marks and not is_gap_mark(text)]

@@ -11,7 +11,7 @@ from jbn._from_table.design import Scope
 from jbn._from_table.features import completed_features
 from jbn._from_table.forest import Forest, fit_forest
 from jbn._from_table.interactions import fit_with_interactions, strengths_of
-from jbn._from_table.moments import regressed
+from jbn._from_table.moments import Moments, regressed
 from jbn._from_table.normals import Normals, complete_normals, fit_normals
 from jbn._from_table.rehearsal import Rehearsal
 from jbn._from_table.responses import classes_of
@@ -47,17 +47,16 @@ def classifier_nodes(table: Table, target: int) -> list[Node]:
     rivals = [(u, v) for u in [*strengths][:1] for v in strengths if u != v and strengths[u] * strengths[v] > _RIVALRY]
     forest = fit_forest(table, variables, [*(scope for scope in effects if len(scope) == 2), *edges, *rivals])
     log_odds = Additive(slopes.T, _on_edges(effects, forest))
+    given = label_parents(table, variables, [target])
+    moments = joint_moments(table, [target, *given])
 
     def tilted(factor: float) -> list[Node]:
         """With the log odds, against those of the classes' shares, scaled by a factor."""
         scaled = log_odds.combined(factor * np.eye(len(shares)))
-        normals, shifted = (
-            _normals(table, target, variables, scaled.slopes),
-            factor * intercepts + (1 - factor) * np.log(shares),
-        )
-        return [
-            *fit_class_conditionals(scaled, factor * scores, shifted, shares, forest, normals).nodes(target, shares)
-        ]
+        normals = _normals(table, given, moments, scaled.slopes)
+        shifted = factor * intercepts + (1 - factor) * np.log(shares)
+        conditionals = fit_class_conditionals(scaled, factor * scores, shifted, shares, forest, normals)
+        return [*conditionals.nodes(target, shares)]
 
     best, rehearsal = tilted(1), Rehearsal(table, target)
     if not rehearsal.is_possible or not (trial := rehearsal.trial(best)).is_overconfident:
@@ -85,14 +84,13 @@ def _on_edges(effects: Mapping[Scope, Host], forest: Forest) -> dict[int, Host]:
     return tables
 
 
-def _normals(table: Table, target: int, variables: list[int], slopes: Host) -> Normals:
+def _normals(table: Table, given: list[int], observed: Moments, slopes: Host) -> Normals:
     """The continuous part of h. Tilting shifts its mean by S w_y, for its covariance S and the slopes w_y of a class.
 
-    So given the discrete features, the data's covariance should be S + S C S, where C is that of w_y.
+    So given the discrete features, the data's covariance should be S + S C S, where C is that of w_y. The `observed`
+    moments are those of the target, the discrete parents `given`, and the continuous features.
     """
-    num_classes, count = slopes.shape
-    given = label_parents(table, variables, [target])
-    mean, covariance, _ = joint_moments(table, [target, *given])
+    (num_classes, count), (mean, covariance, _) = slopes.shape, observed
     classes, labels, values = np.split(np.arange(len(mean)), [num_classes, len(mean) - count])
     (class_effects, class_spread), (effects, total) = (regressed(covariance, labels, x) for x in (classes, values))
     shrinkage = count**2 / (count**2 + len(table) ** 2)  # a covariance of more columns than rows is mostly noise

@@ -60,6 +60,7 @@ class _Choice:
         self._columns, self._known, self._target, self._min_count = columns, known, target, min_count
         self.reasons = {name: shapes.unrepresentable(column) for name, column in columns.items() if name not in known}
         """Why each measurement is cut into bins. One that stays continuous has no reason."""
+        self._bins = dict[str, tuple[str, ...]]()
         self._labels = {name: form.states for name, form in known.items() if form.kind == "labels"}
         usable = (name for name in columns if name not in self._labels and not self.reasons.get(name))
         self._numbers = {name: columns[name].numbers for name in usable}
@@ -89,12 +90,17 @@ class _Choice:
     def form(self, name: str) -> Form:
         if not self.reasons[name]:
             return Form("continuous", (), "")
+        if name not in self._bins:
+            self._bins[name] = self._bin_labels(name)
+        return Form("bins", self._bins[name], self.reasons[name])
+
+    def _bin_labels(self, name: str) -> tuple[str, ...]:
         column, classes = self._columns[name], None if self._target in (None, name) else self.classes
         count = bin_count(column, is_supervised=self._target is not None)
         bins = chosen_bins(column, count, self._min_count, classes)
         if name == self._target and column.values[0][0] >= 0:  # so that no interval of a cost starts below zero
             bins = bins._replace(edges=(0.0, *bins.edges[1:]))
-        return Form("bins", bins.labels, self.reasons[name])
+        return bins.labels
 
     def trial_bins(self, name: str) -> tuple[Host, Host]:
         """Each row's bin, and each bin's mean."""
@@ -126,8 +132,9 @@ class _Choice:
         if self.reasons.get(target) != "":
             return
         share = max(self.shares[target], 1 - np.nanvar(residuals) / np.nanvar(values))
-        sizes = [len(form.states) or 1 for form in (*self._known.values(), *map(self.form, self.reasons))]
         if share < _PRECISE:
             self.reasons[target] = shapes.far_from_normal(self._columns[target])
-        if share < _WEAK and math.prod(sizes) > MAX_CONFIGURATIONS:
-            self.cut([(target, "so that its many discrete features stay cheap")])
+        if share < _WEAK and not self.reasons[target]:
+            forms = (*self._known.values(), *map(self.form, self.reasons))
+            if math.prod(len(form.states) or 1 for form in forms) > MAX_CONFIGURATIONS:
+                self.reasons[target] = "so that its many discrete features stay cheap"

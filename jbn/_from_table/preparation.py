@@ -24,7 +24,7 @@ from jbn._model.variables import mixed_domain, spellings, state_names
 
 BinsOf: TypeAlias = Mapping[str, int | Sequence[float]]
 
-_ASKED = "as you asked"
+ASKED = "as you asked"
 _SHOWN = 3
 
 
@@ -143,7 +143,7 @@ def _overrides(
     def decided(header: object, option: str, kind: Any) -> RawColumn:
         if (name := names[find_header(names, header, f"`{option}`")]) in guesses:
             raise ArgumentError(f"{name!r} is named twice among `ignore`, `states` and `bins`. Keep one.")
-        guesses[name] = Guess(kind, _ASKED)
+        guesses[name] = Guess(kind, ASKED)
         if kind == "measurement" and len(columns[name].values[0]) < 2:
             raise EvidenceError(f"{name!r} is constant or empty, so it is no measurement. Leave it out of `{option}`.")
         return columns[name]
@@ -165,7 +165,7 @@ def _overrides(
 
 def _require_variables(guesses: Mapping[str, Guess], target: str | None) -> None:
     if target is not None and (guess := guesses[target]).kind == "ignored":
-        if guess.reason == _ASKED:
+        if guess.reason == ASKED:
             raise ArgumentError(f"{target!r} is the target, so it cannot be in `ignore`.")
         advice = f" To keep its labels, pass states={{{target!r}: ...}}." * ("empty" not in guess.reason)
         raise EvidenceError(f"The target {target!r} cannot be predicted: {guess.reason}.{advice}")

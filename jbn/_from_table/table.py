@@ -40,7 +40,7 @@ class Table:
     @cached_property
     def values(self) -> Host:
         """`[rows, continuous variables]`, with NaN for a gap."""
-        return np.asarray(self.cases.values, np.float64) if self.domain.continuous else np.empty((len(self), 0))
+        return _values(self.cases)
 
     @cached_property
     def standardized(self) -> Host:
@@ -86,5 +86,9 @@ class Table:
 
 def table_of(data: Data) -> Table:
     cases = jax.tree.map(np.asarray, cases_of(data).without_index())
-    values = Table(cases, np.empty(0), np.empty(0)).values
+    values = _values(cases)
     return Table(cases, np.nanmean(values, 0), np.nanstd(values, 0))
+
+
+def _values(cases: Cases) -> Host:
+    return np.asarray(cases.values, np.float64) if cases.domain.continuous else np.empty((len(cases), 0))

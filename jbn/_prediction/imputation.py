@@ -23,7 +23,7 @@ from jbn._progress import progress
 _MAX_IMPUTATIONS = 10_000
 
 
-class Filling(NamedTuple):
+class _Filling(NamedTuple):
     """What fills the gaps of one column. The gaps of an impossible row are left out."""
 
     rows: Host
@@ -65,17 +65,9 @@ def impute(
     return frames[0] if num_imputations is None else frames
 
 
-def filled_values(
-    net: Network, frame: Any, *, key: jax.Array | None = None, unseen: Unseen = "warn"
-) -> dict[str, Filling]:
-    """The arrays behind `impute`, for each variable whose column has gaps."""
-    reading, (fillings,) = _fillings(net, frame, key, 1, unseen)
-    return {reading.cases.domain.by_position[v]: filling for v, filling in fillings.items()}
-
-
 def _fillings(
     net: Network, frame: Any, key: jax.Array | None, count: int, unseen: Unseen
-) -> tuple[Reading, list[dict[int, Filling]]]:
+) -> tuple[Reading, list[dict[int, _Filling]]]:
     domain, generator = domain_of_network(net), None if key is None else generator_of(key)
     reading = checked(read(domain, RawTable.of(frame)), unseen)
     gaps = {v: marks for v in reading.columns if (marks := reading.gaps(v)).any()}
@@ -89,12 +81,12 @@ def _fillings(
         values = _draws(net, reading, cases, gaps, count, generator)
     is_lost = np.any([gaps[v] & np.isnan(cells).any(0) for v, cells in values.items()], 0)
     warn_of_impossible(rows[is_lost], "The gaps there are left as they are.")
-    fillings: list[dict[int, Filling]] = [{} for _ in range(count)]
+    fillings: list[dict[int, _Filling]] = [{} for _ in range(count)]
     for v, marks in gaps.items():
         column, filled = reading.columns[v], marks & ~is_lost
         labels = cells_of_labels(domain.states[v], column) if column.numbers is None else None
         for filling, cells in zip(fillings, values[v][:, filled], strict=True):
-            filling[v] = Filling(rows[filled], cells if labels is None else cells.astype(np.intp), labels)
+            filling[v] = _Filling(rows[filled], cells if labels is None else cells.astype(np.intp), labels)
     return reading, fillings
 
 
@@ -142,7 +134,7 @@ def _within_states(reading: Reading, position: int, codes: Host, generator: np.r
     return drawn_labels(codes, reading.cases.domain.states[position], generator)
 
 
-def _filled_frame(reading: Reading, fillings: dict[int, Filling]) -> Any:
+def _filled_frame(reading: Reading, fillings: dict[int, _Filling]) -> Any:
     table, columns = reading.table, {}
     for v, (rows, values, labels) in fillings.items():
         column, order = reading.columns[v], np.arange(table.num_rows)

@@ -44,7 +44,7 @@ ADAM = optax.adam(0.1)
 SQUARE = np.eye(2, dtype=np.float32)
 
 runs_cuda_programs = pytest.mark.skipif(
-    jax.default_backend() == "cpu" and jax.__version_info__ >= (0, 12),
+    jax.default_backend() == "cpu" and jax.__version_info__ >= (0, 11),
     reason="this XLA aborts when it compiles a program that is only for CUDA for a CPU",
 )
 

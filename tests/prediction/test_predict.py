@@ -12,7 +12,7 @@ from scipy import integrate, special, stats
 
 import jbn
 from jbn import Node, Table
-from jbn._prediction import filled_values, target_posterior
+from jbn._prediction import target_posterior
 
 KEY = jax.random.key(0)
 
@@ -177,8 +177,7 @@ def test_a_network_too_wide_for_exact_inference_is_sampled():
 def test_arrays_for_estimators():
     columns = {"bin": np.array([2, 3]), "age": np.array([np.nan, 21.0])}
     assert target_posterior(binned_network(), columns, "age").summary[:, 0].tolist() == [12, 25]
-    ((name, filling),) = filled_values(binned_network(), columns).items()
-    assert (name, filling.rows.tolist(), filling.values.tolist(), filling.labels) == ("age", [0], [12], None)
+    assert jbn.impute(binned_network(), columns)["age"].tolist() == [12, 21]
 
 
 def test_bad_arguments():

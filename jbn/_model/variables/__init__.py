@@ -4,6 +4,7 @@ from jbn._model.variables.bins import Bins, lower_edge
 from jbn._model.variables.domain import Domain, intern_domain, mixed_domain
 from jbn._model.variables.labels import (
     MISSING,
+    NULL_MARKS,
     Matcher,
     as_number,
     is_fraction,

@@ -16,7 +16,9 @@ from jbn._model.variables.pools import pooled_labels
 MISSING = -1
 """The code of an unobserved cell."""
 
-_GAP_MARKS = frozenset({"?", ".", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
+NULL_MARKS = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
+"""What R, pandas, spreadsheets and databases write for a gap. "None" is too often a label to be among them."""
+_GAP_MARKS = NULL_MARKS | {"?", ".", "-"}
 _TRUTH_VALUES = {"false": False, "0": False, "0.0": False, "true": True, "1": True, "1.0": True}
 
 
