@@ -291,7 +291,14 @@ def without_impossible_rows():
         return ruled_out(lambda net, data: -jbn.log_prob(net, data))
 
 
+DOSES = {"Dose": np.array([np.nan, 0.5, 1.5, 2.5, 3.5, 4.5, 5.5]), "Cured": np.array([0, 0, 1, 0, 1, 0, 1])}
+CURE = DAG({"Cured": "Dose"})
+
 LEARNING = {
+    "Drop the rows that lack it, or cut it into bins with jbn.discretize and use jbn.fit_em": (
+        lambda: jbn.fit(CURE, DOSES),
+        lambda: (jbn.fit(CURE, {name: x[1:] for name, x in DOSES.items()}), em(CURE, jbn.discretize(DOSES, 2))),
+    ),
     "For missing cells and hidden variables, use jbn.fit_em": (fitted(EDGE, GAPS), lambda: em(rows=GAPS)),
     "no column for 'A'. For missing cells and hidden variables": (
         fitted(PAIR, {"B": ROWS["B"]}),

@@ -190,10 +190,23 @@ class Counter:
         missing &= batch.weights_or_ones()[:, None] > 0
         if missing.any():
             row, column = np.unravel_index(missing.argmax(), missing.shape)
+            advice = self._for_logistic_gaps(required[missing.any(0)].tolist()) or self._for_gaps
             raise EvidenceError(
                 f"{names[required[column]]!r} is missing in row {batch.first_row + row}. Counting needs complete rows, "
-                f"and {missing.any(1).sum():,} of these {len(missing):,} are not. {self._for_gaps}"
+                f"and {missing.any(1).sum():,} of these {len(missing):,} are not. {advice}"
             )
+
+    def _for_logistic_gaps(self, positions: list[int]) -> str:
+        """Advice, if one of these is a continuous parent of a discrete variable. EM would refuse its gaps too."""
+        regressions, domain = self.layout.regressions, self.layout.domain
+        for child in regressions.logistic_cpds:
+            for v in regressions.families[child]:
+                if v in positions and v >= len(domain.variables):
+                    return (
+                        f"EM too needs {domain.by_position[v]!r}, a continuous parent of {domain.variables[child]!r}. "
+                        "Drop the rows that lack it, or cut it into bins with jbn.discretize and use jbn.fit_em."
+                    )
+        return ""
 
     def _check_formulas(self, batch: Batch) -> None:
         """Refuse the rows in which a formula that some CPD is fitted to is undefined, or has a wrong value."""
