@@ -37,7 +37,7 @@ def errors(report: Report, only: Sequence[str] | None) -> None:
         report.table("Largest error of float32, against float64 on the CPU", "Call", "Error")
         inputs = _inputs()
         single, double = (in_new_process(_exact_results, inputs, wide) for wide in (False, True))
-        gaps = {call: np.max([*map(_error, single[call], double[call])]).item() for call in single}
+        gaps = {call: np.max([*map(largest_error, single[call], double[call])]).item() for call in single}
         for call, gap in gaps.items():
             report.row(call, gap)
         report.at_most("Largest error against float64", np.max([*gaps.values()]).item(), peers.TOLERANCE)
@@ -52,11 +52,11 @@ def repetition(report: Report, only: Sequence[str] | None) -> None:
     here, there = in_new_process(_repeated, inputs, _REPEATS), in_new_process(_repeated, inputs, 1)
     for call, (first, *later) in here.items():
         same = [all(_bits(run) == _bits(first) for run in runs) for runs in (later, there[call])]
-        gap = np.max([[*map(_error, run, first)] for run in later + there[call]]).item()
+        gap = np.max([[*map(largest_error, run, first)] for run in later + there[call]]).item()
         report.row(call, *("yes" if each else "no" for each in same), gap)
 
 
-def _error(found: Any, right: Any) -> float:
+def largest_error(found: Any, right: Any) -> float:
     """Absolute for numbers up to 1, and otherwise relative to the largest."""
     found, right = np.asarray(found, float), np.asarray(right, float)
     return (np.abs(found - right).max(initial=0) / np.abs(right).max(initial=1)).item()
@@ -72,8 +72,10 @@ def _against_answers(name: str) -> list[float]:
     data = net.encode({v: [case["evidence"].get(v) for case in cases] for v in net.variables})
     marginals, logs = [], []
     for found in (jbn.marginals(net, data), jax.jit(partial(jbn.marginals, net))(data)):
-        marginals.append(np.max([_error(found[v], [case["marginals"][v] for case in cases]) for v in found]).item())
-        logs.append(np.max([*map(_error, found.log_evidence, (case["log_evidence"] for case in cases))]).item())
+        marginals.append(
+            np.max([largest_error(found[v], [case["marginals"][v] for case in cases]) for v in found]).item()
+        )
+        logs.append(np.max([*map(largest_error, found.log_evidence, (case["log_evidence"] for case in cases))]).item())
     return marginals + logs
 
 

@@ -1,44 +1,27 @@
 """jbn compiled for an H100 with no card: what each call would launch and move, and an estimate of its speed."""
 
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 import jbn
 from benchmarks import cuda, hlo
-from benchmarks.batches import NETWORKS, batch_size, jitted_speed
-from benchmarks.measuring import Report, chosen, in_environment, on_cores
-from benchmarks.networks import draw_cases, network_file
-from jbn._learning.data import Batch
-from jbn._learning.em.expectation import Point, expectation
-from jbn._model import parts_of
-from jbn._model.data import cases_of
+from benchmarks.batches import batch_size, jitted_speed
+from benchmarks.device_calls import call_of, jobs
+from benchmarks.measuring import Report, in_environment, on_cores
+from benchmarks.networks import network_file
 
-_BUDGET = 60 * 2**30
-_LARGE = "andes", "pigs", "mildew", "diabetes", "munin2", "munin", "barley"
 _MAX_LAUNCHES = dict.fromkeys(["alarm", "hepar2", "hailfinder"], 300)
 _MAX_LAUNCHES |= dict.fromkeys(["andes", "pigs", "diabetes", "munin"], 5_000)
 _MAX_COMPILE_SECONDS = {"alarm": 15, "munin": 90}
-_SWEEPS = 64
 
 _LAUNCH_SECONDS = 4e-6
 """An assumption. The next two are from the card's data sheet."""
 _BYTES_PER_SECOND = 3.35e12
 _FLOPS_PER_SECOND = 67e12
-
-_SAMPLERS = "likelihood_weighting", "importance_sampling", "rejection_sampling", "posterior_sampling", "gibbs"
-WORKS = "marginals", "marginals, traced network", "gradient", "fit", "E step", "sample", *_SAMPLERS
-
-
-class Call(NamedTuple):
-    rows: int
-    """Cases or samples."""
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
 
 
 class Program(NamedTuple):
@@ -48,49 +31,16 @@ class Program(NamedTuple):
 
 
 def measure(report: Report, only: Sequence[str] | None) -> None:
-    """Marginals on every network. The other calls are on alarm and andes, or on the networks that are named."""
-    names, environment = chosen(NETWORKS.split(), only), cuda.compiler_environment()
-    jobs = [("marginals", name) for name in names]
-    jobs += [(work, name) for name in names if only or name in ("alarm", "andes") for work in WORKS[1:]]
+    environment = cuda.compiler_environment()
     header = "Rows", "Launches", "In float64", "Loops of unknown length", "Conditionals", "MB moved", "Compiling, s"
     report.table("Compiled for an H100: the common path of one call", "Call", *header)
     programs = {}
-    for work, name in jobs:
+    for work, name in jobs(only):
         rows, cost, seconds = programs[work, name] = in_environment(environment, _compile, work, name)
         counts = cost.launches, cost.float64_launches, cost.unknown_loops, cost.conditionals
         report.row(f"{work}, {name}", rows, *counts, cost.bytes / 1e6, seconds)
     _set_targets(report, programs)
     _estimate(report, programs)
-
-
-def call_of(work: str, name: str) -> Call:
-    """One of `WORKS` on a network. Only the shapes of the arguments matter, and which variables they observe."""
-    net, key = jbn.read(network_file(name)), jax.random.key(0)
-    cases, samples = (1_024, 2**16) if name in _LARGE else (65_536, 2**20)
-    data = net.from_codes(np.zeros((cases, len(net.variables)), np.int8))
-    marginals = partial(jbn.marginals, memory_budget=_BUDGET)
-
-    def mean_log_prob(params: jax.Array, data: jbn.Data) -> jax.Array:
-        return jbn.log_prob(net.constrain(params), data, memory_budget=_BUDGET).mean()
-
-    def e_step(entries: jax.Array, data: jbn.Data) -> tuple[jax.Array, jax.Array]:
-        parts, batch = parts_of(net), Batch(cases_of(data), None, 0)
-        result = expectation(parts, parts.expansion, _BUDGET, Point(entries, {}, np.zeros(0)), batch, False)
-        return result.counts, result.objective
-
-    if work in _SAMPLERS:
-        case = net.from_codes(draw_cases(np.random.default_rng(0), net, 1)[0])
-        options = {"num_chains": samples // _SWEEPS, "warmup": 0, "block_budget": 0} if work == "gibbs" else {}
-        sampler = partial(getattr(jbn, work), num_samples=samples, memory_budget=_BUDGET, **options)
-        return Call(samples, lambda key, case: sampler(key, net, case), (key, case))
-    return {
-        "marginals": Call(cases, partial(marginals, net), (data,)),
-        "marginals, traced network": Call(cases, marginals, (net, data)),
-        "gradient": Call(cases, jax.grad(mean_log_prob), (net.unconstrain(), data)),
-        "fit": Call(cases, partial(jbn.fit, net, prior=jbn.Dirichlet(1.0)), (data,)),
-        "E step": Call(cases, e_step, (parts_of(net).entries, data)),
-        "sample": Call(samples, lambda key: jbn.sample(key, net, samples, memory_budget=_BUDGET), (key,)),
-    }[work]
 
 
 def _compile(work: str, name: str) -> Program:
