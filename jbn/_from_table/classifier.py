@@ -18,7 +18,7 @@ from jbn._from_table.responses import classes_of
 from jbn._from_table.searching import forest_edges
 from jbn._from_table.table import Table
 from jbn._from_table.thresholds import threshold_nodes
-from jbn._from_table.tilting import Additive
+from jbn._from_table.tilting import Additive, ClassConditionals
 from jbn._model import Node
 
 _SAMPLED_ROWS = 10_000
@@ -58,18 +58,26 @@ def classifier_nodes(table: Table, target: int) -> list[Node]:
         conditionals = fit_class_conditionals(scaled, factor * scores, shifted, shares, forest, normals)
         return [*conditionals.nodes(target, shares)]
 
+    def thresholds() -> list[Node] | None:
+        """With the target as the child of the discrete features, and as the only discrete parent of the others."""
+        normals = _normals(table, [], joint_moments(table, [target]), slopes.T)
+        measured = ClassConditionals(Additive(slopes.T, {}), fit_forest(table, [], []), normals, np.zeros(len(slopes)))
+        odds = effects, scores - features.values[rows] @ slopes, intercepts + measured.log_totals
+        for labels in plain, fit_forest(table, variables, []):  # with no edges, inference is cheaper
+            if nodes := threshold_nodes(features, labels, target, *odds):
+                return [*nodes, *measured.continuous_nodes(target)]
+        return None
+
     best, rehearsal = tilted(1), Rehearsal(table, target)
     if not rehearsal.is_possible or not (trial := rehearsal.trial(best)).is_overconfident:
         return best
-    discrete_scores = scores - features.values[rows] @ slopes
-    if effects and (nodes := threshold_nodes(features, plain, target, effects, discrete_scores, intercepts)):
-        nodes += fit_normals(table, [], *joint_moments(table, [])[:2]).nodes()
-        if rehearsal.trial(nodes).loss < trial.loss:
-            return nodes
     for factor in _FACTORS:
         if (milder := rehearsal.trial(nodes := tilted(factor))).loss >= trial.loss:
             break
         best, trial = nodes, milder
+    if effects and (other := thresholds()) and (last := rehearsal.trial(other)).loss < trial.loss:
+        best, trial = other, last
+    rehearsal.warn_if_misjudged(trial)
     return best
 
 

@@ -5,31 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
 
 from jbn._arrays import Host
 from jbn._cpd import Table as TableCPD
+from jbn._from_table.smoothing import smoothed
 from jbn._from_table.table import Table
 from jbn._model import Node
-
-_STRENGTHS = 2.0 ** np.arange(-2, 11)
-
-
-def prior_counts(counts: Host) -> Host:
-    """The Dirichlet counts of every row of a table: the child's frequencies, at the strength of greatest evidence."""
-    rows = counts.reshape(-1, counts.shape[-1])
-    shares = (rows.sum(0) + 0.5) / (rows.sum() + rows.shape[1] / 2)
-    if len(rows) == 1:
-        return np.full(rows.shape[1], 0.5)
-    rows, alphas = rows[rows.any(1)], _STRENGTHS[:, None, None] * shares
-    in_cells = (gammaln(rows + alphas) - gammaln(alphas)).sum((1, 2))
-    in_rows = (gammaln(rows.sum(1) + _STRENGTHS[:, None]) - gammaln(_STRENGTHS[:, None])).sum(1)
-    return np.asarray(_STRENGTHS[(in_cells - in_rows).argmax()] * shares)
-
-
-def smoothed(counts: Host) -> Host:
-    counts = counts + prior_counts(counts)
-    return np.asarray(counts / counts.sum(-1, keepdims=True))
 
 
 class Tilted(NamedTuple):

@@ -112,8 +112,13 @@ class _Choice:
         # Groups that a label tells apart can lie along a curve, and need no bins.
         names = dict.fromkeys(name for pair in pairs for name in pair)
         within = {name: shapes.linear_fit(self._numbers[name], {}, self._label_codes)[1] for name in names}
-        for pair in sorted({*pairs}.intersection(shapes.curved_pairs(within, dict.fromkeys(within, 0.0)))):
-            self.cut((name, f"its relation with {other!r} is far from linear") for name, other in (pair, pair[::-1]))
+        for first, second in sorted(pairs):
+            if "" not in (self.reasons.get(first), self.reasons.get(second)):
+                continue
+            rest = {first: self._numbers[first], second: shapes.beyond_line(within[second], within[first])}
+            if (first, second) in shapes.curved_pairs(rest, dict.fromkeys(rest, 0.0)):
+                sides = (first, second), (second, first)
+                self.cut((name, f"its relation with {other!r} is far from linear") for name, other in sides)
         # A label with a continuous parent would have no exact posterior where that parent has a gap.
         discrete = {name for name, form in self._known.items() if form.states}
         while edges := constraints.one_way({*self.open}, discrete | {name for name, x in self.reasons.items() if x}):

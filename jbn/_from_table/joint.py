@@ -1,22 +1,17 @@
 """A network for all of a table's columns alike."""
 
-from jbn._cpd import Table as TableCPD
 from jbn._exact import plan
 from jbn._from_table.components import joint_moments, label_parents
-from jbn._from_table.forest import prior_counts, smoothed
 from jbn._from_table.knowledge import Constraints
 from jbn._from_table.normals import fit_normals
 from jbn._from_table.searching import label_graph
+from jbn._from_table.smoothing import refitted_by_em, smoothed_node
 from jbn._from_table.table import Table
-from jbn._learning.em import fit_em
-from jbn._learning.priors import Dirichlet
 from jbn._model import Node, network
 
 _MOST_PARENTS = 4
 _OPERATIONS, _OPERATIONS_FOR_A_VARIABLE = 2**19, 2**11
 """Exact inference in one row may take about the larger of these."""
-_STEPS, _GAIN = 30, 1e-4
-"""EM stops after so many steps, or at this gain for each row."""
 
 
 def joint_nodes(table: Table, constraints: Constraints) -> list[Node]:
@@ -37,16 +32,10 @@ def _label_nodes(table: Table, constraints: Constraints, continuous: list[Node])
     while True:
         dag = label_graph(table, constraints, most)
         counts = {v: table.counts(*domain.positions([*dag.parents(v), v])) for v in domain.variables}
-        nodes = [
-            Node(v, TableCPD(smoothed(x)), parents=dag.parents(v), states=domain.states_of(v))
-            for v, x in counts.items()
-        ]
+        nodes = [smoothed_node(v, dag.parents(v), domain.states_of(v), x) for v, x in counts.items()]
         most = min(most, max(len(node.parents) for node in nodes)) - 1
         if most < 1 or plan(network([*nodes, *continuous])).operations <= budget:
             break
     if (table.codes >= 0).all() or not dag.edges:
         return nodes
-    prior = {v: Dirichlet(prior_counts(x)) for v, x in counts.items()}
-    unseen = [v for v, codes in zip(domain.variables, table.codes, strict=True) if (codes < 0).all()]
-    fit = fit_em(network(nodes), table.data, prior=prior, fixed=unseen, max_steps=_STEPS, tol=_GAIN, progress=False)
-    return [*fit.network.nodes]
+    return refitted_by_em(nodes, counts, table)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jbn._arrays import Host
+from jbn._from_table.common_cause import feature_nodes
 from jbn._from_table.components import joint_moments, label_parents
 from jbn._from_table.design import Design
 from jbn._from_table.features import completed_features
@@ -24,6 +25,8 @@ MAX_CONFIGURATIONS = 512
 
 _NEGLIGIBLE = 0.02
 """Labels are left out for as long as their effects together have less than this share of the noise's variance."""
+_EXACT = 1e-3
+"""Noise below this share of the least variance is rounding. Any more is kept, even if float32 then needs a warning."""
 _LEAST_WHOLE_ROWS = 30
 _FOLDS, _ROUNDS = 5, 6
 
@@ -44,9 +47,9 @@ def regressor_nodes(table: Table, target: int) -> list[Node]:
     errors = _squared_errors(table, design, estimate, response)
     # In a row with gaps, the residual also holds the error of filling them, which inference adds by itself.
     is_whole = (others.codes[kept] >= 0).all(0) & ~np.isnan(others.values).any(1)
-    variance = max(
-        errors[is_whole if is_whole.sum() >= _LEAST_WHOLE_ROWS else ...].mean(), table.least_variances[target]
-    )
+    variance = errors[is_whole if is_whole.sum() >= _LEAST_WHOLE_ROWS else ...].mean()
+    if variance < _EXACT * table.least_variances[target] or len(table) < _LEAST_WHOLE_ROWS:
+        variance = max(variance, table.least_variances[target])
     if math.prod(domain.sizes[v] for v in kept) <= MAX_CONFIGURATIONS:
         shifts = sum((spread(x, scope, tuple(kept)) for scope, x in effects.items()), np.asarray(bias[0]))
         family = Family(table, target, weights, kept, shifts)
@@ -57,10 +60,11 @@ def regressor_nodes(table: Table, target: int) -> list[Node]:
     else:
         total = sum_of(features, forest, effects, math.sqrt(variance), domain.continuous[target])
         family = Family(table, target, weights, [], bias[0] + total.values)
-        node = family.node(max(variance - total.rounding, variance / 2, table.least_variances[target]))
+        node = family.node(variance)
         nodes, given = [*total.nodes, replace(node, parents=[total.nodes[-1].name, *node.parents])], []
     normals = fit_normals(others, given, *joint_moments(others, given)[:2])
-    return [*forest.nodes(), *normals.nodes(scales_may_differ=True), *nodes]
+    labels = feature_nodes(features, forest, effects, domain.continuous[target])
+    return [*labels, *normals.nodes(scales_may_differ=True), *nodes]
 
 
 def _influential(table: Table, design: Design, estimate: Estimate, response: Numbers) -> list[int]:

@@ -1,5 +1,6 @@
 """Trying a classifier on some of its training rows with cells blanked, to see whether it misjudges gaps."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from scipy.special import entr
 
 from jbn._arrays import Host
+from jbn._errors import FitWarning, warn
 from jbn._exact import marginals
 from jbn._from_table.table import Table
 from jbn._model import Node, network
@@ -17,15 +19,25 @@ _ROWS, _WORK = 1_000, 2**21
 """With many continuous variables, whose cost is cubic, there are fewer rows."""
 _FEWEST_ROWS = 100
 _WEIGHT_OF_GAPS = 0.3
-_SLACK = 0.05
-"""In nats, and as a share of the entropy."""
+_SLACK, _SERIOUS = 0.05, 0.2
+"""The `excess` at which other networks are tried, and that at which the user is warned."""
 
 
 class Trial(NamedTuple):
     loss: float
     """The log-loss on the rows as they are, plus a share of that on the blanked ones."""
-    is_overconfident: bool
-    """Whether the loss on the blanked rows is well above what the network itself expects."""
+    blanked_loss: float
+    expected_loss: float
+    """What the network itself expects on the blanked rows, which is its mean entropy there."""
+
+    @property
+    def excess(self) -> float:
+        """In nats where the expected loss is small, and as a share of it where it is large."""
+        return (self.blanked_loss - self.expected_loss) / (1 + self.expected_loss)
+
+    @property
+    def is_overconfident(self) -> bool:
+        return self.excess > _SLACK
 
 
 class Rehearsal:
@@ -37,11 +49,14 @@ class Rehearsal:
         self._whole = cases = table.cases.rows(rows).without((target,))
         rng = np.random.default_rng(0)  # any fixed pattern serves, if it is unrelated to the cells
 
-        def blanked(cells: Host, gap: float) -> Host:
-            return np.where(rng.random(cells.shape) < _BLANKED, gap, cells).astype(cells.dtype)
+        def blanked(cells: Host, names: Sequence[str], gap: float) -> Host:
+            """A column's pattern goes by its name's rank, and not by its place."""
+            marks = rng.random(cells.shape)[:, np.argsort(np.argsort(names))] < _BLANKED
+            return np.where(marks, gap, cells).astype(cells.dtype)
 
-        values = None if cases.values is None else blanked(np.asarray(cases.values), np.nan)
-        self._blank = replace(cases, codes=blanked(np.asarray(cases.codes), -1), values=values, always_observed=())
+        codes = blanked(np.asarray(cases.codes), table.domain.variables, -1)
+        values = None if cases.values is None else blanked(np.asarray(cases.values), table.domain.continuous, np.nan)
+        self._blank = replace(cases, codes=codes, values=values, always_observed=())
 
     def trial(self, nodes: list[Node]) -> Trial:
         net, truth = network(nodes), (np.arange(len(self._classes)), self._classes)
@@ -50,5 +65,13 @@ class Rehearsal:
             for cases in (self._whole, self._blank)
         )
         loss, blank_loss = (-np.log(x[truth].clip(1e-30)).mean() for x in (whole, blank))
-        expected = entr(blank).sum(1).mean()
-        return Trial(loss + _WEIGHT_OF_GAPS * blank_loss, blank_loss > expected + _SLACK * (1 + expected))
+        return Trial(loss + _WEIGHT_OF_GAPS * blank_loss, blank_loss, entr(blank).sum(1).mean())
+
+    def warn_if_misjudged(self, trial: Trial) -> None:
+        if trial.excess > _SERIOUS:
+            warn(
+                f"This network is too sure of {self._target!r} in rows with gaps. With {_BLANKED:.0%} of the cells of "
+                f"its training rows blanked, its log-loss is {trial.blanked_loss:.2f}, where it expects "
+                f"{trial.expected_loss:.2f}. If some columns will often be missing, learn a network without them.",
+                FitWarning,
+            )

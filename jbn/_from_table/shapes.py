@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
-from scipy.special import chdtrc
+from scipy.special import chdtrc, expit, rel_entr
 
 from jbn._arrays import Host
 from jbn._from_table.moments import moments_of
@@ -20,6 +20,7 @@ _FLOAT32_RANGE = 2e3
 _MOST_COMPLETED = 100
 """Among more columns, gaps get means, since EM would be slow."""
 _LEVEL = 0.002
+_NEWTON_STEPS, _HALVINGS = 15, 8
 _CURVE, _CURVE_BINS, _SAMPLED_ROWS = 0.15, 8, 4_000
 
 
@@ -57,6 +58,11 @@ def linear_fit(target: Host, columns: Mapping[str, Host], codes: Sequence[Host])
     return dict(zip(columns, weights[: len(spreads)] / spreads, strict=True)), residuals
 
 
+def beyond_line(y: Host, x: Host) -> Host:
+    """What a line in x leaves of y. Both have a mean of about zero."""
+    return np.asarray(y - x * np.nansum(x * y) / (np.nansum(x[~np.isnan(y)] ** 2) + 1e-300))
+
+
 def is_curved(codes: Host, means: Host, residuals: Host, rounding: float) -> bool:
     """Whether the mean of `residuals` over some bins departs from a line in the bins' `means`.
 
@@ -74,18 +80,35 @@ def is_curved(codes: Host, means: Host, residuals: Host, rounding: float) -> boo
 
 
 def has_curved_odds(codes: Host, means: Host, classes: Host) -> bool:
-    """Whether the log odds of two frequent classes depart from a line in the bins' `means`."""
+    """Whether the log odds of some class, against the most frequent one, depart from a line in the bins' `means`.
+
+    The test is by deviance, to which a bin that lacks a class adds evidence too.
+    """
     known, num_classes = (codes >= 0) & (classes >= 0), classes.max() + 1
-    cells = codes[known].astype(np.intp) * num_classes + classes[known]
-    counts = np.bincount(cells, minlength=len(means) * num_classes).reshape(-1, num_classes)
-    first, *others = np.argsort(-counts.sum(0), kind="stable")[:4]
-    for other in others:
-        a, b = counts[:, first] + 0.5, counts[:, other] + 0.5
-        # A bin that lacks a class says little about the odds there.
-        both = (a > 1) & (b > 1)
-        if both.sum() > 2 and _departs(means[both], np.log(b / a)[both], (a * b / (a + b))[both]):
-            return True
-    return False
+    cells = classes[known].astype(np.intp) * len(means) + codes[known]
+    counts = np.bincount(cells, minlength=num_classes * len(means)).reshape(num_classes, -1)
+    hits = np.delete(counts, first := counts.sum(1).argmax(), 0)
+    totals = hits + counts[first]
+    if not (is_testable := (totals > 0).sum(1) > 2).any():
+        return False
+    hits, totals = hits[is_testable], totals[is_testable]
+    expected = totals * _logistic_lines(means, hits, totals)
+    deviances = 2 * (rel_entr(hits, expected) + rel_entr(totals - hits, totals - expected)).sum(1)
+    return bool(chdtrc((totals > 0).sum(1) - 2, deviances).min() < _LEVEL / len(hits))
+
+
+def _logistic_lines(x: Host, hits: Host, totals: Host) -> Host:
+    """The probabilities of a logistic regression on x for each row of counts, by Newton's method with halved steps."""
+    design = np.stack([np.ones(len(x)), (x - x.mean()) / x.std()])
+    logits, lengths = np.zeros(hits.shape), 0.5 ** np.arange(_HALVINGS)[:, None, None]
+    for _ in range(_NEWTON_STEPS):
+        p = expit(logits)
+        hessians = (totals * p * (1 - p))[:, None] * design @ design.T + 1e-9 * np.eye(2)
+        steps = np.linalg.solve(hessians, design @ (hits - totals * p)[..., None])[..., 0]
+        tried = logits + lengths * (steps @ design)
+        losses = (totals * np.logaddexp(0, tried) - hits * tried).sum(-1)
+        logits = tried[losses.argmin(0), np.arange(len(hits))]
+    return np.asarray(expit(logits.clip(-30, 30)))
 
 
 def _departs(x: Host, y: Host, precisions: Host) -> bool:

@@ -15,7 +15,8 @@ from jbn._cpd import Table as TableCPD
 from jbn._from_table.design import Features, Scope
 from jbn._from_table.forest import Forest
 from jbn._graph import DAG
-from jbn._model import Node, fresh_name
+from jbn._model import Node
+from jbn._prediction import hidden_name
 
 _CONFIGURATIONS = 16
 """Those of the features of one link, unless a single effect has more."""
@@ -31,14 +32,12 @@ class Sum(NamedTuple):
     """The last is the whole sum."""
     values: Host
     """Those of its states."""
-    rounding: float
-    """About the variance that the grids add."""
 
 
 def sum_of(features: Features, forest: Forest, effects: Mapping[Scope, Host], noise: float, target: str) -> Sum:
     """Each of `effects` has an axis for each variable of its scope. `noise` is a standard deviation in their units."""
     domain, links = features.table.domain, _links(forest, effects)
-    nodes, values, by_row, rounding = list[Node](), np.zeros(()), np.zeros(len(features.table)), 0.0
+    nodes, values, by_row = list[Node](), np.zeros(()), np.zeros(len(features.table))
     chances, step = np.ones(()), noise * math.sqrt(6 * _ROUNDING / len(links))
     for number, (scope, effect) in enumerate(links.items(), 1):
         by_row += sum(features.indicators(x) @ one.ravel() for x, one in effect)
@@ -49,16 +48,14 @@ def sum_of(features: Features, forest: Forest, effects: Mapping[Scope, Host], no
         values = _grid(np.append(sums, by_row), np.append(chances, np.full(len(by_row), 1 / len(by_row))) / 2, step)
         table = np.stack([np.interp(sums, values, point) for point in np.eye(len(values))], -1)
         parents = [*(node.name for node in nodes[-1:]), *(domain.variables[v] for v in scope)]
-        name = fresh_name(f"{target} score {number}", domain.names)
+        name = hidden_name(target, number, domain.names)
         nodes.append(Node(name, TableCPD(table), parents=parents, states=range(len(values))))
-        errors = (table * (values - sums[..., None]) ** 2).sum(-1)
-        rounding += float((chances * errors.clip(max=noise**2)).sum())
         chances = np.tensordot(chances, table, chances.ndim)
-    return Sum(nodes, values, rounding)
+    return Sum(nodes, values)
 
 
 def among_columns(dag: DAG, columns: Collection[str]) -> DAG:
-    """The graph in which each hidden sum is replaced by the features that it adds up."""
+    """The graph in which each hidden sum is replaced by the features that it adds up, and a common cause dropped."""
 
     def above(name: str) -> list[str]:
         return [u for parent in dag.parents(name) for u in ([parent] if parent in columns else above(parent))]

@@ -48,7 +48,7 @@ class Table:
 
     @cached_property
     def least_variances(self) -> Host:
-        """Standardised. Below these, rounding a value to float32 would change its density."""
+        """Standardised. Below these, rounding a value to float32 could change its density enough for a warning."""
         largest = np.fmax.reduce(abs(self.values), 0, initial=0).clip(abs(self.centers))
         return np.asarray((_RESOLUTION * largest / self.spreads) ** 2)
 
@@ -61,8 +61,13 @@ class Table:
         return Table(self.cases.rows(chosen), self.centers, self.spreads)
 
     def stratified_rows(self, variable: int, most: int) -> Host:
-        """At most so many rows, with each state of a variable in its share."""
-        return np.argsort(self.codes[variable], kind="stable")[:: -(-len(self) // most)]
+        """At most so many rows, with each state of a variable in its share.
+
+        They are sorted by their cells, so the order of the table's rows and columns does not matter.
+        """
+        columns = dict(zip(self.domain.by_position, (*self.codes, *self.values.T), strict=True))
+        order = np.lexsort([*(columns[name] for name in sorted(columns)), self.codes[variable]])
+        return np.asarray(order[:: -(-len(self) // most)])
 
     def counts(self, *variables: int) -> Host:
         """`[*states]`: the counts among the rows that observe all these discrete variables."""

@@ -12,13 +12,16 @@ from scipy.special import softmax
 
 from jbn._arrays import Host
 from jbn._cpd import Table as TableCPD
-from jbn._exact import plan
+from jbn._exact import marginals, plan
+from jbn._from_table.common_cause import feature_nodes
 from jbn._from_table.design import Features, Scope
 from jbn._from_table.forest import Forest
 from jbn._from_table.sums import spread, sum_of
 from jbn._model import Node, network
 
 _ENTRIES, _OPERATIONS = 2**14, 2**24
+_DEVIATIONS, _LEEWAY = 2, 0.1
+"""A class's share may be off by so many standard errors, and beyond that by so much in its log odds."""
 
 
 def threshold_nodes(
@@ -26,23 +29,32 @@ def threshold_nodes(
 ) -> list[Node] | None:
     """`scores + intercepts` are the log odds of some rows. A chain has only their first principal component.
 
-    None if inference would be slow.
+    None if inference would be slow, or if the network would misjudge how frequent a class is.
     """
     domain, variables = features.table.domain, tuple(sorted(forest.parents))
     name, states = domain.variables[target], domain.states[target]
-    if len(states) * math.prod(domain.sizes[v] for v in variables) <= _ENTRIES:
-        table = softmax(sum((spread(x, scope, variables) for scope, x in effects.items()), intercepts), -1)
-        parents = [domain.variables[v] for v in variables]
-        return [*forest.nodes(), Node(name, TableCPD(table.clip(1e-30)), parents=parents, states=states)]
-
     center = scores.mean(0)
     deviations = scores - center
     direction = np.linalg.svd(deviations - deviations.mean(1, keepdims=True), full_matrices=False)[2][0]
+    along = {scope: x @ direction for scope, x in effects.items()}
+    nodes = feature_nodes(features, forest, along, name)
+    if len(states) * math.prod(domain.sizes[v] for v in variables) <= _ENTRIES:
+        logits = sum((spread(x, scope, variables) for scope, x in effects.items()), intercepts)
+        parents = [domain.variables[v] for v in variables]
+    else:
+        # The standard deviation of a logistic distribution, at the sharpest boundary between two classes.
+        total = sum_of(features, forest, along, 1.8 / np.diff(np.sort(direction)).max(), name)
+        logits = np.outer(total.values - center @ direction, direction) + center + intercepts
+        nodes, parents = [*nodes, *total.nodes], [total.nodes[-1].name]
+    nodes.append(Node(name, TableCPD(softmax(logits, -1).clip(1e-30)), parents=parents, states=states))
+    if plan(net := network(nodes)).operations > _OPERATIONS:
+        return None
+    shares = np.asarray(marginals(net, targets=name)[name], np.float64)
+    return nodes if _could_give(shares, features.table.counts(target)) else None
 
-    # The standard deviation of a logistic distribution, at the sharpest boundary between two classes.
-    noise = 1.8 / np.diff(np.sort(direction)).max()
-    total = sum_of(features, forest, {scope: x @ direction for scope, x in effects.items()}, noise, name)
-    logits = np.outer(total.values - center @ direction, direction) + center + intercepts
-    last = Node(name, TableCPD(softmax(logits, 1).clip(1e-30)), parents=[total.nodes[-1].name], states=states)
-    nodes = [*forest.nodes(), *total.nodes, last]
-    return nodes if plan(network(nodes)).operations <= _OPERATIONS else None
+
+def _could_give(shares: Host, counts: Host) -> bool:
+    """Whether each class's count is about that which its share leads one to expect."""
+    expected = shares * counts.sum()
+    deviation = np.sqrt(expected * (1 - shares).clip(0))
+    return bool((abs(counts - expected) <= _DEVIATIONS * deviation + _LEEWAY * deviation**2).all())

@@ -10,6 +10,7 @@ from jbn._arrays import Host
 from jbn._errors import ArgumentError, EvidenceError, listing, unknown_variable, warn
 from jbn._model.data import Cases, Labels, encode, frames, labels_of, match_headers
 from jbn._model.variables import Domain, as_number, is_gap_mark, is_missing
+from jbn._prediction.hidden import is_hidden
 from jbn._prediction.splicing import numpy_dtype
 from jbn._prediction.tables import RawTable
 
@@ -118,7 +119,7 @@ def checked(reading: Reading, unseen: Unseen, target: int | None = None) -> Read
     if unseen not in ("warn", "missing", "error"):
         raise ArgumentError(f"unseen must be 'warn', 'missing' or 'error', not {unseen!r}.")
     names = reading.cases.domain.by_position
-    wanted = [v for v in range(len(names)) if v != target]
+    wanted = [v for v, name in enumerate(names) if v != target and (v in reading.columns or not is_hidden(name, names))]
     absent = [names[v] for v in wanted if v not in reading.columns]
     if absent and not reading.columns and reading.table.headers:
         raise EvidenceError(

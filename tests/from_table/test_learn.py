@@ -248,13 +248,14 @@ def test_a_chain_of_sums_reaches_rare_combinations_and_keeps_its_precision():
     assert_allclose((predicted["y.upper"] - predicted["y.lower"])[:3], 2 * 1.96, rtol=0.1)
 
 
-def test_sharp_classes_with_no_order_are_not_overconfident_under_gaps():
+def test_sharp_classes_with_no_order_beat_a_regression_and_warn_of_gaps():
     rng = np.random.default_rng(0)
     cells = rng.normal(size=(2_000, 5))
     frame = pd.DataFrame(cells).add_prefix("x").assign(y=(cells @ rng.normal(size=(5, 6))).argmax(1))
     task = tables.Task(frame, "y", num_training=1_000)
-    ours, theirs = (prediction.held_out_losses(task, x) for x in (prediction.network, prediction.logistic_regression))
-    assert np.less(ours, theirs).all()
+    with pytest.warns(jbn.FitWarning, match="too sure of 'y' in rows with gaps"):
+        ours = prediction.held_out_losses(task, prediction.network)
+    assert np.less(ours, prediction.held_out_losses(task, prediction.logistic_regression)).all()
 
 
 def test_probabilities_sum_to_one_however_far_out_a_cell_lies():

@@ -132,6 +132,21 @@ def test_a_curve_calls_for_bins_and_a_line_does_not():
     assert (kind(x + noise > 0, target="y"), kind(x**2 + noise > 1, target="y")) == ("continuous", "bins")
 
 
+@pytest.mark.parametrize("rows", [200, 1_500])
+def test_a_sharp_band_calls_for_bins_and_a_sharp_step_does_not(rows):
+    x = np.random.default_rng(2).normal(4.2, 0.6, rows)
+    fifth = np.where(abs(x - 4.2) > 1, 4, np.arange(rows) % 4)
+    kinds = [jbn.prepare({"x": x, "y": y}, target="y")["x"].kind for y in ((x < 3.5) | (x > 5), fifth, x > 4.5)]
+    assert kinds == ["bins", "bins", "continuous"]
+
+
+def test_a_label_that_bands_a_measurement_hides_no_curve():
+    rng = np.random.default_rng(3)
+    x = rng.uniform(-2, 2, 1_500)
+    table = {"x": x, "y": x**2 + rng.normal(0, 0.2, len(x)), "band": np.digitize(x, [-0.67, 0.67])}
+    assert jbn.prepare(table)["x"].kind == "bins"
+
+
 def test_groups_along_a_curve_need_no_bins():
     group, (x, y) = np.arange(ROWS) % 3, np.random.default_rng(1).normal(0, 0.3, (2, ROWS))
     table = {"x": group + x, "y": 2 * (group == 1) + y}
