@@ -91,8 +91,11 @@ def log_of(x: AnyArray) -> AnyArray:
 
 def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
     """A matrix product at full precision, which is not the default of a GPU."""
-    on_device = isinstance(a, jax.Array) or isinstance(b, jax.Array)
-    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST) if on_device else a @ b
+    if isinstance(a, jax.Array) or isinstance(b, jax.Array):
+        return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+    # With AVX-512, OpenBLAS's float32 sums of five terms touch stale memory. They are right, but may raise a flag.
+    with np.errstate(invalid="ignore"):
+        return a @ b
 
 
 def as_array(value: object) -> AnyArray:

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from jbn._arrays import Host
+from jbn._arrays import Host, matmul
 from jbn._engine.lowering.addressing import offsets_along
 from jbn._engine.plan.cost import MAX_TERMS
 from jbn._engine.plan.ordering import Scope
@@ -98,7 +98,7 @@ class Pattern:
         if a is None and b is None:
             return None
         flags = np.empty(self._sizes[2], bool)
-        flags[self.entries(2)] = self._gathered(a, 0) @ self._gathered(b, 1).mT > 0
+        flags[self.entries(2)] = matmul(self._gathered(a, 0), self._gathered(b, 1).mT) > 0
         return as_mask(flags)
 
     def demand(self, a: Mask, b: Mask, wanted: Mask, is_compact: bool) -> Demand:
@@ -107,7 +107,7 @@ class Pattern:
         num_sums, num_terms = count(wanted, self._sizes[2]), operations
         if (a, b, wanted) != (None, None, None):
             left, right, out = (self._gathered(mask, side) for side, mask in enumerate((a, b, wanted)))
-            uses = (out @ right) * left, (out.mT @ left) * right
+            uses = matmul(out, right) * left, matmul(out.mT, left) * right
             needed = Demand(self._scattered(uses[0], 0), self._scattered(uses[1], 1))
             num_terms = int(uses[0].sum(dtype=np.float64))
             idle = sum(self._sizes) - count(needed.a, self._sizes[0]) - count(needed.b, self._sizes[1]) - num_sums
