@@ -18,7 +18,7 @@ from jbn._from_table.responses import classes_of
 from jbn._from_table.searching import forest_edges
 from jbn._from_table.table import Table
 from jbn._from_table.thresholds import threshold_nodes
-from jbn._from_table.tilting import Additive, ClassConditionals
+from jbn._from_table.tilting import Additive
 from jbn._model import Node
 
 _SAMPLED_ROWS = 10_000
@@ -58,16 +58,6 @@ def classifier_nodes(table: Table, target: int) -> list[Node]:
         conditionals = fit_class_conditionals(scaled, factor * scores, shifted, shares, forest, normals)
         return [*conditionals.nodes(target, shares)]
 
-    def thresholds() -> list[Node] | None:
-        """With the target as the child of the discrete features, and as the only discrete parent of the others."""
-        normals = _normals(table, [], joint_moments(table, [target]), slopes.T)
-        measured = ClassConditionals(Additive(slopes.T, {}), fit_forest(table, [], []), normals, np.zeros(len(slopes)))
-        odds = effects, scores - features.values[rows] @ slopes, intercepts + measured.log_totals
-        for labels in plain, fit_forest(table, variables, []):  # with no edges, inference is cheaper
-            if nodes := threshold_nodes(features, labels, target, *odds):
-                return [*nodes, *measured.continuous_nodes(target)]
-        return None
-
     best, rehearsal = tilted(1), Rehearsal(table, target)
     if not rehearsal.is_possible or not (trial := rehearsal.trial(best)).is_overconfident:
         return best
@@ -75,7 +65,9 @@ def classifier_nodes(table: Table, target: int) -> list[Node]:
         if (milder := rehearsal.trial(nodes := tilted(factor))).loss >= trial.loss:
             break
         best, trial = nodes, milder
-    if effects and (other := thresholds()) and (last := rehearsal.trial(other)).loss < trial.loss:
+    forests = (plain, fit_forest(table, variables, [])) if effects else ()  # with no edges, inference is cheaper
+    others = (threshold_nodes(features, x, target, slopes, effects, scores, intercepts) for x in forests)
+    if (other := next(filter(None, others), None)) and (last := rehearsal.trial(other)).loss < trial.loss:
         best, trial = other, last
     rehearsal.warn_if_misjudged(trial)
     return best

@@ -21,7 +21,7 @@ _EXCESS = 0.1
 """By what share the sum's variance may exceed that in the forest, beyond two standard errors."""
 _MOST_ENTRIES = 2**14
 """Of the forest's tables. Larger ones would make inference slow."""
-_SAMPLED_ROWS = 5_000
+_FEWEST_ROWS, _SAMPLED_ROWS = 30, 5_000
 
 
 def feature_nodes(features: Features, forest: Forest, effects: Mapping[Scope, Host], target: str) -> list[Node]:
@@ -29,7 +29,8 @@ def feature_nodes(features: Features, forest: Forest, effects: Mapping[Scope, Ho
     table, singles = features.table, {scope[0]: x for scope, x in effects.items() if len(scope) == 1}
     sums = sum((features.indicators((v,)) @ x for v, x in singles.items()), np.zeros(len(table)))
     bound = (1 + _EXCESS + 2 * math.sqrt(2 / len(table))) * _variance(forest, singles)
-    if len(singles) < 3 or sums.var() <= bound or sum(x.size for x in forest.log_tables.values()) > _MOST_ENTRIES:
+    entries = sum(x.size for x in forest.log_tables.values())
+    if len(singles) < 3 or len(table) < _FEWEST_ROWS or sums.var() <= bound or entries > _MOST_ENTRIES:
         return [*forest.nodes()]
 
     # EM starts from equal parts of the rows, in the order of their sums.

@@ -102,7 +102,7 @@ def edge_strengths(key: jax.Array, preparation: Preparation, constraints: Constr
 
     def graph(data: object, *, weights: Any, **_: object) -> DAG:
         net = _network(table.rows(np.repeat(np.arange(len(table)), weights)), preparation.target, constraints)
-        return among_columns(net.dag, table.domain.names)
+        return among_columns(net.dag, table.domain)
 
     variables = set(table.domain.names)
     options = constraints.options_among(variables, len(variables))

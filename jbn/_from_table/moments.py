@@ -61,3 +61,9 @@ def regressed(covariance: Host, inputs: Host | slice, outputs: Host | slice) -> 
     across = covariance[inputs][:, outputs]
     coefficients = np.linalg.solve(covariance[inputs][:, inputs], across)
     return coefficients, covariance[outputs][:, outputs] - across.T @ coefficients
+
+
+def in_sequence(covariance: Host) -> tuple[Host, Host]:
+    """Each variable's regression on all the earlier ones: the coefficients `[child, parent]`, and the variances."""
+    root = np.linalg.cholesky(covariance)
+    return np.tril(-root.diagonal()[:, None] * np.linalg.inv(root), -1), root.diagonal() ** 2

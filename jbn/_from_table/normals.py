@@ -14,7 +14,7 @@ import numpy as np
 from jbn._arrays import Host
 from jbn._cpd import LinearGaussian
 from jbn._from_table.knowledge import Constraints
-from jbn._from_table.moments import regressed
+from jbn._from_table.moments import in_sequence, regressed
 from jbn._from_table.searching import continuous_parents
 from jbn._from_table.table import Table
 from jbn._model import Node
@@ -123,9 +123,8 @@ def fit_normals(
 
 def complete_normals(table: Table, given: Sequence[int], mean: Host, covariance: Host) -> Normals:
     """The model of `joint_moments` in which each continuous variable has all the earlier variables as parents."""
-    first, root = len(mean) - len(table.domain.continuous), np.linalg.cholesky(covariance)
-    coefficients = np.tril(-root.diagonal()[:, None] * np.linalg.inv(root), -1)
-    return _normals(table, given, mean, coefficients[first:], root.diagonal()[first:] ** 2)
+    first = len(mean) - len(table.domain.continuous)
+    return _normals(table, given, mean, *(x[first:] for x in in_sequence(covariance)))
 
 
 def _normals(table: Table, given: Sequence[int], mean: Host, coefficients: Host, variances: Host) -> Normals:

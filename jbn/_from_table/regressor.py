@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jbn._arrays import Host
+from jbn._exact import plan
 from jbn._from_table.common_cause import feature_nodes
 from jbn._from_table.components import joint_moments, label_parents
 from jbn._from_table.design import Design
@@ -16,17 +17,17 @@ from jbn._from_table.normals import Family, fit_normals
 from jbn._from_table.regression import Estimate, fit_regression
 from jbn._from_table.responses import Numbers
 from jbn._from_table.searching import forest_edges
-from jbn._from_table.sums import spread, sum_of
+from jbn._from_table.sums import MAX_OPERATIONS, Sum, spread, sum_of
 from jbn._from_table.table import Table
-from jbn._model import Node
+from jbn._model import Node, network
 
 MAX_CONFIGURATIONS = 512
 """Those of the target's discrete parents. More reach it through a chain of sums."""
 
 _NEGLIGIBLE = 0.02
 """Labels are left out for as long as their effects together have less than this share of the noise's variance."""
-_EXACT = 1e-3
-"""Noise below this share of the least variance is rounding. Any more is kept, even if float32 then needs a warning."""
+_HIGHEST_FLOOR = 0.003**2
+"""A target with a large offset keeps its noise, and gets a warning about float32 instead of wider intervals."""
 _LEAST_WHOLE_ROWS = 30
 _FOLDS, _ROUNDS = 5, 6
 
@@ -48,8 +49,7 @@ def regressor_nodes(table: Table, target: int) -> list[Node]:
     # In a row with gaps, the residual also holds the error of filling them, which inference adds by itself.
     is_whole = (others.codes[kept] >= 0).all(0) & ~np.isnan(others.values).any(1)
     variance = errors[is_whole if is_whole.sum() >= _LEAST_WHOLE_ROWS else ...].mean()
-    if variance < _EXACT * table.least_variances[target] or len(table) < _LEAST_WHOLE_ROWS:
-        variance = max(variance, table.least_variances[target])
+    variance = max(variance, min(table.least_variances[target], _HIGHEST_FLOOR))
     if math.prod(domain.sizes[v] for v in kept) <= MAX_CONFIGURATIONS:
         shifts = sum((spread(x, scope, tuple(kept)) for scope, x in effects.items()), np.asarray(bias[0]))
         family = Family(table, target, weights, kept, shifts)
@@ -58,12 +58,14 @@ def regressor_nodes(table: Table, target: int) -> list[Node]:
             [*kept, *label_parents(others, variables, kept)],
         )
     else:
-        total = sum_of(features, forest, effects, math.sqrt(variance), domain.continuous[target])
+        total = sum_of(Sum.zero(len(table)), features, forest, effects, math.sqrt(variance), domain.continuous[target])
         family = Family(table, target, weights, [], bias[0] + total.values)
         node = family.node(variance)
-        nodes, given = [*total.nodes, replace(node, parents=[total.nodes[-1].name, *node.parents])], []
+        nodes, given = [*total.nodes, replace(node, parents=[*total.parents, *node.parents])], []
     normals = fit_normals(others, given, *joint_moments(others, given)[:2])
     labels = feature_nodes(features, forest, effects, domain.continuous[target])
+    if len(labels) > len(variables) and plan(network([*labels, *nodes[:-1]])).operations > MAX_OPERATIONS:
+        labels = feature_nodes(features, fit_forest(others, variables, []), effects, domain.continuous[target])
     return [*labels, *normals.nodes(scales_may_differ=True), *nodes]
 
 

@@ -5,7 +5,7 @@ points of a grid. A value between two points is shared among them, which keeps i
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,11 @@ from jbn._from_table.design import Features, Scope
 from jbn._from_table.forest import Forest
 from jbn._graph import DAG
 from jbn._model import Node
+from jbn._model.variables import Domain
 from jbn._prediction import hidden_name
+
+MAX_OPERATIONS = 2**24
+"""Past so many for one row, the features of a chain do without their forest."""
 
 _CONFIGURATIONS = 16
 """Those of the features of one link, unless a single effect has more."""
@@ -32,33 +36,52 @@ class Sum(NamedTuple):
     """The last is the whole sum."""
     values: Host
     """Those of its states."""
+    chances: Host
+    """Their probabilities, if the links were independent."""
+    by_row: Host
+
+    @staticmethod
+    def zero(num_rows: int) -> "Sum":
+        return Sum([], np.zeros(()), np.ones(()), np.zeros(num_rows))
+
+    @property
+    def parents(self) -> list[str]:
+        """What a child of the sum lists first."""
+        return [node.name for node in self.nodes[-1:]]
 
 
-def sum_of(features: Features, forest: Forest, effects: Mapping[Scope, Host], noise: float, target: str) -> Sum:
+def sum_of(
+    start: Sum, features: Features, forest: Forest, effects: Mapping[Scope, Host], noise: float, target: str
+) -> Sum:
     """Each of `effects` has an axis for each variable of its scope. `noise` is a standard deviation in their units."""
-    domain, links = features.table.domain, _links(forest, effects)
-    nodes, values, by_row = list[Node](), np.zeros(()), np.zeros(len(features.table))
-    chances, step = np.ones(()), noise * math.sqrt(6 * _ROUNDING / len(links))
-    for number, (scope, effect) in enumerate(links.items(), 1):
-        by_row += sum(features.indicators(x) @ one.ravel() for x, one in effect)
-        sums = np.add.outer(values, sum(spread(one, x, scope) for x, one in effect))
+    domain, links, total = features.table.domain, _links(forest, effects), start
+    step = noise * math.sqrt(6 * _ROUNDING / len(links))
+    for scope, effect in links.items():
+        by_row = total.by_row + sum(features.indicators(x) @ one.ravel() for x, one in effect)
+        sums = np.add.outer(total.values, sum(spread(one, x, scope) for x, one in effect))
         counts = features.table.counts(*scope) + 1e-3
         # The chances take the links for independent, and the rows show where that is wrong.
-        chances = np.multiply.outer(chances, counts / counts.sum())
+        chances = np.multiply.outer(total.chances, counts / counts.sum())
         values = _grid(np.append(sums, by_row), np.append(chances, np.full(len(by_row), 1 / len(by_row))) / 2, step)
         table = np.stack([np.interp(sums, values, point) for point in np.eye(len(values))], -1)
-        parents = [*(node.name for node in nodes[-1:]), *(domain.variables[v] for v in scope)]
-        name = hidden_name(target, number, domain.names)
-        nodes.append(Node(name, TableCPD(table), parents=parents, states=range(len(values))))
-        chances = np.tensordot(chances, table, chances.ndim)
-    return Sum(nodes, values)
+        name = hidden_name(target, len(total.nodes) + 1, domain.names)
+        parents = [*total.parents, *(domain.variables[v] for v in scope)]
+        node = Node(name, TableCPD(table), parents=parents, states=range(len(values)))
+        total = Sum([*total.nodes, node], values, np.tensordot(chances, table, chances.ndim), by_row)
+    return total
 
 
-def among_columns(dag: DAG, columns: Collection[str]) -> DAG:
+def among_columns(dag: DAG, domain: Domain) -> DAG:
     """The graph in which each hidden sum is replaced by the features that it adds up, and a common cause dropped."""
+    columns, continuous = {*domain.names}, {*domain.continuous}
 
     def above(name: str) -> list[str]:
-        return [u for parent in dag.parents(name) for u in ([parent] if parent in columns else above(parent))]
+        return [u for parent in dag.parents(name) for u in ([parent] if parent in columns else added_by(parent, name))]
+
+    def added_by(hidden: str, child: str) -> list[str]:
+        """The sum of the continuous features has no parents: it is theirs."""
+        measured = [u for u in dag.children(hidden) if u in continuous]
+        return above(hidden) or ([] if child in measured else measured)
 
     return DAG({name: [*dict.fromkeys(above(name))] for name in dag.variables if name in columns})
 

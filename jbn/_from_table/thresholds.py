@@ -1,4 +1,4 @@
-"""A network in which the class is a child of its discrete features: directly, or through the sum of their effects.
+"""A network in which the class is a child of its features: directly, or through the sum of their effects.
 
 It serves where independent features divide the classes sharply. Given the class, those depend on each other in a way
 that no tree can hold.
@@ -16,18 +16,25 @@ from jbn._exact import marginals, plan
 from jbn._from_table.common_cause import feature_nodes
 from jbn._from_table.design import Features, Scope
 from jbn._from_table.forest import Forest
-from jbn._from_table.sums import spread, sum_of
+from jbn._from_table.measured_sum import measured_sum
+from jbn._from_table.sums import MAX_OPERATIONS, spread, sum_of
 from jbn._model import Node, network
 
-_ENTRIES, _OPERATIONS = 2**14, 2**24
+_ENTRIES = 2**14
 _DEVIATIONS, _LEEWAY = 2, 0.1
 """A class's share may be off by so many standard errors, and beyond that by so much in its log odds."""
 
 
 def threshold_nodes(
-    features: Features, forest: Forest, target: int, effects: Mapping[Scope, Host], scores: Host, intercepts: Host
+    features: Features,
+    forest: Forest,
+    target: int,
+    slopes: Host,
+    effects: Mapping[Scope, Host],
+    scores: Host,
+    intercepts: Host,
 ) -> list[Node] | None:
-    """`scores + intercepts` are the log odds of some rows. A chain has only their first principal component.
+    """`scores + intercepts` are the log odds of some rows. A hidden sum has only their first principal component.
 
     None if inference would be slow, or if the network would misjudge how frequent a class is.
     """
@@ -37,20 +44,22 @@ def threshold_nodes(
     deviations = scores - center
     direction = np.linalg.svd(deviations - deviations.mean(1, keepdims=True), full_matrices=False)[2][0]
     along = {scope: x @ direction for scope, x in effects.items()}
-    nodes = feature_nodes(features, forest, along, name)
-    if len(states) * math.prod(domain.sizes[v] for v in variables) <= _ENTRIES:
+    total, continuous = measured_sum(features, slopes @ direction, name)
+    if len(states) * total.values.size * math.prod(domain.sizes[v] for v in variables) <= _ENTRIES:
         logits = sum((spread(x, scope, variables) for scope, x in effects.items()), intercepts)
-        parents = [domain.variables[v] for v in variables]
+        logits = logits + total.values[(..., *[None] * logits.ndim)] * direction
+        parents = [*total.parents, *(domain.variables[v] for v in variables)]
     else:
         # The standard deviation of a logistic distribution, at the sharpest boundary between two classes.
-        total = sum_of(features, forest, along, 1.8 / np.diff(np.sort(direction)).max(), name)
+        total = sum_of(total, features, forest, along, 1.8 / np.diff(np.sort(direction)).max(), name)
         logits = np.outer(total.values - center @ direction, direction) + center + intercepts
-        nodes, parents = [*nodes, *total.nodes], [total.nodes[-1].name]
-    nodes.append(Node(name, TableCPD(softmax(logits, -1).clip(1e-30)), parents=parents, states=states))
-    if plan(net := network(nodes)).operations > _OPERATIONS:
+        parents = total.parents
+    last = Node(name, TableCPD(softmax(logits, -1).clip(1e-30)), parents=parents, states=states)
+    nodes = [*feature_nodes(features, forest, along, name), *total.nodes, last]
+    if plan(net := network(nodes)).operations > MAX_OPERATIONS:
         return None
     shares = np.asarray(marginals(net, targets=name)[name], np.float64)
-    return nodes if _could_give(shares, features.table.counts(target)) else None
+    return [*nodes, *continuous] if _could_give(shares, features.table.counts(target)) else None
 
 
 def _could_give(shares: Host, counts: Host) -> bool:

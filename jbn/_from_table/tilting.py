@@ -74,10 +74,7 @@ class ClassConditionals:
         domain = self.forest.table.domain
         yield Node(domain.variables[target], TableCPD(shares), states=domain.states[target])
         yield from self.forest.nodes(self._tilted, target)
-        yield from self.continuous_nodes(target)
-
-    def continuous_nodes(self, target: int) -> Iterator[Node]:
-        return replace(self.normals, effects={target: self.shifts, **self.normals.effects}).nodes()
+        yield from replace(self.normals, effects={target: self.shifts, **self.normals.effects}).nodes()
 
     @cached_property
     def _own_pulls(self) -> Host:

@@ -8,6 +8,8 @@ from scipy.special import expit
 
 import jbn
 from benchmarks import tables
+from jbn._from_table.sums import among_columns
+from jbn._model.variables import mixed_domain
 
 
 def learn(frame):
@@ -43,15 +45,23 @@ def test_a_threshold_on_correlated_items_keeps_the_base_rate():
     assert chances(net, frame[:1].map(lambda _: None)) == pytest.approx(frame["y"].mean(), abs=0.02)
 
 
-def test_a_threshold_keeps_a_measurement_whatever_the_order_of_rows_and_columns():
+def test_a_threshold_weighs_a_measurement_with_its_items_and_without_in_any_order():
     frame, total = items(rng := np.random.default_rng(1), 16, 0, rows=1_500)
     frame["x"] = rng.normal(size=len(frame))
     risks = expit(2 * total + 2 * frame["x"].to_numpy())
     frame["y"] = rng.random(len(frame)) < risks
     net = learn(frame)
-    assert (net.parents("x"), "y score 1" in net) == (("y",), True)
+    assert net.parents("x") == ("y score 1",)
+    alone = frame[:3].map(lambda _: None).assign(x=[-2.0, 1, 2])
+    assert_allclose(chances(net, alone), [expit(2 * total + 2 * x).mean() for x in alone["x"]], atol=0.03)
     assert abs(chances(net, frame) - risks).mean() < 0.025
     assert_allclose(chances(learn(frame.iloc[::-1, ::-1]), frame), chances(net, frame), atol=0.02)
+
+
+def test_a_hidden_sum_stands_for_its_features_among_the_columns():
+    dag = jbn.DAG({"a": "group", "u": "sum", "v": ["sum", "u"], "link": ["sum", "a"], "y": "link"})
+    found = among_columns(dag, mixed_domain({"a": ("0", "1"), "y": ("0", "1"), "u": None, "v": None}))
+    assert {*found.edges} == {("u", "v"), ("u", "y"), ("v", "y"), ("a", "y")}
 
 
 @pytest.mark.filterwarnings("ignore:This network is too sure")

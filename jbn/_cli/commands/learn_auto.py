@@ -19,6 +19,7 @@ from jbn._cli.tables.table_file import TableFile
 from jbn._cli.terminal import note
 from jbn._errors import ArgumentError
 from jbn._from_table import among_columns, edge_strengths, learned_network
+from jbn._model.data import cases_of
 from jbn._model.variables import mixed_domain
 from jbn._prediction import CrossValidation, cross_validate
 
@@ -57,7 +58,8 @@ def write_automatic(
         facts |= report_scores(result)
     if checks.resamples:
         strengths = edge_strengths(key, preparation, constraints, checks.resamples)
-        facts |= report_strengths(strengths, checks.resamples, among_columns(net.dag, strengths.variables))
+        graph = among_columns(net.dag, cases_of(preparation.data).domain)
+        facts |= report_strengths(strengths, checks.resamples, graph)
     if result and checks.predictions and asked.target:
         columns = _prediction_columns(result, raw, frame, asked.target)
         with result_file(Destination(checks.predictions, False), [*columns], inputs=[cases]) as append:
