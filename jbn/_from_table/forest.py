@@ -70,6 +70,6 @@ def fit_forest(table: Table, variables: Sequence[int], edges: Sequence[tuple[int
     # The variable with the fewest gaps is the root, since a table is counted where its parent is observed.
     for root in sorted(variables, key=lambda v: (table.codes[v] < 0).sum()):
         if root not in parents:
-            parents |= {root: None, **dict(nx.bfs_predecessors(graph, root))}
+            parents |= {root: None} | {v: u for u, v in nx.bfs_edges(graph, root)}
     counts = {v: table.counts(v)[None] if u is None else table.counts(u, v) for v, u in parents.items()}
     return Forest(table, parents, {v: np.log(smoothed(x)) for v, x in counts.items()})

@@ -191,6 +191,8 @@ def _batch(_: Any, operands: Sequence[Any], axes: Sequence[int | None], *, body:
     return results, [0] * len(results)
 
 
+# JAX 0.12 would ask for a rule to expand the high-level operations of `body`, which `lower_fun` does by itself.
+_call.is_high = lambda *_, **__: False  # type: ignore[method-assign]
 _call.def_impl(_run)
 _call.def_abstract_eval(lambda *_, body: body.out_avals)
 mlir.register_lowering(_call, _lower)

@@ -37,7 +37,7 @@ _HOLIDAYS = 4
 """How many days a monthly date may be from its usual place."""
 _SERIAL_DATES = 18_264, 73_051
 """The numbers that a spreadsheet has for the days from 1950 to 2100."""
-_HOUR, _DAY = np.timedelta64(1, "h"), np.timedelta64(1, "D")
+_HOUR, _DAY, _MONTH = np.timedelta64(1, "h"), np.timedelta64(1, "D"), np.timedelta64(1, "M")
 
 
 class Grid(NamedTuple):
@@ -323,7 +323,7 @@ def _of_timestamps(wall: Host, universal: Host, series: Host, zone: Any) -> Grid
     days, first_days = np.rint((wall - starts[series]) / _DAY).astype(int), starts.astype("M8[D]")
     drift = abs(wall - starts[series] - days * _DAY)  # a change of clocks moves a day by an hour
     if ((drift == 0 * _HOUR) | (drift == _HOUR)).all() and _gaps(days, series).all():
-        daily = _of_dates(first_days[series] + days, series)
+        daily = _of_dates(first_days[series] + days * _DAY, series)
         return daily._replace(at=lambda series, k: from_wall(daily.at(series, k) + (starts - first_days)[series]))
     grids = []
     for times, convert in ((universal, from_universal), (wall, from_wall)):
@@ -355,7 +355,7 @@ def _of_dates(dates: Host, series: Host) -> Grid:
         return np.asarray(np.minimum(months + (usual_days[series] - 1) * _DAY, last_day(series, months)))
 
     def last_day(_: Host, months: Host) -> Host:
-        return np.asarray(months + 1 - _DAY)
+        return np.asarray(months + _MONTH - _DAY)
 
     def first_business_day(_: Host, months: Host) -> Host:
         return np.busday_offset(months.astype("M8[D]"), 0, "forward")
