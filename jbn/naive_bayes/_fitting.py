@@ -162,9 +162,9 @@ class _RowLoss:
 
     def __call__(self, net: Network, rows: Data) -> jax.Array:
         data = cases_of(rows)
-        position, logs = class_position(net), log_joint(net, data)
+        position, (logs, offset) = class_position(net), log_joint(net, data)
         codes = data.codes[..., position, None]
         soft_label = data.log_likelihood(position) if position in data.likelihoods else 0
         log_label = jnp.where((codes < 0) | (codes == np.arange(logs.shape[-1])), soft_label, -np.inf)
         labelled = jax.nn.logsumexp(logs + log_label, -1)
-        return jax.nn.logsumexp(logs, -1) - labelled if self.discriminative else -labelled
+        return jax.nn.logsumexp(logs, -1) - labelled if self.discriminative else -labelled - offset[..., 0]

@@ -23,6 +23,9 @@ Unseen: TypeAlias = Literal["error", "missing"]
 _CHUNK_CELLS = 2**17
 """Rows times features in one chunk, so that its terms stay in the processor's cache."""
 
+_GRID = 16
+"""Multiples of its inverse add up without rounding in float32, as far as 2^20."""
+
 
 def predict(net: Network, data: Evidence, *, unseen: Unseen = "error") -> Marginals:
     """Return the posterior of the class, given whichever features each row has. A column of the class is ignored.
@@ -114,7 +117,7 @@ def features_of(net: Network, data: Evidence, unseen: Unseen) -> Cases:
 
 def normalized(net: Network, data: Cases) -> tuple[AnyArray, AnyArray]:
     """Return log P(class | features) and log P(features). An impossible row has NaN and -inf, and no gradient."""
-    logs = log_joint(net, data)
+    logs, offset = log_joint(net, data)
     xp = namespace(logs)
     peak = xp.moveaxis(logs, -1, 0).max(0, keepdims=False)[..., None]
     ruled_out = peak == -np.inf
@@ -122,25 +125,31 @@ def normalized(net: Network, data: Cases) -> tuple[AnyArray, AnyArray]:
         raise impossible_evidence(data)
     logs = xp.where(ruled_out, 0, logs - xp.where(ruled_out, 0, peak))
     total = xp.log(xp.exp(logs).sum(-1, keepdims=True))
-    return xp.where(ruled_out, np.nan, logs - total), xp.where(ruled_out, -np.inf, peak + total)[..., 0]
+    return xp.where(ruled_out, np.nan, logs - total), xp.where(ruled_out, -np.inf, offset + peak + total)[..., 0]
 
 
-def log_joint(net: Network, data: Cases) -> AnyArray:
-    """log P(class, features), `[..., classes]`. Evidence on the class is ignored."""
+def log_joint(net: Network, data: Cases) -> tuple[AnyArray, AnyArray]:
+    """log P(class, features) as the sum of `[..., classes]` and a constant offset for each row.
+
+    Evidence on the class is ignored.
+    """
     if not (parts := parts_of(net)).regressions.of:
         return _log_joint_of_tables(parts, data)
     measured, invalid = _log_densities(parts, data.flat()), invalid_cases(data)[..., None] | parts.is_invalid
-    total = _log_joint_of_tables(parts, data.discrete()) + measured.reshape(*data.shape, measured.shape[1])
-    return namespace(total, invalid).where(invalid, np.nan, total)
+    logs, offset = _log_joint_of_tables(parts, data.discrete())
+    total = logs + measured.reshape(*data.shape, measured.shape[1])
+    return namespace(total, invalid).where(invalid, np.nan, total), offset
 
 
-def _log_joint_of_tables(parts: NetworkParts, data: Cases) -> AnyArray:
+def _log_joint_of_tables(parts: NetworkParts, data: Cases) -> tuple[AnyArray, AnyArray]:
     table, starts = _log_table(parts)
     codes = _hard_codes(data).reshape(-1, len(starts)).T
     starts = starts[:, None]
     logs: AnyArray
+    offset: AnyArray = np.zeros(1, table.dtype)
     if is_traced(table, codes):
-        logs = jnp.asarray(table)[codes + starts].sum(0)
+        logs, offset = _relative_sums(jnp.asarray(table)[codes + starts])
+        offset = offset.reshape(*data.shape, 1)
     else:
         logs, size = np.empty((codes.shape[1], table.shape[1])), max(_CHUNK_CELLS // len(starts), 1)
         for rows in (slice(start, start + size) for start in range(0, len(logs), size)):
@@ -150,7 +159,19 @@ def _log_joint_of_tables(parts: NetworkParts, data: Cases) -> AnyArray:
         if v != _class_position(parts.structure):
             logs = namespace(logs, term).add(logs, term)
     invalid = invalid_cases(data)
-    return jnp.where(invalid[..., None], np.nan, logs) if may_be_set(invalid) else logs
+    return jnp.where(invalid[..., None], np.nan, logs) if may_be_set(invalid) else logs, offset
+
+
+def _relative_sums(terms: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Sum `[features, rows, classes]` over the features. Return each row's sums less an offset, and that offset.
+
+    Thousands of logarithms add up to a float32 with no digits left for the odds. So each is split into a coarse part,
+    whose sum is exact, and a remainder, whose sum is small.
+    """
+    coarse = jax.lax.stop_gradient(jnp.where(jnp.isfinite(terms), jnp.round(terms * _GRID) / _GRID, 0))
+    exact, rest = coarse.sum(0), (terms - coarse).sum(0)
+    offset = jnp.where(jnp.isfinite(rest), exact, exact.min(-1, keepdims=True)).max(-1, keepdims=True)
+    return exact - offset + rest, offset
 
 
 def _blocks(parts: NetworkParts) -> list[Block]:

@@ -71,7 +71,7 @@ def test_ten_thousand_features():
     net = jbn.network([binary("C", 0.5), *children])
     data = net.from_codes(np.ones((2, 10_000), int))
     assert_allclose(naive_bayes.predict(net, data)["C"][:, 1], 2 / 3, atol=1e-5)
-    assert_allclose(jax.jit(naive_bayes.predict)(net, data)["C"][:, 1], 2 / 3, atol=1e-3)
+    assert_allclose(jax.jit(naive_bayes.predict)(net, data)["C"][:, 1], 2 / 3, atol=5e-5)
     half = naive_bayes.log_posterior(net, {f"X{i}": 1 for i in range(5000)})
     assert_allclose(half, [-5000 * np.log(2), 0], rtol=1e-6)
 
