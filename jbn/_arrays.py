@@ -89,6 +89,13 @@ def log_of(x: AnyArray) -> AnyArray:
     return xp.where(xp.equal(x, 0), -np.inf, safe_log(x))
 
 
+def share_of(part: AnyArray, whole: AnyArray) -> AnyArray:
+    """`part / whole`, exactly 1 for all of it and never more. A GPU's float32 division may miss that by a rounding."""
+    share = part / whole
+    fixed = stop_gradients(share)
+    return share + namespace(share).where((part == whole) | (fixed > 1), 1 - fixed, 0)
+
+
 def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
     """A matrix product at full precision, which is not the default of a GPU."""
     if isinstance(a, jax.Array) or isinstance(b, jax.Array):

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, Host, is_symbolic, namespace, nan_if
+from jbn._arrays import AnyArray, Host, is_symbolic, namespace, nan_if, share_of
 from jbn._cpd import strides_of
 from jbn._model.results import Histogram, Moments, StandardErrors
 from jbn._model.variables import Domain
@@ -275,7 +275,7 @@ class Sums(NamedTuple):
         The next draw could fall in any cell and be as heavy as the heaviest so far, which sets a floor.
         """
         (total, squares, _), (inside, inside_squares), xp = self.totals, self.by_cell.T, namespace(self.totals)
-        p = xp.minimum(inside / total, 1)
+        p = share_of(inside, total)
         variances = (inside_squares * (1 - p) ** 2 + xp.maximum(squares - inside_squares, 0) * p**2) / total / total
         return Averages(p, xp.maximum(variances, (total + 2) ** -2.0), *(self.powers.moments() if self.powers else ()))
 
@@ -340,7 +340,7 @@ def chain_averages(visits: AnyArray, lengths: AnyArray, powers: Powers | None = 
     The chains are independent, so that needs no model of the correlation within one.
     """
     total = lengths.sum()
-    p = visits.sum(0) / total
+    p = share_of(visits.sum(0), total)
     variances = (((visits - lengths[:, None] * p) / total) ** 2).sum(0) * chain_factor(len(lengths))
     return Averages(p, variances, *(powers.moments(of_chains=True) if powers else ()))
 

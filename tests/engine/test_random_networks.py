@@ -135,3 +135,13 @@ def test_many_joints_of_one_case_keep_their_axes():
         whole, nothing = oracle.joint(net, net.encode({})), net.encode({})
         for scope, table in zip(scopes, joints(net._expansion, scopes, cases_of(nothing), 2**30).tables, strict=True):
             assert_allclose(table, np.einsum(whole, range(4), scope), atol=1e-9)
+
+
+def test_a_certain_state_has_probability_one_and_no_state_has_more():
+    rng = np.random.default_rng(0)
+    net = random_network(rng, 7, zeros=0)
+    codes = rng.choice([-1, -1, 0], (200, 7))
+    found = jbn.marginals(net, net.from_codes(codes))
+    for column, v in enumerate(net.variables):
+        assert (np.asarray(found[v])[codes[:, column] == 0, 0] == 1).all()
+        assert (np.asarray(found[v]) <= 1).all()

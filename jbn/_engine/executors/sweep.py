@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, gather
+from jbn._arrays import AnyArray, Host, gather, share_of
 from jbn._engine.executors.arithmetic import Jet, Number, Scaled, Wide, at
 from jbn._engine.executors.machine import Machine
 from jbn._engine.lowering.backtracking import backtrack
@@ -182,8 +182,25 @@ class Sweep:
                 counts &= _allowed(task.problem, tile.codes)[: len(gradient)]
             gradient = jnp.where(counts, gradient, 0)
             sound &= jnp.isfinite(gradient).all(0)
+            if task.wrt is Source.INDICATORS and not task.along:
+                lengths = task.problem.lengths(Source.INDICATORS)[: task.problem.num_targets]
+                gradient = jnp.where(counts, _normalized(gradient, lengths), 0)
             gradient = jnp.where(possible, gradient * tile.scale.astype(gradient.dtype), 0)
         return TileResult(value, gradient, sound | isinstance(self.arithmetic, Wide))
+
+
+def _normalized(posteriors: jax.Array, lengths: Host) -> jax.Array:
+    """Divide each target's posterior by its own sum, so that a certain state has exactly 1 and no state has more.
+
+    Targets of one length are summed together. A sum by segments would differ from run to run on a GPU.
+    """
+    if not len(lengths):
+        return posteriors
+    starts = np.cumsum(lengths) - lengths
+    sums = [gather(posteriors, starts[lengths == n, None] + np.arange(n)).sum(1) for n in np.unique(lengths)]
+    places = lengths.argsort(kind="stable").argsort()
+    shares: jax.Array = share_of(posteriors, gather(jnp.concatenate(sums), places.repeat(lengths)))
+    return shares
 
 
 def _centered(problem: Problem, weights: jax.Array) -> tuple[jax.Array, Any]:

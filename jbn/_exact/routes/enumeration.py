@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jbn._arrays import AnyArray, filled, is_traced, namespace
+from jbn._arrays import AnyArray, filled, is_traced, namespace, share_of
 from jbn._engine.plan import Scope
 from jbn._errors import IntractableError
 from jbn._exact.question import Need, Question
@@ -177,4 +177,4 @@ class _Joint:
         shift = jnp.where(possible, shift, 0)
         sums = self.fold(summed, min(self.count(summed), _BLOCK), add, jnp.zeros(sum(map(self.count, scopes)), dtype))
         total = jnp.where(possible, sums[0], 1)
-        return jnp.where(possible, shift + jnp.log(total), -jnp.inf), jnp.where(possible, sums[1:] / total, 0)
+        return jnp.where(possible, shift + jnp.log(total), -jnp.inf), jnp.where(possible, share_of(sums[1:], total), 0)

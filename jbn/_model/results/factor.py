@@ -23,6 +23,7 @@ from jbn._arrays import (
     namespace,
     nan_if,
     real_array,
+    share_of,
     widened,
 )
 from jbn._cpd import ROW_TOLERANCE
@@ -161,9 +162,9 @@ class Factor:
         if not self._batch_shape and not is_traced(total) and total.sum() == 0 and not is_tracing():
             raise EvidenceError(f"The factor over {listing(self.variables)} sums to 0, so it cannot be normalised.")
         if not may_be_set(empty := total == 0):
-            return self._with(self._domain, values / total)
+            return self._with(self._domain, share_of(values, total))
         where = namespace(values).where
-        return self._with(self._domain, where(empty, np.nan, values / where(empty, 1, total)))
+        return self._with(self._domain, where(empty, np.nan, share_of(values, where(empty, 1, total))))
 
     def conditional(self, targets: Names, given: Names = ()) -> "Factor":
         """Return the table of P(targets | given), with the axes of `given` first. An impossible row holds zeros.
