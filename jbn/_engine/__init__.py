@@ -9,7 +9,7 @@ from jbn._engine.consistency import Search, find_state, possible_states
 from jbn._engine.executors.evaluation import evaluate
 from jbn._engine.executors.folding import Term, fold, product
 from jbn._engine.executors.in_numpy import NumpyExecutor, Result
-from jbn._engine.executors.native import DirectCall, has_kernel
+from jbn._engine.executors.native import DirectCall, has_kernel, stays_on_host
 from jbn._engine.executors.power_sums import LOG_ZERO, both_passes, upward
 from jbn._engine.lowering.addressing import offsets_of, strides_of
 from jbn._engine.lowering.bytecode import cycles_per_tile

@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from jbn._arrays import Host, is_traced
+from jbn._engine import stays_on_host
 from jbn._errors import ArgumentError
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.batch import LARGE_NETWORK, Batch
@@ -19,7 +20,7 @@ from jbn._exact.routes.whole_network import whole_network
 from jbn._model.data import Cases, check_range, first_row
 from jbn._model.layout import Expansion, Structure
 from jbn._progress import progress
-from jbn._runtime import backend_is_cpu, cached
+from jbn._runtime import cached
 
 Method: TypeAlias = Literal["elimination", "enumeration"]
 
@@ -119,7 +120,7 @@ class FewCases(CaseByCase):
 
     @staticmethod
     def suits(model: Expansion, question: Question, count: int) -> bool:
-        if count < 2 or len(model.structure.families) <= _SMALL_NETWORK or not backend_is_cpu():
+        if count < 2 or len(model.structure.families) <= _SMALL_NETWORK or not stays_on_host():
             return False
         if question.maximized or question.need is Need.NOTHING:
             return count < _CASES_PER_PLAN_UNCOUNTED

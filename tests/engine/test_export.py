@@ -19,6 +19,7 @@ from sampling import assert_near
 import jbn
 from jbn import dynamic
 from jbn._arrays import matmul
+from jbn._engine.executors import native
 
 KEY = jax.random.key(0)
 NET = jbn.examples.student()
@@ -166,6 +167,7 @@ def test_wide_stages_and_einsums_against_the_joint(how, monkeypatch):
     distinct = random_data(rng, net, 10)
     data = jax.tree.map(lambda x: np.concatenate([x] * 110) if x.ndim == 2 else x, distinct)
     if how == "plain":
+        monkeypatch.setattr(native, "kernel", lambda: None)
         found = jbn.marginals(net, data)
     else:
         text, call = export(jbn.marginals, net, data)
@@ -191,6 +193,16 @@ def test_the_exported_gradient_and_explanation_against_the_joint():
         assert_allclose(found.table(v), right.table(v), atol=1e-4)
     best = export(*CALLS["most_probable"])[1]()
     assert_allclose(np.exp(best.log_prob), [oracle.joint(NET, case).max() for case in cases], rtol=1e-5)
+
+
+@pytest.mark.skipif(not native.has_kernel(), reason="there is no CPU kernel")
+@pytest.mark.parametrize("cases", [3, 1200])
+@pytest.mark.usefixtures("accelerator_choices")
+def test_a_table_on_the_host_does_not_wait_for_the_accelerators_compiler(cases, compilations):
+    found = jbn.marginals(NET, {"Letter": [0, 1, None] * (cases // 3)})
+    assert not compilations
+    whole = oracle.joint(NET, CASE)
+    assert_allclose(np.asarray(found["Grade"])[1], oracle.over(NET, whole, ["Grade"]) / whole.sum(), atol=1e-6)
 
 
 @pytest.mark.usefixtures("accelerator_choices")

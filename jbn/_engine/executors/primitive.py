@@ -70,20 +70,16 @@ def run_now(task: Task, inputs: Inputs) -> tuple[Host, Host]:
     """Compute concrete inputs, in the CPU kernel if it can."""
     may_be_long = inputs.num_cases * task.problem.work_per_case > _LONG_WORK
     with progress("Cases", inputs.num_cases, timer=may_be_long) as advance:
-        if _is_native(task):
+        if native.stays_on_host() and native.covers(task):
             return native.run(task, jax.tree.map(np.asarray, inputs), advance)
         with jax.core.eval_context():
             task, inputs = task.normalized(inputs)
         return run_concrete(task, jax.tree.map(np.asarray, inputs), advance)
 
 
-def _is_native(task: Task) -> bool:
-    return backend_is_cpu() and native.covers(task)
-
-
 def _run(*operands: AnyArray, task: Task) -> list[jax.Array]:
     inputs = _inputs(operands)
-    if mesh_for(*operands) is not None or (inputs.is_grouped and not _is_native(task)):
+    if mesh_for(*operands) is not None or (inputs.is_grouped and not (backend_is_cpu() and native.covers(task))):
         return list(_staged(task, operands))
     return [to_device(x) for x in run_now(task, inputs)]
 

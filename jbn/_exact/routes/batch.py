@@ -18,7 +18,7 @@ import numpy as np
 from jbn._arrays import AnyArray, filled, is_traced, namespace, nan_if
 from jbn._budget import Shortfall
 from jbn._cpd import normalized_table
-from jbn._engine import Inputs, Source, Task, evaluate, has_kernel
+from jbn._engine import Inputs, Source, Task, evaluate, has_kernel, stays_on_host
 from jbn._engine.plan import MANY_RUNS, Scope, cost_of
 from jbn._exact.pruning import prune
 from jbn._exact.question import Need, Question
@@ -35,7 +35,6 @@ from jbn._exact.routes.route import Outline
 from jbn._exact.routes.single_case import whole_order
 from jbn._model.data import Cases, check_range, extreme_codes
 from jbn._model.layout import Expansion
-from jbn._runtime import backend_is_cpu
 
 _OPERATIONS_PER_COMPILATION = 3 * 10**9
 _OPERATIONS_PER_CASE_ALONE = 10**6
@@ -101,7 +100,7 @@ class Batch:
 
     def _is_too_heavy(self) -> bool:
         plan, cases, cost = self.plan, self._cases, self.plan.whole_cost
-        if cost.entries < _HEAVY or cases.log_potentials or cases.is_traced or not backend_is_cpu():
+        if cost.entries < _HEAVY or cases.log_potentials or cases.is_traced or not stays_on_host():
             return False
         # The share of the cases that observe a variable shrinks, on average, every tensor that has it.
         sizes, shares = np.array(plan.sizes, float), (cases.codes >= 0).mean(0)
@@ -146,7 +145,7 @@ class Batch:
     def table_gradient(self, entries: AnyArray, scale: AnyArray, optional: bool) -> tuple[AnyArray, AnyArray]:
         traced = is_traced(entries, scale) or self._cases.is_traced
         dtype, inputs = self._model.dtype if traced else np.dtype(np.float64), self.inputs(entries, scale)
-        if optional and not traced and backend_is_cpu() and has_kernel():
+        if optional and not traced and stays_on_host() and has_kernel():
             return evaluate(self.task(None, dtype), inputs)[0], np.zeros(len(entries), dtype)
         return evaluate(self.task(Source.TABLES, dtype), inputs)
 

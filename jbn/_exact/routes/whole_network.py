@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from jbn._arrays import Host
-from jbn._engine import DirectCall, Source, has_kernel
+from jbn._engine import DirectCall, Source, has_kernel, stays_on_host
 from jbn._engine.plan import Scope
 from jbn._exact.question import Need, Question
 from jbn._exact.routes.problems import Pattern, Zeros, outline_of, planned, problem_of
@@ -16,7 +16,7 @@ from jbn._exact.routes.route import Outline
 from jbn._exact.routes.single_case import SingleCase, as_case, whole_order
 from jbn._model.data import Cases, check_range
 from jbn._model.layout import Expansion, Structure
-from jbn._runtime import backend_is_cpu, cached
+from jbn._runtime import cached
 
 _MAX_VARIABLES = 400
 _MAX_COST = 2**20
@@ -36,7 +36,7 @@ def whole_network(model: Expansion, data: Cases, question: Question, count: int)
     """This route, if it suits the question."""
     if question.order is not None or data.in_log_space or data.log_potentials:
         return None
-    if count > 1 and (count > _MAX_CASES or question.need is Need.NOTHING or not backend_is_cpu()):
+    if count > 1 and (count > _MAX_CASES or question.need is Need.NOTHING or not stays_on_host()):
         return None
     if model.pinned and model.log_scale is None:  # a formula, which the next call is unlikely to have
         return None
