@@ -104,6 +104,8 @@ def test_an_ignored_signal_stays_ignored(tmp_path):
 
 
 def test_the_system_ends_a_layout_that_holds_the_gil(tmp_path):
+    import pygraphviz  # noqa: F401 (its absence would not show through the other process)
+
     setup = """
 import itertools, pygraphviz
 pygraphviz.AGraph.layout = lambda *_: print(flush=True) or sum(itertools.repeat(0))

@@ -156,6 +156,7 @@ def test_single_cases_compile_nothing(compilations):
     assert not compilations
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator has a program for each bucket of sizes")
 def test_new_evidence_batch_sizes_and_copies_of_a_network_compile_nothing(jax_executor, compilations):
     net, rng = chain(9), np.random.default_rng(0)
     jbn.marginals(net, {"X1": [0] * 10})

@@ -295,7 +295,7 @@ def test_vmap_reaches_the_accelerators_program():
     keys, run = jax.random.split(KEY), jax.jit(lambda key: jbn.sample(key, STUDENT, 100).codes)
     both = as_for_cuda(jax.vmap(run), keys)
     assert_array_equal(both[1], as_for_cuda(run, keys[1]))
-    assert (both[1] != run(keys[1])).any()
+    assert (both[1] != run(keys[1])).any() == (jax.default_backend() == "cpu")
 
 
 @pytest.mark.parametrize("seed", range(4))
