@@ -1,5 +1,6 @@
 """The features of a regression, with their gaps filled by what the other features lead one to expect."""
 
+import jax
 import numpy as np
 
 from jbn._exact import marginals
@@ -19,6 +20,6 @@ def completed_features(table: Table, forest: Forest) -> Features:
     if with_gaps := [v for v in forest.parents if (table.codes[v] < 0).any()]:
         names, rows = table.domain.variables, np.asarray((table.codes[with_gaps] < 0).any(0))
         evidence = table.rows(rows).only(names[v] for v in forest.parents).data
-        posterior = marginals(network(forest.nodes()), evidence, targets=[names[v] for v in with_gaps])
+        posterior = jax.device_get(marginals(network(forest.nodes()), evidence, targets=[names[v] for v in with_gaps]))
         beliefs = {v: np.asarray(posterior[names[v]], np.float64)[table.codes[v][rows] < 0] for v in with_gaps}
     return Features(table, values, beliefs)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from scipy.special import entr
 
@@ -61,7 +62,7 @@ class Rehearsal:
     def trial(self, nodes: list[Node]) -> Trial:
         net, truth = network(nodes), (np.arange(len(self._classes)), self._classes)
         whole, blank = (
-            np.asarray(marginals(net, as_data(cases), targets=self._target)[self._target], np.float64)
+            np.asarray(jax.device_get(marginals(net, as_data(cases), targets=self._target))[self._target], np.float64)
             for cases in (self._whole, self._blank)
         )
         loss, blank_loss = (-np.log(x[truth].clip(1e-30)).mean() for x in (whole, blank))

@@ -70,7 +70,7 @@ def posteriors(
 
     def exact(rows: Host) -> Piece:
         some = cases if len(rows) == len(cases) else cases.rows(rows)
-        result = marginals(net, some, targets=names.values(), check_evidence=check_evidence)
+        result = jax.device_get(marginals(net, some, targets=names.values(), check_evidence=check_evidence))
         return Piece(rows, {v: _on_host(result[name]) for v, name in names.items()}, True)
 
     size = min(max(_CHUNK_CELLS // _width(net, cases, targets), 1), _CHUNK_ROWS)

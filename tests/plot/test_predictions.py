@@ -48,7 +48,7 @@ def test_calibration_has_counts_and_wilson_intervals():
     frame = table(2)
     (axes,) = figure_of(plot.calibration(network(2), frame, "y", bins=4, state=0)).axes
     chances = special.expit(0.5 - frame["x"])
-    shares, predicted = calibration.calibration_curve(frame["y"] == 0, chances, n_bins=4)
+    shares, predicted = calibration.calibration_curve(frame["y"] == 0, chances, n_bins=4, strategy="uniform")
     groups = (frame["y"] == 0).groupby(np.ceil(4 * chances))
     np.testing.assert_allclose(axes.lines[1].get_data(), [predicted, shares], atol=1e-6)
     assert [int(text.get_text()) for text in axes.texts] == groups.size().tolist()

@@ -29,6 +29,7 @@ def test_counting(monkeypatch):
     assert_identical(jbn.posterior(NET, data, prior=prior), expected)
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="one thread feeds an accelerator")
 @pytest.mark.parametrize(
     "options",
     [{"optimizer": ADAM}, pytest.param({"optimizer": optax.lbfgs(), "batch_size": None}, marks=pytest.mark.big)],
