@@ -90,10 +90,10 @@ def log_of(x: AnyArray) -> AnyArray:
 
 
 def share_of(part: AnyArray, whole: AnyArray) -> AnyArray:
-    """`part / whole`, exactly 1 for all of it and never more. A GPU's float32 division may miss that by a rounding."""
+    """`part / whole`, exactly 1 for all of it and no more for less. A GPU's float32 division may miss that by a bit."""
     share = part / whole
     fixed = stop_gradients(share)
-    return share + namespace(share).where((part == whole) | (fixed > 1), 1 - fixed, 0)
+    return share + namespace(share).where((part == whole) | ((fixed > 1) & (abs(part) < abs(whole))), 1 - fixed, 0)
 
 
 def matmul(a: AnyArray, b: AnyArray) -> AnyArray:

@@ -275,7 +275,7 @@ class Sums(NamedTuple):
         The next draw could fall in any cell and be as heavy as the heaviest so far, which sets a floor.
         """
         (total, squares, _), (inside, inside_squares), xp = self.totals, self.by_cell.T, namespace(self.totals)
-        p = share_of(inside, total)
+        p = xp.minimum(share_of(inside, total), 1)
         variances = (inside_squares * (1 - p) ** 2 + xp.maximum(squares - inside_squares, 0) * p**2) / total / total
         return Averages(p, xp.maximum(variances, (total + 2) ** -2.0), *(self.powers.moments() if self.powers else ()))
 

@@ -62,6 +62,11 @@ def test_conditioning_takes_labels(label):
     assert small().condition({"X": "YES", "Y": label}).values == 4
 
 
+def test_negative_entries_are_normalised_like_any_others():
+    assert jbn.Factor({"X": [0, 1]}, [3.0, -1]).normalize().values.tolist() == [1.5, -0.5]
+    assert jbn.Factor({"X": [0, 1, 2]}, [2.0, 2, -3]).normalize().values.tolist() == [2, 2, -3]
+
+
 def test_numbers_scale_a_factor():
     for doubled in (small() * 2, 2 * small(), np.float32(2) * small(), small() / 0.5):
         assert doubled.values.tolist() == [[2, 6], [0, 8]]
