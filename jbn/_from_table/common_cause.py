@@ -13,6 +13,7 @@ from jbn._arrays import Host
 from jbn._from_table.design import Features, Scope
 from jbn._from_table.forest import Forest
 from jbn._from_table.smoothing import refitted_by_em, smoothed_node
+from jbn._from_table.sums import row_sums
 from jbn._model import Node
 from jbn._prediction import hidden_name
 
@@ -27,7 +28,7 @@ _FEWEST_ROWS, _SAMPLED_ROWS = 30, 5_000
 def feature_nodes(features: Features, forest: Forest, effects: Mapping[Scope, Host], target: str) -> list[Node]:
     """The forest, with a common cause if it needs one. Each of `effects` has an axis for each variable of its scope."""
     table, singles = features.table, {scope[0]: x for scope, x in effects.items() if len(scope) == 1}
-    sums = sum((features.indicators((v,)) @ x for v, x in singles.items()), np.zeros(len(table)))
+    sums = row_sums(features, (((v,), x) for v, x in singles.items()))
     bound = (1 + _EXCESS + 2 * math.sqrt(2 / len(table))) * _variance(forest, singles)
     entries = sum(x.size for x in forest.log_tables.values())
     if len(singles) < 3 or len(table) < _FEWEST_ROWS or sums.var() <= bound or entries > _MOST_ENTRIES:

@@ -1,7 +1,8 @@
-"""The summed effect of the continuous features as a hidden discrete variable, from which a chain of sums can start.
+"""The summed effect of the continuous features as a hidden discrete variable, so that a threshold can depend on them.
 
 A label with continuous parents has no exact posterior under gaps. So the sum is their parent instead: its states are
 points of a grid with normal weights, and given one, the features are normal with just what that leaves of their spread.
+The weights follow a regression on the sum of the labels' effects.
 """
 
 from dataclasses import replace
@@ -19,27 +20,33 @@ from jbn._from_table.sums import Sum
 from jbn._model import Node
 from jbn._prediction import hidden_name
 
-_POINTS = np.linspace(-4, 4, 25)
-"""In standard deviations."""
+POINTS = np.linspace(-12, 12, 73)
+"""In standard deviations. Further out, their weights would be too small for float32."""
 _BLUR = 0.2
 """The sum's standard deviation around a point. At 0.6 of their spacing, the points blend into a smooth density."""
+_LEAST_WEIGHT = 1e-35
 
 
-def measured_sum(features: Features, slopes: Host, target: str) -> tuple[Sum, list[Node]]:
-    """The hidden variable, and the nodes of the continuous features. With none of those, the sum is a plain zero."""
-    table = features.table
-    if not len(slopes):
-        return Sum.zero(len(table)), []
+def measured_sum(features: Features, slopes: Host, labels: Sum, target: str) -> tuple[Sum, list[Node]]:
+    """The sum, whose parents are those of `labels` and the hidden variable, and the continuous features' nodes."""
+    table, name = features.table, hidden_name(target, len(labels.nodes) + 1, features.table.domain.names)
     mean, covariance, _ = joint_moments(table, [])
-    spread, name = np.sqrt(slopes @ covariance @ slopes) + 1e-300, hidden_name(target, 1, table.domain.names)
-    chances = softmax(-(_POINTS**2) / (2 * (share := 1 - _BLUR**2)))
+    spread, by_row = np.sqrt(slopes @ covariance @ slopes) + 1e-300, features.values @ slopes
+    share = 1 - _BLUR**2
     across = share * covariance @ slopes / spread
     coefficients, variances = in_sequence(np.block([[np.full((1, 1), share), across], [across[:, None], covariance]]))
     nodes = []
     for child, (effect, *weights) in enumerate(coefficients[1:]):
-        family = Family(table, child, np.array(weights), [], mean[child] - weights @ mean + effect * _POINTS)
+        family = Family(table, child, np.array(weights), [], mean[child] - weights @ mean + effect * POINTS)
         node = family.node(max(variances[1 + child], table.least_variances[child]))
         nodes.append(replace(node, parents=[name, *node.parents]))
-    hidden = Node(name, TableCPD(chances), states=range(len(_POINTS)))
-    # Given the features, the point's mean is `share` times the sum.
-    return Sum([hidden], slopes @ mean + spread * _POINTS / share, chances, features.values @ slopes), nodes
+
+    (of_labels, shared), _ = np.cov(labels.by_row, by_row / spread, bias=True)
+    slope = shared / (of_labels + 1e-300)
+    centers = slope * (labels.values[..., None] - labels.by_row.mean())
+    variance = max(share - slope * shared, _BLUR**2)
+    chances = softmax(-((POINTS - centers) ** 2) / (2 * variance), -1).clip(_LEAST_WEIGHT)
+    hidden = Node(name, TableCPD(chances), parents=labels.parents, states=range(len(POINTS)))
+    # Given the features, the point's mean is drawn towards the centre, which this undoes.
+    values = slopes @ mean + spread * (POINTS + (POINTS - centers) * _BLUR**2 / variance)
+    return Sum([*labels.nodes, hidden], [*labels.parents, name], values, by_row), nodes

@@ -17,7 +17,7 @@ from jbn._from_table.normals import Family, fit_normals
 from jbn._from_table.regression import Estimate, fit_regression
 from jbn._from_table.responses import Numbers
 from jbn._from_table.searching import forest_edges
-from jbn._from_table.sums import MAX_OPERATIONS, Sum, spread, sum_of
+from jbn._from_table.sums import MAX_OPERATIONS, spread, sum_of
 from jbn._from_table.table import Table
 from jbn._model import Node, network
 
@@ -58,7 +58,7 @@ def regressor_nodes(table: Table, target: int) -> list[Node]:
             [*kept, *label_parents(others, variables, kept)],
         )
     else:
-        total = sum_of(Sum.zero(len(table)), features, forest, effects, math.sqrt(variance), domain.continuous[target])
+        total = sum_of(features, forest, effects, math.sqrt(variance), domain.continuous[target])
         family = Family(table, target, weights, [], bias[0] + total.values)
         node = family.node(variance)
         nodes, given = [*total.nodes, replace(node, parents=[*total.parents, *node.parents])], []

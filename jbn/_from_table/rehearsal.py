@@ -20,7 +20,7 @@ _ROWS, _WORK = 1_000, 2**21
 """With many continuous variables, whose cost is cubic, there are fewer rows."""
 _FEWEST_ROWS = 100
 _WEIGHT_OF_GAPS = 0.3
-_SLACK, _SERIOUS = 0.05, 0.2
+_SLACK, _SERIOUS = 0.025, 0.2
 """The `excess` at which other networks are tried, and that at which the user is warned."""
 
 

@@ -5,7 +5,7 @@ points of a grid. A value between two points is shared among them, which keeps i
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -33,41 +33,35 @@ _UNCOVERED = 1e-3
 
 class Sum(NamedTuple):
     nodes: list[Node]
-    """The last is the whole sum."""
+    """The hidden variables that it needs."""
+    parents: list[str]
+    """The variables that decide it, which a child of the sum lists first."""
     values: Host
-    """Those of its states."""
-    chances: Host
-    """Their probabilities, if the links were independent."""
+    """With an axis for each of those."""
     by_row: Host
 
-    @staticmethod
-    def zero(num_rows: int) -> "Sum":
-        return Sum([], np.zeros(()), np.ones(()), np.zeros(num_rows))
 
-    @property
-    def parents(self) -> list[str]:
-        """What a child of the sum lists first."""
-        return [node.name for node in self.nodes[-1:]]
+def row_sums(features: Features, effects: Iterable[tuple[Scope, Host]]) -> Host:
+    return sum((features.indicators(scope) @ x.ravel() for scope, x in effects), np.zeros(len(features.table)))
 
 
-def sum_of(
-    start: Sum, features: Features, forest: Forest, effects: Mapping[Scope, Host], noise: float, target: str
-) -> Sum:
+def sum_of(features: Features, forest: Forest, effects: Mapping[Scope, Host], noise: float, target: str) -> Sum:
     """Each of `effects` has an axis for each variable of its scope. `noise` is a standard deviation in their units."""
-    domain, links, total = features.table.domain, _links(forest, effects), start
+    domain, links = features.table.domain, _links(forest, effects)
+    total, chances = Sum([], [], np.zeros(()), np.zeros(len(features.table))), np.ones(())
     step = noise * math.sqrt(6 * _ROUNDING / len(links))
     for scope, effect in links.items():
-        by_row = total.by_row + sum(features.indicators(x) @ one.ravel() for x, one in effect)
+        by_row = total.by_row + row_sums(features, effect)
         sums = np.add.outer(total.values, sum(spread(one, x, scope) for x, one in effect))
         counts = features.table.counts(*scope) + 1e-3
         # The chances take the links for independent, and the rows show where that is wrong.
-        chances = np.multiply.outer(total.chances, counts / counts.sum())
+        chances = np.multiply.outer(chances, counts / counts.sum())
         values = _grid(np.append(sums, by_row), np.append(chances, np.full(len(by_row), 1 / len(by_row))) / 2, step)
         table = np.stack([np.interp(sums, values, point) for point in np.eye(len(values))], -1)
         name = hidden_name(target, len(total.nodes) + 1, domain.names)
         parents = [*total.parents, *(domain.variables[v] for v in scope)]
         node = Node(name, TableCPD(table), parents=parents, states=range(len(values)))
-        total = Sum([*total.nodes, node], values, np.tensordot(chances, table, chances.ndim), by_row)
+        total, chances = Sum([*total.nodes, node], [name], values, by_row), np.tensordot(chances, table, chances.ndim)
     return total
 
 
@@ -79,9 +73,11 @@ def among_columns(dag: DAG, domain: Domain) -> DAG:
         return [u for parent in dag.parents(name) for u in ([parent] if parent in columns else added_by(parent, name))]
 
     def added_by(hidden: str, child: str) -> list[str]:
-        """The sum of the continuous features has no parents: it is theirs."""
+        """The sum of the continuous features is their parent, as well as the class's."""
         measured = [u for u in dag.children(hidden) if u in continuous]
-        return above(hidden) or ([] if child in measured else measured)
+        if not 0 < len(measured) < len(dag.children(hidden)):
+            return above(hidden)
+        return [] if child in measured else measured
 
     return DAG({name: [*dict.fromkeys(above(name))] for name in dag.variables if name in columns})
 

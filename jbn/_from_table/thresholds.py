@@ -16,8 +16,8 @@ from jbn._exact import marginals, plan
 from jbn._from_table.common_cause import feature_nodes
 from jbn._from_table.design import Features, Scope
 from jbn._from_table.forest import Forest
-from jbn._from_table.measured_sum import measured_sum
-from jbn._from_table.sums import MAX_OPERATIONS, spread, sum_of
+from jbn._from_table.measured_sum import POINTS, measured_sum
+from jbn._from_table.sums import MAX_OPERATIONS, Sum, row_sums, spread, sum_of
 from jbn._model import Node, network
 
 _ENTRIES = 2**14
@@ -44,17 +44,19 @@ def threshold_nodes(
     deviations = scores - center
     direction = np.linalg.svd(deviations - deviations.mean(1, keepdims=True), full_matrices=False)[2][0]
     along = {scope: x @ direction for scope, x in effects.items()}
-    total, continuous = measured_sum(features, slopes @ direction, name)
-    if len(states) * total.values.size * math.prod(domain.sizes[v] for v in variables) <= _ENTRIES:
+    if len(states) * math.prod(domain.sizes[v] for v in variables) * (len(POINTS) if len(slopes) else 1) <= _ENTRIES:
         logits = sum((spread(x, scope, variables) for scope, x in effects.items()), intercepts)
-        logits = logits + total.values[(..., *[None] * logits.ndim)] * direction
-        parents = [*total.parents, *(domain.variables[v] for v in variables)]
+        values = (logits - intercepts) @ direction
+        total = Sum([], [domain.variables[v] for v in variables], values, row_sums(features, along.items()))
     else:
         # The standard deviation of a logistic distribution, at the sharpest boundary between two classes.
-        total = sum_of(total, features, forest, along, 1.8 / np.diff(np.sort(direction)).max(), name)
+        total = sum_of(features, forest, along, 1.8 / np.diff(np.sort(direction)).max(), name)
         logits = np.outer(total.values - center @ direction, direction) + center + intercepts
-        parents = total.parents
-    last = Node(name, TableCPD(softmax(logits, -1).clip(1e-30)), parents=parents, states=states)
+    continuous = list[Node]()
+    if len(slopes):
+        total, continuous = measured_sum(features, slopes @ direction, total, name)
+        logits = logits[..., None, :] + total.values[..., None] * direction
+    last = Node(name, TableCPD(softmax(logits, -1).clip(1e-30)), parents=total.parents, states=states)
     nodes = [*feature_nodes(features, forest, along, name), *total.nodes, last]
     if plan(net := network(nodes)).operations > MAX_OPERATIONS:
         return None

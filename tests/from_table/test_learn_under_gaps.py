@@ -51,17 +51,47 @@ def test_a_threshold_weighs_a_measurement_with_its_items_and_without_in_any_orde
     risks = expit(2 * total + 2 * frame["x"].to_numpy())
     frame["y"] = rng.random(len(frame)) < risks
     net = learn(frame)
-    assert net.parents("x") == ("y score 1",)
+    assert net.parents("x") == net.parents("y")[-1:]
     alone = frame[:3].map(lambda _: None).assign(x=[-2.0, 1, 2])
     assert_allclose(chances(net, alone), [expit(2 * total + 2 * x).mean() for x in alone["x"]], atol=0.03)
     assert abs(chances(net, frame) - risks).mean() < 0.025
     assert_allclose(chances(learn(frame.iloc[::-1, ::-1]), frame), chances(net, frame), atol=0.02)
 
 
+def with_a_measurement(shared, loading, slope):
+    """Sixteen items and `x`, which have a common factor. The risks of `y` come too."""
+    rng = np.random.default_rng(0)
+    factor = rng.normal(size=3_000)
+    frame = pd.DataFrame(shared * factor[:, None] + rng.normal(size=(3_000, 16)) > 0).add_prefix("item ")
+    x = loading * factor + np.sqrt(1 - loading**2) * rng.normal(size=3_000)
+    risks = expit(2 * (frame - 0.5).sum(axis=1).to_numpy(float) + slope * x)
+    return frame.assign(x=x, y=rng.random(3_000) < risks), risks
+
+
+def test_a_measurement_far_out_still_outweighs_the_items():
+    frame, _ = with_a_measurement(0, 0, 2)
+    rows = (
+        frame[:4].drop(columns="y").map(lambda _: False).assign(x=[4.0, 5, 8, 11], **{"item 0": True, "item 1": True})
+    )
+    found = chances(learn(frame), rows)
+    assert_allclose(found, expit(2 * rows["x"] - 12), atol=0.08)
+
+
+@pytest.mark.parametrize(("shared", "loading", "slope"), [(0.3, 0.9, -2), (0.4, 0.6, 2)])
+def test_a_measurement_alone_speaks_for_the_items_that_it_goes_with(shared, loading, slope):
+    frame, risks = with_a_measurement(shared, loading, slope)
+    alone = frame[:2].map(lambda _: None).assign(x=[-1.5, 1.5])
+    assert_allclose(
+        chances(learn(frame), alone), [risks[abs(frame["x"] - x) < 0.3].mean() for x in alone["x"]], atol=0.06
+    )
+
+
 def test_a_hidden_sum_stands_for_its_features_among_the_columns():
-    dag = jbn.DAG({"a": "group", "u": "sum", "v": ["sum", "u"], "link": ["sum", "a"], "y": "link"})
-    found = among_columns(dag, mixed_domain({"a": ("0", "1"), "y": ("0", "1"), "u": None, "v": None}))
-    assert {*found.edges} == {("u", "v"), ("u", "y"), ("v", "y"), ("a", "y")}
+    domain = mixed_domain({"a": ("0", "1"), "y": ("0", "1"), "u": None, "v": None})
+    dag = jbn.DAG({"a": "group", "link": "a", "sum": "link", "u": "sum", "v": ["sum", "u"], "y": ["link", "sum"]})
+    assert {*among_columns(dag, domain).edges} == {("u", "v"), ("u", "y"), ("v", "y"), ("a", "y")}
+    regression = jbn.DAG({"link": ["a", "y"], "v": ["link", "u"]})
+    assert {*among_columns(regression, domain).edges} == {("a", "v"), ("y", "v"), ("u", "v")}
 
 
 @pytest.mark.filterwarnings("ignore:This network is too sure")
