@@ -92,6 +92,8 @@ def log_of(x: AnyArray) -> AnyArray:
 def share_of(part: AnyArray, whole: AnyArray) -> AnyArray:
     """`part / whole`, exactly 1 for all of it and no more for less. A GPU's float32 division may miss that by a bit."""
     share = part / whole
+    if not isinstance(share, jax.Array):
+        return share
     fixed = stop_gradients(share)
     return share + namespace(share).where((part == whole) | ((fixed > 1) & (abs(part) < abs(whole))), 1 - fixed, 0)
 

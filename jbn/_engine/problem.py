@@ -101,5 +101,9 @@ class Problem:
         return np.repeat(starts, lengths), places.astype(np.int32)
 
     @property
+    def target_lengths(self) -> Host:
+        return self.lengths(Source.INDICATORS)[: self.num_targets]
+
+    @property
     def num_target_entries(self) -> int:
-        return int(self.lengths(Source.INDICATORS)[: self.num_targets].sum())
+        return int(self.target_lengths.sum())

@@ -64,7 +64,7 @@ def test_the_number_of_threads_changes_no_bit(kind, dtype, logs, monkeypatch):
     task, inputs = random_task(0, kind, 20_000, dtype=dtype, logs=logs)
     results = []
     for threads in (1, 2, 7):
-        monkeypatch.setattr(native, "num_cores", lambda threads=threads: threads)
+        monkeypatch.setattr(native, "num_threads", lambda compiled, threads=threads: threads)
         results.append(native.run(task, inputs))
     for other in results[1:]:
         jax.tree.map(assert_array_equal, other, results[0])

@@ -149,5 +149,5 @@ def test_a_batch_in_pieces_has_the_same_bits(monkeypatch):
     calls = jbn.marginals, jbn.log_prob, jbn.most_probable
     whole = [call(net, data) for call in calls]
     monkeypatch.setattr(native, "_WORK_PER_PIECE", 1)
-    monkeypatch.setattr(native, "num_cores", lambda: 1)
+    monkeypatch.setattr(native, "num_threads", lambda compiled: 1)
     jax.tree.map(assert_array_equal, whole, [call(net, data) for call in calls])

@@ -17,7 +17,7 @@ from jbn._engine.problem import Problem, Source
 from jbn._engine.task import Inputs, Task
 from jbn._errors import warn
 from jbn._progress import Pace
-from jbn._runtime import aligned_zeros, backend_is_cpu, cached, mesh_for, num_cores, on_clearing
+from jbn._runtime import aligned_zeros, backend_is_cpu, cached, mesh_for, num_threads, on_clearing
 
 _TARGET = "jbn_contract"
 _CODE_TYPES = frozenset(map(np.dtype, (np.int8, np.int16, np.int32)))
@@ -79,14 +79,14 @@ def run(task: Task, inputs: Inputs, advance: Callable[[float], None] = lambda _:
     arrays, program = (weights, _codes(inputs.codes), scale, direction, value, gradient), program_of(task)
     is_cut = not (task.wrt is Source.TABLES or task.along or inputs.is_grouped)
     for rows in _pieces(task.problem, len(value)) if is_cut else [slice(None)]:
-        kernel().contract(program, tables, *(x[rows] for x in arrays), _along(task), num_cores())
+        kernel().contract(program, tables, *(x[rows] for x in arrays), _along(task), num_threads(compiled=False))
         advance(len(value[rows]))
     return value, gradient
 
 
 def _pieces(problem: Problem, cases: int) -> Iterator[slice]:
     """A long batch is cut, so that its progress shows. No piece is small enough to change the kernel's arithmetic."""
-    start, least = 0, max(2 * num_cores(), _WORK_PER_PIECE // (_BLOCK * problem.work_per_case + 1))
+    start, least = 0, max(2 * num_threads(compiled=False), _WORK_PER_PIECE // (_BLOCK * problem.work_per_case + 1))
     pace = Pace(cases, first=least)
     while start + 2 * (length := _BLOCK * max(pace.next(), least)) <= cases:
         yield slice(start, start := start + length)
@@ -107,7 +107,9 @@ class DirectCall:
         cases = len(codes)
         value, gradient = np.empty(cases, dtype), np.empty((cases, self._width), np.int32 if self._maximizes else dtype)
         blank, scale, threads = (
-            (_NO_WEIGHTS, _ONE, 1) if cases == 1 else (np.empty((cases, 0)), np.ones(cases), num_cores())
+            (_NO_WEIGHTS, _ONE, 1)
+            if cases == 1
+            else (np.empty((cases, 0)), np.ones(cases), num_threads(compiled=False))
         )
         weights = blank if weights is None else weights
         self._contract(self._program, tables, weights, _codes(codes), scale, _NO_DIRECTION, value, gradient, 0, threads)

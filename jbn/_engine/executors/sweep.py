@@ -183,8 +183,7 @@ class Sweep:
             gradient = jnp.where(counts, gradient, 0)
             sound &= jnp.isfinite(gradient).all(0)
             if task.wrt is Source.INDICATORS and not task.along:
-                lengths = task.problem.lengths(Source.INDICATORS)[: task.problem.num_targets]
-                gradient = jnp.where(counts, _normalized(gradient, lengths), 0)
+                gradient = jnp.where(counts, _normalized(gradient, task.problem.target_lengths), 0)
             gradient = jnp.where(possible, gradient * tile.scale.astype(gradient.dtype), 0)
         return TileResult(value, gradient, sound | isinstance(self.arithmetic, Wide))
 
