@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 from hybrids import normal
-from models import binary, chain
+from models import binary, chain, shared
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import jbn
+from benchmarks.networks import draw_cases
+from jbn._exact.dispatch import CaseByCase
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +68,18 @@ def test_batch_axes_are_kept_and_the_case_that_does_not_fit_is_named(wide):
     codes[0, 2] = -1
     with pytest.raises(jbn.IntractableError, match="in row 0, 2"):
         jbn.marginals(net, net.from_codes(codes))
+
+
+@pytest.mark.parametrize(
+    ("name", "is_case_by_case"), [("water", False), pytest.param("munin1", True, marks=pytest.mark.big)]
+)
+def test_a_plan_that_fits_is_left_only_if_it_is_heavier_than_planning_each_case(name, is_case_by_case, monkeypatch):
+    net, routes, run = jbn.read(shared(f"networks/{name}.bif.gz")), [], CaseByCase.run
+    data = net.from_codes(draw_cases(np.random.default_rng(0), net, 64))
+    monkeypatch.setattr(CaseByCase, "run", lambda route: routes.append(route) or run(route))
+    found = jbn.marginals(net, data)
+    assert bool(routes) == is_case_by_case
+    assert_allclose(found.to_frame()[:1], jbn.marginals(net, data[0]).to_frame(), atol=1e-6)
 
 
 def test_enumeration_takes_the_cases_one_by_one():

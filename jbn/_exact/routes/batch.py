@@ -47,7 +47,7 @@ _HEAVY = 2**20
 """A plan with fewer entries always beats its cases one by one."""
 
 # Rough nanoseconds on a CPU: for a case alone in NumPy, and in the kernel.
-_STEP_ALONE, _ENTRY_ALONE = 20_000, 2
+_PLAN_ALONE, _STEP_ALONE, _ENTRY_ALONE = 3_000_000, 20_000, 2
 _ENTRY, _OPERATION = 0.6, 0.03
 _LOWERING, _LOWERING_WITH_ZEROS = 30, 200
 
@@ -106,7 +106,8 @@ class Batch:
         sizes, shares = np.array(plan.sizes, float), (cases.codes >= 0).mean(0)
         sizes[: len(shares)] -= (sizes[: len(shares)] - 1) * shares
         shrunk = cost_of(plan.program, sizes.tolist())
-        alone = _STEP_ALONE * len(plan.program.steps) + _ENTRY_ALONE * shrunk.entries + _OPERATION * shrunk.operations
+        overhead = _PLAN_ALONE + _STEP_ALONE * len(plan.program.steps)
+        alone = overhead + _ENTRY_ALONE * shrunk.entries + _OPERATION * shrunk.operations
         lowering = _LOWERING if self._model.support is None else _LOWERING_WITH_ZEROS
         together = (lowering / len(cases) + _ENTRY) * cost.entries + _OPERATION * cost.operations
         return alone < together
