@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 import jbn
-from benchmarks.measuring import Report, median_seconds, timed
+from benchmarks.measuring import Report, in_environment, median_seconds, timed
 from benchmarks.reference_data import reference_files
 from jbn.causal import estimate_effect
 
@@ -130,9 +130,14 @@ def coverage(report: Report, only: Sequence[str] | None = None) -> None:
 
 def bootstrap(report: Report, only: Sequence[str] | None = None) -> None:
     """jbn's time is the whole call, from the frame. The loop starts from matrices, and fits and predicts alone."""
+    # More threads would slow the peer down, and so flatter jbn.
+    report.targets += in_environment({"OPENBLAS_NUM_THREADS": "1"}, _bootstrap, report.with_peers).targets
+
+
+def _bootstrap(with_peers: bool) -> Report:
     import pandas as pd
 
-    title = f"{RESAMPLES:,} bootstrap refits on NHEFS, seconds"
+    report, title = Report(with_peers), f"{RESAMPLES:,} bootstrap refits on NHEFS, seconds"
     report.table(
         title,
         "Outcome",
@@ -150,6 +155,7 @@ def bootstrap(report: Report, only: Sequence[str] | None = None) -> None:
         frame = pd.read_csv(path).dropna(subset="wt82_71")
         for outcome, estimator in [*(("wt82_71", name) for name in _ESTIMATORS), ("death", "regression")]:
             _beside_statsmodels(report, frame, outcome, estimator)
+    return report
 
 
 def _beside_statsmodels(report: Report, frame: Any, outcome: str, estimator: str) -> None:
